@@ -22,6 +22,9 @@ class Services:
     tensor: Callable[..., Any]
     matrix_type: Callable[[tuple[int, ...], Any], Any]  # It takes a shape and a dtype.
 
+    # A node of a tree can have a child that packs quantised cells. The service takes that node first.
+    quant_array: Callable[..., Any]
+
     # Storage on a GPU is copied by a kernel. The service takes the target and the source, and says if it succeeded.
     copy_on_device: Callable[[Any, Any], bool]
 

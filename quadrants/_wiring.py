@@ -4,11 +4,12 @@ from typing import Any
 
 from quadrants._config import Config
 from quadrants._lang.matrix import to_matrix
-from quadrants._lang.matrix_type import MatrixType
+from quadrants._lang.matrix_type import matrix_type
 from quadrants._lang.operators import OPERATORS
 from quadrants._runtime.transfers import copy_on_device, copy_on_host
 from quadrants._services import Services
 from quadrants._storage.factories import field, ndarray, tensor
+from quadrants._unsupported import Unsupported
 
 
 def _start_dump(config: Config) -> Any:
@@ -24,8 +25,9 @@ def _launch_adjoint(specialisation: Any, bound: Any) -> None:
 
 
 def provide_services() -> None:
-    Services.operators, Services.to_matrix, Services.matrix_type = OPERATORS, to_matrix, MatrixType
+    Services.operators, Services.to_matrix, Services.matrix_type = OPERATORS, to_matrix, matrix_type
     Services.field, Services.ndarray, Services.tensor = field, ndarray, tensor
     Services.copy_on_device, Services.copy_on_host = copy_on_device, copy_on_host
+    Services.quant_array = Unsupported("SNode.quant_array")
     Services.start_dump = _start_dump
     Services.launch_adjoint = _launch_adjoint

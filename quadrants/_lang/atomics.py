@@ -1,6 +1,7 @@
 """Atomics, and the augmented assignments that are atomic."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError
@@ -58,20 +59,27 @@ def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
     return Scalar(old)
 
 
+@dataclass(frozen=True)
+class Change:
+    """What an atomic hands to `Place.update`. A place that is no `Cell` can read which op it is."""
+
+    op: Op
+    is_assignment: bool = False
+
+    def __call__(self, cell: Cell, *operands: Any) -> Any:
+        if self.is_assignment and self.op is ops.ATOMIC_MUL:
+            if cell.buffer.type.is_integer and type_of(operands[0]).is_float:
+                return _scale(cell, operands[0])
+        return _apply(self.op, cell, *operands)
+
+
 def _atomic(op: Op, x: Any, *operands: Any) -> Any:
-    return _target(op, x).update(lambda cell, *shares: _apply(op, cell, *shares), *operands)
+    return _target(op, x).update(Change(op), *operands)
 
 
 def augment(op: Op, place: Place, operand: Any) -> None:
     """`+=` and its kin, whose old value nobody sees."""
-
-    def change(cell: Cell, value: Any) -> Any:
-        if op is ops.ATOMIC_MUL and cell.buffer.type.is_integer and type_of(value).is_float:
-            _scale(cell, value)
-        else:
-            _apply(op, cell, value)
-
-    place.update(change, operand)
+    place.update(Change(op, is_assignment=True), operand)
 
 
 def _scale(cell: Cell, factor: Any) -> None:

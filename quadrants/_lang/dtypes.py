@@ -41,6 +41,18 @@ class ValueType:
         return Union[self, other]  # noqa: UP007
 
 
+class PackedType(ValueType):
+    """A quantised type, or a vector or matrix of one. Only a field holds it, and its values have a compute type."""
+
+    @abstractmethod
+    def _matrix(self, shape: tuple[Any, ...], dtype: Any) -> "PackedType":
+        """The vector or matrix type whose entries have `dtype`: this type, or nested lists that hold it."""
+
+    @abstractmethod
+    def _field(self, name: str, companions: tuple[str, ...], shape: Any) -> Any:
+        """A field of this type, which is not placed yet. The arguments are those of `qd.field`."""
+
+
 def convert_scalar(value: Any, type: Type) -> Any:
     if state.trace:
         return to_scalar(value, type)
@@ -105,6 +117,8 @@ def scalar_type(dtype: Any) -> Type:
         if np.dtype(dtype) in types.BY_DTYPE:
             return types.BY_DTYPE[np.dtype(dtype)]
     cause = f"{dtype!r} is not a scalar type. Use qd.f32, qd.i32 and their kin, float, int or bool."
+    if isinstance(dtype, PackedType):
+        cause = f"{dtype!r} is a quantised type, which only a field can hold. Use its compute type here."
     raise also(QuadrantsTypeError, ValueError)(cause)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +28,8 @@ class IndexSpace:
     indices: Callable[[list[Scalar]], Sequence[Any]] = lambda counters: counters
     is_grouped: bool = False
     is_ndrange: bool = False  # Unlike the indices of an array, its iterations may be too many to count.
+    # What opens the loops and gives the indices, if they are more than one box. `bounds` then only counts the axes.
+    opener: Callable[[], AbstractContextManager[Sequence[Any]]] | None = None
 
 
 class Loopable:
@@ -153,6 +156,7 @@ def loop_config(
         constant(parallelize) or earlier.threads,
         bool(serialize) or constant(parallelize) == 1 or earlier.serial,
         earlier.vectorise if vectorize is None else bool(static(vectorize)),
+        bool(static(bit_vectorize)) or earlier.bit_vectorise,
     )
 
 

@@ -19,6 +19,10 @@ _Bounds = list[tuple[Node, Node]]
 @contextmanager
 def open_loop(space: IndexSpace) -> Iterator[Sequence[Any]]:
     """What is emitted inside is the body. Gives the loop's indices."""
+    if space.opener:
+        with space.opener() as indices:
+            yield indices
+        return
     trace = tracing()
     options, trace.loop_options = trace.loop_options, LoopOptions()
     bounds = space.bounds or [axis(0, 1)]

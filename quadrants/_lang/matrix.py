@@ -19,7 +19,7 @@ from quadrants._errors import (
     also,
 )
 from quadrants._lang import arithmetic, functions, matrix_algebra
-from quadrants._lang.dtypes import PUBLIC, DataType, convert_scalar, scalar_type
+from quadrants._lang.dtypes import PUBLIC, DataType, PackedType, convert_scalar, scalar_type
 from quadrants._lang.matrix_parts import Index, Part, Shape, describe_shape, indices_of, subscript, swizzle
 from quadrants._lang.places import Cell
 from quadrants._lang.promotion import entry_indices, promote, to_scalar, type_of
@@ -397,8 +397,8 @@ class Vector(Matrix):
 
 
 def _one_dtype(dtype: Any) -> Any:
-    """It may be given for each entry, in nested lists."""
-    if not isinstance(dtype, (list, tuple)):
+    """It may be given for each entry, in nested lists. Only quantised entries may differ."""
+    if not isinstance(dtype, (list, tuple)) or any(isinstance(x, PackedType) for x in np.array(dtype, object).flat):
         return dtype
     if len(types := {scalar_type(_one_dtype(entry)) for entry in dtype}) != 1:
         raise QuadrantsRuntimeError("The entries of a vector or matrix have one type. To mix types, use a struct.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, also
-from quadrants._lang.dtypes import PUBLIC, DataType, ValueType, convert_scalar, scalar_type
+from quadrants._lang.dtypes import PUBLIC, DataType, PackedType, ValueType, convert_scalar, scalar_type
 from quadrants._lang.matrix import Matrix, checked_shape, make, to_matrix
 from quadrants._lang.promotion import promote
 from quadrants._lang.values import describe
@@ -106,11 +106,17 @@ def _flattened(items: Any) -> list[Any]:
     return [entry for item in items for entry in (_flattened(item) if isinstance(item, _NESTED) else [item])]
 
 
+def matrix_type(shape: tuple[Any, ...], dtype: Any) -> Any:
+    """A `MatrixType`, unless the entries are quantised."""
+    packed = next((entry for entry in _flattened([dtype]) if isinstance(entry, PackedType)), None)
+    return packed._matrix(shape, dtype) if packed else MatrixType(shape, dtype)
+
+
 def vector(n: int | None = None, dtype: Any = None, *, unpacked: bool = False) -> MatrixType:
     """The type of vectors of `n` entries. `unpacked` has no effect: entries are always kept apart where they can be."""
-    return MatrixType((n,), dtype)
+    return matrix_type((n,), dtype)  # type: ignore[no-any-return]
 
 
 def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> MatrixType:
     """The type of matrices of `n` rows and `m` columns."""
-    return MatrixType((n, m), dtype)
+    return matrix_type((n, m), dtype)  # type: ignore[no-any-return]

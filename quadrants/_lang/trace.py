@@ -35,6 +35,7 @@ class LoopOptions:
     threads: int | None = None
     serial: bool = False
     vectorise: bool | None = None
+    bit_vectorise: bool = False
 
 
 @dataclass(eq=False, repr=False)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsSyntaxError, QuadrantsTypeError, also
-from quadrants._lang.dtypes import scalar_type
+from quadrants._lang.dtypes import PackedType, scalar_type
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.struct import StructType
 from quadrants._lang.trace import state
@@ -23,12 +23,14 @@ def _refuse_in_kernel() -> None:
         raise QuadrantsSyntaxError("A kernel cannot allocate. Make the array in Python, or use a qd.Vector.")
 
 
-def _unplaced(dtype: Any, name: str, companions: tuple[str, ...]) -> Any:
+def _unplaced(dtype: Any, name: str, companions: tuple[str, ...], shape: Any) -> Any:
+    if isinstance(dtype, PackedType):
+        return dtype._field(name, companions, shape)
     if isinstance(dtype, MatrixType):
         return make_field(dtype._leaves()[0], dtype._shape, name, companions)
     if not isinstance(dtype, StructType):
         return make_field(dtype, (), name, companions)
-    members = {member: _unplaced(type, f"{name}.{member}", companions) for member, type in dtype.members.items()}
+    members = {key: _unplaced(type, f"{name}.{key}", companions, shape) for key, type in dtype.members.items()}
     return StructField(members, dtype, name)
 
 
@@ -49,7 +51,7 @@ def field(
     must be placed in a tree.
     """
     _refuse_in_kernel()
-    made = _unplaced(dtype, name, companions := asked_for(needs_grad, needs_dual))
+    made = _unplaced(dtype, name, companions := asked_for(needs_grad, needs_dual), shape)
     leaves = made._member_fields()
     for fields in (leaves, *([leaf._companion(companion) for leaf in leaves] for companion in companions)):
         lay_out(fields, shape, order, offset, layout)

@@ -26,9 +26,9 @@ def fill(parts: Sequence[tuple[Storage, Any]]) -> bool:
 
 def copy(fields: Sequence[Storage], sources: Sequence[Storage]) -> bool:
     """Copies each source to its field, or says that they must be copied one by one."""
-    if (target := _records(fields)) is None or list(map(_kind, fields)) != list(map(_kind, sources)):
+    if (target := _records(fields)) is None or (source := _records(sources)) is None:
         return False
-    if (source := _records(sources)) is None:
+    if list(map(_kind, fields)) != list(map(_kind, sources)):
         return False
     copying.copy(target, source)
     return True
@@ -41,6 +41,8 @@ def _kind(field: Storage) -> tuple[Any, ...]:
 def _records(fields: Sequence[Storage]) -> NDArray[Any] | None:
     """The fields' memory with a last axis over one struct, if they are large and their elements follow each other."""
     if not fields or state.trace or _hooks.intercepting:  # A tape is told of each member.
+        return None
+    if not all(isinstance(field, Storage) for field in fields):  # A quantised member has no memory of its own.
         return None
     first = fields[0]._array
     if not isinstance(first, np.ndarray) or first.size < copying.LEAST_REARRANGED:

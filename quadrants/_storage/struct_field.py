@@ -84,7 +84,7 @@ class StructField(Companions, FieldGroup, Placeable, Indexable, Loopable, Descri
         return repr(self) if state.trace or self._member_fields()[0]._array is None else str(self.to_numpy())
 
     def _to_place(self, node: SNode, offset: Any) -> list[Field]:
-        return self._member_fields()
+        return [field for leaf in self._member_fields() for field in leaf._to_place(node, offset)]
 
     def _member_fields(self) -> list[Field]:
         return [leaf for member in self._members.values() for leaf in member._member_fields()]

@@ -13,6 +13,7 @@ from quadrants._lang.iteration import IndexSpace, Loopable
 from quadrants._lang.matrix import Matrix, Vector
 from quadrants._lang.ranges import axis
 from quadrants._lang.values import Described, describe
+from quadrants._services import Services
 from quadrants._storage import memory
 from quadrants._storage.base import checked_extents, integers
 from quadrants._storage.companions import note_companions
@@ -75,7 +76,6 @@ class _SparseLevels:
     bitmasked = Unsupported("SNode.bitmasked")
     dynamic = Unsupported("SNode.dynamic")
     pointer = Unsupported("SNode.pointer")
-    quant_array = Unsupported("SNode.quant_array")
 
 
 class SNode(_SparseLevels, FieldGroup, Loopable, Described):
@@ -121,6 +121,10 @@ class SNode(_SparseLevels, FieldGroup, Loopable, Described):
         if len(extents) != len(axes):
             raise QuadrantsRuntimeError(f"dense has {len(axes)} axes, but {len(extents)} extents.")
         return SNode(self._tree, self, sorted(zip((one.number for one in axes), extents), key=operator.itemgetter(0)))
+
+    def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> Any:
+        """A child that packs a block of one quantised field's elements into a word of `max_num_bits` bits."""
+        return Services.quant_array(self, axes, dimensions, max_num_bits)
 
     def place(self, *args: Any, offset: Any = None) -> "SNode":
         """Gives fields an element in each cell, side by side. `offset` is the first index."""
@@ -220,6 +224,10 @@ class FieldsBuilder(_SparseLevels):
     def dense(self, indices: Sequence[Axis], dimensions: Any) -> SNode:
         """See `SNode.dense`."""
         return self._open().dense(indices, dimensions)
+
+    def quant_array(self, indices: Sequence[Axis], dimensions: Any, max_num_bits: int) -> Any:
+        """See `SNode.quant_array`."""
+        return self._open().quant_array(indices, dimensions, max_num_bits)
 
     def place(self, *args: Any, offset: Any = None) -> None:
         """Gives fields the shape ()."""
