@@ -70,6 +70,7 @@ from quadrants._lang.graphs import GraphStatus, checkpoint, graph_do_while, grap
 from quadrants._lang.iteration import grouped, loop_config, ndrange, static, static_assert, static_print
 from quadrants._lang.matrix import Matrix, Vector
 from quadrants._lang.struct import Struct, dataclass
+from quadrants._quant.containers import BitpackedFields
 from quadrants._runtime.kernel import data_oriented, kernel
 from quadrants._runtime.lifecycle import (
     __version__,
@@ -177,6 +178,7 @@ __all__ = [
     "BufferView", "FieldsBuilder", "SNode", "axes", "clock_counter", "dump_compile_config", "get_addr", "rescale_index",
     "root", "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",
     "GraphStatus", "checkpoint", "graph_do_while", "graph_parallel", "graph_parallel_context",
+    "BitpackedFields",
 ]  # fmt: skip
 
 

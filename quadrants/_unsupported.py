@@ -9,8 +9,6 @@ FEATURES = {
     "Sparse fields are not supported. Use dense ones": """
         activate append deactivate is_active length sparse.grid sparse.usage SNode.bitmasked SNode.dynamic
         SNode.pointer""",
-    "Quantised types are not supported. Pack the bits into integers": """
-        BitpackedFields types.quant.fixed types.quant.float types.quant.int SNode.quant_array""",
     "Meshes are not supported. Keep the relations in fields of indices": "Mesh MeshInstance mesh_patch_idx",
     "Sparse matrices and their solvers are not supported. SciPy can work on to_numpy(copy=False)": """
         linalg.LinearOperator linalg.MatrixFreeBICGSTAB linalg.MatrixFreeCG linalg.SparseCG linalg.SparseMatrix

@@ -6,10 +6,11 @@ from quadrants._config import Config
 from quadrants._lang.matrix import to_matrix
 from quadrants._lang.matrix_type import matrix_type
 from quadrants._lang.operators import OPERATORS
+from quadrants._quant import pickling as quant_pickling
+from quadrants._quant.containers import QuantArray
 from quadrants._runtime.transfers import copy_on_device, copy_on_host
 from quadrants._services import Services
 from quadrants._storage.factories import field, ndarray, tensor
-from quadrants._unsupported import Unsupported
 
 
 def _start_dump(config: Config) -> Any:
@@ -28,6 +29,7 @@ def provide_services() -> None:
     Services.operators, Services.to_matrix, Services.matrix_type = OPERATORS, to_matrix, matrix_type
     Services.field, Services.ndarray, Services.tensor = field, ndarray, tensor
     Services.copy_on_device, Services.copy_on_host = copy_on_device, copy_on_host
-    Services.quant_array = Unsupported("SNode.quant_array")
+    Services.quant_array = QuantArray
     Services.start_dump = _start_dump
     Services.launch_adjoint = _launch_adjoint
+    quant_pickling.add_kinds()

@@ -266,7 +266,8 @@ class Tape:
         if self._replaced is not None and isinstance(container, (Storage, StructField)):
             for storage in container._member_fields() if isinstance(container, StructField) else [container]:
                 index: Any = key if storage is container and key else ()
-                self._replaced.read.append(variable_of(storage).cells(index))
+                if isinstance(storage, Storage):  # A quantised member reports the read of its word itself.
+                    self._replaced.read.append(variable_of(storage).cells(index))
 
     def _assign(self, container: object, key: Hashable, store: Callable[[], None]) -> None:
         self._is_updating = (id(container), key) in self._just_read

@@ -17,11 +17,10 @@ from quadrants._errors import QuadrantsSyntaxError
 from quadrants._frontend.source import Source, is_library
 from quadrants._lang.arrays import ArrayView
 from quadrants._lang.matrix import MatrixPlace
-from quadrants._lang.places import Cell, load
+from quadrants._lang.places import load
 from quadrants._lang.references import TakesReferences
 from quadrants._lang.struct import Struct, StructPlace
 from quadrants._lang.values import Place, Value, is_array, place_of
-from quadrants_codegen.ir.attributes import Space
 
 
 def _definition(thing: Any, name: str) -> Any:
@@ -109,7 +108,7 @@ def element_of(thing: Any) -> Place | None:
         first = next(iter(first.members.values()), None)
     if isinstance(first, MatrixPlace):
         first = first.at((0,) * len(first.shape))
-    return place if isinstance(first, Cell) and first.buffer.space is not Space.LOCAL else None
+    return place if isinstance(first, Place) and first.is_in_array else None
 
 
 def item_target(whole: Any, key: Any, get: Callable[[], Any]) -> Any:

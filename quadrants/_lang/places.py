@@ -26,6 +26,10 @@ class Cell(Place):
         """Whether no other lane can reach it."""
         return self.buffer.space is Space.LOCAL and self.loop is tracing().parallel
 
+    @property
+    def is_in_array(self) -> bool:  # type: ignore[override]
+        return self.buffer.space is not Space.LOCAL
+
     def load(self) -> Scalar:
         trace = state.trace or tracing()
         if trace.parallel is not self.loop and trace.parallel and (common := self._common_name()):

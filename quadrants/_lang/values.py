@@ -18,6 +18,7 @@ class Place:
     """Something that can be assigned to: a variable, an array's element, or a part of one."""
 
     __slots__ = ()
+    is_in_array = False  # Whether it is one scalar of an array, as opposed to a variable or something made of parts.
 
     def load(self) -> Any:
         """The value, which remembers this place."""

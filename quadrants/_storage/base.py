@@ -270,13 +270,8 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         """
         self._refuse_in_kernel("from_numpy")
         view = self._logical_view()
-        if not isinstance(arr, np.ndarray):
-            raise TypeError(f"from_numpy needs a NumPy array, not {describe(arr)}.")
-        if arr.dtype.kind not in "biuf":
-            raise TypeError(f"from_numpy needs bools, integers or floats, not {arr.dtype}.")
+        check_array(arr, self._kind, self._shape or (), self._element_shape)
         shape = (self._shape or ()) + self._element_shape
-        if arr.shape != shape and not (self._element_shape and _without_ones(arr.shape) == _without_ones(shape)):
-            raise ValueError(f"This {self._kind} needs an array of shape {shape}, not {arr.shape}.")
         self._before_write()
         if view is None and isinstance(self._mapping, Nesting):
             memory.write(self._live(), self._mapping.in_physical_order(np.asarray(arr).reshape(shape)))
@@ -287,9 +282,9 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         else:
             memory.write(view, arr.reshape(shape))
 
-    def copy_from(self, other: "Storage") -> None:
+    def copy_from(self, other: Any) -> None:
         """Copies in another field, or another ndarray, of the same shape, converting its dtype."""
-        if not isinstance(other, Storage) or other._is_fixed != self._is_fixed:
+        if getattr(other, "_is_fixed", None) is not self._is_fixed:
             raise also(TypeError, AssertionError)(
                 f"A {self._kind} copies from a {self._kind}, not from {describe(other)}. Use from_numpy."
             )
@@ -297,6 +292,8 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
             raise also(ValueError, AssertionError)(f"copy_from needs the shape {self.shape}, not {other.shape}.")
         if other._element_shape != self._element_shape:
             raise QuadrantsTypeError(f"The elements of {other!r} do not fit those of {self!r}.")
+        if not isinstance(other, Storage):  # It is quantised.
+            return self.from_numpy(other._values(None, None))
         target, source = self._logical_view(), other._logical_view()
         if isinstance(self._mapping, Nesting) and self._mapping == other._mapping:
             target, source = self._live(), other._live()
@@ -311,6 +308,17 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
     def _refuse_in_kernel(self, method: str) -> None:
         if state.trace:
             raise QuadrantsTypeError(f"`{method}` cannot be called inside a kernel. Index the {self._kind} instead.")
+
+
+def check_array(arr: Any, kind: str, shape: Shape, element_shape: Shape) -> None:
+    """For `from_numpy`. `kind` is what messages call the storage."""
+    if not isinstance(arr, np.ndarray):
+        raise TypeError(f"from_numpy needs a NumPy array, not {describe(arr)}.")
+    if arr.dtype.kind not in "biuf":
+        raise TypeError(f"from_numpy needs bools, integers or floats, not {arr.dtype}.")
+    shape += element_shape
+    if arr.shape != shape and not (element_shape and _without_ones(arr.shape) == _without_ones(shape)):
+        raise ValueError(f"This {kind} needs an array of shape {shape}, not {arr.shape}.")
 
 
 def _without_ones(shape: Shape) -> list[int]:

@@ -23,7 +23,7 @@ from quadrants._storage.struct_field import StructField
 from quadrants._storage.tensor import MatrixTensor, Tensor, VectorTensor, wrap
 from quadrants_codegen.ir.types import BY_NAME
 
-VERSION = 1
+VERSION = 2  # The latest. Each object is written in the first version that had its kind.
 
 Record = dict[str, Any]
 
@@ -104,15 +104,20 @@ def _unpickle(version: int, kind: str, record: Record) -> Any:
 _unpickle.__module__ = "quadrants"
 
 
-def _reducer(kind: str) -> Callable[[Any], Any]:
+def add_kind(
+    version: int, kind: str, classes: tuple[type, ...], record: Callable[[Any], Record], make: Callable[..., Any]
+) -> None:
+    """Has objects of these classes pickled as `kind`, in this version of the format."""
+
     def reduce(value: Any) -> Any:
         if isinstance(value, StructType) and value._is_dataclass:  # By name, as Python pickles any class.
             return value._class.__qualname__
-        return _unpickle, (VERSION, kind, _KINDS[kind][1](value))
+        return _unpickle, (version, kind, record(value))
 
-    return reduce
+    _KINDS[kind] = classes, record, make
+    for each in classes:
+        copyreg.pickle(each, reduce)
 
 
-for _kind, (_classes, _, _) in _KINDS.items():
-    for _class in _classes:
-        copyreg.pickle(_class, _reducer(_kind))
+for _kind, _row in _KINDS.items():
+    add_kind(1, _kind, *_row)

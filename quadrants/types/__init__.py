@@ -1,6 +1,5 @@
 """The types of values, and the annotations of parameters."""
 
-from types import SimpleNamespace as _Namespace
 from typing import Any
 
 from quadrants._lang.annotations import NDArray, Template
@@ -10,7 +9,7 @@ from quadrants._lang.matrix_type import matrix, vector
 from quadrants._lang.struct import struct
 from quadrants._storage.views import BufferViewType
 from quadrants._unsupported import stand_ins as _stand_ins
-from quadrants.types import annotations, primitive_types
+from quadrants.types import annotations, primitive_types, quant
 from quadrants.types.primitive_types import (
     f16,
     f32,
@@ -40,7 +39,6 @@ from quadrants.types.primitive_types import (
 )
 
 ndarray, template = NDArray, Template
-quant = _Namespace(**_stand_ins("types.quant"))
 globals().update(_stand_ins("types"))
 
 
@@ -65,7 +63,7 @@ def is_tensor(dt: Any) -> bool:
 
 
 __all__ = [
-    "BufferViewType", "annotations", "primitive_types",
+    "BufferViewType", "annotations", "primitive_types", "quant",
     "NDArray", "Template", "f16", "f32", "f64", "float16", "float32", "float64", "i8", "i16", "i32", "i64", "int8",
     "int16", "int32", "int64", "is_integral", "is_real", "is_signed", "is_tensor", "matrix", "ndarray", "ref", "struct",
     "template", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vector",

@@ -1,0 +1,320 @@
+"""`loop_config(bit_vectorize=True)`: runs the loop over the one-bit elements of a word for all of them at once.
+
+The loop is first traced as any other, with an iteration for each element. Its body is then interpreted, with a *lane*
+for each bit of the word. An integer that differs between lanes becomes a list of *planes*: words, of which the k-th
+holds bit k of every lane's value. Arithmetic on planes is a circuit of `and`, `or` and `xor`. A branch runs both sides,
+each under a mask of its lanes. A body that has no such form stays as it was traced, so results never depend on this.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from quadrants._lang.trace import Extension, Trace, tracing
+from quadrants._lang.values import Scalar
+from quadrants._quant import planes
+from quadrants._quant.formats import IntFormat
+from quadrants._quant.packing import Packing
+from quadrants._quant.planes import Planes
+from quadrants._quant.terms import maximum, minimum
+from quadrants._quant.words import rewrite
+from quadrants_codegen.analysis.linear import LinearForms
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Node, Region, const, is_const, walk_with_callees
+from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import i32, i64
+
+_MOST_UNROLLED = 64  # Iterations of a loop in the body.
+
+
+@dataclass(eq=False)
+class Access:
+    """A load or a store of one element, as it was traced."""
+
+    packing: Packing
+    indices: Sequence[Scalar]
+    stored: Node | None
+    loaded: Any = None
+    length: int = 0  # The number of its nodes.
+
+
+class _Accesses(Extension):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self.by_first_node: dict[Node, Access] = {}
+
+
+def _accesses(trace: Trace) -> dict[Node, Access]:
+    """`trace.extension` would keep funcs from being shared."""
+    return trace.extensions.setdefault(_Accesses, _Accesses(trace)).by_first_node  # type: ignore[no-any-return]
+
+
+def _is_row_of_bits(packing: Packing) -> bool:
+    format = packing.members[0].format
+    return isinstance(format, IntFormat) and format.bits == 1 and packing.lanes > 1 and packing.lanes in packing.block
+
+
+@contextmanager
+def noting(packing: Packing, indices: Sequence[Scalar], stored: Node | None = None) -> Iterator[Access]:
+    """Notes that the nodes which are emitted inside are one access."""
+    trace, access = tracing(), Access(packing, indices, stored)
+    region, start = trace.b.region, len(trace.b.region)
+    yield access
+    if _is_row_of_bits(packing):
+        access.length = len(region) - start
+        _accesses(trace)[region[start]] = access
+
+
+class _NoSlicedForm(Exception):
+    """Its argument is the cause."""
+
+
+def slice_last_loop(packing: Packing, oldest: int) -> None:
+    """Replaces the loop that was just emitted. A variable whose serial number is below `oldest` is from outside it."""
+    trace = tracing()
+    b, loop = trace.b, trace.b.region[-1]
+    try:
+        if not _is_row_of_bits(packing):
+            b.position = loop.position
+            raise _NoSlicedForm("its quant array does not hold one-bit integers along one axis")
+        with b.into([]) as sliced:
+            _Slicer(trace, packing, oldest).run_loop(loop)
+    except _NoSlicedForm as cause:
+        if not trace.config.checks_bounds:  # Each check is such a cause.
+            trace.warn(f"bit_vectorize has no effect on this loop: {cause}.")
+    else:
+        b.region[-1:] = sliced
+    b.position = loop.position
+
+
+@dataclass
+class _Rising:
+    """`first` in lane 0, and one more in each next lane."""
+
+    first: Term
+
+
+_Value = Term | _Rising | Planes  # A term is the same in all lanes.
+
+
+class _Slicer:
+    def __init__(self, trace: Trace, packing: Packing, oldest: int) -> None:
+        self.b, self.oldest, self.accesses = trace.b, oldest, _accesses(trace)
+        self.lanes = packing.lanes
+        self.zero = Term(self.b, const(packing.words._type, 0))
+        self.everyone = self.live = self.zero.constant((1 << self.lanes) - 1)
+        self.values: dict[Node, Any] = {}
+        self.variables: dict[Any, _Value] = {}
+        self.exited: dict[object, Term] = {}  # For each open block and loop, the lanes that have gone to its end.
+        self.loops: list[Node] = []
+        self.calls: list[Node] = []
+
+    # ------------------------------------------------------------ values
+
+    def value(self, node: Node) -> Any:
+        return self.values[node] if node in self.values else Term(self.b, node)
+
+    def planes(self, value: _Value) -> Planes:
+        if isinstance(value, list):
+            return value
+        if isinstance(value, _Rising):
+            numbers = [sum((lane >> k & 1) << lane for lane in range(self.lanes)) for k in range(value.first.type.bits)]
+            return planes.add(self.planes(value.first), [*map(self.zero.constant, numbers)])
+        if value.type.is_float:
+            raise _NoSlicedForm("a float differs between the elements of a word")
+        return planes.broadcast(value, self.zero)
+
+    def pure(self, node: Node, args: list[Any]) -> _Value:
+        first, last, op = args[0], args[-1], node.op
+        if all(isinstance(arg, Term) for arg in args):
+            return Term(self.b, self.b.emit(op, node.type, tuple(arg.node for arg in args), node.attr, node.hints))
+        if isinstance(first, _Rising) and op is ops.CAST and node.type in (first.first.type, i64):
+            return _Rising(first.first.cast(node.type))
+        if op is ops.ADD and isinstance(last, _Rising):
+            first, last = last, first
+        if op in (ops.ADD, ops.SUB) and isinstance(first, _Rising) and isinstance(last, Term):
+            return _Rising(last.apply(op, first.first, last))
+        if op not in planes.CIRCUITS or node.type.is_float:
+            raise _NoSlicedForm(f"`{op}` to {node.type} cannot be done for a word's elements at once")
+        return planes.CIRCUITS[op](node, *map(self.planes, args))
+
+    # ------------------------------------------------------------ control
+
+    def run_loop(self, loop: Node) -> None:
+        self.uses = _uses([loop])
+        self.values[loop] = _Rising(self.zero.constant(0, loop.type))
+        self.iterate(loop)
+
+    def iterate(self, loop: Node) -> None:
+        self.loops.append(loop)
+        self.run_until_exit(loop, loop.regions[0])
+        self.loops.pop()
+
+    def run_until_exit(self, target: object, region: Region) -> None:
+        before, others = self.live, dict(self.exited)
+        self.exited[target] = self.zero
+        self.run(region)
+        arrived = self.exited.pop(target)
+        self.live = before if self.exited == others else self.live | arrived
+
+    def run(self, region: Region) -> None:
+        number = 0
+        while number < len(region):
+            node = region[number]
+            self.b.position = node.position or self.b.position
+            access = self.accesses.get(node)
+            if access and not all(isinstance(self.value(index.node), Term) for index in access.indices):
+                self.access(access)
+                number += access.length
+            else:
+                self.values[node] = self.step(node)
+                number += 1
+        # A variable that ends here must not keep old values for other lanes when the region runs again.
+        inside = _uses(region)
+        self.variables = {key: value for key, value in self.variables.items() if inside[key[0]] < self.uses[key[0]]}
+
+    def step(self, node: Node) -> Any:
+        op, args = node.op, [*map(self.value, node.args)]
+        if op.effect is Effect.PURE:
+            return self.pure(node, args)
+        if op.effect in ops.ACCESSES:
+            return self.memory(node, args)
+        if op is ops.IF:
+            self.branch(node, self.planes(args[0])[0])
+        elif op is ops.BLOCK:
+            self.run_until_exit(node.attr, node.regions[0])
+        elif op in (ops.LEAVE, ops.CONTINUE):
+            target = node.attr or self.loops[-1]
+            self.exited[target], self.live = self.exited[target] | self.live, self.zero
+        elif op is ops.FOR and (counts := _constant_range(args)) is not None:
+            for count in counts:
+                self.values[node] = self.zero.constant(count, node.type)
+                self.iterate(node)
+        elif op is ops.CALL and node.attr.function.body and not node.attr.references and node not in self.calls:
+            self.calls.append(node)
+            self.run(node.attr.function.body)
+            return self.values[self.calls.pop().attr.function.body[-1]]
+        elif op is ops.PARAMETER:
+            return self.value(self.calls[-1].args[node.attr])
+        elif op is ops.RETURN:
+            return args
+        elif op is ops.RESULT:
+            return args[0][node.attr]
+        else:
+            raise _NoSlicedForm(f"`{op}` cannot be done for a word's elements at once")
+        return None
+
+    def branch(self, node: Node, condition: Term) -> None:
+        before, exited, ends = self.live, dict(self.exited), self.zero
+        for region, lanes in zip(node.regions, (condition, ~condition)):
+            self.live = before & lanes
+            if not is_const(self.live.node, 0):
+                self.run(region)
+            ends |= self.live
+        self.live = before if self.exited == exited else ends
+
+    # ------------------------------------------------------------ memory
+
+    def memory(self, node: Node, args: list[Any]) -> Any:
+        b, buffer, indices = self.b, node.attr, args[: len(node.indices)]
+        if not all(isinstance(index, Term) for index in indices):
+            raise _NoSlicedForm(f"`{buffer.name}` is not a quant array that is packed as the loop's is")
+        cell = [index.node for index in indices]
+        if self.is_private(buffer):
+            return self.variable(node, cell, args)
+        if node.op is ops.LOAD:  # A branch may be all that keeps its indices in bounds.
+            loaded = b.variable("loaded", const(node.type, 0))
+            with b.when(self.live.ne(0).node):
+                b.store(loaded, b.load(buffer, cell))
+            return Term(b, b.load(loaded))
+        if node.op is ops.ATOMIC_ADD and node.type.is_integer and not self.is_used(node):
+            with b.when(self.live.ne(0).node):
+                b.access(node.op, buffer, cell, planes.total(self.planes(args[-1]), self.live, node.type).node)
+            return None
+        raise _NoSlicedForm(f"the elements of a word all write one cell of `{buffer.name}`")
+
+    def is_private(self, buffer: Buffer) -> bool:
+        """A func that was traced before the loop has older variables, and yet they are its own."""
+        return buffer.space is Space.LOCAL and (buffer.serial > self.oldest or bool(self.calls))
+
+    def is_used(self, atomic: Node) -> bool:
+        return any(atomic in node.args for node in walk_with_callees(self.loops[:1]))
+
+    def variable(self, node: Node, cell: list[Node], args: list[Any]) -> Any:
+        if node.op not in (ops.LOAD, ops.STORE) or any(index.op is not ops.CONST for index in cell):
+            raise _NoSlicedForm(f"`{node.attr.name}` has an index that is no constant, or an atomic")
+        key = node.attr, *(int(index.attr) for index in cell)
+        if node.op is ops.LOAD:
+            return self.variables.get(key) or self.zero.constant(0, node.type)  # No lane gets here without a store.
+        if key in self.variables and self.live.node is not self.everyone.node:
+            self.variables[key] = planes.select(self.live, self.planes(args[-1]), self.planes(self.variables[key]))
+        else:
+            self.variables[key] = args[-1]
+        return None
+
+    def access(self, access: Access) -> None:
+        packing, indices = access.packing, [self.value(index.node) for index in access.indices]
+        axis, firsts = packing.block.index(packing.lanes), packing.offset or (0,) * len(indices)
+        is_alike = packing.lanes == self.lanes and packing.words._type is self.zero.type
+        if not is_alike or [type(index) for index in indices] != [_Rising if n > 1 else Term for n in packing.block]:
+            raise _NoSlicedForm("this element is not at a fixed distance in a quant array that is packed as the loop's")
+        indices[axis] = indices[axis].first
+        indices = [index.cast(i64 if index.type.bits == 64 else i32) - first for index, first in zip(indices, firsts)]
+        word, shift = self.divide(indices[axis])
+        # The lanes lie in one word from bit `shift` on, and the rest of them at the start of the next.
+        parts = [(word, shift, ops.SHR, ops.SHL)]
+        if not is_const(shift.node, 0):
+            parts.append((word + 1, self.lanes - shift, ops.SHL, ops.SHR))
+        loaded = self.zero
+        for indices[axis], count, to_lanes, to_word in parts:
+            if access.stored is None:
+                loaded |= count.apply(to_lanes, self.load_word(packing, indices) & self.everyone, count)
+            else:
+                bits, mask = self.planes(self.value(access.stored))[0], self.live
+                self.store_word(packing, indices, *(count.apply(to_word, each, count) for each in (bits, mask)))
+        if access.stored is None:
+            extension = loaded if packing.members[0].format.is_signed else self.zero
+            self.values[access.loaded] = [loaded] + [extension] * (access.loaded.type.bits - 1)
+
+    def divide(self, index: Term) -> tuple[Term, Term]:
+        """The word and the bit of an index. The bit is a constant if the index is a constant away from the loop's."""
+        terms, rest = LinearForms()[index.node]
+        if any(factor % self.lanes for _, factor in terms):
+            word, bit = (index.apply(op, index, self.lanes) for op in (ops.FLOOR_DIV, ops.FLOOR_MOD))
+            return word, bit.cast(self.zero.type)
+        if len(terms) != 1:  # A sum of several would be emitted in the order of a set, which differs between runs.
+            return index.apply(ops.FLOOR_DIV, index, self.lanes), self.zero.constant(rest % self.lanes)
+        ((node, factor),) = terms
+        word = Term(self.b, node).cast(index.type) * (factor // self.lanes) + rest // self.lanes
+        return word, self.zero.constant(rest % self.lanes)
+
+    def load_word(self, packing: Packing, indices: list[Term]) -> Term:
+        """A lane that is not live may name any word, so the indices are clamped."""
+        inside = [maximum(minimum(index, count - 1), 0) for index, count in zip(indices, packing.words.shape)]
+        return Term(self.b, packing.words._subscript([Scalar(index.node) for index in inside]).load().node)
+
+    def store_word(self, packing: Packing, indices: list[Term], bits: Term, mask: Term) -> None:
+        mask &= self.everyone
+        place = functools.partial(packing.words._subscript, [Scalar(index.node) for index in indices])
+        if mask.node is self.everyone.node:
+            return place().store(Scalar((bits & mask).node))  # type: ignore[no-any-return]
+        with self.b.when(mask.eq(self.everyone).node) as branch:
+            place().store(Scalar((bits & mask).node))
+        with self.b.otherwise(branch), self.b.when(mask.ne(0).node):
+            rewrite(place(), lambda old: (old & ~mask) | (bits & mask))
+
+
+def _uses(region: Region) -> Counter[Buffer]:
+    return Counter(node.attr for node in walk_with_callees(region) if node.op.effect in ops.ACCESSES)
+
+
+def _constant_range(bounds: list[Any]) -> range | None:
+    if not all(isinstance(bound, Term) and bound.node.op is ops.CONST for bound in bounds):
+        return None
+    counts = range(*(int(bound.node.attr) for bound in bounds))
+    return counts if len(counts) <= _MOST_UNROLLED else None

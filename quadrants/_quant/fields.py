@@ -1,0 +1,261 @@
+"""Fields of quantised scalars, vectors and matrices. Each scalar entry is a member of some packing."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also
+from quadrants._lang.arrays import ArrayView, index_list
+from quadrants._lang.dtypes import DataType
+from quadrants._lang.iteration import IndexSpace, Loopable
+from quadrants._lang.loops import open_loop
+from quadrants._lang.matrix import broadcast
+from quadrants._lang.matrix_parts import subscript
+from quadrants._lang.promotion import to_index
+from quadrants._lang.trace import state, tracing
+from quadrants._lang.values import Described, Indexable, Place, Scalar, describe
+from quadrants._quant import host
+from quadrants._quant.formats import Format
+from quadrants._quant.members import Member
+from quadrants._quant.nodes import PackedNode
+from quadrants._quant.packing import Packing
+from quadrants._quant.places import QuantCell, QuantMatrixPlace
+from quadrants._storage.base import MatrixElements, Storage, check_array, integers
+from quadrants._storage.companions import Companions
+from quadrants._storage.exchange import Exchange
+from quadrants._storage.field import MatrixField, ScalarField
+from quadrants._storage.memory import Shape
+from quadrants._storage.trees import Placeable
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.types import i32, i64
+
+_BadIndex = also(QuadrantsIndexError, AssertionError)
+_WAYS_TO_PLACE = "place it in a quant_array, or in a qd.BitpackedFields that is then placed in a node"
+
+
+class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described):
+    """What fields of quantised scalars and of quantised matrices share."""
+
+    _kind = "quantised field"
+    _is_fixed = True
+    _element_shape: Shape = ()
+    _name: str
+    layout = None
+
+    @property
+    def _entries(self) -> "list[QuantScalarField]":
+        """A field for each scalar of an element, row by row."""
+        raise NotImplementedError
+
+    def _slots(self) -> list[tuple[Packing, Member]]:
+        """Where each entry is stored."""
+        slots = [entry._slot for entry in self._entries if entry._slot and entry._slot[0].words._shape is not None]
+        if len(slots) < len(self._entries):
+            raise QuadrantsRuntimeError(f"This {self._kind} has no shape yet: {_WAYS_TO_PLACE}.")
+        if self._element_shape and len({(packing.shape, packing.offset) for packing, _ in slots}) > 1:
+            raise QuadrantsRuntimeError("All entries of a vector or matrix field need the same shape and offset.")
+        return slots
+
+    @property
+    def _packing(self) -> Packing:
+        return self._slots()[0][0]
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def dtype(self) -> Any:
+        """The quantised type of the first entry."""
+        return self._entries[0]._dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._packing.shape
+
+    @property
+    def _offset(self) -> Shape | None:
+        return self._packing.offset
+
+    @property
+    def _array(self) -> Any:
+        """None unless it has memory."""
+        slot = self._entries[0]._slot
+        return slot and slot[0].words._array
+
+    @property
+    def snode(self) -> PackedNode:
+        """This field's place in its tree. The node above that stands for the word."""
+        packing = self._packing
+        return PackedNode(packing, PackedNode(packing, packing.node or packing.words.parent()), packing.offset)
+
+    def parent(self, n: int = 1) -> Any:
+        """The node `n` levels above this field."""
+        return self.snode.parent(n)
+
+    def __repr__(self) -> str:
+        element = f"{'x'.join(map(str, self._element_shape))} " if self._element_shape else ""
+        return f"<{self._kind} of {element}{self.dtype}, shape {None if self._array is None else self.shape}>"
+
+    def __str__(self) -> str:
+        return repr(self) if state.trace or self._array is None else str(self.to_numpy())
+
+    def __copy__(self) -> "QuantField":
+        return self
+
+    def __iter__(self) -> NoReturn:
+        raise NotImplementedError(f"A {self._kind} is looped over by a `for` in a kernel. In Python, use to_numpy().")
+
+    def _member_fields(self) -> list["QuantField"]:
+        return [self]
+
+    def _to_place(self, node: Any, offset: Shape | None) -> NoReturn:
+        raise QuadrantsRuntimeError(f"A node cannot hold a field of {self.dtype} directly: {_WAYS_TO_PLACE}.")
+
+    # ------------------------------------------------------------ in kernels
+
+    def _subscript(self, key: Any) -> Place:
+        slots, name = self._slots(), tracing().storage_names.get(id(self)) or self._name or "field"
+        packing = slots[0][0]
+        # A view of the same shape checks the indices as it would for any field. Its buffer is never accessed.
+        outline = Buffer(name, packing.words._type, Space.GLOBAL, packing.shape)
+        ArrayView(outline, (), None, packing.offset)._subscript(key)
+        nodes = [to_index(index) for index in index_list(key)]
+        indices = [Scalar(tracing().b.cast(node, i64 if node.type.bits == 64 else i32)) for node in nodes]
+        cells = [QuantCell(packing, member, indices, name) for packing, member in slots]
+        return QuantMatrixPlace(self._element_shape, cells) if self._element_shape else cells[0]
+
+    def _index_space(self) -> IndexSpace:
+        return self.snode._index_space()
+
+    # ------------------------------------------------------------ one element
+
+    def _checked_index(self, key: Any) -> list[int]:
+        shape, offset = self.shape, self._offset
+        try:
+            indices = list(map(operator.index, index_list(key.tolist() if isinstance(key, np.ndarray) else key)))
+        except TypeError:
+            raise TypeError(f"A field is indexed with integers, not {key!r}. To slice, use to_numpy().") from None
+        if len(indices) != len(shape):
+            raise _BadIndex(f"This field has {len(shape)} dimensions, but got {len(indices)} indices.")
+        if not all(0 <= index - first < n for index, first, n in zip(indices, offset or (0,) * len(shape), shape)):
+            start = f", whose first index is {offset}" if offset else ""
+            raise _BadIndex(f"Index {tuple(indices)} is out of bounds for a field of shape {shape}{start}.")
+        return indices
+
+    def _physical_index(self, key: Any) -> Shape:
+        """A tape tells the elements of a struct field apart by this."""
+        return tuple(self._checked_index(key))
+
+    def _host_cells(self, key: Any) -> list[host.HostCell]:
+        indices = self._checked_index(key)
+        return [host.HostCell(packing, member, indices) for packing, member in self._slots()]
+
+    def _host_place(self, key: Any) -> Place:
+        cells = self._host_cells(key)
+        return host.HostMatrix(self._element_shape, cells) if self._element_shape else cells[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        return (self._subscript(key) if state.trace else self._host_place(key)).load()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        (self._subscript(key) if state.trace else self._host_place(key)).store(value)
+
+    # ------------------------------------------------------------ all elements
+
+    _refuse_in_kernel: Any = Storage._refuse_in_kernel
+
+    def _write_entries(self, entries: Sequence[NDArray[Any]]) -> None:
+        by_packing: dict[Packing, dict[Member, NDArray[Any]]] = {}
+        for (packing, member), values in zip(self._slots(), entries):
+            by_packing.setdefault(packing, {})[member] = values
+        for packing, members in by_packing.items():
+            host.write_all(packing, members)
+
+    def fill(self, val: Any) -> None:
+        """Sets every element. One scalar stands for each entry of a vector or matrix."""
+        if state.trace:
+            with open_loop(self._index_space()) as indices:
+                self._subscript(indices).store(val)
+            return
+        entries = broadcast(val.item() if isinstance(val, np.ndarray) and not val.ndim else val, self._element_shape)
+        self._write_entries([host.number_for(member, entry) for (_, member), entry in zip(self._slots(), entries)])
+
+    def _logical_view(self) -> None:
+        """Strides cannot name bits."""
+
+    def _values(self, dtype: Any, copy: bool | None) -> NDArray[Any]:
+        self._refuse_in_kernel("to_numpy")
+        if copy is False:
+            raise ValueError("to_numpy(copy=False) cannot give a view of a quantised field, whose values are packed.")
+        entries = [host.read_all(packing, member) for packing, member in self._slots()]
+        values = np.stack(entries, -1).reshape(self.shape + self._element_shape)
+        wanted = dtype._type.dtype if isinstance(dtype, DataType) else dtype
+        return values if wanted is None else values.astype(wanted, copy=False)
+
+    def to_numpy(self, dtype: Any = None, *, copy: bool | None = True) -> NDArray[Any]:
+        """The values, by default in the compute type."""
+        return self._values(dtype, copy)
+
+    def from_numpy(self, arr: NDArray[Any]) -> None:
+        """Copies an array of the same shape in, rounding each value as a kernel's store would."""
+        self._refuse_in_kernel("from_numpy")
+        check_array(arr, self._kind, self.shape, self._element_shape)
+        arr = np.asarray(arr).reshape((*self.shape, -1))
+        self._write_entries([arr[..., number] for number in range(arr.shape[-1])])
+
+    def copy_from(self, other: Any) -> None:
+        """Copies in another field of the same shape, quantised or not."""
+        if not isinstance(other, (ScalarField, MatrixField)):
+            raise also(TypeError, AssertionError)(f"A field copies from a field, not from {describe(other)}.")
+        if other.shape != self.shape:
+            raise also(ValueError, AssertionError)(f"copy_from needs the shape {self.shape}, not {other.shape}.")
+        if other._element_shape != self._element_shape:
+            raise QuadrantsTypeError(f"The elements of {other!r} do not fit those of {self!r}.")
+        self.from_numpy(other._values(None, None))
+
+
+@ScalarField.register
+class QuantScalarField(QuantField):
+    def __init__(self, dtype: Any, format: Format, name: str) -> None:
+        self._dtype, self._format, self._name = dtype, format, name
+        self._slot: tuple[Packing, Member] | None = None
+
+    @property
+    def _entries(self) -> list["QuantScalarField"]:
+        return [self]
+
+
+@MatrixField.register
+class QuantMatrixField(MatrixElements, QuantField):
+    def __init__(self, entries: list[QuantScalarField], element_shape: Shape, name: str) -> None:
+        self._scalars, self._element_shape, self._name = entries, element_shape, name
+
+    @property
+    def _entries(self) -> list[QuantScalarField]:
+        return self._scalars
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes of an element."""
+        return len(self._element_shape)
+
+    def get_scalar_field(self, *indices: int) -> QuantScalarField:
+        """One entry of every element. The entries can be placed one by one, also in different words."""
+        if len(indices) not in (1, 2):
+            raise TypeError(f"get_scalar_field takes a row, or a row and a column, not {len(indices)} indices.")
+        row, column = subscript((self.n, self.m), (*integers(indices, "An entry's index"), 0)[:2]).locate(())
+        return self._scalars[row * self.m + column]  # type: ignore[no-any-return]
+
+    _reshaped: Any = MatrixField._reshaped
+
+    def to_numpy(self, keep_dims: bool = False, dtype: Any = None, *, copy: bool | None = True) -> NDArray[Any]:  # type: ignore[override]
+        """The values. Unless `keep_dims`, an element of one column has a single axis."""
+        return self._reshaped(self._values(dtype, copy), keep_dims)  # type: ignore[no-any-return]
+
+    def to_torch(self, device: Any = None, keep_dims: bool = False, *, copy: bool | None = True) -> Any:
+        """As `to_numpy`, but a PyTorch tensor."""
+        return self._reshaped(super().to_torch(device, copy=copy), keep_dims)

@@ -1,0 +1,61 @@
+"""NumPy arrays with the operators of the IR's terms, so that one formula serves both kernels and the host."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.nodes import Hint
+from quadrants_codegen.ir.ops import Op
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import BY_DTYPE, Type, u32
+
+# The reference semantics of these ops take only scalars. Those of the others take arrays too.
+_ON_ARRAYS: dict[Op, Callable[..., Any]] = {
+    ops.SELECT: np.where,
+    ops.MIN: np.minimum,
+    ops.MAX: np.maximum,
+    ops.ROUND: lambda x: np.trunc(x) + np.copysign((abs(x - np.trunc(x)) >= 0.5).astype(x.dtype), x),
+}
+
+
+class HostTerm(Term):
+    """Its operators compute at once, where those of a `Term` emit nodes."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = np.asarray(values)
+        self.type = BY_DTYPE[self.values.dtype]
+
+    def apply(self, op: Op, *operands: Term | float) -> "HostTerm":
+        type = [operand.type for operand in operands if isinstance(operand, Term)][-1]
+        evaluate = _ON_ARRAYS.get(op) or op.evaluate
+        assert evaluate
+        with np.errstate(all="ignore"):
+            return HostTerm(evaluate(*(x.values if isinstance(x, HostTerm) else type.convert(x) for x in operands)))
+
+    def constant(self, value: float, type: Type | None = None) -> "HostTerm":
+        return HostTerm((type or self.type).convert(value))
+
+    def cast(self, type: Type) -> "HostTerm":
+        with np.errstate(all="ignore"):
+            return HostTerm(self.values.astype(type.dtype, copy=False))
+
+    def bitcast(self, type: Type) -> "HostTerm":
+        return HostTerm(self.values.view(type.dtype))
+
+
+def minimum(a: Term, b: Term | float) -> Term:
+    return a.apply(ops.MIN, a, b)
+
+
+def maximum(a: Term, b: Term | float) -> Term:
+    return a.apply(ops.MAX, a, b)
+
+
+def bits_of(value: Term) -> Term:
+    """The bits of an f32. They count as a constant in a derivative, as does any array that has no gradient."""
+    bits = value.bitcast(u32)
+    if not isinstance(bits, HostTerm) and bits.node.op is ops.BITCAST:
+        bits.node.hints = (Hint.NO_GRADIENT,)
+    return bits

@@ -1,0 +1,131 @@
+"""The quantised types as users see them, and the functions of `qd.types.quant` that make them."""
+
+import builtins
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from quadrants import _session
+from quadrants._errors import QuadrantsRuntimeError, QuadrantsTypeError, also
+from quadrants._lang.dtypes import PUBLIC, PackedType, ValueType, scalar_type
+from quadrants._lang.matrix import checked_shape
+from quadrants._lang.matrix_type import MatrixType
+from quadrants._lang.values import describe
+from quadrants._quant.fields import QuantField, QuantMatrixField, QuantScalarField
+from quadrants._quant.formats import FRACTION_BITS, FixedFormat, FloatFormat, Format, IntFormat
+from quadrants._services import Services
+from quadrants_codegen.ir.types import Type, f32, unsigned
+
+_BadType = also(QuadrantsRuntimeError, ValueError)
+
+
+@dataclass(frozen=True, repr=False)
+class QuantType(PackedType):
+    """A quantised scalar, vector or matrix. Outside a field, as a member of a struct value, it is its compute type."""
+
+    _formats: tuple[Format, ...]  # Row by row.
+    _shape: tuple[builtins.int, ...] = ()
+
+    def __repr__(self) -> str:
+        entries = ", ".join(map(repr, self._formats[: 1 if len(set(self._formats)) == 1 else None]))
+        if not self._shape:
+            return entries
+        return f"{'vector' if len(self._shape) == 1 else 'matrix'}({', '.join(map(str, self._shape))}, {entries})"
+
+    def to_string(self) -> str:
+        return repr(self)
+
+    @property
+    def _computed(self) -> ValueType:
+        scalar = PUBLIC[self._formats[0].compute]
+        return MatrixType(self._shape, scalar) if self._shape else scalar
+
+    def _leaves(self) -> list[Type]:
+        return self._computed._leaves()
+
+    def _flatten(self, value: Any) -> list[Any]:
+        return self._computed._flatten(value)
+
+    def _assemble(self, leaves: Iterator[Any]) -> Any:
+        return self._computed._assemble(leaves)
+
+    def _matrix(self, shape: tuple[Any, ...], dtype: Any) -> "QuantType":
+        shape = checked_shape(shape)
+        given = np.full(shape, self) if dtype is self else np.array(dtype, object)
+        if given.shape != shape and (*given.shape, 1) != shape:
+            raise _BadType(f"Entries of the shape {shape} need one dtype, or lists of that shape, not {given.shape}.")
+        if not all(isinstance(entry, QuantType) and not entry._shape for entry in given.flat):
+            raise _BadType(f"If one entry is quantised, each must be a quantised scalar, unlike {dtype}.")
+        formats = tuple(entry._formats[0] for entry in given.flat)
+        if len({format.compute for format in formats}) > 1:
+            raise _BadType(f"The entries of a vector or matrix must have the same compute type, unlike {dtype}.")
+        return QuantType(formats, shape)
+
+    def _field(self, name: str, companions: tuple[str, ...], shape: Any) -> QuantField:
+        _session.current()
+        if companions:
+            raise QuadrantsRuntimeError(f"needs_{companions[0]} needs a plain float dtype, not the quantised {self}.")
+        if shape is not None:
+            raise QuadrantsRuntimeError(
+                f"A field of {self} takes no `shape`. Place it in a qd.BitpackedFields, or in a quant_array."
+            )
+        entries = [QuantScalarField(QuantType((format,)), format, name) for format in self._formats]
+        return QuantMatrixField(entries, self._shape, name) if self._shape else entries[0]
+
+    def field(self, shape: Any = None, **kwargs: Any) -> Any:
+        """A field of this type. See `qd.field`."""
+        return Services.field(self, shape, **kwargs)
+
+
+def _count(name: str, value: Any, least: builtins.int, most: builtins.int) -> builtins.int:
+    if not hasattr(value, "__index__"):
+        raise QuadrantsTypeError(f"`{name}` must be an integer, not {describe(value)}.")
+    if not least <= value <= most:
+        raise _BadType(f"`{name}` must be from {least} to {most}, not {value}.")
+    return operator.index(value)
+
+
+def int(bits: builtins.int, signed: bool = True, compute: Any = None) -> QuantType:
+    """An integer of `bits` bits, which wraps. It is read as `compute`: by default `int`, or its unsigned form."""
+    default = _session.config().default_ip
+    type = scalar_type(compute) if compute is not None else default if signed else unsigned(default.bits)
+    if not type.is_integer:
+        raise _BadType(f"A quantised integer is computed in an integer type, not in {type}.")
+    return QuantType((IntFormat(_count("bits", bits, 1, 64), bool(signed), type),))
+
+
+def fixed(
+    bits: builtins.int,
+    signed: bool = True,
+    max_value: builtins.float = 1.0,
+    compute: Any = None,
+    scale: builtins.float | None = None,
+) -> QuantType:
+    """A multiple of `scale`, whose count takes `bits` bits. By default the counts span the values below `max_value`.
+
+    It is read as `compute`, by default `float`.
+    """
+    bits, signed = _count("bits", bits, 1, 64), bool(signed)
+    type = scalar_type(builtins.float if compute is None else compute)
+    if not type.is_float:
+        raise _BadType(f"A fixed-point number is computed in a float type, not in {type}.")
+    name, given = ("max_value", max_value) if scale is None else ("scale", scale)
+    if not 0 < given < math.inf:
+        raise _BadType(f"`{name}` must be positive and finite, not {given}.")
+    step = builtins.float(given) / (2 ** (bits - signed) if scale is None else 1)
+    format = FixedFormat(bits, signed, type, step)
+    if not (least := builtins.float(np.finfo(format.working.dtype).tiny)) <= step <= 1 / least:
+        raise _BadType(f"A step of {step} is beyond the range of {format.working}.")
+    return QuantType((format,))
+
+
+def float(exp: builtins.int, frac: builtins.int, signed: bool = True, compute: Any = None) -> QuantType:
+    """A float with `exp` bits of exponent and `frac` other bits, of which one is the sign. It is read as an `f32`."""
+    if compute is not None and scalar_type(compute) is not f32:
+        raise _BadType(f"A quantised float is computed in f32, not in {scalar_type(compute)}.")
+    exp, frac = _count("exp", exp, 1, 8), _count("frac", frac, 1, FRACTION_BITS + bool(signed))
+    return QuantType((FloatFormat(exp + frac, bool(signed), f32, exp),))

@@ -1,0 +1,29 @@
+"""Changing some bits of a word in a kernel, while other threads may be changing the rest."""
+
+from collections.abc import Callable
+
+from quadrants._lang.places import Cell
+from quadrants._lang.trace import tracing
+from quadrants._lang.values import Place
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.nodes import Hint
+from quadrants_codegen.ir.term import Term
+
+
+def rewrite(word: Place, change: Callable[[Term], Term]) -> Term:
+    """Replaces a word by `change` of it in one step, and gives the old one.
+
+    The first read is a plain load. A volatile one would keep every atomic of the loop from becoming a plain update.
+    """
+    b = tracing().b
+
+    def retry(cell: Cell) -> Term:
+        guess = b.variable("guess", b.load(cell.buffer, cell.indices))
+        with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
+            old = b.load(guess)
+            seen = b.access(ops.ATOMIC_CAS, cell.buffer, cell.indices, old, change(Term(b, old)).node)
+            b.exit_if(b(ops.EQ, seen, old))
+            b.store(guess, seen)
+        return Term(b, b.load(guess))
+
+    return word.update(retry)  # type: ignore[no-any-return]
