@@ -10,9 +10,6 @@ FEATURES = {
         activate append deactivate is_active length sparse.grid sparse.usage SNode.bitmasked SNode.dynamic
         SNode.pointer""",
     "Meshes are not supported. Keep the relations in fields of indices": "Mesh MeshInstance mesh_patch_idx",
-    "Sparse matrices and their solvers are not supported. SciPy can work on to_numpy(copy=False)": """
-        linalg.LinearOperator linalg.MatrixFreeBICGSTAB linalg.MatrixFreeCG linalg.SparseCG linalg.SparseMatrix
-        linalg.SparseMatrixBuilder linalg.SparseSolver sparse_matrix_builder types.sparse_matrix_builder""",
     "Streams are not supported. Kernels run in the order of their launches": """
         Event Stream create_event create_stream stream_parallel""",
     "Register tiles are not supported. Use qd.tile, or a qd.simt.block.SharedArray": "simt.Tile16x16 simt.Tile32x32",

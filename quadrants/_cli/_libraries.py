@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import quadrants as qd
 from quadrants._runtime import observers
 from quadrants_codegen.ir.nodes import Kernel
-from quadrants_codegen.ir.types import ALL, FLOATS, INTEGERS, Type
+from quadrants_codegen.ir.types import ALL, FLOATS, INTEGERS, Type, f32, f64
 
 Samples = dict[tuple[str, str], list[Kernel]]  # By a function's name and a type's.
 
@@ -58,6 +58,26 @@ def _pass_east(pipe: _Template, array: _Array) -> None:
             pipe.push(qd.Direction.EAST, qd.tile.zeros(pipe.shape, pipe.dtype))
 
 
+_Builder: Any = qd.types.sparse_matrix_builder()
+
+
+@qd.kernel
+def _add_triplets(builder: _Builder, array: _Array) -> None:
+    for row, column in array:
+        builder[row, column] += array[row, column]
+
+
+def _solve(array: NDArray[Any]) -> None:
+    b, x = (qd.ndarray(getattr(qd, array.dtype.name), 1) for _ in range(2))
+    b.fill(1)
+    for solver in (qd.linalg.MatrixFreeCG, qd.linalg.MatrixFreeBICGSTAB):
+        solver(qd.linalg.LinearOperator(lambda vector, product: None), b, x, maxiter=1)
+
+
+def _build(array: NDArray[Any]) -> None:
+    _add_triplets(qd.linalg.SparseMatrixBuilder(2, 2, array.size, getattr(qd, array.dtype.name)), array)
+
+
 # What uses a function in all its forms, given a small matrix of each type.
 _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
     "convert_layout": (ALL, _convert),
@@ -67,6 +87,8 @@ _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
     "tile.load, store, reductions, matmul": (ALL, _tiles(lambda t: t @ t + t.sum() * t.prod() + t.min() - t.max())),
     "tile.sort32, merge, sort, topk, gather": (ALL, _tiles(lambda t: qd.tile.gather(t, qd.tile.topk(t, 1)[1]))),
     "GridPipe": (ALL, lambda array: _pass_east(qd.GridPipe((1, 2), array.dtype, array.shape), array)),
+    "linalg.SparseMatrixBuilder": ((f32, f64), _build),
+    "linalg.MatrixFreeCG, MatrixFreeBICGSTAB": ((f32, f64), _solve),
 }
 
 

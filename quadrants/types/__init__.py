@@ -8,7 +8,6 @@ from quadrants._lang.matrix_type import MatrixType as _MatrixType
 from quadrants._lang.matrix_type import matrix, vector
 from quadrants._lang.struct import struct
 from quadrants._storage.views import BufferViewType
-from quadrants._unsupported import stand_ins as _stand_ins
 from quadrants.types import annotations, primitive_types, quant
 from quadrants.types.primitive_types import (
     f16,
@@ -39,7 +38,13 @@ from quadrants.types.primitive_types import (
 )
 
 ndarray, template = NDArray, Template
-globals().update(_stand_ins("types"))
+
+
+def sparse_matrix_builder() -> Any:
+    """Annotates a parameter that takes a `qd.linalg.SparseMatrixBuilder`."""
+    from quadrants.linalg import SparseMatrixBuilder  # Importing it earlier would slow `import quadrants`.
+
+    return SparseMatrixBuilder
 
 
 def is_integral(dt: Any) -> bool:
@@ -63,7 +68,7 @@ def is_tensor(dt: Any) -> bool:
 
 
 __all__ = [
-    "BufferViewType", "annotations", "primitive_types", "quant",
+    "BufferViewType", "annotations", "primitive_types", "sparse_matrix_builder", "quant",
     "NDArray", "Template", "f16", "f32", "f64", "float16", "float32", "float64", "i8", "i16", "i32", "i64", "int8",
     "int16", "int32", "int64", "is_integral", "is_real", "is_signed", "is_tensor", "matrix", "ndarray", "ref", "struct",
     "template", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vector",

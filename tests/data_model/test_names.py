@@ -66,7 +66,7 @@ def test_the_longer_import_paths():
 
     assert (block, subgroup, SharedArray) == (qd.simt.block, qd.simt.subgroup, qd.simt.block.SharedArray)
     assert QuadrantsIndexError is qd.QuadrantsIndexError and qd.experimental.real_func is qd.real_func
-    assert isinstance(SparseSolver, Unsupported) and isinstance(FIELD_METADATA_CACHE_VALUE, str)
+    assert SparseSolver is qd.linalg.SparseSolver and isinstance(FIELD_METADATA_CACHE_VALUE, str)
 
 
 def test_hints_change_no_result():

@@ -1,5 +1,0 @@
-"""Sparse matrices and their solvers, which are not supported."""
-
-from quadrants._unsupported import stand_ins as _stand_ins
-
-globals().update(_stand_ins("linalg"))

@@ -1,0 +1,155 @@
+"""Direct solvers, on SciPy's SuperLU.
+
+SciPy has no sparse Cholesky factorisation. An LU factorisation of a symmetric matrix that pivots on the diagonal is
+an LDLT factorisation, with D on the diagonal of U, and the matrix is positive definite if all of D is positive.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadrants._errors import QuadrantsRuntimeError
+from quadrants._lang.dtypes import f32
+from quadrants.linalg._arguments import BadDtype, BadValue, checked_dtype, read_vector, result_like
+from quadrants.linalg._matrix import SparseMatrix, checked_square
+from quadrants.linalg._pattern import Pattern
+from quadrants.linalg._scipy import scipy
+
+_ORDERINGS = {"AMD": "MMD_AT_PLUS_A", "COLAMD": "COLAMD"}  # SuperLU's nearest equivalents.
+_FAILURES = {
+    "LLT": "the matrix is not positive definite. For another symmetric matrix use solver_type='LDLT', or else 'LU'",
+    "LDLT": "a pivot is zero. Unless the matrix is singular, solver_type='LU' can solve it",
+    "LU": "the matrix is singular",
+}
+_SYMMETRIC = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+
+
+class SparseSolver:
+    """Solves `A @ x = b` by factorising A.
+
+    `solver_type` is "LLT" for a symmetric positive definite matrix, "LDLT" for a symmetric one, or "LU" for any. The
+    first two read only the lower triangle. `ordering`, "AMD" or "COLAMD", is the method that keeps the factors sparse.
+    """
+
+    def __init__(self, dtype: Any = f32, solver_type: str = "LLT", ordering: str = "AMD") -> None:
+        if solver_type not in _FAILURES or ordering not in _ORDERINGS:
+            raise BadValue(
+                f"The solver type {solver_type} with {ordering} is not supported. The types are {list(_FAILURES)}, "
+                f"and the orderings are {list(_ORDERINGS)}."
+            )
+        self.dtype = checked_dtype(dtype, "a SparseSolver")
+        self.matrix: SparseMatrix | None = None
+        self._type, self._ordering = solver_type, ordering
+        self._is_symmetric = solver_type != "LU"
+        self._pattern: Pattern | None = None
+        self._factors: _Factors | None = None
+        self._failure: str | None = None
+
+    def compute(self, sparse_matrix: SparseMatrix) -> None:
+        """Does the work of `analyze_pattern` and of `factorize`."""
+        self.factorize(sparse_matrix)
+
+    def analyze_pattern(self, sparse_matrix: SparseMatrix) -> None:
+        """Begins a series of matrices with one pattern. The next `factorize` finds the ordering for all of them."""
+        self.matrix = self._checked(sparse_matrix)
+        self._pattern = sparse_matrix._pattern.or_equal(self._pattern)
+        self._factors = self._failure = None
+
+    def factorize(self, sparse_matrix: SparseMatrix) -> None:
+        """Factorises a matrix, whose pattern is analysed first if it is new. `info` says whether that succeeded."""
+        self.analyze_pattern(sparse_matrix)
+        assert self._pattern
+        self._failure = self._factorise(self._pattern, sparse_matrix._values)
+
+    def _factorise(self, pattern: Pattern, values: NDArray[Any]) -> str | None:
+        """Sets the factors, or else returns the reason why there are none."""
+        key = self._is_symmetric, self._ordering
+        known = pattern.analyses.get(key)  # Nothing at first, then the ordering, and then the arrangement for it.
+        arrangement = known if isinstance(known, _Arrangement) else _Arrangement(pattern, known, self._is_symmetric)
+        array = arrangement.apply(values)
+        if not np.isfinite(array.data).all():
+            return "the matrix holds an infinity or a NaN"
+        ordering = _ORDERINGS[self._ordering] if known is None else "NATURAL"
+        try:
+            # On matrices from grids and meshes, narrow panels without padding take a quarter less time.
+            lu = scipy("sparse.linalg").splu(
+                array, ordering, relax=1, panel_size=4, **(_SYMMETRIC if self._is_symmetric else {})
+            )
+        except RuntimeError as error:
+            if "singular" not in str(error):
+                raise
+            return _FAILURES[self._type]
+        # SciPy finds an ordering only while it factorises.
+        pattern.analyses[key] = np.argsort(lu.perm_c) if known is None else arrangement
+        has_left_diagonal = self._is_symmetric and (lu.perm_r != lu.perm_c).any()  # It does so only to avoid a zero.
+        if has_left_diagonal or (self._type == "LLT" and not _is_positive(array, lu)):
+            return _FAILURES[self._type]
+        self._factors = _Factors(lu, arrangement.order)
+        return None
+
+    def info(self) -> bool:
+        """Whether the last factorisation succeeded."""
+        return self._factors is not None
+
+    def solve(self, b: Any) -> Any:
+        """The solution: a qd.ndarray if `b` is one, and a NumPy array if `b` is a NumPy array or a field."""
+        if self._failure:
+            raise QuadrantsRuntimeError(f"The {self._type} factorisation failed, since {self._failure}.")
+        if self._factors is None:
+            raise QuadrantsRuntimeError("Please call compute() before calling solve(), or call factorize().")
+        values, (lu, order) = read_vector(b, self.matrix), self._factors
+        transposition = "T" if self._is_symmetric else "N"  # It is the same system, and SuperLU solves it faster.
+        if order is None:
+            solution = lu.solve(values, transposition)
+        else:
+            solution = np.empty(len(values), values.dtype)
+            solution[order] = lu.solve(values[order], transposition)
+        return result_like(b, solution, self.dtype)
+
+    def _checked(self, matrix: Any) -> SparseMatrix:
+        square = checked_square(matrix, "SparseSolver")
+        if square.dtype != self.dtype:
+            raise BadDtype(
+                f"The SparseSolver's dtype {self.dtype} is not consistent with the SparseMatrix's dtype {square.dtype}."
+            )
+        return square
+
+
+class _Factors(NamedTuple):
+    lu: Any  # SuperLU's object.
+    order: NDArray[Any] | None  # The order in which SuperLU was given the unknowns, unless that is their own.
+
+
+class _Arrangement:
+    """Turns any matrix of one pattern into the one that SuperLU is given, by gathering its values.
+
+    That matrix is column-major, has its rows and columns in `order`, and if `mirrors`, has the lower triangle twice.
+    """
+
+    def __init__(self, pattern: Pattern, order: NDArray[Any] | None, mirrors: bool) -> None:
+        rows, columns = pattern.positions()
+        sources = np.arange(len(rows))
+        if mirrors:
+            lower, below = sources[rows >= columns], sources[rows > columns]
+            sources = np.concatenate([lower, below])
+            rows, columns = np.concatenate([rows[lower], columns[below]]), np.concatenate([columns[lower], rows[below]])
+        if order is not None:
+            places = np.argsort(order)
+            rows, columns = places[rows], places[columns]
+        positions = rows.astype(np.int32), columns.astype(np.int32)
+        array = scipy("sparse").coo_array((sources, positions), pattern.shape).tocsc()
+        self.order, self._pattern, self._sources = order, Pattern(array), array.data
+
+    def apply(self, values: NDArray[Any]) -> Any:
+        return self._pattern.filled(values[self._sources])
+
+
+def _is_positive(array: Any, lu: Any) -> bool:
+    """Whether no pivot is negative by more than its rounding error.
+
+    A Laplacian without a fixed boundary is only semidefinite, and rounding alone decides the sign of its last pivot.
+    Programs do solve such systems with LLT, and either sign gives a solution.
+    """
+    pivots = lu.U.diagonal()[lu.perm_c]
+    return bool((pivots > -len(pivots) * np.finfo(array.dtype).eps * array.diagonal()).all())

@@ -1,0 +1,116 @@
+"""Patterns: the positions that a sparse matrix stores, apart from their values.
+
+A simulation builds matrices with the same patterns in every step. Those matrices share one `Pattern`, which keeps
+what was worked out for it, so a later step only moves values.
+"""
+
+import copy
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadrants._errors import QuadrantsRuntimeError, also
+from quadrants.linalg._scipy import scipy
+
+BadIndex = also(QuadrantsRuntimeError, IndexError)
+
+
+class Pattern:
+    """The pattern of a SciPy `csc_array` or `csr_array`, which is first sorted and rid of duplicates in place."""
+
+    def __init__(self, array: Any) -> None:
+        array.sum_duplicates()
+        self.shape: tuple[int, int] = array.shape
+        self.format: str = array.format
+        self.size = len(array.indices)
+        self.analyses: dict[Any, Any] = {}  # What direct solvers have found, by their options.
+        self._unions: weakref.WeakKeyDictionary[Pattern, _Union] = weakref.WeakKeyDictionary()
+        self._template = copy.copy(array)
+        self._template.data = None
+
+    def filled(self, values: NDArray[Any]) -> Any:
+        """A SciPy array that shares this pattern's memory. SciPy's constructor would check the pattern again."""
+        array = copy.copy(self._template)
+        array.data = values
+        return array
+
+    def positions(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The row and the column of each value."""
+        counts, inner = np.diff(self._template.indptr), self._template.indices
+        outer = np.repeat(np.arange(len(counts), dtype=inner.dtype), counts)
+        return (inner, outer) if self.format == "csc" else (outer, inner)
+
+    def or_equal(self, known: "Pattern | None") -> "Pattern":
+        """`known` if it has the same positions in the same order, and otherwise this pattern."""
+        if known is None or known is self or (known.shape, known.format) != (self.shape, self.format):
+            return self
+        ours, theirs = self._template, known._template
+        is_equal = np.array_equal(ours.indptr, theirs.indptr) and np.array_equal(ours.indices, theirs.indices)
+        return known if is_equal else self
+
+    def add(self, values: NDArray[Any], other: "Pattern", others: NDArray[Any]) -> tuple["Pattern", NDArray[Any]]:
+        """The pattern and the values of the sum of two matrices that have one shape and one format."""
+        if other is self:
+            return self, values + others
+        if other not in self._unions:
+            self._unions[other] = self._union(other)
+        union = self._unions[other]
+        pattern = union.pattern or (self if union.is_left else other)
+        total = np.zeros(pattern.size, values.dtype)
+        total[union.left] = values
+        total[union.right] += others
+        return pattern, total
+
+    def _union(self, other: "Pattern") -> "_Union":
+        marked = self.filled(np.full(self.size, 1, np.int8)) + other.filled(np.full(other.size, 2, np.int8))
+        left, right = (
+            slice(None) if part.size == marked.nnz else np.flatnonzero(marked.data & mark)
+            for part, mark in ((self, 1), (other, 2))
+        )
+        is_new = marked.nnz > max(self.size, other.size)
+        return _Union(Pattern(marked) if is_new else None, self.size == marked.nnz, left, right)
+
+
+class _Union(NamedTuple):
+    """Of two patterns. It refers to neither, since it would then keep itself alive."""
+
+    pattern: Pattern | None  # None if one of the two contains the other.
+    is_left: bool  # Whether the left one contains the right one.
+    left: NDArray[Any] | slice  # Where each value of the left one goes.
+    right: NDArray[Any] | slice
+
+
+class Assembler:
+    """Sums triplets into matrices of one shape and format. It sorts them only if their positions have changed."""
+
+    def __init__(self, shape: tuple[int, int], format: str) -> None:
+        self._shape, self._format = shape, format
+        self._pattern: Pattern | None = None
+        self._rows = self._columns = np.empty(0, np.int32)  # Those of the last triplets.
+        self._slots: NDArray[Any] | None = None  # Where each of their values goes. It is found when they come again.
+
+    def assemble(self, rows: NDArray[Any], columns: NDArray[Any], values: NDArray[Any]) -> tuple[Pattern, NDArray[Any]]:
+        is_repeat = len(rows) and np.array_equal(rows, self._rows) and np.array_equal(columns, self._columns)
+        if not (is_repeat and self._pattern):
+            self._check(rows, columns)
+            rows, columns = rows.astype(np.int32), columns.astype(np.int32)
+            array = scipy("sparse").coo_array((values, (rows, columns)), self._shape).asformat(self._format)
+            self._pattern = Pattern(array).or_equal(self._pattern)
+            self._rows, self._columns, self._slots = rows, columns, None
+            return self._pattern, array.data
+        if self._slots is None:
+            self._slots = self._pattern.filled(np.arange(self._pattern.size))[self._rows, self._columns]
+        sums = np.zeros(self._pattern.size, values.dtype)
+        np.add.at(sums, self._slots, values)
+        return self._pattern, sums
+
+    def _check(self, rows: NDArray[Any], columns: NDArray[Any]) -> None:
+        is_outside = (rows < 0) | (rows >= self._shape[0]) | (columns < 0) | (columns >= self._shape[1])
+        if is_outside.any():
+            first = is_outside.argmax()
+            raise BadIndex(
+                f"A triplet has the index ({rows[first]:.0f}, {columns[first]:.0f}), which is out of bounds for a "
+                f"sparse matrix of shape {self._shape}. If a kernel added it, qd.init(debug=True) shows the line."
+            )
