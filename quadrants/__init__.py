@@ -90,7 +90,7 @@ from quadrants._storage.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, Ve
 from quadrants._storage.pickling import _unpickle as _unpickle
 from quadrants._storage.struct_field import StructField
 from quadrants._storage.tensor import Backend, MatrixTensor, Tensor, VectorTensor
-from quadrants._storage.trees import FieldsBuilder, SNode, axes, rescale_index, root
+from quadrants._storage.trees import FieldsBuilder, SNode, axes, deactivate_all_snodes, rescale_index, root
 from quadrants._storage.views import BufferView
 from quadrants._storage.wrapping import wrap
 from quadrants._unsupported import stand_ins as _stand_ins
@@ -151,8 +151,8 @@ _LAZY: dict[str, str | None] = {
     "simt": None,
     "perf_dispatch": "_dispatch",
     **dict.fromkeys(("ad", "experimental", "graph", "interop", "lang", "linalg", "sparse", "tools")),
-    **dict.fromkeys(("assume_in_range", "block_local", "cache_read_only", "deactivate_all_snodes"), "_hints"),
-    **dict.fromkeys(("mesh_local", "no_activate", "pure"), "_hints"),
+    **dict.fromkeys(("assume_in_range", "block_local", "cache_read_only", "mesh_local", "pure"), "_hints"),
+    **dict.fromkeys(("activate", "append", "deactivate", "is_active", "length", "no_activate"), "_sparse.functions"),
     "stop_grad": "_stop_grad",
     "tile": None,
     "arange": "tile",
@@ -181,6 +181,7 @@ __all__ = [
     "root", "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",
     "GraphStatus", "checkpoint", "graph_do_while", "graph_parallel", "graph_parallel_context",
     "BitpackedFields",
+    "deactivate_all_snodes",
 ]  # fmt: skip
 
 

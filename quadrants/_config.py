@@ -52,7 +52,6 @@ IGNORED: dict[str, Any] = {
     "cuda_stack_limit": 0,
     "debug_dump_path": "",
     "default_cpu_block_dim": 32,
-    "device_memory_GB": 1.0,
     "device_memory_fraction": 0.0,
     "external_metal_command_queue": 0,
     "max_block_dim": 1024,
@@ -90,6 +89,7 @@ class Config:
     dump_launches: str = ""
     dump_metadata_only: bool = False
     dump_max_bytes: int = 0  # 0 means no limit.
+    device_memory_GB: float = 1.0
     ignored: dict[str, Any] = field(default_factory=IGNORED.copy)
 
     @property

@@ -13,9 +13,7 @@ def _ignored(name: str) -> Any:
     return hint
 
 
-block_local, cache_read_only, mesh_local, no_activate, deactivate_all_snodes = map(
-    _ignored, ("block_local", "cache_read_only", "mesh_local", "no_activate", "deactivate_all_snodes")
-)
+block_local, cache_read_only, mesh_local = map(_ignored, ("block_local", "cache_read_only", "mesh_local"))
 
 
 def assume_in_range(val: _T, base: Any, low: Any, high: Any) -> _T:

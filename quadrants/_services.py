@@ -34,5 +34,14 @@ class Services:
     # `kernel.grad` launches the kernel's adjoint. The service takes the specialisation and its bound arguments.
     launch_adjoint: Callable[[Any, Any], None]
 
+    # A node makes a sparse child. The service takes the node, the method's name, the child's levels and its chunk size.
+    sparse_node: Callable[[Any, str, Any, Any], Any]
+
+    # A pickle may hold the first sparse node that the program meets.
+    add_sparse_kinds: Callable[[], None]
+
+    # Python changes a sparse tree by a kernel, which no dump shows. The service takes a function and its arguments.
+    launch_unobserved: Callable[..., None]
+
     # An option of `qd.init` starts a dump. The service takes the options and returns the recorder.
     start_dump: Callable[[Any], Any]

@@ -6,9 +6,6 @@ from quadrants._errors import QuadrantsUnsupportedError
 
 # What is missing and what to do about it, for each name under `qd`.
 FEATURES = {
-    "Sparse fields are not supported. Use dense ones": """
-        activate append deactivate is_active length sparse.grid sparse.usage SNode.bitmasked SNode.dynamic
-        SNode.pointer""",
     "Meshes are not supported. Keep the relations in fields of indices": "Mesh MeshInstance mesh_patch_idx",
     "Streams are not supported. Kernels run in the order of their launches": """
         Event Stream create_event create_stream stream_parallel""",

@@ -8,7 +8,7 @@ from quadrants._lang.matrix_type import matrix_type
 from quadrants._lang.operators import OPERATORS
 from quadrants._quant import pickling as quant_pickling
 from quadrants._quant.containers import QuantArray
-from quadrants._runtime.transfers import copy_on_device, copy_on_host
+from quadrants._runtime.transfers import copy_on_device, copy_on_host, launch_unobserved
 from quadrants._services import Services
 from quadrants._storage.factories import field, ndarray, tensor
 
@@ -25,11 +25,26 @@ def _launch_adjoint(specialisation: Any, bound: Any) -> None:
     launch_bare_adjoint(specialisation, bound)
 
 
+def _add_sparse_kinds() -> None:
+    from quadrants._sparse.pickling import add_kinds  # As above.
+
+    add_kinds()
+
+
+def _sparse_node(*description: Any) -> Any:
+    from quadrants._sparse.nodes import make_node  # As above.
+
+    _add_sparse_kinds()
+    return make_node(*description)
+
+
 def provide_services() -> None:
     Services.operators, Services.to_matrix, Services.matrix_type = OPERATORS, to_matrix, matrix_type
     Services.field, Services.ndarray, Services.tensor = field, ndarray, tensor
     Services.copy_on_device, Services.copy_on_host = copy_on_device, copy_on_host
     Services.quant_array = QuantArray
+    Services.sparse_node, Services.launch_unobserved = _sparse_node, launch_unobserved
+    Services.add_sparse_kinds = _add_sparse_kinds
     Services.start_dump = _start_dump
     Services.launch_adjoint = _launch_adjoint
     quant_pickling.add_kinds()

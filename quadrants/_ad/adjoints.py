@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from quadrants._ad.launches import Operands, workspace_input
@@ -36,7 +37,10 @@ class _Compiled:
         adjoints, buffers = {buffer: adjoint for buffer, (adjoint, _) in added.items()}, operands.kernel.buffers
         # The place of each buffer among a launch's variables, followed by their gradients.
         self.numbers = {each: number for number, each in enumerate((*buffers, *map(adjoints.get, buffers)))}
-        gradient = self.gradient = gradient_of(operands.kernel, adjoints, operands.renaming(aliases), is_taped, options)
+        kernel = operands.kernel
+        if body_for_gradient := operands.specialisation.translation.body_for_gradient:
+            kernel = replace(kernel, body=body_for_gradient(is_taped))
+        gradient = self.gradient = gradient_of(kernel, adjoints, operands.renaming(aliases), is_taped, options)
         self.workspaces = {each.buffer: each for each in (*gradient.workspaces, gradient.sizes) if each}
         self.inputs = dict(added.values()) | {buffer: workspace_input(buffer) for buffer in self.workspaces}
         self.recording, self.adjoint = (

@@ -18,6 +18,7 @@ from quadrants._ad.checks import Validator, check_gradients
 from quadrants._ad.events import CustomEvent, Event, LaunchEvent, Segment, Uses, WriteEvent
 from quadrants._ad.history import Cells, ForeignCopies, History, Originals
 from quadrants._ad.prototypes import Prototype, kept_prototype
+from quadrants._ad.sparse_trees import RecordedTrees, as_recorded
 from quadrants._ad.variables import Variable, adjoint_variable, foreign_variable, variable_of
 from quadrants._ad.versions import Versions
 from quadrants._errors import QuadrantsRuntimeError, also
@@ -83,6 +84,7 @@ class Tape:
         self._earlier_bytes = 0  # In the segments before the last.
         self._cleared: dict[Hashable, Variable] = {}  # Holding an array keeps its place from passing to another.
         self._versions = Versions()
+        self._trees = RecordedTrees()
         self._just_read: dict[Hashable, object] = {}  # What Python has read since the latest launch without a result.
         self._is_updating = False  # Whether Python is assigning to one of those.
         self._grad_places: set[Hashable] = set()
@@ -130,6 +132,7 @@ class Tape:
                 self.grad()
         finally:
             self._has_run, self._block = True, None
+            self._trees.release()
             self._forget()
 
     def grad(self) -> None:
@@ -138,6 +141,8 @@ class Tape:
             raise _Misuse("A tape's backward pass runs once, at the end of its `with` block.")
         self._has_run, final = True, Originals()
         self._check_recording()
+        if not self.clear_gradients:
+            self._trees.clear_lost_gradients()
         self._loss_grad.clear()
         memory.write(self._loss_grad.value, _ONE)
         with context.within(self._outer):
@@ -206,11 +211,13 @@ class Tape:
         return kept_prototype(specialisation, bound, where.is_recorded, make)
 
     def _launch(self, where: context.Context, specialisation: Specialisation, bound: Bound) -> Any:
+        specialisation = as_recorded(specialisation)
         # Simulations repeat launches that differ only in their scalars. A prototype keeps the arrays, and so their ids.
         key = specialisation, where.is_recorded, where.has_tangents, *map(id, bound.arrays)
         if not (prototype := self._prototypes.get(key)):
             prototype = self._prototype(where, specialisation, bound)
             self._kernels.add(specialisation)
+            self._trees.add(specialisation.translation.sparse_trees)
             for grad in filter(None, prototype.grads):
                 self._clear_once(grad)
                 self._grad_places.add(grad.place)
@@ -247,6 +254,7 @@ class Tape:
 
     def _before_write(self, variable: Variable, grad: Variable | None, box: Box) -> None:
         """A cell that no launch has used yet is being given an input, and keeps the gradient by that."""
+        self._trees.add([variable.sparse.tree] if variable.sparse else [])
         while self._not_in_used:
             event = self._not_in_used.pop()
             for other, part in (*event.read, *event.written):
@@ -267,7 +275,7 @@ class Tape:
             for storage in container._member_fields() if isinstance(container, StructField) else [container]:
                 index: Any = key if storage is container and key else ()
                 if isinstance(storage, Storage):  # A quantised member reports the read of its word itself.
-                    self._replaced.read.append(variable_of(storage).cells(index))
+                    self._replaced.read.append(variable_of(storage).cells(storage._located(index)))
 
     def _assign(self, container: object, key: Hashable, store: Callable[[], None]) -> None:
         self._is_updating = (id(container), key) in self._just_read

@@ -16,6 +16,7 @@ from quadrants._storage.base import Storage
 from quadrants._storage.field import ComponentField
 from quadrants._storage.foreign import array_and_form
 from quadrants._storage.forms import Form
+from quadrants._storage.sparsity import SparseMapping
 from quadrants_codegen.autodiff.footprints import Box
 from quadrants_codegen.ir.types import BY_DTYPE, Type
 
@@ -48,6 +49,14 @@ class Variable:
         """The part whose indices begin with `index`."""
         return self.part((*((k, k + 1) for k in index), *self.whole[len(index) :]))
 
+    @property
+    def sparse(self) -> SparseMapping | None:
+        return self.form.mapping if isinstance(self.form.mapping, SparseMapping) else None
+
+    def in_use(self, box: Box) -> Box:
+        """Without the blocks of a sparse tree that have never been used, which are zero and have no memory."""
+        return ((box[0][0], max(box[0][0], min(box[0][1], self.sparse.rows()))), *box[1:]) if self.sparse else box
+
     def windows(self, box: Box) -> list[Array]:
         """Of the values, and then of the tangents."""
         return [memory.window(each.value, box) for each in (self, self.dual) if each]
@@ -59,10 +68,10 @@ class Variable:
         return memory.read(self.value).reshape(-1).view(np.uint8) if is_plain else None
 
     def clear(self, box: Box | None = None) -> None:
-        if self._bytes is not None and (box is None or box == self.whole):
+        if not self.sparse and self._bytes is not None and (box is None or box == self.whole):
             self._bytes.fill(0)  # This is `memset`.
         else:
-            memory.write(memory.window(self.value, box or self.whole), np.zeros((), self.value.dtype))
+            memory.write(memory.window(self.value, self.in_use(box or self.whole)), np.zeros((), self.value.dtype))
         if self.dual:
             self.dual.clear(box)
 
@@ -107,17 +116,21 @@ class Saved:
     """What a box of a variable held at one time."""
 
     def __init__(self, variable: Variable, box: Box) -> None:
-        self.variable, self.box, self._windows = variable, box, variable.windows(box)
+        self.variable, self.box, self._in_use = variable, box, variable.in_use(box)
+        self._windows = variable.windows(self._in_use)
         self._copies = list(map(_duplicate, self._windows))
         self.nbytes = math.prod(self._copies[0].shape) * variable.value.dtype.itemsize * len(self._copies)
 
     def is_current(self) -> bool:
         """False also where to compare would cost more than to copy."""
-        return all(map(_have_same_bits, self._windows, self._copies))
+        return not self.variable.sparse and all(map(_have_same_bits, self._windows, self._copies))
 
     def restore(self) -> None:
+        now = self.variable.in_use(self.box)  # This comes first, since the variable may be a pool's counters.
         for window, copy in zip(self._windows, self._copies):
             memory.write(window, copy)
+        if now != self._in_use:
+            self.variable.clear(((self._in_use[0][1], now[0][1]), *now[1:]))
 
 
 def _have_same_bits(first: Array, second: Array) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from types import CellType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -33,11 +33,12 @@ from quadrants._storage.base import Storage
 from quadrants._storage.companions import NOUNS
 from quadrants._storage.field import Field
 from quadrants._storage.foreign import array_and_form
+from quadrants._storage.forms import Form
 from quadrants._storage.ndarray import CAPTURED_NDARRAY, Ndarray
 from quadrants._storage.tensor import Tensor, unwrap
 from quadrants._storage.views import BufferView, view_type
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.nodes import scalar
+from quadrants_codegen.ir.nodes import Region, scalar
 from quadrants_codegen.ir.types import Type
 from quadrants_codegen.target import Target
 
@@ -80,7 +81,8 @@ class KernelTrace(Trace):
             return self._array(path, annotation if isinstance(annotation, NDArray) else NDArray(), value)
         is_constant = is_template(annotation) and not path.steps  # It is part of the kernel's key.
         is_array = isinstance(unwrap(value), Ndarray if is_constant else (Storage, np.ndarray))
-        if is_array or (annotation is Tensor and not isinstance(value, Field)):
+        is_sparse = isinstance(field := unwrap(value), Storage) and field._sparse  # It has more than one array.
+        if not is_sparse and (is_array or (annotation is Tensor and not isinstance(value, Field))):
             return self._array(path, None, value)
         if not is_constant:
             if is_dataclass_instance(value) and not is_template(annotation):
@@ -249,15 +251,32 @@ class KernelTrace(Trace):
             self.translation.watched += node._tree._lives
         if self._snapshot:
             self._snapshot.watched.append(field)
+        if field._sparse:
+            return field._sparse.view(field)
         name = self.storage_names.get(id(field)) or field._name or "field"
-        companions = {companion: field._companion(companion) for companion in NOUNS}
-        source = ArrayInput(None, field._form, captured=array, companions=companions, is_companion=bool(field._primal))
-        return self._view(name, source)
+        return self._view(name, _captured(array, field._form, field))
+
+    def capture(self, name: str, array: Any, form: Form, field: Storage | None) -> Buffer:
+        return self._view(name, _captured(array, form, field))._buffer
+
+    def use_sparse_trees(self, trees: list[Any], body_for_gradient: Callable[[bool], Region]) -> None:
+        self.translation.sparse_trees, self.translation.body_for_gradient = trees, body_for_gradient
+        versions = [version for tree in trees for version in tree.versions]
+        self.translation.watched += versions
+        if self._snapshot:
+            self._snapshot.watched += versions
 
     def _find(self, ndarray: Ndarray) -> ArrayView:
         if not (route := self._routes.find(ndarray)):
             raise QuadrantsCompilationError(CAPTURED_NDARRAY)
         return self.admit(route.path, None, ndarray)  # type: ignore[no-any-return]
+
+
+def _captured(array: Any, form: Form, field: Storage | None) -> ArrayInput:
+    if field is None:
+        return ArrayInput(None, form, captured=array, is_bookkeeping=True)
+    companions = {companion: field._companion(companion) for companion in NOUNS}
+    return ArrayInput(None, form, captured=array, companions=companions, is_companion=bool(field._primal))
 
 
 def _is_traced(value: Any) -> bool:

@@ -171,6 +171,10 @@ class Definition:
             trace.b.position = self.source.header
             raise QuadrantsSyntaxError(_wrong_return(result))
         check_kernel(trace)
+        if trace.virtual:
+            from quadrants._sparse.linking import lower_kernel  # It imports passes, which a warm start avoids.
+
+            lower_kernel(trace.virtual)
 
 
 class ResumableDefinition(Definition):

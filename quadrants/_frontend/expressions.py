@@ -35,6 +35,7 @@ from quadrants._lang.trace import MAX_UNROLL, Trace
 from quadrants._lang.values import NUMBERS, Container, Place, Scalar, Value, constant, describe, is_array
 from quadrants._storage import pytorch
 from quadrants._storage.ndarray import CAPTURED_NDARRAY, Ndarray
+from quadrants._storage.sparsity import LIST_METHODS, list_at
 from quadrants._storage.struct_field import StructField
 from quadrants._storage.tensor import unwrap
 
@@ -153,6 +154,8 @@ class Expressions:
         self.at(node)
         if node.attr == "fill" and is_array(owner):
             self.name_storage(owner, node.value)
+        if node.attr in LIST_METHODS and is_array(owner) and not hasattr(owner, node.attr):
+            owner = list_at(owner, ()) or owner  # A field whose only axis is a dynamic node's is one list.
         return owner.member(node.attr) if isinstance(owner, Place) else self.trace.attribute(owner, node.attr)
 
     def Subscript(self, node: ast.Subscript) -> Any:

@@ -9,7 +9,7 @@ from quadrants._frontend.guards import Guard
 from quadrants._frontend.paths import Path
 from quadrants._lang.dtypes import ValueType
 from quadrants._storage.forms import Form
-from quadrants_codegen.ir.nodes import Kernel
+from quadrants_codegen.ir.nodes import Kernel, Region
 
 
 class ValueInput(NamedTuple):
@@ -30,6 +30,7 @@ class ArrayInput(NamedTuple):
     companions: Mapping[str, Any] = {}  # A captured field's `.grad` and `.dual`, which may get their memory later.
     is_constant: bool = False  # Whether the annotation says that it takes no gradient.
     is_companion: bool = False  # Whether it is a captured `.grad` or `.dual`.
+    is_bookkeeping: bool = False  # Whether it is a table or the like of a sparse tree.
 
 
 class Driver(Protocol):
@@ -53,3 +54,6 @@ class Translation:
     driver: Driver | None = None
     place: tuple[str, int] = ("", 0)  # The file and the line of the `def`.
     parameters: Sequence[str] = ()
+    sparse_trees: Sequence[Any] = ()  # Those that the kernel uses. Their pools may have to grow after a launch.
+    # If it uses any: the body that reverse mode differentiates, given whether the launch is under a tape.
+    body_for_gradient: Callable[[bool], Region] | None = None

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ from quadrants import _hooks
 from quadrants._config import Config
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsUnsupportedError, also
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Message, Position
+from quadrants_codegen.ir.attributes import Buffer, Message, Position
 from quadrants_codegen.ir.builder import Builder, Hints
 from quadrants_codegen.ir.nodes import Kernel, Node, Region
 from quadrants_codegen.ir.types import Type, void
@@ -105,6 +105,7 @@ class Trace(ABC):
         self.functions: dict[Hashable, Any] = {}  # What each func has become, by signature.
         self.unrolled = 1  # How often the static loops that are open repeat their body.
         self.extensions: dict[type[Extension], Any] = {}
+        self.virtual: Any = None  # Its `_sparse.virtual.Virtual`, once the kernel has used a sparse tree.
         self._lone_block = ParallelLoop(1, runs_once=True)
         self._warned: set[tuple[Position | None, str]] = set()
 
@@ -125,6 +126,14 @@ class Trace(ABC):
     @abstractmethod
     def view_of(self, storage: Any) -> Any:
         """The `ArrayView` through which this kernel reaches a field or an ndarray."""
+
+    @abstractmethod
+    def capture(self, name: str, array: Any, form: Any, field: Any) -> Buffer:
+        """A buffer for an array that is the same at every launch. `field` is None for a sparse tree's bookkeeping."""
+
+    @abstractmethod
+    def use_sparse_trees(self, trees: list[Any], body_for_gradient: Callable[[bool], Region]) -> None:
+        """See the members of `Translation`."""
 
     @abstractmethod
     def attribute(self, owner: Any, name: str) -> Any:

@@ -56,9 +56,11 @@ class Specialisation:
         self._anchors = anchors.watch(translation.watched, functools.partial(_retire, weakref.ref(self)))
         translation.watched.clear()
         self._shares_seed = bool(translation.driver and translation.driver.is_random)
-        self.can_launch_natively = session.device.has_endings and not self._shares_seed
+        self._growing = [tree for tree in translation.sparse_trees if tree.may_grow and any(self.written)]
+        self.can_launch_natively = session.device.has_endings and not (self._shares_seed or self._growing)
         self._has_tensors = any(source.form.is_pytorch for source in translation.arrays)
-        self.is_plain = not (self._has_tensors or translation.driver)  # Whether a launch only runs the program.
+        # Whether a launch only runs the program.
+        self.is_plain = not (self._has_tensors or translation.driver or self._growing)
         self.derived: dict[Hashable, Any] = {}  # What automatic differentiation has made of it.
         self.seeds: dict[Hashable, int] = {}  # See `new_seed`.
         self._programs: dict[Variant, Program] = {}
@@ -102,10 +104,14 @@ class Specialisation:
                     pytorch.gradient(owner)
 
     def launch(self, bound: Bound) -> Any:
-        if not self._has_tensors:
-            return self._launch(bound)
-        with pytorch.launching(bound.arrays, self.written, [buffer.name for buffer in self.kernel.buffers]) as arrays:
-            return self._launch(bound._replace(arrays=arrays))
+        try:
+            if not self._has_tensors:
+                return self._launch(bound)
+            with pytorch.launching(bound.arrays, self.written, [each.name for each in self.kernel.buffers]) as arrays:
+                return self._launch(bound._replace(arrays=arrays))
+        finally:
+            for tree in self._growing:
+                tree.grow()
 
     def _launch(self, bound: Bound) -> Any:
         arrays = bound.arrays if self._only_variant else self.usable(bound.arrays)

@@ -3,11 +3,10 @@
 On a GPU they keep the contents from crossing to the host. On the host they are faster than NumPy.
 """
 
-import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray as HostArray
@@ -70,21 +69,27 @@ def _kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(function)
 
 
-@contextlib.contextmanager
-def _unobserved() -> Iterator[None]:
-    watching = observers.is_watching.set(False)  # So that dumps have the same launches on every backend.
-    intercepting = _hooks.interceptor.set(None)
+def launch_unobserved(function: Callable[..., None], *args: Any) -> None:
+    """Dumps leave it out, and so have the same launches on every backend."""
+    watching = observers.is_watching.set(False)
     try:
-        yield
+        _kernel(function)(*args)
     finally:
         observers.is_watching.reset(watching)
+
+
+def _launch_unrecorded(function: Callable[..., None], *args: Any) -> None:
+    """A tape leaves it out too."""
+    intercepting = _hooks.interceptor.set(None)
+    try:
+        launch_unobserved(function, *args)
+    finally:
         _hooks.interceptor.reset(intercepting)
 
 
 def copy_on_device(target: DeviceArray, source: Array) -> bool:
     try:
-        with _unobserved():
-            _kernel(copy_elements)(over(target), over(source))
+        _launch_unrecorded(copy_elements, over(target), over(source))
     except QuadrantsUnsupportedError:  # The device can hold this dtype, but not compute with it.
         return False
     return True
@@ -105,8 +110,7 @@ def copy_on_host(target: HostArray[Any], source: HostArray[Any], axes: tuple[Axi
 
 
 def _launch(target: Array, source: Array, walk: _Walk) -> None:
-    with _unobserved():
-        _kernel(copy_cells)(target, source, walk, walk.target_strides[-1], walk.source_strides[-1])
+    _launch_unrecorded(copy_cells, target, source, walk, walk.target_strides[-1], walk.source_strides[-1])
 
 
 @functools.lru_cache(maxsize=256)

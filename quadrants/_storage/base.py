@@ -16,6 +16,7 @@ from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, Quadra
 from quadrants._lang.arrays import Mapping, index_list
 from quadrants._lang.dtypes import PUBLIC, DataType
 from quadrants._lang.iteration import IndexSpace, Loopable
+from quadrants._lang.loops import open_loop
 from quadrants._lang.matrix import MatrixPlace, broadcast, make
 from quadrants._lang.trace import check_changeable, state, tracing
 from quadrants._lang.values import NUMBERS, Described, Indexable, Place, describe
@@ -25,6 +26,7 @@ from quadrants._storage.exchange import Exchange
 from quadrants._storage.forms import Form, descriptor_of, form_of
 from quadrants._storage.memory import Shape
 from quadrants._storage.nesting import Nesting
+from quadrants._storage.sparsity import SparseMapping
 from quadrants_codegen.ir.types import Type
 
 _BadIndex = also(QuadrantsIndexError, AssertionError)
@@ -45,6 +47,7 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
     _is_fixed: bool  # Whether kernels are compiled for its extents.
     _layout: Any = None  # The `StorageLayout` that it was given, if any.
     _indexing: _Indexing | None = None  # It is worked out when Python first names an element.
+    _sparse: SparseMapping | None = None  # Its mapping, if it lies in a sparse node.
     _variable: Any = None  # How automatic differentiation sees `_array`, once it has asked.
 
     def __init__(self, type: Type, element_shape: Shape, name: str = "") -> None:
@@ -69,6 +72,8 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         extents = array.shape[: len(array.shape) - len(self._element_shape)]
         self._array, self._mapping, self._offset = array, mapping, offset if offset and any(offset) else None
         self._shape = mapping.shape(extents) if mapping else extents
+        if isinstance(mapping, SparseMapping):
+            self._sparse = mapping
         self._form = form_of(array, len(self._element_shape), self._is_fixed, mapping, self._offset)
         self._descriptor, self._indexing, self._variable = descriptor_of(array, self._form), None, None
         _session.current().own(self)
@@ -111,10 +116,12 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
     # ------------------------------------------------------------ in kernels
 
     def _subscript(self, key: Any) -> Place:
-        return tracing().view_of(self)._subscript(key)  # type: ignore[no-any-return]
+        view = tracing().view_of(self)
+        return (self._sparse and self._sparse.list_at(self, key)) or view._subscript(key)
 
     def _index_space(self) -> IndexSpace:
-        return tracing().view_of(self)._index_space()  # type: ignore[no-any-return]
+        view = tracing().view_of(self)
+        return self._sparse.index_space(self) if self._sparse else view._index_space()
 
     # ------------------------------------------------------------ one element
 
@@ -124,7 +131,8 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         index, array = self._physical_index(key), self._live()
         if _hooks.intercepting:
             _hooks.before_read(self, index)
-        element = array[index] if isinstance(array, np.ndarray) else memory.read(memory.part(array, index))
+        cell = self._sparse.locate(index, False) if self._sparse else index
+        element = array[cell] if isinstance(array, np.ndarray) else memory.read(memory.part(array, cell))
         if not self._element_shape:
             return element.item()
         return make(element.ravel().tolist(), self._element_shape, self._type, self._place_at(index))
@@ -140,6 +148,9 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
 
     def _write(self, index: Shape, value: Any, shape: Shape) -> None:
         array = self._live()
+        if self._sparse:
+            self._converted(value, shape)  # A value that is refused activates nothing.
+            index, array = self._sparse.locate(index, True), self._live()
         if _hooks.intercepting:
             self._before_write(index)
         if not isinstance(array, np.ndarray) or (self._form and self._form.is_pytorch):
@@ -152,6 +163,10 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
     def _before_write(self, index: Shape = ()) -> None:
         if interceptor := _hooks.interceptor.get():
             interceptor.before_write(self, index)
+
+    def _located(self, index: Shape) -> Shape:
+        """Where an element lies now. Only a sparse field's can move."""
+        return self._sparse.locate(index, False) if self._sparse and index else index
 
     def _host_place(self, key: Any) -> Place:
         return self._place_at(self._physical_index(key))
@@ -227,7 +242,12 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
     def fill(self, val: Any) -> None:
         """Sets every element. One scalar stands for each entry of a vector or matrix."""
         if state.trace:
-            state.trace.view_of(self).fill(val)
+            with open_loop(self._index_space()) as indices:
+                self._subscript(indices).store(val)
+        elif self._sparse:
+            element = self._converted(val, self._element_shape)
+            self._before_write()
+            self._sparse.assign(self._live(), element)
         elif self._mapping and not self._mapping.is_dense:  # Padding stays zero.
             element = self._converted(val, self._element_shape)
             self.from_numpy(np.broadcast_to(element, self.shape + self._element_shape))
@@ -273,7 +293,9 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         check_array(arr, self._kind, self._shape or (), self._element_shape)
         shape = (self._shape or ()) + self._element_shape
         self._before_write()
-        if view is None and isinstance(self._mapping, Nesting):
+        if self._sparse:
+            self._sparse.assign(self._live(), np.asarray(arr).reshape(shape))
+        elif view is None and isinstance(self._mapping, Nesting):
             memory.write(self._live(), self._mapping.in_physical_order(np.asarray(arr).reshape(shape)))
         elif view is None:
             view, physical = self._live(), memory.read(self._live())
@@ -297,6 +319,8 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         target, source = self._logical_view(), other._logical_view()
         if isinstance(self._mapping, Nesting) and self._mapping == other._mapping:
             target, source = self._live(), other._live()
+        if self._sparse and not state.trace:
+            self._sparse.activate(other._sparse)
         if not state.trace and (interceptor := _hooks.interceptor.get()) and interceptor.copy(self, other):
             return
         if target is None or source is None or state.trace:
@@ -344,6 +368,8 @@ def logical_view(array: Array, mapping: Mapping | None) -> Array | None:
 
 def logical_values(array: Array, mapping: Mapping | None, shape: Shape) -> NDArray[Any]:
     """For an array that has no logical view. `shape` is logical, and leaves out the element's axes."""
+    if isinstance(mapping, SparseMapping):
+        return mapping.values(array)
     physical = memory.read(array)
     if not isinstance(mapping, Nesting):
         return np.asarray(physical[_every_index(mapping, shape)])
@@ -364,7 +390,7 @@ class _HostCell(Place):
         self.storage, self.index = storage, index
 
     def load(self) -> Any:
-        return memory.read(memory.part(self.storage._live(), self.index)).item()
+        return memory.read(memory.part(self.storage._live(), self.storage._located(self.index))).item()
 
     def store(self, value: Any) -> None:
         check_changeable(None)

@@ -8,10 +8,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from quadrants import _session
+from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsSyntaxError
 from quadrants._lang.dtypes import scalar_type
 from quadrants._lang.iteration import IndexSpace
-from quadrants._lang.loops import open_loop
 from quadrants._lang.matrix import checked_shape
 from quadrants._lang.matrix_parts import subscript
 from quadrants._lang.trace import state
@@ -36,6 +36,7 @@ class Field(Storage, Placeable, ABC):
     _kind = "field"
     _is_fixed = True
     _snode: SNode | None = None
+    _store: Any = None  # What its sparse node knows it by.
 
     @property
     def name(self) -> str:
@@ -67,6 +68,13 @@ class Field(Storage, Placeable, ABC):
     def __copy__(self) -> "Field":
         """As upstream's, it shares the elements, and no two fields may do that."""
         return self
+
+    def _move(self, array: Array) -> None:
+        """Its sparse node has given it a larger array."""
+        self._attach(array, self._mapping, self._offset)
+        for other in list(self.snode._tree._fields.values()):
+            if isinstance(other, ComponentField) and other._whole is self:
+                other._follow()
 
     def _member_fields(self) -> list["Field"]:
         return [self]
@@ -141,12 +149,6 @@ class ComponentField(ScalarField):
 
     def _index_space(self) -> IndexSpace:
         return self._whole._index_space()
-
-    def fill(self, val: Any) -> None:
-        if not state.trace:
-            return super().fill(val)
-        with open_loop(self._index_space()) as indices:
-            self._subscript(indices).store(val)
 
 
 def make_field(dtype: Any, element_shape: Sequence[int], name: str, companions: tuple[str, ...] = ()) -> Field:

@@ -9,6 +9,7 @@ from quadrants._devices.base import Array
 from quadrants._devices.launcher.descriptors import Access, Descriptor
 from quadrants._lang.arrays import Mapping
 from quadrants._storage.pytorch import has_lazy_negation, tensor_behind
+from quadrants._storage.sparsity import SparseMapping
 from quadrants_codegen.ir.types import BY_DTYPE, Type, i32
 
 
@@ -40,7 +41,8 @@ def form_of(
     type = BY_DTYPE[dtype if dtype.isnative else dtype.newbyteorder()]
     mapping = mapping.for_any_launch() if mapping and not is_fixed else mapping
     is_wide, is_pytorch = max((0, *array.shape)) > i32.highest, tensor_behind(array) is not None
-    return _interned(Form(type, shape, strides, element_shape, mapping, offset, is_wide, is_pytorch))
+    form = Form(type, shape, strides, element_shape, mapping, offset, is_wide, is_pytorch)
+    return form if isinstance(mapping, SparseMapping) else _interned(form)  # The cache would keep a tree alive.
 
 
 @functools.lru_cache(maxsize=4096)

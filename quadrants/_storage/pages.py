@@ -7,6 +7,7 @@ would damage the allocator's records, and the process would abort much later.
 import collections
 import contextlib
 import mmap
+import sys
 import weakref
 
 import numpy as np
@@ -15,6 +16,9 @@ from numpy.typing import NDArray
 _ALIGNMENT = 64  # A cache line, and the widest vector.
 _LEAST_MARGIN = 64 << 10  # Of a mapping. Pages cost nothing until they are touched.
 _LEAST_HUGE = 4 << 20  # From this size on, huge pages make large loops faster.
+
+CAN_RESERVE = sys.platform in ("linux", "darwin")  # Whether a mapping costs nothing until it is touched.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)  # Python 3.13 names it.
 
 # Small arrays share mappings, since a page and a mapping for each would be wasteful. Each gets a slot of a slab.
 _MOST_SMALL = 16 << 10
@@ -29,6 +33,20 @@ def zeroed(nbytes: int) -> NDArray[np.uint8]:
         return _zeroed_slot(nbytes)
     mapping, start = _map(nbytes)
     return np.ndarray(nbytes, np.uint8, mapping, start)
+
+
+def reserved(nbytes: int, is_filled_in_order: bool) -> NDArray[np.uint8]:
+    """As `zeroed`, for an array that may be larger than the memory, since most of it is never touched."""
+    if nbytes < _LEAST_HUGE:
+        return zeroed(nbytes)
+    try:
+        mapping = mmap.mmap(-1, nbytes + 2 * _LEAST_MARGIN, mmap.MAP_PRIVATE | _NO_RESERVE)
+    except (OSError, OverflowError):
+        raise MemoryError from None
+    if is_filled_in_order:  # While little of it is used, a huge page would be a waste.
+        with contextlib.suppress(AttributeError, OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE, _LEAST_HUGE // 2)
+    return np.ndarray(nbytes, np.uint8, mapping, _LEAST_MARGIN)
 
 
 def _map(nbytes: int) -> tuple[mmap.mmap, int]:

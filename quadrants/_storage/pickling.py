@@ -14,6 +14,7 @@ from quadrants._lang.dtypes import PUBLIC, DataType
 from quadrants._lang.matrix import Matrix, Vector, make
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.struct import Struct, StructType, make_struct
+from quadrants._services import Services
 from quadrants._storage import encoding
 from quadrants._storage.base import Storage
 from quadrants._storage.field import ComponentField, Layout, MatrixField, ScalarField, lay_out, make_field, order_of
@@ -98,6 +99,8 @@ def _unpickle(version: int, kind: str, record: Record) -> Any:
         raise pickle.UnpicklingError(
             f"This {kind} has format {version}, from a later release. This one reads {VERSION}."
         )
+    if kind not in _KINDS:
+        Services.add_sparse_kinds()
     return _KINDS[kind][2](**record)
 
 
@@ -112,6 +115,8 @@ def add_kind(
     def reduce(value: Any) -> Any:
         if isinstance(value, StructType) and value._is_dataclass:  # By name, as Python pickles any class.
             return value._class.__qualname__
+        if kind == "storage" and value._sparse:
+            return _unpickle, (2, "sparse field", _KINDS["sparse field"][1](value))
         return _unpickle, (version, kind, record(value))
 
     _KINDS[kind] = classes, record, make

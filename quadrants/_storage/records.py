@@ -44,6 +44,8 @@ def _records(fields: Sequence[Storage]) -> NDArray[Any] | None:
         return None
     if not all(isinstance(field, Storage) for field in fields):  # A quantised member has no memory of its own.
         return None
+    if any(field._sparse for field in fields):
+        return None
     first = fields[0]._array
     if not isinstance(first, np.ndarray) or first.size < copying.LEAST_REARRANGED:
         return None

@@ -9,10 +9,11 @@ from quadrants._lang.arrays import FieldGroup, index_list
 from quadrants._lang.iteration import IndexSpace, Loopable
 from quadrants._lang.struct import StructPlace, StructType, members_of
 from quadrants._lang.trace import state
-from quadrants._lang.values import NUMBERS, Described, Indexable, Scalar, describe
+from quadrants._lang.values import NUMBERS, Described, Indexable, Place, Scalar, describe
 from quadrants._storage import records
 from quadrants._storage.companions import Companions
 from quadrants._storage.field import Field
+from quadrants._storage.sparsity import list_at
 from quadrants._storage.trees import Placeable, SNode
 
 
@@ -98,8 +99,8 @@ class StructField(Companions, FieldGroup, Placeable, Indexable, Loopable, Descri
     def _place(self, place_of: Callable[[Any], Any]) -> StructPlace:
         return StructPlace({name: place_of(member) for name, member in self._members.items()}, self._struct_type)
 
-    def _subscript(self, key: Any) -> StructPlace:
-        return _LazyStructPlace(self, key)
+    def _subscript(self, key: Any) -> Place:
+        return list_at(self, key) or _LazyStructPlace(self, key)
 
     def _host_place(self, key: Any) -> StructPlace:
         return self._place(lambda member: member._host_place(key))

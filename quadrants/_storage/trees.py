@@ -1,4 +1,7 @@
-"""Dense trees. A node is only a description: each call of `place` allocates one buffer, nested as the path says."""
+"""Trees. A dense node is only a description: each call of `place` allocates one buffer, nested as the path says.
+
+`quadrants._sparse` has the nodes at and below a sparse one.
+"""
 
 import operator
 import weakref
@@ -19,7 +22,6 @@ from quadrants._storage.base import checked_extents, integers
 from quadrants._storage.companions import note_companions
 from quadrants._storage.memory import Shape
 from quadrants._storage.nesting import Nesting
-from quadrants._unsupported import Unsupported
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ def axes(*x: int) -> list[Axis]:
     if any(number < 0 for number in numbers):
         raise QuadrantsRuntimeError(f"Axes are numbered from 0, but these are {numbers}.")
     return list(map(Axis, numbers))
+
+
+sparse_nodes: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # Each before those below it.
 
 
 class _Life:
@@ -56,6 +61,9 @@ class SNodeTree:
         self._lives.clear()
         for field in list(self._fields.values()):
             field._release("was freed when its tree was destroyed")
+        for node in list(sparse_nodes.values()):
+            if node._tree is self:
+                node._release("was freed when its tree was destroyed")
 
     def _check(self) -> None:
         if self.destroyed:
@@ -70,19 +78,12 @@ class Placeable:
         raise NotImplementedError
 
 
-class _SparseLevels:
-    """The methods of nodes that this implementation lacks."""
-
-    bitmasked = Unsupported("SNode.bitmasked")
-    dynamic = Unsupported("SNode.dynamic")
-    pointer = Unsupported("SNode.pointer")
-
-
-class SNode(_SparseLevels, FieldGroup, Loopable, Described):
-    """A node of a tree: a dense block of cells, or the place of a field in them. Start from `qd.root`."""
+class SNode(FieldGroup, Loopable, Described):
+    """A node of a tree: a block of cells, or the place of a field in them. Start from `qd.root`."""
 
     _kind = "node of a tree"
     _field: "weakref.ref[Any] | None" = None  # The first that was placed here. It refers to its node, so this is weak.
+    _is_leaf = False  # Whether it is the place of a field.
 
     def __init__(
         self, tree: SNodeTree, parent: "SNode | None" = None, levels: Sequence[tuple[int, int]] = (), offset: Any = None
@@ -114,13 +115,22 @@ class SNode(_SparseLevels, FieldGroup, Loopable, Described):
 
     def dense(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
         """A child that splits each cell into a block. One extent stands for all axes."""
-        if not isinstance(axes, (list, tuple)) or not all(isinstance(one, Axis) for one in axes):
-            raise QuadrantsTypeError(f"dense needs axes such as qd.ij or qd.axes(0, 1), not {describe(axes)}.")
-        extents = checked_extents(dimensions)
-        extents *= len(axes) if len(extents) == 1 else 1
-        if len(extents) != len(axes):
-            raise QuadrantsRuntimeError(f"dense has {len(axes)} axes, but {len(extents)} extents.")
-        return SNode(self._tree, self, sorted(zip((one.number for one in axes), extents), key=operator.itemgetter(0)))
+        return self._child(_levels_of("dense", axes, dimensions))
+
+    def pointer(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """As `dense`, but a cell takes memory only once it has been activated, as a write to it does."""
+        return Services.sparse_node(self, "pointer", _levels_of("pointer", axes, dimensions), None)  # type: ignore[no-any-return]
+
+    def bitmasked(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """As `dense`, but each cell is active or not, and loops visit only the active ones."""
+        return Services.sparse_node(self, "bitmasked", _levels_of("bitmasked", axes, dimensions), None)  # type: ignore[no-any-return]
+
+    def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> "SNode":
+        """A child that gives each cell a list of at most `dimension` cells, which gets its memory in chunks."""
+        return Services.sparse_node(self, "dynamic", _levels_of("dynamic", axis, dimension), chunk_size)  # type: ignore[no-any-return]
+
+    def _child(self, levels: Sequence[tuple[int, int]] = (), offset: Any = None) -> "SNode":
+        return SNode(self._tree, self, levels, offset)
 
     def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> Any:
         """A child that packs a block of one quantised field's elements into a word of `max_num_bits` bits."""
@@ -137,19 +147,25 @@ class SNode(_SparseLevels, FieldGroup, Loopable, Described):
             fields += arg._to_place(self, offset)
         if fields:
             self._check(fields)
-            arrays = memory.allocate(self._extents, [(field._type, field._element_shape) for field in fields])
-            for field, array in zip(fields, arrays):
-                self._adopt(field, array, offset)
+            self._give_memory(fields, offset)
             _complete_companions(fields, lambda node, field, offset: node.place(field, offset=offset))
         return self
 
     def _place_apart(self, field: Any, offset: Shape | None) -> None:
         """With an array for each entry of an element."""
         self._check([field])
+        self._give_memory_apart(field, offset)
+        _complete_companions([field], SNode._place_apart)
+
+    def _give_memory(self, fields: Sequence[Any], offset: Shape | None) -> None:
+        arrays = memory.allocate(self._extents, [(field._type, field._element_shape) for field in fields])
+        for field, array in zip(fields, arrays):
+            self._adopt(field, array, offset)
+
+    def _give_memory_apart(self, field: Any, offset: Shape | None) -> None:
         rank = len(field._element_shape)
         (array,) = memory.allocate(field._element_shape + self._extents, [(field._type, ())])
         self._adopt(field, memory.transposed(array, [*range(rank, len(array.shape)), *range(rank)]), offset)
-        _complete_companions([field], SNode._place_apart)
 
     def _check(self, fields: Sequence[Any]) -> None:
         self._tree._check()
@@ -161,8 +177,8 @@ class SNode(_SparseLevels, FieldGroup, Loopable, Described):
         self._add_leaf(field)
 
     def _add_leaf(self, field: Any) -> None:
-        field._snode = SNode(self._tree, self, offset=field._offset)
-        field._snode._field = weakref.ref(field)
+        field._snode = self._child(offset=field._offset)
+        field._snode._field, field._snode._is_leaf = weakref.ref(field), True
         self._field = self._field or field._snode._field
         self._tree._fields[id(field)] = field
 
@@ -187,7 +203,8 @@ class SNode(_SparseLevels, FieldGroup, Loopable, Described):
         return node is not None and (node is self or self._holds(node._parent))
 
     def deactivate_all(self) -> None:
-        """Has no effect, since dense cells are always active."""
+        """Deactivates every cell of the sparse nodes at and below this one."""
+        _deactivate([node for node in list(sparse_nodes.values()) if self._holds(node)])
 
     def _index_space(self) -> IndexSpace:
         def indices(counters: list[Any]) -> Sequence[Any]:
@@ -195,6 +212,28 @@ class SNode(_SparseLevels, FieldGroup, Loopable, Described):
             return list(map(operator.add, logical, self._offset)) if self._offset else logical
 
         return IndexSpace([axis(0, extent) for extent in self._extents], indices)
+
+
+def _levels_of(method: str, axes: Sequence[Axis], dimensions: Any) -> list[tuple[int, int]]:
+    """The number and the extent of each axis."""
+    if not isinstance(axes, (list, tuple)) or not all(isinstance(one, Axis) for one in axes):
+        raise QuadrantsTypeError(f"{method} needs axes such as qd.ij or qd.axes(0, 1), not {describe(axes)}.")
+    extents = checked_extents(dimensions)
+    extents *= len(axes) if len(extents) == 1 else 1
+    if len(extents) != len(axes):
+        raise QuadrantsRuntimeError(f"{method} has {len(axes)} axes, but {len(extents)} extents.")
+    return sorted(zip((one.number for one in axes), extents), key=operator.itemgetter(0))
+
+
+def _deactivate(nodes: list[Any]) -> None:
+    for node in nodes:
+        if not any(other._holds(node._parent) for other in nodes):  # Otherwise it goes with the node above.
+            node._clear()
+
+
+def deactivate_all_snodes() -> None:
+    """Deactivates every cell of every sparse node."""
+    _deactivate(list(sparse_nodes.values()))
 
 
 def _complete_companions(placed: Sequence[Any], place: Callable[[SNode, Any, Shape | None], object]) -> None:
@@ -209,7 +248,7 @@ def _complete_companions(placed: Sequence[Any], place: Callable[[SNode, Any, Sha
 root = SNode(SNodeTree())
 
 
-class FieldsBuilder(_SparseLevels):
+class FieldsBuilder:
     """The root of a tree of its own, which can be destroyed."""
 
     def __init__(self) -> None:
@@ -224,6 +263,18 @@ class FieldsBuilder(_SparseLevels):
     def dense(self, indices: Sequence[Axis], dimensions: Any) -> SNode:
         """See `SNode.dense`."""
         return self._open().dense(indices, dimensions)
+
+    def pointer(self, indices: Sequence[Axis], dimensions: Any) -> SNode:
+        """See `SNode.pointer`."""
+        return self._open().pointer(indices, dimensions)
+
+    def bitmasked(self, indices: Sequence[Axis], dimensions: Any) -> SNode:
+        """See `SNode.bitmasked`."""
+        return self._open().bitmasked(indices, dimensions)
+
+    def dynamic(self, index: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> SNode:
+        """See `SNode.dynamic`."""
+        return self._open().dynamic(index, dimension, chunk_size)
 
     def quant_array(self, indices: Sequence[Axis], dimensions: Any, max_num_bits: int) -> Any:
         """See `SNode.quant_array`."""
@@ -242,7 +293,8 @@ class FieldsBuilder(_SparseLevels):
         self._open().lazy_dual()
 
     def deactivate_all(self) -> None:
-        """Has no effect, since dense cells are always active."""
+        """See `SNode.deactivate_all`."""
+        self.root.deactivate_all()
 
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
         """Ends the building. The fields have been usable since they were placed."""

@@ -17,6 +17,7 @@ from quadrants._runtime.observers import Launch
 from quadrants._storage import memory
 from quadrants._storage.base import Storage, logical_values, logical_view
 from quadrants._storage.memory import Shape
+from quadrants._storage.sparsity import SparseMapping
 from quadrants._storage.tensor import unwrap
 from quadrants.dumps._format import INOUT, INPUT, OUTPUT, Record, word
 from quadrants_codegen.abi import Layout
@@ -77,6 +78,10 @@ class ArrayArgument:
         self.nbytes = math.prod(self.shape) * self.array.dtype.itemsize
 
     @property
+    def is_sparse(self) -> bool:
+        return isinstance(self._mapping, SparseMapping)
+
+    @property
     def role(self) -> str:
         return INPUT if not self.is_written else INOUT if _reads(self._kernel, self._buffer) else OUTPUT
 
@@ -90,6 +95,8 @@ class ArrayArgument:
         size, (begin, end) = array.dtype.itemsize, byte_span(array)
         raw_shape, offsets = self._place_in_base() or (array.shape, self._form.offset or ())
         strides = (array if view is None else view).strides
+        if self.is_sparse:  # Its pool has no shape that a reader could use, so it is described as its dense copy.
+            raw_shape, strides = shape, memory.packed_strides(shape, size)
         return {
             "arg_index": self._arg_index,
             "name": self._name,
@@ -130,7 +137,8 @@ def arrays(launch: Launch) -> list[ArrayArgument]:
     captured, names, found = itertools.count(len(launch.arguments)), Counter[str](), []
     for number, buffer in enumerate(launch.translation.kernel.buffers):
         source = launch.translation.arrays[number]
-        if source.path is None and source.form.strides is None:  # Only the compiler captures an ndarray, for a pipe.
+        # Only the compiler captures an ndarray, for a pipe.
+        if source.is_bookkeeping or (source.path is None and source.form.strides is None):
             continue
         parameter = _parameter(launch, source, buffer.name)
         names[buffer.name] += 1

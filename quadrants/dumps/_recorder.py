@@ -28,6 +28,7 @@ _MPI_VARIABLES = (
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
 )
+_MOST_SPARSE_BYTES = 1 << 30  # A sparse field is saved with all of its inactive cells, which may be terabytes.
 
 
 def _mpi_rank() -> int | None:
@@ -150,7 +151,7 @@ class Recorder(observers.Observer):
     def _record_tensor(self, writer: Writer, array: _arguments.ArrayArgument, record: Record) -> None:
         if not self._has_bytes:
             return
-        if writer.nbytes + array.nbytes > self._max_bytes:
+        if writer.nbytes + array.nbytes > self._max_bytes or (array.is_sparse and array.nbytes > _MOST_SPARSE_BYTES):
             writer.count(dropped_tensors=1, dropped_bytes=array.nbytes)
         else:
             writer.append_tensor(record, array.values())

@@ -177,8 +177,6 @@ def test_misuse_is_refused_with_its_cause():
         (lambda: node.place(twice, twice), RuntimeError, "only once"),
         (lambda: node.place(qd.ndarray(qd.f32, 2)), ValueError, "Only a field"),
         (lambda: node.place(twice, offset=1), RuntimeError, "offset has 1"),
-        (lambda: node.pointer(qd.i, 2), qd.QuadrantsUnsupportedError, "pointer"),
-        (lambda: qd.FieldsBuilder().bitmasked(qd.i, 2), qd.QuadrantsUnsupportedError, "bitmasked"),
         (lambda: qd.rescale_index(node, 2, [0, 0]), qd.QuadrantsTypeError, "fields or nodes"),
     ]:
         with pytest.raises(error, match=cause):

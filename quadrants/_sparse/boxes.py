@@ -1,0 +1,44 @@
+"""Finds the writes that fill a box of cells, as a particle's do, so that they can share one test of their blocks."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from quadrants._sparse.virtual import Meaning, Role
+from quadrants_codegen.analysis.linear import LinearForms
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer
+from quadrants_codegen.ir.nodes import Node, Region, walk, writes
+from quadrants_codegen.ir.ops import Effect
+
+
+class Box(NamedTuple):
+    shifts: tuple[range, ...]  # Along each axis, from the cell of the first write to the cells of all.
+
+
+def find_boxes(region: Region, meanings: Mapping[Buffer, Meaning]) -> dict[Node, Box]:
+    """By the first write of each box. All of its writes are sure to follow, so their blocks may be activated there."""
+    linear, found = LinearForms(), dict[Node, Box]()
+
+    def interrupts(statement: Node) -> bool:
+        return any(
+            node.op.effect is Effect.EXIT
+            or node.op is ops.FAIL
+            or (node.op.effect in ops.ACCESSES and node.attr in meanings and not meanings[node.attr].store)
+            for node in walk([statement])
+        )
+
+    for _, statements in itertools.groupby(region, interrupts):
+        groups: dict[object, dict[tuple[int, ...], Node]] = {}
+        for node in filter(writes, statements):
+            if (meaning := meanings.get(node.attr)) and meaning.role is Role.CONTENTS:
+                forms = [linear[index] for index in node.indices[: len(meaning.lineage.axes)]]
+                cells = groups.setdefault((meaning.lineage, *(form.terms for form in forms)), {})
+                cells.setdefault(tuple(form.constant for form in forms), node)
+        for cells in groups.values():
+            (first, node), columns = next(iter(cells.items())), zip(*cells)
+            shifts = tuple(range(min(each) - start, max(each) - start + 1) for each, start in zip(columns, first))
+            if 1 < len(cells) == math.prod(map(len, shifts)):
+                found[node] = Box(shifts)
+    return found

@@ -1,0 +1,260 @@
+"""The code that finds, activates and deactivates one cell."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from quadrants._sparse.forms import Forms, ScopedBuilder, combined
+from quadrants._sparse.levels import Level, Lineage, Store
+from quadrants._sparse.pools import FIRST, SPARE, ZEROS, Pool
+from quadrants_codegen.analysis.linear import Linear
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer
+from quadrants_codegen.ir.nodes import Hint, Node, const
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import i32, u1, u32
+
+Digits = Sequence[Linear]  # Those of a cell. Code for a level above the cell uses only the first of them.
+Operand = Term | int
+
+IS_FREE, IS_TAKEN, IS_GARBAGE = range(3)  # The states of a slot.
+_PATIENCE = 1024  # How often a thread looks at another's claim before it takes the claim over.
+
+
+class Cells:
+    """`fail` is given a condition and a message, and makes the launch fail if that holds, now or after the loop."""
+
+    clears_gradients = True
+
+    def __init__(self, b: ScopedBuilder, buffer: Callable[[Store], Buffer], fail: Callable[[Term, str], None]) -> None:
+        self.b, self.forms, self.buffer, self.fail = b, Forms(b), buffer, fail
+        self.epoch = 0  # It rises at each deactivation, after which no cell is known to be active.
+
+    def number(self, value: Operand) -> Term:
+        return value if isinstance(value, Term) else Term(self.b, const(i32, value))
+
+    def rarely(self, condition: Term) -> AbstractContextManager[Node]:
+        return self.b.nested(ops.IF, (condition.node,), hints=(Hint.RARE,))
+
+    @contextmanager
+    def count(self, begin: Operand, end: Operand) -> Iterator[Term]:
+        with self.b.count(self.number(begin).node, self.number(end).node) as index:
+            yield Term(self.b, index)
+
+    def below(self, level: Level) -> list[Store]:
+        """The arrays in which deactivation clears a cell."""
+        return [store for store in level.below() if self.clears_gradients or not store.is_gradient]
+
+    # ------------------------------------------------------------ arrays
+
+    def index(self, store: Store, slot: Operand, digits: Digits) -> list[Node]:
+        lineage, nodes = store.lineage, [self.number(slot).node]
+        for position in range(lineage.cut, len(lineage.digits)):
+            digit, extent = self.forms.emit(digits[position]), lineage.digits[position].extent
+            if store.is_table and lineage.is_leading(position) and not self.forms.lies_in(digits[position], extent):
+                digit = digit.apply(ops.MIN, digit.cast(u32), extent).cast(i32)
+            nodes.append(digit.node)
+        return nodes
+
+    def access(self, op: ops.Op, store: Store, index: Sequence[Node], *values: Operand) -> Term:
+        buffer = self.buffer(store)
+        nodes = (value.node if isinstance(value, Term) else const(buffer.type, value) for value in values)
+        # Threads agree on what they store in the bookkeeping, so the stores need not keep a loop from having lanes.
+        hints = (Hint.WAS_ATOMIC,) * (op is ops.STORE)
+        return Term(self.b, self.b.emit(op, op.result or buffer.type, (*index, *nodes), buffer, hints))
+
+    def at(self, op: ops.Op, store: Store | None, slot: Operand, digits: Digits = (), *values: Operand) -> Term:
+        assert store
+        return self.access(op, store, self.index(store, slot, digits), *values)
+
+    def counter(self, op: ops.Op, level: Level, which: int, *values: Operand) -> Term:
+        return self.access(op, level.counters, [const(i32, 0), const(i32, which)], *values)
+
+    def end(self, level: Level) -> Term:
+        """As `Pool.end`."""
+        taken, free, base = (self.counter(ops.LOAD, level, which) for which in (Pool.TAKEN, Pool.FREE, Pool.BASE))
+        return base + base.apply(ops.MAX, taken - free, 0) + FIRST
+
+    def origin(self, level: Level, slot: Term) -> list[Linear]:
+        """The indices of the cell for which a slot was last taken."""
+        loads = (self.access(ops.LOAD, level.origins, [slot.node, const(i32, n)]) for n in range(len(level.cell.axes)))
+        return [self.forms.of(load.node, range(span)) for load, span in zip(loads, level.cell.spans)]
+
+    def position(self, level: Level, digits: Digits) -> Term:
+        """The index of a cell in its list."""
+        end = len(level.lineage.digits)
+        return self.forms.emit(combined([(digits[end - 2], level.lineage.digits[-1].extent), (digits[end - 1], 1)]))
+
+    # ------------------------------------------------------------ what is known to be active
+
+    def _key(self, level: Level, digits: Digits) -> Any:
+        return self.epoch, level, *digits[: len(level.lineage.digits)]
+
+    def note_active(self, level: Level, digits: Digits, slot: Term | None) -> None:
+        """`slot` holds the cell's contents. None says that it must still be looked up."""
+        self.b.known[self._key(level, digits)] = slot
+
+    def is_known(self, level: Level, digits: Digits) -> bool:
+        return self._key(level, digits) in self.b.known
+
+    def _start(self, levels: Sequence[Level], digits: Digits) -> tuple[Term, Sequence[Level]]:
+        """The slot of the last level whose cell is known, and the levels below that one."""
+        for number in reversed(range(len(levels))):
+            if slot := self.b.known.get(self._key(levels[number], digits)):
+                return slot, levels[number + 1 :]
+        return self.number(0), levels
+
+    # ------------------------------------------------------------ reading
+
+    def find(self, levels: Sequence[Level], digits: Digits) -> Term:
+        """The slot that holds a cell, which is ZEROS if its block is not active. It has no branch."""
+        slot, rest = self._start(levels, digits)
+        for level in rest:
+            if level.table:
+                slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), ZEROS)
+        return slot
+
+    def is_active(self, levels: Sequence[Level], digits: Digits) -> Term:
+        """The last level tells, since all that lies below an inactive cell is zero."""
+        level = levels[-1]
+        if self.is_known(level, digits):
+            return Term(self.b, const(u1, True))
+        slot = self.find(levels[:-1], digits)
+        if level.lengths:
+            length = self.at(ops.LOAD, level.lengths, slot, digits)
+            return self.position(level, digits).cast(u32) < length.cast(u32)
+        return self.at(ops.LOAD, level.flags or level.table, slot, digits) > 0
+
+    def live_cells(self, level: Level, slot: Term) -> Term:
+        """0 if no cell leads to a slot. Otherwise 1, or for a list the number of its elements from that chunk on."""
+        digits = level.cell.split(self.origin(level, slot), self.forms.divide)
+        parent, count = self.find(level.above.levels, digits), self.number(1)
+        if level.lengths:
+            first = self.forms.emit(digits[-1]) * level.lineage.digits[-1].extent
+            count = count.apply(ops.MAX, self.at(ops.LOAD, level.lengths, parent, digits) - first, 0)
+        return self.at(ops.LOAD, level.table, parent, digits).eq(slot).select(count, 0)
+
+    # ------------------------------------------------------------ activating
+
+    def activate(self, levels: Sequence[Level], digits: Digits, activates: Callable[[Level], bool]) -> Term:
+        """The slot to which a cell is written. `activates` is asked of each level whose cell may be inactive."""
+        slot, rest = self._start(levels, digits)
+        for level in rest:
+            is_needed = not self.is_known(level, digits) and activates(level)
+            if level.flags and is_needed:
+                self.at(ops.STORE, level.flags, slot, digits, 1)
+            elif level.table:
+                if is_needed and level.lengths:
+                    self._lengthen(level, slot, digits)
+                if is_needed or (level.lengths and activates(level)):  # A reserved element may still lack its chunk.
+                    self._provide(level, slot, digits)
+                # The second load keeps the slot uniform in a loop that has lanes, which a variable would not.
+                slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), SPARE)
+            self.note_active(level, digits, slot)
+        return slot
+
+    def reserve(self, level: Level, parent: Term, digits: Digits) -> Term:
+        """The index of a new element of a list. If the list is full, it lies beyond the last chunk."""
+        position = self.at(ops.ATOMIC_ADD, level.lengths, parent, digits, 1)
+        with self.rarely(is_full := position >= level.longest):
+            self.at(ops.ATOMIC_MIN, level.lengths, parent, digits, level.longest)
+            self.fail(is_full, f"A list of the {level.name} is full: it holds at most {level.longest} elements.")
+        position = is_full.select(level.lineage.spans[level.lineage.axes.index(level.cell.digits[-1].axis)], position)
+        self.forms.order.setdefault(position.node, len(self.forms.order))
+        chunk, place = self.forms.divide(self.forms.of(position.node), level.lineage.digits[-1].extent)
+        self.note_active(level, [*digits, chunk, place], None)
+        return position
+
+    def _lengthen(self, level: Level, parent: Term, digits: Digits) -> None:
+        """A loop over a list visits chunks, so those before the cell's own must exist too."""
+        b, position, size = self.b, self.position(level, digits), level.lineage.digits[-1].extent
+        with self.rarely(position.cast(u32) >= self.at(ops.LOAD, level.lengths, parent, digits).cast(u32)):
+            fits = position.cast(u32) < level.longest
+            self.fail(~fits, f"This index is out of bounds for the {level.name}.")
+            with b.when(fits.node):
+                old = self.at(ops.ATOMIC_MAX, level.lengths, parent, digits, position + 1)
+                with self.count(old >> size.bit_length() - 1, position >> size.bit_length() - 1) as chunk:
+                    own = self.forms.of(chunk.node, range(level.cell.digits[-1].extent))
+                    self._provide(level, parent, [*digits[: len(level.above.digits)], own])
+
+    def _provide(self, level: Level, parent: Term, digits: Digits) -> None:
+        """Sees to it that a cell has a block."""
+        b, cell = self.b, level.cell
+        assert level.table and level.pool
+        entry = self.index(level.table, parent, digits)
+        with self.rarely(self.access(ops.LOAD, level.table, entry) <= ZEROS):
+            fits = Term(b, const(u1, True))
+            for index, extent in zip(entry[1:], cell.block):
+                fits &= Term(b, index) < extent
+            has_parent = parent.ne(SPARE) if cell.owner else Term(b, const(u1, True))
+            is_exhausted = b.variable("is_exhausted", const(u1, False))
+            with b.when((fits & has_parent).node):
+                origin = cell.join([self.forms.emit(digit) for digit in digits[: len(cell.digits)]])
+                self._claim(level, entry, origin, is_exhausted)
+            self.fail(~fits, f"This index is out of bounds for the {level.name}.")
+            self.fail(Term(b, b.load(is_exhausted)), level.pool.exhaustion())
+
+    def _claim(self, level: Level, entry: Sequence[Node], origin: Sequence[Term], is_exhausted: Buffer) -> None:
+        """One thread claims the entry by making it negative, and publishes a slot in the same round of the loop.
+
+        Were each thread to take a slot before it knew whether it had won, a GPU would need one for each of its threads.
+        Nobody depends on the claimant: a claim that lasts is taken over, and the slot of the loser becomes garbage.
+        """
+        b = self.b
+        assert level.table and level.pool
+        expected, rounds = b.variable("expected", const(i32, 0)), b.variable("rounds", const(i32, 0))
+        with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
+            wanted = Term(b, b.load(expected))
+            seen = self.access(ops.ATOMIC_CAS, level.table, entry, wanted, wanted - 1)
+            is_done = b.variable("is_done", (seen > ZEROS).node)
+            with b.when(seen.eq(wanted).node):
+                slot = self._take(level, origin)
+                has_published = self.access(ops.ATOMIC_CAS, level.table, entry, wanted - 1, slot).eq(wanted - 1)
+                b.store(is_exhausted, slot.eq(ZEROS).node)
+                b.store(is_done, (has_published | slot.eq(ZEROS)).node)
+            b.exit_if(b.load(is_done))
+            b.store(rounds, (waited := (Term(b, b.load(rounds)) + 1) & (_PATIENCE - 1)).node)
+            b.store(expected, waited.eq(0).select(seen, 0).node)
+
+    def _take(self, level: Level, origin: Sequence[Term]) -> Term:
+        """A slot whose block is zero, or ZEROS if the pool is exhausted."""
+        b = self.b
+        assert level.pool
+        ticket, free = self.counter(ops.ATOMIC_ADD, level, Pool.TAKEN, 1), self.counter(ops.LOAD, level, Pool.FREE)
+        is_listed, fresh = ticket < free, ticket - free + self.counter(ops.LOAD, level, Pool.BASE) + FIRST
+        slot = is_listed.select(self.at(ops.LOAD, level.free, is_listed.select(ticket, 0)), fresh)
+        with b.when((exists := slot < level.pool.capacity).node) as branch:
+            self.at(ops.STORE, level.states, slot, (), IS_TAKEN)
+            for number, index in enumerate(origin):
+                self.access(ops.STORE, level.origins, [slot.node, const(i32, number)], index)
+        with b.otherwise(branch):
+            self.counter(ops.ATOMIC_ADD, level, Pool.TAKEN, -1)
+        return exists.select(slot, ZEROS)
+
+    # ------------------------------------------------------------ deactivating
+
+    def deactivate(self, level: Level, digits: Digits) -> None:
+        """For a list, the digits are those of its parent. A block that nothing leads to any more is garbage."""
+        b, parent = self.b, self.find(level.above.levels, digits)
+        mark = level.lengths or level.flags or level.table
+        with b.when(((state := self.at(ops.LOAD, mark, parent, digits)) > 0).node):
+            self.at(ops.STORE, mark, parent, digits, 0)
+            if level.flags:
+                self._clear(level, parent, digits, level.lineage)
+            elif level.lengths:  # The chunks stay, since most lists are soon filled again.
+                size = level.lineage.digits[-1].extent
+                with self.count(0, ((state - 1) >> size.bit_length() - 1) + 1) as chunk:
+                    digits = [*digits, self.forms.of(chunk.node, range(level.cell.digits[-1].extent + 1))]
+                    slot = self.at(ops.LOAD, level.table, parent, digits)
+                    self._clear(level, slot.apply(ops.MAX, slot, SPARE), digits, level.slot)
+            for owner in [level] * bool(level.pool) + level.owners_below():
+                with b.when(self.counter(ops.LOAD, owner, Pool.HAS_GARBAGE).eq(0).node):
+                    self.counter(ops.STORE, owner, Pool.HAS_GARBAGE, 1)
+        self.epoch += 1
+
+    def _clear(self, level: Level, slot: Term, digits: Digits, cell: Lineage) -> None:
+        outer = [slot.node, *(self.forms.emit(digit).node for digit in digits[cell.cut : len(cell.digits)])]
+        for store in self.below(level):
+            with ExitStack() as loops:
+                inner = [loops.enter_context(self.count(0, extent)).node for extent in store.block[len(outer) - 1 :]]
+                self.access(ops.STORE, store, [*outer, *inner], 0)

@@ -1,0 +1,83 @@
+"""The loops over a pool's slots: one lists the blocks that are active, and others collect those that are garbage.
+
+Neither relies on what an earlier launch was about to do when it failed or was interrupted: a slot is in use exactly if
+the cell for which it was taken still leads to it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from quadrants._sparse.cells import IS_FREE, IS_GARBAGE, IS_TAKEN, Cells
+from quadrants._sparse.levels import Level, Store
+from quadrants._sparse.pools import FIRST, Pool
+from quadrants._storage.memory import Shape
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import ParallelOptions
+from quadrants_codegen.ir.nodes import const
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import i32
+
+
+@contextmanager
+def over_slots(cells: Cells, end: Term | None, block: Sequence[int], options: ParallelOptions) -> Iterator[list[Term]]:
+    """A parallel loop over the cells of blocks. Gives the slot and the digits. Without an `end`, the slot is 0."""
+    b = cells.b
+    bounds = [const(i32, FIRST), end.node] if end else []
+    bounds += (const(i32, bound) for extent in block for bound in (0, extent))
+    with b.nested(ops.PARALLEL, tuple(bounds), options):
+        indices = [Term(b, b.emit(ops.INDEX, i32, attr=axis)) for axis in range(len(bounds) // 2)]
+        yield indices if end else [cells.number(0), *indices]
+
+
+def list_blocks(cells: Cells, level: Level, end: Term, options: ParallelOptions) -> None:
+    with over_slots(cells, end, (), options) as (slot,):
+        cells.at(ops.STORE, level.listed, slot, (), cells.live_cells(level, slot))
+
+
+def collect(cells: Cells, level: Level, options: ParallelOptions) -> None:
+    """Zeroes the garbage, and makes the list of free slots afresh. It costs little if there is no garbage."""
+    b, has_garbage = cells.b, cells.counter(ops.LOAD, level, Pool.HAS_GARBAGE).ne(0)
+    end = has_garbage.select(cells.end(level), FIRST)
+    cells.counter(ops.STORE, level, Pool.NEXT_BASE, 0)
+    with over_slots(cells, end, (), options) as (slot,):
+        with b.when((cells.live_cells(level, slot) > 0).node) as branch:
+            cells.counter(ops.ATOMIC_MAX, level, Pool.NEXT_BASE, slot + (1 - FIRST))
+        with b.otherwise(branch), b.when(cells.at(ops.LOAD, level.states, slot).eq(IS_TAKEN).node):
+            cells.at(ops.STORE, level.states, slot, (), IS_GARBAGE)
+            if level.lengths:
+                _detach(cells, level, slot)
+    _zero_garbage(cells, level, end, options)
+
+    with b.when(has_garbage.node):
+        peak = cells.counter(ops.LOAD, level, Pool.PEAK)
+        cells.counter(ops.STORE, level, Pool.PEAK, peak.apply(ops.MAX, peak, end))
+        cells.counter(ops.STORE, level, Pool.BASE, cells.counter(ops.LOAD, level, Pool.NEXT_BASE))
+        for which in (Pool.TAKEN, Pool.FREE, Pool.HAS_GARBAGE):
+            cells.counter(ops.STORE, level, which, 0)
+    new_end = cells.counter(ops.LOAD, level, Pool.BASE) + FIRST
+    with over_slots(cells, end, (), options) as (slot,):
+        state = cells.at(ops.LOAD, level.states, slot)
+        with b.when(state.eq(IS_GARBAGE).node):
+            cells.at(ops.STORE, level.states, slot, (), IS_FREE)
+            cells.at(ops.STORE, level.releases, slot, (), cells.at(ops.LOAD, level.releases, slot) + 1)
+        with b.when((state.ne(IS_TAKEN) & (slot < new_end)).node):
+            cells.at(ops.STORE, level.free, cells.counter(ops.ATOMIC_ADD, level, Pool.FREE, 1), (), slot)
+
+
+def _detach(cells: Cells, level: Level, slot: Term) -> None:
+    """A list keeps its chunks when it is emptied, and loses here those that it has not filled again."""
+    digits = level.cell.split(cells.origin(level, slot), cells.forms.divide)
+    parent = cells.find(level.above.levels, digits)
+    with cells.b.when(cells.at(ops.LOAD, level.table, parent, digits).eq(slot).node):
+        cells.at(ops.STORE, level.table, parent, digits, 0)
+
+
+def _zero_garbage(cells: Cells, level: Level, end: Term, options: ParallelOptions) -> None:
+    by_shape: dict[Shape, list[Store]] = {}
+    for store in cells.below(level):
+        by_shape.setdefault(store.block, []).append(store)
+    for block, stores in by_shape.items():
+        with over_slots(cells, end, block, options) as index:
+            cells.b.exit_if(cells.at(ops.LOAD, level.states, index[0]).ne(IS_GARBAGE).node, ops.CONTINUE)
+            for store in stores:
+                cells.access(ops.STORE, store, [each.node for each in index], 0)

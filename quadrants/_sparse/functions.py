@@ -1,0 +1,90 @@
+"""What kernels can do to the cells of a sparse node. Indices are in the node's own shape, and have no offset."""
+
+from typing import Any
+
+from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also
+from quadrants._lang.arrays import ArrayView, index_list
+from quadrants._lang.dtypes import i32
+from quadrants._lang.functions import cast
+from quadrants._lang.trace import state
+from quadrants._lang.values import Place, Scalar, describe
+from quadrants._sparse import lists
+from quadrants._sparse.levels import Kind
+from quadrants._sparse.virtual import Meaning, Role, Virtual
+from quadrants._storage.trees import SNode
+
+_WrongIndices = also(QuadrantsIndexError, QuadrantsRuntimeError)
+
+
+def _node(function: str, thing: Any) -> Any:
+    """A field stands for its own place, which is a dense node."""
+    if not state.trace:
+        raise also(QuadrantsRuntimeError, AssertionError)(f"qd.{function} can only be used inside a kernel or a func.")
+    node = thing if isinstance(thing, SNode) else getattr(thing, "snode", None)
+    if not isinstance(node, SNode):
+        raise QuadrantsTypeError(f"qd.{function} needs a node of a tree, such as x.parent(), not {describe(thing)}.")
+    return node
+
+
+def _activity(node: Any, indices: Any) -> Place:
+    if len(given := index_list(indices)) != len(node.shape):
+        raise _WrongIndices(f"This {node._type.value} node has {len(node.shape)} axes, but got {len(given)} indices.")
+    lineage = node._lineage()
+    buffer = Virtual.current().buffer(Meaning(Role.ACTIVITY, lineage, lineage.levels[-1]), str(node), node.shape)
+    return ArrayView(buffer)._subscript(given)
+
+
+def _kind(node: SNode) -> Kind:
+    return getattr(node, "_type", Kind.DENSE)
+
+
+def _list(function: str, thing: Any, indices: Any) -> lists.List:
+    """The indices may include the list's own, which is ignored."""
+    node = _node(function, thing)
+    node = node._parent if node._is_leaf else node
+    if _kind(node) is not Kind.LIST:
+        raise QuadrantsTypeError(f"qd.{function} only works on dynamic nodes, and this is a {_kind(node).value} one.")
+    given, rank = index_list(indices), len(node.shape)
+    if len(given) == rank:
+        del given[node._list_axis]
+    if len(given) != rank - 1:
+        raise _WrongIndices(f"A list of this node has {rank - 1} indices, but got {len(given)}.")
+    return lists.List(node, given)
+
+
+def is_active(node: Any, indices: Any) -> Scalar:
+    """1 if the cell of a pointer or bitmasked node is active, and otherwise 0."""
+    if _kind(node := _node("is_active", node)) not in (Kind.POINTER, Kind.BITMASKED):
+        raise QuadrantsTypeError("qd.is_active only works on pointer, hash or bitmasked nodes. There is no hash node.")
+    return cast(_activity(node, indices).load(), i32)  # type: ignore[no-any-return]
+
+
+def activate(node: Any, indices: Any) -> None:
+    """Activates a cell and those above it, as a store would. It has no effect on a dense node."""
+    if _kind(node := _node("activate", node)) is not Kind.DENSE:
+        _activity(node, indices).store(True)
+
+
+def deactivate(node: Any, indices: Any) -> None:
+    """Deactivates a cell and all below it, or empties a list. It has no effect on a dense node."""
+    if _kind(node := _node("deactivate", node)) is Kind.LIST:
+        _list("deactivate", node, indices).deactivate()
+    elif _kind(node) is not Kind.DENSE:
+        _activity(node, indices).store(False)
+
+
+def append(node: Any, indices: Any, val: Any) -> Scalar:
+    """Adds an element to a list of a dynamic node, in one step, and returns its index."""
+    return _list("append", node, indices).append(val)
+
+
+def length(node: Any, indices: Any) -> Scalar:
+    """The number of elements in a list of a dynamic node."""
+    return _list("length", node, indices).length()
+
+
+def no_activate(*args: Any) -> None:
+    """In the whole kernel, a write to an inactive cell of these nodes is dropped, and activates nothing."""
+    for node in args if state.trace else ():
+        if isinstance(node, SNode) and _kind(node) is not Kind.DENSE:
+            Virtual.current().unactivated.add(node._lineage().levels[-1])  # type: ignore[attr-defined]

@@ -1,0 +1,76 @@
+"""The forms of a kernel that are differentiated in reverse mode.
+
+A `.grad` has the slots of its field, so the adjoint of a look-up is the same look-up. An inactive cell is the constant
+0, and gets no gradient.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from quadrants._sparse.cells import Digits
+from quadrants._sparse.levels import Level, Store
+from quadrants._sparse.lowering import Lowerer
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Position
+from quadrants_codegen.ir.nodes import Node
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.target import Unsupported
+
+_USE_A_TAPE = "Launch the kernel under a qd.ad.Tape"
+
+
+class TapedLowerer(Lowerer):
+    """For a launch under a tape, which logs each look-up whose table the kernel goes on to change.
+
+    Deactivation leaves gradients alone here, since a launch may be repeated in the middle of the backward pass.
+    """
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.cells.clears_gradients = False
+
+    def loaded(self, value: Node, store: Store, digits: Digits) -> Node:
+        if not value.type.is_float:
+            return value
+        return self.cells.is_active(store.lineage.levels, digits).select(Term(self.b, value), 0).node
+
+
+class BareLowerer(TapedLowerer):
+    """For `kernel.grad`, which finds the cells active that the launch has activated, and so activates none."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.statement, self.loops = 0, 0  # A loop counts as one statement, since all of its parts follow each other.
+        self.observed: dict[Level, int] = {}  # The first statement that depends on which cells are active,
+        self.activated: dict[Level, tuple[int, Position | None]] = {}  # and the last that may change that.
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        is_loop = node.op in (*ops.LOOPS, ops.PARALLEL)
+        self.statement += not self.loops
+        self.loops += is_loop
+        made = super().visit(node, args)
+        self.loops -= is_loop
+        return made
+
+    def observe(self, level: Level) -> None:
+        self.observed.setdefault(level, self.statement)
+        self._check(level)
+
+    def activates(self, level: Level) -> bool:
+        self.activated[level] = self.statement, self.b.position
+        self._check(level)
+        return False
+
+    def _check(self, level: Level) -> None:
+        if level in self.observed and level in self.activated and self.observed[level] <= self.activated[level][0]:
+            raise Unsupported(
+                f"This may activate a cell of the {level.name}, and the gradient needs to know which of its cells "
+                f"were active before. {_USE_A_TAPE}.",
+                self.activated[level][1],
+            )
+
+    def deactivate(self, level: Level, digits: Digits) -> None:
+        raise Unsupported(f"This destroys cells that the gradient may need. {_USE_A_TAPE}.", self.b.position)
+
+    def listed(self, level: Level, end: Term) -> Callable[[Term], Term]:
+        return lambda slot: self.cells.live_cells(level, slot)

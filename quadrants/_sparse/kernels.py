@@ -1,0 +1,58 @@
+"""The kernels through which Python activates and deactivates cells."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray as HostArray
+
+from quadrants._lang.annotations import NDArray, Template
+from quadrants._lang.iteration import grouped, ndrange
+from quadrants._services import Services
+from quadrants._sparse.functions import activate, deactivate
+from quadrants._sparse.levels import Level
+
+
+def activate_listed(node: Template, cells: NDArray) -> None:
+    arguments: Any = node, cells
+    for row in range(arguments[1].shape[0]):
+        activate(node, [arguments[1][row, axis] for axis in range(len(arguments[0].shape))])
+
+
+def activate_every_cell(node: Template) -> None:
+    for index in grouped(ndrange(*node.shape)):  # type: ignore[attr-defined]
+        activate(node, index)
+
+
+def deactivate_all(node: Template, cells: Template) -> None:
+    for index in grouped(cells):
+        deactivate(node, index)
+
+
+def _make_room(level: Level, cells: HostArray[Any] | None) -> None:
+    """A GPU's pools get their memory before the launch. None stands for all cells."""
+    if not level.tree.may_grow:
+        return
+    for owner in level.lineage.levels:
+        if owner.pool:
+            blocks = owner.pool.most_blocks
+            if cells is not None and not owner.lengths:
+                blocks = len(np.unique(owner.cell.join(level.lineage.split(cells.T)), axis=1).T)
+            elif cells is not None:  # A list needs every chunk up to the cell.
+                blocks = int((level.lineage.split(cells.T)[len(owner.cell.digits) - 1] + 1).sum())
+            level.tree.grow(owner.pool, blocks)
+
+
+def activate_cells(level: Level, cells: HostArray[Any]) -> None:
+    """`cells` has a row of indices for each, in the shape of the level's node."""
+    if len(cells):
+        _make_room(level, cells)
+        Services.launch_unobserved(activate_listed, level.node(), np.ascontiguousarray(cells, np.int32))
+
+
+def activate_all(level: Level) -> None:
+    _make_room(level, None)
+    Services.launch_unobserved(activate_every_cell, level.node())
+
+
+def clear(node: Any) -> None:
+    Services.launch_unobserved(deactivate_all, node, node._parent if node._level.lengths else node)

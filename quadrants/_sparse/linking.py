@@ -1,0 +1,65 @@
+"""Lowers a whole kernel, and gives it the arrays of the sparse trees that it uses."""
+
+import functools
+from dataclasses import replace
+
+from quadrants._sparse.gradients import BareLowerer, TapedLowerer
+from quadrants._sparse.host import Placement
+from quadrants._sparse.levels import Store
+from quadrants._sparse.lowering import Lowerer
+from quadrants._sparse.virtual import Virtual
+from quadrants._storage.forms import form_of
+from quadrants_codegen.ir.attributes import Buffer, ParallelOptions
+from quadrants_codegen.ir.nodes import Kernel, Region
+from quadrants_codegen.passes.inline import inline_calls
+from quadrants_codegen.passes.simplify import simplified
+from quadrants_codegen.target import Code, Lowering, Target
+
+
+class _Inlining(Target):
+    """Tells the inliner to leave only composite functions, which reach no array."""
+
+    name = "sparse"
+    keeps_composites = True
+
+    def __init__(self, target: Target) -> None:
+        self.stack_bytes = target.stack_bytes
+
+    def compile(self, task: Kernel, lowering: Lowering) -> Code:
+        raise NotImplementedError
+
+
+def lower_kernel(virtual: Virtual) -> None:
+    trace, meanings = virtual.trace, virtual.meanings
+    kernel, names = trace.kernel, {meaning.store: buffer.name for buffer, meaning in meanings.items()}
+    whole = replace(kernel, buffers=[*kernel.buffers, *meanings])
+    source = simplified(Lowering(_Inlining(trace.target)).run(whole, inline_calls).body)
+    buffers: dict[Store, Buffer] = {}
+
+    def capture(store: Store) -> Buffer:
+        if store not in buffers:
+            if (field := store.field()) is not None:
+                name = names.get(store) or trace.storage_names.get(id(field)) or field._name or store.name
+                buffers[store] = trace.capture(name, store.array, field._form, field)
+            else:
+                counted = (level.slot for level in store.tree.owners if store is level.counters)
+                lineage = store.lineage if store.pool else next(counted, None)
+                mapping = Placement(lineage, ()) if lineage else None
+                form = form_of(store.array, len(store.element_shape), True)._replace(mapping=mapping)
+                buffers[store] = trace.capture(store.name, store.array, form, None)
+        return buffers[store]
+
+    options = ParallelOptions(threads=1 if trace.config.cpu_max_num_threads == 1 else None)
+    arguments = meanings, virtual.unactivated
+    kernel.body = simplified(Lowerer(*arguments, capture, options).body(source))
+    for meaning in meanings.values():  # Gradients ask whether a cell is active, where the kernel only reads it.
+        for level in (*meaning.lineage.levels, meaning.level):
+            for store in level.bookkeeping:
+                capture(store)
+
+    trees = list(dict.fromkeys(meaning.level.tree for meaning in meanings.values()))
+    trace.use_sparse_trees(trees, functools.partial(_for_gradient, source, (*arguments, buffers.__getitem__, options)))
+
+
+def _for_gradient(source: Region, arguments: tuple, is_taped: bool) -> Region:  # type: ignore[type-arg]
+    return simplified((TapedLowerer if is_taped else BareLowerer)(*arguments).body(source))

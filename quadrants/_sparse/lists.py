@@ -1,0 +1,88 @@
+"""The lists of a dynamic node, inside a kernel."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+from quadrants._errors import QuadrantsIndexError, QuadrantsTypeError
+from quadrants._lang.arrays import ArrayView, index_list
+from quadrants._lang.atomics import atomic_add
+from quadrants._lang.matrix import Matrix
+from quadrants._lang.struct import Struct
+from quadrants._lang.values import Place, Scalar, describe
+from quadrants._sparse.virtual import Meaning, Role, Virtual
+from quadrants._storage.sparsity import LIST_METHODS
+
+
+class List(Place):
+    """What `x[i]` is, if `x` lies in a dynamic node and the list's own index is left out."""
+
+    def __init__(self, node: Any, indices: Sequence[Any], field: Any = None) -> None:
+        """The indices have no offset. Without a `field`, an element consists of all fields in the node."""
+        self.node, self.indices, self.field = node, list(indices), field
+
+    def _length(self) -> Place:
+        level = self.node._lineage().levels[-1]
+        meaning = Meaning(Role.LENGTH, level.above, level)
+        return ArrayView(Virtual.current().buffer(meaning, level.name, self.node._parent.shape))._subscript(
+            self.indices
+        )
+
+    def length(self) -> Scalar:
+        return Scalar(self._length().load().node)
+
+    def deactivate(self) -> None:
+        self._length().store(0)
+
+    def append(self, val: Any) -> Scalar:
+        parts = [(self.field, val)] if self.field is not None else self._shares(val)
+        position: Scalar = atomic_add(self._length(), 1)
+        cell = self.indices.copy()
+        cell.insert(self.node._list_axis, position)
+        for field, value in parts:
+            offset = field._member_fields()[0]._offset or (0,) * len(cell)
+            field._subscript([index + first for index, first in zip(cell, offset)]).store(value)
+        return position
+
+    def _shares(self, value: Any) -> list[tuple[Any, Any]]:
+        fields, values = self.node._placed_fields(), list(_members(value))
+        if len(values) != len(fields):
+            values = [entry for each in values for entry in (each._entries if isinstance(each, Matrix) else [each])]
+        if len(values) != len(fields):
+            raise QuadrantsTypeError(
+                f"This node holds {len(fields)} fields, and {describe(value)} has not one part for each. To give one "
+                "field a value, write x[i].append(value)."
+            )
+        return list(zip(fields, values))
+
+    def member(self, name: str) -> Any:
+        return getattr(self, name) if name in LIST_METHODS else self.load()
+
+    def load(self) -> NoReturn:
+        rank = len(self.node.shape)
+        raise QuadrantsIndexError(
+            f"This field has {rank} dimensions, but got {rank - 1} indices. That names a list, which only has the "
+            "methods append, length and deactivate."
+        )
+
+    def store(self, value: Any) -> None:
+        self.load()
+
+
+def _members(value: Any) -> Iterator[Any]:
+    if isinstance(value, Struct):
+        yield from (part for member in value._members.values() for part in _members(member))
+    else:
+        yield value
+
+
+def list_at(field: Any, key: Any) -> List | None:
+    """None if `key` names no list. `field` may be one of structs."""
+    first, given = field._member_fields()[0], index_list(key)
+    node = first.snode._parent
+    if node._list_axis is None or len(given) != len(node.shape) - 1:
+        return None
+    if offset := first._offset:
+        given = [
+            index - start for index, start in zip(given, offset[: node._list_axis] + offset[node._list_axis + 1 :])
+        ]
+    return List(node, given, field)

@@ -1,0 +1,124 @@
+"""The nodes at and below a pointer, bitmasked or dynamic one. A node gets its memory when it is first used."""
+
+import math
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from quadrants._errors import QuadrantsRuntimeError, also
+from quadrants._lang.iteration import IndexSpace
+from quadrants._sparse import kernels, virtual
+from quadrants._sparse.host import Placement
+from quadrants._sparse.levels import Digit, Kind, Level, Lineage, Store
+from quadrants._sparse.pools import FIRST
+from quadrants._storage.memory import Shape
+from quadrants._storage.trees import SNode, sparse_nodes
+from quadrants_codegen.ir.types import i32
+
+# A bitmasked node whose cells hold this many cells of a field is stored as a pointer is, so that loops skip its blocks.
+_LEAST_POOLED = 32
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+class SparseNode(SNode):
+    _level: Level | None = None
+    _list_axis: int | None = None  # For a dynamic node, the place of its axis among the indices.
+
+    def __init__(
+        self, parent: SNode, type: Kind, levels: Sequence[tuple[int, int]], chunk_size: Any = None, offset: Any = None
+    ) -> None:
+        super().__init__(parent._tree, parent, levels, offset)
+        self._type, self._own, self._chunk_size = type, [Digit(*level) for level in levels], chunk_size
+        self._is_pooled = type is Kind.POINTER  # Whether it gets a pool whatever lies below it.
+        self._placed: list[weakref.ref[Any]] = []
+        if max(self.shape, default=0) > i32.highest:
+            raise QuadrantsRuntimeError(f"A sparse node has at most 2**31 - 1 cells along an axis, not {self.shape}.")
+        if type is Kind.LIST:
+            self._check_list(parent)
+            self._list_axis = sorted({axis for axis, _ in self._levels}).index(levels[0][0])
+        if type is not Kind.DENSE:
+            sparse_nodes[id(self)] = self
+
+    def _check_list(self, parent: SNode) -> None:
+        if len(self._own) != 1:
+            raise also(QuadrantsRuntimeError, AssertionError)(f"A dynamic node has one axis, not {len(self._own)}.")
+        if any(axis == self._own[0].axis for axis, _ in parent._levels):
+            raise QuadrantsRuntimeError(
+                "Dynamic SNode must have a standalone dimensionality: no node above it may have the same axis."
+            )
+        if self._chunk_size is not None and operator.index(self._chunk_size) < 1:
+            raise also(QuadrantsRuntimeError, ValueError)(f"chunk_size must be positive, not {self._chunk_size}.")
+
+    def __str__(self) -> str:
+        return f"{'place' if self._is_leaf else self._type.value} node of shape {self.shape}"
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+    def _child(self, levels: Sequence[tuple[int, int]] = (), offset: Any = None) -> SNode:
+        return SparseNode(self, Kind.DENSE, levels, offset=offset)
+
+    def _lineage(self, cells_below: int = 1) -> Lineage:
+        """`cells_below` is how many cells of the node that asks lie in one of this node."""
+        if self._level:
+            return self._level.lineage
+        parent, own = self._parent, self._own
+        assert parent
+        if isinstance(parent, SparseNode):
+            above = parent._lineage(cells_below * math.prod(digit.extent for digit in own))
+        else:
+            above = Lineage(tuple(Digit(*level) for level in parent._levels))
+        if self._type is Kind.DENSE:
+            return above.then(own)
+        self._tree._check()
+        if self._type is Kind.LIST:
+            # With chunks of the square root, neither a list's table nor its last chunk wastes much.
+            ((axis, longest),) = own
+            chunk = _power_of_two(min(longest, max(self._chunk_size or 1, math.isqrt(longest))))
+            self._level = Level(self, above, [Digit(axis, -(-longest // chunk)), Digit(axis, chunk)], True, longest)
+        else:
+            self._level = Level(self, above, own, self._is_pooled or cells_below >= _LEAST_POOLED)
+        return self._level.lineage
+
+    def _give_memory(self, fields: Sequence[Any], offset: Shape | None) -> None:
+        """Each field has an array of its own, so that neighbouring cells lie side by side."""
+        lineage = self._lineage()
+        tree = lineage.levels[0].tree
+        stores = [Store(tree, "field", field._type, lineage, field._element_shape) for field in fields]
+        tree.add(stores)
+        for field, store in zip(fields, stores):
+            field._store, store.field = store, weakref.ref(field)
+            field._attach(store.array, Placement(lineage, self.shape), offset)
+            self._add_leaf(field)
+            self._placed.append(store.field)
+
+    def _give_memory_apart(self, field: Any, offset: Shape | None) -> None:
+        self._give_memory([field], offset)
+
+    def _placed_fields(self) -> list[Any]:
+        """Without gradients and duals."""
+        return [field for each in self._placed if (field := each()) is not None and field._primal is None]
+
+    def _index_space(self) -> IndexSpace:
+        return virtual.active_cells(self._lineage(), self.shape, self._offset)
+
+    def _clear(self) -> None:
+        if self._level and self._level.tree.is_live:
+            kernels.clear(self)
+
+    def _release(self, why: str) -> None:
+        if self._level:
+            self._level.tree._release(why)
+
+    @property
+    def _num_dynamically_allocated(self) -> int:
+        """The most blocks that this node has had at one time."""
+        return self._level.pool.peak() - FIRST if self._level and self._level.pool else 0
+
+
+def make_node(parent: SNode, method: str, levels: Sequence[tuple[int, int]], chunk_size: Any) -> SparseNode:
+    return SparseNode(parent, Kind(method), levels, chunk_size)

@@ -1,0 +1,1 @@
+"""Random sparse trees and kernels on them, compared with a dense model in NumPy."""
