@@ -70,6 +70,8 @@ class SparseSolver:
         array = arrangement.apply(values)
         if not np.isfinite(array.data).all():
             return "the matrix holds an infinity or a NaN"
+        if arrangement.is_always_singular:  # SuperLU corrupts memory when a column has no candidate for its pivot.
+            return _FAILURES[self._type]
         ordering = _ORDERINGS[self._ordering] if known is None else "NATURAL"
         try:
             # On matrices from grids and meshes, narrow panels without padding take a quarter less time.
@@ -140,6 +142,9 @@ class _Arrangement:
         positions = rows.astype(np.int32), columns.astype(np.int32)
         array = scipy("sparse").coo_array((sources, positions), pattern.shape).tocsc()
         self.order, self._pattern, self._sources = order, Pattern(array), array.data
+        size = pattern.shape[0]
+        has_diagonal = np.count_nonzero(rows == columns) == size
+        self.is_always_singular = not has_diagonal and scipy("sparse.csgraph").structural_rank(array) < size
 
     def apply(self, values: NDArray[Any]) -> Any:
         return self._pattern.filled(values[self._sources])

@@ -43,11 +43,13 @@ def test_a_series_of_factorisations(dtype, storage_format, ordering, solver_type
 
 
 def test_the_ordering_is_found_once_for_a_pattern(monkeypatch):
-    orderings, splu = [], scipy.sparse.linalg.splu
+    orderings, sizes, splu = [], set(), scipy.sparse.linalg.splu
 
     def spy(array, ordering, **options):
         orderings.append(ordering)
-        return splu(array, ordering, **options)
+        factors = splu(array, ordering, **options)
+        sizes.add(factors.nnz)
+        return factors
 
     monkeypatch.setattr(scipy.sparse.linalg, "splu", spy)
     a, mass = system("LLT"), np.eye(SIZE, k=-1)
@@ -57,7 +59,7 @@ def test_the_ordering_is_found_once_for_a_pattern(monkeypatch):
         solver.compute(M + step * K)
         assert_solves(solver.solve(B), mass + mass.T + step * a)
     solver.factorize(sparse(mass + a))
-    assert orderings == ["MMD_AT_PLUS_A", "NATURAL", "NATURAL", "NATURAL"]
+    assert orderings == ["MMD_AT_PLUS_A", "NATURAL", "NATURAL", "NATURAL"] and len(sizes) == 1
 
 
 @each_format
@@ -105,6 +107,18 @@ def test_a_failed_factorisation(solver_type, array, reason):
         assert solver.info() is False
         with pytest.raises(qd.QuadrantsRuntimeError, match=f"The {solver_type} factorisation failed, since .*{reason}"):
             solver.solve(np.ones(2))
+
+
+@pytest.mark.parametrize("solver_type", ["LLT", "LDLT", "LU"])
+def test_patterns_that_make_any_matrix_singular(solver_type):
+    """SuperLU crashes on some of these. Three columns have entries in only two rows."""
+    for seed in range(100):
+        a = random_array((SIZE, SIZE), seed, 0.05)
+        a += a.T
+        a[2:, -3:] = a[-3:, 2:] = 0
+        solver = SparseSolver(qd.f64, solver_type, "COLAMD" if seed % 2 else "AMD")
+        solver.compute(sparse(a))
+        assert solver.info() is False
 
 
 def test_llt_lets_a_pivot_pass_that_is_negative_by_rounding():
