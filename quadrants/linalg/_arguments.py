@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsRuntimeTypeError, QuadrantsTypeError, also
 from quadrants._lang.dtypes import PUBLIC, DataType, f32, f64, scalar_type
 from quadrants._lang.values import describe
-from quadrants._storage.base import Storage
 from quadrants._storage.ndarray import Ndarray, ScalarNdarray
 from quadrants._storage.tensor import unwrap
 
@@ -50,9 +49,7 @@ def read_vector(vector: Any, matrix: Any) -> NDArray[Any]:
 
     The result may share the vector's memory.
     """
-    values = unwrap(vector)
-    if isinstance(values, Storage):
-        values = values.to_numpy(copy=None)
+    values = vector.to_numpy() if hasattr(vector, "to_numpy") else vector
     if not isinstance(values, np.ndarray):
         raise QuadrantsRuntimeTypeError(
             f"A vector must be a NumPy array, a field or a qd.ndarray, not {describe(vector)}."

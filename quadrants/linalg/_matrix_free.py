@@ -80,7 +80,7 @@ def _check(A: Any, b: Any, x: Any) -> None:
         raise QuadrantsRuntimeTypeError(f"`A` must be a LinearOperator, such as LinearOperator(kernel), not {A!r}.")
     for name, vector in (("b", b), ("x", x)):
         if not isinstance(vector, Storage):
-            raise QuadrantsRuntimeTypeError(f"`{name}` must be a field or a qd.ndarray, not {describe(vector)}.")
+            raise QuadrantsRuntimeTypeError(f"`{name}` must be a plain field or a qd.ndarray, not {describe(vector)}.")
     if b.dtype != x.dtype:
         raise BadDtype(f"Dtype mismatch b.dtype({b.dtype}) != x.dtype({x.dtype}).")
     checked_dtype(x.dtype, "b and x")

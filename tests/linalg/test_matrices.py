@@ -76,6 +76,15 @@ def test_products_with_vectors(backend, dtype):
         assert isinstance(product, qd.ScalarNdarray) and product.dtype == dtype and (product.to_numpy() == a @ v).all()
 
 
+@on_the_cpu
+def test_a_product_with_a_quantised_field(backend):
+    v, word = qd.field(qd.types.quant.int(5)), qd.BitpackedFields(32)
+    word.place(v)
+    qd.root.dense(qd.i, 2).place(word)
+    v.fill(-3)
+    assert (sparse([[1, 2]]) @ v).tolist() == [-9]
+
+
 @each_format
 def test_entries(storage_format, recwarn):
     A = SparseMatrix(n=2, m=3, storage_format=storage_format)

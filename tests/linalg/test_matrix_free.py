@@ -174,7 +174,7 @@ def test_wrong_arguments(solver):
         (qd.QuadrantsTypeError, "f32 or f64, not i32", (A, whole, whole)),
         (ValueError, "elements of b", (A, b, qd.Vector.field(2, qd.f32, 3))),
         (ValueError, "offset", (A, b, qd.field(qd.f32, 3, offset=1))),
-        (TypeError, "`x` must be a field or a qd.ndarray", (A, b, np.zeros(3))),
+        (TypeError, "`x` must be a plain field or a qd.ndarray", (A, b, np.zeros(3))),
         (TypeError, "must be a LinearOperator", (double, b, b)),
     ]:
         with pytest.raises(error, match=message):

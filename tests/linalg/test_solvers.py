@@ -110,10 +110,11 @@ def test_a_failed_factorisation(solver_type, array, reason):
 
 
 @pytest.mark.parametrize("solver_type", ["LLT", "LDLT", "LU"])
-def test_patterns_that_make_any_matrix_singular(solver_type):
-    """SuperLU crashes on some of these. Three columns have entries in only two rows."""
-    for seed in range(100):
-        a = random_array((SIZE, SIZE), seed, 0.05)
+def test_patterns_that_make_any_matrix_singular(solver_type, monkeypatch):
+    """Three columns have entries in only two rows. SuperLU may corrupt memory on these, so it must not see them."""
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", lambda *args, **options: pytest.fail("SuperLU was called."))
+    for seed in range(10):
+        a = random_array((SIZE, SIZE), seed, 0.5)
         a += a.T
         a[2:, -3:] = a[-3:, 2:] = 0
         solver = SparseSolver(qd.f64, solver_type, "COLAMD" if seed % 2 else "AMD")
