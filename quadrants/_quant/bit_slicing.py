@@ -27,7 +27,7 @@ from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, Region, const, is_const, walk_with_callees
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.ir.types import i32, i64
+from quadrants_codegen.ir.types import i32, i64, unsigned
 
 _MOST_UNROLLED = 64  # Iterations of a loop in the body.
 
@@ -139,9 +139,26 @@ class _Slicer:
             first, last = last, first
         if op in (ops.ADD, ops.SUB) and isinstance(first, _Rising) and isinstance(last, Term):
             return _Rising(last.apply(op, first.first, last))
+        if op in (ops.LT, ops.LE) and {type(first), type(last)} == {_Rising, Term}:
+            if isinstance(first, _Rising):
+                return [self.lanes_below(first.first, last, op is ops.LE)]
+            return [~self.lanes_below(last.first, first, op is ops.LT)]
         if op not in planes.CIRCUITS or node.type.is_float:
             raise _NoSlicedForm(f"`{op}` to {node.type} cannot be done for a word's elements at once")
         return planes.CIRCUITS[op](node, *map(self.planes, args))
+
+    def lanes_below(self, first: Term, limit: Term, or_equal: bool) -> Term:
+        """The lanes whose number, added to `first`, is below `limit`. A circuit would take ten times as long.
+
+        The answer changes at two lanes at most: where the sum reaches the limit, and where it wraps around.
+        """
+
+        def before(end: Term, is_included: bool) -> Term:
+            count = minimum((end - first).cast(unsigned(first.type.bits)), self.lanes).cast(self.zero.type)
+            return ~count.apply(ops.SHL, -1, count + is_included)
+
+        wraps = before(first.constant(first.type.highest), True)
+        return before(limit, or_equal) ^ wraps ^ planes.broadcast(first <= limit, self.zero)[0]
 
     # ------------------------------------------------------------ control
 

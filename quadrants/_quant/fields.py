@@ -134,7 +134,8 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
     # ------------------------------------------------------------ one element
 
     def _checked_index(self, key: Any) -> list[int]:
-        shape, offset = self.shape, self._offset
+        packing = self._packing
+        shape, offset = packing.shape, packing.offset
         try:
             indices = list(map(operator.index, index_list(key.tolist() if isinstance(key, np.ndarray) else key)))
         except TypeError:

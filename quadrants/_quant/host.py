@@ -28,7 +28,7 @@ def number_for(member: Member, value: Any) -> NDArray[Any]:
         value = value.item()
     if not isinstance(value, NUMBERS):
         raise QuadrantsTypeError(f"This field holds {member.format}, and cannot be given {describe(value)}.")
-    return np.asarray(member.format.compute.convert(value))
+    return member.format.compute.convert(value)  # type: ignore[no-any-return]
 
 
 def _converted(member: Member, values: NDArray[Any]) -> HostTerm:
@@ -38,10 +38,12 @@ def _converted(member: Member, values: NDArray[Any]) -> HostTerm:
     return term.cast(type)
 
 
+@np.errstate(all="ignore")
 def read_all(packing: Packing, member: Member) -> NDArray[Any]:
     return _values(read(HostTerm(packing.spread(packing.words.to_numpy())), member))
 
 
+@np.errstate(all="ignore")
 def write_all(packing: Packing, values: Mapping[Member, NDArray[Any]]) -> None:
     """Each array has the field's shape, or is one number for every element."""
     words, terms = packing.words, {member: _converted(member, array) for member, array in values.items()}
@@ -62,6 +64,7 @@ class HostCell(Place):
     stored_as: Member
     indices: Sequence[int]
 
+    @np.errstate(all="ignore")
     def load(self) -> Any:
         index, start = self.packing.locate(self.indices)
         words = self.packing.words
@@ -82,6 +85,7 @@ class HostMatrix(MatrixPlace):
         _store(self.entries, broadcast(value, self.shape))
 
 
+@np.errstate(all="ignore")
 def _store(cells: Sequence[HostCell], values: Sequence[Any]) -> None:
     """The cells of one word are stored together, so that a shared exponent suits their new values alone."""
     check_changeable(None)
@@ -89,6 +93,6 @@ def _store(cells: Sequence[HostCell], values: Sequence[Any]) -> None:
     for packing in dict.fromkeys(cell.packing for cell in cells):
         words, (index, start) = packing.words, packing.locate(cells[0].indices)
         given = {cell.stored_as: term for cell, term in zip(cells, terms) if cell.packing is packing}
-        moved = {replace(member, start=start + member.start): term for member, term in given.items()}
+        moved = {replace(member, start=start) if start else member: term for member, term in given.items()}
         old = HostTerm(words._type.convert(words[tuple(index)]))
         words[tuple(index)] = _values(write(old, packing.members, moved)).item()

@@ -1,5 +1,6 @@
 """NumPy arrays with the operators of the IR's terms, so that one formula serves both kernels and the host."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,27 +20,27 @@ _ON_ARRAYS: dict[Op, Callable[..., Any]] = {
     ops.ROUND: lambda x: np.trunc(x) + np.copysign((abs(x - np.trunc(x)) >= 0.5).astype(x.dtype), x),
 }
 
+_number: Callable[[Type, Any], Any] = functools.lru_cache(maxsize=1024)(Type.convert)
+
 
 class HostTerm(Term):
-    """Its operators compute at once, where those of a `Term` emit nodes."""
+    """Its operators compute at once, where those of a `Term` emit nodes. Use it under `np.errstate`."""
 
     def __init__(self, values: Any) -> None:
-        self.values = np.asarray(values)
-        self.type = BY_DTYPE[self.values.dtype]
+        """`values` is a NumPy array or scalar."""
+        self.values, self.type = values, BY_DTYPE[values.dtype]
 
     def apply(self, op: Op, *operands: Term | float) -> "HostTerm":
         type = [operand.type for operand in operands if isinstance(operand, Term)][-1]
         evaluate = _ON_ARRAYS.get(op) or op.evaluate
         assert evaluate
-        with np.errstate(all="ignore"):
-            return HostTerm(evaluate(*(x.values if isinstance(x, HostTerm) else type.convert(x) for x in operands)))
+        return HostTerm(evaluate(*[x.values if isinstance(x, HostTerm) else _number(type, x) for x in operands]))
 
     def constant(self, value: float, type: Type | None = None) -> "HostTerm":
-        return HostTerm((type or self.type).convert(value))
+        return HostTerm(_number(type or self.type, value))
 
     def cast(self, type: Type) -> "HostTerm":
-        with np.errstate(all="ignore"):
-            return HostTerm(self.values.astype(type.dtype, copy=False))
+        return self if type is self.type else HostTerm(self.values.astype(type.dtype))
 
     def bitcast(self, type: Type) -> "HostTerm":
         return HostTerm(self.values.view(type.dtype))
