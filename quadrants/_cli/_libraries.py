@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import quadrants as qd
 from quadrants._runtime import observers
 from quadrants_codegen.ir.nodes import Kernel
-from quadrants_codegen.ir.types import ALL, FLOATS, INTEGERS, Type, f32, f64
+from quadrants_codegen.ir.types import ALL, FLOATS, INTEGERS, Type, f32, f64, u8, u16, u32, u64
 
 Samples = dict[tuple[str, str], list[Kernel]]  # By a function's name and a type's.
 
@@ -78,6 +78,29 @@ def _build(array: NDArray[Any]) -> None:
     _add_triplets(qd.linalg.SparseMatrixBuilder(2, 2, array.size, getattr(qd, array.dtype.name)), array)
 
 
+@qd.kernel
+def _on_packed(field: _Template) -> None:
+    for i in field:
+        field[i] = qd.atomic_max(field[0], field[i])
+
+
+def _bitpacked(dtype: Any, bits: int) -> None:
+    pair, pack = qd.Vector.field(2, dtype), qd.BitpackedFields(bits)
+    pack.place(pair, shared_exponent=True)
+    qd.root.dense(qd.i, 2).place(pack)
+    _on_packed(pair)
+
+
+def _words(array: NDArray[Any]) -> None:
+    _bitpacked(qd.types.quant.int(4), 8 * array.itemsize)
+    qd.root.quant_array(qd.i, 2, 8 * array.itemsize).place(field := qd.field(qd.types.quant.int(4)))
+    _on_packed(field)
+
+
+def _quantised(make: Callable[..., Any], *bits: int) -> Callable[[NDArray[Any]], object]:
+    return lambda array: _bitpacked(make(*bits, compute=array.dtype), 32)
+
+
 # What uses a function in all its forms, given a small matrix of each type.
 _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
     "convert_layout": (ALL, _convert),
@@ -87,6 +110,10 @@ _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
     "tile.load, store, reductions, matmul": (ALL, _tiles(lambda t: t @ t + t.sum() * t.prod() + t.min() - t.max())),
     "tile.sort32, merge, sort, topk, gather": (ALL, _tiles(lambda t: qd.tile.gather(t, qd.tile.topk(t, 1)[1]))),
     "GridPipe": (ALL, lambda array: _pass_east(qd.GridPipe((1, 2), array.dtype, array.shape), array)),
+    "BitpackedFields, quant_array": ((u8, u16, u32, u64), _words),
+    "types.quant.int": (INTEGERS, _quantised(qd.types.quant.int, 4)),
+    "types.quant.fixed": (FLOATS, _quantised(qd.types.quant.fixed, 4)),
+    "types.quant.float": ((f32,), _quantised(qd.types.quant.float, 4, 4)),
     "linalg.SparseMatrixBuilder": ((f32, f64), _build),
     "linalg.MatrixFreeCG, MatrixFreeBICGSTAB": ((f32, f64), _solve),
 }

@@ -8,15 +8,13 @@ each under a mask of its lanes. A body that has no such form stays as it was tra
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from quadrants._lang.trace import Extension, Trace, tracing
+from quadrants._lang.trace import Trace, tracing
 from quadrants._lang.values import Scalar
 from quadrants._quant import planes
-from quadrants._quant.formats import IntFormat
+from quadrants._quant.accesses import Access, accesses_of, is_row_of_bits
 from quadrants._quant.packing import Packing
 from quadrants._quant.planes import Planes
 from quadrants._quant.terms import maximum, minimum
@@ -32,44 +30,6 @@ from quadrants_codegen.ir.types import i32, i64, unsigned
 _MOST_UNROLLED = 64  # Iterations of a loop in the body.
 
 
-@dataclass(eq=False)
-class Access:
-    """A load or a store of one element, as it was traced."""
-
-    packing: Packing
-    indices: Sequence[Scalar]
-    stored: Node | None
-    loaded: Any = None
-    length: int = 0  # The number of its nodes.
-
-
-class _Accesses(Extension):
-    def __init__(self, trace: Trace) -> None:
-        super().__init__(trace)
-        self.by_first_node: dict[Node, Access] = {}
-
-
-def _accesses(trace: Trace) -> dict[Node, Access]:
-    """`trace.extension` would keep funcs from being shared."""
-    return trace.extensions.setdefault(_Accesses, _Accesses(trace)).by_first_node  # type: ignore[no-any-return]
-
-
-def _is_row_of_bits(packing: Packing) -> bool:
-    format = packing.members[0].format
-    return isinstance(format, IntFormat) and format.bits == 1 and packing.lanes > 1 and packing.lanes in packing.block
-
-
-@contextmanager
-def noting(packing: Packing, indices: Sequence[Scalar], stored: Node | None = None) -> Iterator[Access]:
-    """Notes that the nodes which are emitted inside are one access."""
-    trace, access = tracing(), Access(packing, indices, stored)
-    region, start = trace.b.region, len(trace.b.region)
-    yield access
-    if _is_row_of_bits(packing):
-        access.length = len(region) - start
-        _accesses(trace)[region[start]] = access
-
-
 class _NoSlicedForm(Exception):
     """Its argument is the cause."""
 
@@ -79,7 +39,7 @@ def slice_last_loop(packing: Packing, oldest: int) -> None:
     trace = tracing()
     b, loop = trace.b, trace.b.region[-1]
     try:
-        if not _is_row_of_bits(packing):
+        if not is_row_of_bits(packing):
             b.position = loop.position
             raise _NoSlicedForm("its quant array does not hold one-bit integers along one axis")
         with b.into([]) as sliced:
@@ -104,7 +64,7 @@ _Value = Term | _Rising | Planes  # A term is the same in all lanes.
 
 class _Slicer:
     def __init__(self, trace: Trace, packing: Packing, oldest: int) -> None:
-        self.b, self.oldest, self.accesses = trace.b, oldest, _accesses(trace)
+        self.b, self.oldest, self.accesses = trace.b, oldest, accesses_of(trace)
         self.lanes = packing.lanes
         self.zero = Term(self.b, const(packing.words._type, 0))
         self.everyone = self.live = self.zero.constant((1 << self.lanes) - 1)

@@ -22,7 +22,9 @@ from quadrants_codegen.ir.types import unsigned
 def _new_words(max_num_bits: Any) -> Any:
     if max_num_bits not in (8, 16, 32, 64):
         raise also(QuadrantsRuntimeError, ValueError)(f"max_num_bits must be 8, 16, 32 or 64, not {max_num_bits!r}.")
-    return make_field(unsigned(int(max_num_bits)), (), "")
+    words = make_field(unsigned(int(max_num_bits)), (), "")
+    words._holds_packed_values = True
+    return words
 
 
 def _unplaced_scalars(args: Sequence[Any]) -> list[QuantScalarField]:

@@ -17,20 +17,22 @@ from quadrants._lang.matrix_parts import subscript
 from quadrants._lang.promotion import to_index
 from quadrants._lang.trace import state, tracing
 from quadrants._lang.values import Described, Indexable, Place, Scalar, describe
-from quadrants._quant import host
+from quadrants._quant import host, transfers
 from quadrants._quant.formats import Format
 from quadrants._quant.members import Member
 from quadrants._quant.nodes import PackedNode
 from quadrants._quant.packing import Packing
 from quadrants._quant.places import QuantCell, QuantMatrixPlace
+from quadrants._services import Services
 from quadrants._storage.base import MatrixElements, Storage, check_array, integers
 from quadrants._storage.companions import Companions
 from quadrants._storage.exchange import Exchange
 from quadrants._storage.field import MatrixField, ScalarField
 from quadrants._storage.memory import Shape
+from quadrants._storage.sparsity import list_at
 from quadrants._storage.trees import Placeable
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.types import i32, i64
+from quadrants_codegen.ir.types import Type, i32, i64
 
 _BadIndex = also(QuadrantsIndexError, AssertionError)
 _WAYS_TO_PLACE = "place it in a quant_array, or in a qd.BitpackedFields that is then placed in a node"
@@ -81,6 +83,16 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
         return self._packing.offset
 
     @property
+    def _type(self) -> Type:
+        """The compute type."""
+        return self._entries[0]._format.compute
+
+    @property
+    def _sparse(self) -> Any:
+        """The mapping of its words, if any of them lie in a sparse node."""
+        return next((packing.words._sparse for packing, _ in self._slots() if packing.words._sparse), None)
+
+    @property
     def _array(self) -> Any:
         """None unless it has memory."""
         slot = self._entries[0]._slot
@@ -118,6 +130,8 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
     # ------------------------------------------------------------ in kernels
 
     def _subscript(self, key: Any) -> Place:
+        if found := list_at(self, key):
+            return found
         slots, name = self._slots(), tracing().storage_names.get(id(self)) or self._name or "field"
         packing = slots[0][0]
         # A view of the same shape checks the indices as it would for any field. Its buffer is never accessed.
@@ -183,7 +197,12 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
                 self._subscript(indices).store(val)
             return
         entries = broadcast(val.item() if isinstance(val, np.ndarray) and not val.ndim else val, self._element_shape)
-        self._write_entries([host.number_for(member, entry) for (_, member), entry in zip(self._slots(), entries)])
+        numbers = [host.number_for(member, entry) for (_, member), entry in zip(self._slots(), entries)]
+        fills_words = sum(len(packing.members) for packing in dict(self._slots())) == len(numbers)
+        if not fills_words and (self._sparse or transfers.is_large(self)):
+            Services.launch_unobserved(transfers.fill_elements, self, np.array(numbers))
+        else:
+            self._write_entries(numbers)
 
     def _logical_view(self) -> None:
         """Strides cannot name bits."""
@@ -192,8 +211,12 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
         self._refuse_in_kernel("to_numpy")
         if copy is False:
             raise ValueError("to_numpy(copy=False) cannot give a view of a quantised field, whose values are packed.")
-        entries = [host.read_all(packing, member) for packing, member in self._slots()]
-        values = np.stack(entries, -1).reshape(self.shape + self._element_shape)
+        if transfers.is_large(self):
+            values = np.zeros((*self.shape, len(self._entries)), self._type.dtype)
+            Services.launch_unobserved(transfers.decode_elements, self, values)
+        else:
+            values = np.stack([host.read_all(packing, member) for packing, member in self._slots()], -1)
+        values = values.reshape(self.shape + self._element_shape)
         wanted = dtype._type.dtype if isinstance(dtype, DataType) else dtype
         return values if wanted is None else values.astype(wanted, copy=False)
 
@@ -205,8 +228,11 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
         """Copies an array of the same shape in, rounding each value as a kernel's store would."""
         self._refuse_in_kernel("from_numpy")
         check_array(arr, self._kind, self.shape, self._element_shape)
-        arr = np.asarray(arr).reshape((*self.shape, -1))
-        self._write_entries([arr[..., number] for number in range(arr.shape[-1])])
+        values = host.converted(np.asarray(arr).reshape((*self.shape, -1)), self._type)
+        if transfers.is_large(self):
+            Services.launch_unobserved(transfers.encode_elements, self, values)
+        else:
+            self._write_entries([values[..., number] for number in range(values.shape[-1])])
 
     def copy_from(self, other: Any) -> None:
         """Copies in another field of the same shape, quantised or not."""
@@ -216,7 +242,16 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
             raise also(ValueError, AssertionError)(f"copy_from needs the shape {self.shape}, not {other.shape}.")
         if other._element_shape != self._element_shape:
             raise QuadrantsTypeError(f"The elements of {other!r} do not fit those of {self!r}.")
-        self.from_numpy(other._values(None, None))
+        self._copy(self, other)
+
+    @staticmethod
+    def _copy(target: Any, source: Any) -> None:
+        """One of the two fields is quantised. As between any fields, the source's active cells become active."""
+        if not (target._sparse or source._sparse):
+            target.from_numpy(source._values(None, None))
+        elif target is not source:
+            target.fill(0)
+            Services.launch_unobserved(transfers.copy_elements, target, source)
 
 
 @ScalarField.register

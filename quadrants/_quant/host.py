@@ -15,7 +15,7 @@ from quadrants._lang.values import NUMBERS, Place, describe
 from quadrants._quant.members import Member, read, write
 from quadrants._quant.packing import Packing
 from quadrants._quant.terms import HostTerm
-from quadrants_codegen.ir.types import i64, u64
+from quadrants_codegen.ir.types import Type
 
 
 def _values(term: Any) -> NDArray[Any]:
@@ -31,11 +31,11 @@ def number_for(member: Member, value: Any) -> NDArray[Any]:
     return member.format.compute.convert(value)  # type: ignore[no-any-return]
 
 
-def _converted(member: Member, values: NDArray[Any]) -> HostTerm:
-    term, type = HostTerm(values.astype(values.dtype.newbyteorder("="), copy=False)), member.format.compute
-    if term.type.is_float and type.is_integer:  # A negative float wraps only by way of a signed integer.
-        term = HostTerm(np.where(values < 0, term.cast(i64).cast(u64).values, term.cast(u64).values))
-    return term.cast(type)
+@np.errstate(all="ignore")
+def converted(values: NDArray[Any], type: Type) -> NDArray[Any]:
+    if values.dtype.kind == "f" and type.is_integer:  # A negative float wraps only by way of a signed integer.
+        values = np.where(values < 0, values.astype(np.int64).astype(np.uint64), values.astype(np.uint64))
+    return values.astype(type.dtype, copy=False)
 
 
 @np.errstate(all="ignore")
@@ -45,8 +45,8 @@ def read_all(packing: Packing, member: Member) -> NDArray[Any]:
 
 @np.errstate(all="ignore")
 def write_all(packing: Packing, values: Mapping[Member, NDArray[Any]]) -> None:
-    """Each array has the field's shape, or is one number for every element."""
-    words, terms = packing.words, {member: _converted(member, array) for member, array in values.items()}
+    """Each array has the compute type. It has the field's shape, or is one number for every element."""
+    words, terms = packing.words, {member: HostTerm(array) for member, array in values.items()}
     is_whole = len(values) == len(packing.members)
     old = HostTerm(words._type.convert(0) if is_whole else words.to_numpy())
     new = _values(write(old, packing.members, terms))

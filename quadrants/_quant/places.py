@@ -14,7 +14,7 @@ from quadrants._lang.places import declare_scalar
 from quadrants._lang.promotion import to_assigned, to_node, type_of
 from quadrants._lang.trace import tracing
 from quadrants._lang.values import SCALARS, Place, Scalar, constant, describe
-from quadrants._quant import bit_slicing, fusion
+from quadrants._quant import accesses, fusion
 from quadrants._quant.formats import FixedFormat
 from quadrants._quant.members import Member, read, write
 from quadrants._quant.packing import Packing
@@ -46,7 +46,7 @@ class QuantCell(Place):
         return word, lambda member: replace(member, start=moved)
 
     def load(self) -> Scalar:
-        with bit_slicing.noting(self.packing, self.indices) as access:
+        with accesses.noting(self.packing, self.indices) as access:
             word, move = self.locate()
             access.loaded = read(Term(tracing().b, word.load().node), move(self.stored_as)).node
         return Scalar(access.loaded, self)
@@ -77,7 +77,7 @@ def _store(cells: Sequence[QuantCell], values: Sequence[Any]) -> None:
     b, first, packing, indices = tracing().b, cells[0], cells[0].packing, cells[0].indices
     given = {cell.stored_as: cell.converted(value) for cell, value in zip(cells, values)}
     stored = given[first.stored_as].node
-    with fusion.with_earlier_values(packing, indices, given) as given, bit_slicing.noting(packing, indices, stored):
+    with fusion.with_earlier_values(packing, indices, given) as given, accesses.noting(packing, indices, stored):
         word, move = first.locate()
         moved = {move(member): value for member, value in given.items()}
         if packing.lanes == 1 and len(given) == len(packing.members):

@@ -11,6 +11,7 @@ from quadrants._lang.struct import Struct
 from quadrants._lang.values import Place, Scalar, describe
 from quadrants._sparse.virtual import Meaning, Role, Virtual
 from quadrants._storage.sparsity import LIST_METHODS
+from quadrants._storage.trees import SNode
 
 
 class List(Place):
@@ -45,6 +46,8 @@ class List(Place):
 
     def _shares(self, value: Any) -> list[tuple[Any, Any]]:
         fields, values = self.node._placed_fields(), list(_members(value))
+        if any(field._holds_packed_values for field in fields):
+            raise QuadrantsTypeError("This node holds quantised fields. To append to one, write x[i].append(value).")
         if len(values) != len(fields):
             values = [entry for each in values for entry in (each._entries if isinstance(each, Matrix) else [each])]
         if len(values) != len(fields):
@@ -78,8 +81,8 @@ def _members(value: Any) -> Iterator[Any]:
 def list_at(field: Any, key: Any) -> List | None:
     """None if `key` names no list. `field` may be one of structs."""
     first, given = field._member_fields()[0], index_list(key)
-    node = first.snode._parent
-    if node._list_axis is None or len(given) != len(node.shape) - 1:
+    node: Any = first.snode._parent if isinstance(first.snode, SNode) else first.parent(2)  # Past a packed word.
+    if node._list_axis is None or len(given) != len(node.shape) - 1 or node.shape != first.shape:
         return None
     if offset := first._offset:
         given = [

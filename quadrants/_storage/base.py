@@ -315,7 +315,7 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         if other._element_shape != self._element_shape:
             raise QuadrantsTypeError(f"The elements of {other!r} do not fit those of {self!r}.")
         if not isinstance(other, Storage):  # It is quantised.
-            return self.from_numpy(other._values(None, None))
+            return other._copy(self, other)  # type: ignore[no-any-return]
         target, source = self._logical_view(), other._logical_view()
         if isinstance(self._mapping, Nesting) and self._mapping == other._mapping:
             target, source = self._live(), other._live()

@@ -75,6 +75,21 @@ def test_loads_and_stores_at_any_distance():
         assert_array_equal(z.to_numpy(), padded[:, 1000 - distance :][:, :96])
 
 
+def test_the_index_is_compared_rightly_where_a_sum_wraps_within_a_word():
+    _, x, y = grids(2, (2,), (32,))
+    sums = np.arange(64, dtype=np.int32) + np.int32(2**31 - 40)
+
+    @qd.kernel
+    def compare(limit: int):
+        qd.loop_config(bit_vectorize=True)
+        for i in x:
+            x[i], y[i] = i + (2**31 - 40) < limit, limit < i + (2**31 - 40)
+
+    for limit in (0, 2**31 - 5, 2**31 - 8, 7 - 2**31):
+        compare(limit)
+        assert_array_equal([x.to_numpy(), y.to_numpy()], [sums < limit, limit < sums])
+
+
 @pytest.mark.backends("cpu")
 def test_a_sliced_copy_has_no_loop_over_bits_and_no_atomic():
     cells, x, y = grids(2)

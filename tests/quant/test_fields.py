@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import quadrants as qd
+from quadrants._quant import transfers
 from tests.quant.model import Fixed, Float, Int, packed, quant_array, stored_together
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -92,6 +93,25 @@ def test_fill_and_copies_leave_the_other_members_alone():
     assert_array_equal(plain.to_numpy(), [[0, 0.25, 0.5], [1, 1.25, 1.5]])
     assert (a.to_numpy(np.int8) == -7).all() and (np.asarray(b) == 1).all() and c[0, 6] == 1.5
     assert isinstance(a, qd.ScalarField) and isinstance(a, qd.Field) and str(a.dtype) == "qi5"
+
+
+@pytest.mark.backends("cpu", "vulkan", "cuda")
+def test_kernels_move_large_fields_as_numpy_moves_small_ones(monkeypatch):
+    monkeypatch.setattr(transfers, "LEAST_FOR_KERNEL", 2)
+    kind, pack = Fixed(7, True, 0.25), qd.BitpackedFields(32)
+    m, n = qd.Matrix.field(2, 2, kind.dtype()), qd.field(quant.int(4, False))
+    pack.place(m, n)
+    qd.root.dense(qd.ij, (2, 3)).place(pack, offset=(-1, 5))
+    values = np.random.default_rng(0).normal(size=(2, 3, 2, 2)) * 9
+
+    m.from_numpy(values)
+    n.fill(-3)
+    assert_array_equal(m.to_numpy(), np.vectorize(kind.stored)(values))
+    assert (m[0, 5][1, 0], n[-1, 7]) == (kind.stored(values[1, 0, 1, 0]), 13)
+    n.from_numpy(values[..., 0, 0])
+    m.fill([[1, 2], [3, 4.1]])
+    assert_array_equal(n.to_numpy(), values[..., 0, 0].astype(int) % 16)
+    assert_array_equal(m.to_numpy(), np.broadcast_to([[1, 2], [3, 4]], values.shape))
 
 
 def test_a_matrix_may_span_words_and_take_runtime_indices():
@@ -255,6 +275,25 @@ def test_a_quantised_field_is_a_constant_in_a_derivative(kind):
     with qd.ad.FwdMode(loss, x, seed=[1, 10, 100]):
         run()
     assert loss.dual[None] == np.dot(expected, [1, 10, 100])
+
+
+def test_a_tape_keeps_the_old_values_that_contending_threads_saw(backend):
+    n, (counter, _) = 100_000 if backend == "cpu" else 70, packed(Int(20), Int(8))
+    x, y = (qd.field(qd.f32, n, needs_grad=True) for _ in range(2))
+    loss = qd.field(qd.f32, (), needs_grad=True)
+
+    @qd.kernel
+    def weigh():
+        for i in x:
+            y[i] = x[i] * qd.atomic_add(counter[None], 1)
+        for i in x:
+            loss[None] += y[i]
+
+    x.fill(1)
+    with qd.ad.Tape(loss):
+        weigh()
+    assert_array_equal(x.grad.to_numpy(), y.to_numpy())
+    assert sorted(y.to_numpy()) == list(range(n)) and counter[None] == n
 
 
 def samples():
