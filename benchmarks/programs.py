@@ -6,6 +6,7 @@ Each contender is NAME=PYTHON. They take turns, each in its own process, and the
 the program's Python. The first frame also compiles, and the states are compared after it.
 """
 
+import importlib
 import timeit
 
 import numpy as np
@@ -14,11 +15,10 @@ from contenders import report, take_turns
 TOLERANCE = 1e-3  # Of the largest entry of a state.
 
 
-def simulate(names):
-    from suite import programs
-
+def simulate(names, suite="programs"):
     import quadrants as qd
 
+    programs = importlib.import_module(f"suite.{suite}")
     for make in (make for make in programs.PROGRAMS if not names or make.__name__ in names):
         qd.init(arch=qd.cpu, offline_cache=False)
         advance, state = make(np.random.default_rng(0))
