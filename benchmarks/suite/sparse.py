@@ -1,4 +1,4 @@
-"""Programs on sparse fields. Each takes a random generator, and gives what advances one frame and a field to compare."""
+"""Programs on sparse fields. Each function gives what advances a frame, and a field of the state."""
 
 import numpy as np
 
@@ -136,7 +136,7 @@ def contacts(rng):
 
 
 def front(rng):
-    """A disc moves across a 2-D grid. Dense loops activate the blocks under it and draw them, and the rest are freed."""
+    """A disc moves across a 2-D grid. Dense loops activate the blocks under it and draw them. Cold ones are freed."""
     size = 2048
     heat, picture, time = qd.field(qd.f32), qd.field(qd.f32, (size, size)), qd.field(qd.f32, ())
     blocks = qd.root.pointer(qd.ij, size // 16)

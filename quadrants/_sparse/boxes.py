@@ -1,4 +1,4 @@
-"""Finds the writes that fill a box of cells, as a particle's do, so that they can share one test of their blocks."""
+"""Finds the accesses that fill a box of cells, as a particle's do, so that they can share their look-ups."""
 
 import itertools
 import math
@@ -14,11 +14,11 @@ from quadrants_codegen.ir.ops import Effect
 
 
 class Box(NamedTuple):
-    shifts: tuple[range, ...]  # Along each axis, from the cell of the first write to the cells of all.
+    shifts: tuple[range, ...]  # Along each axis, from the cell of the first access to the cells of all.
 
 
 def find_boxes(region: Region, meanings: Mapping[Buffer, Meaning]) -> dict[Node, Box]:
-    """By the first write of each box. All of its writes are sure to follow, so their blocks may be activated there."""
+    """By its first access. A box has only reads or only writes, which are all sure to follow that one."""
     linear, found = LinearForms(), dict[Node, Box]()
 
     def interrupts(statement: Node) -> bool:
@@ -31,10 +31,10 @@ def find_boxes(region: Region, meanings: Mapping[Buffer, Meaning]) -> dict[Node,
 
     for _, statements in itertools.groupby(region, interrupts):
         groups: dict[object, dict[tuple[int, ...], Node]] = {}
-        for node in filter(writes, statements):
+        for node in (node for node in statements if node.op.effect in ops.ACCESSES):
             if (meaning := meanings.get(node.attr)) and meaning.role is Role.CONTENTS:
                 forms = [linear[index] for index in node.indices[: len(meaning.lineage.axes)]]
-                cells = groups.setdefault((meaning.lineage, *(form.terms for form in forms)), {})
+                cells = groups.setdefault((meaning.lineage, writes(node), *(form.terms for form in forms)), {})
                 cells.setdefault(tuple(form.constant for form in forms), node)
         for cells in groups.values():
             (first, node), columns = next(iter(cells.items())), zip(*cells)

@@ -22,13 +22,25 @@ _PATIENCE = 1024  # How often a thread looks at another's claim before it takes 
 
 
 class Cells:
-    """`fail` is given a condition and a message, and makes the launch fail if that holds, now or after the loop."""
+    """`fail` is given a condition and a message, and makes the launch fail if that holds, now or after the loop.
+
+    `activates` is asked before the code that activates a cell of a level, and `observe` is told of a test of one.
+    """
 
     clears_gradients = True
 
-    def __init__(self, b: ScopedBuilder, buffer: Callable[[Store], Buffer], fail: Callable[[Term, str], None]) -> None:
+    def __init__(
+        self,
+        b: ScopedBuilder,
+        buffer: Callable[[Store], Buffer],
+        fail: Callable[[Term, str], None],
+        activates: Callable[[Level], bool],
+        observe: Callable[[Level], None],
+    ) -> None:
         self.b, self.forms, self.buffer, self.fail = b, Forms(b), buffer, fail
-        self.epoch = 0  # It rises at each deactivation, after which no cell is known to be active.
+        self.activates, self.observe = activates, observe
+        self.deactivations = 0  # After each, no cell is known to be active.
+        self.changes = 0  # It rises at each activation, after which a look-up may find another slot.
 
     def number(self, value: Operand) -> Term:
         return value if isinstance(value, Term) else Term(self.b, const(i32, value))
@@ -49,6 +61,7 @@ class Cells:
 
     def index(self, store: Store, slot: Operand, digits: Digits) -> list[Node]:
         lineage, nodes = store.lineage, [self.number(slot).node]
+        digits = digits if store.is_table else self.forms.merged(lineage, digits)
         for position in range(lineage.cut, len(lineage.digits)):
             digit, extent = self.forms.emit(digits[position]), lineage.digits[position].extent
             if store.is_table and lineage.is_leading(position) and not self.forms.lies_in(digits[position], extent):
@@ -75,6 +88,12 @@ class Cells:
         taken, free, base = (self.counter(ops.LOAD, level, which) for which in (Pool.TAKEN, Pool.FREE, Pool.BASE))
         return base + base.apply(ops.MAX, taken - free, 0) + FIRST
 
+    def usual_end(self, level: Level) -> Term:
+        """A guess at `end` after the next loop. A grid that is cleared at each step tends to fill as it did before."""
+        end = self.end(level)
+        end = end.apply(ops.MAX, end, self.counter(ops.LOAD, level, Pool.LAST_END))
+        return end + (end >> 3)
+
     def origin(self, level: Level, slot: Term) -> list[Linear]:
         """The indices of the cell for which a slot was last taken."""
         loads = (self.access(ops.LOAD, level.origins, [slot.node, const(i32, n)]) for n in range(len(level.cell.axes)))
@@ -88,11 +107,15 @@ class Cells:
     # ------------------------------------------------------------ what is known to be active
 
     def _key(self, level: Level, digits: Digits) -> Any:
-        return self.epoch, level, *digits[: len(level.lineage.digits)]
+        return self.deactivations, level, *digits[: len(level.lineage.digits)]
 
     def note_active(self, level: Level, digits: Digits, slot: Term | None) -> None:
         """`slot` holds the cell's contents. None says that it must still be looked up."""
         self.b.known[self._key(level, digits)] = slot
+
+    def note_found(self, level: Level, digits: Digits, slot: Term) -> None:
+        """`slot` is what a look-up gives, until the next activation."""
+        self.b.known[self.changes, self._key(level, digits)] = slot
 
     def is_known(self, level: Level, digits: Digits) -> bool:
         return self._key(level, digits) in self.b.known
@@ -106,13 +129,25 @@ class Cells:
 
     # ------------------------------------------------------------ reading
 
-    def find(self, levels: Sequence[Level], digits: Digits) -> Term:
-        """The slot that holds a cell, which is ZEROS if its block is not active. It has no branch."""
+    def find(self, levels: Sequence[Level], digits: Digits, missing: int = ZEROS) -> Term:
+        """The slot that holds a cell, which is `missing` if its block is not active. It has no branch."""
         slot, rest = self._start(levels, digits)
         for level in rest:
-            if level.table:
-                slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), ZEROS)
+            if found := self.b.known.get((self.changes, self._key(level, digits))) if missing == ZEROS else None:
+                slot = found
+            elif level.table:
+                slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), missing)
         return slot
+
+    def length(self, level: Level, digits: Digits) -> Term:
+        self.observe(level)
+        length = self.at(ops.LOAD, level.lengths, self.find(level.above.levels, digits), digits)
+        return length.apply(ops.MIN, length, level.longest)  # An append that fails overshoots for a moment.
+
+    def test(self, levels: Sequence[Level], digits: Digits) -> Term:
+        """As `is_active`, for a program that asks."""
+        self.observe(levels[-1])
+        return self.is_active(levels, digits)
 
     def is_active(self, levels: Sequence[Level], digits: Digits) -> Term:
         """The last level tells, since all that lies below an inactive cell is zero."""
@@ -136,25 +171,29 @@ class Cells:
 
     # ------------------------------------------------------------ activating
 
-    def activate(self, levels: Sequence[Level], digits: Digits, activates: Callable[[Level], bool]) -> Term:
-        """The slot to which a cell is written. `activates` is asked of each level whose cell may be inactive."""
+    def activate(self, levels: Sequence[Level], digits: Digits) -> Term:
+        """The slot to which a cell is written."""
         slot, rest = self._start(levels, digits)
         for level in rest:
-            is_needed = not self.is_known(level, digits) and activates(level)
+            is_needed = not self.is_known(level, digits) and self.activates(level)
             if level.flags and is_needed:
                 self.at(ops.STORE, level.flags, slot, digits, 1)
             elif level.table:
                 if is_needed and level.lengths:
                     self._lengthen(level, slot, digits)
-                if is_needed or (level.lengths and activates(level)):  # A reserved element may still lack its chunk.
+                if is_needed or (
+                    level.lengths and self.activates(level)
+                ):  # A reserved element may still lack its chunk.
                     self._provide(level, slot, digits)
                 # The second load keeps the slot uniform in a loop that has lanes, which a variable would not.
                 slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), SPARE)
             self.note_active(level, digits, slot)
         return slot
 
-    def reserve(self, level: Level, parent: Term, digits: Digits) -> Term:
+    def reserve(self, level: Level, digits: Digits) -> Term:
         """The index of a new element of a list. If the list is full, it lies beyond the last chunk."""
+        parent = self.activate(level.above.levels, digits)
+        self.activates(level)
         position = self.at(ops.ATOMIC_ADD, level.lengths, parent, digits, 1)
         with self.rarely(is_full := position >= level.longest):
             self.at(ops.ATOMIC_MIN, level.lengths, parent, digits, level.longest)
@@ -182,6 +221,7 @@ class Cells:
         b, cell = self.b, level.cell
         assert level.table and level.pool
         entry = self.index(level.table, parent, digits)
+        self.changes += 1
         with self.rarely(self.access(ops.LOAD, level.table, entry) <= ZEROS):
             fits = Term(b, const(u1, True))
             for index, extent in zip(entry[1:], cell.block):
@@ -250,7 +290,7 @@ class Cells:
             for owner in [level] * bool(level.pool) + level.owners_below():
                 with b.when(self.counter(ops.LOAD, owner, Pool.HAS_GARBAGE).eq(0).node):
                     self.counter(ops.STORE, owner, Pool.HAS_GARBAGE, 1)
-        self.epoch += 1
+        self.deactivations += 1
 
     def _clear(self, level: Level, slot: Term, digits: Digits, cell: Lineage) -> None:
         outer = [slot.node, *(self.forms.emit(digit).node for digit in digits[cell.cut : len(cell.digits)])]

@@ -51,6 +51,7 @@ def collect(cells: Cells, level: Level, options: ParallelOptions) -> None:
     with b.when(has_garbage.node):
         peak = cells.counter(ops.LOAD, level, Pool.PEAK)
         cells.counter(ops.STORE, level, Pool.PEAK, peak.apply(ops.MAX, peak, end))
+        cells.counter(ops.STORE, level, Pool.LAST_END, end)
         cells.counter(ops.STORE, level, Pool.BASE, cells.counter(ops.LOAD, level, Pool.NEXT_BASE))
         for which in (Pool.TAKEN, Pool.FREE, Pool.HAS_GARBAGE):
             cells.counter(ops.STORE, level, which, 0)

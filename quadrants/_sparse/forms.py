@@ -7,8 +7,9 @@ are in the same block, and so share their look-up.
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
+from quadrants._sparse.levels import Digit, Lineage
 from quadrants_codegen.analysis.linear import Linear, LinearForms
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.builder import Builder
@@ -44,11 +45,19 @@ def combined(parts: Sequence[tuple[Linear, int]], constant: int = 0) -> Linear:
     return Linear(frozenset(item for item in factors.items() if item[1]), constant)
 
 
+class Row(NamedTuple):
+    """The last axis of a parallel loop, whose iterations the CPU puts in vector lanes."""
+
+    lane: Node  # Its index.
+    parts: Sequence[Node]  # The value of each digit that it counts through,
+    digits: Sequence[Digit]  # and those digits.
+
+
 class Forms:
     def __init__(self, b: ScopedBuilder) -> None:
         self.b, self.linear = b, LinearForms()
         self.order: dict[Node, int] = {}  # Terms are added up in this order, so that equal kernels get equal code.
-        self.row: tuple[Node, int] | None = None  # In a loop over blocks, its last counter and that one's extent.
+        self.row: Row | None = None
 
     def of(self, value: Node, values: range | None = None) -> Linear:
         """`values` says that `value` is a term of its own, and which values it may have in the current region."""
@@ -96,11 +105,12 @@ class Forms:
         ends = self.reach(form)
         if ends and (quotient := ends[0] // divisor) == ends[1] // divisor:
             return combined([], quotient), combined([(form, 1)], -quotient * divisor)
-        if self.row and (self.row[0], 1) in form.terms and divisor > self.row[1] > 1 and divisor % self.row[1] == 0:
-            # The row may lie within one larger block, in which case the lanes stay side by side.
-            rows, place = self.divide(form, self.row[1])
-            blocks, row = self.divide(rows, divisor // self.row[1])
-            return blocks, combined([(row, self.row[1]), (place, 1)])
+        for part, (_, extent) in zip(self.row.parts, self.row.digits) if self.row else ():
+            if (part, 1) in form.terms and divisor > extent > 1 and divisor % extent == 0:
+                # The row may lie within one larger block, in which case the lanes stay side by side.
+                rows, place = self.divide(form, extent)
+                blocks, row = self.divide(rows, divisor // extent)
+                return blocks, combined([(row, extent), (place, 1)])
         if (key := (form, divisor)) not in self.b.known:
             value = self.emit(form)
             if divisor & (divisor - 1):
@@ -113,12 +123,43 @@ class Forms:
             self.b.known[key] = self.of(high.node, quotients), self.of(low.node, range(divisor))
         return self.b.known[key]  # type: ignore[no-any-return]
 
-    def crossing(self, index: Linear, extents: Sequence[int]) -> int | None:
-        """At which value of the row's counter an index with digits of these extents passes into the next block."""
-        if not self.row or len(extents) < 2:
-            return None
-        counter, length = self.row
-        others = (factor for term, factor in index.terms if term is not counter)
-        if (counter, 1) not in index.terms or any(number % length for number in (extents[-1], *others)):
-            return None
-        return -index.constant % length or None
+    def crossing(self, index: Linear, extents: Sequence[int]) -> tuple[Node, int, int] | None:
+        """For an index with digits of these extents that moves with one digit of the row, and lines up with it.
+
+        Gives that digit, the value of it at which the index passes into the next block or 0 if it never does, and the
+        digit's extent.
+        """
+        for part, (_, extent) in zip(self.row.parts, self.row.digits) if self.row else ():
+            others = (factor for term, factor in index.terms if term is not part)
+            if (part, 1) in index.terms and not any(number % extent for number in (extents[-1], *others)):
+                return part, -index.constant % extent * (len(extents) > 1), extent
+        return None
+
+    def has_rows_alike(self, lineage: Lineage) -> bool:
+        """Whether the blocks of a lineage end in digits with the extents of the row's."""
+        extents = tuple(digit.extent for digit in self.row.digits) if self.row else ()
+        return bool(extents) and lineage.block[-len(extents) :] == extents
+
+    def follows_row(self, lineage: Lineage, indices: Sequence[Linear]) -> bool:
+        """Whether each digit of the row moves the same digit of a cell, and no other."""
+        if not self.row or not self.has_rows_alike(lineage):
+            return False
+        moved = dict(zip((digit.axis for digit in lineage.digits[::-1]), self.row.parts[::-1]))
+        return len(moved) == len(self.row.parts) and all(
+            {term for term in index.terms if term[0] in self.row.parts}
+            == ({(moved[axis], 1)} if axis in moved else set())
+            and (axis not in moved or self.crossing(index, lineage.extents(axis)))
+            for axis, index in zip(lineage.axes, indices)
+        )
+
+    def merged(self, lineage: Lineage, digits: Sequence[Linear]) -> Sequence[Linear]:
+        """If the row has two digits, the last of a cell's counts through both, so that lanes are seen side by side."""
+        if not self.row or len(self.row.parts) < 2 or not self.has_rows_alike(lineage):
+            return digits
+        (high, low), extent, end = self.row.parts, self.row.digits[1].extent, len(lineage.digits)
+        flat = combined([(digits[end - 2], extent), (digits[end - 1], 1)])
+        if {(high, extent), (low, 1)} <= flat.terms:
+            flat = combined(
+                [(flat, 1), (self.linear[high], -extent), (self.linear[low], -1), (self.linear[self.row.lane], 1)]
+            )
+        return [*digits[: end - 2], combined([]), flat]

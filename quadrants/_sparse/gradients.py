@@ -5,11 +5,10 @@ A `.grad` has the slots of its field, so the adjoint of a look-up is the same lo
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from quadrants._sparse.cells import Digits
 from quadrants._sparse.levels import Level, Store
-from quadrants._sparse.lowering import Lowerer
+from quadrants._sparse.lowering import Lowerer, Setting
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Position
 from quadrants_codegen.ir.nodes import Node
@@ -25,8 +24,8 @@ class TapedLowerer(Lowerer):
     Deactivation leaves gradients alone here, since a launch may be repeated in the middle of the backward pass.
     """
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting._replace(is_for_cpu=False))  # A tape relies on each index lying within its extent.
         self.cells.clears_gradients = False
 
     def loaded(self, value: Node, store: Store, digits: Digits) -> Node:
@@ -38,8 +37,8 @@ class TapedLowerer(Lowerer):
 class BareLowerer(TapedLowerer):
     """For `kernel.grad`, which finds the cells active that the launch has activated, and so activates none."""
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
         self.statement, self.loops = 0, 0  # A loop counts as one statement, since all of its parts follow each other.
         self.observed: dict[Level, int] = {}  # The first statement that depends on which cells are active,
         self.activated: dict[Level, tuple[int, Position | None]] = {}  # and the last that may change that.

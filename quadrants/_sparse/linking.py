@@ -6,12 +6,15 @@ from dataclasses import replace
 from quadrants._sparse.gradients import BareLowerer, TapedLowerer
 from quadrants._sparse.host import Placement
 from quadrants._sparse.levels import Store
-from quadrants._sparse.lowering import Lowerer
+from quadrants._sparse.lowering import Lowerer, Setting
 from quadrants._sparse.virtual import Virtual
 from quadrants._storage.forms import form_of
+from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, ParallelOptions
-from quadrants_codegen.ir.nodes import Kernel, Region
+from quadrants_codegen.ir.nodes import Kernel, Node, Region, walk_with_callees
+from quadrants_codegen.ir.types import u64
 from quadrants_codegen.passes.inline import inline_calls
+from quadrants_codegen.passes.random import lower_random
 from quadrants_codegen.passes.simplify import simplified
 from quadrants_codegen.target import Code, Lowering, Target
 
@@ -33,7 +36,7 @@ def lower_kernel(virtual: Virtual) -> None:
     trace, meanings = virtual.trace, virtual.meanings
     kernel, names = trace.kernel, {meaning.store: buffer.name for buffer, meaning in meanings.items()}
     whole = replace(kernel, buffers=[*kernel.buffers, *meanings])
-    source = simplified(Lowering(_Inlining(trace.target)).run(whole, inline_calls).body)
+    source = simplified(Lowering(_Inlining(trace.target)).run(whole, inline_calls, lower_random).body)
     buffers: dict[Store, Buffer] = {}
 
     def capture(store: Store) -> Buffer:
@@ -50,16 +53,19 @@ def lower_kernel(virtual: Virtual) -> None:
         return buffers[store]
 
     options = ParallelOptions(threads=1 if trace.config.cpu_max_num_threads == 1 else None)
-    arguments = meanings, virtual.unactivated
-    kernel.body = simplified(Lowerer(*arguments, capture, options).body(source))
+    setting = Setting(meanings, virtual.unactivated, capture, options, trace.target.name == "cpu")
+    # The numbers are drawn in `source` already. This one goes unused, and has each launch bring a new seed.
+    seeding = [Node(ops.RANDOM, u64)] * any(node.op is ops.RANDOM for node in walk_with_callees(kernel.body))
+    kernel.body = seeding + simplified(Lowerer(setting).body(source))
     for meaning in meanings.values():  # Gradients ask whether a cell is active, where the kernel only reads it.
         for level in (*meaning.lineage.levels, meaning.level):
             for store in level.bookkeeping:
                 capture(store)
 
     trees = list(dict.fromkeys(meaning.level.tree for meaning in meanings.values()))
-    trace.use_sparse_trees(trees, functools.partial(_for_gradient, source, (*arguments, buffers.__getitem__, options)))
+    setting = setting._replace(buffer=buffers.__getitem__)
+    trace.use_sparse_trees(trees, functools.partial(_for_gradient, seeding, source, setting))
 
 
-def _for_gradient(source: Region, arguments: tuple, is_taped: bool) -> Region:  # type: ignore[type-arg]
-    return simplified((TapedLowerer if is_taped else BareLowerer)(*arguments).body(source))
+def _for_gradient(seeding: Region, source: Region, setting: Setting, is_taped: bool) -> Region:
+    return seeding + simplified((TapedLowerer if is_taped else BareLowerer)(setting).body(source))

@@ -39,9 +39,10 @@ def allocate(store: Any, slots: int) -> Array:
 class Pool:
     """A slot is taken from the list of free ones, and when that is used up, from beyond all that have been in use."""
 
-    COUNTERS = TAKEN, FREE, BASE, NEXT_BASE, PEAK, HAS_GARBAGE = range(6)
+    COUNTERS = TAKEN, FREE, BASE, NEXT_BASE, PEAK, LAST_END, HAS_GARBAGE = range(7)
     # TAKEN counts the slots that have been taken since the last collection, which left FREE entries in the list, and
-    # BASE slots that were in use or in that list. PEAK is the highest end of the slots in use before any collection.
+    # BASE slots that were in use or in that list. LAST_END is what `end` was before that collection, and PEAK is
+    # the most that it has been before any.
 
     counters: Any
 

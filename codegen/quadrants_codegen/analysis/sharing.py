@@ -7,7 +7,7 @@ from quadrants_codegen.analysis.uniformity import varying_values
 from quadrants_codegen.analysis.waiting import has_polling_loop
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.nodes import Node, Region, accesses, used_values, walk, writes
+from quadrants_codegen.ir.nodes import Hint, Node, Region, accesses, used_values, walk, writes
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import Type
 
@@ -80,6 +80,8 @@ class Sharing:
 
     def owns(self, access: Node) -> bool:
         """Whether no other iteration can reach the cell of an access."""
+        if Hint.OWNED in access.hints:
+            return True
         rivals = self.slices(access.attr)[access]
         if rivals[0] not in self._owned:
             is_apart = len(self.separated_axes(access.attr, rivals)) == len(self.loop.args) // 2

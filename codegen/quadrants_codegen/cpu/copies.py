@@ -3,14 +3,19 @@
 Requires: loops planned. Ensures: such atomics go to a shared buffer, where they need not be atomic, and which the
 worker merges into the array at the end. Whether that pays is decided at each launch, so the real atomics remain in a
 branch of their own. A loop that runs on one thread updates the array itself. So does the launching thread if it finds
-no memory for its copy, and the others merge theirs only once it has finished.
+no memory for its copy, and the others merge theirs only once it has finished. Where the window is only a guess, an
+update beyond it stays atomic.
 """
 
+import contextlib
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from quadrants_codegen.abi import Packing
+from quadrants_codegen.analysis.linear import LinearForms
 from quadrants_codegen.analysis.sharing import Sharing, combining_op
 from quadrants_codegen.cpu.costs import trip_count
 from quadrants_codegen.cpu.offsets import offset_range
@@ -32,12 +37,15 @@ _GUESSED_TRIPS = 8
 _STRIPE = 1 << 12  # Cells that are merged under one lock.
 _MOST_INLINE = 3  # More real atomics than this share one loop, which compiles faster.
 
+_Apply = Callable[[Op, tuple[Node, ...]], None]
+
 
 class _Copy(NamedTuple):
     buffer: Buffer
     begin: Node
     end: Node  # Equal to `begin` if there is no copy.
     is_plain: Node
+    limit: Node  # If the updates are plain, those at offsets below this go to `buffer`.
 
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
@@ -63,12 +71,15 @@ class _Copier(Rewriter):
         assert loop and row
         self.packing = dict(zip(kernel.buffers, lowering.variant.packing))
         self.updates: dict[Buffer, float] = {}  # In one iteration.
+        self.linear = LinearForms()
         self.ops: dict[Buffer, Op] = {}
         self.copies: dict[Buffer, _Copy] = {}
         self.pending: dict[Buffer, list[Node]] = {}
         counts = _count_updates(row.regions[0], 1, {})
         sharing, everywhere = lowering.sharing(kernel, loop), accesses(task)
         self.windows = {node.attr: node.args for node in task if node.op is WINDOW}
+        self.guessed = {node.attr for node in task if node.op is WINDOW and Hint.USUAL_BOUND in node.hints}
+        self.guessed = self.guessed if loop.attr.needs_atomics else set()
         self.chosen: set[Node] = set()  # The atomics that go to a copy.
         for array in self.windows.keys() & everywhere.keys():
             everywhere[array] = [node for node in everywhere[array] if is_accumulation(node, sharing.used)]
@@ -122,31 +133,60 @@ class _Copier(Rewriter):
         pays = (threads > 1) & (cells <= MOST_BYTES // array.type.size) & (cells * 4 <= affordable)
         buffer = Buffer(f"{array.name}_copy", array.type, Space.SHARED, (None,))
         operands = begin.node, pays.select(end, begin).node, identity(self.ops[array], array.type)
-        return _Copy(buffer, begin.node, b.emit(ALLOCATE, i64, operands, (buffer, array)), (pays | threads.eq(1)).node)
+        limit = threads.eq(1).select(i64.highest, end).node
+        allocated = b.emit(ALLOCATE, i64, operands, (buffer, array))
+        return _Copy(buffer, begin.node, allocated, (pays | threads.eq(1)).node, limit)
 
     def flush(self) -> None:
         """Updates wait for each other, so that one branch, and one loop over the lanes, serves many."""
         b, pending, self.pending = self.b, self.pending, {}
         for array, atomics in pending.items():
-            with b.nested(ops.IF, (self.copies[array].is_plain,), hints=(Hint.IS_PLAIN,)) as branch:
-                for atomic in atomics:
-                    b.emit(atomic.op, atomic.type, atomic.args, self.copies[array].buffer)
-            with b.otherwise(branch), b.nested(EACH_LANE):
-                for op in dict.fromkeys(atomic.op for atomic in atomics):
-                    self.apply_atomically(op, array, [atomic.args for atomic in atomics if atomic.op is op])
+            copy = self.copies[array]
+            with b.nested(ops.IF, (copy.is_plain,), hints=(Hint.IS_PLAIN,)) as branch:
+                if array in self.guessed:
+                    is_beyond = b(ops.LE, copy.limit, self.highest_offset(atomics))
+                    with b.nested(ops.IF, (is_beyond,), hints=(Hint.RARE,)):
+                        self.one_by_one(atomics, functools.partial(self.apply_near_limit, array))
+                with b.when(b(ops.NOT, is_beyond)) if array in self.guessed else contextlib.nullcontext():
+                    for atomic in atomics:
+                        b.emit(atomic.op, atomic.type, atomic.args, copy.buffer)
+            with b.otherwise(branch):
+                self.one_by_one(atomics, functools.partial(self.apply, array))
 
-    def apply_atomically(self, op: Op, array: Buffer, updates: list[tuple[Node, ...]]) -> None:
+    def highest_offset(self, atomics: list[Node]) -> Node:
+        highest: dict[object, Node] = {}  # Of the offsets that differ by a constant, as an element's entries do.
+        for offset in sorted((atomic.args[0] for atomic in atomics), key=lambda each: self.linear[each].constant):
+            highest[self.linear[offset].terms] = offset
+        return functools.reduce(functools.partial(self.b, ops.MAX), highest.values())
+
+    def apply(self, array: Buffer, op: Op, args: tuple[Node, ...]) -> None:
+        self.b.emit(op, array.type, args, array)
+
+    def apply_near_limit(self, array: Buffer, op: Op, args: tuple[Node, ...]) -> None:
+        """A cell within the window may be being merged, so it must not get a real atomic."""
+        b, copy = self.b, self.copies[array]
+        with b.when(b(ops.LT, args[0], copy.limit)) as branch:
+            self.apply(copy.buffer, op, args)
+        with b.otherwise(branch):
+            self.apply(array, op, args)
+
+    def one_by_one(self, atomics: list[Node], apply: _Apply) -> None:
+        with self.b.nested(EACH_LANE):
+            for op in dict.fromkeys(atomic.op for atomic in atomics):
+                self.apply_all(op, [atomic.args for atomic in atomics if atomic.op is op], apply)
+
+    def apply_all(self, op: Op, updates: list[tuple[Node, ...]], apply: _Apply) -> None:
         b = self.b
         if len(updates) <= _MOST_INLINE:
             for args in updates:
-                b.emit(op, array.type, args, array)
+                apply(op, args)
             return
         columns = [Buffer("updates", arg.type, Space.SHARED, (len(updates),)) for arg in updates[0]]
         for number, args in enumerate(updates):
             for column, arg in zip(columns, args):
                 b.store(column, arg, [const(i32, number)])
         with b.nested(ops.FOR, (const(i32, 0), const(i32, len(updates))), hints=(Hint.BOOKKEEPING,)) as index:
-            b.emit(op, array.type, tuple(b.load(column, [index]) for column in columns), array)
+            apply(op, tuple(b.load(column, [index]) for column in columns))
 
     def merge(self, array: Buffer, copy: _Copy) -> None:
         """Only a packed array is sure to have no cells of others between its own, which must not be written."""

@@ -51,7 +51,7 @@ WAIT = Op("wait", Effect.ACTION, 1, result=i64)
 ALLOCATE = Op("allocate", Effect.ACTION, 3, result=i64, attribute=(tuple,))
 
 # (first, last): along the first axis of the array `attr`, the loop's accumulations stay within these indices, and its
-# other accesses outside them.
+# other accesses outside them. With the hint USUAL_BOUND, it has no other accesses, and a few go past the last index.
 WINDOW = Op("window", Effect.ACTION, 2, result=void, attribute=(Buffer,))
 
 ROW_END = Op("row_end", Effect.POSITION, 0)  # Where the last index of the parallel loop stops in this row.

@@ -32,6 +32,10 @@ class Hint(enum.Enum):
     WAS_ATOMIC = (
         "a store that was part of an atomic, and which other iterations therefore see at any time or not at all"
     )
+    OWNED = (
+        "an access to a cell that no other iteration of the parallel loop reaches, although its indices do not show it"
+    )
+    USUAL_BOUND = "a `min(x, max(x, bound))`, which is `x`, and says that `x` is seldom above the bound"
     NO_WRAP = "an integer sum or product that does not wrap around"
     OWN_LANE = "a value that is the lane's own number in its subgroup"
     ZERO_GUARD = "a `select` that gives 0 for a factor whose product is 0 anyway, unless the factor is not finite"

@@ -103,12 +103,12 @@ class _Relaxer(Rewriter):
             remark_on(node, f"is a plain update: {self.reason}", self.lowering)
             self.lowering.plainly_updated.add(node.attr)
         atomic = Node(node.op, node.type, args, node.attr)
-        b, old = self.b, self.b.load(node.attr, atomic.indices)
+        b, old = self.b, self.b.emit(ops.LOAD, node.type, atomic.indices, node.attr, node.hints)
         if self.is_fast and node.type.is_float and node.op.combines:
             new = b(node.op.combines, old, args[-1], attr=True)
         else:
             new = updated(b, atomic, old)
-        b.emit(ops.STORE, args=(*atomic.indices, new), attr=node.attr, hints=self.hints)
+        b.emit(ops.STORE, args=(*atomic.indices, new), attr=node.attr, hints=self.hints + node.hints)
         return old
 
 

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 
+import quadrants as qd
 from tests.fuzz.sparse.programs import TALLIES, Program
 
 KERNELS, LAUNCHES = 3, 7
@@ -41,7 +42,7 @@ def step_in_python(program, module):
 
 def check(seed, define):
     """`define` makes a module of source text."""
-    program = Program(seed)
+    program = Program(seed, qd.cfg.debug)
     source, kernels = program.kernels(KERNELS)
     module = define(source)
     for launch in range(LAUNCHES):

@@ -31,11 +31,11 @@ def hashed(node, seed):
 
 
 class Program:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, seed, checks_bounds):
+        self.random, self.checks_bounds = random.Random(seed), checks_bounds
         self.root, self.nodes, self.fields, self.declarations = Node("qd.root"), [], [], []
         self.rank = self.random.randint(1, 3)
-        leaf = self.branch(self.root)
+        leaf = self.grid() if self.random.random() < 0.4 else self.branch(self.root)
         for _ in range(2):
             self.place(leaf)
         choice = self.random.random()
@@ -69,6 +69,14 @@ class Program:
                 node = self.add_node(node, kind, extents)
         return node if node.sparse else self.add_node(node, "pointer", {0: 2})
 
+    def grid(self):
+        """The usual tree, whose blocks the CPU runs in vector lanes."""
+        choose, node = self.random, self.root
+        for _ in range(choose.randint(1, 2) if self.rank < 3 else 1):
+            node = self.add_node(node, "pointer", {axis: choose.randint(2, 3) for axis in range(self.rank)})
+        block = choose.choice([(2, 4, 4), (2, 2, 8), (1, 2, 4), (1, 4, 2), (1, 2, 16)])[-self.rank :]
+        return self.add_node(node, choose.choice(["dense", "dense", "bitmasked"]), dict(enumerate(block)))
+
     def twin(self, node, merges):
         if node is self.root:
             return node
@@ -99,22 +107,29 @@ class Program:
         return f"qd.i32({self.element(field, index)}{'.sum()' * bool(field.entries)})"
 
     def heading(self, loop):
-        return ["qd.loop_config(serialize=True)"] * (self.random.random() < 0.15) + [loop]
+        option = self.random.choice(["serialize", "vectorize", "vectorize", *[None] * 3])
+        return [f"qd.loop_config({option}=True)"] * bool(option) + [loop]
 
-    def scatter(self):
-        """Many iterations add to a box of cells each."""
+    def scatter(self, may_read=True):
+        """Many iterations add to a box of cells each, or read one."""
         field, count = self.random.choice(self.fields), self.random.choice([1, 3, 10, 60])
         text, pick = hashed(field.node, self.random.randrange(9))
         box = [self.random.randint(1, min(3, extent)) for extent in field.node.shape]
-        shifts = [each for each in itertools.product(*map(range, box)) if self.random.random() < 0.97][:12]
+        shifts = [each for each in itertools.product(*map(range, box)) if self.random.random() < 0.97][:27]
         most = [extent - size for extent, size in zip(field.node.shape, box)]
         lines = [f"    k{axis} = qd.min({k}, {last})" for axis, (k, last) in enumerate(zip(text, most))]
-        for shift in shifts:
-            lines.append(f"    {self.element(field, [f'k{axis} + {by}' for axis, by in enumerate(shift)])} += n % 3")
+        only_reads = may_read and self.random.random() < 0.3
+        for number, shift in enumerate(shifts):
+            index = [f"k{axis} + {by}" for axis, by in enumerate(shift)]
+            read = f"    tallies[{number}] += {self.value(field, index)}"
+            lines.append(read if only_reads else f"    {self.element(field, index)} += n % 3")
 
         def effect(tallies):
-            for n, shift in itertools.product(range(count), shifts):
-                field.write(tuple(np.minimum(pick(n), most) + shift), n % 3, True)
+            for n, (number, shift) in itertools.product(range(count), enumerate(shifts)):
+                if only_reads:
+                    tallies[number] += field.read(tuple(np.minimum(pick(n), most) + shift))
+                else:
+                    field.write(tuple(np.minimum(pick(n), most) + shift), n % 3, True)
 
         return Statement(self.heading(f"for n in range({count}):") + lines, effect)
 
@@ -135,6 +150,7 @@ class Program:
     def stencil(self):
         """A loop over one field reads its neighbours in another, and writes to a third."""
         source, target = self.random.choice(self.fields), self.random.choice(self.fields)
+        is_dense = self.random.random() < 0.25  # Whether the loop runs over all cells.
         others = [field for field in self.fields if field is not target]
         reads = [(field, *self.neighbour(source, field)) for field in self.random.choices(others, k=3)]
         text, test, move = self.neighbour(source, target)
@@ -150,18 +166,22 @@ class Program:
             test, move = "True", lambda index: index
         lines = ["    total = 1"]
         for field, index, fits, _ in reads:
-            lines += [f"    if {fits}:", f"        total += {self.value(field, index)}"]
+            # A read beyond the first node gives 0, if that is a pointer with all the axes.
+            top = field.node.sparse[0] if field.node.sparse and not self.checks_bounds else self.root
+            needs_test = top.kind != "pointer" or top.parent is not self.root or top.axes != field.node.axes
+            lines += [f"    if {fits if needs_test else True}:", f"        total += {self.value(field, index)}"]
         element = self.element(target, text)
         kept = f"{element} * 0 + " * (self.random.random() < 0.5)
         lines += [f"    if {test}:", f"        {element} {'+= ' if adds else f'= {kept}'}total % 5"]
 
         def effect(tallies):
-            for index in source.node.cells():
+            for index in np.ndindex(source.node.shape) if is_dense else source.node.cells():
                 total = 1 + sum(field.read(at(index)) for field, _, _, at in reads if field.holds(at(index)))
                 if target.holds(move(index)):
                     target.write(move(index), total % 5, adds)
 
-        loop = f"for I in qd.grouped({source.name}):"
+        ranges = ", ".join(f"({first}, {first + n})" for first, n in zip(source.offset, source.node.shape))
+        loop = f"for I in qd.grouped({f'qd.ndrange({ranges})' if is_dense else source.name}):"
         return Statement(([loop] if is_shared and adds else self.heading(loop)) + lines, effect)
 
     def visit(self):
@@ -248,7 +268,7 @@ class Program:
     def kernels(self, count):
         """The source of a module, and the statements of each of its kernels."""
         kernels = [[self.statement() for _ in range(self.random.randint(1, 3))] for _ in range(count)]
-        kernels[0].insert(0, self.scatter())
+        kernels[0].insert(0, self.scatter(may_read=False))
         lines = list(self.declarations)
         for number, statements in enumerate(kernels):
             lines += ["@qd.kernel", f"def kernel{number}(tallies: qd.types.ndarray()):"]

@@ -109,7 +109,7 @@ class Model:
     def of(self, region: Region) -> Estimate:
         total = Estimate(0, 0)
         for node in region:
-            if Hint.CHECK in node.hints:
+            if Hint.CHECK in node.hints or (node.op is ops.IF and Hint.RARE in node.hints):
                 total = total.plus(Estimate(0.5, 1))
             elif node.op is ops.IF:
                 divides = self.variation.stride(node.args[0]) != 0

@@ -1,0 +1,141 @@
+"""The code for an access to a field's element. Neighbouring accesses share their look-ups."""
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+
+from quadrants._sparse.boxes import Box
+from quadrants._sparse.cells import Cells, Digits
+from quadrants._sparse.forms import combined
+from quadrants._sparse.levels import Level, Lineage, Store
+from quadrants._sparse.pools import SPARE, ZEROS
+from quadrants_codegen.analysis.linear import Linear
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.nodes import Hint, Node, const, writes
+from quadrants_codegen.ir.term import Term
+
+Crossing = tuple[Node, int, int]  # A digit of the row, the value at which an index enters the next block, the extent.
+
+
+class Elements:
+    """An access is given as a node on a virtual buffer, with the operands and the hints that it is to have."""
+
+    def __init__(
+        self, cells: Cells, unactivated: Collection[Level], loaded: Callable[[Node, Store, Digits], Node]
+    ) -> None:
+        """`loaded` gives what the kernel sees of a value that was loaded from a field."""
+        self.cells, self.b, self.forms, self.unactivated, self.loaded = cells, cells.b, cells.forms, unactivated, loaded
+        self.speculates = False  # Whether a load may reach a little beyond its array, if its value is not used.
+        self.usual_slots: dict[Store, Term] = {}  # For an array that the loop only accumulates into: a likely bound.
+
+    def access(self, node: Node, store: Store, box: Box | None) -> Node | None:
+        forms, lineage = self.forms, store.lineage
+        indices = [forms.of(index) for index in node.args[: len(lineage.axes)]]
+        found = [forms.crossing(index, lineage.extents(axis)) for axis, index in zip(lineage.axes, indices)]
+        if box and not any(found):
+            self._share_slots(lineage, indices, box, writes(node))
+        crossings = list({each[0]: each for each in found if each and each[1]}.values())
+        if self.speculates and node.op is ops.LOAD and store.pool and forms.follows_row(lineage, indices):
+            return self._choose(node, store, indices, crossings)
+        return self._branch(node, store, indices, crossings)
+
+    # ------------------------------------------------------------ neighbours along the row
+
+    def _branch(
+        self, node: Node, store: Store, indices: Sequence[Linear], crossings: Sequence[Crossing]
+    ) -> Node | None:
+        """A neighbour along the row lies in one of two blocks. In each, all lanes have the same slot."""
+        if not crossings:
+            return self._element(node, store, indices)
+        b, (digit, edge, extent) = self.b, crossings[0]
+        result = None if node.op is ops.STORE else b.variable("neighbour", const(node.type, 0))
+        with b.when(b(ops.LT, digit, edge)) as branch:
+            pass
+        for arm, values in zip(branch.regions, (range(edge), range(edge, extent))):
+            with b.into(arm):
+                self.forms.of(digit, values)
+                value = self._branch(node, store, indices, crossings[1:])
+                if result and value:
+                    b.store(result, value)
+        return b.load(result) if result else None
+
+    def _choose(self, node: Node, store: Store, indices: Sequence[Linear], crossings: Sequence[Crossing]) -> Node:
+        """As `_branch`, but every lane loads from both blocks, which needs no mask."""
+        if not crossings:
+            return self._element(node, store, indices)
+        (digit, edge, extent), loads = crossings[0], []
+        for values in (range(edge), range(edge, extent)):
+            with self.b.into(self.b.region):
+                self.forms.of(digit, values)
+                loads.append(self._choose(node, store, indices, crossings[1:]))
+        return self.b(ops.SELECT, self.b(ops.LT, digit, edge), *loads)
+
+    # ------------------------------------------------------------ one element
+
+    def _element(self, node: Node, store: Store, indices: Sequence[Linear]) -> Node:
+        b, cells, levels = self.b, self.cells, store.lineage.levels
+        digits = store.lineage.split(indices, self.forms.divide)
+
+        def access(slot: Term) -> Node:
+            if (bound := self.usual_slots.get(store)) is not None:
+                slot = Term(b, b(ops.MIN, slot.node, b(ops.MAX, slot.node, bound.node), hints=(Hint.USUAL_BOUND,)))
+            operands = (*cells.index(store, slot, digits), *node.args[len(indices) :])
+            return b.emit(node.op, node.type, operands, cells.buffer(store), node.hints)
+
+        if not writes(node):
+            return self.loaded(access(cells.find(levels, digits)), store, digits)
+        if not (kept := [level for level in levels if level in self.unactivated]):
+            return access(cells.activate(levels, digits))
+        old = b.variable("old", const(store.type, 0))
+        with b.when(cells.test(kept[-1].lineage.levels, digits).node):
+            for level in kept[-1].lineage.levels:
+                cells.note_active(level, digits, None)
+            value = access(cells.activate(levels, digits))
+            if node.op is not ops.STORE:
+                b.store(old, value)
+        return b.load(old)
+
+    # ------------------------------------------------------------ boxes
+
+    def _share_slots(self, lineage: Lineage, first: Sequence[Linear], box: Box, is_written: bool) -> None:
+        """A box that is no larger than a block meets only the blocks of its corners. Only those are looked up."""
+        cells, forms = self.cells, self.forms
+        levels = list(itertools.takewhile(lambda level: level.pool and not level.lengths, lineage.levels))
+        if not levels or (is_written and any(level in self.unactivated for level in lineage.levels)):
+            return
+        block = Lineage(lineage.digits[len(levels[-1].lineage.digits) :])
+        sizes = [math.prod(block.extents(axis)) for axis in lineage.axes]
+        if any(len(shifts) > size + 1 for shifts, size in zip(box.shifts, sizes)):
+            return
+
+        def digits_at(shifts: Sequence[int]) -> Digits:
+            return lineage.split([combined([(index, 1)], n) for index, n in zip(first, shifts)], forms.divide)
+
+        corners = list(itertools.product(*(sorted({shifts[0], shifts[-1]}) for shifts in box.shifts)))
+        slots = {corner: cells.find(levels, digits_at(corner)) for corner in corners}
+        if is_written:
+            self._activate_corners(levels, lineage, first, box, list(slots.values()))
+            slots = {corner: cells.find(levels, digits_at(corner), SPARE) for corner in corners}
+        for axis, (index, shifts, size) in enumerate(zip(first, box.shifts, sizes)):
+            low, *inner = (forms.emit(forms.divide(combined([(index, 1)], shift), size)[0]) for shift in shifts)
+            for cell in [cell for cell in slots if cell[axis] == shifts[0]]:
+                near, far = (slots[(*cell[:axis], shift, *cell[axis + 1 :])] for shift in (shifts[0], shifts[-1]))
+                for shift, own in zip(shifts[1:-1], inner):
+                    slots[(*cell[:axis], shift, *cell[axis + 1 :])] = own.eq(low).select(near, far)
+        for cell, slot in slots.items():
+            (cells.note_active if is_written else cells.note_found)(levels[-1], digits_at(cell), slot)
+
+    def _activate_corners(
+        self, levels: Sequence[Level], lineage: Lineage, first: Sequence[Linear], box: Box, slots: Sequence[Term]
+    ) -> None:
+        """One loop does it, so that the code for an allocation stands only once."""
+        cells, forms, least = self.cells, self.forms, slots[0]
+        for slot in slots[1:]:
+            least = least.apply(ops.MIN, least, slot)
+        with cells.rarely(least.eq(ZEROS)), ExitStack() as loops:
+            indices = []
+            for index, shifts in zip(first, box.shifts):
+                side = forms.of(loops.enter_context(cells.count(0, min(2, len(shifts)))).node, range(2))
+                indices.append(combined([(index, 1), (side, len(shifts) - 1)], shifts[0]))
+            cells.activate(levels, lineage.split(indices, forms.divide))

@@ -1,0 +1,104 @@
+"""The axes of a parallel loop that uses sparse fields. On the CPU, they decide which cells share vector lanes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from quadrants._sparse.cells import Cells
+from quadrants._sparse.collection import over_slots
+from quadrants._sparse.forms import Row, combined
+from quadrants._sparse.levels import Digit, Lineage
+from quadrants._sparse.virtual import Meaning
+from quadrants_codegen.analysis.linear import Linear, LinearForms
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, ParallelOptions
+from quadrants_codegen.ir.nodes import Node, axes, const, walk
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import i32
+
+_FEWEST_LANES, _MOST_LANES = 8, 16  # A longer row repays the cost of starting it.
+_MOST_SERIAL_ROWS = 64
+_SHORTEST_STRIP = 4
+
+
+class Tiling(NamedTuple):
+    """How many of a block's last digits make the row, and how many before those are serial loops within an iteration.
+
+    A short row costs more to start than to run. With serial loops, the lanes go through many rows for one start.
+    """
+
+    row: int = 1
+    serial: int = 0
+
+
+def tiling_of(lineage: Lineage, may_merge: bool) -> Tiling:
+    """`may_merge` allows a row of two digits, as blocks of 4 x 4 need to fill the lanes."""
+    block, digits = lineage.block, lineage.digits
+    if not lineage.owner or len(block) < 2:
+        return Tiling()
+    is_short = block[-1] in (2, 4) and digits[-1].axis != digits[-2].axis
+    row = 2 if may_merge and is_short else 1
+    if not _FEWEST_LANES <= math.prod(block[-row:]) <= _MOST_LANES:
+        return Tiling()
+    counts = range(len(block) - row + 1)
+    return Tiling(row, max(n for n in counts if math.prod(block[len(block) - row - n : -row]) <= _MOST_SERIAL_ROWS))
+
+
+class BlockLoop(ExitStack):
+    """A parallel loop over the cells of a lineage's blocks, which lasts to the end of a `with` statement."""
+
+    def __init__(
+        self, cells: Cells, lineage: Lineage, end: Term | None, tiling: Tiling, options: ParallelOptions
+    ) -> None:
+        super().__init__()
+        self._cells, self._lineage, block = cells, lineage, lineage.block
+        first_row = max(0, len(block) - tiling.row)
+        self._outer, self._row = first_row - tiling.serial, block[first_row:]
+        self._serial = block[self._outer : first_row]
+        extents = (*block[: self._outer], *[math.prod(self._row)] * bool(self._row))
+        self.slot, *self._counters = self.enter_context(over_slots(cells, end, extents, options))
+        self.callback(setattr, cells.forms, "row", None)
+
+    def enter_block(self) -> list[Linear]:
+        """Opens the serial loops, and gives the digits of a cell in its block."""
+        forms, row, parts = self._cells.forms, self._row, self._counters[self._outer :]
+        if row:
+            forms.of((lane := parts[0]).node, range(math.prod(row)))
+            parts = [lane >> row[1].bit_length() - 1, lane & (row[1] - 1)] if len(row) == 2 else parts
+            forms.row = Row(lane.node, [part.node for part in parts], self._lineage.digits[-len(row) :])
+        serial = [self.enter_context(self._cells.count(0, extent)) for extent in self._serial]
+        values = [*self._counters[: self._outer], *serial, *parts]
+        return [forms.of(value.node, range(extent)) for value, extent in zip(values, self._lineage.block)]
+
+
+def strip_length(loop: Node, meanings: Mapping[Buffer, Meaning]) -> int | None:
+    """For a dense loop whose last index walks along the rows of some sparse field's blocks: the length of those."""
+    (begin, end), linear = axes(loop)[-1], LinearForms()
+    if not (begin.op is end.op is ops.CONST and all(bound.type is i32 for bound in loop.args)):
+        return None
+    for node in walk(loop.regions[0]):
+        meaning = meanings.get(node.attr) if node.op.effect in ops.ACCESSES else None
+        if meaning and meaning.store and (lineage := meaning.lineage).owner and lineage.block:
+            axis, length = lineage.digits[-1]
+            match list(linear[node.args[lineage.axes.index(axis)]].terms):
+                case [(term, 1)] if term.op is ops.INDEX and term.attr == len(axes(loop)) - 1:
+                    if length >= _SHORTEST_STRIP and int(end.attr) - int(begin.attr) >= 2 * length:
+                        return length
+    return None
+
+
+@contextmanager
+def over_strips(cells: Cells, bounds: Sequence[Node], length: int, options: ParallelOptions) -> Iterator[list[Node]]:
+    """A dense loop with its last axis cut into strips, in the same order. Gives its indices."""
+    b, forms, (begin, end) = cells.b, cells.forms, (int(bound.attr) for bound in bounds[-2:])
+    strips = range(begin // length, -(-end // length))
+    split = (const(i32, bound) for bound in (strips.start, strips.stop, 0, length))
+    with b.nested(ops.PARALLEL, (*bounds[:-2], *split), options):
+        *outer, strip, lane = (b.emit(ops.INDEX, i32, attr=axis) for axis in range(len(bounds) // 2 + 1))
+        last = forms.emit(combined([(forms.of(strip, strips), length), (forms.of(lane, range(length)), 1)]))
+        if begin % length or end % length:
+            b.exit_if(((last < begin) | (last >= end)).node, ops.CONTINUE)
+        forms.row = Row(lane, [lane], (Digit(-1, length),))
+        yield [*outer, last.node]
+    forms.row = None
