@@ -1,5 +1,6 @@
 """The code for an access to a field's element. Neighbouring accesses share their look-ups."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -115,8 +116,13 @@ class Elements:
         corners = list(itertools.product(*(sorted({shifts[0], shifts[-1]}) for shifts in box.shifts)))
         slots = {corner: cells.find(levels, digits_at(corner)) for corner in corners}
         if is_written:
-            self._activate_corners(levels, lineage, first, box, list(slots.values()))
-            slots = {corner: cells.find(levels, digits_at(corner), SPARE) for corner in corners}
+            b, least = self.b, functools.reduce(lambda x, y: x.apply(ops.MIN, x, y), slots.values())
+            variables = {corner: b.variable("slot", slot.node) for corner, slot in slots.items()}
+            with cells.rarely(least.eq(ZEROS)):
+                self._activate_corners(levels, lineage, first, box)
+                for corner, variable in variables.items():
+                    b.store(variable, cells.find(levels, digits_at(corner), SPARE).node)
+            slots = {corner: Term(b, b.load(variable)) for corner, variable in variables.items()}
         for axis, (index, shifts, size) in enumerate(zip(first, box.shifts, sizes)):
             low, *inner = (forms.emit(forms.divide(combined([(index, 1)], shift), size)[0]) for shift in shifts)
             for cell in [cell for cell in slots if cell[axis] == shifts[0]]:
@@ -126,14 +132,10 @@ class Elements:
         for cell, slot in slots.items():
             (cells.note_active if is_written else cells.note_found)(levels[-1], digits_at(cell), slot)
 
-    def _activate_corners(
-        self, levels: Sequence[Level], lineage: Lineage, first: Sequence[Linear], box: Box, slots: Sequence[Term]
-    ) -> None:
+    def _activate_corners(self, levels: Sequence[Level], lineage: Lineage, first: Sequence[Linear], box: Box) -> None:
         """One loop does it, so that the code for an allocation stands only once."""
-        cells, forms, least = self.cells, self.forms, slots[0]
-        for slot in slots[1:]:
-            least = least.apply(ops.MIN, least, slot)
-        with cells.rarely(least.eq(ZEROS)), ExitStack() as loops:
+        cells, forms = self.cells, self.forms
+        with ExitStack() as loops:
             indices = []
             for index, shifts in zip(first, box.shifts):
                 side = forms.of(loops.enter_context(cells.count(0, min(2, len(shifts)))).node, range(2))

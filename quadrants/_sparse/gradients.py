@@ -25,7 +25,7 @@ class TapedLowerer(Lowerer):
     """
 
     def __init__(self, setting: Setting) -> None:
-        super().__init__(setting._replace(is_for_cpu=False))  # A tape relies on each index lying within its extent.
+        super().__init__(setting._replace(cpu_threads=0))  # A tape relies on each index lying within its extent.
         self.cells.clears_gradients = False
 
     def loaded(self, value: Node, store: Store, digits: Digits) -> Node:

@@ -101,6 +101,7 @@ class Store:
     """An array with an element for each cell of a lineage: a field's contents, or a part of the tree's bookkeeping."""
 
     array: Array
+    is_of_chunks = False  # Whether it is the table of a dynamic node.
 
     def __init__(
         self, tree: "SparseTree", name: str, type: Type, lineage: Lineage, element: Shape = (), is_table: bool = False
@@ -159,6 +160,7 @@ class Level:
             self.tree.add([self.flags])
             return
         self.table = Store(self.tree, "table", i32, self.cell, is_table=True)
+        self.table.is_of_chunks = bool(longest)
         parent = above.owner and above.owner.pool
         self.pool = Pool(self.name, math.prod(self.cell.block) * (parent.most_blocks if parent else 1))
         self.slot = Lineage(self.cell.digits, self.lineage.levels)  # What has one entry for each slot.

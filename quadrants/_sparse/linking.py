@@ -3,6 +3,7 @@
 import functools
 from dataclasses import replace
 
+from quadrants._devices.cores import usable_cores
 from quadrants._sparse.gradients import BareLowerer, TapedLowerer
 from quadrants._sparse.host import Placement
 from quadrants._sparse.levels import Store
@@ -52,8 +53,9 @@ def lower_kernel(virtual: Virtual) -> None:
                 buffers[store] = trace.capture(store.name, store.array, form, None)
         return buffers[store]
 
-    options = ParallelOptions(threads=1 if trace.config.cpu_max_num_threads == 1 else None)
-    setting = Setting(meanings, virtual.unactivated, capture, options, trace.target.name == "cpu")
+    limit = trace.config.cpu_max_num_threads
+    options, threads = ParallelOptions(threads=1 if limit == 1 else None), limit if limit > 0 else usable_cores()
+    setting = Setting(meanings, virtual.unactivated, capture, options, threads * (trace.target.name == "cpu"))
     # The numbers are drawn in `source` already. This one goes unused, and has each launch bring a new seed.
     seeding = [Node(ops.RANDOM, u64)] * any(node.op is ops.RANDOM for node in walk_with_callees(kernel.body))
     kernel.body = seeding + simplified(Lowerer(setting).body(source))

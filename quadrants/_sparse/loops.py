@@ -20,6 +20,7 @@ from quadrants_codegen.ir.types import i32
 _FEWEST_LANES, _MOST_LANES = 8, 16  # A longer row repays the cost of starting it.
 _MOST_SERIAL_ROWS = 64
 _SHORTEST_STRIP = 4
+_APPEND_COST, _CONTENTION_COST = 25, 150  # In simple instructions: of one append, and of its cache misses.
 
 
 class Tiling(NamedTuple):
@@ -70,6 +71,15 @@ class BlockLoop(ExitStack):
         serial = [self.enter_context(self._cells.count(0, extent)) for extent in self._serial]
         values = [*self._counters[: self._outer], *serial, *parts]
         return [forms.of(value.node, range(extent)) for value, extent in zip(values, self._lineage.block)]
+
+
+def is_quicker_alone(nodes: Sequence[Node], appends: int, threads: int) -> bool:
+    """Whether a loop that appends to lists all over a grid does so little else that one thread beats a few.
+
+    Each append of one thread takes the cache lines of a length and of a chunk from another.
+    """
+    work = len(nodes) + _APPEND_COST * appends
+    return not any(node.op in ops.LOOPS for node in nodes) and work * (threads - 1) < _CONTENTION_COST * appends
 
 
 def strip_length(loop: Node, meanings: Mapping[Buffer, Meaning]) -> int | None:

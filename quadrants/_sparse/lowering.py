@@ -5,6 +5,7 @@ a parallel loop over a node runs over the node's active blocks, and garbage is c
 """
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from quadrants._sparse import collection, loops
@@ -33,7 +34,7 @@ class Setting(NamedTuple):
     unactivated: Collection[Level]
     buffer: Callable[[Store], Buffer]
     options: ParallelOptions  # For the loops that are added.
-    is_for_cpu: bool  # If so, loops and accesses get the forms that its vectoriser is best at.
+    cpu_threads: int  # Unless this is 0, loops and accesses get the forms that the CPU is best at.
 
 
 class Lowerer(Rewriter):
@@ -44,7 +45,7 @@ class Lowerer(Rewriter):
         self.b, self.setting, self.meanings = ScopedBuilder(), setting, setting.meanings
         self.cells = Cells(self.b, setting.buffer, self.fail, self.activates, self.observe)
         self.forms, self.elements = self.cells.forms, Elements(self.cells, setting.unactivated, self.loaded)
-        self.elements.speculates = setting.is_for_cpu
+        self.elements.speculates = bool(setting.cpu_threads)
         self.boxes: dict[Node, Box] = {}
         self.garbage: dict[Level, None] = {}  # The pools to collect before the next parallel loop.
         self.lists: dict[Level, None] = {}  # Those to collect at the end of the kernel.
@@ -75,6 +76,10 @@ class Lowerer(Rewriter):
     def deactivates(self, node: Node) -> bool:
         meaning = self.meaning(node)
         return bool(meaning and not meaning.store and node.op is ops.STORE and is_const(node.args[-1], 0))
+
+    def is_append(self, node: Node) -> bool:
+        meaning = self.meaning(node)
+        return bool(meaning and meaning.role is Role.LENGTH and node.op is ops.ATOMIC_ADD)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         order = self.forms.order
@@ -140,7 +145,7 @@ class Lowerer(Rewriter):
             self.deactivate(level, digits)
         elif node.op is ops.STORE:
             cells.activate(lineage.levels, digits)
-        elif node.op is ops.ATOMIC_ADD:
+        elif self.is_append(node):
             return cells.reserve(level, digits).node
         else:
             return (cells.length(level, digits) if role is Role.LENGTH else cells.test(lineage.levels, digits)).node
@@ -183,12 +188,15 @@ class Lowerer(Rewriter):
         self.collect()
 
     def reshape(self, loop: Node, args: tuple[Node, ...]) -> None:
-        sharing, is_for_cpu = Sharing(loop, set(), False), self.setting.is_for_cpu
+        sharing, threads = Sharing(loop, set(), False), self.setting.cpu_threads
         nodes = list(walk(loop.regions[0]))
         may_deactivate = any(map(self.deactivates, nodes))
         self.examine(sharing, may_deactivate)
         uses_blocks = sharing.communicates or any(each.space is Space.SHARED for each in sharing.accesses)
-        is_free = is_for_cpu and not uses_blocks and not any(node.op is ops.PRINT for node in nodes)
+        is_free = threads and not uses_blocks and not any(node.op is ops.PRINT for node in nodes)
+        appends = sum(self.is_append(node) and not sharing.is_fixed(node) for node in nodes)
+        if is_free and loops.is_quicker_alone(nodes, appends, threads):
+            loop = Node(loop.op, void, loop.args, replace(loop.attr, threads=1), loop.regions, loop.position)
         visits = (node for node in loop.regions[0] if (meaning := self.meaning(node)) and meaning.role is Role.VISITS)
         if marker := next(visits, None):
             # A counter is reserved from for a whole row at once, but not within a serial loop.
@@ -210,7 +218,7 @@ class Lowerer(Rewriter):
             if (meaning := self.meanings.get(buffer)) and (store := meaning.store) and any(map(writes, accesses)):
                 if sharing.is_owned(buffer) and not may_deactivate:
                     self.owned.add(buffer)
-                elif self.setting.is_for_cpu and (owner := store.lineage.owner):
+                elif self.setting.cpu_threads and (owner := store.lineage.owner):
                     if all(node.op.combines and node not in sharing.used for node in accesses):
                         self.elements.usual_slots[store] = self.cells.usual_end(owner)
 

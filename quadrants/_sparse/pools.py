@@ -26,10 +26,17 @@ _WHOLE_SHARE, _FIRST_SHARE = 4, 32  # The parts of `device_memory_GB` for a whol
 
 
 def allocate(store: Any, slots: int) -> Array:
-    shape = (slots, *store.block)
+    if not store.is_of_chunks:
+        return _zeroed(store, (slots, *store.block))
+    # Most lists are short, so the entries for their first chunks lie together.
+    array = _zeroed(store, (slots, store.block[-1], *store.block[:-1]))
+    return memory.transposed(array, [0, *range(2, len(array.shape)), 1])
+
+
+def _zeroed(store: Any, shape: tuple[int, ...]) -> Array:
     if _session.current().device.uses_host_memory and pages.CAN_RESERVE:
         try:  # A large table is touched here and there, so huge pages would waste memory.
-            reserved = pages.reserved(slots * store.block_bytes, not store.is_table)
+            reserved = pages.reserved(shape[0] * store.block_bytes, not store.is_table)
             return np.ndarray(shape, store.type.dtype, reserved)
         except MemoryError:
             pass  # The ordinary allocation says how much was missing.
