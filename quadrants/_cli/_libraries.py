@@ -101,6 +101,21 @@ def _quantised(make: Callable[..., Any], *bits: int) -> Callable[[NDArray[Any]],
     return lambda array: _bitpacked(make(*bits, compute=array.dtype), 32)
 
 
+@qd.kernel
+def _use_cells(field: _Template, node: _Template) -> None:
+    for index in qd.grouped(field):
+        field[index + 1] = field[index]
+    qd.deactivate(node, [0, 0])
+
+
+def _sparse(method: str) -> Callable[[NDArray[Any]], object]:
+    def use(array: NDArray[Any]) -> None:
+        field = qd.field(array.dtype)
+        _use_cells(field, getattr(qd.root.dense(qd.i, 2), method)(qd.j, 2).place(field))
+
+    return use
+
+
 # What uses a function in all its forms, given a small matrix of each type.
 _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
     "convert_layout": (ALL, _convert),
@@ -114,6 +129,7 @@ _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
     "types.quant.int": (INTEGERS, _quantised(qd.types.quant.int, 4)),
     "types.quant.fixed": (FLOATS, _quantised(qd.types.quant.fixed, 4)),
     "types.quant.float": ((f32,), _quantised(qd.types.quant.float, 4, 4)),
+    **{f"SNode.{method}": (ALL, _sparse(method)) for method in ("pointer", "bitmasked", "dynamic")},
     "linalg.SparseMatrixBuilder": ((f32, f64), _build),
     "linalg.MatrixFreeCG, MatrixFreeBICGSTAB": ((f32, f64), _solve),
 }

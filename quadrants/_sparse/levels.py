@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from quadrants import _session
+from quadrants._config import HOST
 from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsRuntimeError
 from quadrants._sparse.pools import Pool, allocate
@@ -156,7 +157,8 @@ class Level:
         if longest:
             self.lengths = Store(self.tree, "lengths", i32, above)
         if not is_pooled:
-            self.flags = Store(self.tree, "flags", u8, self.cell)
+            # A store to a byte or to a word needs no atomic, as one to a bit would. Some GPUs cannot store bytes.
+            self.flags = Store(self.tree, "flags", u8 if _session.config().arch is HOST else i32, self.cell)
             self.tree.add([self.flags])
             return
         self.table = Store(self.tree, "table", i32, self.cell, is_table=True)

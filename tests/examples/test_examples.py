@@ -9,13 +9,14 @@ from matplotlib.image import imread
 
 import quadrants as qd
 from quadrants._cli import main
-from quadrants._examples import _snow, _walker, binning, fractal
+from quadrants._examples import _snow, _walker, binning, fractal, splash
 from quadrants._examples._display import progress
 
 SMALL = {
     "binning": ["--particles", "60", "--steps", "2"],
     "fractal": ["--width", "12", "--limit", "100"],
     "mpm": ["--particles", "12", "--cells", "12", "--steps", "2"],
+    "splash": ["--particles", "12", "--blocks", "3", "--steps", "2"],
     "walker": ["--steps", "25", "--rounds", "2"],
 }
 
@@ -53,6 +54,7 @@ def test_draws_a_picture(example, name):
         ("binning", binning, "count_neighbours", lambda *_: None),
         ("fractal", fractal, "cmul", lambda a, b: a * b),
         ("mpm", _snow, "MU", np.nan),
+        ("splash", splash.Water, "step", splash.Water.transfer),
         ("walker", _walker.Walker, "step", qd.ad.no_grad(_walker.Walker.step)),
     ],
 )

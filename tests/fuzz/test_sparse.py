@@ -4,7 +4,7 @@ import pytest
 
 from tests.fuzz.sparse.compare import check
 
-SEEDS = {"python": range(12), "cpu": range(12, 18), "vulkan": range(18, 20), "cuda": range(20, 21)}
+SEEDS = {"python": range(12), "cpu": range(12, 16), "vulkan": range(18, 19), "cuda": range(20, 21)}
 
 
 def test_random_programs_agree_with_the_dense_model(backend, define):

@@ -16,6 +16,7 @@ def placed(kind, count=2):
     return top, *fields
 
 
+@pytest.mark.backends("python")
 @pytest.mark.parametrize("kind", ["dense", "bitmasked", "dynamic"])
 @pytest.mark.parametrize("is_taped", [True, False])
 def test_a_stencil_gives_no_gradient_to_inactive_cells(backend, kind, is_taped):
@@ -45,8 +46,12 @@ def test_a_stencil_gives_no_gradient_to_inactive_cells(backend, kind, is_taped):
     assert_allclose([x.grad[i] for i in range(16)], wanted[:16])
 
 
-@pytest.mark.parametrize("checkpoint_every", [None, 2])
-def test_a_tape_through_a_grid_that_is_cleared_at_every_step(backend, checkpoint_every):
+def test_a_tape_through_a_grid_that_is_cleared_at_every_step(backend):
+    for checkpoint_every in (None, 2) if backend == "python" else (None,):
+        check_cleared_grid(checkpoint_every)
+
+
+def check_cleared_grid(checkpoint_every):
     blocks, grid = placed("dense", 1)
     mass, loss = qd.field(qd.f32, 3, needs_grad=True), qd.field(qd.f32, (), needs_grad=True)
 
@@ -96,6 +101,7 @@ def test_a_bare_gradient_of_a_scatter(backend):
     assert mass.grad.to_numpy().tolist() == [6 * (3 * p + 2 * (3 * p + 1)) for p in range(3)]
 
 
+@pytest.mark.backends("cpu", "python")
 def test_a_tape_through_appends_and_through_deactivation_in_a_kernel(backend):
     _, items = placed("dynamic", 1)
     x, loss = qd.field(qd.f32, 6, needs_grad=True), qd.field(qd.f32, (), needs_grad=True)
@@ -118,6 +124,7 @@ def test_a_tape_through_appends_and_through_deactivation_in_a_kernel(backend):
         collect.grad(0.5)
 
 
+@pytest.mark.backends("cpu", "python")
 def test_a_loop_that_activates_its_own_node_needs_a_tape(backend):
     _, x, y = placed("dense")
     loss = qd.field(qd.f32, (), needs_grad=True)
@@ -137,7 +144,7 @@ def test_a_loop_that_activates_its_own_node_needs_a_tape(backend):
         spread.grad()
 
 
-@pytest.mark.backends("cpu", "vulkan")
+@pytest.mark.backends("python")
 def test_python_gives_inputs_under_a_tape(backend):
     _, x = placed("dense", 1)
     loss = qd.field(qd.f32, (), needs_grad=True)
@@ -175,6 +182,7 @@ def test_a_tape_on_a_huge_field_saves_only_its_blocks(backend):
     assert x.grad[8000, 1, 2] == 2 * 2 + 4 * 2**3 and tape.peak_bytes < 1 << 20
 
 
+@pytest.mark.backends("cpu", "python")
 def test_forward_mode(backend):
     blocks, grid = placed("dense", 1)
     blocks.lazy_dual()

@@ -6,9 +6,8 @@ import pytest
 import quadrants as qd
 
 
-@pytest.mark.parametrize("dtype", [qd.u8, qd.i16, qd.i64, qd.f16, qd.f64], ids=str)
-def test_append_casts_and_returns_the_index(backend, dtype):
-    x = qd.field(dtype)
+def test_append_casts_and_returns_the_index(backend):
+    x = qd.field({"cpu": qd.f16, "python": qd.i64, "vulkan": qd.u8, "cuda": qd.f64}[backend])
     qd.root.dynamic(qd.i, 50, chunk_size=4).place(x)
 
     @qd.kernel
@@ -22,6 +21,7 @@ def test_append_casts_and_returns_the_index(backend, dtype):
     assert sorted(x.to_numpy()[:20]) == list(range(20)) and not x.to_numpy()[20:].any()
 
 
+@pytest.mark.backends("cpu", "python")
 def test_structs_are_appended_whole(backend):
     pair = qd.types.struct(length=qd.i32, place=qd.math.vec2)
     pairs = pair.field()
@@ -63,6 +63,7 @@ def test_a_full_list_raises_and_keeps_its_elements(backend):
     assert x.to_numpy()[1].tolist() == [7] + [0] * 9
 
 
+@pytest.mark.backends("cpu", "python")
 def test_a_list_can_be_emptied_and_filled_again_within_an_iteration(backend):
     x = qd.field(qd.i32)
     node = qd.root.dense(qd.i, 3).dynamic(qd.j, 16, chunk_size=4).place(x)

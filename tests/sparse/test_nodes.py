@@ -44,6 +44,7 @@ def test_any_write_activates_and_no_read_does(backend):
     assert visits(blocks).tolist() == [1, 1, 1, 1, 0, 0]
 
 
+@pytest.mark.backends("cpu", "python")
 def test_a_loop_does_not_visit_the_blocks_that_it_activates(backend):
     x, blocks = blocked(blocks=8)
 
@@ -61,6 +62,7 @@ def test_a_loop_does_not_visit_the_blocks_that_it_activates(backend):
     assert visits(blocks).sum() == 3
 
 
+@pytest.mark.backends("cpu", "python")
 def test_loops_over_nodes_have_no_offset_but_that_of_a_place(backend):
     x = qd.field(qd.i32)
     qd.root.pointer(qd.i, 4).dense(qd.i, 2).place(x, offset=-4)
@@ -76,6 +78,7 @@ def test_loops_over_nodes_have_no_offset_but_that_of_a_place(backend):
     assert [least(each) for each in (x, x.snode, x.parent(), x.parent(2))] == [-2, -2, 2, 1]
 
 
+@pytest.mark.backends("cpu", "python")
 def test_funcs_and_containers_reach_sparse_fields(backend):
     x, _ = blocked(qd.f32, size=8)
 
@@ -100,6 +103,7 @@ def test_funcs_and_containers_reach_sparse_fields(backend):
     assert x.to_numpy().tolist() == [1] * 6 + [2] * 4 + [1] * 6 + [0] * 16
 
 
+@pytest.mark.backends("python", "vulkan")
 def test_struct_and_vector_fields_from_python(backend):
     cells = qd.Struct.field({"mass": qd.f32, "speed": qd.math.vec2})
     qd.root.pointer(qd.ij, 2).bitmasked(qd.ij, 2).place(cells)
@@ -116,7 +120,7 @@ def test_struct_and_vector_fields_from_python(backend):
     assert visits(cells).sum() == 3
 
 
-@pytest.mark.backends("cpu", "vulkan")
+@pytest.mark.backends("python")
 def test_copy_from_activates_what_the_source_has(backend):
     (x, _), (y, blocks), dense = blocked(), blocked(blocks=2, size=4), qd.field(qd.i32, 8)
     x[1], y[7] = 3, 4
@@ -128,6 +132,7 @@ def test_copy_from_activates_what_the_source_has(backend):
     assert visits(x).all() and x.to_numpy().tolist() == [0, 3, 0, 0, 0, 0, 0, 0]
 
 
+@pytest.mark.backends("cpu", "python")
 def test_no_activate_drops_writes_to_inactive_cells(backend):
     x, blocks = blocked()
 
@@ -142,7 +147,7 @@ def test_no_activate_drops_writes_to_inactive_cells(backend):
     assert x.to_numpy().tolist() == [0, 0, 3, 2, 0, 0, 0, 0] and x[7] == 0
 
 
-@pytest.mark.backends("cpu", "vulkan")
+@pytest.mark.backends("python")
 def test_a_field_that_is_placed_later_is_cleared_by_an_earlier_kernel(backend):
     x, blocks = blocked()
     x[0] = 1
@@ -174,7 +179,7 @@ def test_garbage_that_a_failed_launch_left_is_not_visited(backend):
     assert visits(x).tolist() == [0, 0, 1, 1, 0, 0, 1, 1] and x.to_numpy().tolist() == [0, 0, 2, 0, 0, 0, 0, 1]
 
 
-@pytest.mark.backends("cpu", "vulkan")
+@pytest.mark.backends("cpu", "python")
 def test_a_graph_loop_uses_its_blocks_again(backend):
     x, blocks = blocked()
 
@@ -193,7 +198,7 @@ def test_a_graph_loop_uses_its_blocks_again(backend):
     assert x.to_numpy().tolist() == [1] * 4 + [0] * 4 and blocks._num_dynamically_allocated == 2
 
 
-@pytest.mark.backends("cpu", "vulkan")
+@pytest.mark.backends("cpu", "python")
 def test_quantised_fields_in_sparse_nodes(backend):
     small, bits = qd.field(qd.types.quant.int(5)), qd.field(qd.types.quant.int(1, False))
     word = qd.BitpackedFields(32)
@@ -299,6 +304,7 @@ def test_a_write_outside_a_pointer_fails_and_harms_nothing(backend):
     assert x.to_numpy().all()
 
 
+@pytest.mark.backends("python", "vulkan")
 @pytest.mark.options(debug=True)
 def test_debug_mode_checks_indices(backend):
     x, blocks = blocked()

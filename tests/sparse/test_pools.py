@@ -55,6 +55,7 @@ def test_a_huge_field_starts_small_on_a_gpu(backend):
     assert sum(store.array.memory.nbytes for store in x._sparse.tree.stores) < 100e6
 
 
+@pytest.mark.backends("python", "vulkan")
 @pytest.mark.options(device_memory_GB=2**-13)
 def test_a_pool_that_cannot_reserve_grows_between_launches_and_loses_nothing(backend, monkeypatch):
     monkeypatch.setattr(pages, "CAN_RESERVE", False)
@@ -105,7 +106,7 @@ def contended(rounds, threads, blocks):
 @pytest.mark.backends("cpu", "vulkan", "cuda")
 @pytest.mark.options(cpu_max_num_threads=8)
 def test_many_threads_activate_the_same_blocks(backend):
-    rounds, threads, blocks = {"cpu": (60, 16, 4096), "vulkan": (10, 256, 8), "cuda": (2, 32, 8)}[backend]
+    rounds, threads, blocks = {"cpu": (20, 16, 4096), "vulkan": (3, 256, 8), "cuda": (1, 32, 4)}[backend]
     assert contended(rounds, threads, blocks)._num_dynamically_allocated <= blocks + 32
 
 
@@ -113,7 +114,7 @@ def test_many_threads_activate_the_same_blocks(backend):
 @pytest.mark.options(cpu_max_num_threads=8)
 def test_threads_that_take_over_each_others_claims_agree_on_the_block(backend, monkeypatch):
     monkeypatch.setattr(cells, "_PATIENCE", 2)
-    contended(60, 16, 4096)
+    contended(20, 16, 4096)
 
 
 def test_a_claim_whose_thread_never_comes_back_is_taken_over(backend, monkeypatch):

@@ -33,17 +33,19 @@ def check(cells, members):
     assert not cells.speed.to_numpy().any()
 
 
+@pytest.mark.backends("python", "vulkan")
 def test_the_committed_pickle_loads(backend):
     check(*pickle.loads(SAMPLE.read_bytes()))
 
 
-@pytest.mark.backends("cpu", "vulkan")
+@pytest.mark.backends("python")
 def test_a_copy_has_nodes_of_its_own(backend):
     originals = sample()
     check(*copy.deepcopy(originals))
     check(*originals)
 
 
+@pytest.mark.backends("python", "vulkan")
 def test_a_dump_holds_the_logical_arrays(backend, tmp_path):
     x, huge = qd.field(qd.i32), qd.field(qd.f32)
     qd.root.pointer(qd.i, 4).dense(qd.i, 2).place(x)

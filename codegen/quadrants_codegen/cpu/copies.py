@@ -133,7 +133,7 @@ class _Copier(Rewriter):
         pays = (threads > 1) & (cells <= MOST_BYTES // array.type.size) & (cells * 4 <= affordable)
         buffer = Buffer(f"{array.name}_copy", array.type, Space.SHARED, (None,))
         operands = begin.node, pays.select(end, begin).node, identity(self.ops[array], array.type)
-        limit = threads.eq(1).select(i64.highest, end).node
+        limit = (threads.eq(1).select(i64.highest, end) if array in self.guessed else end).node
         allocated = b.emit(ALLOCATE, i64, operands, (buffer, array))
         return _Copy(buffer, begin.node, allocated, (pays | threads.eq(1)).node, limit)
 
