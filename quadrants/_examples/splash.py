@@ -75,7 +75,7 @@ class Water:
 
     @qd.kernel
     def mark_blocks(self, active: qd.types.ndarray()) -> None:  # type: ignore[valid-type]
-        for i, j in self.blocks:
+        for i, j in self.blocks:  # type: ignore[attr-defined]
             active[i, j] = 1
 
 

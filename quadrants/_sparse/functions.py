@@ -4,8 +4,6 @@ from typing import Any
 
 from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also
 from quadrants._lang.arrays import ArrayView, index_list
-from quadrants._lang.dtypes import i32
-from quadrants._lang.functions import cast
 from quadrants._lang.trace import state
 from quadrants._lang.values import Place, Scalar, describe
 from quadrants._sparse import lists
@@ -38,6 +36,12 @@ def _kind(node: SNode) -> Kind:
     return getattr(node, "_type", Kind.DENSE)
 
 
+def _kind_to_change(function: str, node: SNode) -> Kind:
+    if node._is_leaf:
+        raise also(QuadrantsTypeError, RuntimeError)(f"qd.{function} needs a node, such as x.parent(), not a field.")
+    return _kind(node)
+
+
 def _list(function: str, thing: Any, indices: Any) -> lists.List:
     """The indices may include the list's own, which is ignored."""
     node = _node(function, thing)
@@ -53,21 +57,21 @@ def _list(function: str, thing: Any, indices: Any) -> lists.List:
 
 
 def is_active(node: Any, indices: Any) -> Scalar:
-    """1 if the cell of a pointer or bitmasked node is active, and otherwise 0."""
+    """Whether the cell of a pointer or bitmasked node is active."""
     if _kind(node := _node("is_active", node)) not in (Kind.POINTER, Kind.BITMASKED):
         raise QuadrantsTypeError("qd.is_active only works on pointer, hash or bitmasked nodes. There is no hash node.")
-    return cast(_activity(node, indices).load(), i32)  # type: ignore[no-any-return]
+    return Scalar(_activity(node, indices).load().node)
 
 
 def activate(node: Any, indices: Any) -> None:
     """Activates a cell and those above it, as a store would. It has no effect on a dense node."""
-    if _kind(node := _node("activate", node)) is not Kind.DENSE:
+    if _kind_to_change("activate", node := _node("activate", node)) is not Kind.DENSE:
         _activity(node, indices).store(True)
 
 
 def deactivate(node: Any, indices: Any) -> None:
     """Deactivates a cell and all below it, or empties a list. It has no effect on a dense node."""
-    if _kind(node := _node("deactivate", node)) is Kind.LIST:
+    if _kind_to_change("deactivate", node := _node("deactivate", node)) is Kind.LIST:
         _list("deactivate", node, indices).deactivate()
     elif _kind(node) is not Kind.DENSE:
         _activity(node, indices).store(False)

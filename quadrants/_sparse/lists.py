@@ -49,7 +49,7 @@ class List(Place):
         if any(field._holds_packed_values for field in fields):
             raise QuadrantsTypeError("This node holds quantised fields. To append to one, write x[i].append(value).")
         if len(values) != len(fields):
-            values = [entry for each in values for entry in (each._entries if isinstance(each, Matrix) else [each])]
+            values = [entry for each in values for entry in (_entries(each))]
         if len(values) != len(fields):
             raise QuadrantsTypeError(
                 f"This node holds {len(fields)} fields, and {describe(value)} has not one part for each. To give one "
@@ -76,6 +76,10 @@ def _members(value: Any) -> Iterator[Any]:
         yield from (part for member in value._members.values() for part in _members(member))
     else:
         yield value
+
+
+def _entries(value: Any) -> Sequence[Any]:
+    return value._entries if isinstance(value, Matrix) else value if isinstance(value, (list, tuple)) else [value]
 
 
 def list_at(field: Any, key: Any) -> List | None:
