@@ -219,10 +219,10 @@ def get_addr(f: Any, indices: Any) -> Scalar:
     array = f._first_field() if isinstance(f, FieldGroup) else f
     place = array._subscript(indices) if is_array(array) else None
     cell = place.at((0,) * len(place.shape)) if isinstance(place, MatrixPlace) else place
+    if isinstance(cell, Cell) and (virtual := tracing().virtual) and cell.buffer in virtual.meanings:
+        return Scalar(b.load(virtual.addresses_of(cell.buffer), cell.indices))
     if not isinstance(cell, Cell) or cell.buffer.strides is None:
-        raise QuadrantsTypeError(
-            f"qd.get_addr needs a dense field, or a node in which one is placed, not {describe(f)}."
-        )
+        raise QuadrantsTypeError(f"qd.get_addr needs a field, or a node in which one is placed, not {describe(f)}.")
     address = word_of("address", cell.buffer)
     for index, stride in zip(cell.indices, cell.buffer.strides):
         address = b(ops.ADD, address, b(ops.MUL, b.cast(index, u64), stride * cell.buffer.type.size))

@@ -10,9 +10,9 @@ from quadrants._sparse.pools import FIRST, SPARE, ZEROS, Pool
 from quadrants_codegen.analysis.linear import Linear
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer
-from quadrants_codegen.ir.nodes import Hint, Node, const
+from quadrants_codegen.ir.nodes import Hint, Node, const, word_of
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.ir.types import i32, u1, u32
+from quadrants_codegen.ir.types import i32, u1, u32, u64
 
 Digits = Sequence[Linear]  # Those of a cell. Code for a level above the cell uses only the first of them.
 Operand = Term | int
@@ -28,6 +28,9 @@ class Cells:
     """
 
     clears_gradients = True
+    # Whether a slot is loaded from its table after an activation. A tape then logs that value, and not the steps of the
+    # allocation. It is so in a row too, whose lanes then share the value. Elsewhere a variable saves the load.
+    loads_again = False
 
     def __init__(
         self,
@@ -139,6 +142,13 @@ class Cells:
                 slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), missing)
         return slot
 
+    def address(self, store: Store, digits: Digits) -> Term:
+        buffer, slot = self.buffer(store), self.find(store.lineage.levels, digits)
+        address = Term(self.b, word_of("address", buffer))
+        for index, stride in zip(self.index(store, slot, digits), buffer.strides or ()):
+            address += Term(self.b, index).cast(u64) * (stride * store.type.size)
+        return address
+
     def length(self, level: Level, digits: Digits) -> Term:
         self.observe(level)
         length = self.at(ops.LOAD, level.lengths, self.find(level.above.levels, digits), digits)
@@ -184,9 +194,9 @@ class Cells:
                 if is_needed or (
                     level.lengths and self.activates(level)
                 ):  # A reserved element may still lack its chunk.
-                    self._provide(level, slot, digits)
-                # The second load keeps the slot uniform in a loop that has lanes, which a variable would not.
-                slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), SPARE)
+                    slot = self._provide(level, slot, digits)
+                else:
+                    slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), SPARE)
             self.note_active(level, digits, slot)
         return slot
 
@@ -216,13 +226,19 @@ class Cells:
                     own = self.forms.of(chunk.node, range(level.cell.digits[-1].extent))
                     self._provide(level, parent, [*digits[: len(level.above.digits)], own])
 
-    def _provide(self, level: Level, parent: Term, digits: Digits) -> None:
-        """Sees to it that a cell has a block."""
+    def _provide(self, level: Level, parent: Term, digits: Digits) -> Term:
+        """Sees to it that a cell has a block, and gives its slot."""
         b, cell = self.b, level.cell
-        assert level.table and level.pool
-        entry = self.index(level.table, parent, digits)
+        table = level.table
+        assert table and level.pool
+        entry = self.index(table, parent, digits)
         self.changes += 1
-        with self.rarely(self.access(ops.LOAD, level.table, entry) <= ZEROS):
+        found = b.variable("slot", (first := self.access(ops.LOAD, table, entry)).node)
+
+        def look_again() -> Term:
+            return first.apply(ops.MAX, self.access(ops.LOAD, table, entry), SPARE)
+
+        with self.rarely(first <= ZEROS):
             fits = Term(b, const(u1, True))
             for index, extent in zip(entry[1:], cell.block):
                 fits &= Term(b, index) < extent
@@ -233,6 +249,8 @@ class Cells:
                 self._claim(level, entry, origin, is_exhausted)
             self.fail(~fits, f"This index is out of bounds for the {level.name}.")
             self.fail(Term(b, b.load(is_exhausted)), level.pool.exhaustion())
+            b.store(found, look_again().node)
+        return look_again() if self.loads_again or self.forms.row else Term(b, b.load(found))
 
     def _claim(self, level: Level, entry: Sequence[Node], origin: Sequence[Term], is_exhausted: Buffer) -> None:
         """One thread claims the entry by making it negative, and publishes a slot in the same round of the loop.

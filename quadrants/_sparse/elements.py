@@ -34,9 +34,12 @@ class Elements:
         forms, lineage = self.forms, store.lineage
         indices = [forms.of(index) for index in node.args[: len(lineage.axes)]]
         found = [forms.crossing(index, lineage.extents(axis)) for axis, index in zip(lineage.axes, indices)]
-        if box and not any(found):
+        # Reads along the row are wide loads. Writes are not worth a copy of the allocator for each side of each edge.
+        if box and (writes(node) or not any(found)):
             self._share_slots(lineage, indices, box, writes(node))
         crossings = list({each[0]: each for each in found if each and each[1]}.values())
+        if crossings and lineage.owner and self.cells.is_known(lineage.owner, lineage.split(indices, forms.divide)):
+            return self._element(node, store, indices)
         if self.speculates and node.op is ops.LOAD and store.pool and forms.follows_row(lineage, indices):
             return self._choose(node, store, indices, crossings)
         return self._branch(node, store, indices, crossings)
@@ -122,7 +125,9 @@ class Elements:
                 self._activate_corners(levels, lineage, first, box)
                 for corner, variable in variables.items():
                     b.store(variable, cells.find(levels, digits_at(corner), SPARE).node)
-            slots = {corner: Term(b, b.load(variable)) for corner, variable in variables.items()}
+            for corner, variable in variables.items():
+                is_fresh = cells.loads_again
+                slots[corner] = cells.find(levels, digits_at(corner), SPARE) if is_fresh else Term(b, b.load(variable))
         for axis, (index, shifts, size) in enumerate(zip(first, box.shifts, sizes)):
             low, *inner = (forms.emit(forms.divide(combined([(index, 1)], shift), size)[0]) for shift in shifts)
             for cell in [cell for cell in slots if cell[axis] == shifts[0]]:

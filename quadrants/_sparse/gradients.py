@@ -26,7 +26,7 @@ class TapedLowerer(Lowerer):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting._replace(cpu_threads=0))  # A tape relies on each index lying within its extent.
-        self.cells.clears_gradients = False
+        self.cells.clears_gradients, self.cells.loads_again = False, True
 
     def loaded(self, value: Node, store: Store, digits: Digits) -> Node:
         if not value.type.is_float:

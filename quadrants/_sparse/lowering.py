@@ -134,13 +134,15 @@ class Lowerer(Rewriter):
 
     def virtual_access(self, node: Node, args: tuple[Node, ...], meaning: Meaning) -> Node | None:
         cells, (role, lineage, level, store) = self.cells, meaning
-        if store:
+        if store and role is Role.CONTENTS:
             # A loop over blocks has no order that a program could rely on, so its races may have lanes.
             hints = (Hint.WAS_ATOMIC,) * (node.op is ops.STORE and self.marker is not None)
             hints += (Hint.OWNED,) * (node.attr in self.owned)
             access = Node(node.op, node.type, args, node.attr, hints=node.hints + hints)
             return self.elements.access(access, store, self.boxes.get(node))
         digits = lineage.split([self.forms.of(index) for index in args[: len(lineage.axes)]], self.forms.divide)
+        if store:
+            return cells.address(store, digits).node
         if self.deactivates(node):
             self.deactivate(level, digits)
         elif node.op is ops.STORE:

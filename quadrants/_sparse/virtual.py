@@ -18,13 +18,14 @@ from quadrants._sparse.levels import Level, Lineage, Store
 from quadrants._storage.memory import Shape
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.types import i32, u1
+from quadrants_codegen.ir.types import i32, u1, u64
 
 
 class Role(enum.Enum):
     CONTENTS = "a field's elements"
     ACTIVITY = "a load asks whether a node's cell is active, and a store of True or False makes it so"
     LENGTH = "a load gives a list's length, an `atomic_add` reserves an element, and a store empties the list"
+    ADDRESSES = "a load gives the address of a field's element"
     VISITS = "a load asks whether the loop over a node visits a cell. It is the first statement of that loop"
 
 
@@ -32,7 +33,10 @@ class Meaning(NamedTuple):
     role: Role
     lineage: Lineage  # Of a list's parent, for LENGTH.
     level: Level  # The last sparse one.
-    store: Store | None = None  # For CONTENTS.
+    store: Store | None = None  # For CONTENTS and ADDRESSES.
+
+
+_TYPES = {Role.ACTIVITY: u1, Role.LENGTH: i32, Role.ADDRESSES: u64, Role.VISITS: u1}
 
 
 class Virtual:
@@ -53,10 +57,14 @@ class Virtual:
     def buffer(self, meaning: Meaning, name: str, shape: Shape) -> Buffer:
         if meaning not in self._buffers:
             meaning.level.tree.check()
-            type = meaning.store.type if meaning.store else i32 if meaning.role is Role.LENGTH else u1
+            type = meaning.store.type if meaning.store and meaning.role is Role.CONTENTS else _TYPES[meaning.role]
             self._buffers[meaning] = Buffer(name, type, Space.GLOBAL, shape)
             self.meanings[self._buffers[meaning]] = meaning
         return self._buffers[meaning]
+
+    def addresses_of(self, contents: Buffer) -> Buffer:
+        meaning = self.meanings[contents]._replace(role=Role.ADDRESSES)
+        return self.buffer(meaning, contents.name, tuple(extent or 0 for extent in contents.shape))
 
 
 def view_of(field: Any) -> ArrayView:

@@ -115,6 +115,12 @@ def test_mistakes_are_named(backend):
     def lack_an_index() -> int:
         return qd.length(node, [])
 
+    @qd.kernel
+    def append_both():
+        qd.append(node, 1, [1, 2])
+
+    append_both()
+    assert (x[1, 0], y[1, 0]) == (1, 2)
     with pytest.raises(qd.QuadrantsIndexError, match="names a list"):
         read_a_list()
     with pytest.raises(qd.QuadrantsTypeError, match="holds 2 fields"):

@@ -1,5 +1,6 @@
 """Pointer and bitmasked nodes. The fuzzer covers their nestings, and these tests what it does not reach."""
 
+import ctypes
 import gc
 import weakref
 
@@ -285,10 +286,22 @@ def test_mistakes_are_named(backend):
         (in_kernel(lambda: qd.activate(blocks, [0, 0])), qd.QuadrantsIndexError, "1 axes, but got 2"),
         (in_kernel(lambda: qd.activate(3, 0)), qd.QuadrantsTypeError, "needs a node"),
         (in_kernel(lambda: qd.length(blocks, [])), qd.QuadrantsTypeError, "dynamic nodes"),
-        (in_kernel(lambda: qd.get_addr(x, 0)), qd.QuadrantsTypeError, "dense field"),
+        (in_kernel(lambda: qd.deactivate(x, 0)), qd.QuadrantsTypeError, "not a field"),
     ]:
         with pytest.raises(error, match=text):
             mistake()
+
+
+@pytest.mark.backends("cpu")
+def test_the_address_of_an_element(backend):
+    x, _ = blocked(qd.i64)
+
+    @qd.kernel
+    def address(i: int) -> qd.u64:
+        return qd.get_addr(x, i)
+
+    x[0], x[7] = 3, 4
+    assert [ctypes.c_int64.from_address(address(i)).value for i in (0, 7, 3)] == [3, 4, 0]
 
 
 def test_a_write_outside_a_pointer_fails_and_harms_nothing(backend):

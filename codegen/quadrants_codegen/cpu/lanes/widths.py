@@ -109,8 +109,12 @@ class Model:
     def of(self, region: Region) -> Estimate:
         total = Estimate(0, 0)
         for node in region:
-            if Hint.CHECK in node.hints or (node.op is ops.IF and Hint.RARE in node.hints):
+            if Hint.CHECK in node.hints:
                 total = total.plus(Estimate(0.5, 1))
+            elif (
+                node.op is ops.IF and Hint.RARE in node.hints
+            ):  # Vectors are spilled for an arm that runs lane by lane.
+                total = total.plus(Estimate(0.5, 1 if self.variation.stride(node.args[0]) == 0 else 4 * self.lanes))
             elif node.op is ops.IF:
                 divides = self.variation.stride(node.args[0]) != 0
                 arms = node.regions[: 1 if Hint.IS_PLAIN in node.hints else 2]
