@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
+
 from quadrants import _hooks, _session
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsUnsupportedError
 from quadrants._runtime import observers
@@ -124,7 +126,11 @@ def print_memory_profiler_info() -> None:
     """Prints the size of each field and ndarray that is alive. It works with the profiler off."""
     held = list(_session.current()._resources.values())
     arrays = [(each, each._array) for each in held if isinstance(each, Storage) and each._array is not None]
-    sizes = [(math.prod(array.shape) * array.dtype.itemsize, f"{each!r} {each._name}") for each, array in arrays]
+    sizes = []
+    for each, array in arrays:
+        is_reserved = each._sparse and isinstance(array, np.ndarray)  # Only the blocks that were used take memory.
+        shape = (each._sparse.rows(), *array.shape[1:]) if each._sparse and is_reserved else array.shape
+        sizes.append((math.prod(shape) * array.dtype.itemsize, f"{each!r} {each._name}"))
     print("Memory Profiler")
     for size, name in sorted(sizes, reverse=True):
         print(f"{size:15,} B  {name}".rstrip())

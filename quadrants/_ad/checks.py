@@ -54,7 +54,7 @@ def check_gradients(arrays: Sequence[Any], loss: Variable, segments: Sequence[Se
         raise QuadrantsAssertionError(f"grad_check needs a loss of f64, since {loss.form.type} rounds too much.")
 
     def loss_at(variable: Variable, values: Any) -> float:
-        memory.write(variable.value, np.asarray(values))
+        memory.write(memory.window(variable.value, [(0, extent) for extent in np.shape(values)]), np.asarray(values))
         for event in (event for segment in segments for event in segment.events):
             event.repeat_plainly()
         found = float(memory.read(loss.value).sum())
@@ -72,12 +72,15 @@ def check_gradients(arrays: Sequence[Any], loss: Variable, segments: Sequence[Se
         if any(not write.grad and write.written[0][0].place == variable.part(())[0].place for write in writes):
             raise QuadrantsAssertionError(f"grad_check cannot vary {name}, which is written from Python in the block.")
         final.save(variable, variable.whole)
-        values = memory.read(variable.value).copy()
+        window = memory.window(variable.value, box := variable.in_use(variable.whole))
+        values = memory.read(window).copy()
         direction = np.random.default_rng(number).uniform(-1, 1, values.shape)
-        claimed = float((memory.read(array.grad._live()) * direction).sum())
+        if variable.sparse:
+            variable.sparse.clear_inactive(direction)
+        claimed = float((memory.read(memory.window(array.grad._live(), box)) * direction).sum())
         scale = max(1.0, float(abs(values).max(initial=0)))
         slope = _contrary_slope(lambda step: loss_at(variable, values + step * direction), scale, claimed)
-        memory.write(variable.value, values)
+        memory.write(window, values)
         if slope is not None:
             raise QuadrantsAssertionError(
                 f"grad_check: along a random direction, the gradient of {name} gives a slope of {claimed:.6g}, but "

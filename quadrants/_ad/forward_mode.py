@@ -85,7 +85,8 @@ class FwdMode:
             if operands.has_tangents and variable.part(())[0].place == self._param_place:
                 for other, box in itertools.chain(*operands.boxes(call)):
                     if other == number:
-                        self._used.add(variable.part(box)[1])
+                        # On the CPU, the index of a sparse cell may count through two axes, so its box says little.
+                        self._used.add(variable.part(variable.whole if variable.sparse else box)[1])
 
     def _before_write(self, variable: Variable, box: Box) -> None:
         """What Python writes is a constant. As under a tape, a cell that no launch has used yet is given an input."""

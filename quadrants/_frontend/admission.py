@@ -35,6 +35,7 @@ from quadrants._storage.field import Field
 from quadrants._storage.foreign import array_and_form
 from quadrants._storage.forms import Form
 from quadrants._storage.ndarray import CAPTURED_NDARRAY, Ndarray
+from quadrants._storage.sparsity import SparseMapping
 from quadrants._storage.tensor import Tensor, unwrap
 from quadrants._storage.views import BufferView, view_type
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -122,6 +123,8 @@ class KernelTrace(Trace):
             raise QuadrantsRuntimeTypeError(
                 f"`{path.name}` must be an array, such as a qd.ndarray or a NumPy array, not {describe(value)}.{hint}"
             )
+        if isinstance(found[1].mapping, SparseMapping):
+            raise QuadrantsRuntimeTypeError(f"`{path.name}` is a sparse field, which needs qd.template() or qd.Tensor.")
         is_constant = annotation is not None and annotation.needs_grad is False
         view = self._view(path.name, ArrayInput(path, found[1], rank, is_constant=is_constant))
 

@@ -154,6 +154,8 @@ def _verified(layout: StorageLayout, shape: Shape) -> Shape:
 
 def layout_of(storage: Storage) -> StorageLayout:
     array, rank = storage._live(), len(storage._shape or ())
+    if storage._sparse:
+        raise TypeError("A sparse field has no layout, since its blocks move. Copy it to a dense field first.")
     if storage._layout:
         return storage._layout  # type: ignore[no-any-return]
     last = len(array.shape) - len(storage._element_shape) - 1

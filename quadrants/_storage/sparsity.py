@@ -41,6 +41,10 @@ class SparseMapping(Mapping):
         """Writes the active cells. `values` is a logical array, or one element."""
 
     @abstractmethod
+    def clear_inactive(self, array: Array) -> None:
+        """Zeroes all that is no active cell, in an array with the field's blocks."""
+
+    @abstractmethod
     def activate(self, source: "SparseMapping | None") -> None:
         """Activates the cells that are active in another field of the same shape. None stands for a dense field."""
 

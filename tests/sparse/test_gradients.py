@@ -182,6 +182,24 @@ def test_a_tape_on_a_huge_field_saves_only_its_blocks(backend):
     assert x.grad[8000, 1, 2] == 2 * 2 + 4 * 2**3 and tape.peak_bytes < 1 << 20
 
 
+@pytest.mark.backends("python")
+@pytest.mark.options(default_fp=qd.f64)
+def test_grad_check_varies_only_active_cells(backend, capsys):
+    x, loss = qd.field(float), qd.field(float, (), needs_grad=True)
+    qd.root.pointer(qd.i, 4).bitmasked(qd.i, 2).place(x, x.grad)
+
+    @qd.kernel
+    def total():
+        for i in range(8):
+            loss[None] += qd.exp(x[i])
+
+    x[3] = 1
+    with qd.ad.Tape(loss, grad_check=[x]):
+        total()
+    assert "agrees" in capsys.readouterr().out and x.to_numpy().tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
+    assert_allclose(x.grad.to_numpy(), np.e * x.to_numpy())
+
+
 @pytest.mark.backends("cpu", "python")
 def test_forward_mode(backend):
     blocks, grid = placed("dense", 1)

@@ -280,6 +280,8 @@ def test_mistakes_are_named(backend):
         (lambda: qd.is_active(blocks, 0), qd.QuadrantsRuntimeError, "inside a kernel"),
         (lambda: x[8], IndexError, "out of bounds"),
         (lambda: x.to_numpy(copy=False), ValueError, "copy=False"),
+        (lambda: qd.convert_layout(x, qd.layouts.StridedLayout()), TypeError, "has no layout"),
+        (lambda: mark(x, qd.wrap(x)), qd.QuadrantsRuntimeTypeError, "is a sparse field"),
         (x.to_dlpack, BufferError, "DLPack"),
         (in_kernel(lambda: qd.is_active(x, 0)), qd.QuadrantsTypeError, "only works on pointer"),
         (in_kernel(lambda: qd.is_active(x.parent(), 0)), qd.QuadrantsTypeError, "only works on pointer"),
