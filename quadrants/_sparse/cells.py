@@ -1,27 +1,23 @@
 """The code that finds, activates and deactivates one cell."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-from quadrants._sparse.forms import Forms, ScopedBuilder, combined
+from quadrants._sparse.allocator import claim
+from quadrants._sparse.arrays import Arrays, Digits
+from quadrants._sparse.forms import ScopedBuilder, combined
 from quadrants._sparse.levels import Level, Lineage, Store
-from quadrants._sparse.pools import FIRST, SPARE, ZEROS, Pool
+from quadrants._sparse.pools import SPARE, ZEROS, Pool
 from quadrants_codegen.analysis.linear import Linear
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer
-from quadrants_codegen.ir.nodes import Hint, Node, const, word_of
+from quadrants_codegen.ir.nodes import const, word_of
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, u1, u32, u64
 
-Digits = Sequence[Linear]  # Those of a cell. Code for a level above the cell uses only the first of them.
-Operand = Term | int
 
-IS_FREE, IS_TAKEN, IS_GARBAGE = range(3)  # The states of a slot.
-_PATIENCE = 1024  # How often a thread looks at another's claim before it takes the claim over.
-
-
-class Cells:
+class Cells(Arrays):
     """`fail` is given a condition and a message, and makes the launch fail if that holds, now or after the loop.
 
     `activates` is asked before the code that activates a cell of a level, and `observe` is told of a test of one.
@@ -40,62 +36,14 @@ class Cells:
         activates: Callable[[Level], bool],
         observe: Callable[[Level], None],
     ) -> None:
-        self.b, self.forms, self.buffer, self.fail = b, Forms(b), buffer, fail
-        self.activates, self.observe = activates, observe
+        super().__init__(b, buffer)
+        self.fail, self.activates, self.observe = fail, activates, observe
         self.deactivations = 0  # After each, no cell is known to be active.
         self.changes = 0  # It rises at each activation, after which a look-up may find another slot.
-
-    def number(self, value: Operand) -> Term:
-        return value if isinstance(value, Term) else Term(self.b, const(i32, value))
-
-    def rarely(self, condition: Term) -> AbstractContextManager[Node]:
-        return self.b.nested(ops.IF, (condition.node,), hints=(Hint.RARE,))
-
-    @contextmanager
-    def count(self, begin: Operand, end: Operand) -> Iterator[Term]:
-        with self.b.count(self.number(begin).node, self.number(end).node) as index:
-            yield Term(self.b, index)
 
     def below(self, level: Level) -> list[Store]:
         """The arrays in which deactivation clears a cell."""
         return [store for store in level.below() if self.clears_gradients or not store.is_gradient]
-
-    # ------------------------------------------------------------ arrays
-
-    def index(self, store: Store, slot: Operand, digits: Digits) -> list[Node]:
-        lineage, nodes = store.lineage, [self.number(slot).node]
-        digits = digits if store.is_table else self.forms.merged(lineage, digits)
-        for position in range(lineage.cut, len(lineage.digits)):
-            digit, extent = self.forms.emit(digits[position]), lineage.digits[position].extent
-            if store.is_table and lineage.is_leading(position) and not self.forms.lies_in(digits[position], extent):
-                digit = digit.apply(ops.MIN, digit.cast(u32), extent).cast(i32)
-            nodes.append(digit.node)
-        return nodes
-
-    def access(self, op: ops.Op, store: Store, index: Sequence[Node], *values: Operand) -> Term:
-        buffer = self.buffer(store)
-        nodes = (value.node if isinstance(value, Term) else const(buffer.type, value) for value in values)
-        # Threads agree on what they store in the bookkeeping, so the stores need not keep a loop from having lanes.
-        hints = (Hint.WAS_ATOMIC,) * (op is ops.STORE)
-        return Term(self.b, self.b.emit(op, op.result or buffer.type, (*index, *nodes), buffer, hints))
-
-    def at(self, op: ops.Op, store: Store | None, slot: Operand, digits: Digits = (), *values: Operand) -> Term:
-        assert store
-        return self.access(op, store, self.index(store, slot, digits), *values)
-
-    def counter(self, op: ops.Op, level: Level, which: int, *values: Operand) -> Term:
-        return self.access(op, level.counters, [const(i32, 0), const(i32, which)], *values)
-
-    def end(self, level: Level) -> Term:
-        """As `Pool.end`."""
-        taken, free, base = (self.counter(ops.LOAD, level, which) for which in (Pool.TAKEN, Pool.FREE, Pool.BASE))
-        return base + base.apply(ops.MAX, taken - free, 0) + FIRST
-
-    def usual_end(self, level: Level) -> Term:
-        """A guess at `end` after the next loop. A grid that is cleared at each step tends to fill as it did before."""
-        end = self.end(level)
-        end = end.apply(ops.MAX, end, self.counter(ops.LOAD, level, Pool.LAST_END))
-        return end + (end >> 3)
 
     def origin(self, level: Level, slot: Term) -> list[Linear]:
         """The indices of the cell for which a slot was last taken."""
@@ -136,7 +84,7 @@ class Cells:
         """The slot that holds a cell, which is `missing` if its block is not active. It has no branch."""
         slot, rest = self._start(levels, digits)
         for level in rest:
-            if found := self.b.known.get((self.changes, self._key(level, digits))) if missing == ZEROS else None:
+            if missing == ZEROS and (found := self.b.known.get((self.changes, self._key(level, digits)))):
                 slot = found
             elif level.table:
                 slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), missing)
@@ -191,9 +139,8 @@ class Cells:
             elif level.table:
                 if is_needed and level.lengths:
                     self._lengthen(level, slot, digits)
-                if is_needed or (
-                    level.lengths and self.activates(level)
-                ):  # A reserved element may still lack its chunk.
+                # An element that has been reserved is active, but may still lack its chunk.
+                if is_needed or (level.lengths and self.activates(level)):
                     slot = self._provide(level, slot, digits)
                 else:
                     slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), SPARE)
@@ -209,7 +156,6 @@ class Cells:
             self.at(ops.ATOMIC_MIN, level.lengths, parent, digits, level.longest)
             self.fail(is_full, f"A list of the {level.name} is full: it holds at most {level.longest} elements.")
         position = is_full.select(level.lineage.spans[level.lineage.axes.index(level.cell.digits[-1].axis)], position)
-        self.forms.order.setdefault(position.node, len(self.forms.order))
         chunk, place = self.forms.divide(self.forms.of(position.node), level.lineage.digits[-1].extent)
         self.note_active(level, [*digits, chunk, place], None)
         return position
@@ -228,8 +174,7 @@ class Cells:
 
     def _provide(self, level: Level, parent: Term, digits: Digits) -> Term:
         """Sees to it that a cell has a block, and gives its slot."""
-        b, cell = self.b, level.cell
-        table = level.table
+        b, cell, table = self.b, level.cell, level.table
         assert table and level.pool
         entry = self.index(table, parent, digits)
         self.changes += 1
@@ -246,48 +191,11 @@ class Cells:
             is_exhausted = b.variable("is_exhausted", const(u1, False))
             with b.when((fits & has_parent).node):
                 origin = cell.join([self.forms.emit(digit) for digit in digits[: len(cell.digits)]])
-                self._claim(level, entry, origin, is_exhausted)
+                claim(self, level, entry, origin, is_exhausted)
             self.fail(~fits, f"This index is out of bounds for the {level.name}.")
             self.fail(Term(b, b.load(is_exhausted)), level.pool.exhaustion())
             b.store(found, look_again().node)
         return look_again() if self.loads_again or self.forms.row else Term(b, b.load(found))
-
-    def _claim(self, level: Level, entry: Sequence[Node], origin: Sequence[Term], is_exhausted: Buffer) -> None:
-        """One thread claims the entry by making it negative, and publishes a slot in the same round of the loop.
-
-        Were each thread to take a slot before it knew whether it had won, a GPU would need one for each of its threads.
-        Nobody depends on the claimant: a claim that lasts is taken over, and the slot of the loser becomes garbage.
-        """
-        b = self.b
-        assert level.table and level.pool
-        expected, rounds = b.variable("expected", const(i32, 0)), b.variable("rounds", const(i32, 0))
-        with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
-            wanted = Term(b, b.load(expected))
-            seen = self.access(ops.ATOMIC_CAS, level.table, entry, wanted, wanted - 1)
-            is_done = b.variable("is_done", (seen > ZEROS).node)
-            with b.when(seen.eq(wanted).node):
-                slot = self._take(level, origin)
-                has_published = self.access(ops.ATOMIC_CAS, level.table, entry, wanted - 1, slot).eq(wanted - 1)
-                b.store(is_exhausted, slot.eq(ZEROS).node)
-                b.store(is_done, (has_published | slot.eq(ZEROS)).node)
-            b.exit_if(b.load(is_done))
-            b.store(rounds, (waited := (Term(b, b.load(rounds)) + 1) & (_PATIENCE - 1)).node)
-            b.store(expected, waited.eq(0).select(seen, 0).node)
-
-    def _take(self, level: Level, origin: Sequence[Term]) -> Term:
-        """A slot whose block is zero, or ZEROS if the pool is exhausted."""
-        b = self.b
-        assert level.pool
-        ticket, free = self.counter(ops.ATOMIC_ADD, level, Pool.TAKEN, 1), self.counter(ops.LOAD, level, Pool.FREE)
-        is_listed, fresh = ticket < free, ticket - free + self.counter(ops.LOAD, level, Pool.BASE) + FIRST
-        slot = is_listed.select(self.at(ops.LOAD, level.free, is_listed.select(ticket, 0)), fresh)
-        with b.when((exists := slot < level.pool.capacity).node) as branch:
-            self.at(ops.STORE, level.states, slot, (), IS_TAKEN)
-            for number, index in enumerate(origin):
-                self.access(ops.STORE, level.origins, [slot.node, const(i32, number)], index)
-        with b.otherwise(branch):
-            self.counter(ops.ATOMIC_ADD, level, Pool.TAKEN, -1)
-        return exists.select(slot, ZEROS)
 
     # ------------------------------------------------------------ deactivating
 

@@ -7,7 +7,8 @@ the cell for which it was taken still leads to it.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from quadrants._sparse.cells import IS_FREE, IS_GARBAGE, IS_TAKEN, Cells
+from quadrants._sparse.allocator import IS_FREE, IS_GARBAGE, IS_TAKEN
+from quadrants._sparse.cells import Cells
 from quadrants._sparse.levels import Level, Store
 from quadrants._sparse.pools import FIRST, Pool
 from quadrants._storage.memory import Shape

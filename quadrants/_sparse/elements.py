@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 
+from quadrants._sparse.arrays import Digits
 from quadrants._sparse.boxes import Box
-from quadrants._sparse.cells import Cells, Digits
+from quadrants._sparse.cells import Cells
 from quadrants._sparse.forms import combined
 from quadrants._sparse.levels import Level, Lineage, Store
 from quadrants._sparse.pools import SPARE, ZEROS

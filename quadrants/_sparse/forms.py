@@ -87,7 +87,7 @@ class Forms:
             return Term(b, const(i32, ends[0]))
         if form not in b.known:
             total = const(i32, 0)
-            for term, factor in sorted(form.terms, key=lambda item: self.order[item[0]]):
+            for term, factor in sorted(form.terms, key=lambda item: self.order.setdefault(item[0], len(self.order))):
                 total = b(ops.ADD, total, b(ops.MUL, b.cast(term, i32), factor))
             b.known[form] = b(ops.ADD, total, form.constant)
         return Term(b, b.known[form])

@@ -6,7 +6,7 @@ A `.grad` has the slots of its field, so the adjoint of a look-up is the same lo
 
 from collections.abc import Callable
 
-from quadrants._sparse.cells import Digits
+from quadrants._sparse.arrays import Digits
 from quadrants._sparse.levels import Level, Store
 from quadrants._sparse.lowering import Lowerer, Setting
 from quadrants_codegen.ir import ops

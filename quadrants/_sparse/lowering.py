@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from quadrants._sparse import collection, loops
+from quadrants._sparse.arrays import Digits
 from quadrants._sparse.boxes import Box, find_boxes
-from quadrants._sparse.cells import Cells, Digits
+from quadrants._sparse.cells import Cells
 from quadrants._sparse.elements import Elements
 from quadrants._sparse.forms import ScopedBuilder, combined
 from quadrants._sparse.levels import Level, Store

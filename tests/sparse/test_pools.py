@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import quadrants as qd
-from quadrants._sparse import cells
+from quadrants._sparse import allocator
 from quadrants._storage import pages
 
 HUGE_FIELD = """
@@ -113,12 +113,12 @@ def test_many_threads_activate_the_same_blocks(backend):
 @pytest.mark.backends("cpu")
 @pytest.mark.options(cpu_max_num_threads=8)
 def test_threads_that_take_over_each_others_claims_agree_on_the_block(backend, monkeypatch):
-    monkeypatch.setattr(cells, "_PATIENCE", 2)
+    monkeypatch.setattr(allocator, "_PATIENCE", 2)
     contended(20, 16, 4096)
 
 
 def test_a_claim_whose_thread_never_comes_back_is_taken_over(backend, monkeypatch):
-    monkeypatch.setattr(cells, "_PATIENCE", 8)
+    monkeypatch.setattr(allocator, "_PATIENCE", 8)
     x = qd.field(qd.i32)
     blocks = qd.root.pointer(qd.i, 2)
     blocks.dense(qd.i, 4).place(x)

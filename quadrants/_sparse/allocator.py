@@ -1,0 +1,54 @@
+"""The code by which one of many threads gives a cell its block."""
+
+from collections.abc import Sequence
+
+from quadrants._sparse.arrays import Arrays
+from quadrants._sparse.levels import Level
+from quadrants._sparse.pools import FIRST, ZEROS, Pool
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer
+from quadrants_codegen.ir.nodes import Hint, Node, const
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import i32
+
+IS_FREE, IS_TAKEN, IS_GARBAGE = range(3)  # The states of a slot.
+_PATIENCE = 1024  # How often a thread looks at another's claim before it takes the claim over.
+
+
+def claim(arrays: Arrays, level: Level, entry: Sequence[Node], origin: Sequence[Term], is_exhausted: Buffer) -> None:
+    """One thread claims the entry by making it negative, and publishes a slot in the same round of the loop.
+
+    Were each thread to take a slot before it knew whether it had won, a GPU would need one for each of its threads.
+    Nobody depends on the claimant: a claim that lasts is taken over, and the slot of the loser becomes garbage.
+    """
+    b = arrays.b
+    assert level.table and level.pool
+    expected, rounds = b.variable("expected", const(i32, 0)), b.variable("rounds", const(i32, 0))
+    with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
+        wanted = Term(b, b.load(expected))
+        seen = arrays.access(ops.ATOMIC_CAS, level.table, entry, wanted, wanted - 1)
+        is_done = b.variable("is_done", (seen > ZEROS).node)
+        with b.when(seen.eq(wanted).node):
+            slot = _take(arrays, level, origin)
+            has_published = arrays.access(ops.ATOMIC_CAS, level.table, entry, wanted - 1, slot).eq(wanted - 1)
+            b.store(is_exhausted, slot.eq(ZEROS).node)
+            b.store(is_done, (has_published | slot.eq(ZEROS)).node)
+        b.exit_if(b.load(is_done))
+        b.store(rounds, (waited := (Term(b, b.load(rounds)) + 1) & (_PATIENCE - 1)).node)
+        b.store(expected, waited.eq(0).select(seen, 0).node)
+
+
+def _take(arrays: Arrays, level: Level, origin: Sequence[Term]) -> Term:
+    """A slot whose block is zero, or ZEROS if the pool is exhausted."""
+    b = arrays.b
+    assert level.pool
+    ticket, free = arrays.counter(ops.ATOMIC_ADD, level, Pool.TAKEN, 1), arrays.counter(ops.LOAD, level, Pool.FREE)
+    is_listed, fresh = ticket < free, ticket - free + arrays.counter(ops.LOAD, level, Pool.BASE) + FIRST
+    slot = is_listed.select(arrays.at(ops.LOAD, level.free, is_listed.select(ticket, 0)), fresh)
+    with b.when((exists := slot < level.pool.capacity).node) as branch:
+        arrays.at(ops.STORE, level.states, slot, (), IS_TAKEN)
+        for number, index in enumerate(origin):
+            arrays.access(ops.STORE, level.origins, [slot.node, const(i32, number)], index)
+    with b.otherwise(branch):
+        arrays.counter(ops.ATOMIC_ADD, level, Pool.TAKEN, -1)
+    return exists.select(slot, ZEROS)
