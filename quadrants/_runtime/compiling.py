@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 _BACKEND_RECURSION = 12_000  # Enough for the stated limits on inlining and nesting. No user's code runs under it.
 
 lock = threading.RLock()  # Held to start, end or compile.
-background_lock = threading.Lock()  # Held by the thread that loads the native executor. It never takes `lock`.
+background_lock = threading.RLock()  # Held to load the native executor, which never takes `lock`.
 _held_for_fork = contextlib.ExitStack()
 
 

@@ -8,7 +8,9 @@ from quadrants._runtime.loader import Launcher
 from quadrants._runtime.plan import Bound
 from quadrants._runtime.specialisation import Specialisation
 
-_LAUNCHES_BEFORE_LOADING = 16  # A program whose kernels run only a few times never loads the native executor.
+# A program whose kernels run fewer times never loads the native executor. One that goes on waits for it once, since a
+# thread that compiled it meanwhile would compete with the launches for the GIL, and slow down many of them.
+_LAUNCHES_BEFORE_LOADING = 4
 
 Match = tuple[Specialisation, Bound]
 
@@ -43,12 +45,12 @@ class Family:
         specialisation.offer_gradients(bound)
         result = specialisation.launch(bound)
         if specialisation.can_launch_natively and specialisation not in self._launchers:
+            if not loader.make_launcher and specialisation.launches % _LAUNCHES_BEFORE_LOADING == 0:
+                loader.load(specialisation.session.cache)
             if loader.make_launcher:
                 native, driver = loader.make_launcher(specialisation), specialisation.translation.driver
                 self._launchers[specialisation] = (lambda args: driver(partial(native, args))) if driver else native
                 self._list_launchers()
-            elif specialisation.launches >= _LAUNCHES_BEFORE_LOADING:
-                loader.start(specialisation.session.cache)
         return result
 
     def _list_launchers(self) -> None:

@@ -1,8 +1,7 @@
-"""Loads the native executor, once for the process. A thread does that, so that no launch has to wait for LLVM."""
+"""Loads the native executor, once for the process: from the disk cache, or else by compiling it."""
 
 import atexit
 import contextlib
-import os
 import sys
 import threading
 import time
@@ -17,39 +16,25 @@ from quadrants._session import Session
 
 Launcher = Callable[[tuple[Any, ...]], Any]  # Takes the arguments. It gives NotImplemented if it leaves them to Python.
 
-_HANDOVER_SECONDS, _BETWEEN_HANDOVERS = 1e-4, 5e-4  # How long, and how often, launches leave the GIL to the thread.
 _LONG_COMPILE_SECONDS = 0.5  # Several times what the executor takes to compile, so that it adds little.
 
 make_launcher: Callable[[Specialisation], Launcher] | None = None  # Until it is set, launches go through Python.
-_started_in: int | None = None  # The process that has started the thread. A forked child has none of its threads.
-_is_exiting = False
-_next_handover = 0.0
+_has_thread = _is_exiting = False
 _first_launch_seconds = 0.0  # What the process has spent on those launches that had to compile.
 
 
 @contextlib.contextmanager
 def beside_first_launch(session: Session) -> Iterator[None]:
-    """A program that has compiled for long gets the executor beside its next kernel, and so before its first steps."""
-    global _first_launch_seconds
-    if _first_launch_seconds >= _LONG_COMPILE_SECONDS and not make_launcher and session.device.has_endings:
-        start(session.cache)
+    """In a program that has compiled for long, a thread loads the executor while the next kernel compiles."""
+    global _first_launch_seconds, _has_thread
+    is_wanted = not (make_launcher or _has_thread) and session.device.has_endings
+    if is_wanted and _first_launch_seconds >= _LONG_COMPILE_SECONDS and threading.main_thread().is_alive():
+        _has_thread = True
+        with contextlib.suppress(RuntimeError):  # If the system has no thread to spare, a later launch loads it.
+            threading.Thread(target=load, args=(session.cache,), name="quadrants-loader", daemon=True).start()
     began = time.perf_counter()
     yield
     _first_launch_seconds += time.perf_counter() - began
-
-
-def start(cache: DiskCache) -> None:
-    global _started_in, _next_handover
-    if _started_in != os.getpid() and threading.main_thread().is_alive():
-        _started_in = os.getpid()
-        try:
-            threading.Thread(target=load, args=(cache,), name="quadrants-loader", daemon=True).start()
-        except RuntimeError:  # The system has no thread to spare, so a later launch tries again.
-            _started_in = None
-    elif background_lock.locked() and time.perf_counter() >= _next_handover:
-        # A loop of launches takes the GIL back before the thread can wake, and would starve it for seconds.
-        time.sleep(_HANDOVER_SECONDS)
-        _next_handover = time.perf_counter() + _BETWEEN_HANDOVERS
 
 
 def load(cache: DiskCache) -> None:
@@ -82,7 +67,7 @@ def _wait_for_thread() -> None:
     """The process would crash if LLVM's destructors ran while the thread was still in LLVM."""
     global _is_exiting
     _is_exiting = True
-    if background_lock.locked():
+    if _has_thread:
         uninterrupted(_pass_through_lock)()
 
 

@@ -1,4 +1,4 @@
-"""Loading the native executor in the background. Each test needs a process that has not loaded it yet."""
+"""Loading the native executor. Each test needs a process that has not loaded it yet."""
 
 import textwrap
 
@@ -19,7 +19,9 @@ x = np.zeros(1, np.int32)
 increment(x)
 compile, has_arrived, gate = jit.compile, threading.Event(), threading.Event()
 
-def compile_at_gate(text):
+def compile_at_gate(text, *processor):
+    if processor:  # It is a kernel.
+        return compile(text, *processor)
     has_arrived.set()
     gate.wait()
     made = compile(text)
@@ -35,41 +37,39 @@ def launch(times):
 def through_python():
     return next(iter(increment._families.values()))._members[0].launches
 
+@qd.kernel
+def another():
+    pass
+
 def start_loading():
-    launch(19)
+    loader._LONG_COMPILE_SECONDS = 1e-9
+    another()
     assert has_arrived.wait(60)
 """
 
 
-def test_launches_go_on_while_it_compiles_and_are_native_afterwards(tmp_path):
+def test_a_kernel_that_is_repeated_loads_it_and_is_native_afterwards(tmp_path):
     program = """
-    launch(10)
-    print(threading.active_count())
-    start_loading()
-    launch(70)
+    launch(2)
+    print(has_arrived.is_set())
     gate.set()
-    next(thread for thread in threading.enumerate() if thread.name == "quadrants-loader").join()
-    launch(100)
+    launch(97)
+    print(x[0], through_python(), threading.active_count())
+    """
+    assert printed_by(tmp_path, START + textwrap.dedent(program)).split() == ["False", "compiled", "100", "4", "1"]
+
+
+def test_a_program_that_compiles_for_long_gets_it_from_a_thread_before_any_kernel_is_repeated(tmp_path):
+    program = """
+    start_loading()
+    launch(1)
+    thread = next(thread for thread in threading.enumerate() if thread.name == "quadrants-loader")
+    gate.set()
+    thread.join()
+    launch(98)
     print(x[0], through_python())
     """
-    assert printed_by(tmp_path, START + textwrap.dedent(program)).split() == ["1", "compiled", "200", "101"]
-
-
-def test_a_program_that_compiles_for_long_gets_it_before_any_kernel_is_repeated(tmp_path):
-    program = """
-    loader._LONG_COMPILE_SECONDS = 1e-9
-    launch(1)
-    print(threading.active_count())
-
-    @qd.kernel
-    def another():
-        pass
-
-    another()
-    print(sum(thread.name == "quadrants-loader" for thread in threading.enumerate()))
-    gate.set()
-    """
-    assert printed_by(tmp_path, START + textwrap.dedent(program)).split()[:2] == ["1", "1"]
+    assert printed_by(tmp_path, START + textwrap.dedent(program)).split() == ["compiled", "100", "3"]
 
 
 def test_a_fork_waits_for_it(tmp_path):
@@ -77,12 +77,12 @@ def test_a_fork_waits_for_it(tmp_path):
     start_loading()
     os.register_at_fork(before=gate.set)
     if not (child := os.fork()):
-        launch(80)
+        launch(99)
         print(x[0], through_python(), flush=True)
         os._exit(0)
     print(os.waitpid(child, 0)[1])
     """
-    assert printed_by(tmp_path, START + textwrap.dedent(program)).split() == ["compiled", "100", "21", "0"]
+    assert printed_by(tmp_path, START + textwrap.dedent(program)).split() == ["compiled", "100", "2", "0"]
 
 
 def test_the_interpreter_waits_for_it_even_after_ctrl_c(tmp_path):
