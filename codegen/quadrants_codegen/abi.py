@@ -20,6 +20,11 @@ DETAILS = Buffer("details", u64, Space.SCRATCH, (MESSAGE_FIELDS,))
 HEAD = (Word("scratch"), Word("host"), Word("seed"), Word("program"))
 
 
+# An axis counts as short up to the first extent, if the axis before it has at least the second. A smaller array would
+# never repay compiling the kernel again.
+LONGEST_SHORT_AXIS, FEWEST_ROWS = 4, 256
+
+
 class Packing(enum.Enum):
     PACKED = "row-major without gaps"
     UNIT = "the last stride is one element"
@@ -32,6 +37,7 @@ class Variant:
 
     packing: tuple[Packing, ...] = ()  # One for each of `Kernel.buffers`.
     overlapping: frozenset[int] = frozenset()  # Buffers that share written memory with another, or with themselves.
+    short_extents: frozenset[tuple[int, int]] = frozenset()  # Buffers with a short last axis, each with its extent.
 
     @staticmethod
     def plain(kernel: Kernel) -> "Variant":
@@ -43,10 +49,18 @@ class Variant:
     def of_part(self, numbers: Sequence[int | None]) -> "Variant":
         """The variant of a task whose buffers have these numbers in the kernel. None stands for a scratch buffer."""
         packing = tuple(Packing.PACKED if number is None else self.packing[number] for number in numbers)
-        return Variant(packing, frozenset(own for own, number in enumerate(numbers) if number in self.overlapping))
+        overlapping = frozenset(own for own, number in enumerate(numbers) if number in self.overlapping)
+        short: dict[int | None, int] = dict(self.short_extents)
+        return Variant(packing, overlapping, frozenset((own, short[n]) for own, n in enumerate(numbers) if n in short))
 
     def __str__(self) -> str:
-        return f"{' '.join(packing.name for packing in self.packing)} {sorted(self.overlapping)}"
+        packing = " ".join(packing.name for packing in self.packing)
+        return f"{packing} {sorted(self.overlapping)} {sorted(self.short_extents)}"
+
+
+def short_axis(buffer: Buffer) -> int:
+    """The axis whose extent a variant knows if it is short: the last that comes with the launch. 0 stands for none."""
+    return max((axis for axis, size in enumerate(buffer.shape) if size is None), default=0)
 
 
 def _numbered(head: Sequence[Word], kernel: Kernel, has_strides: Sequence[bool]) -> dict[Word, int]:

@@ -68,6 +68,7 @@ class Module:
         from quadrants_codegen.passes.outline import outline_large_regions
         from quadrants_codegen.passes.pipeline import KERNEL_PASSES
         from quadrants_codegen.passes.tasks import split_tasks
+        from quadrants_codegen.passes.versioning import version_serial_loops
 
         kernel = self.lowering.run(self.kernel, *KERNEL_PASSES)
         start, tasks, numbers = time.perf_counter(), list[Task](), dict[Function, int]()
@@ -76,11 +77,16 @@ class Module:
             tasks.append(self._task(body, kernel.properties | {Property.TASK, *properties}, tasks))
             return len(tasks) - 1
 
-        steps = map_steps(lambda body: add(outline_large_regions(body, self.target)), split_tasks(kernel))
+        def add_scheduled(body: Region) -> int:
+            return add(outline_large_regions(version_serial_loops(body, self.lowering), self.lowering))
+
+        steps = map_steps(add_scheduled, split_tasks(kernel))
         for task in tasks:  # The list grows.
             for function in task.effects.calls:
                 if function not in numbers:
-                    body = function.body if function.is_outlined else outline_large_regions(function.body, self.target)
+                    body = (
+                        function.body if function.is_outlined else outline_large_regions(function.body, self.lowering)
+                    )
                     numbers[function] = add(body, Property.FUNCTION)
         used = [buffer for task in tasks for buffer in task.kernel.buffers if buffer.space is Space.SCRATCH]
         log = self.target.print_buffers if self.layout.prints else ()  # The host expects it after the reply.

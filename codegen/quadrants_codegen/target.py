@@ -151,6 +151,7 @@ class Target(ABC):
     stack_bytes: int = 16 << 10  # What one lane may use for the frames of recursive functions.
     launches_overlap: bool = False  # Whether two launches can run at once, so that one may wait for the other.
     has_calls: bool = False  # Whether a serial task can call another, which is then compiled when it is first called.
+    serial_lanes: int = 0  # How many independent iterations of a serial loop it can run at once. That needs calls.
     keeps_composites: bool = False  # Whether the inliner leaves the calls of functions that have a derivative.
     queues_tasks: bool = False  # Whether a task is started before it is known how the one before it has ended.
     print_buffers: Sequence[Buffer] = ()  # The scratch buffers that a task needs in order to print.

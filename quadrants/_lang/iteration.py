@@ -144,8 +144,8 @@ def loop_config(
 
     `block_dim` is the number of iterations in a block. `serialize` runs them in order, and allows `break`.
     `parallelize` is the most CPU threads to use. `vectorize` overrules the CPU's cost model on whether a parallel loop
-    runs in vector lanes. `bit_vectorize` runs a loop over a quant array of bits for a whole word at once. The others
-    have no effect.
+    runs in vector lanes, and False also keeps a serial loop from them. `bit_vectorize` runs a loop over a quant array
+    of bits for a whole word at once. The others have no effect.
     """
     trace = tracing("qd.loop_config")
     for option, value in (("block_dim", block_dim), ("parallelize", parallelize)):

@@ -11,7 +11,7 @@ from quadrants._lang.values import Scalar
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import ParallelOptions
 from quadrants_codegen.ir.extents import MOST_ITERATIONS, count_iterations, extents_of, may_saturate
-from quadrants_codegen.ir.nodes import Node, walk_with_callees
+from quadrants_codegen.ir.nodes import Hint, Node, walk_with_callees
 
 _Bounds = list[tuple[Node, Node]]
 
@@ -27,7 +27,7 @@ def open_loop(space: IndexSpace) -> Iterator[Sequence[Any]]:
     options, trace.loop_options = trace.loop_options, LoopOptions()
     bounds = space.bounds or [axis(0, 1)]
     loop: AbstractContextManager[list[Node]]
-    loop = _serial(trace, bounds) if trace.depth or options.serial else _parallel(trace, bounds, options)
+    loop = _serial(trace, bounds, options) if trace.depth or options.serial else _parallel(trace, bounds, options)
     with loop as counters:
         yield space.indices([Scalar(counter) for counter in counters[: len(space.bounds)]])
     if space.is_ndrange and trace.b.region[-1].op is ops.PARALLEL:
@@ -53,9 +53,10 @@ def _check_size(trace: Trace) -> None:
 
 
 @contextmanager
-def _serial(trace: Trace, bounds: _Bounds) -> Iterator[list[Node]]:
+def _serial(trace: Trace, bounds: _Bounds, options: LoopOptions) -> Iterator[list[Node]]:
+    hints = (Hint.AS_WRITTEN,) if options.vectorise is False else ()
     with ExitStack() as stack:
-        loops = [stack.enter_context(trace.b.count(begin, end)) for begin, end in bounds]
+        loops = [stack.enter_context(trace.b.nested(ops.FOR, pair, hints=hints)) for pair in bounds]
         with trace.inside(trace.b.region):
             yield loops
 

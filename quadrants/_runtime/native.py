@@ -13,7 +13,7 @@ from quadrants._devices.aliasing import share_memory
 from quadrants._devices.base import Array, Ending, NativeEnding
 from quadrants._devices.launcher import records
 from quadrants._devices.launcher.descriptors import PACKINGS, Access
-from quadrants._devices.launcher.records import OVERLAPS, ArrayRow, EndingRow, Opcode, Row
+from quadrants._devices.launcher.records import OVERLAPS, SHORT_EXTENT, ArrayRow, EndingRow, Opcode, Row
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.promotion import type_to_hold
@@ -23,7 +23,7 @@ from quadrants._storage import pytorch
 from quadrants._storage.base import Storage
 from quadrants._storage.forms import descriptor_of
 from quadrants._storage.tensor import Tensor
-from quadrants_codegen.abi import HEAD, Variant
+from quadrants_codegen.abi import HEAD, Variant, short_axis
 from quadrants_codegen.ir.attributes import Buffer, Word
 from quadrants_codegen.ir.types import f16, i64
 
@@ -75,7 +75,7 @@ def encode(specialisation: Specialisation) -> records.Plan:
         if is_written and step.form.is_pytorch and step.form.type.is_float
     )
     arrays = [
-        _array_row(step, layout.words[Word("address", buffer)], is_written)
+        _array_row(step, layout.words[Word("address", buffer)], short_axis(buffer), is_written)
         for step, buffer, is_written in zip(takers, buffers, specialisation.written)
     ]
     may_overlap = any(specialisation.written) and len(takers) > 1 and not specialisation.has_only_fields
@@ -160,10 +160,11 @@ _ENCODERS: dict[type, Callable[[Any], dict[str, Any]]] = {
 }
 
 
-def _array_row(step: steps.TakeArray, word: int, is_written: bool) -> ArrayRow:
+def _array_row(step: steps.TakeArray, word: int, axis: int, is_written: bool) -> ArrayRow:
     form, rank = step.form, len(step.form.shape)
     word_count = 1 + 2 * rank if form.strides is None else 1
     row = ArrayRow(form=form, access=Access.WRITE if is_written else Access.READ, word=word, word_count=word_count)
+    row.short_word = axis and word + 1 + axis
     if step.captured is not None:
         row.captured = descriptor_of(step.captured, form)
     is_plain = form.strides is None and form.mapping is None and form.offset is None
@@ -197,8 +198,9 @@ class _Endings(dict[bytes, Any]):
 
     def __missing__(self, key: bytes) -> Any:
         packing = tuple(PACKINGS[byte % OVERLAPS] for byte in key)
-        overlapping = frozenset(number for number, byte in enumerate(key) if byte >= OVERLAPS)
-        ending, finish = self._ending_of(Variant(packing, overlapping)), self._finish
+        overlapping = frozenset(number for number, byte in enumerate(key) if byte & OVERLAPS)
+        short = frozenset((number, byte // SHORT_EXTENT) for number, byte in enumerate(key) if byte >= SHORT_EXTENT)
+        ending, finish = self._ending_of(Variant(packing, overlapping, short)), self._finish
         if isinstance(ending, NativeEnding):
             row = EndingRow(*ending)
         else:

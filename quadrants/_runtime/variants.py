@@ -1,10 +1,10 @@
-"""How one launch's arrays are packed, and which of them overlap."""
+"""How one launch's arrays are packed, which of them overlap, and which have a short last axis."""
 
 from collections.abc import Sequence
 
 from quadrants._devices.aliasing import share_memory
 from quadrants._devices.base import Array, address_of, byte_span, may_overlap_itself, packing_of
-from quadrants_codegen.abi import Packing, Variant
+from quadrants_codegen.abi import FEWEST_ROWS, LONGEST_SHORT_AXIS, Packing, Variant, short_axis
 from quadrants_codegen.ir.attributes import Buffer
 
 
@@ -18,7 +18,15 @@ def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequ
         for number, array in enumerate(arrays)
         if written[number] and packing[number] is not Packing.PACKED and may_overlap_itself(array)
     )
-    return Variant(packing, frozenset(overlapping))
+    last_axes = (
+        (number, short_axis(buffer), array.shape) for number, (buffer, array) in enumerate(zip(buffers, arrays))
+    )
+    short = (
+        (number, shape[axis])
+        for number, axis, shape in last_axes
+        if axis and 0 < shape[axis] <= LONGEST_SHORT_AXIS and shape[axis - 1] >= FEWEST_ROWS
+    )
+    return Variant(packing, frozenset(overlapping), frozenset(short))
 
 
 def overlapping_arrays(arrays: Sequence[Array], written: Sequence[bool]) -> set[int]:

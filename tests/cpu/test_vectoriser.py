@@ -391,3 +391,32 @@ def test_one_thread_gives_a_racy_loop_its_serial_result():
         racy(x, keys, counts)
     assert x.tolist() == list(range(100))
     assert counts.tolist() == np.bincount(keys).tolist()
+
+
+def test_a_parallel_loop_may_turn_out_to_do_nothing():
+    @qd.kernel
+    def idle(x: qd.types.ndarray()):
+        for i, j in x:
+            for k in range(2):
+                if k > 5:
+                    x[i, j] = 1
+
+    qd.init(arch=qd.cpu)
+    idle(x := np.zeros((3, 40), np.int32))
+    assert not x.any()
+
+
+def test_a_last_axis_that_is_short_at_run_time_gives_its_lanes_to_the_axis_before():
+    @qd.kernel
+    def weigh(x: qd.types.ndarray(), mass: qd.types.ndarray()):
+        for i, env in x:
+            x[i, env] = x[i, env] * mass[i] + env
+
+    qd.init(arch=qd.cpu)
+    for rows, columns in [(300, 1), (300, 3), (301, 3), (255, 3), (256, 4), (300, 5), (300, 0)] * 2:
+        x, mass = np.arange(rows * columns, dtype=np.int32).reshape(rows, columns), np.arange(rows, dtype=np.int32)
+        expected = x * mass[:, None] + np.arange(columns)
+        weigh(x, mass)
+        np.testing.assert_array_equal(x, expected)
+        shapes = [stage.ir for stage in weigh.lower(x, mass).stages if stage.name == "form_rows"]
+        assert ("index {1}" not in shapes[0]) == (rows >= 256 and 0 < columns <= 4)

@@ -6,6 +6,7 @@ package, with `common` for `passes`. Comments of the form `#: name value` are op
     target    cpu, cuda or vulkan; by default the folder's target, and cuda for `common` and `gpu`
     lacks     a feature that the Vulkan device lacks
     packing   packed, unit or any, for every array; by default packed
+    short     the extent that the variant knows for the last axis of the first array
     set       `NAME=number`, a threshold in the pass's module, so that a small input can cross it
     grid      `blocks, threads`, for running a GPU's task that has no parallel loop any more
     run       Python for the arguments, in the order of the header, on which both halves are interpreted
@@ -38,6 +39,7 @@ from quadrants_codegen.ir.schedule import Repeat
 from quadrants_codegen.ir.verifier import verify
 from quadrants_codegen.passes.outline import outline_large_regions
 from quadrants_codegen.passes.tasks import split_tasks
+from quadrants_codegen.passes.versioning import version_serial_loops
 from quadrants_codegen.spirv.target import ALL_FEATURES, SpirvTarget
 from quadrants_codegen.target import Lowering, Pass, Unsupported, key_of
 from tests.cpu.processors import PROCESSORS
@@ -45,15 +47,16 @@ from tests.cpu.processors import PROCESSORS
 HERE = Path(__file__).parent
 SEPARATOR = f"\n# {'=' * 20} After the pass {'=' * 20}\n\n"
 KNOWN_BUFFERS = (STATUS, DETAILS, *GpuTarget.print_buffers)
+_MAKE_FUNCTIONS = outline_large_regions, version_serial_loops
 _DEFAULT_TARGETS = {"cpu": "cpu", "spirv": "vulkan"}
 
 
 def _find_passes():
-    """By folder and name. Two rewrites are no `Pass`, since they take or give something other than a kernel."""
+    """By folder and name. A few rewrites are no `Pass`, since they take or give something other than a kernel."""
     modules = [each.name for each in pkgutil.walk_packages(quadrants_codegen.__path__, "quadrants_codegen.")]
     values = [value for name in modules for value in vars(importlib.import_module(name)).values()]
     found = [value for value in (*values, *SpirvTarget().legalizing_passes) if isinstance(value, Pass)]
-    functions = {each: each.rewrite for each in found} | {each: each for each in (split_tasks, outline_large_regions)}
+    functions = {each: each.rewrite for each in found} | {each: each for each in (split_tasks, *_MAKE_FUNCTIONS)}
     return {
         (function.__module__.split(".")[1].replace("passes", "common"), function.__name__): each
         for each, function in functions.items()
@@ -100,12 +103,13 @@ class Case:
                 patches.enter_context(mock.patch.object(module, name, ast.literal_eval(value)))
             if step is split_tasks:
                 return _split(before)
-            if step is outline_large_regions:
-                return _outline(before, target)
+            if step in _MAKE_FUNCTIONS:
+                return _make_functions(step, before, target)
             return self._apply(step, before, target)
 
     def _apply(self, step, before, target):
         variant = Variant((Packing[self.option("packing", "packed").upper()],) * len(before.buffers))
+        variant = replace(variant, short_extents=frozenset((0, int(extent)) for extent in self.options("short")))
         numbers = {message: number for number, message in enumerate(effects_of(before.body).messages)}
         lowering = Lowering(target, variant, task_words(before, variant), numbers)
         try:
@@ -117,11 +121,11 @@ class Case:
         return Result(before, after, remarks + to_text(after))
 
 
-def _outline(before, target):
+def _make_functions(step, before, target):
     """The pass changes its input, so it gets a copy. Without `TASK`, the text shows the bodies of the functions."""
     copy = parse(to_text(before))
-    after = replace(copy, body=outline_large_regions(copy.body, target), properties=copy.properties - {Property.TASK})
-    verify(after, "outline_large_regions")
+    after = replace(copy, body=step(copy.body, Lowering(target)), properties=copy.properties - {Property.TASK})
+    verify(after, step.__name__)
     return Result(before, after, to_text(after))
 
 

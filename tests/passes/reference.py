@@ -158,8 +158,21 @@ class _Plain(Rewriter):
             self.b.store(copy, value, [cell])
         return end
 
+    def on_burn(self, node, fuel):
+        """Nothing interrupts the interpreter."""
+
+    def on_return(self, node, *results):
+        """A function is compared by what it does to its arrays."""
+
+    def on_first_active(self, node, value):
+        return value
+
     def on_each_lane(self, node):
         self.inline(node.regions[0])
+
+    def on_add_run(self, node, offset, *values):
+        for number, value in enumerate(values):
+            self.b.access(ops.ATOMIC_ADD, self.own[node.attr], [self.b(ops.ADD, offset, number)], value)
 
     def on_push(self, node, *values):
         b, length = self.b, self.b.load(self.own[node.attr.length])

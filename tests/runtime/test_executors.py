@@ -202,6 +202,20 @@ def test_an_axis_too_long_for_an_i32_needs_its_own_plan(backend):
         assert [Executors(read, (own,)).compare((each,)) for each in (own, other)] == [True, False]
 
 
+@on_cpu
+def test_both_find_the_same_short_axes(backend):
+    @qd.kernel
+    def clear(x: Array, vectors: qd.types.ndarray(qd.math.vec2)):
+        x[0, 0] = vectors[0, 0].x
+
+    def arguments(*shape):
+        return np.zeros(shape, np.float32), np.zeros((*shape, 2), np.float32)
+
+    executors = Executors(clear, arguments(1, 1))
+    assert all(executors.compare(arguments(rows, columns)) for rows in (1, 255, 256) for columns in range(7))
+    assert executors.natively(arguments(256, 3))[1].short_extents == {(0, 3), (1, 3)}
+
+
 # ---------------------------------------------------------------- numbers and constants
 
 

@@ -7,11 +7,16 @@ from quadrants_codegen.cpu.emitter import TaskEmitter
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space, Word
-from quadrants_codegen.ir.nodes import Kernel, Node, Region
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, parallel_loop
 from quadrants_codegen.llvm.emitter import llvm_type
 from quadrants_codegen.target import Lowering
 
 _SHORT_BODY = 100  # A loop whose body costs more can run for long, and a checkpoint adds little to its code.
+
+
+def is_large(task: Kernel, lowering: Lowering) -> bool:
+    """Whether a task is part of a large serial program. A small task may still call the vector version of a loop."""
+    return Property.FUNCTION in task.properties or any(not parallel_loop(callee.body) for callee in lowering.callees)
 
 
 class CallEmitter(TaskEmitter):
@@ -22,6 +27,7 @@ class CallEmitter(TaskEmitter):
 
     def __init__(self, kernel: Kernel, lowering: Lowering, processor: Processor) -> None:
         super().__init__(kernel, lowering, processor)
+        self.is_large = is_large(kernel, lowering)
         self.loaded: dict[Word, str] = {}  # The words that this region, or one around it, has loaded.
 
     def region(self, region: Region) -> None:
@@ -52,13 +58,13 @@ class CallEmitter(TaskEmitter):
         return super().burns(loop) and not self.pays_afterwards(loop)
 
     def is_stripped(self, loop: Node) -> bool:
-        """Strips serve LLVM's vectoriser, which does not run on this code."""
-        return False
+        """Strips serve LLVM's vectoriser, which does not run on a large program."""
+        return not self.is_large and super().is_stripped(loop)
 
     def pays_afterwards(self, loop: Node) -> bool:
         cost = self.costs.long_loops.get(loop)
         is_short = cost is not None and cost.is_bounded and cost.straight < _SHORT_BODY
-        return loop.op is ops.FOR and loop.type.bits <= 32 and is_short
+        return self.is_large and loop.op is ops.FOR and loop.type.bits <= 32 and is_short
 
     def emit_for(self, node: Node, args: list[str]) -> None:
         """If a loop pays afterwards, the loop around it or the function's end notices that no fuel is left."""

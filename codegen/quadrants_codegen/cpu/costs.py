@@ -1,5 +1,6 @@
 """Roughly how long code takes, in units of one simple instruction."""
 
+import itertools
 from typing import NamedTuple
 
 from quadrants_codegen.analysis.linear import LinearForms
@@ -51,13 +52,20 @@ def piece_length(cost: float) -> int:
 
 
 def trip_count(loop: Node) -> int | None:
-    """At most how often a loop runs, if that is known."""
+    """At most how often a construct runs its region, if that is known."""
     if loop.op is ops.LOOP and Hint.OVER_LANES in loop.hints:
         return MOST_LANES
     if loop.op is ops.LOOP:
-        return 1 if Hint.ONCE in loop.hints or Hint.RETRY in loop.hints else None
-    begin, end = map(LinearForms().__getitem__, loop.args)
-    return max(0, end.constant - begin.constant) if begin.terms == end.terms else None
+        return None if {Hint.ONCE, Hint.RETRY, Hint.WATERFALL}.isdisjoint(loop.hints) else 1
+    if loop.op is not ops.FOR:
+        return 1
+    forms, (begin, end) = LinearForms(), loop.args
+    # `range(max(i - 1, 0), min(i + 2, n))` is no longer than `range(i - 1, i + 2)`.
+    begins, ends = (
+        map(forms.__getitem__, x.args if x.op is op else [x]) for x, op in ((begin, ops.MAX), (end, ops.MIN))
+    )
+    lengths = [max(0, b.constant - a.constant) for a, b in itertools.product(begins, ends) if a.terms == b.terms]
+    return min(lengths, default=None)
 
 
 class Cost(NamedTuple):

@@ -203,6 +203,9 @@ class TaskEmitter(Emitter):
         self.do(f"store i64 {_FUEL}, ptr {self.fuel}")
         self.branch(self.call_aside("i1", "qd_checkpoint", "ptr %worker"), "stop", after_checkpoint or go_on, go_on)
 
+    def emit_burn(self, node: Node, args: list[str]) -> None:
+        self.burn(args[0])
+
     def fuel_of(self, loop: Node) -> int:
         return int(self.costs.long_loops[loop].straight) + 2
 
@@ -279,6 +282,8 @@ class TaskEmitter(Emitter):
 
     def emit_lane_reduce(self, node: Node, args: list[str]) -> str:
         return args[0]
+
+    emit_first_active = emit_lane_reduce
 
     def emit_grid_fence(self, node: Node, args: list[str]) -> None:
         self.do("fence seq_cst")

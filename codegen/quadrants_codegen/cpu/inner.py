@@ -1,27 +1,34 @@
 """Where a parallel loop has not got lanes, give them to a loop within its iterations, such as one over neighbours.
 
-Requires: the row's widths chosen. Ensures: at most one innermost `for` has become a row. Such a loop writes no array,
-and passes only sums and the like from trip to trip. Each lane then has its own, and they are combined late.
+Requires: the row's widths chosen. Ensures: some innermost `for` loops have become rows. Each trip of such a loop writes
+only its own cells, and passes only sums and the like on. Each lane then has its own sums, which are combined late.
+If the loop is a filter (`filters.py`), it only fills a queue, and its work is in further rows over that queue.
 """
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from quadrants_codegen.analysis.control import exits_of, holders, local_scopes
+from quadrants_codegen.cpu.costs import trip_count
+from quadrants_codegen.cpu.filters import Filter, find_filter
 from quadrants_codegen.cpu.lanes.reductions import totals_of
 from quadrants_codegen.cpu.lanes.widths import LEAST_GAIN, Model, inner_model, is_list
-from quadrants_codegen.cpu.ops import Row, row_of
+from quadrants_codegen.cpu.ops import MOST_LANES, PUSH, Queue, Row, row_of
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.cpu.vectorise import LEFT_TO_LLVM
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Buffer
-from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, accesses, is_source_loop, slot, walk
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, accesses, const, is_source_loop, slot, walk
 from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.rewriter import Rewriter
-from quadrants_codegen.ir.types import unsigned
+from quadrants_codegen.ir.types import i64, unsigned
 from quadrants_codegen.passes.atomics import identity
 from quadrants_codegen.target import Lowering, compiler_pass
+
+_MOST_ROWS = 9  # Each takes time to compile.
+_FEWEST_FOR_WHOLE_STEPS = 64  # Trips.
+_LONGEST_LIST = 256  # Trips of a filter between two looks at whether its queue is filling up.
 
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
@@ -30,30 +37,42 @@ def vectorise_inner_loop(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not row or row.attr.widths:
         return kernel
     processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
-    loops = list(filter(is_source_loop, walk([row])))
-    scopes, best, chosen = local_scopes(kernel.body), 0.0, None
-    for loop in loops if row.attr.allows_inner_lanes else ():
-        if totals := totals_of(loop, scopes):
+    for _ in range(_MOST_ROWS if row.attr.allows_inner_lanes else 0):
+        if not (chosen := _best_loop(kernel, processor)):
+            break
+        lowering.remark(chosen.loop, f"the inner loop {chosen.verdict}")
+        kernel = chosen.kernel(kernel)
+    for loop in _scalar_loops(kernel):
+        lowering.remark(loop, f"the inner loop {LEFT_TO_LLVM}")
+    return kernel
+
+
+def _scalar_loops(kernel: Kernel) -> list[Node]:
+    row = row_of(kernel.body)
+    assert row
+    return [loop for loop in walk([row]) if is_source_loop(loop) and Hint.AS_WRITTEN not in loop.hints]
+
+
+def _best_loop(kernel: Kernel, processor: Processor) -> "_Accumulators | None":
+    row, scopes = row_of(kernel.body), local_scopes(kernel.body)
+    assert row
+    gaining = []
+    for loop in _scalar_loops(kernel):
+        if (totals := totals_of(loop, scopes, may_store=not row.attr.obstacle)) is not None:
             model = inner_model(loop, totals, processor)
-            is_better = model.gain >= LEAST_GAIN * model.gain_of_llvm() or processor.always_vectorises
-            if is_better and model.gain * model.estimate.scalar > best:
-                best, chosen = model.gain * model.estimate.scalar, (loop, totals, model.lanes, model)
-    for loop in loops:
-        is_chosen = chosen and loop is chosen[0]
-        verdict = (
-            f"is vectorised, {chosen[2]} trips at a time, for {chosen[3]}" if chosen and is_chosen else LEFT_TO_LLVM
-        )
-        lowering.remark(loop, f"the inner loop {verdict}")
-    return _Accumulators(row, chosen[0], chosen[1], chosen[3]).kernel(kernel) if chosen else kernel
+            if model.gain >= LEAST_GAIN * model.gain_of_llvm() or processor.always_vectorises:
+                gaining.append((loop, totals, model))
+    best = max(gaining, key=lambda each: each[2].gain * each[2].estimate.scalar, default=None)
+    return _Accumulators(row, *best) if best else None
 
 
-class _ScalarCopy(Rewriter):
-    """Copies a loop, with slots of its own for those that do not outlive a trip."""
+class _Copy(Rewriter):
+    """Copies part of a loop, with slots of its own for those that do not outlive a trip."""
 
-    def __init__(self, outer: Rewriter, private: Iterable[Buffer]) -> None:
+    def __init__(self, outer: Rewriter, private: Iterable[Buffer], renamed: Mapping[Buffer, Buffer] = {}) -> None:
         super().__init__()
         self.b, self.values = outer.b, dict(outer.values)
-        self.slots = {variable: replace(variable) for variable in private}
+        self.slots = {variable: replace(variable) for variable in private} | dict(renamed)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op.effect in ops.ACCESSES and node.attr in self.slots:
@@ -64,20 +83,36 @@ class _ScalarCopy(Rewriter):
 class _Accumulators(Rewriter):
     def __init__(self, row: Node, loop: Node, totals: dict[Buffer, Op], model: Model) -> None:
         super().__init__()
-        self.loop, self.totals, self.width = loop, totals, model.lanes
+        self.loop, self.totals = loop, totals
+        is_short = is_list(loop) or (trip_count(loop) or _FEWEST_FOR_WHOLE_STEPS) < _FEWEST_FOR_WHOLE_STEPS
+        self.row = Row((model.lanes,) if is_short else model.widths(), is_inner=True)
         # A list that is shorter than this is quicker without lanes.
         self.shortest = round(model.estimate.vector / model.estimate.scalar) if is_list(loop) else 0
         self.private = [each for each, path in local_scopes([row]).items() if (loop, 0) in path]
         self.lanes = {total: slot(f"{total.name}_lanes", total.type) for total in totals}
-        # The outermost construct in which nothing else uses the totals, and which is always left at its end.
+        # The outermost loop in which nothing else uses the totals, and which is always left at its end.
         self.outermost, own = loop, accesses([loop])
         around = holders(row.regions[0], lambda node: node is loop)
         for owner in reversed([node for node in walk(row.regions[0]) if node in around]):
             inside = accesses([owner])
             if exits_of([owner]) or any(len(inside[total]) > len(own[total]) for total in totals):
                 break
-            self.outermost = owner
+            self.outermost = owner if owner.op in ops.LOOPS else self.outermost
         self.renamed = {node for total in totals for node in own[total]}
+        self.verdict = f"is vectorised, {self.row.widths[0]} trips at a time, for {model}"
+        self.filter = find_filter(loop, self.outermost, totals) if totals and is_list(loop) else None
+        if self.filter:
+            self.verdict += ", and the trips that pass its test are queued, so that the rest runs on full vectors"
+            cells = (2 * _LONGEST_LIST + MOST_LANES,)
+            columns = tuple(Buffer("queued", value.type, Space.SHARED, cells) for value in self.filter.columns)
+            self.queue = Queue(Buffer("queue", i64, Space.SHARED), columns)
+
+    def inline(self, region: Region) -> None:
+        """The filter's work becomes a push."""
+        if not (self.filter and region and region[-1] is self.filter.work[-1]):
+            return super().inline(region)
+        super().inline(region[: -len(self.filter.work)])
+        self.b.emit(PUSH, args=tuple(self.values[value] for value in self.filter.columns), attr=self.queue)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b
@@ -85,7 +120,11 @@ class _Accumulators(Rewriter):
             return b.emit(node.op, node.type, args, self.lanes[node.attr])
         for total, op in self.totals.items() if node is self.outermost else ():
             b.store(self.lanes[total], identity(op, total.type))
-        if node is self.loop:
+        if node is self.outermost and self.filter:
+            b.store(self.queue.length, 0)
+            self.copy(node, args)
+            self.drain(self.filter)
+        elif node is self.loop:
             self.in_lanes(node, args[0], b(ops.MAX, *args))
         elif node is not self.outermost:
             return self.copy(node, args)
@@ -102,6 +141,30 @@ class _Accumulators(Rewriter):
             if self.shortest > 1:
                 length = b.bitcast(b(ops.SUB, end, begin), unsigned(loop.type.bits))
                 with b.when(b(ops.LT, length, self.shortest)) as branch:
-                    _ScalarCopy(self, self.private).copy(loop, (begin, end)).hints += (Hint.AS_WRITTEN,)
+                    _Copy(self, self.private).copy(loop, (begin, end)).hints += (Hint.AS_WRITTEN,)
                 stack.enter_context(b.otherwise(branch))
-            self.copy(loop, (begin, end)).attr = Row((self.width,), is_inner=True)
+            if self.filter:
+                self.fill(loop, begin, end, self.filter)
+            else:
+                self.copy(loop, (begin, end)).attr = self.row
+
+    def fill(self, loop: Node, begin: Node, end: Node, found: Filter) -> None:
+        """A long list is taken in parts, and the queue is drained whenever the next part might not fit."""
+        b, position = self.b, self.b.variable("position", begin)
+        with b.nested(ops.LOOP, hints=(Hint.AS_WRITTEN,)):
+            start = b.load(position)
+            length = b(ops.MIN, b.bitcast(b(ops.SUB, end, start), unsigned(loop.type.bits)), _LONGEST_LIST)
+            b.store(position, stop := b(ops.ADD, start, b.bitcast(length, loop.type)))
+            self.copy(loop, (start, stop)).attr = self.row
+            with b.nested(ops.IF, (b(ops.LT, _LONGEST_LIST, b.load(self.queue.length)),), hints=(Hint.RARE,)):
+                self.drain(found)
+                b.store(self.queue.length, 0)
+            b.exit_if(b(ops.EQ, stop, end))
+
+    def drain(self, found: Filter) -> None:
+        b, copy = self.b, _Copy(self, self.private, self.lanes)
+        bounds = const(i64, 0), b.load(self.queue.length)
+        with b.nested(ops.FOR, bounds, self.row) as entry:
+            for value, column in zip(found.columns, self.queue.columns):
+                copy.values[value] = b.load(column, [entry])
+            copy.inline([*found.recomputed, *found.work])

@@ -9,7 +9,7 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, LoopPlan, Word
 from quadrants_codegen.ir.nodes import Node, Region, parallel_loop
 from quadrants_codegen.ir.ops import Effect, Op
-from quadrants_codegen.ir.types import i64, void
+from quadrants_codegen.ir.types import i64, u1, void
 
 LONGEST_ROW = 1 << 12
 MOST_LANES = 32
@@ -29,6 +29,7 @@ class Row(LoopPlan):
     likely_extents: tuple[tuple[Word, int], ...] = ()  # 3, for an array that is indexed as `x[i, 0]` to `x[i, 2]`.
     is_forced: bool = False  # Whether the program has asked for lanes, whatever they cost.
     allows_inner_lanes: bool = False  # Whether a loop within it may get lanes, if it does not.
+    has_whole_steps_only: bool = False  # Whether its length is a positive multiple of its one width.
     is_inner: bool = False  # Whether it is a loop of the program's, within an iteration. It may then have any length.
 
 
@@ -54,8 +55,14 @@ ALLOCATE = Op("allocate", Effect.ACTION, 3, result=i64, attribute=(tuple,))
 # other accesses outside them. With the hint USUAL_BOUND, it has no other accesses, and a few go past the last index.
 WINDOW = Op("window", Effect.ACTION, 2, result=void, attribute=(Buffer,))
 
+BURN = Op("burn", Effect.ACTION, 1, result=void)  # (fuel): calls the pool's checkpoint if that uses up the fuel.
+FIRST_ACTIVE = Op("first_active", Effect.ACTION, 1)  # The operand of the first active lane, for every lane.
+# Whether the waterfall loops of the steps so far have kept so few lanes active that scalar code would have been faster.
+WERE_LANES_IDLE = Op("were_lanes_idle", Effect.ACTION, 0, result=u1)
 ROW_END = Op("row_end", Effect.POSITION, 0)  # Where the last index of the parallel loop stops in this row.
 EACH_LANE = Op("each_lane", Effect.REGION, 0, result=void, regions=1)  # Runs it for one active lane after another.
+# (offset, values): adds the values to consecutive cells of a worker's own array. It stands directly in an `each_lane`.
+ADD_RUN = Op("add_run", Effect.ACTION, result=void, attribute=(Buffer,))
 PUSH = Op("push", Effect.ACTION, result=void, attribute=(Queue,))  # Each active lane appends the operands.
 
 

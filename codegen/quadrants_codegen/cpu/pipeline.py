@@ -3,16 +3,20 @@
 from quadrants_codegen.cpu.axes import reshape_loops
 from quadrants_codegen.cpu.blocks import lower_blocks
 from quadrants_codegen.cpu.branches import flatten_branches
-from quadrants_codegen.cpu.calls import CallEmitter
+from quadrants_codegen.cpu.calls import CallEmitter, is_large
+from quadrants_codegen.cpu.comparisons import chain_extremes, compare_squares
 from quadrants_codegen.cpu.conjunctions import nest_conjunctions
 from quadrants_codegen.cpu.conventions import FEW_PASSES, SCALAR_PASSES
 from quadrants_codegen.cpu.copies import copy_arrays
 from quadrants_codegen.cpu.emitter import METADATA, TaskEmitter
+from quadrants_codegen.cpu.extents import fix_short_extents
 from quadrants_codegen.cpu.hoist import hoist_invariants
 from quadrants_codegen.cpu.inner import vectorise_inner_loop
 from quadrants_codegen.cpu.lanes.emitter import VectorEmitter
 from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.lanes.widen import widen_rows
+from quadrants_codegen.cpu.lists import join_lists
+from quadrants_codegen.cpu.narrowing import narrow_integers
 from quadrants_codegen.cpu.offsets import split_constants
 from quadrants_codegen.cpu.ops import is_row
 from quadrants_codegen.cpu.parallel import lower_parallel
@@ -21,9 +25,11 @@ from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.cpu.reservations import batch_reservations
 from quadrants_codegen.cpu.reuse import reuse_cells
 from quadrants_codegen.cpu.rows import find_obstacles, form_rows, reduce_rows
+from quadrants_codegen.cpu.serial_lanes import declined, dependence, vectorise_serial_loop
 from quadrants_codegen.cpu.unroll import unroll_loops
 from quadrants_codegen.cpu.vectorise import remark_on_serial_loops, vectorise
 from quadrants_codegen.cpu.waits import insert_waits
+from quadrants_codegen.cpu.waterfalls import insert_waterfalls
 from quadrants_codegen.cpu.windows import find_windows
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, is_source_loop, parallel_loop, walk
@@ -64,6 +70,7 @@ _CALLING_PASSES = (
     simplify,
 )
 _PARALLEL_PASSES = (
+    fix_short_extents,
     insert_waits,
     lower_blocks,
     nest_conjunctions,
@@ -77,37 +84,73 @@ _PARALLEL_PASSES = (
     reduce_rows,
     batch_reservations,
     find_obstacles,
+    join_lists,
     hoist_invariants,
     reuse_cells,
+    compare_squares,
     flatten_branches,
     find_windows,
     lower_layouts,
+    fix_short_extents,
     split_constants,
+    narrow_integers,
     simplify,
     plan_loops,
     copy_arrays,
     vectorise,
     vectorise_inner_loop,
+    chain_extremes,
     lower_parallel,
     lower_reports,
     legalize,
     hoist_invariants,
     simplify,
 )
+# For the vector version of a serial loop, once its iterations have been proved independent.
+_LANES_PASSES = (
+    nest_conjunctions,
+    unroll_loops,
+    relax_atomics,
+    lower_failures,
+    lower_exits,
+    form_rows,
+    find_obstacles,
+    hoist_invariants,
+    reuse_cells,
+    flatten_branches,
+    simplify,
+    insert_waterfalls,
+    lower_layouts,
+    split_constants,
+    simplify,
+    vectorise_serial_loop,
+    legalize,
+    hoist_invariants,
+    simplify,
+)
+
+
+class _VectorFunctionEmitter(VectorEmitter, CallEmitter):
+    """Emits the vector version of a serial loop."""
 
 
 def compile_task(task: Kernel, lowering: Lowering, processor: Processor) -> Code:
-    if parallel_loop(task.body):
+    if parallel_loop(task.body) and Property.FUNCTION in task.properties:
+        task = lowering.run(task, simplify, fold_divisions)
+        cause = dependence(task, lowering)
+        task = declined(task, lowering, cause) if cause else lowering.run(task, *_LANES_PASSES)
+    elif parallel_loop(task.body):
         task = lowering.run(task, *_PARALLEL_PASSES)
     else:
-        task = lowering.run(task, *(_CALLING_PASSES if _has_calls(task, lowering) else _SERIAL_PASSES))
+        task = lowering.run(task, *(_CALLING_PASSES if is_large(task, lowering) else _SERIAL_PASSES))
         remark_on_serial_loops(task.body, lowering)
     heading = FEW_PASSES
     if _needs_all_passes(task.body):
-        heading = SCALAR_PASSES if _has_calls(task, lowering) else ""
+        heading = SCALAR_PASSES if is_large(task, lowering) else ""
     emitter: TaskEmitter
     if any(is_row(node) and node.attr.widths for node in task.nodes()):
-        emitter = VectorEmitter(lowering.run(task, widen_rows), lowering, processor)
+        kind = _VectorFunctionEmitter if _has_calls(task, lowering) else VectorEmitter
+        emitter = kind(lowering.run(task, widen_rows), lowering, processor)
     else:
         emitter = (CallEmitter if _has_calls(task, lowering) else TaskEmitter)(task, lowering, processor)
     for loop, cost in emitter.costs.long_loops.items() if not heading else ():

@@ -45,6 +45,11 @@ class Processor:
         return self.has_mask_registers or ("avx2" in self._enabled and size >= 4)
 
     @property
+    def ignores_nans_at_no_cost(self) -> bool:
+        """Whether one instruction gives the lesser of two floats, or the other if one is NaN."""
+        return self._is_arm
+
+    @property
     def converts_f16(self) -> bool:
         return self._is_arm or "f16c" in self._enabled
 

@@ -13,7 +13,19 @@ from quadrants_codegen.analysis.waiting import waiting_loops
 from quadrants_codegen.cpu.ops import LONGEST_ROW, MOST_LANES, PUSH, Queue, row_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, accesses, const, slot, walk, writes
+from quadrants_codegen.ir.nodes import (
+    Hint,
+    Kernel,
+    Node,
+    Property,
+    Region,
+    accesses,
+    const,
+    parallel_loop,
+    slot,
+    walk,
+    writes,
+)
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i64
@@ -34,9 +46,9 @@ class _Batch:
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_LEAVE])
 def batch_reservations(kernel: Kernel, lowering: Lowering) -> Kernel:
-    row = row_of(kernel.body)
-    assert row
-    batcher = _Batcher(lowering.sharing(kernel, row), lowering)
+    loop, row = parallel_loop(kernel.body), row_of(kernel.body)
+    assert loop and row
+    batcher = _Batcher(lowering.sharing(kernel, row), lowering, loop.attr.threads == 1)
     if not (batcher.sharing.communicates or batcher.sharing.polls or waiting_loops([row])):
         batcher.search(row.regions[0], [], repeats=False)
     return batcher.kernel(kernel) if batcher.batches else kernel
@@ -55,9 +67,9 @@ def _sequel(atomic: Node, rest: Region) -> Region:
 
 
 class _Batcher(Rewriter):
-    def __init__(self, sharing: Sharing, lowering: Lowering) -> None:
+    def __init__(self, sharing: Sharing, lowering: Lowering, has_one_thread: bool) -> None:
         super().__init__()
-        self.sharing, self.lowering = sharing, lowering
+        self.sharing, self.lowering, self.has_one_thread = sharing, lowering, has_one_thread
         self.batches: list[_Batch] = []
         self.deferred: dict[Node, _Batch] = {}
         self.attempts = 0
@@ -73,6 +85,7 @@ class _Batcher(Rewriter):
                 is_loop = node.op is not ops.IF and Hint.ONCE not in node.hints
                 self.search(inner, [*later, (region, after)], repeats or is_loop)
             is_count = node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB) and node.type.is_integer
+            is_count &= bool(later) or not self.has_one_thread  # There, a queue pays only as a way to skip a branch.
             if is_count and node in sharing.used and sharing.is_fixed(node) and self.attempts < _MOST_QUEUES:
                 self.attempts += 1
                 rest, outer = region[after:], [inner for nodes, start in later for inner in nodes[start:]]

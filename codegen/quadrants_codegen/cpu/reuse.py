@@ -115,7 +115,8 @@ class _Reuser(Rewriter):
         for cell in dict.fromkeys((node.attr, node.indices) for node in certain if node.op is ops.LOAD):
             rivals = [node for node in everywhere[cell[0]] if may_meet(cell[1], node.indices)]
             if not any(map(writes, rivals)):
-                cells[cell] = False
+                if tuple(self.values.get(index, index) for index in cell[1]) not in self.known.get(cell[0], ()):
+                    cells[cell] = False
             elif cell in stored and loop not in self.escaping:
                 if all(rival.indices == cell[1] and rival.op in (ops.LOAD, ops.STORE) for rival in rivals):
                     cells[cell] = True

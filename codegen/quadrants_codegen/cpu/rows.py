@@ -11,6 +11,7 @@ from quadrants_codegen.analysis.sharing import Sharing
 from quadrants_codegen.analysis.waiting import Peers, waiting_loops
 from quadrants_codegen.cpu.blocks import OverBlocks
 from quadrants_codegen.cpu.ops import ROW_END, WAIT, Row, is_row, row_of
+from quadrants_codegen.cpu.races import OrderedPart, Orderer, racing_arrays
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space, Word
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, axes, parallel_loop, walk, writes
@@ -64,7 +65,7 @@ def find_obstacles(kernel: Kernel, lowering: Lowering) -> Kernel:
     return _Obstacles(kernel, lowering).kernel(kernel)
 
 
-class _Obstacles(Rewriter):
+class _Obstacles(Orderer):
     def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
         super().__init__()
         self.source, self.lowering = kernel, lowering
@@ -73,15 +74,21 @@ class _Obstacles(Rewriter):
         if node.op is ops.PARALLEL:
             self.has_blocks = isinstance(node.attr, OverBlocks)
             self.wanted = node.attr.vectorise
-        made = self.copy(node, args)
-        if is_row(node):
-            sharing = self.lowering.sharing(self.source, node)
-            obstacle = "it runs as blocks" if self.has_blocks else _obstacle(node, sharing)
-            is_free = not (self.has_blocks or sharing.communicates or waiting_loops([node], Peers.LANES))
-            obstacle = "`loop_config` says so" if self.wanted is False else obstacle
-            made.attr = Row(
-                (), obstacle, tuple(_likely_extents(sharing)), bool(self.wanted), is_free and self.wanted is not False
-            )
+        if not is_row(node):
+            return self.copy(node, args)
+        sharing = self.lowering.sharing(self.source, node)
+        obstacle = "it runs as blocks" if self.has_blocks else _obstacle(node, sharing)
+        obstacle = "`loop_config` says so" if self.wanted is False else obstacle
+        if not obstacle and (racing := racing_arrays(sharing)):
+            race, part = f"one iteration may read what another writes to `{racing[0].name}`", OrderedPart(node, racing)
+            if part.is_promising:
+                self.part = part
+                self.lowering.remark(part.statements[0], f"this runs for one iteration after another, since {race}")
+            else:
+                obstacle = race
+        is_free = not (self.has_blocks or sharing.communicates or waiting_loops([node], Peers.LANES))
+        made, extents = self.copy(node, args), tuple(_likely_extents(sharing))
+        made.attr = Row((), obstacle, extents, bool(self.wanted), is_free and self.wanted is not False)
         return made
 
 
@@ -108,21 +115,7 @@ def _obstacle(row: Node, sharing: Sharing) -> str | None:
     arrays = {node.attr for node in nodes if writes(node) and node.attr.space is Space.LOCAL and node.attr.shape}
     if sum(array.cells * array.type.size for array in arrays) > _MOST_LOCAL_BYTES:
         return "its local arrays are too large"
-    # These are races in any parallel loop. One thread would still give them the serial result, which lanes would not.
     for buffer, accesses in sharing.accesses.items():
         if buffer in sharing.aliased and any(map(writes, accesses)):
             return f"`{buffer.name}` overlaps another argument"
-        if _may_read_what_others_wrote([node for node in accesses if not sharing.owns(node)], sharing):
-            return f"one iteration may read what another writes to `{buffer.name}`"
     return None
-
-
-def _may_read_what_others_wrote(accesses: list[Node], sharing: Sharing) -> bool:
-    """Two different indices that are both fixed, as in `u[t + 1, i] = u[t, i - 1]`, are taken to differ."""
-    stored = {node.indices for node in accesses if node.op is ops.STORE and Hint.WAS_ATOMIC not in node.hints}
-    read = {node.indices for node in accesses if node.op is not ops.STORE}
-    return any(
-        all(x is y or x in sharing.varies or y in sharing.varies for x, y in zip(written, seen))
-        for written in stored
-        for seen in read
-    )

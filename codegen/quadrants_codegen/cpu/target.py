@@ -18,6 +18,7 @@ class CpuTarget(Target):
 
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
+        self.serial_lanes = min(processor.lanes, 8)  # More would leave too many iterations of a batch to scalar code.
 
     @cached_property
     def rules(self) -> Mapping[Key, Rule]:  # type: ignore[override]

@@ -5,12 +5,15 @@ has one thread. In a row with lanes, an atomic is applied once if all lanes name
 `each_lane`.
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from quadrants_codegen.analysis.sharing import combining_op
+from quadrants_codegen.cpu.lanes.ops import RUN
+from quadrants_codegen.cpu.lanes.scatters import runs_of
 from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.lanes.widths import LEAST_GAIN, Model
-from quadrants_codegen.cpu.ops import EACH_LANE, FORK, MOST_LANES, Row, is_row, row_of
+from quadrants_codegen.cpu.ops import ADD_RUN, EACH_LANE, FORK, MOST_LANES, Row, is_row, row_of
 from quadrants_codegen.cpu.plans import Plan
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
@@ -42,8 +45,13 @@ def vectorise(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def remark_on_serial_loops(task: Region, lowering: Lowering) -> None:
-    for loop in filter(is_source_loop, walk(task)):
-        lowering.remark(loop, f"the loop runs in one thread, and {LEFT_TO_LLVM}")
+    """The vector version of a loop has its own remarks."""
+    for node in task:
+        if Hint.REMAINDER not in node.hints:
+            if is_source_loop(node):
+                lowering.remark(node, f"the loop runs in one thread, and {LEFT_TO_LLVM}")
+            for inner in node.regions:
+                remark_on_serial_loops(inner, lowering)
 
 
 class _Vectoriser(Rewriter):
@@ -72,7 +80,7 @@ class _Vectoriser(Rewriter):
         if length < _SHORTEST_ROW:
             return "not vectorised: its last axis is too short"
         self.variation = Variation(task, self.row)
-        model = Model(self.row, Variation(task, self.row, assumes=True), processor, length)
+        model = Model(self.row, Variation(task, self.row, assumes=True), processor, length, self.plan.needs_atomics)
         if model.gain < LEAST_GAIN and not (processor.always_vectorises or self.row.attr.is_forced):
             return f"not vectorised: lanes would have {model}"
         self.widths = model.widths()
@@ -80,10 +88,42 @@ class _Vectoriser(Rewriter):
         self.plan = replace(self.plan, grain=self.widths[0], cost=cost)
         return f"vectorised, {self.widths[0]} iterations at a time, for {model}"
 
+    def inline(self, region: Region) -> None:
+        """A region that only adds to copies may do so in any order, and so in runs."""
+        if not (self.in_lanes and min(self.widths) >= RUN and region and all(map(self.is_scattered_addition, region))):
+            return super().inline(region)
+        b, runs = self.b, list(runs_of(region))
+        terms = {atomic: self.values.get(atomic.args[1], atomic.args[1]) for atomic in region}
+        terms |= {atomic: b(ops.NEG, term) for atomic, term in terms.items() if atomic.op is ops.ATOMIC_SUB}
+        for first, *others in runs:
+            if not others:
+                super().inline([first])
+                continue
+            with self.in_each_lane():
+                offset = self.values.get(first.args[0], first.args[0])
+                b.emit(ADD_RUN, args=(offset, terms[first], *map(terms.__getitem__, others)), attr=first.attr)
+        return None
+
+    def is_scattered_addition(self, node: Node) -> bool:
+        is_addition = node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB) and node.type.size == 4 and node not in self.used
+        is_in_copy = is_addition and node.attr.space is Space.SHARED and len(node.indices) == 1
+        return is_in_copy and self.variation.stride(node.args[0]) is None
+
+    def in_each_lane(self) -> AbstractContextManager[Region]:
+        """Consecutive atomics share one loop over the lanes."""
+        b = self.b
+        if not b.region or b.region[-1] is not self.open:
+            self.open = Node(EACH_LANE, void, regions=([],), position=b.position)
+            b.region.append(self.open)
+        return b.into(b.region[-1].regions[0])
+
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op.effect is Effect.UPDATE:
             atomic = Node(node.op, node.type, args, node.attr)
             return self.in_vectors(node, atomic) if self.in_lanes else self.apply(atomic)
+        if node.op is EACH_LANE and not self.widths:
+            self.inline(node.regions[0])
+            return None
         in_lanes = self.in_lanes
         self.in_lanes = bool(self.widths) if node is self.row else in_lanes and node.op is not EACH_LANE
         made = self.copy(node, args)
@@ -112,10 +152,7 @@ class _Vectoriser(Rewriter):
             type = f32 if node.type is f16 else node.type
             total = b.cast(b.emit(ops.LANE_REDUCE, type, (b.cast(atomic.args[-1], type),), op), node.type)
             return self.apply(Node(node.op, node.type, (*atomic.indices, total), node.attr))
-        if not b.region or b.region[-1] is not self.open:
-            self.open = Node(EACH_LANE, void, regions=([],), position=b.position)
-            b.region.append(self.open)
-        with b.into(b.region[-1].regions[0]):
+        with self.in_each_lane():
             old = self.apply(atomic)
             kept = b.variable("old", old) if node in self.used else None
         return b.load(kept) if kept else None

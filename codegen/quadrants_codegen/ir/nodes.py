@@ -23,6 +23,8 @@ class Hint(enum.Enum):
     RETRY = "a compare-and-swap loop, which ends without any help from the program"
     BOOKKEEPING = "a loop of the compiler's own, which needs no checkpoint and is not worth unrolling"
     OVER_LANES = "a loop over the active lanes of a vector"
+    WATERFALL = "a loop that repeats for each distinct value of an index among the lanes, or the `if` within it"
+    REMAINDER = "a serial loop that does only the iterations that its vector version has left"
     AS_WRITTEN = "a loop that LLVM must neither unroll nor vectorise"
     RARE = "an `if` or a `select` whose condition seldom holds"
     USUAL = "an `if` whose condition mostly holds"
@@ -227,7 +229,7 @@ def is_source_loop(node: Node) -> bool:
     return node.op in ops.LOOPS and node.attr is None and _COMPILERS_OWN.isdisjoint(node.hints)
 
 
-_COMPILERS_OWN = frozenset({Hint.ONCE, Hint.RETRY, Hint.BOOKKEEPING, Hint.OVER_LANES})
+_COMPILERS_OWN = frozenset({Hint.ONCE, Hint.RETRY, Hint.BOOKKEEPING, Hint.OVER_LANES, Hint.WATERFALL})
 
 
 def is_check(node: Node) -> bool:

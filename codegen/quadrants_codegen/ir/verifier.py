@@ -14,7 +14,6 @@ _FORBIDDEN = {
     Property.NO_FAIL: (ops.FAIL,),
     Property.NO_LEAVE: (ops.BLOCK, ops.LEAVE),
     Property.NO_PARALLEL: (ops.PARALLEL, ops.INDEX, ops.ITERATION),
-    Property.FUNCTION: (ops.PARALLEL,),
 }
 
 Problems = Iterator[str]
@@ -184,6 +183,8 @@ class _Checker:
         if node.op is ops.PARALLEL and Property.TASK in self.kernel.properties:
             if self.enclosing or sum(other.op is ops.PARALLEL for other in self.body) > 1:
                 yield "is not the one outermost loop of its task"
+            if Property.FUNCTION in self.kernel.properties and node.attr.threads != 1:
+                yield "has several threads, although it is in a function"
         elif node.op is ops.PARALLEL and any(outer.op not in (ops.BLOCK, ops.LOOP) for outer in self.enclosing):
             yield "is not at the top level"
 

@@ -15,7 +15,7 @@ from quadrants_codegen.ir.nodes import Node, Region, accesses, cells_of, const, 
 from quadrants_codegen.ir.ops import Effect, Op
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32
-from quadrants_codegen.target import Target
+from quadrants_codegen.target import Lowering
 
 LARGE_TASK = 1000  # Nodes. A smaller task is compiled whole, so that its launches never stop to compile.
 _LEAST_OUTLINED = 120  # Nodes. Fewer take less time to compile than LLVM needs to start on a module.
@@ -35,8 +35,15 @@ def can_be_called(code: Effects) -> bool:
     return is_small and not any(op.effect is Effect.SYNC or op in _NEED_THEIR_TASK for op in code.ops)
 
 
-def outline_large_regions(task: Region, target: Target) -> Region:
-    if not target.has_calls or parallel_loop(task):
+def free_values(region: Region) -> list[Node]:
+    """The values that a region uses, and that code outside it computes."""
+    inside = dict.fromkeys(walk(region))
+    used = (arg for node in inside for arg in node.args if arg not in inside and arg.op.effect is not Effect.LEAF)
+    return list(dict.fromkeys(used))
+
+
+def outline_large_regions(task: Region, lowering: Lowering) -> Region:
+    if not lowering.target.has_calls or parallel_loop(task):
         return task
     nodes = list(walk(task))
     if len(nodes) < LARGE_TASK or waiting_loops(task) or any(node.op is ops.VOLATILE_LOAD for node in nodes):
@@ -82,9 +89,7 @@ class _Outliner:
         own = {buffer: nodes for buffer, nodes in accesses(region).items() if buffer.space is Space.LOCAL}
         shared = [buffer for buffer, nodes in own.items() if len(nodes) < self.uses[buffer]]
         written = [buffer for buffer in shared if any(map(writes, own[buffer]))]
-        inside = dict.fromkeys(walk(region))
-        free = [arg for node in inside for arg in node.args if arg not in inside and arg.op.effect is not Effect.LEAF]
-        free = list(dict.fromkeys(free))
+        free = free_values(region)
         if len(free) + sum(buffer.cells for buffer in shared + written) > size * _MOST_PASSED:
             return region, size
 

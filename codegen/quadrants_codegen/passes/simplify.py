@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.nodes import Kernel, Node, Region, const, is_check, slot
+from quadrants_codegen.ir.attributes import Buffer, LoopPlan, Space
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, const, is_check, slot
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import u1
@@ -19,16 +19,16 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass()
 def simplify(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return replace(kernel, body=simplified(kernel.body))
+    return replace(kernel, body=simplified(kernel.body, is_task=Property.TASK in kernel.properties))
 
 
-def simplified(region: Region) -> Region:
+def simplified(region: Region, is_task: bool = False) -> Region:
     """`region` must hold every access to its locals, and no call that has references."""
     forwarder = _Forwarder(region)
     region = forwarder.region(region)
     if forwarder.arrays - forwarder.indexed_at_run_time:  # Forwarding has made the indices of these constant.
         region = _Forwarder(region).region(region)
-    _remove_dead_code(region)
+    _remove_dead_code(region, is_task)
     return region
 
 
@@ -137,8 +137,11 @@ class _Forwarder(Rewriter):
             self.learn((ops.IF, args[0]), const(u1, False))
 
 
-def _remove_dead_code(code: Region) -> None:
-    """Marks what has an effect and all that it needs. A store to a local is needed once a read of that local is."""
+def _remove_dead_code(code: Region, is_task: bool) -> None:
+    """Marks what has an effect and all that it needs. A store to a local is needed once a read of that local is.
+
+    A task keeps its parallel loop and the loops that a target has planned, even if empty, since later passes need them.
+    """
     parents: dict[Node, Node] = {}
     stores: dict[Buffer, list[Node]] = {}
     regions, pending = [code], []
@@ -148,9 +151,10 @@ def _remove_dead_code(code: Region) -> None:
             for inner in node.regions:
                 regions.append(inner)
                 parents.update(dict.fromkeys(inner, node))
+            is_kept = is_task and (node.op is ops.PARALLEL or isinstance(node.attr, LoopPlan))
             if effect in _WRITING and node.attr.space is Space.LOCAL:
                 stores.setdefault(node.attr, []).append(node)
-            elif effect not in _REMOVABLE or node.op is ops.VOLATILE_LOAD:
+            elif effect not in _REMOVABLE or node.op is ops.VOLATILE_LOAD or is_kept:
                 pending.append(node)
     live: set[Node] = set()
     while pending:

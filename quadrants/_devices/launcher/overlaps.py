@@ -8,7 +8,8 @@ string of words: for each of the two arrays, its number and then its words of th
 from quadrants._devices.launcher.arrays import PACKED
 from quadrants._devices.launcher.descriptors import Access
 from quadrants._devices.launcher.machine import Machine, Table
-from quadrants._devices.launcher.records import OVERLAPS
+from quadrants._devices.launcher.records import OVERLAPS, SHORT_EXTENT
+from quadrants_codegen.abi import FEWEST_ROWS, LONGEST_SHORT_AXIS
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import u8
 
@@ -18,7 +19,11 @@ def write_key(m: Machine) -> None:
     with f.count(0, count) as number:
         wanted, facts = m.array_row(number), m.facts_of(number)
         overlaps = facts["overlaps_itself"].ne(0) & wanted["access"].eq(Access.WRITE)
-        key = facts["packing"] + overlaps.select(count.constant(OVERLAPS), 0)
+        key = f.variable(facts["packing"] + overlaps.select(count.constant(OVERLAPS), 0))
+        with f.when(wanted["short_word"].ne(0)):
+            extent, rows = m.block[wanted["short_word"]], m.block[wanted["short_word"] - 1]
+            is_short = (extent <= LONGEST_SHORT_AXIS) & (rows >= FEWEST_ROWS)
+            key.set(key + is_short.select(extent * SHORT_EXTENT, 0))
         f.poke(m.key + number, (wanted["word_count"] > 1).select(key, PACKED).cast(u8))
     with f.when(m.plan["order"].ne(0)):
         _sort(m, count)

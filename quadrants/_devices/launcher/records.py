@@ -11,7 +11,9 @@ import numpy as np
 
 from quadrants._devices.launcher.descriptors import Facts
 
-OVERLAPS = 4  # The key of a variant has a byte for each array: its packing, plus this if it overlaps.
+# The key of a variant has a byte for each array: its packing, plus the first of these if it overlaps, plus the second
+# times the extent of its last axis if that is short.
+OVERLAPS, SHORT_EXTENT = 4, 8
 
 
 class Opcode(enum.IntEnum):
@@ -60,6 +62,7 @@ class ArrayRow(Structure):
         access=c_int64,
         word=c_int64,  # The first of its words in the argument block.
         word_count=c_int64,  # 1 for a field, whose extents and strides are compiled in.
+        short_word=c_int64,  # The word with the extent of `abi.short_axis`, or 0.
         # The remaining fields give the form in terms of other libraries' arrays.
         takes_numpy=c_int64,
         takes_pytorch=c_int64,

@@ -67,6 +67,14 @@ class Atomics:
             store = self.new_array(type, self.extents(), *[("read", op), "small"] * is_tally)
         self.accumulate(self.cell(store, type, op), type, op, is_tally)
 
+    def stencil_scatter(self):
+        """Additions to cells that lie side by side, from a base that differs between iterations."""
+        array, base = self.allocate(I32, (4, 24), "small"), self.declare(I32, self.below(16), roles=("read",))
+        row = self.declare(I32, self.below(3), roles=("read",))
+        for _ in range(self.pick([3, 2, 6, 12])):
+            cell = f"{array}[{row} + {self.pick([0, 0, 1])}, {base} + {self.pick(range(6))}]"
+            self.line(f"{cell} {self.pick(['+=', '+=', '-='])} {base} * {self.pick(range(1, 9))} + {self.literal(I32)}")
+
     def accumulate(self, cell, type, op, is_tally=False):
         operand = self.operand(op, type)
         if is_tally and op == "add":

@@ -65,8 +65,8 @@ class Loops:
             self.body()
 
     def list_loop(self):
-        """A loop that only reads, and sums or the like. It may get the lanes that its parallel loop has not got."""
-        trips, name, totals = self.pick([4, 7, 9, 17, 40]), self.name("i"), []
+        """A loop that mostly reads, and sums or the like. It may get the lanes that its parallel loop has not got."""
+        trips, name, totals = self.pick([4, 7, 9, 17, 40, 70]), self.name("i"), []
         for _ in range(self.pick([1, 2, 3])):
             type = self.pick([I32, self.any_type()])
             ops = _INTEGER_TOTALS if type.is_integer else _FLOAT_TOTALS[: 3 if self.floats == "whole" else 1]
@@ -74,8 +74,24 @@ class Loops:
                 self.line(f"{(total := self.name('x'))} = {self.operand('max', type)}")
                 totals.append((total, type, self.pick(ops)))
         over = self.pick([self.bound(trips), self.below(trips + 1), f"{self.below(trips)}, {self.below(trips + 1)}"])
-        indices = [*self.scope.indices, Index(name, 0, trips)]
-        with self.nested(f"for {name} in range({over})", indices=indices, repeats=self.scope.repeats * trips):
+        indices, repeats = [*self.scope.indices, Index(name, 0, trips)], self.scope.repeats * trips
+        with contextlib.ExitStack() as stack:
+            if not self.one_in(3):  # As over neighbouring cells, whose lists often follow each other.
+                cell, length, starts = self.name("i"), trips // 3, self.allocate(I32, (4,), "small")
+                stack.enter_context(
+                    self.nested(f"for {cell} in range({self.pick(['3', 'qd.min(3, 2 + ' + self.below(3) + ')'])})")
+                )
+                first, last = (
+                    f"qd.min({cell} * {length} + ({starts}[{cell}] & 3), {trips})" for cell in (cell, f"({cell} + 1)")
+                )
+                over = self.pick(
+                    [f"{first}, {last}", f"{first}, {last}", f"{first}, qd.max({last} - {self.below(2)}, 0)", over]
+                )
+            stack.enter_context(self.nested(f"for {name} in range({over})", indices=indices, repeats=repeats))
+            if not self.one_in(3):  # A filter.
+                stack.enter_context(self.nested(f"if {self.pick([self.condition, self.distance_test])()}"))
+            if self.one_in(3) and not self.scope.is_shared:
+                self.list_store(indices[-1])
             for total, type, form in totals:
                 if self.one_in(6):
                     with self.nested(f"if {self.condition()}"):
@@ -85,6 +101,22 @@ class Loops:
                     self.line(f"{total} = {form.format(total, f'({operand})')}")
         for total, type, _ in totals:
             self.add_variable(total, type)
+
+    def list_store(self, trip):
+        """A trip writes a cell of this iteration's own row, which another trip may use too."""
+        axes, extent = self.scope.loop.axes, 2 * trip.span + 2
+        array = self.allocate(I32, (*(axis.span for axis in axes), extent), "small")
+        goal, other = (
+            f"{array}[{', '.join(axis.from_zero for axis in axes)}, {self.affine(trip, extent)}]" for _ in range(2)
+        )
+        self.line(f"{goal} = {self.pick([goal, other])} * 3 + {self.expression(I32, 1)}")
+
+    def distance_test(self):
+        """A GPU's root may differ in its last bit, and so decide otherwise."""
+        self.not_on |= {"vulkan", "cuda"}
+        legs = (f"qd.cast({self.below(9)}, qd.f32)" for _ in range(2))
+        root, sign = f"qd.sqrt({' + '.join(f'{leg} * {leg}' for leg in legs)})", self.pick(["<", "<=", ">", ">="])
+        return f"{root} {sign} {self.pick([5.0, 1.4142135, 2.236068, 3.5])}"
 
     def while_loop(self):
         trips = self.trips()
@@ -114,7 +146,13 @@ class Loops:
         absence = self.pick([None, None, "last", "anywhere"]) if block_dim else "anywhere"
         header, axes = self.block_header(block_dim, absence) if block_dim else self._header(self._spans(is_elementwise))
         loop, scope = Loop(axes, block_dim, absence, is_elementwise), self.scope
-        if not block_dim and self.one_in(6):
+        is_in_order = "batches" in self.features or ("ordered" in self.features and not block_dim and len(axes) == 1)
+        if "batches" in self.features:
+            self.line("qd.loop_config(serialize=True)")
+        elif is_in_order:
+            self.not_on |= {"vulkan", "cuda"}
+            self.options["cpu_max_num_threads"] = 1
+        elif not block_dim and self.one_in(6):
             self.line(f"qd.loop_config({self.pick(_CONFIGS)})")
         changes = {"loop": loop, "indices": scope.indices + axes * (not is_elementwise), "is_together": bool(block_dim)}
         repeats = scope.repeats * math.prod(axis.span for axis in axes)
@@ -124,12 +162,45 @@ class Loops:
                 self.definition()
             for _ in range(self.pick([1, 2, 4, 6])):
                 self.statement()
+            if is_in_order and self.one_in(4 if "batches" in self.features else 1):
+                self.dependence(axes[-1])
+                self.statement()
+            if "bytes" in self.features and not is_elementwise:
+                self.byte_arithmetic()
             self.publish(inside.variables[len(scope.variables) :])
+
+    def dependence(self, axis):
+        """In a serial loop, or on one thread of the CPU, one iteration may use what another has written."""
+        extent = 2 * axis.span + 2
+        array, step = self.allocate(I32, (3, extent), "small"), self.bound(1)
+        # A parallel loop takes it that two different expressions that are both fixed name different rows.
+        rows = ["0", "1", step, f"{step} + 1"] if "batches" in self.features else ["1"]
+        goal, source = (f"{array}[{self.pick(rows)}, {self.affine(axis, extent)}]" for _ in range(2))
+        with self.nested(f"if {self.condition()}") if self.one_in(2) else contextlib.nullcontext():
+            self.line(f"{goal} = {source} * 3 + {self.expression(I32, 1)}")
+        if self.one_in(2):
+            self.declare(I32, source)
+
+    def byte_arithmetic(self):
+        """Widened bytes, in sums and products that may or may not fit in 16 bits."""
+        wide = self.pick(["i32", "i32", "u32", "i64"])
+
+        def term(depth):
+            if not depth:
+                return f"qd.cast({self.load(Type(self.pick(['u8', 'u8', 'i8'])), 0)}, qd.{wide})"
+            number = f"qd.{wide}({self.pick([2, 9, 1, 128, 255, 257, 40000])})"
+            forms = ["({} + {})", "({} - {})", "({} * {})", "qd.min({}, {})", "qd.max({}, {})"]
+            forms += [f"({{}} {sign} {number})" for sign in ("*", "//", "+", "-")] + [f"({{}} >> qd.{wide}(3))"]
+            return self.pick(forms).format(term(depth - 1), term(self.pick(range(depth))))
+
+        self.declare(I32, f"qd.cast({term(3)}, qd.i32)")
 
     def _spans(self, is_elementwise):
         room = max(self.most_work - self.work, 0) // (20 * self.scope.repeats)
         if room > 20 and is_elementwise:
             return list(self.pick(_GRIDS))
+        if "batches" in self.features:
+            return [*self.pick([[], [], [2]]), self.pick([17, 8, 24, 7, 33])]
         if "lists" in self.features:  # The last axis is too short for lanes.
             return [self.pick([5, 9]), self.pick([2, 3])]
         if room > 20 and "edges" in self.features:

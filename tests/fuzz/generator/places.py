@@ -55,6 +55,10 @@ class Places:
             store = self.new_array(type, tuple(axis.span + self.one_in(12) for axis in axes))
             loop.owned[store] = {number: axis.from_zero for number, axis in enumerate(axes)}
             return store
+        if loop and "batches" in self.features and not self.one_in(4):
+            store = self.new_array(type, (self.pick([3, 1, 5]), *(axis.span for axis in loop.axes)))
+            loop.owned[store] = {number: axis.from_zero for number, axis in enumerate(loop.axes, 1)}
+            return store
         if role != "own" or not loop:
             return self.new_array(type, self.extents())
         extents = [self.extent_for(axis) for axis in loop.axes]
@@ -100,8 +104,13 @@ class Places:
             "affine": 10 * bool(fitting),
             "folded": (12 if "edges" in self.features else 3) * bool(self.scope.indices),
             "any": 3 * depth,
+            "table": 6 * ("batches" in self.features and bool(self.scope.loop) and not self.scope.is_shared),
         }
         match self.weighted(kinds):
+            case "table":  # An index that is loaded for each iteration, and may be the same in most.
+                axis = self.scope.loop.axes[-1]
+                table = self.allocate(I32, (axis.span,), self.pick(["runs", "small"]))
+                return f"{table}[{axis.from_zero}] % {extent}"
             case "constant":
                 return str(self.pick([0, extent - 1, extent // 2]))
             case "affine":

@@ -48,6 +48,9 @@ FEATURES = {
     "scatters": 2,
     "blocks": 1,
     "threads": 1,  # Loops that are long enough for them.
+    "batches": 1,  # The loops that would be parallel are serial, over the last axis of their arrays.
+    "ordered": 1,  # Loops on one thread, whose iterations depend on earlier ones.
+    "bytes": 1,
     "lists": 1,  # Inner loops that only sum, in parallel loops that get no lanes.
 }
 # Each program has two kinds of statement far more often than the others.
@@ -59,6 +62,8 @@ class Generator(Writer, Arrays, Places, Expressions, Statements, Funcs, Loops, G
     def __init__(self, choose, without):
         super().__init__(choose)
         self.features = {name for name, chance in FEATURES.items() if self.pick(range(6)) >= 6 - chance} - without
+        if "batches" in self.features:  # These would keep nearly every such loop from lanes.
+            self.features -= {"atomics", "queues", "blocks", "elementwise", "tiles", "checkpoints", "lists"}
         self.floats = self.pick(["normal", "normal", "whole", "whole", "any"])
         dtypes = [dtype for dtype in DTYPES if dtype != "f16" or self.floats != "whole"]
         self.dtypes = ["i32", *(self.pick(["i32", "f32", *dtypes]) for _ in range(self.pick([1, 2, 3])))]
@@ -73,7 +78,10 @@ class Generator(Writer, Arrays, Places, Expressions, Statements, Funcs, Loops, G
         self.not_on |= {"cuda"} if "threads" in self.features else set()  # The simulator would take too long.
 
     def program(self):
-        options = {"fast_math": self.floats == "whole", "cpu_max_num_threads": self.pick([2, 2, 1, 3, 5])}
+        options = self.options = {
+            "fast_math": self.floats == "whole",
+            "cpu_max_num_threads": self.pick([2, 2, 1, 3, 5]),
+        }
         if self.one_in(5):
             options["check_out_of_bound"] = True
         has, scope = self.features.__contains__, self.scope

@@ -61,6 +61,7 @@ class Statements:
             self.sections: 2 * is_top_level * ("sections" in scope.graph_statements),
             self.private_atomic: 2 * has("atomics"),
             self.accumulation: 6 * is_parallel * has("atomics"),
+            self.stencil_scatter: 2 * is_parallel * has("atomics") * (not scope.is_shared),
             self.common_store: 2 * is_parallel * has("atomics"),
             self.reservation: 3 * is_parallel * has("queues") * (self.work < self.most_work),
             self.collective: 16 * scope.is_together * self.has_room,

@@ -16,15 +16,22 @@ from quadrants_codegen.ir.types import i32, u1, vector
 _DEEPEST_ALIKE = 6
 
 
-def interleaved(
+def _stored(span: Span) -> list[Node]:
+    return [member.args[1] for member in sorted(span.members, key=span.members.__getitem__)]
+
+
+def side_by_side(
     values: Values, span: Span, spans: Mapping[Node, Span], loaded: Mapping[Span, list[Node]]
 ) -> list[Node]:
-    """Gives vectors that follow each other in memory, as `loaded` does for each span of loads."""
-    v, packer = values.v, _Packer(values, spans, loaded)
-    stored = [member.args[1] for member in sorted(span.members, key=span.members.__getitem__)]
-    if span.stride > 1 and packer.are_alike(stored, _DEEPEST_ALIKE):
-        return packer.side_by_side(stored)
-    parts = [v.to_memory(values.vector(value)) for value in stored]
+    """As `interleaved`, if the components are computed alike, and otherwise empty. `loaded` has each span of loads."""
+    packer, stored = _Packer(values, spans, loaded), _stored(span)
+    return packer.side_by_side(stored) if span.stride > 1 and packer.are_alike(stored, _DEEPEST_ALIKE) else []
+
+
+def interleaved(values: Values, span: Span) -> list[Node]:
+    """Gives vectors that follow each other in memory."""
+    v = values.v
+    parts = [v.to_memory(values.vector(value)) for value in _stored(span)]
     cells = [(part, lane) for lane in range(v.width)[:: 1 if span.stride > 0 else -1] for part in parts]
     return [v.pick(cells[start : start + v.width]) for start in range(0, len(cells), v.width)]
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from quadrants_codegen.abi import Packing
 from quadrants_codegen.cpu.lanes.emitter import PACKED_LANES
-from quadrants_codegen.cpu.lanes.interleaving import interleaved
+from quadrants_codegen.cpu.lanes.interleaving import interleaved, side_by_side
 from quadrants_codegen.cpu.lanes.one_by_one import run_one_by_one
 from quadrants_codegen.cpu.lanes.ops import (
     COMPRESS,
@@ -31,6 +31,7 @@ from quadrants_codegen.cpu.offsets import offset_range
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, const
+from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import Type, i64
 
 _LINEAR = (ops.ADD, ops.SUB, ops.MUL, ops.CAST)
@@ -211,7 +212,9 @@ class Memory:
 
     def store_span(self, store: Node, span: Span, mask: Mask) -> None:
         b, v, array, tests = self.b, self.v, store.attr, list[Node]()
-        wholes, start = interleaved(self.values, span, self.spans, self.loaded), self.start(store, span, mask, tests)
+        if wholes := side_by_side(self.values, span, self.spans, self.loaded):
+            self.share_stored(span, wholes)
+        wholes, start = wholes or interleaved(self.values, span), self.start(store, span, mask, tests)
 
         def write(goal: Buffer, offset: Node) -> list[Node]:
             for first, whole in zip(self.pieces(span), wholes):
@@ -233,6 +236,15 @@ class Memory:
             partly()
         else:
             v.either([*tests, v.all(mask)] if mask else tests, lambda: write(array, start), partly)
+
+    def share_stored(self, span: Span, wholes: list[Node]) -> None:
+        """Later code takes components that were computed side by side from there, and need not compute them again."""
+        v, made = self.v, self.values.made
+        for member, cell in span.members.items():
+            value = member.args[1]
+            if value.op.effect is Effect.PURE and self.stride(value) is None and made[value] in self.b.region:
+                cells = (divmod(lane * span.stride + cell - span.lowest, v.width) for lane in range(v.width))
+                made[value] = v.pick((wholes[piece], lane) for piece, lane in cells)
 
     # ------------------------------------------------------------ queues
 

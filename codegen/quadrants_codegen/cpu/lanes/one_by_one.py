@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from quadrants_codegen.cpu.lanes.ops import WIDE_LOAD, WIDE_STORE, in_memory
+from quadrants_codegen.cpu.lanes.scatters import TransposedOperands
 from quadrants_codegen.cpu.lanes.values import Values
 from quadrants_codegen.cpu.lanes.vectors import Mask
+from quadrants_codegen.cpu.ops import ADD_RUN
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Hint, Node, Region, const, walk, writes
@@ -20,18 +22,24 @@ _FIRST = const(i32, 0)
 def run_one_by_one(values: Values, region: Region, construct: Node | None, mask: Mask) -> None:
     """`construct` is the node that holds the region, if the region may use slots."""
     b, v, variation, nodes = values.b, values.v, values.variation, dict.fromkeys(walk(region))
-    inputs = _inputs(values, (arg for node in nodes for arg in node.args if arg not in nodes), {})
+    operands = (arg for node in nodes for arg in (node.args[:1] if node.op is ADD_RUN else node.args))
+    inputs = _inputs(values, (arg for arg in operands if arg not in nodes), {})
+    transposed = TransposedOperands(values, [node for node in region if node.op is ADD_RUN])
     accessed = dict.fromkeys(node.attr for node in nodes if node.op.effect in ops.ACCESSES)
     slots = [each for each in accessed if construct and each in variation.slots and variation.outlives(each, construct)]
     changed = {node.attr for node in nodes if writes(node)}
     spilled: dict[Node | Buffer, Buffer] = {each: _spill(values, values.read(each)) for each in slots}
     spilled |= {x: _spill(values, values[x]) for x, again in inputs.items() if not again and values.stride(x) is None}
-    is_short = len(nodes) <= _MOST_UNROLLED and not mask and not any(node.regions for node in nodes)
+    is_short = (
+        len(nodes) + 3 * len(transposed.places) <= _MOST_UNROLLED
+        and not mask
+        and not any(node.regions for node in nodes)
+    )
     hints = (Hint.OVER_LANES,) if is_short else (Hint.OVER_LANES, Hint.AS_WRITTEN)
     state = b.variable("lanes", v.bits(mask) if mask else const(i64, 0))  # Under a mask, the bits of those that remain.
     with b.nested(ops.LOOP, hints=hints):
         now = b.load(state)
-        lane = _OneLane(values, v.first_active(now) if mask else now)
+        lane = _OneLane(values, v.first_active(now) if mask else now, transposed)
         for value, again in inputs.items():
             lane.take(value, again, spilled.get(value))
         for each in slots:
@@ -68,9 +76,9 @@ def _spill(values: Values, whole: Node) -> Buffer:
 
 
 class _OneLane(Rewriter):
-    def __init__(self, lanes: Values, number: Node) -> None:
+    def __init__(self, lanes: Values, number: Node, transposed: TransposedOperands) -> None:
         super().__init__()
-        self.b, self.lanes, self.number = lanes.b, lanes, number
+        self.b, self.lanes, self.number, self.transposed = lanes.b, lanes, number, transposed
 
     def take(self, value: Node, is_computed: bool, spilled: Buffer | None) -> None:
         b = self.b
@@ -85,6 +93,9 @@ class _OneLane(Rewriter):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b
         args = tuple(new if old in self.values else self.lanes[old] for old, new in zip(node.args, args))
+        if node.op is ADD_RUN:
+            self.transposed.add(b, node, args[0], self.number)
+            return None
         if node.op.effect not in ops.ACCESSES or node.attr not in self.lanes.variation.arrays:
             return self.copy(node, args)
         cell = b(ops.ADD, b(ops.MUL, b.cast(args[0], i64), self.lanes.v.width), self.number)

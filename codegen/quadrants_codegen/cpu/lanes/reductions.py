@@ -1,36 +1,55 @@
-"""Analysis: the inner loops that could run in lanes, since they write no array and only pass sums and the like on."""
+"""Analysis: the inner loops that could run in lanes, since each trip writes its own cells and passes only sums on."""
 
 from collections.abc import Mapping
 
 from quadrants_codegen.analysis.control import Arm, exits_of
 from quadrants_codegen.cpu.costs import trip_count
+from quadrants_codegen.cpu.lanes.spans import expand
+from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.nodes import Node, Region, accesses, walk
+from quadrants_codegen.ir.nodes import Node, Region, accesses, walk, writes
 from quadrants_codegen.ir.ops import Effect, Op
 
 _FEWEST_TRIPS = 4
 _ALLOWED = (Effect.PURE, Effect.REGION, Effect.EXIT)
 
 
-def totals_of(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]]) -> dict[Buffer, Op] | None:
-    """The slots that a loop accumulates in, each with its op. None if the trips depend on each other in another way."""
+def totals_of(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_store: bool) -> dict[Buffer, Op] | None:
+    """The slots that a loop accumulates in, each with its op. None if the trips depend on each other in another way.
+
+    Requires offsets. `may_store` says that no two arrays overlap.
+    """
     body, trips = list(walk(loop.regions[0])), trip_count(loop)
     is_counted = loop.op is ops.FOR and loop.type.bits >= 32 and ops.BREAK not in exits_of(loop.regions[0])
     if not is_counted or (trips is not None and trips < _FEWEST_TRIPS):
         return None
     for node in body:
         is_slot = node.op.effect in ops.ACCESSES and node.attr.is_slot
-        is_plain_load = node.op is ops.LOAD and node.attr.space is not Space.LOCAL
-        if node.op in ops.LOOPS or not (is_slot or is_plain_load or node.op.effect in _ALLOWED):
+        is_plain = (node.op is ops.LOAD or (node.op is ops.STORE and may_store)) and node.attr.space is not Space.LOCAL
+        if node.op in ops.LOOPS or not (is_slot or is_plain or node.op.effect in _ALLOWED):
             return None
-    totals = {}
-    for variable, nodes in accesses(loop.regions[0]).items():
+    totals, found = {}, accesses(loop.regions[0])
+    stored = [nodes for array, nodes in found.items() if not array.is_slot and any(map(writes, nodes))]
+    if stored and not all(_are_own(nodes, Variation([loop], loop)) for nodes in stored):
+        return None
+    for variable, nodes in found.items():
         if variable.is_slot and (loop, 0) not in scopes[variable] and any(node.op is ops.STORE for node in nodes):
             if not (op := _combining_op(variable, nodes, body)):
                 return None
             totals[variable] = op
-    return totals or None
+    return totals if totals or stored else None
+
+
+def _are_own(nodes: list[Node], variation: Variation) -> bool:
+    """Whether no two trips reach the same cell: all offsets move alike, and lie within one stride of each other."""
+    if not all(node.indices and variation.stride(node.args[0]) for node in nodes):
+        return False
+    sums: list[dict[Node, int]] = [{} for _ in nodes]
+    constants = [expand(node.args[0], terms) for node, terms in zip(nodes, sums)]
+    is_fixed = all(term not in variation.late for term in sums[0])  # A load may give another value in each trip.
+    is_close = max(constants) - min(constants) < abs(variation.stride(nodes[0].args[0]) or 0)
+    return is_fixed and is_close and all(terms == sums[0] for terms in sums)
 
 
 def _combining_op(variable: Buffer, nodes: list[Node], body: Region) -> Op | None:

@@ -8,17 +8,19 @@ code runs unless some lane is active, or else it is pure.
 from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
-from quadrants_codegen.cpu.costs import SHORT_ARM, is_short_and_pure
+from quadrants_codegen.cpu.costs import SHORT_ARM, is_short_and_pure, weight
 from quadrants_codegen.cpu.lanes.memory import Memory
 from quadrants_codegen.cpu.lanes.one_by_one import run_one_by_one
 from quadrants_codegen.cpu.lanes.values import Values
 from quadrants_codegen.cpu.lanes.vectors import Mask
-from quadrants_codegen.cpu.ops import EACH_LANE, PUSH
+from quadrants_codegen.cpu.ops import EACH_LANE, FIRST_ACTIVE, PUSH
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Label
-from quadrants_codegen.ir.nodes import Hint, Node, Region, slot
+from quadrants_codegen.ir.nodes import Hint, Node, Region, const, slot
 from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.types import i64
 
+_COST_OF_MASKED_CODE = 3  # As a multiple of what scalar code costs for one lane.
 _SHORT_INNER_ARM = 64  # In an inner loop's few lanes, whether any takes an arm is hard to predict.
 
 
@@ -47,7 +49,16 @@ class Step:
     def emit(self, mask: Mask) -> None:
         row = self.variation.row
         running = slot("running", self.v.mask_type) if self.variation.diverges(row) else None
+        self.count_saving(row.regions[0], mask)
         self.trip(row, _Loop(Label(), Label(), None, running), mask)
+
+    def count_saving(self, region: Region, mask: Mask) -> None:
+        """Adds what scalar code would spend on the active lanes of a region, less what vector code spends on them."""
+        b, saving = self.b, self.values.saving
+        if saving:
+            active = b.cast(b(ops.POPCNT, self.v.bits(mask)), i64) if mask else const(i64, self.v.width)
+            work = round(sum(map(weight, region)))
+            b.store(saving, b(ops.ADD, b.load(saving), b(ops.MUL, b(ops.SUB, active, _COST_OF_MASKED_CODE), work)))
 
     def region(self, region: Region, place: _Place) -> None:
         b, made = self.b, self.values.made
@@ -96,6 +107,12 @@ class Step:
     def reduce(self, node: Node, place: _Place) -> None:
         self.values.made[node] = self.values.reduce(node, place.mask)
 
+    def first_active(self, node: Node, place: _Place) -> None:
+        v, value = self.v, self.values[node.args[0]]
+        if self.stride(node.args[0]) != 0:
+            value = v.extract(self.values.vector(node.args[0]), v.first_active(v.bits(place.mask)) if place.mask else 0)
+        self.values.made[node] = value
+
     # ------------------------------------------------------------ branches
 
     def branch(self, node: Node, place: _Place) -> None:
@@ -129,13 +146,20 @@ class Step:
                 run_one_by_one(self.values, region, branch, place.mask)
         elif branch in self.variation.exiting:
             with b.block(place.rest):
-                self.skip_unless_any(None if is_short_and_pure(region, self.short) else place.mask, place.rest)
+                is_taken = Hint.WATERFALL in branch.hints or is_short_and_pure(region, self.short)
+                self.skip_unless_any(None if is_taken else place.mask, place.rest)
+                if Hint.WATERFALL in branch.hints:
+                    self.count_saving(region, place.mask)
                 self.region(region, place)
-        elif is_short_and_pure(region, self.short):
+        elif is_short_and_pure(region, self.short) or self.only_pushes(region):
             self.region(region, place)
         else:
             with b.when(self.v.any(place.mask)):
                 self.region(region, place)
+
+    def only_pushes(self, region: Region) -> bool:
+        """A push for no lane is harmless, and whether any entry of a short list passes a filter is hard to predict."""
+        return self.variation.row.attr.is_inner and [node.op for node in region] == [PUSH]
 
     def exit(self, node: Node, place: _Place) -> None:
         b, loop, is_break = self.b, place.loop, node.op is ops.BREAK
@@ -197,6 +221,7 @@ _HANDLERS: dict[ops.Op, Callable[[Step, Node, _Place], None]] = {
     ops.BREAK: Step.exit,
     ops.CONTINUE: Step.exit,
     ops.LANE_REDUCE: Step.reduce,
+    FIRST_ACTIVE: Step.first_active,
     EACH_LANE: lambda step, node, place: run_one_by_one(step.values, node.regions[0], node, place.mask),
     PUSH: lambda step, node, place: step.memory.push(node, place.mask),
 }

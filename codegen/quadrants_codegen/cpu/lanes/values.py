@@ -11,7 +11,7 @@ from quadrants_codegen.ir.nodes import Node, slot
 from quadrants_codegen.ir.types import f64, vector
 from quadrants_codegen.passes.atomics import identity
 
-_DEEPEST_LOGIC = 3
+_LOGIC, _DEEPEST_LOGIC = (ops.AND, ops.OR, ops.NOT, ops.SELECT), 3
 
 
 class Values:
@@ -22,6 +22,7 @@ class Values:
         self.outer: Values = outer or self
         self.slots: dict[Buffer, Buffer] = {}
         self.arrays: dict[Buffer, Buffer] = outer.arrays if outer else {}
+        self.saving: Buffer | None = outer.saving if outer else None  # If kept, the work that lanes have saved so far.
 
     def __getitem__(self, value: Node) -> Node:
         return self.made.get(value, value)
@@ -33,7 +34,7 @@ class Values:
     def mask(self, condition: Node, depth: int = 0) -> Node:
         """Logic on masks is cheaper than on conditions that must then be made a mask."""
         b, v, op = self.b, self.v, condition.op
-        if op not in (ops.AND, ops.OR, ops.NOT, ops.SELECT) or self.stride(condition) == 0 or depth > _DEEPEST_LOGIC:
+        if op not in _LOGIC or self.stride(condition) == 0 or depth > _DEEPEST_LOGIC:
             return v.mask(self.vector(condition))
         args = condition.args
         if op is ops.SELECT and args[0] in args[1:]:  # This is how `and` and `or` arrive.
@@ -50,6 +51,8 @@ class Values:
         if stride is not None:
             return self.first_lane(node, [self[arg] for arg in node.args], stride)
         operands = tuple(map(self.vector, node.args))
+        if node.op is ops.SELECT and node.args[0].op in _LOGIC and node.type.bits == self.v.mask_type.bits > 1:
+            operands = self.v.condition(self.mask(node.args[0])), *operands[1:]
         if node.op is ops.QUOTIENT and node.type.bits <= 32 and node.args[1].op is not ops.CONST:
             return self.quotient(node, operands)
         return b.emit(node.op, self.v.type(node.type), operands, node.attr)

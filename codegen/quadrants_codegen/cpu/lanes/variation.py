@@ -8,18 +8,21 @@ Most steps of a row are far from any edge. There `min(i + 1, n)` and `i % n` are
 uniform. With `assumes`, the analysis takes this for granted of what can be computed, and so tested, beforehand.
 """
 
+from collections.abc import Iterable
+
 from quadrants_codegen.analysis.control import Arm, local_scopes
 from quadrants_codegen.cpu.costs import DIVISIONS
-from quadrants_codegen.cpu.ops import EACH_LANE
+from quadrants_codegen.cpu.ops import EACH_LANE, LONGEST_ROW
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.nodes import Hint, Node, Region, writes
+from quadrants_codegen.ir.nodes import Hint, Node, Region, is_source_loop, walk, writes
 from quadrants_codegen.ir.ops import Effect
 
 _LONGEST_STRIDE = 1 << 18  # So that a whole row spans less than 2^31.
 _CLAMPS = (ops.MIN, ops.MAX, ops.SELECT, ops.FLOOR_MOD, ops.TRUNC_MOD, ops.AND, ops.ABS)
 _COMPARISONS = (ops.LT, ops.LE, ops.EQ, ops.NE)
 _SHORTEST_PERIOD = 64
+_TILE = 8  # In a row with inner loops, a multiple of this is period enough, since a test for each step adds little.
 
 Strides = dict[Node, int | None]  # A value that is missing is uniform.
 
@@ -36,14 +39,17 @@ def _period(node: Node) -> int | None:
 
 
 class Variation:
-    def __init__(self, task: Region, row: Node, assumes: bool = False) -> None:
+    def __init__(self, task: Region, row: Node, assumes: bool = False, varying: Iterable[Buffer] = ()) -> None:
+        """`varying` has slots that are known to differ between lanes, since other rows accumulate in them."""
         self.row, self.assumes = row, assumes
         self.extents = dict(row.attr.likely_extents) if assumes else {}
         self.assumed: dict[Node, int] = {}  # With their strides.
+        self.shortest_period = LONGEST_ROW  # Of the tiles among those. A longer stretch would always meet an edge.
+        self.has_loops = assumes and any(map(is_source_loop, walk(row.regions[0])))
         self.late: set[Node] = set()  # What cannot be computed before a step.
         self.strides: Strides = {}
         self.usual: Strides = {}
-        self.slots: dict[Buffer, int | None] = {}  # Those that vary, with their usual strides.
+        self.slots: dict[Buffer, int | None] = dict.fromkeys(varying)  # Those that vary, with their usual strides.
         self.arrays: set[Buffer] = set()  # The local arrays whose contents vary. All lanes share any other.
         self.masked: set[Node] = set()  # Stores to slots that must spare the inactive lanes.
         self.left: set[Node] = set()  # Loops that some lanes leave before others.
@@ -110,7 +116,9 @@ class Variation:
         if op is ops.MUL and node.args[1].op is ops.ARGUMENT and (extent := self.extents.get(node.args[1].attr)):
             return moving[0] * extent if abs(moving[0] * extent) < _LONGEST_STRIDE else None
         period = _period(node)
-        if period is None or not strides[0] or period < _SHORTEST_PERIOD * abs(moving[0]):
+        if period and self.has_loops and period % _TILE == 0 and node.args[0] is self.row:
+            self.shortest_period = min(self.shortest_period, period & -period)
+        elif period is None or not strides[0] or period < _SHORTEST_PERIOD * abs(moving[0]):
             return None
         return moving[0] if op in (ops.AND, ops.FLOOR_MOD, ops.TRUNC_MOD) else 0
 

@@ -13,13 +13,13 @@ from quadrants_codegen.cpu.lanes.steps import Step
 from quadrants_codegen.cpu.lanes.values import Values
 from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.lanes.vectors import Mask, Vectors
-from quadrants_codegen.cpu.ops import is_row
+from quadrants_codegen.cpu.ops import LONGEST_ROW, WERE_LANES_IDLE, is_row
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Label
-from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, const, walk
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, const, slot, walk
 from quadrants_codegen.ir.rewriter import Rewriter
-from quadrants_codegen.ir.types import Type, i32, signed, u1, unsigned
+from quadrants_codegen.ir.types import Type, i32, i64, signed, u1, unsigned
 from quadrants_codegen.target import Lowering, compiler_pass
 
 _EDGE = 4  # How many iterations at the end of a row are likely to be at an edge.
@@ -29,8 +29,8 @@ _NO_WRAP = (Hint.NO_WRAP,)
 
 @compiler_pass(requires=[Property.LEGAL, Property.NO_LEAVE], breaks=[Property.NO_LEAVE])
 def widen_rows(kernel: Kernel, lowering: Lowering) -> Kernel:
-    row = next((node for node in kernel.nodes() if is_row(node) and node.attr.widths), None)
-    return _Widener(kernel, lowering, row).kernel(kernel) if row else kernel
+    rows = [node for node in kernel.nodes() if is_row(node) and node.attr.widths]
+    return _Widener(kernel, lowering, rows).kernel(kernel) if rows else kernel
 
 
 def _mask_element(variation: Variation, processor: Processor) -> Type:
@@ -42,15 +42,21 @@ def _mask_element(variation: Variation, processor: Processor) -> Type:
 class _Widener(Rewriter):
     """The code around the row is scalar, but for the slots in which the lanes accumulate."""
 
-    def __init__(self, kernel: Kernel, lowering: Lowering, row: Node) -> None:
+    def __init__(self, kernel: Kernel, lowering: Lowering, rows: list[Node]) -> None:
         super().__init__()
         self.task, self.packing = kernel.body, dict(zip(kernel.buffers, lowering.variant.packing))
         self.processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
-        variation, self.costs = Variation(self.task, row), Costs()
+        first, *others = rows
+        self.exact = {row: Variation(self.task, row) for row in others}
+        totals = [total for row, each in self.exact.items() for total in each.slots if each.outlives(total, row)]
+        variation = self.exact[first] = Variation(self.task, first, varying=totals)
+        self.costs = Costs()
         self.costs.of(self.task)
         self.mask_element = _mask_element(variation, self.processor)
-        self.outer = Values(self.vectors(row.attr.widths[0]), variation, None)
+        self.outer = Values(self.vectors(max(row.attr.widths[0] for row in rows)), variation, None)
         self.values = self.outer.made
+        if any(node.op is WERE_LANES_IDLE for node in kernel.nodes()):
+            self.outer.saving = slot("saving", i64)
 
     def vectors(self, width: int) -> Vectors:
         return Vectors(self.b, width, self.mask_element, self.processor)
@@ -59,6 +65,11 @@ class _Widener(Rewriter):
         outer = self.outer
         if is_row(node) and node.attr.widths:
             self.row(node, *args)
+        elif outer.saving and node.op is ops.PARAMETER and not node.attr:
+            self.b.store(outer.saving, 0)
+            return self.copy(node, args)
+        elif outer.saving and node.op is WERE_LANES_IDLE:
+            return self.b(ops.LT, self.b.load(outer.saving), 0)
         elif node.op is ops.LOAD and node.attr in outer.variation.slots:
             return outer.read(node.attr)
         elif node.op is ops.STORE and node.attr in outer.variation.slots:
@@ -72,16 +83,18 @@ class _Widener(Rewriter):
     def row(self, row: Node, begin: Node, end: Node) -> None:
         b, (*wide, narrow) = self.b, row.attr.widths
         position = b.variable("position", begin)
+        if row.attr.has_whole_steps_only:
+            values = Values(self.vectors(narrow), self.outer.variation, self.outer)
+            return self.steps_until(values, position, begin, end, {})
         hints = (Hint.AS_WRITTEN,) if row.attr.is_inner else _OWN_LOOP  # An inner loop needs checkpoints.
         with b.block(done := Label()), b.nested(ops.LOOP, hints=hints), b.block(again := Label()):
             for width in wide:
                 with b.block(skipped := Label()):
                     variation = Variation(self.task, row, assumes=True)
                     self.whole_steps(Values(self.vectors(width), variation, self.outer), position, end, skipped)
-                    if variation.assumed:
+                    if variation.assumed or row.attr.is_inner:
                         b.emit(ops.LEAVE, attr=again)
-            exact = self.outer.variation if row is self.outer.variation.row else Variation(self.task, row)
-            values, index = Values(v := self.vectors(narrow), exact, self.outer), b.load(position)
+            values, index = Values(v := self.vectors(narrow), self.exact[row], self.outer), b.load(position)
             b.exit_if(b(ops.EQ, index, end), ops.LEAVE, done)
             count = b.bitcast(b(ops.MIN, b.bitcast(b(ops.SUB, end, index), unsigned(end.type.bits)), narrow), end.type)
             self.step(values, index, v.mask(b(ops.LT, v.integers(i32, range(narrow)), v.splat(b.cast(count, i32)))), {})
@@ -100,24 +113,43 @@ class _Widener(Rewriter):
         start = b.load(position)
         rest = b(ops.SUB, end, start)
         b.exit_if(b(ops.LT, b.bitcast(rest, unsigned(rest.type.bits)), width), ops.LEAVE, skipped)
+        if variation.row.attr.is_inner:  # It may have any length, and needs a checkpoint now and then.
+            rest = b.bitcast(b(ops.MIN, b.bitcast(rest, unsigned(rest.type.bits)), LONGEST_ROW), rest.type)
         length, anchors = b(ops.AND, rest, -width), dict[Node, Node]()
         if variation.assumed:
             length, anchors = self.assume(variation, start, rest, width, skipped)
-        stop = b(ops.ADD, start, length)
+        self.steps_until(values, position, start, b(ops.ADD, start, length), anchors)
+
+    def steps_until(self, values: Values, position: Buffer, start: Node, stop: Node, anchors: dict[Node, Node]) -> None:
+        """At least one whole step. `anchors` has each assumed value at the first."""
+        b, variation, width = self.b, values.variation, values.v.width
+        steady = self.steady_values(values, anchors)
         with b.nested(ops.LOOP, hints=_OWN_LOOP):
             index = b.load(position)
             gone = b(ops.SUB, index, start, hints=_NO_WRAP)
             given = {node: self.advanced(node, first, gone, variation.assumed[node]) for node, first in anchors.items()}
-            self.step(values, index, None, given)
+            self.step(values, index, None, given | steady)
             b.store(position, following := b(ops.ADD, index, width, hints=_NO_WRAP))
             b.exit_if(b(ops.EQ, following, stop))
+
+    def steady_values(self, values: Values, anchors: dict[Node, Node]) -> dict[Node, Node]:
+        """Computes what follows from the values that are assumed to be uniform, once for all steps."""
+        steady = {node: first for node, first in anchors.items() if not values.variation.assumed[node]}
+        inside = dict.fromkeys(walk([values.variation.row])) if steady else {}
+        for node in inside:
+            is_ready = all(arg in steady or arg not in inside for arg in node.args)
+            if node.op.effect is ops.Effect.PURE and is_ready and not steady.keys().isdisjoint(node.args):
+                if values.stride(node) == 0:
+                    operands = tuple(steady.get(arg) or values[arg] for arg in node.args)
+                    steady[node] = self.b.emit(node.op, node.type, operands, node.attr, node.hints)
+        return steady
 
     def assume(
         self, variation: Variation, start: Node, rest: Node, width: int, skipped: Label
     ) -> tuple[Node, dict[Node, Node]]:
         """How far the assumptions hold, and each assumed value at `start`.
 
-        They are tested to just short of the row's end, and else for one step.
+        They are tested to just short of the row's end, and then for half as far, until they hold.
         """
         b, one_step = self.b, const(start.type, width)
 
@@ -129,8 +161,14 @@ class _Widener(Rewriter):
         short = check_assumptions(variation, one_step)
         b.exit_if(b(ops.NOT, holds(short)), ops.LEAVE, skipped)
         anchors = {node: self.values.get(short.first[node], short.first[node]) for node in variation.assumed}
-        hoped = b(ops.MAX, b(ops.AND, b(ops.SUB, rest, _EDGE), -width), width)
-        return b(ops.SELECT, holds(check_assumptions(variation, hoped)), hoped, one_step), anchors
+        farthest = b(ops.MIN, b(ops.SUB, rest, _EDGE), variation.shortest_period)
+        hoped = b.variable("hoped", farthest)
+        with b.nested(ops.LOOP, hints=_OWN_LOOP):
+            b.store(hoped, length := b(ops.MAX, b(ops.AND, b.load(hoped), -width), width))
+            b.exit_if(b(ops.EQ, length, width))
+            b.exit_if(holds(check_assumptions(variation, length)))
+            b.store(hoped, b(ops.RAW_SHR, length, 1))
+        return b.load(hoped), anchors
 
     def advanced(self, assumed: Node, first: Node, gone: Node, stride: int) -> Node:
         b = self.b

@@ -3,7 +3,7 @@
 Costs are in simple instructions. They are rough, and need only tell the loops that gain much from those that lose.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from quadrants_codegen.cpu.costs import DIVISIONS, trip_count, weight
 from quadrants_codegen.cpu.lanes.reductions import totals_of
 from quadrants_codegen.cpu.lanes.spans import expand, find_runs, find_spans
 from quadrants_codegen.cpu.lanes.variation import Variation
-from quadrants_codegen.cpu.ops import MOST_LANES, PUSH
+from quadrants_codegen.cpu.ops import EACH_LANE, MOST_LANES, PUSH
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -34,6 +34,12 @@ _SHORT_BODY, _LONG_BODY = (
     200,
     500,
 )  # In vector instructions: the most that one step is unrolled to, or emitted twice at.
+_LOGIC: dict[ops.Op, Callable[..., float]] = {
+    ops.NOT: lambda a: 1 - a,
+    ops.AND: lambda a, b: a * b,
+    ops.OR: lambda a, b: a + b - a * b,
+    ops.SELECT: lambda test, a, b: test * a + (1 - test) * b,
+}
 
 
 class Estimate(NamedTuple):
@@ -50,9 +56,11 @@ class Estimate(NamedTuple):
 
 
 class Model:
-    def __init__(self, row: Node, variation: Variation, processor: Processor, length: int = MOST_LANES) -> None:
-        """`length` is how many iterations the row is expected to have."""
-        self.length = length
+    def __init__(
+        self, row: Node, variation: Variation, processor: Processor, length: int = MOST_LANES, has_atomics: bool = True
+    ) -> None:
+        """`length` is how many iterations the row is expected to have. On one thread, atomics are plain updates."""
+        self.length, self.has_atomics = length, has_atomics
         self.row, self.variation, self.processor, self.lanes = row, variation, processor, processor.lanes
         self.spans = find_spans(row, variation)
         self.runs = find_runs(row, variation, self.spans)
@@ -84,13 +92,14 @@ class Model:
         most = 2 if any(map(variation.diverges, loops[1:])) else 4  # Lanes idle in such a loop, the more the wider.
         if self.estimate.scattered > self.estimate.vector / 3:
             most = 1
-        fits = (
-            n
-            for n in (4, 2)
-            if n <= most and n * size <= _SHORT_BODY and n * carried <= self.processor.registers * 5 // 8
-        )
+        # The polynomial of a transcendental function is a long chain, which only a second vector can overlap.
+        has_chains = any(node.op in ops.TRANSCENDENTALS and variation.stride(node) != 0 for node in nodes)
+        longest = {4: _SHORT_BODY, 2: _SHORT_BODY * (3 if has_chains else 1)}
+        room = self.processor.registers * 5 // 8
+        fits = (n for n in (4, 2) if n <= most and n * size <= longest[n] and n * carried <= room)
         width = min(lanes * next(fits, 1), MOST_LANES, 1 << self.length.bit_length() - 1)
-        is_worth_twice = size <= _LONG_BODY * (3 if variation.assumed else 1)
+        width, lanes = min(width, variation.shortest_period), min(lanes, variation.shortest_period)
+        is_worth_twice = size <= _LONG_BODY * (10 if variation.assumed else 1)
         return (width, lanes) if is_worth_twice and width >= lanes else (lanes,)
 
     def held(self, loop: Node) -> list[Buffer | Node]:
@@ -115,6 +124,13 @@ class Model:
                 node.op is ops.IF and Hint.RARE in node.hints
             ):  # Vectors are spilled for an arm that runs lane by lane.
                 total = total.plus(Estimate(0.5, 1 if self.variation.stride(node.args[0]) == 0 else 4 * self.lanes))
+            elif node.op is EACH_LANE:
+                total = total.plus(self.one_by_one(node))
+            elif node.op is ops.IF and [inner.op for inner in node.regions[0]] == [EACH_LANE]:
+                chance = _chance(node.args[0])
+                total = total.plus(Estimate(1, 1)).plus(self.of(node.regions[0]), chance, chance)
+            elif Hint.WATERFALL in node.hints:
+                total = total.plus(self.of(node.regions[0])).plus(Estimate(-1.5, 3))
             elif node.op is ops.IF:
                 divides = self.variation.stride(node.args[0]) != 0
                 arms = node.regions[: 1 if Hint.IS_PLAIN in node.hints else 2]
@@ -136,14 +152,23 @@ class Model:
                 total = total.plus(self.single(node))
         return total
 
+    def one_by_one(self, node: Node) -> Estimate:
+        """Each value that differs between lanes is stored as a vector, and loaded again by each lane."""
+        inside = set(walk([node]))
+        inputs = sum(self.variation.stride(value) is None for value in used_values([node]) - inside)
+        scalar = self.of(node.regions[0]).scalar
+        cost = (scalar + 2 + inputs / 2) * self.lanes + inputs
+        return Estimate(scalar, cost, cost)
+
     def gain_of_llvm(self) -> float:
         """What the row would gain if it were left to LLVM, which only takes loops without gathers or branches."""
-        is_simple = not self.estimate.scattered and not any(node.regions for node in self.row.regions[0])
+        has_branches = any(node.regions or node.op in ops.TRANSCENDENTALS for node in self.row.regions[0])
+        is_simple = not self.estimate.scattered and not has_branches
         return max(1, self.gain) if is_simple else 1
 
     def inner_gain(self, loop: Node, trips: int) -> float:
-        """If the row is left scalar, a loop within it may get the lanes: ours if it sums, and else perhaps LLVM's."""
-        if totals := totals_of(loop, self.variation.homes):
+        """If the row is left scalar, a loop within it may get the lanes: ours if they can, and else perhaps LLVM's."""
+        if (totals := totals_of(loop, self.variation.homes, may_store=True)) is not None:
             return max(1, inner_model(loop, totals, self.processor).gain)
         body = list(walk(loop.regions[0]))
         carries = any(n.op is ops.STORE and n.attr.is_slot and self.variation.outlives(n.attr, loop) for n in body)
@@ -165,7 +190,7 @@ class Model:
                 return Estimate(scalar, (scalar + _LANE_MOVE) * lanes if node.type.bits == 64 else 3 * scalar)
             is_long_product = node.op is ops.MUL and node.type.is_integer and node.type.bits == 64
             return Estimate(scalar, scalar * self.registers(node) * (4 if is_long_product else 1))
-        if node.op.effect is Effect.UPDATE and node.attr.space is Space.SHARED:
+        if node.op.effect is Effect.UPDATE and (node.attr.space is Space.SHARED or not self.has_atomics):
             scalar = 3
         offset = stride(node.args[0]) if node.indices else 0
         if span := self.spans.get(node):
@@ -183,6 +208,15 @@ class Model:
         cost = lanes * ((scalar + _LANE_MOVE / 2) / shared_by + (0 if address in self.addresses else 1.5 * _LANE_MOVE))
         self.addresses.add(address)
         return Estimate(scalar, cost, cost)
+
+
+def _chance(condition: Node) -> float:
+    """How often a condition is guessed to hold. Two integers are seldom equal, as an index is seldom at an edge."""
+    if condition.op in (ops.EQ, ops.NE) and condition.args[0].type.is_integer:
+        return 0.02 if condition.op is ops.EQ else 0.98
+    if condition.op is ops.CONST:
+        return float(condition.attr)
+    return _LOGIC[condition.op](*map(_chance, condition.args)) if condition.op in _LOGIC else 0.5
 
 
 def _ways_out(loop: Node) -> int:

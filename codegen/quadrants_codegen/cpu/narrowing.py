@@ -1,0 +1,77 @@
+"""Do arithmetic on bytes in 16 bits where its range allows, since a vector then has twice the lanes.
+
+An image filter widens its pixels to i32 only because that is the default type. Value-range analysis shows that a sum of
+nine of them stays below 2,296. Requires: obstacles found.
+"""
+
+import itertools
+import operator
+from collections.abc import Callable
+
+from quadrants_codegen.cpu.ops import row_of
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, walk
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import Type, i16, u16
+from quadrants_codegen.target import Lowering, compiler_pass
+
+# Each is monotonic in either operand, so its extremes lie at the corners of the operands' ranges.
+_MONOTONIC: dict[ops.Op, Callable[[int, int], int]] = {
+    ops.ADD: operator.add,
+    ops.SUB: operator.sub,
+    ops.MUL: operator.mul,
+    ops.MIN: min,
+    ops.MAX: max,
+    ops.FLOOR_DIV: operator.floordiv,
+    ops.SHR: operator.rshift,
+}
+_RIGHT_OPERANDS = {ops.FLOOR_DIV: range(1, 1 << 15), ops.SHR: range(16)}  # These must be constants, and in range.
+
+Bounds = tuple[int, int]
+
+
+@compiler_pass(requires=[Property.TASK])
+def narrow_integers(kernel: Kernel, lowering: Lowering) -> Kernel:
+    row, bounds, types = row_of(kernel.body), dict[Node, Bounds](), dict[Node, Type]()
+    for node in walk([row]) if row and not row.attr.obstacle else ():
+        if not node.type.is_integer or node.type.bits < 32:
+            continue
+        if node.op is ops.CAST and (source := node.args[0].type).is_integer and source.bits == 8:
+            bounds |= {node: (source.lowest, source.highest)} if node.type.holds(source.lowest) else {}
+        elif (found := _bounds_of(node, bounds)) and (type := _type_for(node, found)):
+            bounds[node], types[node] = found[0], type
+    return _Narrower(types).kernel(kernel) if len(types) > 1 else kernel
+
+
+def _bounds_of(node: Node, known: dict[Node, Bounds]) -> list[Bounds] | None:
+    """Those of a result, and then those of its operands."""
+    if node.op not in _MONOTONIC or not all(arg in known or arg.op is ops.CONST for arg in node.args):
+        return None
+    if node.op in _RIGHT_OPERANDS and (node.args[1] in known or int(node.args[1].attr) not in _RIGHT_OPERANDS[node.op]):
+        return None
+    operands = [known.get(arg) or (int(arg.attr), int(arg.attr)) for arg in node.args]
+    corners = list(itertools.starmap(_MONOTONIC[node.op], itertools.product(*operands)))
+    return [(min(corners), max(corners)), *operands]
+
+
+def _type_for(node: Node, bounds: list[Bounds]) -> Type | None:
+    ends = [end for pair in bounds for end in pair]
+    return next((type for type in (u16, i16) if all(type.holds(end) and node.type.holds(end) for end in ends)), None)
+
+
+class _Narrower(Rewriter):
+    def __init__(self, types: dict[Node, Type]) -> None:
+        super().__init__()
+        self.types = types
+        self.narrow: dict[Node, Node] = {}
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        b = self.b
+        if node.op is ops.CAST and node.type.is_integer and node.args[0] in self.narrow:
+            return b.emit(ops.CAST, node.type, (self.narrow[node.args[0]],))
+        if node not in self.types:
+            return self.copy(node, args)
+        # An operand is a constant, a narrowed value, or a widened byte.
+        operands = (self.narrow.get(old) or (new.args or [new])[0] for old, new in zip(node.args, args))
+        self.narrow[node] = b(node.op, *(b.cast(operand, self.types[node]) for operand in operands))
+        return b.cast(self.narrow[node], node.type)

@@ -1,0 +1,126 @@
+"""Make an index uniform where it is loaded for each lane, but is likely to be the same in all of them.
+
+A batch of simulations keeps its arrays as `x[k, env]`, and takes `k` from tables such as `first[env]`, whose entries
+mostly agree. Each access would be a gather or a scatter. A *waterfall loop*, as GPU compilers call it, avoids that:
+
+    loop
+      k = the index of the first active lane
+      if this lane's index == k
+        the code that uses the index, with k in its place
+        break
+
+It repeats once for each distinct index, and within it `x[k, env]` is one wide access.
+
+Requires: obstacles found, and logical indices.
+"""
+
+from collections.abc import Iterator
+
+from quadrants_codegen.analysis.control import exits_of
+from quadrants_codegen.cpu.lanes.variation import Variation
+from quadrants_codegen.cpu.ops import FIRST_ACTIVE, row_of
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, const, used_values, walk
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import u1
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_ONE_TO_ONE = (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.CAST)
+
+
+@compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_LEAVE])
+def insert_waterfalls(kernel: Kernel, lowering: Lowering) -> Kernel:
+    row = row_of(kernel.body)
+    if not row or row.attr.obstacle:
+        return kernel
+    variation, users = Variation(kernel.body, row), dict[Node, set[Node]]()
+    for access in walk([row]):
+        for index in _indices_in_the_way(access, variation):
+            users.setdefault(_origin(index, variation), set()).add(access)
+    return _Waterfalls(users).kernel(kernel) if users else kernel
+
+
+def _indices_in_the_way(access: Node, variation: Variation) -> Iterator[Node]:
+    """The varying indices of an access whose cells would lie side by side without them."""
+    if access.op.effect not in ops.ACCESSES or access.attr.space is not Space.GLOBAL:
+        return
+    strides = list(map(variation.stride, access.indices))
+    if [stride for stride in strides if stride] == [1] and None not in access.attr.shape[strides.index(1) + 1 :]:
+        yield from (index for index, stride in zip(access.indices, strides) if stride is None)
+
+
+def _origin(index: Node, variation: Variation) -> Node:
+    """The value from which a varying index follows, so that `k`, `k + 1` and a loop from `k` share one waterfall."""
+    operands = index.args[:1] if index.op is ops.FOR else index.args if index.op in _ONE_TO_ONE else ()
+    moving = [arg for arg in operands if variation.stride(arg) != 0]
+    if len(moving) == 1 and moving[0].type.is_integer and variation.stride(moving[0]) is None:
+        return _origin(moving[0], variation)
+    return index
+
+
+class _Waterfalls(Rewriter):
+    def __init__(self, users: dict[Node, set[Node]]) -> None:
+        super().__init__()
+        self.users = users  # For each origin, the accesses that need it to be uniform.
+        self.last: dict[Node, Node] = {}  # For each origin, the last statement of its region that its loop holds.
+        self.flags: dict[ops.Op, Buffer] = {}  # These stand in for the exits that would now end a waterfall loop.
+
+    def region(self, region: Region) -> Region:
+        if not self.users.keys().isdisjoint(region):
+            self.plan(region)
+        return super().region(region)
+
+    def plan(self, region: Region) -> None:
+        """A loop must hold the uses of each value that it defines, and the whole of each loop that begins in it."""
+        place = {inner: number for number, node in enumerate(region) for inner in walk([node])}
+        reach = list(range(len(region)))
+        for number, node in enumerate(region):
+            for value in filter(place.__contains__, used_values([node])):
+                reach[place[value]] = number
+        for start in reversed([number for number, node in enumerate(region) if node in self.users]):
+            number, end = start, max(place[access] for access in self.users[region[start]])
+            while number < end:
+                number += 1
+                end = max(end, reach[number])
+            self.last[region[start]], reach[start] = region[end], max(reach[start], end)
+
+    def inline(self, region: Region) -> None:
+        position = 0
+        while position < len(region) and not self.b.has_exited:
+            super().inline([node := region[position]])
+            position += 1
+            if node in self.last:
+                end = region.index(self.last[node], position) + 1
+                self.waterfall(node, region[position:end])
+                position = end
+
+    def waterfall(self, origin: Node, body: Region) -> None:
+        b, outer, varying = self.b, self.flags, self.values[origin]
+        exits = [op for op in (ops.BREAK, ops.CONTINUE) if op in exits_of(body)]
+        self.flags = flags = {op: b.variable("leaving", const(u1, False)) for op in exits}
+        with b.nested(ops.LOOP, hints=(Hint.WATERFALL,)):
+            self.values[origin] = uniform = b.emit(FIRST_ACTIVE, origin.type, (varying,))
+            with b.nested(ops.IF, (b(ops.EQ, varying, uniform),), hints=(Hint.WATERFALL,)):
+                self.inline(body)
+                if not b.has_exited:
+                    b.emit(ops.BREAK)
+        self.flags, self.values[origin] = outer, varying
+        for op, flag in flags.items():
+            with b.when(b.load(flag)):
+                self.exit(op)
+
+    def exit(self, op: ops.Op) -> None:
+        if self.flags:
+            self.b.store(self.flags[op], True)
+        self.b.emit(ops.BREAK if self.flags else op)
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op in (ops.BREAK, ops.CONTINUE):
+            self.exit(node.op)
+            return None
+        outer = self.flags
+        self.flags = {} if node.op in ops.LOOPS else outer
+        made = self.copy(node, args)
+        self.flags = outer
+        return made

@@ -1,0 +1,83 @@
+"""Searches for neighbours: joined lists, queued work, and comparisons that skip a root or a test for NaN."""
+
+import numpy as np
+import pytest
+
+import quadrants as qd
+from tests.cpu.processors import PROCESSORS, running_as
+
+Integers, Floats = qd.types.ndarray(qd.i32, 1), qd.types.ndarray(qd.f32, 1)
+
+
+@qd.kernel
+def attract(x: Integers, start: Integers, reach: qd.i32, pull: Integers):
+    for cell in pull:
+        total = 0
+        for other in range(qd.max(cell - 1, 0), qd.min(cell + 2, pull.shape[0])):
+            for j in range(start[other], start[other + 1]):
+                gap = x[j] - cell
+                if abs(gap) > reach:
+                    continue
+                total += (gap * gap * gap + 7 * gap) % 1013 // 3 + j % 11
+        pull[cell] = total
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+@pytest.mark.parametrize("longest", [2, 12, 700], ids=["short", "usual", "longer than the queue"])
+def test_every_close_entry_of_the_lists_counts_once(processor, longest):
+    rng = np.random.default_rng(longest)
+    start = np.cumsum(rng.integers(0, longest + 1, 41), dtype=np.int32)
+    start[20] = start[21] + 1  # One list ends before it begins, and its neighbours overlap.
+    x, pull = rng.integers(0, 40, start.max(), np.int32), np.zeros(40, np.int32)
+    with running_as(processor, always_vectorises=False):
+        for reach in (3, 100):
+            attract(x, start, reach, pull)
+            for cell in range(40):
+                j = np.concatenate([np.arange(*start[k : k + 2]) for k in range(max(cell - 1, 0), min(cell + 2, 40))])
+                j = j[abs(x[j] - cell) <= reach]
+                gap = x[j] - cell
+                assert pull[cell] == ((gap**3 + 7 * gap) % 1013 // 3 + j % 11).sum()
+        remarks = " ".join(attract.lower(x, start, 3, pull).remarks)
+        assert "are walked as one" in remarks and "are queued" in remarks
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("limit", [1.0, 0.1, 2**0.5, 3e-7, 12345.678])
+def test_a_root_is_compared_exactly_at_its_limit(dtype, limit):
+    @qd.kernel
+    def compare(x: qd.types.ndarray(), y: qd.types.ndarray(), answers: qd.types.ndarray()):
+        for i in x:
+            root = qd.sqrt(x[i] * x[i] + y[i] * y[i])
+            answers[i, 0], answers[i, 1], answers[i, 2], answers[i, 3] = (
+                root < limit,
+                root <= limit,
+                root > limit,
+                root >= limit,
+            )
+
+    qd.init(arch=qd.cpu, fast_math=False, default_fp=qd.f32 if dtype is np.float32 else qd.f64)
+    angles = np.linspace(0, 1.5, 500)
+    x, y = (np.append(limit * leg(angles), [np.nan, np.inf, 0]).astype(dtype) for leg in (np.cos, np.sin))
+    compare(x, y, answers := np.zeros((len(x), 4), np.int32))
+    root = np.sqrt(x * x + y * y)
+    expected = np.stack([root < dtype(limit), root <= dtype(limit), root > dtype(limit), root >= dtype(limit)], 1)
+    np.testing.assert_array_equal(answers, expected)
+    assert not any("llvm.sqrt" in module for module in compare.lower(x, y, answers).modules)
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_a_chain_of_extremes_ignores_nan_wherever_it_stands(processor):
+    @qd.kernel
+    def clamp(a: Floats, b: Floats, c: Floats, out: Floats):
+        for i in a:
+            nearest = 4.0
+            for k in range(i % 3):
+                if k != 5:
+                    nearest = qd.min(qd.min(a[i], c[i] + k), nearest)
+            out[i] = qd.max(qd.max(a[i], b[i]), qd.max(-1.5, c[i])) * 16 + nearest
+
+    a, b, c = np.array(np.meshgrid(*[[np.nan, -np.inf, -2, 1, 3, 7]] * 3), np.float32).reshape(3, -1)
+    nearest = np.where(np.arange(len(a)) % 3, np.fmin(np.fmin(a, c), 4), 4)
+    with running_as(processor):
+        clamp(a, b, c, out := np.zeros_like(a))
+    np.testing.assert_array_equal(out, np.fmax(np.fmax(a, b), np.fmax(c, -1.5)) * 16 + nearest)
