@@ -16,7 +16,8 @@ from quadrants._config import HOST, Config
 from quadrants._devices import cpu
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.cpu import jit, pool
-from quadrants_codegen.cpu import filters, inner
+from quadrants_codegen.cpu import filters, inner, scalar_parts
+from quadrants_codegen.cpu.lanes import widths
 from quadrants_codegen.cpu.target import CpuTarget
 from quadrants_codegen.passes import inline, outline
 from tests.cpu.processors import PROCESSORS
@@ -64,6 +65,9 @@ def started(runner, **options):
             stack.enter_context(mock.patch.dict(cpu._devices, {jit.host(): _disguised()}))
             stack.enter_context(mock.patch.object(inner, "_LONGEST_LIST", 5))  # So that queues fill up.
             stack.enter_context(mock.patch.object(filters, "_LEAST_WORK", -100))
+        if runner == "cpu-neon":  # So that parts of ordinary bodies run lane by lane.
+            stack.enter_context(mock.patch.multiple(scalar_parts, _MOST_NODES=60, _LEAST_FREE_SHARE=0))
+            stack.enter_context(mock.patch.object(widths, "_LEAST_LOSS", 0.5))
         if runner == "cpu-calls":  # Only large programs would otherwise have calls.
             stack.enter_context(mock.patch.multiple(inline, LARGE_TASK=0, _LEAST_CALLED=0))
             stack.enter_context(mock.patch.multiple(outline, LARGE_TASK=0, _LEAST_OUTLINED=12, _MOST_PASSED=4))

@@ -25,6 +25,7 @@ from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.cpu.reservations import batch_reservations
 from quadrants_codegen.cpu.reuse import reuse_cells
 from quadrants_codegen.cpu.rows import find_obstacles, form_rows, reduce_rows
+from quadrants_codegen.cpu.scalar_parts import isolate_slow_loops
 from quadrants_codegen.cpu.serial_lanes import declined, dependence, vectorise_serial_loop
 from quadrants_codegen.cpu.unroll import unroll_loops
 from quadrants_codegen.cpu.vectorise import remark_on_serial_loops, vectorise
@@ -97,6 +98,7 @@ _PARALLEL_PASSES = (
     simplify,
     plan_loops,
     copy_arrays,
+    isolate_slow_loops,
     vectorise,
     vectorise_inner_loop,
     chain_extremes,
@@ -123,6 +125,7 @@ _LANES_PASSES = (
     lower_layouts,
     split_constants,
     simplify,
+    isolate_slow_loops,
     vectorise_serial_loop,
     legalize,
     hoist_invariants,

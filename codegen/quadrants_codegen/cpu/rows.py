@@ -11,7 +11,7 @@ from quadrants_codegen.analysis.sharing import Sharing
 from quadrants_codegen.analysis.waiting import Peers, waiting_loops
 from quadrants_codegen.cpu.blocks import OverBlocks
 from quadrants_codegen.cpu.ops import ROW_END, WAIT, Row, is_row, row_of
-from quadrants_codegen.cpu.races import OrderedPart, Orderer, racing_arrays
+from quadrants_codegen.cpu.scalar_parts import PartIsolator, ScalarPart, scalar_nodes
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space, Word
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, axes, parallel_loop, walk, writes
@@ -20,7 +20,6 @@ from quadrants_codegen.ir.types import i64
 from quadrants_codegen.passes.atomics import reduce_in_registers
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MOST_NODES = 6000  # Beyond this, vector code takes too long to compile.
 _MOST_LOCAL_BYTES = 4096  # For one lane.
 
 
@@ -65,7 +64,7 @@ def find_obstacles(kernel: Kernel, lowering: Lowering) -> Kernel:
     return _Obstacles(kernel, lowering).kernel(kernel)
 
 
-class _Obstacles(Orderer):
+class _Obstacles(PartIsolator):
     def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
         super().__init__()
         self.source, self.lowering = kernel, lowering
@@ -79,13 +78,13 @@ class _Obstacles(Orderer):
         sharing = self.lowering.sharing(self.source, node)
         obstacle = "it runs as blocks" if self.has_blocks else _obstacle(node, sharing)
         obstacle = "`loop_config` says so" if self.wanted is False else obstacle
-        if not obstacle and (racing := racing_arrays(sharing)):
-            race, part = f"one iteration may read what another writes to `{racing[0].name}`", OrderedPart(node, racing)
+        if not obstacle and (scalar := scalar_nodes(node, sharing)):
+            part, (cause, *_) = ScalarPart(node, scalar), scalar.values()
             if part.is_promising:
                 self.part = part
-                self.lowering.remark(part.statements[0], f"this runs for one iteration after another, since {race}")
+                self.lowering.remark(part.statements[0], f"part of the loop runs lane by lane from here: {cause}")
             else:
-                obstacle = race
+                obstacle = cause
         is_free = not (self.has_blocks or sharing.communicates or waiting_loops([node], Peers.LANES))
         made, extents = self.copy(node, args), tuple(_likely_extents(sharing))
         made.attr = Row((), obstacle, extents, bool(self.wanted), is_free and self.wanted is not False)
@@ -103,10 +102,6 @@ def _likely_extents(sharing: Sharing) -> Iterator[tuple[Word, int]]:
 
 def _obstacle(row: Node, sharing: Sharing) -> str | None:
     nodes = list(walk([row]))
-    if len(nodes) > _MOST_NODES:
-        return "its body is too long"
-    if any(node.op is ops.PRINT for node in nodes):
-        return "it prints"
     rare = {inner for node in nodes if Hint.RARE in node.hints for inner in node.regions[0]}
     if any(node.op is ops.REPORT and node not in rare for node in nodes):
         return "the message of one of its checks has a branch or an effect"

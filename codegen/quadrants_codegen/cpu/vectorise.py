@@ -69,9 +69,11 @@ class _Vectoriser(Rewriter):
         processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
         verdict = f"not vectorised: {row.attr.obstacle}" if row.attr.obstacle else self.choose(task, loop, processor)
         lowering.remark(loop, f"the parallel loop is {verdict}")
+        apart = set(walk([node for node in walk([row]) if node.op is EACH_LANE]))
         for inner in filter(is_source_loop, walk([row]) if self.widths else ()):
             pace = "until the last of them leaves" if self.variation.diverges(inner) else "in step"
-            lowering.remark(inner, f"the inner loop runs in all lanes, {pace}")
+            way = "for one lane after another" if inner in apart else f"in all lanes, {pace}"
+            lowering.remark(inner, f"the inner loop runs {way}")
 
     def choose(self, task: Region, loop: Node, processor: Processor) -> str:
         """Gives the verdict."""

@@ -17,11 +17,12 @@ from quadrants_codegen.cpu.ops import EACH_LANE, MOST_LANES, PUSH
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.nodes import Hint, Node, Region, const, used_values, walk
+from quadrants_codegen.ir.nodes import Hint, Node, Region, const, is_source_loop, used_values, walk
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import i64, void
 
 LEAST_GAIN = 1.25  # Below this, a loop stays scalar.
+_LEAST_LOSS = 1.5  # An inner loop that is so much slower in lanes than for each lane alone is run in that way.
 _GUESSED_TRIPS = 32
 _FEWEST_LANES = 4
 _LIST_LANES, _LIST_LENGTH = 8, 6  # For a list of unknown length: its lanes, and how many of them a step tends to use.
@@ -46,12 +47,14 @@ class Estimate(NamedTuple):
     scalar: float  # For one iteration.
     vector: float  # For one step at the processor's width.
     scattered: float = 0  # The part of `vector` that is spent on one lane after another.
+    saved: float = 0  # What `scalar` would have in addition, if inner loops could not get the lanes either.
 
     def plus(self, other: "Estimate", scalar_times: float = 1, vector_times: float = 1) -> "Estimate":
         return Estimate(
             self.scalar + other.scalar * scalar_times,
             self.vector + other.vector * vector_times,
             self.scattered + other.scattered * vector_times,
+            self.saved + other.saved * scalar_times,
         )
 
 
@@ -67,6 +70,7 @@ class Model:
         self.addresses: set[frozenset[Node]] = set()  # Neighbouring accesses take their lanes' offsets apart once.
         self.used = used_values([row])
         self.addressing = _addressing(row)
+        self.slow_loops: set[Node] = set()  # The inner loops that are faster for one lane after another.
         self.estimate = self.of(row.regions[0])
 
     @property
@@ -125,7 +129,7 @@ class Model:
             ):  # Vectors are spilled for an arm that runs lane by lane.
                 total = total.plus(Estimate(0.5, 1 if self.variation.stride(node.args[0]) == 0 else 4 * self.lanes))
             elif node.op is EACH_LANE:
-                total = total.plus(self.one_by_one(node))
+                total = total.plus(self.one_by_one(node, self.of(node.regions[0])))
             elif node.op is ops.IF and [inner.op for inner in node.regions[0]] == [EACH_LANE]:
                 chance = _chance(node.args[0])
                 total = total.plus(Estimate(1, 1)).plus(self.of(node.regions[0]), chance, chance)
@@ -138,7 +142,7 @@ class Model:
                 total = total.plus(Estimate(1 if is_foreseen else _MISPREDICTION, 4 if divides else 1))
                 for arm in map(self.of, arms):
                     if divides:  # What is done lane by lane is done for those that take the arm.
-                        arm = Estimate(arm.scalar, arm.vector - arm.scattered / 2, arm.scattered / 2)
+                        arm = arm._replace(vector=arm.vector - arm.scattered / 2, scattered=arm.scattered / 2)
                     total = total.plus(arm, 1 / len(arms), 1 if divides else 1 / len(arms))
             elif node.op in ops.LOOPS:
                 body, trips = self.of(node.regions[0]).plus(Estimate(2, 2)), trip_count(node) or _GUESSED_TRIPS
@@ -147,18 +151,21 @@ class Model:
                     if self.variation.diverges(node) and trips > 1
                     else 1
                 )
-                total = total.plus(body, trips / self.inner_gain(node, trips), trips * idle)
+                loop = Estimate(0, 0).plus(body, trips, trips * idle)
+                if is_source_loop(node) and self.one_by_one(node, loop).vector * _LEAST_LOSS < loop.vector:
+                    self.slow_loops.add(node)
+                saved = loop.scalar * (1 - 1 / self.inner_gain(node, trips))
+                total = total.plus(loop).plus(Estimate(-saved, 0, 0, saved))
             else:
                 total = total.plus(self.single(node))
         return total
 
-    def one_by_one(self, node: Node) -> Estimate:
+    def one_by_one(self, node: Node, code: Estimate) -> Estimate:
         """Each value that differs between lanes is stored as a vector, and loaded again by each lane."""
         inside = set(walk([node]))
         inputs = sum(self.variation.stride(value) is None for value in used_values([node]) - inside)
-        scalar = self.of(node.regions[0]).scalar
-        cost = (scalar + 2 + inputs / 2) * self.lanes + inputs
-        return Estimate(scalar, cost, cost)
+        cost = (code.scalar + code.saved + 2 + inputs / 2) * self.lanes + inputs
+        return code._replace(vector=cost, scattered=cost)
 
     def gain_of_llvm(self) -> float:
         """What the row would gain if it were left to LLVM, which only takes loops without gathers or branches."""

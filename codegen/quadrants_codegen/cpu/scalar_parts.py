@@ -1,30 +1,73 @@
-"""Keep the serial order of the accesses that may race, so that the rest of a row can still run in lanes.
+"""Run the part of a row that must be scalar for one lane after another, so that the rest can still be vectorised.
 
 A loop such as `x[i] = x[i - 1] + sin(y[i])` gives the serial result on one thread, and programs rely on that unawares.
-The statements from the first such access to the last therefore go into an `each_lane`. What they compute without
+Prints must keep their order too, and the end of a very long body would take too long to compile as vector code.
+The statements from the first such node to the last therefore go into an `each_lane`. What they compute without
 depending on that order moves in front of it. If they are branches, only the lanes that take one of them enter it.
 """
 
-from collections.abc import Container
+import contextlib
 
 from quadrants_codegen.analysis.control import exits_of, holders
 from quadrants_codegen.analysis.sharing import Sharing
 from quadrants_codegen.cpu.costs import weight
-from quadrants_codegen.cpu.ops import EACH_LANE
+from quadrants_codegen.cpu.lanes.variation import Variation
+from quadrants_codegen.cpu.lanes.widths import Model
+from quadrants_codegen.cpu.ops import EACH_LANE, row_of
+from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Buffer
-from quadrants_codegen.ir.nodes import Hint, Node, Region, const, slot, used_values, walk, writes
+from quadrants_codegen.ir.nodes import (
+    Hint,
+    Kernel,
+    Node,
+    Property,
+    Region,
+    const,
+    is_source_loop,
+    slot,
+    used_values,
+    walk,
+    writes,
+)
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import u1
+from quadrants_codegen.target import Lowering, compiler_pass
 
-_LEAST_FREE_SHARE = 0.5  # Of a row's work. With less outside the `each_lane`, lanes are not worth moving anything.
+_MOST_NODES = 6000  # In vector code.
+_LEAST_FREE_SHARE = 0.4  # Of a row's work. With less outside the `each_lane`, lanes are not worth moving anything.
 
 
-def racing_arrays(sharing: Sharing) -> list[Buffer]:
-    """Those in which one iteration may read what another writes."""
-    unowned = {buffer: [node for node in nodes if not sharing.owns(node)] for buffer, nodes in sharing.accesses.items()}
-    return [buffer for buffer, nodes in unowned.items() if _may_read_what_others_wrote(nodes, sharing)]
+@compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
+def isolate_slow_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Puts an `each_lane` around each inner loop that the cost model expects lanes to slow down, such as a search."""
+    row = row_of(kernel.body)
+    if not row or row.attr.obstacle or not any(map(is_source_loop, walk([row]))):
+        return kernel
+    processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
+    slow = Model(row, Variation(kernel.body, row, assumes=True), processor).slow_loops
+    return _LoopIsolator(slow).kernel(kernel) if slow else kernel
+
+
+class _LoopIsolator(Rewriter):
+    def __init__(self, loops: set[Node]) -> None:
+        super().__init__()
+        self.loops = loops.difference(*(walk(loop.regions[0]) for loop in loops))
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        with self.b.nested(EACH_LANE) if node in self.loops else contextlib.nullcontext():
+            return self.copy(node, args)
+
+
+def scalar_nodes(row: Node, sharing: Sharing) -> dict[Node, str]:
+    """The nodes that cannot run in lanes, each with the reason."""
+    nodes = list(walk(row.regions[0]))
+    found = dict.fromkeys(nodes[_MOST_NODES:], "its body is too long")
+    found |= {node: "it prints" for node in nodes if node.op is ops.PRINT}
+    for buffer, accesses in sharing.accesses.items():
+        if _may_read_what_others_wrote([node for node in accesses if not sharing.owns(node)], sharing):
+            found |= dict.fromkeys(accesses, f"one iteration may read what another writes to `{buffer.name}`")
+    return found
 
 
 def _may_read_what_others_wrote(accesses: list[Node], sharing: Sharing) -> bool:
@@ -43,17 +86,17 @@ def _work(node: Node) -> float:
     return 0 if node.op.effect is Effect.UPDATE else weight(node)
 
 
-class OrderedPart:
-    """The statements of one region that hold all of a row's accesses to some arrays."""
+class ScalarPart:
+    """The statements of one region that hold all the nodes of a row that must be scalar."""
 
-    def __init__(self, row: Node, arrays: Container[Buffer]) -> None:
-        found = holders(row.regions[0], lambda node: node.op.effect in ops.ACCESSES and node.attr in arrays)
-        self.region = row.regions[0]
+    def __init__(self, row: Node, scalar: dict[Node, str]) -> None:
+        found = holders(row.regions[0], scalar.__contains__)
+        self.region, self.scalar = row.regions[0], scalar
         while True:  # It does not enter a loop, all of whose trips must come before those of the next lane.
             places = [number for number, node in enumerate(self.region) if node in found]
             first = self.region[places[0]]
             arms = [arm for arm in first.regions if not found.isdisjoint(arm)]
-            if len(places) > 1 or first.op is not ops.IF or len(arms) > 1:
+            if len(places) > 1 or first.op is not ops.IF or len(arms) != 1:
                 break
             (self.region,) = arms
         self.begin, self.end = places[0], places[-1] + 1
@@ -70,7 +113,7 @@ class OrderedPart:
     def find_early(self, region: Region, is_certain: bool) -> None:
         """An arm may not be taken, so only the tests of an `elif` leave it."""
         for node in region:
-            is_ready = all(arg in self.early or arg not in self.inside for arg in node.args)
+            is_ready = node not in self.scalar and all(arg in self.early or arg not in self.inside for arg in node.args)
             is_steady = is_certain and node.op is ops.LOAD and node.attr not in self.changed
             if is_ready and (node.op.effect is Effect.PURE or is_steady):
                 self.early[node] = None
@@ -88,10 +131,10 @@ class OrderedPart:
         return node.op is ops.IF and (node.args[0] in self.early or node.args[0] not in self.inside)
 
 
-class Orderer(Rewriter):
+class PartIsolator(Rewriter):
     """A base for the pass that finds obstacles. It emits `part`, if there is one, within an `each_lane`."""
 
-    part: OrderedPart | None = None
+    part: ScalarPart | None = None
 
     def inline(self, region: Region) -> None:
         b, part = self.b, self.part
@@ -108,7 +151,7 @@ class Orderer(Rewriter):
         self.values |= {node: b.load(variable) for node, variable in kept.items()}
         return super().inline(region[part.end :])
 
-    def does_anything(self, region: Region, part: OrderedPart) -> Node:
+    def does_anything(self, region: Region, part: ScalarPart) -> Node:
         b, found = self.b, const(u1, False)
         for node in region:
             if part.is_decided(node):
