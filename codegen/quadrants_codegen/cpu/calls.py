@@ -68,6 +68,8 @@ class CallEmitter(TaskEmitter):
 
     def emit_for(self, node: Node, args: list[str]) -> None:
         """If a loop pays afterwards, the loop around it or the function's end notices that no fuel is left."""
+        if self.pays_afterwards(node):
+            self.load_words(node.regions[0])
         super().emit_for(node, args)
         if self.pays_afterwards(node):
             begin, end = (
@@ -75,6 +77,15 @@ class CallEmitter(TaskEmitter):
             )
             trips = self.call("i64", "llvm.smax.i64", f"i64 {self.assign(f'sub i64 {end}, {begin}')}", "i64 0")
             self.spend(self.assign(f"mul i64 {trips}, {self.fuel_of(node)}"))
+
+    def load_words(self, body: Region) -> None:
+        """Before a short loop, so that LLVM can step its pointers instead of computing each address afresh."""
+        for node in body:
+            if node.op.effect in ops.ACCESSES and node.attr.space is not Space.LOCAL:
+                self.base(node.attr)
+            for arg in node.args:
+                if arg.op is ops.ARGUMENT:
+                    self.value(arg)
 
     def metadata(self, buffer: Buffer, is_load: bool) -> str:
         return "" if buffer.space is Space.LOCAL else self.alias_tag(None if buffer in self.aliased else buffer)

@@ -39,9 +39,7 @@ def run_one_by_one(values: Values, region: Region, construct: Node | None, mask:
     state = b.variable("lanes", v.bits(mask) if mask else const(i64, 0))  # Under a mask, the bits of those that remain.
     with b.nested(ops.LOOP, hints=hints):
         now = b.load(state)
-        lane = _OneLane(values, v.first_active(now) if mask else now, transposed)
-        for value, again in inputs.items():
-            lane.take(value, again, spilled.get(value))
+        lane = _OneLane(values, v.first_active(now) if mask else now, inputs, spilled, transposed)
         for each in slots:
             b.store(each, b.load(spilled[each], [lane.number]))
         lane.inline(region)
@@ -76,23 +74,45 @@ def _spill(values: Values, whole: Node) -> Buffer:
 
 
 class _OneLane(Rewriter):
-    def __init__(self, lanes: Values, number: Node, transposed: TransposedOperands) -> None:
-        super().__init__()
-        self.b, self.lanes, self.number, self.transposed = lanes.b, lanes, number, transposed
+    """It takes each input where that is first needed, so that a long region does not keep them all in registers."""
 
-    def take(self, value: Node, is_computed: bool, spilled: Buffer | None) -> None:
+    def __init__(
+        self,
+        lanes: Values,
+        number: Node,
+        inputs: dict[Node, bool],
+        spilled: dict[Node | Buffer, Buffer],
+        transposed: TransposedOperands,
+    ) -> None:
+        super().__init__()
+        self.b, self.lanes, self.number = lanes.b, lanes, number
+        self.inputs, self.spilled, self.transposed = inputs, spilled, transposed
+        self.taken: dict[Node, Node] = {}  # The inputs that this region, or one around it, has taken.
+
+    def region(self, region: Region) -> Region:
+        taken = dict(self.taken)
+        rewritten = super().region(region)
+        self.taken = taken
+        return rewritten
+
+    def operand(self, value: Node) -> Node:
+        if value not in self.inputs:
+            return self.values.get(value) or self.lanes[value]
+        if value not in self.taken:
+            self.taken[value] = self.take(value)
+        return self.taken[value]
+
+    def take(self, value: Node) -> Node:
         b = self.b
-        if spilled:
-            self.values[value] = b.load(spilled, [self.number])
-        elif is_computed:
-            self.inline([value])
-        else:
-            step = b.cast(b(ops.MUL, self.number, self.lanes.stride(value) or 0), value.type)
-            self.values[value] = b(ops.ADD, self.lanes[value], step)
+        if value in self.spilled:
+            return b.load(self.spilled[value], [self.number])
+        if self.inputs[value]:
+            return self.copy(value, tuple(map(self.operand, value.args)))
+        step = b.cast(b(ops.MUL, self.number, self.lanes.stride(value) or 0), value.type)
+        return b(ops.ADD, self.lanes[value], step)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        b = self.b
-        args = tuple(new if old in self.values else self.lanes[old] for old, new in zip(node.args, args))
+        b, args = self.b, tuple(map(self.operand, node.args[:1] if node.op is ADD_RUN else node.args))
         if node.op is ADD_RUN:
             self.transposed.add(b, node, args[0], self.number)
             return None
