@@ -122,43 +122,43 @@ class Model:
     def of(self, region: Region) -> Estimate:
         total = Estimate(0, 0)
         for node in region:
-            if Hint.CHECK in node.hints:
-                total = total.plus(Estimate(0.5, 1))
-            elif (
-                node.op is ops.IF and Hint.RARE in node.hints
-            ):  # Vectors are spilled for an arm that runs lane by lane.
-                total = total.plus(Estimate(0.5, 1 if self.variation.stride(node.args[0]) == 0 else 4 * self.lanes))
+            if Hint.WATERFALL in node.hints:  # Scalar code has no such loop, and the lanes are taken to agree.
+                total = total.plus(self.of(node.regions[0])).plus(Estimate(-1.5, 3))
             elif node.op is EACH_LANE:
                 total = total.plus(self.one_by_one(node, self.of(node.regions[0])))
-            elif node.op is ops.IF and [inner.op for inner in node.regions[0]] == [EACH_LANE]:
-                chance = _chance(node.args[0])
-                total = total.plus(Estimate(1, 1)).plus(self.of(node.regions[0]), chance, chance)
-            elif Hint.WATERFALL in node.hints:
-                total = total.plus(self.of(node.regions[0])).plus(Estimate(-1.5, 3))
             elif node.op is ops.IF:
-                divides = self.variation.stride(node.args[0]) != 0
-                arms = node.regions[: 1 if Hint.IS_PLAIN in node.hints else 2]
-                is_foreseen = not divides or node in self.variation.exiting
-                total = total.plus(Estimate(1 if is_foreseen else _MISPREDICTION, 4 if divides else 1))
-                for arm in map(self.of, arms):
-                    if divides:  # What is done lane by lane is done for those that take the arm.
-                        arm = arm._replace(vector=arm.vector - arm.scattered / 2, scattered=arm.scattered / 2)
-                    total = total.plus(arm, 1 / len(arms), 1 if divides else 1 / len(arms))
-            elif node.op in ops.LOOPS:
-                body, trips = self.of(node.regions[0]).plus(Estimate(2, 2)), trip_count(node) or _GUESSED_TRIPS
-                idle = (
-                    _IDLE_LANES[_ways_out(node) > 1 and body.scattered > 0]
-                    if self.variation.diverges(node) and trips > 1
-                    else 1
-                )
-                loop = Estimate(0, 0).plus(body, trips, trips * idle)
-                if is_source_loop(node) and self.one_by_one(node, loop).vector * _LEAST_LOSS < loop.vector:
-                    self.slow_loops.add(node)
-                saved = loop.scalar * (1 - 1 / self.inner_gain(node, trips))
-                total = total.plus(loop).plus(Estimate(-saved, 0, 0, saved))
+                total = total.plus(self.branch(node))
             else:
-                total = total.plus(self.single(node))
+                total = total.plus(self.loop(node) if node.op in ops.LOOPS else self.single(node))
         return total
+
+    def branch(self, node: Node) -> Estimate:
+        divides = self.variation.stride(node.args[0]) != 0
+        if Hint.CHECK in node.hints:
+            return Estimate(0.5, 1)
+        if Hint.RARE in node.hints:  # Only its test counts, but vectors are spilled for an arm that runs lane by lane.
+            return Estimate(0.5, 4 * self.lanes if divides else 1)
+        if [inner.op for inner in node.regions[0]] == [EACH_LANE]:
+            chance = _chance(node.args[0])
+            return Estimate(1, 1).plus(self.of(node.regions[0]), chance, chance)
+        arms = node.regions[: 1 if Hint.IS_PLAIN in node.hints else 2]
+        is_foreseen = not divides or node in self.variation.exiting
+        total = Estimate(1 if is_foreseen else _MISPREDICTION, 4 if divides else 1)
+        for arm in map(self.of, arms):
+            if divides:  # What is done lane by lane is done for those that take the arm.
+                arm = arm._replace(vector=arm.vector - arm.scattered / 2, scattered=arm.scattered / 2)
+            total = total.plus(arm, 1 / len(arms), 1 if divides else 1 / len(arms))
+        return total
+
+    def loop(self, node: Node) -> Estimate:
+        body, trips = self.of(node.regions[0]).plus(Estimate(2, 2)), trip_count(node) or _GUESSED_TRIPS
+        is_search = _ways_out(node) > 1 and body.scattered > 0
+        idle = _IDLE_LANES[is_search] if self.variation.diverges(node) and trips > 1 else 1
+        total = Estimate(0, 0).plus(body, trips, trips * idle)
+        if is_source_loop(node) and self.one_by_one(node, total).vector * _LEAST_LOSS < total.vector:
+            self.slow_loops.add(node)
+        saved = total.scalar * (1 - 1 / self.inner_gain(node, trips))
+        return total.plus(Estimate(-saved, 0, 0, saved))
 
     def one_by_one(self, node: Node, code: Estimate) -> Estimate:
         """Each value that differs between lanes is stored as a vector, and loaded again by each lane."""
