@@ -132,7 +132,7 @@ def set_option(config: Config, name: str, value: Any) -> None:
     kind = type(_DEFAULTS[name])
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    elif kind in (bool, int) and hasattr(value, "__index__"):
+    elif kind in (bool, int, float) and hasattr(value, "__float__" if kind is float else "__index__"):
         value = kind(value)
     if name in _CHOICES and value not in _CHOICES[name]:
         raise ValueError(f"{name} must be one of {', '.join(map(str, _CHOICES[name]))}, not {value!r}")

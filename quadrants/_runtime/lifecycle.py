@@ -166,4 +166,4 @@ def is_extension_enabled(ext: extension) -> bool:
     """Whether the running backend has a feature."""
     if ext is extension.data64:
         return any(type is f64 for _, type, _ in _session.current().device.target.rules)
-    return ext in (extension.adstack, extension.assertion, extension.quant, extension.quant_basic)
+    return ext in (extension.adstack, extension.assertion, extension.quant, extension.quant_basic, extension.sparse)

@@ -102,7 +102,18 @@ def repeat(x: Array, counts: Array, points: Array, flag: qd.types.ndarray(qd.i32
         flag[()] -= 1
 
 
-KERNELS = [scatter, cooperate, call, large, repeat]
+@qd.kernel
+def batch(x: Array, counts: Array, points: Array):
+    qd.loop_config(serialize=True)
+    for env in counts:
+        if counts[env]:
+            points[counts[env], env] = 1
+    for i in counts:
+        x[counts[i]] += 1
+        x[counts[i] + 1] += 1
+
+
+KERNELS = [scatter, cooperate, call, large, repeat, batch]
 
 
 @functools.cache

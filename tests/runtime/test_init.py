@@ -71,7 +71,8 @@ def test_options_that_only_init_reads_cannot_be_set_later():
 
 def test_extensions():
     qd.init()
-    assert {ext.name for ext in qd.extension if qd.is_extension_enabled(ext)} == {"adstack", "assertion", "data64"}
+    enabled = {ext.name for ext in qd.extension if qd.is_extension_enabled(ext)}
+    assert enabled == {"adstack", "assertion", "data64", "quant", "quant_basic", "sparse"}
 
 
 def test_storage_is_refused_after_a_reset():

@@ -35,7 +35,8 @@ from quadrants_codegen.ir.types import u1
 from quadrants_codegen.target import Lowering, compiler_pass
 
 _MOST_NODES = 6000  # In vector code.
-_LEAST_FREE_SHARE = 0.4  # Of a row's work. With less outside the `each_lane`, lanes are not worth moving anything.
+# With less work outside the `each_lane`, in all or as a share of the row's, lanes are not worth moving anything.
+_LEAST_FREE_WORK, _LEAST_FREE_SHARE = 12, 0.4
 
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
@@ -107,7 +108,7 @@ class ScalarPart:
         self.find_early(self.statements, is_certain=True)
         total = sum(map(_work, walk([row])))
         ordered = sum(_work(node) for node in self.inside if node not in self.early)
-        is_mostly_free = ordered <= total * (1 - _LEAST_FREE_SHARE)
+        is_mostly_free = total - ordered >= max(_LEAST_FREE_WORK, total * _LEAST_FREE_SHARE)
         self.is_promising = not exits_of(self.statements) and (is_mostly_free or self.can_be_skipped(self.statements))
 
     def find_early(self, region: Region, is_certain: bool) -> None:
