@@ -8,6 +8,7 @@ from quadrants_codegen.cpu.comparisons import chain_extremes, compare_squares
 from quadrants_codegen.cpu.conjunctions import nest_conjunctions
 from quadrants_codegen.cpu.conventions import FEW_PASSES, SCALAR_PASSES
 from quadrants_codegen.cpu.copies import copy_arrays
+from quadrants_codegen.cpu.elements import promote_elements
 from quadrants_codegen.cpu.emitter import METADATA, TaskEmitter
 from quadrants_codegen.cpu.extents import fix_short_extents
 from quadrants_codegen.cpu.hoist import hoist_invariants
@@ -85,6 +86,7 @@ _PARALLEL_PASSES = (
     reduce_rows,
     batch_reservations,
     find_obstacles,
+    promote_elements,
     join_lists,
     hoist_invariants,
     reuse_cells,

@@ -156,9 +156,10 @@ class Memory:
         return self.b(ops.ADD, first, span.lowest - span.members[access] - self.position(span, 0))
 
     def is_maskable(self, access: Node, span: Span) -> bool:
-        """Without mask registers, only a span of single cells is worth masking."""
+        """Without mask registers, a span of vectors is worth masking only for a store, since a load can be whole."""
         is_certain = self.stride(access.args[0]) is not None and self.processor.masks_accesses_of(access.attr.type.size)
-        return is_certain and (span.stride == 1 or (self.processor.has_mask_registers and span.length == span.stride))
+        is_worth_it = self.processor.has_mask_registers or access.op is ops.STORE
+        return is_certain and (span.stride == 1 or (is_worth_it and span.length == span.stride))
 
     def pieces(self, span: Span) -> list[int]:
         """Where each vector of a wide access begins. The last may overlap the one before, lest it pass the end."""
