@@ -1,7 +1,7 @@
 """Keep an element in slots while an iteration updates it step by step, and store it once.
 
-The grid update of a simulation is the usual case: it adds gravity to `v[i]`, and then clears a component at each wall. A
-store under a branch is slow in lanes, above all for one component of a vector. This is register promotion, and it is
+The grid update of a simulation is the usual case: it adds gravity to `v[i]`, and then clears a component at each wall.
+A store under a branch is slow in lanes, above all for one component of a vector. This is register promotion, and it is
 done only for an element that the iteration owns, and to which it is certain to write anyway.
 
 Requires: obstacles found, and logical indices.

@@ -1,5 +1,6 @@
 """Statements: assignments, branches, exits and calls."""
 
+import contextlib
 import re
 
 from tests.fuzz.generator.arrays import subscript
@@ -93,7 +94,7 @@ class Statements:
             self.line(f"{target} = ~{target}")
 
     def sweep(self):
-        """Reads and writes of cells that lie side by side, with no branch between, which a vectoriser may reorder."""
+        """Reads and writes of cells that lie side by side, with few branches between, which a vectoriser may reorder."""
         type = self.integer_type(self.pick(self.shapes))
         known = len(self.arrays)
         self.array_for(type, "own")
@@ -103,9 +104,9 @@ class Statements:
             return self.cell(self.pick(stores), type.scalar, "own", 0)
 
         for _ in range(self.pick([2, 3, 5, 8])):
-            self.line(
-                f"{cell()} = {cell()} * {type.scalar}(3) + {self.pick([cell, lambda: self.literal(type.scalar)])()}"
-            )
+            with self.nested(f"if {cell()} > {type.scalar}(1)") if self.one_in(4) else contextlib.nullcontext():
+                addend = self.pick([cell, lambda: self.literal(type.scalar)])()
+                self.line(f"{cell()} = {cell()} * {type.scalar}(3) + {addend}")
 
     def swap(self):
         first, type = self.target()
