@@ -52,8 +52,8 @@ start:
   %is_ready = and i1 %has_bed, %has_own
   br i1 %is_ready, label %spawn, label %tried
 spawn:
-  %identity = call i64 @PyThread_start_new_thread(ptr @serve, ptr %helper)
-  %runs = icmp ne i64 %identity, -1
+  %identity = call $long @PyThread_start_new_thread(ptr @serve, ptr %helper)
+  %runs = icmp ne $long %identity, -1
   br label %tried
 tried:
   %is_hired = phi i1 [false, %start], [%runs, %spawn]

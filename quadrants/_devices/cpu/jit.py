@@ -59,7 +59,9 @@ def _initialise() -> None:
 def _new_machine(processor: Processor, level: int = 2) -> Any:
     _initialise()
     target = llvm.Target.from_triple(processor.triple)
-    return target.create_target_machine(processor.name, processor.features, level, reloc="pic", codemodel="small")
+    # Windows has only LLVM's older linker, which may load sections and imports more than 2 GiB apart.
+    reloc, codemodel = ("default", "jitdefault") if "windows" in processor.triple else ("pic", "small")
+    return target.create_target_machine(processor.name, processor.features, level, reloc=reloc, codemodel=codemodel)
 
 
 @contextmanager
@@ -84,7 +86,7 @@ def _unlocked(name: str) -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    linker = llvm.create_lljit_compiler(_new_machine(host()), use_jit_link=True)
+    linker = llvm.create_lljit_compiler(_new_machine(host()), use_jit_link="windows" not in host().triple)
     linker._dispose = lambda: None  # Threads may be running its code when the interpreter ends.
     return linker
 

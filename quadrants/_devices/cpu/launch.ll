@@ -3,7 +3,7 @@
 ; The launching thread is worker 0. It runs each task, and a task that forks may *recruit* helpers, which run the same
 ; function. They are welcome until worker 0 runs out of chunks, so nobody ever waits for a thread to wake.
 
-@main_thread = global i64 0
+@main_thread = global i64 0  ; Where `long` is narrower, its low bytes come first.
 
 ; The key of a thread-local pointer: the launch that the thread works for, or `@in_python` while that calls Python.
 @occupation = global ptr null
@@ -177,9 +177,9 @@ done:
 
 ; Python handles signals in its main thread alone, so no other thread need wait for the GIL.
 define internal void @check_signals(ptr %launch) noinline {
-  %thread = call i64 @PyThread_get_thread_ident()
-  %main_thread = load i64, ptr @main_thread
-  %is_main = icmp eq i64 %thread, %main_thread
+  %thread = call $long @PyThread_get_thread_ident()
+  %main_thread = load $long, ptr @main_thread
+  %is_main = icmp eq $long %thread, %main_thread
   br i1 %is_main, label %check, label %done
 check:
   %gil = call i32 @PyGILState_Ensure()
@@ -254,12 +254,12 @@ declare i32 @PyThread_acquire_lock(ptr, i32)
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare ptr @PyThread_allocate_lock()
 declare void @PyThread_free_lock(ptr)
-declare i64 @PyThread_get_thread_ident()
+declare $long @PyThread_get_thread_ident()
 declare void @PyThread_release_lock(ptr)
-declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare $long @PyThread_start_new_thread(ptr, ptr)
 declare ptr @PyThread_tss_get(ptr)
 declare i32 @PyThread_tss_set(ptr, ptr)
 declare void @Py_DecRef(ptr)
 declare void @free(ptr)
 declare ptr @malloc(i64)
-declare i32 @timespec_get(ptr, i32)
+declare i32 @$get_time(ptr, i32)

@@ -1,7 +1,7 @@
 """The thread pool: native code that needs only CPython and the C library, made from the `.ll` files beside this one.
 
 They are LLVM's text with three additions: `%launch->field` is the address of a field that `_STRUCTS` lists, `$name` is
-a number from `_CONSTANTS`, and `pause` is the processor's hint for a spin.
+a number from `_CONSTANTS` or a name from the C library, and `pause` is the processor's hint for a spin.
 """
 
 import ctypes
@@ -86,6 +86,10 @@ _CONSTANTS = {
     "signal_nanoseconds": 100_000_000,
 }
 
+# What differs between the C libraries: the type `long`, and the names of functions.
+_POSIX = {"long": "i64", "offer_core": "sched_yield", "get_time": "timespec_get", "write": "write"}
+_WINDOWS = {"long": "i32", "offer_core": "SwitchToThread", "get_time": "_timespec64_get", "write": "_write"}
+
 _PARTS = ("launch", "tasks", "chunks", "helpers", "waiting", "turns", "copies", "faults")
 _CELLS = ("i8", "i16", "i32", "i64")
 _SERVICES = (
@@ -107,8 +111,8 @@ def source(processor: Processor) -> str:
         lines.append(f"  {name} = getelementptr i8, ptr {field[1]}, i64 {offset}")
         return name
 
-    offer_core, write = ("SwitchToThread", "_write") if "windows" in processor.triple else ("sched_yield", "write")
-    names = {"keeping_vectors": processor.keeping_vectors, "offer_core": offer_core, "write": write}
+    system = _WINDOWS if "windows" in processor.triple else _POSIX
+    names = {"keeping_vectors": processor.keeping_vectors, **system}
     parts = [*_PARTS, *["half"] * (not processor.converts_f16)]
     for part, cell in [*((part, "") for part in parts), *(("lanes", cell) for cell in _CELLS)]:
         with open(os.path.join(os.path.dirname(__file__), f"{part}.ll"), encoding="utf-8") as file:
@@ -146,8 +150,8 @@ class Pool:
         self.symbols: dict[str, int] = {name: self._library[name] for name in services}
         self._set("main_thread", threading.main_thread().ident or 0)
         self._set("occupation", _new_thread_local_key())
-        os.register_at_fork(after_in_child=self._after_fork)
         if os.name == "posix":
+            os.register_at_fork(after_in_child=self._after_fork)
             self._handle_faults()
 
     def _handle_faults(self) -> None:

@@ -183,10 +183,11 @@ define internal void @unlock(ptr %lock) {
 ; In nanoseconds. If the clock is set back, an unsigned difference is huge, which only ends a wait early.
 define internal i64 @now() {
   %time = alloca {i64, i64}
-  call i32 @timespec_get(ptr %time, i32 1)
+  call i32 @$get_time(ptr %time, i32 1)
   %seconds = load i64, ptr %time
   %rest = getelementptr i64, ptr %time, i64 1
-  %nanoseconds = load i64, ptr %rest
+  %low = load i32, ptr %rest  ; A `long` below a billion. On Windows the four bytes after these are padding.
+  %nanoseconds = zext i32 %low to i64
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %nanoseconds
   ret i64 %now
