@@ -15,12 +15,13 @@ from quadrants_codegen.ir.attributes import Buffer, Position, Space, Word
 from quadrants_codegen.ir.nodes import FIRST_MESSAGE, Kernel, Node, Region, is_const, walk, word_of, writes
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import Type, f32, u1, u8, u32, u64, unsigned, void
+from quadrants_codegen.spirv.division import ROUGH_DIV
 from quadrants_codegen.spirv.module import GLOBAL_MEMORY, Module, identifier
 from quadrants_codegen.target import Lowering, key_of
 
 _STORAGE_CLASSES = {Space.SHARED: "Workgroup", Space.LOCAL: "Function"}
 _ORDERING = {ops.SUBGROUP_BARRIER, ops.BLOCK_BARRIER, ops.BLOCK_FENCE, ops.GRID_FENCE}
-_ARITHMETIC = {ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.MUL_ADD}
+_ARITHMETIC = {ops.ADD, ops.SUB, ops.MUL, ROUGH_DIV, ops.NEG, ops.MUL_ADD}
 # With 64 bits and a constant operand, a driver may do these on the two halves apart.
 _SPLIT_BY_DRIVERS = {ops.AND, ops.OR, ops.XOR, ops.RAW_SHL, ops.RAW_SHR, ops.QUOTIENT}
 _UNSHIELDED_EXITS = 1  # In each region. The first is often a loop's own test, which drivers should see.
@@ -55,6 +56,7 @@ class Abilities(Protocol):
     subgroup_size: int
     hides_wide_constants: bool
     is_lavapipe: bool
+    is_translated: bool
 
 
 class Emitter:
@@ -158,7 +160,7 @@ class Emitter:
 
     def must_hide(self, node: Node, operand: Node) -> bool:
         if node.type.is_float:  # Drivers fold a product or a quotient with zero as if there were no NaN.
-            return node.op in (ops.MUL, ops.DIV) and is_const(operand, 0)
+            return node.op in (ops.MUL, ROUGH_DIV) and is_const(operand, 0)
         return self.target.hides_wide_constants and node.op in _SPLIT_BY_DRIVERS and node.type.bits == 64
 
     def word(self, word: Word) -> str:
@@ -239,7 +241,16 @@ class Emitter:
     def emit_load(self, node: Node, args: list[str]) -> str:
         type = stored_type(node.attr)
         value = self.assign("OpLoad", type, self.pointer(node, args), *self.memory_operands(node), name=node.attr.name)
+        if self.target.is_translated and node.attr.space not in _STORAGE_CLASSES:
+            value = self.pinned(value, type)
         return value if type is node.type else self.assign("OpINotEqual", u1, value, self.constant(type, 0))
+
+    def pinned(self, loaded: str, type: Type) -> str:
+        """SPIRV-Cross, which translates to Metal, moves a load from an address to where its value is used, even past a
+        store. So the load's only use is to set a variable, at once."""
+        variable = self.variable("loaded", self.type(type))
+        self.do("OpStore", variable, loaded)
+        return self.assign("OpLoad", type, variable)
 
     def emit_store(self, node: Node, args: list[str]) -> None:
         type, value = stored_type(node.attr), args[-1]

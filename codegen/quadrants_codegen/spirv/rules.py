@@ -31,6 +31,7 @@ from quadrants_codegen.ir.types import (
     u64,
     void,
 )
+from quadrants_codegen.spirv.division import CORRECTED_DIVISION, ROUGH_DIV
 from quadrants_codegen.spirv.emitter import Emitter
 from quadrants_codegen.spirv.words import WORD_ATOMICS
 from quadrants_codegen.target import Key, Rule
@@ -219,7 +220,7 @@ _ROWS: list[tuple[Op, Iterable[Type], Rule]] = [
     (ops.ADD, FLOATS, core("OpFAdd")),
     (ops.SUB, FLOATS, core("OpFSub")),
     (ops.MUL, FLOATS, core("OpFMul")),
-    (ops.DIV, WIDE_FLOATS, core("OpFDiv")),
+    (ROUGH_DIV, WIDE_FLOATS, core("OpFDiv")),
     (ops.NEG, FLOATS, core("OpFNegate")),
     (ops.EQ, FLOATS, core("OpFOrdEqual")),
     (ops.NE, FLOATS, core("OpFUnordNotEqual")),
@@ -258,4 +259,4 @@ def _with_type_feature(key: Key, rule: Rule) -> Rule:
 
 
 RULES = {key: _with_type_feature(key, rule) for key, rule in _RULES.items()}
-DECOMPOSITIONS = (*WORD_ATOMICS, SHUFFLE_IN_WORDS)
+DECOMPOSITIONS = (*WORD_ATOMICS, SHUFFLE_IN_WORDS, CORRECTED_DIVISION)

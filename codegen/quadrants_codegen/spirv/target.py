@@ -39,6 +39,7 @@ class SpirvTarget(GpuTarget):
     pushed_words: int = 32
     hides_wide_constants: bool = False  # At 16 lanes, lavapipe aborts when it joins two halves into a 64-bit integer.
     is_lavapipe: bool = False  # See `Emitter.in_need_of_shields`.
+    is_translated: bool = False  # Whether the driver turns SPIR-V into another language. See `Emitter.pinned`.
 
     def __post_init__(self) -> None:
         self.rules = {

@@ -33,6 +33,12 @@ KINDS = {
     api.VK_PHYSICAL_DEVICE_TYPE_OTHER: "other",
     api.VK_PHYSICAL_DEVICE_TYPE_CPU: "software",
 }
+# For each degree of independence, the groups of float widths for which a module must set the same mode.
+_TIED_WIDTHS: dict[int, list[tuple[int, ...]]] = {
+    api.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL: [(16,), (32,), (64,)],
+    api.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY: [(32,), (16, 64)],
+    api.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE: [(16, 32, 64)],
+}
 _MOST_PUSHED_BYTES = 256
 _NO_DRIVER = "no Vulkan driver found a device. Install your GPU's driver, or Mesa's lavapipe to run in software"
 
@@ -45,6 +51,22 @@ def _chain(first: Any, *others: Any) -> Any:
     for struct, following in zip((first, *others), others, strict=False):
         struct.set("pNext", following)
     return first
+
+
+def float_modes(controls: Any, features: set[str]) -> set[str]:
+    """The names of those float modes that any module may set, whichever of the device's widths it uses."""
+    independences = {
+        "SignedZeroInfNanPreserve": api.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL,
+        "DenormPreserve": controls.denormBehaviorIndependence,
+        "RoundingModeRTE": controls.roundingModeIndependence,
+    }
+    modes: set[str] = set()
+    for mode, independence in independences.items():
+        for widths in _TIED_WIDTHS[independence]:
+            names = [f"shader{mode}Float{bits}" for bits in widths if bits == 32 or f"shaderFloat{bits}" in features]
+            if all(getattr(controls, name) for name in names):
+                modes.update(names)
+    return modes
 
 
 class Instance:
@@ -141,15 +163,7 @@ class Adapter:
         vk.vkGetPhysicalDeviceFeatures2(handle, byref(chain))
         features = {name for struct in structs for name in _flags(struct) if getattr(struct, name)}
         features |= {name for name, bits in _SUBGROUP_FEATURES.items() if not bits & ~core.subgroupSupportedOperations}
-        # A module may set a float mode for some widths and not for others only where the widths are independent.
-        independent = (
-            floats.denormBehaviorIndependence
-            == floats.roundingModeIndependence
-            == api.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
-        )
-        modes = ("shader",) if independent else ("shaderSignedZero",)
-        features |= {name for name in _flags(floats) if name.startswith(modes) and getattr(floats, name)}
-        self.features = frozenset(features)
+        self.features = frozenset(features | float_modes(floats, features))
         self.max_pinned_block_dim = self._max_pinned_block_dim() if "subgroupSizeControl" in features else 0
 
         families = api.enumerate_all(vk.vkGetPhysicalDeviceQueueFamilyProperties, api.QueueFamilyProperties, handle)

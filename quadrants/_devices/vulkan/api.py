@@ -63,7 +63,9 @@ VK_PIPELINE_STAGE_TRANSFER_BIT = 0x1000
 VK_PIPELINE_STAGE_HOST_BIT = 0x4000
 VK_QUEUE_COMPUTE_BIT = 0x2
 VK_SEMAPHORE_TYPE_TIMELINE = 1
+VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY = 0
 VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL = 1
+VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE = 2
 VK_SHADER_STAGE_COMPUTE_BIT = 0x20
 VK_SUBGROUP_FEATURE_BASIC_BIT = 0x1
 VK_SUBGROUP_FEATURE_BALLOT_BIT = 0x8
@@ -260,7 +262,16 @@ FUNCTIONS = {
 }
 _C_TYPES: dict[str, Any] = {"r": c_int32, "v": None, "i": u32, "l": u64, "p": pointer}
 
-_LOADERS = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}
+# For each system: the loader's file, the folders that installers use but the system does not search, and how to get it.
+_LOADERS: dict[str, tuple[str, tuple[str, ...], str]] = {
+    "linux": ("libvulkan.so.1", (), "your GPU's driver, and on Debian libvulkan1"),
+    "win32": ("vulkan-1.dll", (), "your GPU's driver"),
+    "darwin": (
+        "libvulkan.1.dylib",
+        ("$VULKAN_SDK/lib", "/usr/local/lib", "/opt/homebrew/lib"),
+        "LunarG's Vulkan SDK, or Homebrew's vulkan-loader and molten-vk",
+    ),
+}
 
 
 class VulkanError(QuadrantsRuntimeError):
@@ -290,9 +301,10 @@ def check_process(opener: int) -> None:
 
 def load() -> Any:
     """The loader library, with every function of `FUNCTIONS` typed, and checked if it returns a status."""
-    name = _LOADERS.get(sys.platform, "libvulkan.so.1")
+    name, folders, advice = _LOADERS.get(sys.platform, _LOADERS["linux"])
+    paths = (os.path.join(os.path.expandvars(folder), name) for folder in folders)
     try:
-        library = ctypes.CDLL(name)
+        library = ctypes.CDLL(next((path for path in paths if os.path.isabs(path) and os.path.exists(path)), name))
         for function_name, signature in FUNCTIONS.items():
             function = getattr(library, function_name)
             function.restype = _C_TYPES[signature[0]]
@@ -300,9 +312,7 @@ def load() -> Any:
             if signature[0] == "r":
                 function.errcheck = check
     except (OSError, AttributeError) as error:
-        raise VulkanError(
-            f"no Vulkan 1.2 loader was found ({error}). Install your GPU's driver, and on Debian libvulkan1"
-        ) from None
+        raise VulkanError(f"no Vulkan 1.2 loader was found ({error}). Install {advice}") from None
     return library
 
 

@@ -56,6 +56,7 @@ class VulkanDevice(GpuDevice):
             adapter.pushed_words,
             hides_wide_constants=adapter.kind == "software" and adapter.subgroup_size > 8,
             is_lavapipe=adapter.kind == "software",
+            is_translated="VK_KHR_portability_subset" in adapter.extensions,
         )
         self.max_blocks = min(adapter.max_blocks, 2**31 - 1)
         self.filling_blocks = min(self.max_blocks, _FILLING_BLOCKS)
@@ -65,7 +66,8 @@ class VulkanDevice(GpuDevice):
     def identity(self) -> str:
         target = self.target
         limits = target.subgroup_size, target.max_block_dim, target.shared_bytes, target.pushed_words
-        return f"vulkan {limits} {target.hides_wide_constants} {target.is_lavapipe} {sorted(target.features)}"
+        quirks = target.hides_wide_constants, target.is_lavapipe, target.is_translated
+        return f"vulkan {limits} {quirks} {sorted(target.features)}"
 
     def reserve(self, nbytes: int) -> VulkanMemory:
         return VulkanMemory(self.queue, nbytes)

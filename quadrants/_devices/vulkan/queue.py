@@ -61,10 +61,8 @@ class _Batch:
 
 class Queue:
     def __init__(self, adapter: Adapter) -> None:
-        self.adapter = adapter
-        self._vk = vk = adapter.instance.vk
-        self._device = device = adapter.open()
-        self._process = os.getpid()
+        self._open_device(adapter)
+        vk, device = self._vk, self._device
         self._queue = api.handle()
         vk.vkGetDeviceQueue(device, adapter.queue_family, 0, byref(self._queue))
         pool = api.CommandPoolCreateInfo(
@@ -75,9 +73,6 @@ class Queue:
             pNext=api.SemaphoreTypeCreateInfo(semaphoreType=api.VK_SEMAPHORE_TYPE_TIMELINE)
         )
         self._semaphore = api.handle(api.create(vk.vkCreateSemaphore, device, timeline))
-        pushed = api.PushConstantRange(stageFlags=api.VK_SHADER_STAGE_COMPUTE_BIT, size=8 * adapter.pushed_words)
-        layout = api.PipelineLayoutCreateInfo(pushConstantRangeCount=1, pPushConstantRanges=pushed)
-        self._layout = api.create(vk.vkCreatePipelineLayout, device, layout)
         self._device_memory = Allocator(adapter, device, Memory)
         self._staging_memory = Allocator(adapter, device, StagingMemory)
 
@@ -98,6 +93,16 @@ class Queue:
             pSignalSemaphores=self._semaphore,
         )
         atexit.register(self._finish_at_exit)
+
+    def _open_device(self, adapter: Adapter) -> None:
+        """Sets up all that `compile` needs."""
+        self.adapter = adapter
+        self._vk = vk = adapter.instance.vk
+        self._device = device = adapter.open()
+        self._process = os.getpid()
+        pushed = api.PushConstantRange(stageFlags=api.VK_SHADER_STAGE_COMPUTE_BIT, size=8 * adapter.pushed_words)
+        layout = api.PipelineLayoutCreateInfo(pushConstantRangeCount=1, pPushConstantRanges=pushed)
+        self._layout = api.create(vk.vkCreatePipelineLayout, device, layout)
 
     def allocate(self, size: int) -> Memory:
         """Device memory with undefined contents."""
