@@ -201,37 +201,39 @@ def test_a_scan_with_barriers_in_a_loop_in_a_func(backend):
 def test_the_last_block_sums_what_the_others_published(backend):
     @qd.kernel
     def total(x: Array, parts: Array, tickets: Array, out: Array):
-        qd.loop_config(block_dim=32)
-        for i in range(parts.shape[0] * 32):
+        qd.loop_config(block_dim=64)
+        for i in range(parts.shape[0] * 64):
             is_last, t = block.SharedArray(1, qd.i32), block.thread_idx()
-            part = block.reduce_add(x[i] if i < x.shape[0] else 0, 32, qd.i32)
+            part = block.reduce_add(x[i] if i < x.shape[0] else 0, 64, qd.i32)
             if t == 0:
-                parts[i // 32] = part
+                parts[i // 64] = part
                 grid.mem_fence()
                 is_last[0] = qd.atomic_add(tickets[0], 1) == parts.shape[0] - 1
             block.sync()
             if is_last[0]:
                 grid.mem_fence()
-                everything = block.reduce_add(parts[t] if t < parts.shape[0] else 0, 32, qd.i32)
+                everything = block.reduce_add(parts[t] if t < parts.shape[0] else 0, 64, qd.i32)
                 if t == 0:
                     out[0] = everything
 
-    x, out = RNG.integers(0, 1000, 205, np.int32), np.zeros(1, np.int32)
+    x, out = RNG.integers(0, 1000, 410, np.int32), np.zeros(1, np.int32)
     total(x, np.zeros(7, np.int32), np.zeros(1, np.int32), out)
     assert out[0] == x.sum()
 
 
 @pytest.mark.backends("cpu", "python")
 def test_waiting_for_a_later_thread_of_the_block_and_for_an_earlier_block(backend):
+    lanes = subgroup.group_size()  # A block is two subgroups, of which the first waits.
+
     @qd.kernel
     def chain(x: Array, sums: Array):
-        qd.loop_config(block_dim=64)
+        qd.loop_config(block_dim=2 * lanes)
         for i in x:
-            ready, before, number = block.SharedArray(1, qd.i32), block.SharedArray(1, qd.i32), i // 64
+            ready, before, number = block.SharedArray(1, qd.i32), block.SharedArray(1, qd.i32), i // (2 * lanes)
             if block.thread_idx() == 0:
                 ready[0] = 0
             block.sync()
-            if block.thread_idx() < 32:
+            if block.thread_idx() < lanes:
                 while qd.volatile_load(ready[0]) == 0:
                     pass
                 x[i] = before[0]
@@ -246,11 +248,11 @@ def test_waiting_for_a_later_thread_of_the_block_and_for_an_earlier_block(backen
                     ready[0] = 1
 
     blocks = 3000 if backend == "cpu" else 4
-    x, sums = RNG.integers(0, 9, (blocks, 64), np.int32), np.array([0] + [-1] * blocks, np.int32)
-    expected = np.append(0, x[:, 32:].sum(axis=1).cumsum())
+    x, sums = RNG.integers(0, 9, (blocks, 2 * lanes), np.int32), np.array([0] + [-1] * blocks, np.int32)
+    expected = np.append(0, x[:, lanes:].sum(axis=1).cumsum())
     chain(x.reshape(-1), sums)
     np.testing.assert_array_equal(sums, expected)
-    np.testing.assert_array_equal(x[:, :32].T, np.tile(expected[:-1], (32, 1)))
+    np.testing.assert_array_equal(x[:, :lanes].T, np.tile(expected[:-1], (lanes, 1)))
 
 
 @pytest.mark.backends("cpu", "python")

@@ -3,6 +3,7 @@
 import pytest
 
 import quadrants as qd
+from quadrants._devices.vulkan import connection
 from quadrants.simt import block, subgroup
 
 pytestmark = pytest.mark.options(debug=True)
@@ -52,20 +53,20 @@ def test_a_shared_index_out_of_range(backend, index):
 @pytest.mark.backends("python")
 @pytest.mark.parametrize("between", [lambda: None, block.sync, subgroup.sync], ids=["nothing", "block", "subgroup"])
 def test_a_race_names_both_lines(backend, between):
-    out = qd.field(qd.i32, 64)
+    out = qd.field(qd.i32, 128)
 
     @qd.kernel
     def kernel():
-        qd.loop_config(block_dim=64)
+        qd.loop_config(block_dim=128)
         for i in out:
-            cells = block.SharedArray(64, qd.i32)
+            cells = block.SharedArray(128, qd.i32)
             cells[i] = i
             between()
-            out[i] = cells[63 - i]
+            out[i] = cells[127 - i]
 
     if between is block.sync:
         kernel()
-        assert out[0] == 63
+        assert out[0] == 127
     else:
         with pytest.raises(qd.QuadrantsAssertionError, match="a race on shared memory") as caught:
             kernel()
@@ -86,7 +87,7 @@ def run(use, block_dim=64):
 
 
 def test_limits(backend):
-    limit = "32,768" if backend == "vulkan" else "49,152"
+    limit = f"{connection.open_queue().adapter.max_shared_bytes:,}" if backend == "vulkan" else "49,152"
     with pytest.raises(qd.QuadrantsUnsupportedError, match=f"needs 80,000 bytes of shared memory.* allows {limit}"):
         run(lambda i: block.SharedArray((100, 100), qd.f64)[i, i])
     with pytest.raises(qd.QuadrantsUnsupportedError, match=r"block_dim is 2048.* allows 1024"):
@@ -104,7 +105,6 @@ def test_limits(backend):
             lambda i: block.reduce_add(i, 48, qd.i32),
             "reduce_add: block_dim must be a positive multiple of subgroup size",
         ),
-        (lambda i: block.inclusive_max(i, 64, qd.i32), "given as 64, but the loop's is 128"),
         (lambda i: block.reduce_min(i, 128, None), "dtype must be a type"),
         (lambda i: block.radix_rank_match_atomic_or(i, 128, 8, 0, 8, None, None), "must equal 1 << radix_bits"),
         (lambda i: block.radix_rank_match_atomic_or(i, 128, 7, 0, 7, None, None), "bins must be a SharedArray of 128"),
@@ -123,6 +123,12 @@ def test_limits(backend):
 def test_bad_arguments(backend, use, text):
     with pytest.raises(qd.QuadrantsCompilationError, match=text):
         run(use, 128)
+
+
+@pytest.mark.backends("python")
+def test_a_block_dim_that_is_not_the_loops(backend):
+    with pytest.raises(qd.QuadrantsCompilationError, match="given as 128, but the loop's is 256"):
+        run(lambda i: block.inclusive_max(i, 128, qd.i32), 256)
 
 
 @pytest.mark.backends("python")

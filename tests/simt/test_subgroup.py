@@ -136,7 +136,7 @@ def test_shuffles_ballots_and_masks(backend):
         (lambda x, f: subgroup.broadcast(x, 2) * subgroup.broadcast_first(x), lambda x, f, i: x[2] * x[0]),
         (lambda x, f: subgroup.shuffle_xor(qd.Vector([x, x * x]), 1).sum(), lambda x, f, i: (x + x * x)[i ^ 1]),
         (lambda x, f: subgroup.shuffle_xor(x > 0, 1), lambda x, f, i: x[i ^ 1] > 0),
-        (lambda x, f: subgroup.ballot(predicate=f), lambda x, f, i: mask_of(f)),
+        (lambda x, f: subgroup.ballot(predicate=f), lambda x, f, i: np.uint64(mask_of(f)).astype(np.int64)),
         (lambda x, f: subgroup.ballot_first_n(x > 0, n=3), lambda x, f, i: mask_of(x[:3] > 0)),
         (lambda x, f: subgroup.lanemask_eq(lane_id=x & 31), lambda x, f, i: 1 << (x & 31)),
         (lambda x, f: subgroup.lanemask_lt(x & 31), lambda x, f, i: (1 << (x & 31)) - 1),
@@ -144,7 +144,7 @@ def test_shuffles_ballots_and_masks(backend):
         (lambda x, f: subgroup.lanemask_gt(x & 31), lambda x, f, i: 2**32 - (2 << (x & 31))),
         (lambda x, f: subgroup.lanemask_ge(x & 31), lambda x, f, i: 2**32 - (1 << (x & 31))),
     ]
-    check_cases(cases, size, BLOCK + 32)
+    check_cases(cases, size, BLOCK + max(size, 32))
 
 
 def test_a_warp_has_32_lanes_everywhere(backend):
