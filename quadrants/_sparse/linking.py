@@ -8,6 +8,7 @@ from quadrants._sparse.gradients import BareLowerer, TapedLowerer
 from quadrants._sparse.host import Placement
 from quadrants._sparse.levels import Store
 from quadrants._sparse.lowering import Lowerer, Setting
+from quadrants._sparse.unrolling import unroll_neighbours
 from quadrants._sparse.virtual import Virtual
 from quadrants._storage.forms import form_of
 from quadrants_codegen.ir import ops
@@ -38,6 +39,7 @@ def lower_kernel(virtual: Virtual) -> None:
     kernel, names = trace.kernel, {meaning.store: buffer.name for buffer, meaning in meanings.items()}
     whole = replace(kernel, buffers=[*kernel.buffers, *meanings])
     source = simplified(Lowering(_Inlining(trace.target)).run(whole, inline_calls, lower_random).body)
+    source = unroll_neighbours(source, meanings)
     buffers: dict[Store, Buffer] = {}
 
     def capture(store: Store) -> Buffer:

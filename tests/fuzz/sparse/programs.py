@@ -119,7 +119,12 @@ class Program:
         most = [extent - size for extent, size in zip(field.node.shape, box)]
         lines = [f"    k{axis} = qd.min({k}, {last})" for axis, (k, last) in enumerate(zip(text, most))]
         only_reads = may_read and self.random.random() < 0.3
-        for number, shift in enumerate(shifts):
+        is_looped = not only_reads and len(shifts) == math.prod(box) and self.random.random() < 0.4
+        if is_looped:
+            index = [f"k{axis} + shift[{axis}]" for axis in range(len(box))]
+            lines.append(f"    for shift in qd.grouped(qd.ndrange(*{box})):")
+            lines.append(f"        {self.element(field, index)} += n % 3")
+        for number, shift in enumerate(shifts if not is_looped else ()):
             index = [f"k{axis} + {by}" for axis, by in enumerate(shift)]
             read = f"    tallies[{number}] += {self.value(field, index)}"
             lines.append(read if only_reads else f"    {self.element(field, index)} += n % 3")
