@@ -19,23 +19,28 @@ def claim(arrays: Arrays, level: Level, entry: Sequence[Node], origin: Sequence[
     """One thread claims the entry by making it negative, and publishes a slot in the same round of the loop.
 
     Were each thread to take a slot before it knew whether it had won, a GPU would need one for each of its threads.
-    Nobody depends on the claimant: a claim that lasts is taken over, and the slot of the loser becomes garbage.
+    Nobody depends on the claimant, since a claim that lasts is taken over. Then the first thread to have a slot
+    publishes it, and the slot of the other becomes garbage.
     """
-    b = arrays.b
-    assert level.table and level.pool
-    expected, rounds = b.variable("expected", const(i32, 0)), b.variable("rounds", const(i32, 0))
+    b, table = arrays.b, level.table
+    assert table
+    expected, rounds, own = (b.variable(name, const(i32, 0)) for name in ("expected", "rounds", "own"))
     with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
-        wanted = Term(b, b.load(expected))
-        seen = arrays.access(ops.ATOMIC_CAS, level.table, entry, wanted, wanted - 1)
-        is_done = b.variable("is_done", (seen > ZEROS).node)
-        with b.when(seen.eq(wanted).node):
+        wanted, held = Term(b, b.load(expected)), Term(b, b.load(own))
+        seen = arrays.access(ops.ATOMIC_CAS, table, entry, wanted, (held > ZEROS).select(held, wanted - 1))
+        latest = b.variable("latest", seen.node)
+        is_done = b.variable("is_done", ((seen > ZEROS) | seen.eq(wanted)).node)
+        with b.when((seen.eq(wanted) & held.eq(ZEROS)).node):
             slot = _take(arrays, level, origin)
-            has_published = arrays.access(ops.ATOMIC_CAS, level.table, entry, wanted - 1, slot).eq(wanted - 1)
+            seen = arrays.access(ops.ATOMIC_CAS, table, entry, wanted - 1, slot)
+            b.store(own, slot.node)
+            b.store(latest, seen.node)
             b.store(is_exhausted, slot.eq(ZEROS).node)
-            b.store(is_done, (has_published | slot.eq(ZEROS)).node)
+            b.store(is_done, ((seen > ZEROS) | seen.eq(wanted - 1) | slot.eq(ZEROS)).node)
         b.exit_if(b.load(is_done))
         b.store(rounds, (waited := (Term(b, b.load(rounds)) + 1) & (_PATIENCE - 1)).node)
-        b.store(expected, waited.eq(0).select(seen, 0).node)
+        may_overrule = waited.eq(0) | (Term(b, b.load(own)) > ZEROS)
+        b.store(expected, may_overrule.select(Term(b, b.load(latest)), 0).node)
 
 
 def _take(arrays: Arrays, level: Level, origin: Sequence[Term]) -> Term:
