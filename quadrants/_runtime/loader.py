@@ -40,9 +40,8 @@ def beside_first_launch(session: Session) -> Iterator[None]:
 def load(cache: DiskCache) -> None:
     """Returns when the executor has been loaded, if this interpreter can use it."""
     global make_launcher
-    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()  # It guards what launches of one plan share.
     with background_lock:
-        if make_launcher or _is_exiting or not has_gil:
+        if make_launcher or _is_exiting:
             return
         # These imports would slow down the start of every program.
         from quadrants._devices.cpu import jit

@@ -6,6 +6,7 @@ import math
 import sys
 import typing
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -272,3 +273,26 @@ def test_lower_needs_no_session_and_runs_nothing(arch, marker):
     lowered = add.lower(a := np.zeros(3, np.int32), a.copy(), amount=4, arch=arch)
     assert "@target" in lowered.ir and all(marker in module for module in lowered.modules) and lowered.modules
     assert not a.any()
+
+
+@pytest.mark.backends("cpu")
+def test_threads_share_a_plan_whose_order_and_variant_keep_changing(backend):
+    """Only free-threaded Python can interleave these launches within the native executor."""
+
+    @qd.kernel
+    def add(out: qd.types.ndarray(), a: qd.types.ndarray(), b: qd.types.ndarray()):
+        qd.loop_config(serialize=True)
+        for i in range(out.shape[0]):
+            out[i] = a[i] + b[i]
+
+    def work(step):
+        rows = np.tile(np.arange(4 * step, dtype=np.int32), (3, 1))
+        views = list(rows[:, ::step])
+        for turn in range(20_000):
+            out, a, b = (views[(turn + offset) % 3] for offset in range(3))
+            expected = (a + b).tolist()
+            add(out, a, b)
+            assert out.tolist() == expected
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, (1, 2)))

@@ -72,7 +72,9 @@ def _own_descriptor(m: Machine, step: Step, uncovered: Label) -> Term:
         storage.set(f.peek(storage + m.world["impl_offset"]))
         m.require(storage.ne(0))
     f.leave_if(~m.is_subclass(m.type_of(storage), "storage"), uncovered)
-    descriptor = step.give(m.retain(f.peek(storage + m.world["descriptor_offset"])))
+    with m.holding(storage):  # Another thread could replace the descriptor, and free it.
+        descriptor = m.retain(f.peek(storage + m.world["descriptor_offset"]))
+    step.give(descriptor)
     m.require(descriptor.ne(m.world["none"]))
     return descriptor
 

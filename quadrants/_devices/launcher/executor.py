@@ -29,7 +29,8 @@ def source(name: str, processor: Processor) -> str:
         f.call("PyErr_NoMemory")
     with f.otherwise(has_no_memory):
         m.objects[0] = arguments
-        with f.block() as ended:
+        # One lock for all launches guards the plans and the seed.
+        with m.holding(m.world["mismatch"]), f.block() as ended:
             with f.block() as m.declined:
                 _execute_steps(m, started)
                 write_key(m)

@@ -1,6 +1,9 @@
 """The state of one native launch, and its calls of CPython's API."""
 
+import contextlib
 import ctypes
+import sysconfig
+from collections.abc import Iterator
 from typing import ClassVar
 
 from quadrants._devices.dlpack import DLTensor
@@ -11,6 +14,7 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, void
 
 _EQUAL = 2  # CPython's `Py_EQ`.
+_CRITICAL_SECTION_BYTES = 16
 _MOST_ON_STACK = 1536  # Bytes. Windows needs a probe for a frame of more than a page.
 
 
@@ -100,6 +104,18 @@ class Machine:
         self.f.leave_if(~condition, self.declined)
 
     # ------------------------------------------------------------ Python's objects
+
+    @contextlib.contextmanager
+    def holding(self, thing: Term) -> Iterator[None]:
+        """Free-threaded Python has a lock in each object. Like the GIL, it is given up while its thread blocks or runs
+        a kernel. No exit may leave this region."""
+        if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+            yield
+            return
+        section = self.f.reserve(_CRITICAL_SECTION_BYTES)
+        self.f.call("PyCriticalSection_Begin", section, thing, result=void)
+        yield
+        self.f.call("PyCriticalSection_End", section, result=void)
 
     def type_of(self, thing: Term) -> Term:
         return Record(self.f, ObjectHead, thing)["type"]

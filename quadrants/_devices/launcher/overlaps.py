@@ -37,7 +37,7 @@ def write_key(m: Machine) -> None:
 
 
 def _sort(m: Machine, count: Term) -> None:
-    """An insertion sort. It runs no Python code, so the GIL guards the plan's order throughout."""
+    """An insertion sort. It runs no Python code, so the GIL, or the launch's lock, guards the plan's order."""
     f, kept = m.f, Table(m.f, m.plan["order"])
     with f.count(0, count) as position:
         number, gap = kept[position], f.variable(position)
