@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import quadrants as qd
+from tests.optional import needs_posix
 
 Array = qd.types.ndarray()
 
@@ -43,6 +44,7 @@ def test_threads_launch_at_the_same_time():
         assert all(pool.map(lambda n: is_visited_once(30, n, 70), range(50, 150)))
 
 
+@needs_posix
 def test_a_forked_child_has_threads_of_its_own():
     assert is_visited_once(100, 100, 100)
     with warnings.catch_warnings():
@@ -169,12 +171,12 @@ def test_vectors_survive_checkpoints_and_a_signal_handler_that_returns():
 
     x, handled = np.arange(32, dtype=np.int32), []
     churn(x, 0)
-    previous = signal.signal(signal.SIGUSR1, lambda *_: handled.append(np.sin(np.ones(100))))
-    timer = threading.Timer(0.02, signal.raise_signal, [signal.SIGUSR1])
+    previous = signal.signal(signal.SIGTERM, lambda *_: handled.append(np.sin(np.ones(100))))
+    timer = threading.Timer(0.02, signal.raise_signal, [signal.SIGTERM])
     timer.start()
     churn(x, 400_000_002)
     timer.join()
-    signal.signal(signal.SIGUSR1, previous)
+    signal.signal(signal.SIGTERM, previous)
     assert handled and x.tolist() == [i ^ 400_000_000 ^ 400_000_001 for i in range(32)]
 
 

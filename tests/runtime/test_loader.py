@@ -2,6 +2,7 @@
 
 import textwrap
 
+from tests.optional import needs_posix
 from tests.programs import finished, printed_by
 
 # The loader's call of LLVM waits until the program opens the gate.
@@ -72,6 +73,7 @@ def test_a_program_that_compiles_for_long_gets_it_from_a_thread_before_any_kerne
     assert printed_by(tmp_path, START + textwrap.dedent(program)).split() == ["compiled", "100", "3"]
 
 
+@needs_posix
 def test_a_fork_waits_for_it(tmp_path):
     program = """
     start_loading()
@@ -85,6 +87,7 @@ def test_a_fork_waits_for_it(tmp_path):
     assert printed_by(tmp_path, START + textwrap.dedent(program)).split() == ["compiled", "100", "2", "0"]
 
 
+@needs_posix
 def test_the_interpreter_waits_for_it_even_after_ctrl_c(tmp_path):
     program = """
     start_loading()
