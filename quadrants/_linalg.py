@@ -8,8 +8,9 @@ from quadrants._lang import composites
 from quadrants._lang.dtypes import scalar_type
 from quadrants._lang.matrix import Matrix, make
 from quadrants._lang.matrix_algebra import to_scalars, to_terms
-from quadrants._lang.trace import tracing
-from quadrants._lang.values import describe
+from quadrants._lang.slices import OuterProduct, Slice
+from quadrants._lang.trace import state, tracing
+from quadrants._lang.values import SCALARS, describe
 from quadrants_codegen.ir import ops
 from quadrants_codegen.maths.composites.eigen import EIG, MAKE_SPD, SYM_EIG
 from quadrants_codegen.maths.composites.inverses import SOLVE
@@ -96,11 +97,16 @@ def solve(A: Any, b: Any, dt: Any = None) -> Matrix:
     return call.vector([row[0] for row in solution])
 
 
-def outer(a: Any, b: Any) -> Matrix:
-    """The outer product of two vectors."""
-    if not isinstance(a, Matrix) or not isinstance(b, Matrix):
-        raise QuadrantsUnsupportedError(
-            f"qd.outer needs two vectors, not {describe(a)} and {describe(b)}. "
-            "Its form with one scalar in each lane belongs to Tile16x16, which is not supported."
-        )
-    return a.outer_product(b)
+def outer(a: Any, b: Any) -> Any:
+    """The outer product of two vectors.
+
+    For `t -= qd.outer(a, b)` on a register tile, each is a scalar in every lane, or a column such as `x[r0:r1, c]`.
+    """
+    if isinstance(a, Matrix) and isinstance(b, Matrix):
+        return a.outer_product(b)
+    if state.trace and all(isinstance(x, SCALARS) or (isinstance(x, Slice) and x.is_column) for x in (a, b)):
+        return OuterProduct((a, b))
+    raise QuadrantsUnsupportedError(
+        "qd.outer needs two vectors, or for a register tile two scalars or columns such as x[r0:r1, c], not "
+        f"{describe(a)} and {describe(b)}."
+    )

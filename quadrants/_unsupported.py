@@ -9,7 +9,6 @@ FEATURES = {
     "Meshes are not supported. Keep the relations in fields of indices": "Mesh MeshInstance mesh_patch_idx",
     "Streams are not supported. Kernels run in the order of their launches": """
         Event Stream create_event create_stream stream_parallel""",
-    "Register tiles are not supported. Use qd.tile, or a qd.simt.block.SharedArray": "simt.Tile16x16 simt.Tile32x32",
     "The rate of qd.clock_counter is not known. For seconds, use qd.profiler": "clock_freq_hz",
     "Textures, Metal's queues and compiling for a list of capabilities are not supported": """
         DeviceCapability Format interop.get_mps_command_queue""",

@@ -146,6 +146,7 @@ class Target(ABC):
     rules: Mapping[Key, Rule]  # Only those whose feature the device has.
     decompositions: Sequence[Any] = ()  # Its own, which `legalize` tries before the shared ones.
     subgroup_size: int = 32
+    has_shuffles: bool = True  # If not, a shuffle goes through memory and costs a barrier.
     max_block_dim: int = 1024
     shared_bytes: int = 48 << 10
     stack_bytes: int = 16 << 10  # What one lane may use for the frames of recursive functions.

@@ -50,6 +50,18 @@ def _tiles(use: Callable[[Any], Any]) -> Callable[[NDArray[Any]], object]:
 
 
 @qd.kernel
+def _on_register_tile(array: _Array) -> None:
+    qd.loop_config(block_dim=16)
+    for lane in range(16):
+        tile = qd.simt.Tile16x16.eye(array.dtype)
+        tile[:] = array[0:2, 0:2]
+        tile -= qd.outer(array[0:2, 0], lane)
+        tile.cholesky_(1)
+        tile.solve_triangular_(tile)
+        array[0:2, 0:2] = tile
+
+
+@qd.kernel
 def _pass_east(pipe: _Template, array: _Array) -> None:
     for _, col in pipe.cells():
         if col:
@@ -124,6 +136,7 @@ _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
     "tile.ci": (INTEGERS, _tiles(lambda t: qd.tile.ci(t[0, 0], t.shape, t.dtype))),
     "tile.load, store, reductions, matmul": (ALL, _tiles(lambda t: t @ t + t.sum() * t.prod() + t.min() - t.max())),
     "tile.sort32, merge, sort, topk, gather": (ALL, _tiles(lambda t: qd.tile.gather(t, qd.tile.topk(t, 1)[1]))),
+    "simt.Tile16x16, Tile32x32": (FLOATS, _on_register_tile),
     "GridPipe": (ALL, lambda array: _pass_east(qd.GridPipe((1, 2), array.dtype, array.shape), array)),
     "BitpackedFields, quant_array": ((u8, u16, u32, u64), _words),
     "types.quant.int": (INTEGERS, _quantised(qd.types.quant.int, 4)),

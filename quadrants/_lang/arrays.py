@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from quadrants._errors import QuadrantsIndexError, QuadrantsSyntaxError, QuadrantsTypeError, also
+from quadrants._errors import QuadrantsIndexError, QuadrantsTypeError
 from quadrants._lang import arithmetic
 from quadrants._lang.dtypes import PUBLIC, DataType
 from quadrants._lang.iteration import IndexSpace, Loopable
@@ -16,6 +16,7 @@ from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.places import Cell
 from quadrants._lang.promotion import entry_indices, to_index, to_node
 from quadrants._lang.ranges import axis
+from quadrants._lang.slices import slice_of
 from quadrants._lang.trace import tracing
 from quadrants._lang.values import Described, Indexable, Place, Scalar, describe, is_array
 from quadrants_codegen.ir import ops
@@ -163,8 +164,7 @@ class ArrayView(Indexable, Loopable, Described):
     def _subscript(self, key: Any) -> Place:
         indices, buffer = index_list(key), self._buffer
         if not _RANGES.isdisjoint(map(type, indices)):
-            cause = f"`{buffer.name}` cannot be sliced inside a kernel. Loop over its indices."
-            raise also(QuadrantsTypeError, QuadrantsSyntaxError)(cause)
+            return slice_of(self, indices)
         if len(indices) != self.ndim:
             hint = f" Write {buffer.name}[None]." if not self.ndim else " They all go in one pair of brackets."
             raise QuadrantsIndexError(

@@ -69,6 +69,8 @@ class Exchange:
             if copy is False:
                 raise _CannotLend(f"to_torch(copy=False) cannot give a view: {obstacle}.")
             return torch.from_numpy(self._values(None, True)).to(device or "cpu")
+        if isinstance(array, DeviceArray) and copy is not False and not torch.cuda.is_available():
+            return torch.from_numpy(self._values(None, True)).to(device or "cpu")  # This PyTorch cannot view it.
         view = torch.from_dlpack(self)
         target = torch.device(device or ("cpu" if copy else view.device))
         if not copy and target.type == view.device.type and target.index in (None, view.device.index or 0):

@@ -1,8 +1,6 @@
-"""Threads that cooperate: blocks with shared memory, subgroups, and fences. They work on every backend."""
+"""Threads that cooperate: blocks with shared memory, subgroups, register tiles and fences. All backends have them."""
 
-from quadrants._unsupported import Unsupported as _Unsupported
 from quadrants.simt import block, grid, subgroup, warp
+from quadrants.simt._register_tiles import Tile16x16, Tile32x32
 
 __all__ = ["Tile16x16", "Tile32x32", "block", "grid", "subgroup", "warp"]
-
-Tile16x16, Tile32x32 = _Unsupported("simt.Tile16x16"), _Unsupported("simt.Tile32x32")

@@ -4,6 +4,7 @@ Teams in the last block may be short of threads at their end, and every algorith
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from quadrants._lang import atomics
@@ -43,6 +44,11 @@ class Team:
         self.first, self.lane = place & ~self.last, place & self.last
         self.distances = [1 << step for step in range(size.bit_length() - 1)]
 
+    @property
+    def count(self) -> int:
+        """How many teams a block has."""
+        return -(-tracing().blocks().block_dim // self.size)
+
     # ------------------------------------------------------------ primitives
 
     def take(self, value: Scalar, place: Any) -> Any:
@@ -64,6 +70,20 @@ class Team:
     def shuffle(self, value: Any, lane: Any) -> Any:
         place = self.first | lane_number(lane) & self.last
         return each_scalar(lambda x: self.take(x, place), value)
+
+    def gather(self, value: Scalar, lanes: Sequence[int]) -> list[Any]:
+        """The values of these lanes, in every lane."""
+        if tracing().target.has_shuffles:
+            return [self.take(value, self.first | i32(lane)) for lane in lanes]
+        return self.gather_in_memory(value, lanes)  # One exchange serves them all, where shuffles take one each.
+
+    def gather_in_memory(self, value: Scalar, lanes: Sequence[Any]) -> list[Any]:
+        thread, offers = thread_number("A shuffle"), workspace("offers", self.count * self.size, value.node.type)
+        offers[thread] = value
+        self.sync()
+        taken = [Scalar(offers[thread & ~self.last | i32(lane)].node) for lane in lanes]
+        self.sync()
+        return taken
 
     def shift(self, value: Any, distance: Any) -> Any:
         """From the lane that is `distance` higher. A lane that has none keeps its own value."""
@@ -122,20 +142,14 @@ class Team:
 class _WideTeam(Team):
     """One that spans several subgroups, and so goes through shared memory and block barriers."""
 
-    @property
-    def count(self) -> int:
-        return -(-tracing().blocks().block_dim // self.size)
-
     def neighbour(self, value: Any, distance: int) -> Any:
         return self.shift(value, distance)
 
     def take(self, value: Scalar, place: Any) -> Any:
-        offers = workspace("offers", self.count * self.size, value.node.type)
-        offers[self.place] = value
-        self.sync()
-        taken = offers[place]
-        self.sync()
-        return Scalar(taken.node)
+        return self.gather_in_memory(value, [place & self.last])[0]
+
+    def gather(self, value: Scalar, lanes: Sequence[int]) -> list[Any]:
+        return self.gather_in_memory(value, lanes)
 
     def ballot(self, predicate: Any) -> Any:
         words, row = workspace("votes", (self.count, 2), u32), self.place // self.size

@@ -154,7 +154,7 @@ def test_a_singular_system_fails_under_debug(backend):
         (qd.make_spd, (), "not a runtime f64"),
         (lambda A: qd.solve(A, qd.Vector([1, 2, 3])), (2, 2), "needs a vector of 2"),
         (lambda A: qd.svd(A, qd.i32), (2, 2), "`dt` cannot be i32"),
-        (lambda x: qd.outer(x, x), (), "needs two vectors"),
+        (lambda x: qd.outer(x, qd.Vector([x, x])), (), "needs two vectors"),
     ],
 )
 def test_mistakes(backend, call, shape, message):

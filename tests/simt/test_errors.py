@@ -116,8 +116,6 @@ def test_limits(backend):
         (lambda i: subgroup.shuffle("text", 0), "Threads can exchange numbers"),
         (lambda i: subgroup.shuffle(i, 0.5), "must be an integer"),
         (lambda i: subgroup.ballot(qd.Vector([i, i])), "A predicate must be one number"),
-        (lambda i: qd.simt.Tile16x16.zeros(dtype=qd.f32), "Tile16x16.* not supported"),
-        (lambda i: qd.simt.Tile32x32(), "Tile32x32.* not supported"),
     ],
 )
 def test_bad_arguments(backend, use, text):

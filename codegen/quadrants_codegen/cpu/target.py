@@ -13,6 +13,7 @@ class CpuTarget(Target):
     """Each module defines `void task(ptr words, ptr worker, ptr frame)`, and may call the pool's `qd_` functions."""
 
     name = "cpu"
+    has_shuffles = False
     launches_overlap = has_calls = True
     stack_bytes = 64 << 20
 

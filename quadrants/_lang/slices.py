@@ -1,0 +1,124 @@
+"""The operands of register tiles: a slice of an array, and the outer product of two scalars in each lane.
+
+Neither emits code where it is written, because only the tile that uses it knows how many lanes take part.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, also
+from quadrants._lang.places import declare
+from quadrants._lang.promotion import to_index
+from quadrants._lang.trace import tracing
+from quadrants._lang.values import Place, Scalar, Value, constant, describe
+
+_SliceError = also(QuadrantsTypeError, QuadrantsSyntaxError)
+
+
+@dataclass(eq=False)
+class TileOperand(Value):
+    parts: tuple[Any, ...]  # All that is known only at run time.
+    _place = None
+
+    def __post_init__(self) -> None:
+        tracing().context_uses += 1  # No function of the IR can return one, so a func that makes one is not shared.
+
+    def _declare(self, name: str) -> Place:
+        return _Variable(self, name)
+
+    def _form(self) -> Any:
+        """What must stay the same when a variable that holds this is given another."""
+        return self.__class__
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _SliceError(f"This is {describe(self)}.")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __neg__ = _refuse
+    __matmul__ = __rmatmul__ = __getitem__ = __iter__ = __bool__ = _refuse
+
+
+class OuterProduct(TileOperand):
+    """`qd.outer(u, v)`. Each of its two parts is a scalar, or the slice of a column."""
+
+    def _describe(self) -> str:
+        return "an outer product of scalars, which can only be subtracted from a register tile with -="
+
+
+@dataclass(eq=False)
+class Slice(TileOperand):
+    """`a[..., r0:r1, c0:c1]` or `a[..., r0:r1, c]`. Its parts are the leading indices, the rows and the columns."""
+
+    array: Any  # An `ArrayView`.
+    is_column: bool
+
+    def _form(self) -> Any:
+        return self.array._buffer, self.is_column
+
+    def _describe(self) -> str:
+        return f"a slice of `{self.array._buffer.name}`, which cannot be sliced except for a register tile"
+
+
+class Storable(Value):
+    """A value that can be assigned to a slice."""
+
+    def _store_in(self, target: Slice) -> None:
+        raise NotImplementedError
+
+
+class _Variable(Place):
+    def __init__(self, first: TileOperand, name: str) -> None:
+        self.first, self.parts = first, declare(name, first.parts)
+
+    def load(self) -> TileOperand:
+        return dataclasses.replace(self.first, parts=self.parts.load())
+
+    def store(self, value: Any) -> None:
+        if not isinstance(value, TileOperand) or value._form() != self.first._form():
+            raise _SliceError(
+                f"This variable holds {describe(self.first)}. It can only be given another of the same form, not "
+                f"{describe(value)}."
+            )
+        self.parts.store(value.parts)
+
+
+@dataclass(eq=False)
+class _SlicePlace(Place):
+    slice: Slice
+
+    def load(self) -> Slice:
+        return self.slice
+
+    def store(self, value: Any) -> None:
+        if not isinstance(value, Storable):
+            raise _SliceError(f"This is {describe(self.slice)}, so it cannot be given {describe(value)}.")
+        value._store_in(self.slice)
+
+
+def slice_of(array: Any, indices: list[Any]) -> Place:
+    """The place that `indices` name in an `ArrayView`, given that one of them is a slice or an ellipsis."""
+    padded: list[Any] = [None] * (2 - len(indices)) + indices
+    *leading, rows, columns = padded
+    is_column = not isinstance(columns, slice)
+    ranges = [rows] if is_column else [rows, columns]
+    if (
+        array.element_shape
+        or len(indices) != array.ndim
+        or any(isinstance(index, slice) or index is ... for index in [*leading, is_column and columns])
+        or not all(map(_has_plain_bounds, ranges))
+    ):
+        raise _SliceError(
+            f"`{array._buffer.name}` cannot be sliced inside a kernel. Loop over its indices. Only a register tile "
+            "takes a slice of an array of scalars, as a[..., r0:r1, c0:c1] or a[..., r0:r1, c], with no step and no "
+            "bound that is missing or negative."
+        )
+    columns = [columns] if is_column else [columns.start, columns.stop]
+    parts = [tuple(Scalar(to_index(index)) for index in group) for group in (leading, [rows.start, rows.stop], columns)]
+    return _SlicePlace(Slice(tuple(parts), array, is_column))
+
+
+def _has_plain_bounds(index: Any) -> bool:
+    if not isinstance(index, slice) or index.step is not None:
+        return False
+    bounds = constant(index.start), constant(index.stop)
+    return not any(bound is None or (isinstance(bound, int) and bound < 0) for bound in bounds)
