@@ -66,7 +66,14 @@ from quadrants._lang.functions import (
     tanh,
     zero,
 )
-from quadrants._lang.graphs import GraphStatus, checkpoint, graph_do_while, graph_parallel, graph_parallel_context
+from quadrants._lang.graphs import (
+    GraphStatus,
+    checkpoint,
+    graph_do_while,
+    graph_parallel,
+    graph_parallel_context,
+    stream_parallel,
+)
 from quadrants._lang.iteration import grouped, loop_config, ndrange, static, static_assert, static_print
 from quadrants._lang.matrix import Matrix, Vector
 from quadrants._lang.struct import Struct, dataclass
@@ -84,6 +91,7 @@ from quadrants._runtime.lifecycle import (
     set_logging_level,
     sync,
 )
+from quadrants._runtime.streams import Event, Stream, clock_freq_hz, create_event, create_stream
 from quadrants._storage.factories import field, ndarray, tensor
 from quadrants._storage.field import Field, Layout, MatrixField, ScalarField
 from quadrants._storage.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
@@ -181,6 +189,7 @@ __all__ = [
     "root", "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",
     "GraphStatus", "checkpoint", "graph_do_while", "graph_parallel", "graph_parallel_context",
     "BitpackedFields",
+    "Event", "Stream", "clock_freq_hz", "create_event", "create_stream", "stream_parallel",
     "deactivate_all_snodes",
 ]  # fmt: skip
 

@@ -43,6 +43,7 @@ class Session:
             for resource in list(self._resources.values()):
                 resource._release()
             self._programs = None
+        self.device.trim()
 
 
 active: Session | None = None

@@ -7,9 +7,6 @@ from quadrants._errors import QuadrantsUnsupportedError
 # What is missing and what to do about it, for each name under `qd`.
 FEATURES = {
     "Meshes are not supported. Keep the relations in fields of indices": "Mesh MeshInstance mesh_patch_idx",
-    "Streams are not supported. Kernels run in the order of their launches": """
-        Event Stream create_event create_stream stream_parallel""",
-    "The rate of qd.clock_counter is not known. For seconds, use qd.profiler": "clock_freq_hz",
     "Textures, Metal's queues and compiling for a list of capabilities are not supported": """
         DeviceCapability Format interop.get_mps_command_queue""",
 }

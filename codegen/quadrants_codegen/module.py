@@ -48,6 +48,7 @@ class Module:
         self.kernel, self.target, self.layout = kernel, target, Layout(kernel)
         self.run: Callable[[Callable[[], _T]], _T] = run
         self.lowering = Lowering(target)  # That of the passes over the whole kernel.
+        self.overlaps_tasks = False  # Whether a device should run independent tasks at the same time, if it can.
         self._buffer_numbers = {buffer: number for number, buffer in enumerate(kernel.buffers)}
         self._schedule: Schedule | None = None
         self._messages: list[Message] | None = None

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadrants._devices.cache import DiskCache
+from quadrants._devices.streams import DeviceEvent, DeviceStream
 from quadrants._errors import QuadrantsAssertionError, locate
 from quadrants_codegen.abi import DETAILS, Packing, Variant
 from quadrants_codegen.ir.attributes import Buffer
@@ -40,6 +41,12 @@ class Memory(ABC):
 
     @abstractmethod
     def write(self, offset: int, data: NDArray[np.uint8]) -> None: ...
+
+
+class Borrowed(Memory):
+    """Another library's memory. A launch that uses it must be ordered with that library's work."""
+
+    is_writeable: bool
 
 
 @dataclass(frozen=True)
@@ -94,22 +101,30 @@ def may_overlap_itself(array: Array) -> bool:
     return False
 
 
+# Takes the argument block and the arrays, and returns what `Program.launch` does. Of the block's head, it is given the
+# seed only.
+PythonEnding = Callable[[bytes, list[Array]], bytes]
+
+DECLINED = 1
+
+
 class NativeEnding(NamedTuple):
-    """`function` is the address of `int32 function(uint64 *argument_block)`, which runs a program.
+    """`function` is the address of `int32 function(uint64 *argument_block, int64 tensors)`, which runs a program.
 
     Any thread may call it, with the GIL held, and with scratch memory on the host whose reply is zeroed. It returns 0,
-    or -1 with an exception set.
+    or -1 with an exception set. `tensors` counts the arrays that are PyTorch's and on a GPU, so the CPU omits it.
     """
 
     function: int
     scratch_bytes: int
     host: object  # Its identity is the block's "host" word.
     program: int  # The block's "program" word.
+    # On a GPU, this serves a launch that has an array on the host or one from a library other than PyTorch, and a
+    # launch for which `function` has done nothing and returned `DECLINED`.
+    fallback: PythonEnding | None = None
 
 
-# The last step of a native launch, which runs a program with an argument block. The other kind is a Python function
-# of the block and the arrays, which returns what `Program.launch` does. Of the block's head, it is given the seed only.
-Ending = NativeEnding | Callable[[bytes, list[Array]], bytes]
+Ending = NativeEnding | PythonEnding  # The last step of a native launch, which runs a program with an argument block.
 
 
 PartialLaunch = Callable[[Sequence[int], Sequence[Array], int], bytes]  # Takes the scalars, more arrays and the seed.
@@ -143,7 +158,8 @@ class Device(ABC):
     target: Target
     uses_host_memory = False  # If so, storage is NumPy arrays, and `allocate` is never called.
     has_endings = False  # If so, launches may take the native executor.
-    dlpack_device = 0  # If its endings need only the argument block, DLPack's number for the memory that they can use.
+    dlpack_device = 0  # If it has native endings, DLPack's number for the memory that they can use.
+    clock_hz: float | None = None  # The rate of `ops.CLOCK`, if it is known.
 
     @abstractmethod
     def programs(self, cache: DiskCache) -> ProgramSource:
@@ -158,7 +174,20 @@ class Device(ABC):
         return None
 
     def sync(self) -> None:  # noqa: B027
-        """Waits for every launch so far."""
+        """Waits for every launch so far, on every stream."""
+
+    def precede(self, stream: int | None) -> None:
+        """Orders every launch so far before another library's later work. `stream` is as `__dlpack__` takes it."""
+        self.sync()
+
+    def create_stream(self) -> DeviceStream:
+        return DeviceStream(self.sync)
+
+    def create_event(self) -> DeviceEvent:
+        return DeviceEvent(self.sync)
+
+    def trim(self) -> None:  # noqa: B027
+        """Gives back to the system the memory that has been freed and kept for later allocations."""
 
 
 def argument_block(kernel: Kernel, head: Sequence[int], scalars: Sequence[int], arrays: Sequence[Array]) -> list[int]:

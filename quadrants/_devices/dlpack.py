@@ -59,6 +59,7 @@ class _ExchangeApi(ctypes.Structure):
         ("earlier_api", ctypes.c_void_p),
         ("managed_tensor_functions", ctypes.c_void_p * 3),
         ("dltensor_from_py_object_no_sync", ctypes.c_void_p),
+        ("current_work_stream", ctypes.c_void_p),
     )
 
 
@@ -120,11 +121,21 @@ def borrow_on_host(producer: Any) -> NDArray[Any]:
 
 def tensor_reader(kind: type) -> int | None:
     """The address of the C function that fills a `DLTensor` from an array of this class, if the class offers one."""
+    return _exchange_api(kind).dltensor_from_py_object_no_sync  # type: ignore[no-any-return]
+
+
+def stream_reader(kind: type) -> int | None:
+    """The address of the C function that gives the current stream of this class's library, if the class offers one."""
+    return _exchange_api(kind).current_work_stream  # type: ignore[no-any-return]
+
+
+def _exchange_api(kind: type) -> _ExchangeApi:
+    """All its functions are null if the class has no such API in a version that we know."""
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
     if capsule is None:
-        return None
+        return _ExchangeApi()
     api = _ExchangeApi.from_address(_capsule_pointer(capsule, b"dlpack_exchange_api"))
-    return api.dltensor_from_py_object_no_sync if api.major == 1 else None
+    return api if api.major == 1 else _ExchangeApi()
 
 
 def make_capsule(array: NDArray[Any], device: tuple[int, int], max_version: Any) -> Any:

@@ -1,5 +1,6 @@
 """What the GPU devices share: everything about a launch except the calls to the driver."""
 
+import contextlib
 import itertools
 import marshal
 import os
@@ -8,12 +9,13 @@ import sys
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from quadrants import _hooks
-from quadrants._devices.base import Array, DeviceArray, Ending, Memory, Program, argument_block, pack_words
+from quadrants._devices.base import Array, Borrowed, DeviceArray, Ending, Memory, Program, argument_block, pack_words
 from quadrants._devices.programs import MARSHAL_VERSION, Build, CompilingDevice, LoadedTask, Manifest, StoredStep
 from quadrants._devices.staging import GpuMemory, Staging
 from quadrants._errors import QuadrantsRuntimeError
@@ -34,14 +36,8 @@ AFTER_A_FAULT = (
 )
 
 
-class Borrowed(Memory):
-    """Another library's memory. That library cannot wait for our queue, so a launch that uses it waits instead."""
-
-    is_writeable: bool
-
-
 class GpuDevice(CompilingDevice):
-    """A subclass has one queue, on which transfers and dispatches take effect in order, whichever thread gave them."""
+    """Transfers, and the dispatches of one stream, take effect in order, whichever thread gave them."""
 
     target: GpuTarget
     has_endings = True
@@ -100,6 +96,10 @@ class GpuDevice(CompilingDevice):
     def flush(self) -> None:
         """Starts what has been queued, without waiting for it."""
 
+    def borrowing(self, borrowed: list[Borrowed]) -> AbstractContextManager[object]:
+        """Surrounds the dispatches of a launch that uses other libraries' memory, and orders them with their work."""
+        raise NotImplementedError
+
     def compile(self, code: Code) -> bytes:
         return marshal.dumps((self.assemble(code.text), tuple(code.grid)), MARSHAL_VERSION)
 
@@ -119,20 +119,21 @@ class GpuDevice(CompilingDevice):
         iterations = grid.iterations(words)
         if iterations is None:
             return self.filling_blocks
-        return max(
-            1, min(-(-iterations // grid.block_dim), self.max_blocks if grid.communicates else self.filling_blocks)
-        )
+        return max(1, min(-(-iterations // grid.block_dim), self.most_blocks(grid)))
+
+    def most_blocks(self, grid: Grid) -> int:
+        return self.max_blocks if grid.communicates else self.filling_blocks
 
 
-def _check_borrowed(kernel: Kernel, layout: Layout, arrays: Sequence[Array]) -> bool:
-    """Whether any array is borrowed. Refuses to write to one that was lent for reading."""
-    borrows = False
+def _check_borrowed(kernel: Kernel, layout: Layout, arrays: Sequence[Array]) -> list[Borrowed]:
+    """The memory that is borrowed. Refuses to write to an array that was lent for reading."""
+    borrowed = []
     for buffer, array in zip(kernel.buffers, arrays):
         if isinstance(array, DeviceArray) and isinstance(array.memory, Borrowed):
-            borrows = True
+            borrowed.append(array.memory)
             if buffer in layout.written and not array.memory.is_writeable:
                 raise QuadrantsRuntimeError(f"kernel `{kernel.name}` writes to `{buffer.name}`, which is read-only")
-    return borrows
+    return borrowed
 
 
 class GpuProgram(Program):
@@ -161,6 +162,10 @@ class GpuProgram(Program):
             while not has_ended(flag):
                 self._run(body, start, has_ended)
 
+    def run_schedule(self, module: Module, start: Callable[[int], None], has_ended: Callable[[int], bool]) -> None:
+        """`start` queues a task, and `has_ended` says whether the loop with that flag is over."""
+        self._run(self.manifest.steps, start, has_ended)
+
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
         return self._launch(module, [0, 0, seed, 0, *scalars], arrays, must_stage=True)
 
@@ -175,7 +180,7 @@ class GpuProgram(Program):
         device, kernel, layout = self.device, module.kernel, module.layout
         replies = bool(kernel.results) or layout.may_fail or layout.prints
         head_bytes = layout.reply.size * replies + prints.COUNTER_BYTES * layout.prints
-        borrows = _check_borrowed(kernel, layout, arrays)
+        borrowed = _check_borrowed(kernel, layout, arrays)
         with device.launching:
             workspace = device.workspace(self.workspace_bytes)
             staging = None
@@ -193,13 +198,12 @@ class GpuProgram(Program):
                 """The host waits for each round of a loop, in order to read its flag and the status."""
                 return bool(workspace.read(flag, 1)[0] or (layout.may_fail and workspace.read(0, 4).any()))
 
-            self._run(self.manifest.steps, lambda number: device.dispatch(*dispatches[number], in_use), has_ended)
+            with device.borrowing(borrowed) if borrowed else contextlib.nullcontext():
+                self.run_schedule(module, lambda number: device.dispatch(*dispatches[number], in_use), has_ended)
             if not replies and not (staging and staging.coming_back):  # A read starts the queue itself.
                 device.flush()
             if staging:
                 staging.write_back()
-            if borrows:
-                device.sync()
             if not replies:
                 return b""
             head = workspace.read(0, head_bytes).tobytes()

@@ -1,4 +1,4 @@
-"""Graph loops, sections and checkpoints. None of them raises `trace.depth`, so the loops in them stay parallel."""
+"""Graph loops, sections, checkpoints and blocks on streams. None raises `trace.depth`, so their loops stay parallel."""
 
 import ast
 import inspect
@@ -28,6 +28,7 @@ _NAMES: dict[Any, str] = {
     graphs.parallel_context: "qd.graph.parallel_context()",
     graphs.parallel: "qd.graph.parallel()",
     graphs.checkpoint: "qd.checkpoint()",
+    graphs.stream_parallel: "qd.stream_parallel()",
 }
 _WITH_CHECKPOINTS = "@qd.kernel(graph=True, checkpoints=True)"
 _BARE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
@@ -124,6 +125,9 @@ class GraphStatements(Expressions):
                 return self._checkpoint(graph, node, arguments, run)
             if function is graphs.parallel_context:
                 self._check_sections(node.body)
+            if function is graphs.stream_parallel:
+                graph.trace.translation.has_stream_blocks = True
+                self._check_stream_blocks(node)
             run()
 
     @contextmanager
@@ -149,6 +153,12 @@ class GraphStatements(Expressions):
             return None
         if trace.calls and function is not graphs.do_while:
             return "can only be used inside @qd.kernel, not @qd.func"
+        if function is graphs.stream_parallel:
+            if graph.is_enabled or graph.resume_label:
+                return "is not compatible with graph=True kernels. Use qd.graph.parallel() in those"
+            if function in graph.open:
+                return "blocks cannot be nested. Nested stream_parallel blocks would have no stream of their own"
+            return "must be at the kernel's top level, not in a runtime loop or branch" if trace.depth else None
         if not graph.is_enabled:
             return "requires @qd.kernel(graph=True)" + ", with checkpoints=True too" * is_checkpoint
         if graphs.parallel in graph.open:
@@ -200,6 +210,18 @@ class GraphStatements(Expressions):
                 raise QuadrantsSyntaxError(
                     "A qd.graph.parallel_context() region may contain only 'with qd.graph.parallel():' blocks, which "
                     "may stand under a static `if` or `for`. Put other work before the region or after it."
+                )
+
+    def _check_stream_blocks(self, block: ast.With) -> None:
+        """A block among the kernel's own statements must have only such blocks beside it."""
+        body = self.source.tree.body
+        for statement in body if block in body else ():
+            call = statement.items[0].context_expr if isinstance(statement, ast.With) else None
+            if not _is_idle(statement) and not (call and self.graph_function(call) is graphs.stream_parallel):
+                self.at(statement)
+                raise QuadrantsSyntaxError(
+                    "In a kernel that uses qd.stream_parallel(), all top-level statements must be such blocks. "
+                    "Move this one into a block, or into another kernel."
                 )
 
     def _checkpoint(self, graph: Graph, node: ast.With, given: dict[str, ast.expr], run: Callable[[], object]) -> None:

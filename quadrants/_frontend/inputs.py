@@ -52,6 +52,7 @@ class Translation:
     kept: list[Any] = field(default_factory=list)  # These objects must live as long as the translation.
     result: ValueType | None = None
     driver: Driver | None = None
+    has_stream_blocks: bool = False  # Whether it uses `qd.stream_parallel`.
     place: tuple[str, int] = ("", 0)  # The file and the line of the `def`.
     parameters: Sequence[str] = ()
     sparse_trees: Sequence[Any] = ()  # Those that the kernel uses. Their pools may have to grow after a launch.

@@ -1,4 +1,4 @@
-"""The names with which a program writes graph loops, sections and checkpoints.
+"""The names with which a program writes graph loops, sections, checkpoints and blocks on streams.
 
 The frontend recognises them in a `while` or a `with`, and does not call them.
 """
@@ -48,6 +48,12 @@ def parallel_context() -> AbstractContextManager[None]:
 def parallel() -> AbstractContextManager[None]:
     """`with qd.graph.parallel():` is one section of a `parallel_context`."""
     _refuse_in_kernel("with qd.graph.parallel()")
+    return nullcontext()
+
+
+def stream_parallel() -> AbstractContextManager[None]:
+    """`with qd.stream_parallel():` is a block that may run at the same time as the kernel's other blocks."""
+    _refuse_in_kernel("with qd.stream_parallel()")
     return nullcontext()
 
 

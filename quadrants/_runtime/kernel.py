@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from quadrants import _hooks, _progress, _session
+from quadrants._devices.streams import DeviceStream, current_stream
 from quadrants._errors import (
     QuadrantsCompilationError,
     QuadrantsRuntimeError,
@@ -26,6 +27,7 @@ from quadrants._runtime.family import Family, Match
 from quadrants._runtime.lowered import Lowered, lower
 from quadrants._runtime.peers import SharedWithPeers
 from quadrants._runtime.specialisation import Specialisation
+from quadrants._runtime.streams import device_stream
 from quadrants._services import Services
 from quadrants_codegen.ir.printer import to_text
 
@@ -62,6 +64,12 @@ class Kernel:
             if _hooks.listener:
                 _hooks.listener.before_use()
             if kwargs or len(args) != self._arity:
+                if "qd_stream" in kwargs and (stream := self._take_stream(kwargs)):
+                    token = current_stream.set(stream)
+                    try:
+                        return Kernel.__call__(self, *args, **kwargs)
+                    finally:
+                        current_stream.reset(token)
                 args = self._definition.arrange(args, kwargs)
             family = self._families.get(self._known_key(args) if self._templates else ())
             if family and not (observers.active or _hooks.intercepting):
@@ -76,6 +84,22 @@ class Kernel:
             if _session.config().print_full_traceback:
                 raise
             raise error.with_traceback(None) from None  # The compiler's own frames would only hide the message.
+
+    def _take_stream(self, kwargs: dict[str, Any], is_gradient: bool = False) -> DeviceStream | None:
+        """Removes the keyword `qd_stream`, unless the kernel has a parameter of that name."""
+        if "qd_stream" in self._definition.names or (stream := kwargs.pop("qd_stream", None)) is None:
+            return None
+        if is_gradient:
+            obstacle = "autodiff kernels"
+        elif _hooks.intercepting and _hooks.interceptor.get():
+            obstacle = "autograd Tape or FwdMode, under which launches are autodiff kernels"
+        elif self._definition.is_graph or isinstance(self._definition, ResumableDefinition):
+            obstacle = "graph=True kernels"
+        else:
+            return device_stream(stream)
+        raise QuadrantsRuntimeError(
+            f"qd_stream is not compatible with {obstacle}. Launch `{self.__name__}` without it."
+        )
 
     def _key(self, args: tuple[Any, ...], watched: list[Any]) -> tuple[Hashable, ...]:
         return tuple([template_key(args[number], watched) for number in self._templates])
@@ -166,6 +190,7 @@ class Kernel:
         It takes the arguments of a launch, and expects memory to be as that launch has left it.
         """
         try:
+            self._take_stream(kwargs, is_gradient=True)
             Services.launch_adjoint(*self._match(args, kwargs))
         except (QuadrantsCompilationError, QuadrantsRuntimeError) as error:
             raise error.with_traceback(
@@ -182,6 +207,7 @@ class _ResumableKernel(Kernel):
     _definition_class = ResumableDefinition
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        self._take_stream(kwargs)
         return super().__call__(*self._definition.arrange(args, kwargs))
 
     def resume(self, /, *args: Any, from_checkpoint: int, **kwargs: Any) -> Any:
@@ -190,6 +216,7 @@ class _ResumableKernel(Kernel):
                 "from_checkpoint= must be an int or IntEnum value that labels a qd.checkpoint, such as "
                 f"`status.checkpoint` after a launch that has yielded; got {from_checkpoint!r}."
             )
+        self._take_stream(kwargs)
         return super().__call__(*self._definition.arrange(args, kwargs)[:-1], int(from_checkpoint))
 
 

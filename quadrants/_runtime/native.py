@@ -21,6 +21,7 @@ from quadrants._runtime import steps
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage import pytorch
 from quadrants._storage.base import Storage
+from quadrants._storage.foreign import borrow
 from quadrants._storage.forms import descriptor_of
 from quadrants._storage.tensor import Tensor
 from quadrants_codegen.abi import HEAD, Variant, short_axis
@@ -66,7 +67,7 @@ def encode(specialisation: Specialisation) -> records.Plan:
     session, layout, buffers = specialisation.session, specialisation.layout, specialisation.kernel.buffers
     all_steps = specialisation.plan.steps
     takers = [step for step in all_steps if isinstance(step, steps.TakeArray)]
-    if any(step.form.is_pytorch for step in takers):
+    if has_tensors := any(step.form.is_pytorch for step in takers):
         _learn_pytorch()
     rows = [Row(source=step.source, **{"definition": step.run} | _ENCODERS[type(step)](step)) for step in all_steps]
     rows += (
@@ -89,7 +90,7 @@ def encode(specialisation: Specialisation) -> records.Plan:
         dlpack_device=session.device.dlpack_device,
         order=_table(ctypes.c_int64, range(len(arrays))) if may_overlap else None,
         share=functools.lru_cache(_KEPT_ANSWERS)(functools.partial(_share, buffers)),
-        endings=_Endings(specialisation.ending, specialisation.result),
+        endings=_Endings(specialisation.ending, specialisation.result, has_tensors),
         latest_key=_table(ctypes.c_uint8, bytes(len(arrays))),
         seed=ctypes.pointer(session.seed) if layout.is_random else None,
         reply_bytes=layout.reply.size,
@@ -190,19 +191,28 @@ def _share(buffers: Sequence[Buffer], question: bytes) -> bool:
     return share_memory(next_array(), next_array())
 
 
+def _as_array(given: Any) -> Any:
+    """The executor hands a tensor on as it is, if it has read that tensor through the exchange API."""
+    return borrow(given) if pytorch.is_tensor(given) else given
+
+
 class _Endings(dict[bytes, Any]):
     """By the key of a variant. Looking up a new one compiles its program."""
 
-    def __init__(self, ending_of: Callable[[Variant], Ending], finish: Callable[[bytes], Any]) -> None:
-        self._ending_of, self._finish = ending_of, finish
+    def __init__(
+        self, ending_of: Callable[[Variant], Ending], finish: Callable[[bytes], Any], has_tensors: bool
+    ) -> None:
+        self._ending_of, self._finish, self._has_tensors = ending_of, finish, has_tensors
 
     def __missing__(self, key: bytes) -> Any:
         packing = tuple(PACKINGS[byte % OVERLAPS] for byte in key)
         overlapping = frozenset(number for number, byte in enumerate(key) if byte & OVERLAPS)
         short = frozenset((number, byte // SHORT_EXTENT) for number, byte in enumerate(key) if byte >= SHORT_EXTENT)
         ending, finish = self._ending_of(Variant(packing, overlapping, short)), self._finish
-        if isinstance(ending, NativeEnding):
-            row = EndingRow(*ending)
-        else:
-            row = EndingRow(call=lambda block, arrays: finish(ending(block, arrays)))
+        row = EndingRow(*ending[:4]) if isinstance(ending, NativeEnding) else EndingRow()
+        in_python = ending.fallback if isinstance(ending, NativeEnding) else ending
+        if in_python and self._has_tensors:
+            row.call = lambda block, arrays: finish(in_python(block, list(map(_as_array, arrays))))
+        elif in_python:
+            row.call = lambda block, arrays: finish(in_python(block, arrays))
         return self.setdefault(key, records.Handle.of(row))

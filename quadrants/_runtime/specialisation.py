@@ -48,6 +48,7 @@ class Specialisation:
         self.translation, self.session = translation, session
         run = functools.partial(run_in_backend, name=translation.kernel.name)
         self.module = Module(translation.kernel, session.device.target, run)
+        self.module.overlaps_tasks = translation.has_stream_blocks
         self.kernel, self.layout = translation.kernel, self.module.layout
         self.written = [buffer in self.layout.written for buffer in self.kernel.buffers]
         self.plan = Plan(translation)

@@ -54,7 +54,7 @@ class Exchange:
         if obstacle := _obstacle(view) or ((copy or wanted != device) and "it cannot be copied to a GPU"):
             raise _CannotLend(f"DLPack cannot describe this: {obstacle}. Use to_numpy().")
         assert isinstance(view, DeviceArray)
-        _session.current().device.sync()  # Whatever stream the consumer uses, it then comes after our kernels.
+        _session.current().device.precede(stream)
         return dlpack.make_capsule(as_if_on_host(view), device, max_version)
 
     def to_dlpack(self, versioned: bool = False) -> Any:

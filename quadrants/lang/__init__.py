@@ -1,8 +1,8 @@
 """The longer import paths that upstream's guide shows, and those that Genesis uses."""
 
 from quadrants import _genesis
-from quadrants.lang import exception, simt
+from quadrants.lang import exception, simt, stream
 
 impl, _template_mapper = _genesis.impl, _genesis.template_mapper
 
-__all__ = ["exception", "simt"]
+__all__ = ["exception", "simt", "stream"]

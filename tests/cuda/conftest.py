@@ -20,3 +20,11 @@ def simulator():
     yield driver
     driver.attributes = attributes
     driver.failures.clear()
+
+
+@pytest.fixture
+def launches(simulator, monkeypatch):
+    """Each launch that the driver is given: its stream, its blocks, their threads, and its words."""
+    seen = []
+    monkeypatch.setattr(simulator, "on_launch", lambda *launch: seen.append(launch))
+    return seen

@@ -44,8 +44,9 @@ def test_a_launch_on_device_arrays_neither_copies_nor_waits(simulator):
 
     x = qd.ndarray(qd.f32, 5)
     normalise(x)
+    normalise(x)  # The first native launch may allocate the stream's scratch memory.
     calls = calls_during(simulator, lambda: normalise(x))
-    assert set(calls) == {"cuLaunchKernel", "cuCtxPushCurrent", "cuCtxPopCurrent"}
+    assert set(calls) == {"cuLaunchKernel", "cuCtxPushCurrent", "cuCtxPopCurrent", "native calls"}
     assert calls["cuLaunchKernel"] == 3
     np.testing.assert_allclose(x.to_numpy(), np.arange(5) / 10)
 
@@ -114,6 +115,36 @@ def test_memory_is_zeroed_and_given_back(simulator, has_pool):
     assert address not in simulator.allocations
 
 
+def test_the_pool_keeps_its_memory_until_the_session_ends(simulator):
+    @qd.kernel
+    def double(x: Floats):
+        for i in x:
+            x[i] *= 2
+
+    x = np.ones(1000, np.float32)
+    double(x)
+    qd.sync()
+    calls = calls_during(simulator, lambda: [(double(x), qd.sync()) for _ in range(3)])
+    assert calls["cuMemAllocAsync"] >= 3 and not calls["allocations from the system"]
+    assert x.tolist() == [16] * 1000 and simulator.idle_pool_bytes >= x.nbytes
+    qd.reset()
+    assert simulator.idle_pool_bytes == 0
+
+
+def test_the_oldest_driver_reads_our_ptx_and_gives_its_functions(simulator, monkeypatch):
+    monkeypatch.setattr(simulator, "version", 12010)
+    device = new_device()
+    monkeypatch.setattr(cuda, "open_device", lambda config: device)
+    qd.init(arch=qd.cuda, enable_fallback=False)
+
+    @qd.kernel
+    def wave(x: float) -> float:
+        return qd.sin(x)
+
+    assert "CUDA 12.1" in device.description
+    np.testing.assert_allclose([wave(x) for x in (0.5, 1.0, 1.5)], np.sin([0.5, 1.0, 1.5]), rtol=1e-6)
+
+
 def test_a_module_is_unloaded_after_its_last_launch(simulator):
     x = qd.ndarray(qd.f32, 3)
 
@@ -176,8 +207,8 @@ def test_a_missing_or_old_gpu_or_driver_is_explained(simulator, monkeypatch):
     simulator.attributes |= {"COMPUTE_CAPABILITY_MAJOR": 6, "COMPUTE_CAPABILITY_MINOR": 1}
     with pytest.raises(DeviceUnavailable, match=r"capability 6\.1, and 7\.0 is needed"):
         new_device()
-    monkeypatch.setattr(simulator, "version", 12040)
-    with pytest.raises(DeviceUnavailable, match=r"is for CUDA 12\.4"):
+    monkeypatch.setattr(simulator, "version", 12000)
+    with pytest.raises(DeviceUnavailable, match=r"is for CUDA 12\.0. Install one for 12\.1"):
         new_device()
 
 
@@ -234,13 +265,22 @@ def test_nvidias_bindings_accept_the_arguments_of_every_call(simulator, monkeypa
         return result
 
     assert count(np.array([5], np.float32)) == 5
+    with qd.create_stream() as stream, qd.create_event() as event:
+        assert count(np.array([4], np.float32), qd_stream=stream) == 4
+        event.record(stream)
+        event.wait()
+        event.synchronize()
+    pooled = new_device()
+    pooled.trim()
+    assert pooled.context.functions.cuLaunchKernel
     simulator.attributes["MEMORY_POOLS_SUPPORTED"] = 0
     device = new_device()
     interface = {"data": (device.allocate(8).address, False), "shape": (2,), "typestr": "<f4", "stream": 2}
     device.adopt(type("Foreign", (), {"__cuda_array_interface__": interface}))
     device.sync()
     assert {"cuLaunchKernel", "cuStreamWaitEvent", "cuPointerGetAttribute", "cuMemFree", "cuMemFreeAsync"} <= seen
-    assert "cuOccupancyMaxActiveBlocksPerMultiprocessor" in seen
+    assert {"cuOccupancyMaxActiveBlocksPerMultiprocessor", "cuGetProcAddress", "cuMemPoolSetAttribute"} <= seen
+    assert {"cuMemPoolTrimTo", "cuStreamCreate", "cuStreamDestroy", "cuEventSynchronize"} <= seen
 
 
 def test_without_nvidias_packages_kernels_still_lower_to_ptx(tmp_path):

@@ -48,12 +48,11 @@ def test_what_is_missing_refuses_by_name_and_is_in_the_guide():
 
 def test_inside_a_kernel_the_refusal_shows_the_line():
     @qd.kernel
-    def streams():
-        with qd.stream_parallel():
-            pass
+    def patches():
+        qd.mesh_patch_idx()
 
-    with pytest.raises(qd.QuadrantsUnsupportedError, match=r"(?s)test_names\.py:\d+.*qd\.stream_parallel: Streams"):
-        streams()
+    with pytest.raises(qd.QuadrantsUnsupportedError, match=r"(?s)test_names\.py:\d+.*qd\.mesh_patch_idx: Meshes"):
+        patches()
 
 
 def test_the_longer_import_paths():

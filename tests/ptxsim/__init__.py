@@ -7,6 +7,7 @@ alignment, address spaces, barriers and stream order. It does not model weak mem
     driver      the driver's functions        program     decodes a function into basic blocks
     scheduler   runs a grid                   parser      PTX text
     memory      the address space             operands    registers, literals and addresses
+    streams     the order of queued work      entry_points   the driver's functions, for callers in C
     arithmetic, rounding, access, collective: the instructions
 """
 

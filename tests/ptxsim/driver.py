@@ -10,20 +10,22 @@ import ctypes
 import functools
 import itertools
 import os
+import re
 import threading
-from dataclasses import dataclass, field
 
 import numpy as np
 from cuda.bindings import driver as cu
 
+from .entry_points import EntryPoints
 from .memory import Memory
 from .parser import Fault
 from .program import Program
 from .scheduler import blocks_in_wave, launch
+from .streams import Stream, Streams
 
 Status = cu.CUresult
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
-_QUEUE_DEPTH = 256
+_NEWEST_PTX = {12000: (8, 0), 12010: (8, 1), 12040: (8, 4), 12080: (8, 7), 12090: (8, 8), 13000: (9, 0)}  # By driver.
 _MAX_PARAMETER_BYTES = 32764
 _MAX_STATIC_SHARED_BYTES = 48 * 1024
 
@@ -60,34 +62,6 @@ def _call(results=0, needs="context"):
     return decorate
 
 
-@dataclass(eq=False)
-class _Stream:
-    pending: collections.deque = field(default_factory=collections.deque)
-    finished: int = 0
-    is_running: bool = False  # The garbage collector may call the driver in the middle of a kernel.
-
-    def enqueue(self, action):
-        self.pending.append(action)
-        if len(self.pending) > _QUEUE_DEPTH and not self.is_running:
-            self.finish(self.finished + 1)
-
-    def position(self):
-        return self.finished + len(self.pending)
-
-    def finish(self, position=None):
-        while self.pending and (position is None or self.finished < position):
-            self.finished += 1
-            self.is_running = True
-            try:
-                self.pending.popleft()()
-            except BaseException:
-                self.finished += len(self.pending)
-                self.pending.clear()  # A later copy would go to host memory that its caller has given up.
-                raise
-            finally:
-                self.is_running = False
-
-
 def _host_bytes(pointer, size):
     if not isinstance(pointer, int):
         return np.frombuffer(pointer, np.uint8, size)
@@ -99,12 +73,13 @@ class Driver:
 
     `counters` holds the number of calls of each driver function, and, summed over threads, "global atomics",
     "shared atomics", "shuffles", "barriers", "block fences" and "device fences". `failures[name] = status` makes the
-    next call of that function fail. `on_load(text)` is called with the PTX of each module.
+    next call of that function fail. `on_load(text)` is called with the PTX of each module, and
+    `on_launch(stream, grid, block, words)` as each launch is queued.
     """
 
     def __init__(self):
         self.memory, self.counters, self.failures = Memory(), collections.Counter(), {}
-        self.on_load = lambda text: None
+        self.on_load, self.on_launch = lambda text: None, lambda stream, grid, block, words: None
         self.version, self.total_memory = 13000, 16 << 30
         self.attributes = {
             "COMPUTE_CAPABILITY_MAJOR": 8,
@@ -116,6 +91,7 @@ class Driver:
             "MAX_SHARED_MEMORY_PER_BLOCK": _MAX_STATIC_SHARED_BYTES,
             "MEMORY_POOLS_SUPPORTED": 1,
             "WARP_SIZE": 32,
+            "CLOCK_RATE": 1_410_000,
         }
         self.allocations = {}
         self.replaced = {}  # The real functions, by name, once this driver is installed.
@@ -123,12 +99,18 @@ class Driver:
         self._process, self._context_users = None, 0
         self._numbers = itertools.count(0x1000, 0x10)
         self._context = next(self._numbers)
-        self._objects = {0: (legacy := _Stream()), _LEGACY_STREAM: legacy, _PER_THREAD_STREAM: _Stream()}
+        self._streams = streams = Streams()
+        self._objects = {0: streams.legacy, _LEGACY_STREAM: streams.legacy, _PER_THREAD_STREAM: streams.create(True)}
+        self._pool, self._release_threshold, self.idle_pool_bytes = next(self._numbers), 0, 0
+        self.entry_points = EntryPoints(self)
 
     def finish(self):
         """Run everything that is queued."""
-        for stream in [value for value in self._objects.values() if isinstance(value, _Stream)]:
-            stream.finish()
+        self._streams.finish()
+        self._after_a_wait()
+
+    def _after_a_wait(self):
+        self.idle_pool_bytes = min(self.idle_pool_bytes, self._release_threshold)
 
     def _has_context(self):
         return self._context_users > 0 and self._context_stack()[-1:] == [self._context]
@@ -160,7 +142,15 @@ class Driver:
 
     @_call(1, needs=None)
     def cuGetErrorString(self, status):
+        self.entry_points.raise_pending()
         return Status(status).name.removeprefix("CUDA_ERROR_").replace("_", " ").lower().encode()
+
+    @_call(2, needs=None)
+    def cuGetProcAddress(self, symbol, version, flags):
+        _require(version <= self.version)
+        if version < 4000 or flags != cu.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM:
+            raise Fault("only today's forms of the functions, for the legacy default stream, are simulated")
+        return self.entry_points.address(symbol.decode()), cu.CUdriverProcAddressQueryResult.CU_GET_PROC_ADDRESS_SUCCESS
 
     @_call(1, needs="init")
     def cuDeviceGetCount(self):
@@ -210,22 +200,23 @@ class Driver:
 
     @_call(1)
     def cuStreamCreate(self, flags):
-        if flags != cu.CUstream_flags.CU_STREAM_NON_BLOCKING:
-            raise Fault("streams that synchronise with the legacy stream are not simulated")
-        return self._new_handle(cu.CUstream, _Stream())
+        _require(flags in (0, 1))
+        return self._new_handle(cu.CUstream, self._streams.create(flags != cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
     @_call()
     def cuStreamDestroy(self, stream):
-        self._object(stream, _Stream).finish()
+        _require(int(stream) > _PER_THREAD_STREAM, Status.CUDA_ERROR_INVALID_HANDLE)
+        self._streams.destroy(self._object(stream, Stream))
         del self._objects[int(stream)]
 
     @_call()
     def cuStreamSynchronize(self, stream):
-        self._object(stream, _Stream).finish()
+        self._object(stream, Stream).finish()
+        self._after_a_wait()
 
     @_call(1)
     def cuEventCreate(self, flags):
-        return self._new_handle(cu.CUevent, [_Stream(), 0])
+        return self._new_handle(cu.CUevent, [self._streams.legacy, 0])
 
     @_call()
     def cuEventDestroy(self, event):
@@ -234,13 +225,20 @@ class Driver:
 
     @_call()
     def cuEventRecord(self, event, stream):
-        stream = self._object(stream, _Stream)
+        stream = self._object(stream, Stream)
+        stream.enqueue(lambda: None)
         self._object(event, list)[:] = stream, stream.position()
 
     @_call()
+    def cuEventSynchronize(self, event):
+        stream, position = self._object(event, list)
+        stream.finish(position)
+        self._after_a_wait()
+
+    @_call()
     def cuStreamWaitEvent(self, stream, event, flags):
-        source, position = self._object(event, list)
-        self._object(stream, _Stream).enqueue(lambda: source.finish(position))
+        _require(flags == 0)
+        self._object(stream, Stream).enqueue(lambda: None, after=tuple(self._object(event, list)))
 
     # Memory. Host memory is taken to be pinned: a copy touches it only when the stream gets that far.
 
@@ -260,10 +258,28 @@ class Driver:
     @_call(1)
     def cuMemAllocAsync(self, size, stream):
         _require(self.attributes["MEMORY_POOLS_SUPPORTED"], Status.CUDA_ERROR_NOT_SUPPORTED)
-        stream = self._object(stream, _Stream)
+        stream = self._object(stream, Stream)
         if size > self.total_memory // 64:  # What the stream has freed is there to be used again.
             stream.finish()
-        return self._allocate(size)
+        pointer = self._allocate(size)
+        self.counters["allocations from the system"] += size > self.idle_pool_bytes
+        self.idle_pool_bytes = max(0, self.idle_pool_bytes - size)
+        return pointer
+
+    @_call(1, needs="init")
+    def cuDeviceGetMemPool(self, device):
+        _require(self.attributes["MEMORY_POOLS_SUPPORTED"], Status.CUDA_ERROR_NOT_SUPPORTED)
+        return cu.CUmemoryPool(self._pool)
+
+    @_call(needs="init")
+    def cuMemPoolSetAttribute(self, pool, attribute, value):
+        _require(int(pool) == self._pool and attribute.name == "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD")
+        self._release_threshold = int(value)
+
+    @_call(needs="init")
+    def cuMemPoolTrimTo(self, pool, kept):
+        _require(int(pool) == self._pool)
+        self.idle_pool_bytes = min(self.idle_pool_bytes, kept)
 
     @_call()
     def cuMemFree(self, pointer):
@@ -274,26 +290,27 @@ class Driver:
     def cuMemFreeAsync(self, pointer, stream):
         _require(int(pointer) in self.allocations)
         region = self.allocations[int(pointer)]
-        self._object(stream, _Stream).enqueue(lambda: self.memory.release(self.allocations.pop(region.address)))
+        self.idle_pool_bytes += region.size
+        self._object(stream, Stream).enqueue(lambda: self.memory.release(self.allocations.pop(region.address)))
 
     @_call()
     def cuMemcpyHtoDAsync(self, destination, source, size, stream):
         data = _host_bytes(source, size)
-        self._object(stream, _Stream).enqueue(lambda: np.copyto(self.memory.span(int(destination), size), data))
+        self._object(stream, Stream).enqueue(lambda: np.copyto(self.memory.span(int(destination), size), data))
 
     @_call()
     def cuMemcpyDtoHAsync(self, destination, source, size, stream):
         data = _host_bytes(destination, size)
-        self._object(stream, _Stream).enqueue(lambda: np.copyto(data, self.memory.span(int(source), size)))
+        self._object(stream, Stream).enqueue(lambda: np.copyto(data, self.memory.span(int(source), size)))
 
     @_call()
     def cuMemcpyDtoDAsync(self, destination, source, size, stream):
         span = self.memory.span
-        self._object(stream, _Stream).enqueue(lambda: np.copyto(span(int(destination), size), span(int(source), size)))
+        self._object(stream, Stream).enqueue(lambda: np.copyto(span(int(destination), size), span(int(source), size)))
 
     @_call()
     def cuMemsetD8Async(self, destination, byte, size, stream):
-        self._object(stream, _Stream).enqueue(lambda: self.memory.fill(int(destination), size, byte))
+        self._object(stream, Stream).enqueue(lambda: self.memory.fill(int(destination), size, byte))
 
     @_call(1)
     def cuPointerGetAttribute(self, attribute, pointer):
@@ -307,6 +324,9 @@ class Driver:
         _require(option_count == len(options) == len(values) and image.endswith(b"\0"))
         text = image[:-1].decode("ascii")
         self.on_load(text)
+        version = tuple(map(int, re.search(r"\.version (\d+)\.(\d+)", text).groups()))
+        newest = max(ptx for driver, ptx in _NEWEST_PTX.items() if driver <= self.version)
+        _require(version <= newest, Status.CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
         program = Program(text, self.memory)
         capability = 10 * self.attributes["COMPUTE_CAPABILITY_MAJOR"] + self.attributes["COMPUTE_CAPABILITY_MINOR"]
         _require(program.module.capability <= capability, Status.CUDA_ERROR_INVALID_PTX)
@@ -349,4 +369,5 @@ class Driver:
                 region.bytes[: region.size] = argument
             launch(program, routine, self.counters, grid, block)
 
-        self._object(stream, _Stream).enqueue(run)
+        self.on_launch(int(stream), grid, block, b"".join(map(bytes, arguments)))
+        self._object(stream, Stream).enqueue(run)

@@ -1,26 +1,37 @@
 """The CUDA device: modules and launches."""
 
+import contextlib
 import ctypes
+import functools
+import sys
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import llvmlite
 from cuda.bindings import driver as cu
 
-from quadrants._devices.base import DeviceArray, Memory
-from quadrants._devices.cuda.driver import STREAM, Context
+from quadrants._devices import dlpack
+from quadrants._devices.base import Borrowed, DeviceArray, Memory
+from quadrants._devices.cuda.driver import DEFAULT_STREAMS, STREAM, Context
 from quadrants._devices.cuda.foreign import adopt
-from quadrants._devices.cuda.memory import CudaMemory, reserve
+from quadrants._devices.cuda.memory import CudaMemory, ForeignMemory, open_pool, reserve
+from quadrants._devices.cuda.program import CudaProgram
+from quadrants._devices.cuda.streams import CudaEvent, CudaStream, within_pytorchs_stream
 from quadrants._devices.cuda.target import UninterruptedCudaTarget
 from quadrants._devices.gpu import GpuDevice
+from quadrants._devices.programs import Build
+from quadrants._devices.streams import current_stream
 from quadrants._errors import QuadrantsRuntimeError
 from quadrants_codegen.cuda.emitter import ENTRY
 from quadrants_codegen.cuda.target import CudaTarget
 from quadrants_codegen.gpu.grid import DEFAULT_BLOCK_DIM, Grid
+from quadrants_codegen.module import Module
 
 _WAVES = 4  # Blocks beyond those that the GPU holds at once even out iterations that differ in length.
 _LOG_BYTES = 4096
+_SIDE_STREAMS = 8  # By default, the driver has this many queues of work to the GPU.
 
 
 class _Module:
@@ -43,6 +54,7 @@ class _Task(NamedTuple):
 
 class CudaDevice(GpuDevice):
     target: CudaTarget
+    dlpack_device = dlpack.CUDA
 
     def __init__(self, context: Context, libdevice: Path) -> None:
         super().__init__()
@@ -52,7 +64,8 @@ class CudaDevice(GpuDevice):
         self.processors = context.attribute("MULTIPROCESSOR_COUNT")
         lanes = self.processors * context.attribute("MAX_THREADS_PER_MULTIPROCESSOR")
         self.max_blocks, self.filling_blocks = context.attribute("MAX_GRID_DIM_X"), _WAVES * lanes // DEFAULT_BLOCK_DIM
-        self._has_pool = bool(context.attribute("MEMORY_POOLS_SUPPORTED"))
+        self.clock_hz = 1000.0 * context.attribute("CLOCK_RATE")
+        self._pool, self.default_stream = open_pool(context), CudaStream(context, is_default=True)
         maths = zlib.crc32(libdevice.read_bytes())
         self._identity = f"cuda sm_{self.target.capability} llvmlite {llvmlite.__version__} libdevice {maths:08x}"
 
@@ -61,7 +74,52 @@ class CudaDevice(GpuDevice):
         return self._identity
 
     def reserve(self, nbytes: int) -> CudaMemory:
-        return reserve(self.context, nbytes, self._has_pool)
+        return reserve(self.context, nbytes, self._pool is not None)
+
+    def trim(self) -> None:
+        if self._pool is not None and not self._is_forked:
+            self.sync()  # The pool gives back only memory whose free the host has seen to be complete.
+            self.context("cuMemPoolTrimTo", self._pool, 0)
+
+    def create_stream(self) -> CudaStream:
+        return CudaStream(self.context)
+
+    def create_event(self) -> CudaEvent:
+        return CudaEvent(self.context)
+
+    @functools.cached_property
+    def side_streams(self) -> list[CudaStream]:
+        """The blocks of `qd.stream_parallel` run on these."""
+        return [self.create_stream() for _ in range(_SIDE_STREAMS)]
+
+    @property
+    def _stream(self) -> CudaStream:
+        return cast(CudaStream, current_stream.get(self.default_stream))
+
+    def workspace(self, nbytes: int) -> Memory:
+        stream = self._stream
+        if stream.workspace is None or stream.workspace.nbytes < nbytes:
+            stream.workspace = self.allocate(nbytes + 4096)
+        return stream.workspace
+
+    def precede(self, stream: int | None) -> None:
+        if stream is None or stream < 0:  # The consumer has not said which stream it will use.
+            self.sync()
+        elif stream not in DEFAULT_STREAMS:
+            self.context.order(STREAM, stream)
+
+    @contextlib.contextmanager
+    def borrowing(self, borrowed: list[Borrowed]) -> Iterator[None]:
+        """No library but PyTorch says on which stream it will use an array next, so for the others the host waits."""
+        tensor_class, stream = getattr(sys.modules.get("torch"), "Tensor", ()), self._stream
+        is_tensor = [isinstance(cast(ForeignMemory, memory).loan.producer, tensor_class) for memory in borrowed]
+        with within_pytorchs_stream(self.context, stream.handle) if any(is_tensor) else contextlib.nullcontext():
+            yield
+        if not all(is_tensor):
+            stream.synchronize()
+
+    def link(self, module: Module, build: Build) -> CudaProgram:
+        return CudaProgram(self, self, module, build)
 
     def adopt(self, foreign: object) -> DeviceArray | None:
         return adopt(self.context, foreign)
@@ -91,8 +149,8 @@ class CudaDevice(GpuDevice):
         return ctypes.c_char_p(words)
 
     def clear(self, workspace: Memory, nbytes: int) -> None:
-        self.context("cuMemsetD8Async", workspace.address, 0, nbytes, STREAM)
+        self.context("cuMemsetD8Async", workspace.address, 0, nbytes, self._stream.handle)
 
     def dispatch(self, task: _Task, blocks: int, block_dim: int, arguments: Any, in_use: list[Memory]) -> None:
         shape = min(blocks, task.max_blocks), 1, 1, block_dim, 1, 1
-        self.context("cuLaunchKernel", task.function, *shape, 0, STREAM, ctypes.addressof(arguments), 0)
+        self.context("cuLaunchKernel", task.function, *shape, 0, self._stream.handle, ctypes.addressof(arguments), 0)

@@ -1,25 +1,32 @@
 """Checked calls to the CUDA driver, in the primary context of the first device."""
 
 import contextlib
+import functools
 import os
 import threading
 import weakref
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from cuda.bindings import driver as cu
 
 from quadrants._devices.base import DeviceUnavailable
+from quadrants._devices.cuda.records import SIGNATURES, Functions
 from quadrants._devices.gpu import AFTER_A_FAULT
 from quadrants._errors import QuadrantsRuntimeError
 from quadrants_codegen.cuda.target import OLDEST_CAPABILITY
 
 # The legacy default stream, which PyTorch and CuPy also use unless told otherwise: our work is ordered with theirs.
 STREAM = 1
+DEFAULT_STREAMS = (0, STREAM)  # PyTorch knows it as 0.
 
-_OLDEST_DRIVER = 13000
+_OLDEST_DRIVER = 12010  # The first that reads PTX 8.1, which allows more than 4 KiB of parameters.
 # After one of these, every call fails until the process ends.
-_FAULTS = ("ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE", "LAUNCH_FAILED", "LAUNCH_TIMEOUT")
+_FAULTS = (
+    *("ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE", "LAUNCH_FAILED", "LAUNCH_TIMEOUT"),
+    *("ILLEGAL_INSTRUCTION", "HARDWARE_STACK_ERROR", "INVALID_PC"),
+)
 _FORKED = (
     "CUDA cannot be used in a process that was forked after it had started. "
     "Use `multiprocessing.get_context('spawn')`, or fork before `qd.init`."
@@ -31,10 +38,14 @@ def checked(name: str, *arguments: Any) -> Any:
     status, *results = getattr(cu, name)(*arguments)
     if status == cu.CUresult.CUDA_SUCCESS:
         return results[0] if results else None
+    raise _error(name, status)
+
+
+def _error(name: str, status: Any) -> Exception:
     text = cu.cuGetErrorString(status)[1] or b"unknown error"
     error = MemoryError if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else QuadrantsRuntimeError
     advice = f". {AFTER_A_FAULT}" * (status.name.removeprefix("CUDA_ERROR_") in _FAULTS)
-    raise error(f"{name} failed with {status.name}: {text.decode(errors='replace')}{advice}")
+    return error(f"{name} failed with {status.name}: {text.decode(errors='replace')}{advice}")
 
 
 class Context:
@@ -54,7 +65,7 @@ class Context:
             self.capability += self.attribute("COMPUTE_CAPABILITY_MINOR")
             self.version = f"{version // 1000}.{version % 1000 // 10}"
             if version < _OLDEST_DRIVER:
-                raise DeviceUnavailable(f"the NVIDIA driver is for CUDA {self.version}. Install one for 13.0 or later.")
+                raise DeviceUnavailable(f"the NVIDIA driver is for CUDA {self.version}. Install one for 12.1 or later.")
             if self.capability < OLDEST_CAPABILITY:
                 raise DeviceUnavailable(
                     f"{self.name} has compute capability {self.capability / 10}, and {OLDEST_CAPABILITY / 10} "
@@ -64,8 +75,9 @@ class Context:
         except (QuadrantsRuntimeError, MemoryError) as error:
             raise DeviceUnavailable(f"the NVIDIA driver found no usable GPU: {error}") from None
         except RuntimeError:  # How the bindings say that there is no library to load.
-            raise DeviceUnavailable("there is no NVIDIA driver. Install one for CUDA 13.0 or later.") from None
+            raise DeviceUnavailable("there is no NVIDIA driver. Install one for CUDA 12.1 or later.") from None
         Context._process = os.getpid()
+        self.handle, self._has_streams = int(self._context), False
         self._retired: deque[tuple[str, Any]] = deque()
         self._taking = threading.Lock()
 
@@ -83,9 +95,11 @@ class Context:
             checked("cuCtxPopCurrent")
 
     def sync(self) -> None:
-        """Waits for the stream, and then releases what had been retired."""
+        """Waits for all our streams, and then releases what had been retired."""
         with self._taking:
             retired = [self._retired.popleft() for _ in range(len(self._retired))]
+        if self._has_streams:  # The driver promises that the default stream waits for the others once it gets work.
+            self.order(STREAM, STREAM)
         self("cuStreamSynchronize", STREAM)
         for name, handle in retired:
             self(name, handle)
@@ -98,19 +112,45 @@ class Context:
         """Calls `name(handle)` once `owner` is gone and no queued work can use the handle."""
         weakref.finalize(owner, self._retired.append, (name, handle)).atexit = False
 
-    def free_with(self, owner: object, address: int) -> None:
-        weakref.finalize(owner, self._free, address).atexit = False
+    def release_with(self, owner: object, release: Callable[..., object], *arguments: Any) -> None:
+        """Calls `release` as soon as `owner` is gone. That suits what the driver itself keeps for queued work."""
+        weakref.finalize(owner, _quietly, release, *arguments).atexit = False
 
-    def _free(self, address: int) -> None:
-        # This fails only if the context is lost, and the memory with it. The next call that has a caller says so.
-        with contextlib.suppress(QuadrantsRuntimeError):
-            self("cuMemFreeAsync", address, STREAM)
+    def new_event(self) -> int:
+        return int(self("cuEventCreate", int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
 
-    def wait_for(self, stream: int) -> None:
-        """Orders our later work after what another stream holds now."""
-        event = self("cuEventCreate", int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    def new_stream(self, flags: int) -> int:
+        self._has_streams = True
+        return int(self("cuStreamCreate", flags))
+
+    def destroy_stream(self, stream: int) -> None:
+        self.order(stream, STREAM)  # Nothing could wait for its remaining work afterwards.
+        self("cuStreamDestroy", stream)
+
+    def order(self, earlier: int, later: int) -> None:
+        """Makes the work that `later` gets from now on wait for the work that `earlier` holds now."""
+        event = self.new_event()
         try:
-            self("cuEventRecord", event, stream)
-            self("cuStreamWaitEvent", STREAM, event, 0)
+            self("cuEventRecord", event, earlier)
+            self("cuStreamWaitEvent", later, event, 0)
         finally:
             self("cuEventDestroy", event)
+
+    @functools.cached_property
+    def functions(self) -> Functions:
+        """For the native ending. The version selects the form of each function that `SIGNATURES` describes."""
+        flags = int(cu.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM)
+        found = {name: int(checked("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, flags)) for name in SIGNATURES}
+        if missing := [name for name, address in found.items() if not address]:
+            raise QuadrantsRuntimeError(f"the NVIDIA driver lacks {', '.join(missing)}")
+        return Functions(**found)
+
+    def fail(self, name: str, status: int) -> NoReturn:
+        """Raises the error for a call that the native ending has made."""
+        raise QuadrantsRuntimeError(_FORKED) if os.getpid() != self._process else _error(name, cu.CUresult(status))
+
+
+def _quietly(release: Callable[..., object], *arguments: Any) -> None:
+    # This fails only if the context is lost, and all that it held. The next call that has a caller says so.
+    with contextlib.suppress(QuadrantsRuntimeError):
+        release(*arguments)

@@ -55,7 +55,7 @@ def _from_interface(context: Context, interface: dict[str, Any], owner: object) 
     if interface.get("mask") is not None:
         raise _refusal("it has a mask")
     if (stream := interface.get("stream")) not in (None, STREAM):
-        context.wait_for(stream)
+        context.order(stream, STREAM)
     address, is_read_only = interface["data"]
     strides = tuple(interface["strides"]) if interface.get("strides") else None
     return dlpack.Loan(

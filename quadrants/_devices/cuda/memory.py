@@ -1,11 +1,14 @@
 """GPU memory: our own allocations, and other libraries' arrays."""
 
+from typing import Any
+
 import numpy as np
+from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
+from quadrants._devices.base import Borrowed
 from quadrants._devices.cuda.driver import STREAM, Context
 from quadrants._devices.dlpack import Loan
-from quadrants._devices.gpu import Borrowed
 from quadrants._devices.staging import GpuMemory
 
 
@@ -36,6 +39,18 @@ class ForeignMemory(CudaMemory, Borrowed):
         self.loan, self.is_writeable = loan, loan.is_writeable
 
 
+def open_pool(context: Context) -> Any:
+    """The GPU's memory pool, or None. Unless told otherwise, a pool gives its free memory back at every wait."""
+    if not context.attribute("MEMORY_POOLS_SUPPORTED"):
+        return None
+    pool, threshold = (
+        context("cuDeviceGetMemPool", context.device),
+        cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+    )
+    context("cuMemPoolSetAttribute", pool, threshold, cu.cuuint64_t(2**64 - 1))
+    return pool
+
+
 def reserve(context: Context, nbytes: int, pooled: bool) -> CudaMemory:
     """From the stream's pool, allocating and freeing wait for nothing."""
     size = max(8, -(-nbytes // 8) * 8)
@@ -49,7 +64,7 @@ def reserve(context: Context, nbytes: int, pooled: bool) -> CudaMemory:
         raise MemoryError(refusal) from None
     memory = CudaMemory(context, address, size)
     if pooled:
-        context.free_with(memory, address)
+        context.release_with(memory, context, "cuMemFreeAsync", address, STREAM)
     else:
         context.retire_with(memory, "cuMemFree", address)
     return memory

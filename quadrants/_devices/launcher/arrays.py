@@ -7,7 +7,7 @@ PyTorch tensor through DLPack's exchange API. For anything else, the step's Pyth
 import ctypes
 from typing import NamedTuple
 
-from quadrants._devices.dlpack import DLTensor
+from quadrants._devices.dlpack import CPU, DLTensor
 from quadrants._devices.launcher.descriptors import PACKINGS, Access
 from quadrants._devices.launcher.machine import Machine, Step, Table
 from quadrants._devices.launcher.records import ArrayFacts, NumpyHead
@@ -50,7 +50,7 @@ def take_array(m: Machine, step: Step) -> None:
                         f.leave(read)
                     descriptor.set(_own_descriptor(m, step, uncovered))
                     f.leave(described)
-                facts["array"], facts["is_on_device"] = step.value, 0
+                facts["array"] = step.value
                 _take_view(m, wanted, facts, view)
                 m.facts[number] = facts.address
                 f.leave(taken)
@@ -99,7 +99,7 @@ def _read_numpy(m: Machine, array: Term, wanted: Record, facts: Record, view: _V
     m.require(wanted["takes_numpy"].ne(0) & head["rank"].eq(wanted["rank"]) & (head["flags"] & _ALIGNED).ne(0))
     m.require(m.compare(head["dtype"], wanted["dtype"]))
     facts["access"] = (head["flags"] & _WRITEABLE).ne(0).select(array.constant(Access.WRITE), Access.READ)
-    facts["tensor"] = 0
+    facts["tensor"] = facts["is_on_device"] = facts["is_borrowed"] = 0
     for variable, value in zip(view, (head["data"], head["shape"], head["strides"], wanted["size_shift"])):
         variable.set(value)
 
@@ -109,13 +109,13 @@ def _read_pytorch(m: Machine, tensor: Term, wanted: Record, facts: Record, view:
     f.leave_if(m.plan["dlpack_device"].eq(0), uncovered)
     f.leave_if(m.truth(m.call(m.world["is_negated"], tensor)), uncovered)
     m.require(f.call(m.world["read_tensor"], tensor, found.address, result=i32).eq(0))
-    f.leave_if(
-        found["device_type"].ne(m.plan["dlpack_device"]) | found["data"].eq(0) | found["strides"].eq(0), uncovered
-    )
+    is_elsewhere = found["device_type"].ne(m.plan["dlpack_device"]) | (found["device_id"] > 0)
+    f.leave_if(is_elsewhere | found["data"].eq(0) | found["strides"].eq(0), uncovered)
     address, size = found["data"] + found["byte_offset"], tensor.constant(1) << wanted["size_shift"]
     has_type = found["code"].eq(wanted["dlpack_code"]) & found["bits"].eq(size * 8) & found["lanes"].eq(1)
     m.require(wanted["takes_pytorch"].ne(0) & has_type & found["ndim"].eq(wanted["rank"]) & (address & size - 1).eq(0))
     facts["access"], facts["tensor"] = Access.WRITE, tensor
+    facts["is_on_device"] = facts["is_borrowed"] = found["device_type"].ne(CPU)
     for variable, value in zip(view, (address, found["shape"], found["strides"])):
         variable.set(value)
 

@@ -4,7 +4,7 @@ import enum
 import struct
 from typing import Any, NamedTuple
 
-from quadrants._devices.base import Array, DeviceArray, array_words, byte_span, may_overlap_itself, packing_of
+from quadrants._devices.base import Array, Borrowed, DeviceArray, array_words, byte_span, may_overlap_itself, packing_of
 from quadrants_codegen.abi import Packing
 
 PACKINGS = list(Packing)  # Native code knows a packing by its position here.
@@ -26,6 +26,7 @@ class Facts(NamedTuple):
     tensor: int  # The PyTorch tensor whose memory it is, or 0.
     access: Access
     is_on_device: bool
+    is_borrowed: bool  # Whether it is another library's memory on a GPU.
     begin: int  # With `end`, the addresses that it spans.
     end: int
     packing: int
@@ -46,6 +47,7 @@ class Descriptor(bytes):
             0 if tensor is None else id(tensor),
             access,
             isinstance(array, DeviceArray),
+            isinstance(array, DeviceArray) and isinstance(array.memory, Borrowed),
             (words[0] + begin) % 2**64,
             (words[0] + end) % 2**64,
             PACKINGS.index(packing),

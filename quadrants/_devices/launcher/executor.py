@@ -5,6 +5,7 @@ If a guard fails, a step raises an exception, or an array needs a copy, it retur
 nothing. The Python executor then handles the launch, so every error message comes from there.
 """
 
+from quadrants._devices.base import DECLINED
 from quadrants._devices.launcher.machine import Allocation, Machine, Step
 from quadrants._devices.launcher.overlaps import write_key
 from quadrants._devices.launcher.records import EndingRow, Row
@@ -85,13 +86,18 @@ def _end(m: Machine, result: Variable, ended: Label) -> None:
     with f.when(plan["seed"].ne(0)):
         m.block[_SEED] = seed = f.peek(plan["seed"]) + 1
         f.poke(plan["seed"], seed)
-    with f.when(ending["function"].ne(0)) as is_native:
-        _run_natively(m, ending, result)
-    with f.otherwise(is_native):
+    is_native, tensors = f.variable(ending["function"].ne(0)), f.variable(0)
+    with f.when(is_native & ending["call"].ne(0)), f.count(0, plan["array_count"]) as number:
+        facts = m.facts_of(number)  # See `NativeEnding.fallback`.
+        is_native.set(is_native & facts["is_on_device"].ne(0) & (facts["is_borrowed"].eq(0) | facts["tensor"].ne(0)))
+        tensors.set(tensors + facts["is_borrowed"])
+    with f.when(is_native):
+        _run_natively(m, ending, tensors, is_native, result)
+    with f.when(~is_native):
         _run_in_python(m, ending, result)
 
 
-def _run_natively(m: Machine, ending: Record, result: Variable) -> None:
+def _run_natively(m: Machine, ending: Record, tensors: Term, is_native: Variable, result: Variable) -> None:
     f, plan = m.f, m.plan
     memory = Allocation(f, ending["scratch_bytes"] + _CACHE_LINE)
     with f.when(memory.address.eq(0)) as has_no_memory:
@@ -100,7 +106,9 @@ def _run_natively(m: Machine, ending: Record, result: Variable) -> None:
         scratch = (memory.address + (_CACHE_LINE - 1)) & -_CACHE_LINE
         f.call("memset", scratch, scratch.constant(0, i32), plan["reply_bytes"])
         m.block[_SCRATCH], m.block[_HOST], m.block[_PROGRAM] = scratch, ending["host"], ending["program"]
-        with f.when(f.call(ending["function"], m.block.address, result=i32).eq(0)):
+        status = f.call(ending["function"], m.block.address, tensors, result=i32)
+        is_native.set(status.ne(DECLINED))
+        with f.when(status.eq(0)):
             with f.when(f.peek(scratch, u32).ne(0) | plan["has_results"].ne(0)) as has_news:
                 reply = f.call("PyBytes_FromStringAndSize", scratch, plan["reply_bytes"])
                 _call_and_release(m, plan["finish"], result, reply)

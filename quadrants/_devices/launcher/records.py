@@ -34,14 +34,14 @@ class Opcode(enum.IntEnum):
     ARRAY = enum.auto()  # Stores the words of the array `number`.
 
 
-def _fields(**kinds: Any) -> list[tuple[str, Any]]:
+def fields(**kinds: Any) -> list[tuple[str, Any]]:
     return list(kinds.items())
 
 
 class Row(Structure):
     """One step. Object 0 is the tuple of arguments, and object n + 1 is what step n gave."""
 
-    _fields_: ClassVar = _fields(
+    _fields_: ClassVar = fields(
         opcode=c_int64,
         source=c_int64,  # The number of the object that it acts on.
         definition=py_object,  # The step as a Python function of that object.
@@ -56,7 +56,7 @@ class Row(Structure):
 class ArrayRow(Structure):
     """What the kernel needs of one array."""
 
-    _fields_: ClassVar = _fields(
+    _fields_: ClassVar = fields(
         captured=py_object,  # The descriptor of a captured field. It is null for an array in the arguments.
         form=py_object,
         access=c_int64,
@@ -82,8 +82,8 @@ class ArrayFacts(Structure):
 class EndingRow(Structure):
     """How to run one program. See `base.NativeEnding` for the first four fields."""
 
-    _fields_: ClassVar = _fields(
-        function=c_int64,  # If it is 0, the executor calls `call` instead.
+    _fields_: ClassVar = fields(
+        function=c_int64,  # If it is 0, or if it does not cover the launch, the executor calls `call` instead.
         scratch_bytes=c_int64,
         host=py_object,
         program=c_int64,
@@ -94,7 +94,7 @@ class EndingRow(Structure):
 class World(Structure):
     """The objects of the process that the executor recognises or calls."""
 
-    _fields_: ClassVar = _fields(
+    _fields_: ClassVar = fields(
         **dict.fromkeys(("none", "not_implemented", "exception", "mismatch"), py_object),
         **dict.fromkeys(("int", "bool", "float", "numpy_integer", "numpy_f32", "numpy_f64"), py_object),
         **dict.fromkeys(("ndarray", "loan", "storage", "tensor", "matrix"), py_object),
@@ -108,7 +108,7 @@ class World(Structure):
 
 
 class Plan(Structure):
-    _fields_: ClassVar = _fields(
+    _fields_: ClassVar = fields(
         world=ctypes.POINTER(World),
         rows=ctypes.POINTER(Row),
         row_count=c_int64,
@@ -145,13 +145,13 @@ class Handle(bytes):
 class ObjectHead(Structure):
     """CPython's header of every object, which ends with the class."""
 
-    _fields_: ClassVar = _fields(references=ctypes.c_char * (object.__basicsize__ - 8), type=c_int64)
+    _fields_: ClassVar = fields(references=ctypes.c_char * (object.__basicsize__ - 8), type=c_int64)
 
 
 class NumpyHead(Structure):
     """How NumPy's C interface lays out an array, which is part of its stable ABI."""
 
-    _fields_: ClassVar = _fields(
+    _fields_: ClassVar = fields(
         object=ObjectHead,
         data=c_int64,
         rank=ctypes.c_int,
@@ -175,9 +175,7 @@ def objects_look_as_expected() -> bool:
 
 
 class _MethodDef(Structure):
-    _fields_: ClassVar = _fields(
-        name=ctypes.c_char_p, function=ctypes.c_void_p, flags=ctypes.c_int, doc=ctypes.c_char_p
-    )
+    _fields_: ClassVar = fields(name=ctypes.c_char_p, function=ctypes.c_void_p, flags=ctypes.c_int, doc=ctypes.c_char_p)
 
 
 _METH_O = 8

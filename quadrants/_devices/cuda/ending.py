@@ -1,0 +1,230 @@
+"""Builds the native ending of CUDA launches: one function, which interprets a program's `records.Launch`.
+
+It is the native form of `GpuProgram._launch`, for a kernel that does not print and whose arrays are all on the GPU. It
+keeps the GIL while it queues work, and releases it while it waits for the GPU.
+"""
+
+import contextlib
+import ctypes
+import operator
+from collections.abc import Callable, Iterator
+
+from quadrants._devices import dlpack
+from quadrants._devices.base import DECLINED
+from quadrants._devices.cuda import records
+from quadrants._devices.cuda.records import ESTIMATES, SIGNATURES, Action
+from quadrants._devices.launcher.machine import Table
+from quadrants_codegen.abi import HEAD
+from quadrants_codegen.cpu.host import HostFunction, Record, Value
+from quadrants_codegen.cpu.processor import Processor
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Label, Word
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import f64, i32, i64, u8, u32, u64, unsigned, void
+from quadrants_codegen.module import CONSTANT
+
+_SCRATCH, _PROGRAM = (HEAD.index(Word(role)) for role in ("scratch", "program"))
+
+
+def _quotient(a: Term, b: Term) -> Term:
+    """It is only an estimate, and unlike a division of integers it cannot trap."""
+    quotient = a.apply(ops.FLOOR, a.cast(f64) / b.cast(f64))
+    return (abs(quotient) < 2.0**62).select(quotient, 0).cast(i64)
+
+
+_ARITHMETIC: dict[str, Callable[..., Term]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "min": lambda a, b: a.apply(ops.MIN, a, b),
+    "max": lambda a, b: a.apply(ops.MAX, a, b),
+    "floor_div": _quotient,
+    "trunc_div": _quotient,
+    "shl": lambda a, b: a << (b & 63),
+    "shr": lambda a, b: a >> (b & 63),
+    "eq": Term.eq,
+    "ne": Term.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "neg": lambda a, _: -a,
+    "abs": lambda a, _: abs(a),
+    "cast": lambda a, _: a,
+}
+
+
+def source(name: str, processor: Processor) -> str:
+    f = HostFunction(name, 2)
+    return f.finish(_Ending(f).build(), processor)
+
+
+class _Ending:
+    state: Record  # That of the launch's stream.
+    stopped: Label  # Leaving this block abandons the launch.
+
+    def __init__(self, f: HostFunction) -> None:
+        self.f, self.block, self.has_tensors = f, Table(f, f.parameters[0]), f.parameters[1].ne(0)
+        self.launch = launch = Record(f, records.Launch, self.block[_PROGRAM])
+        self.functions = Record(f, records.Functions, launch["functions"])
+        self.reply = self.block[_SCRATCH]
+        self.words, self.values = (Table(f, self.reply + launch[name]) for name in ("words_offset", "values_offset"))
+        self.cells = Table(f, f.reserve(16))  # Room for what C functions take or give by address.
+        self.status, self.failed = f.variable(0), f.variable(0)  # Of the driver's first failure, and its function.
+        self.result = f.variable(-1)
+
+    def build(self) -> Term:
+        f, launch = self.f, self.launch
+        found = f.call(
+            "PyContextVar_Get", launch["current_stream"], launch["default_stream"], self.cells.address, result=i32
+        )
+        with f.when(found.eq(0)):
+            stream = self.cells[0]
+            handle = f.call("PyObject_GetAttr", stream, launch["state_name"])
+            with f.when(handle.ne(0)):
+                self.state = Record(f, records.StreamState, f.peek(f.call("PyBytes_AsString", handle)))
+                f.call("Py_DecRef", handle, result=void)
+                with f.when(
+                    self.state["is_busy"].ne(0) | (self.has_tensors & launch["pytorchs_stream"].eq(0))
+                ) as cannot:
+                    self.result.set(DECLINED)
+                with f.otherwise(cannot):
+                    self.state["is_busy"] = 1
+                    self._run_in_context(stream)
+                    self.state["is_busy"] = 0
+            f.call("Py_DecRef", stream, result=void)
+        with f.when(self.status.ne(0)):
+            self.result.set(-1)
+            numbers = [f.call("PyLong_FromLongLong", number) for number in (self.failed, self.status)]
+            with f.when(numbers[0].ne(0) & numbers[1].ne(0)):
+                self._call_python(launch["fail"], *numbers)
+            for number in numbers:
+                f.call("Py_DecRef", number, result=void)
+        return self.result
+
+    def _run_in_context(self, stream: Term) -> None:
+        f, launch = self.f, self.launch
+        with f.block() as self.stopped:
+            with f.when(self.state["scratch_bytes"] < launch["scratch_bytes"]):
+                f.leave_if(~self._call_python(launch["grow"], stream), self.stopped)
+            self._call("cuCtxPushCurrent", launch["context"])
+            with f.block() as self.stopped:
+                self._run()
+                self.result.set(0)
+            self._try("cuCtxPopCurrent", self.cells.address)
+
+    def _run(self) -> None:
+        f, launch, own, scratch = self.f, self.launch, self.state["handle"], self.state["scratch"]
+        self.block[_SCRATCH] = scratch
+        with self._within_pytorchs_stream(own):
+            with f.when(launch["reply_bytes"].ne(0)):
+                self._call("cuMemsetD8Async", scratch, 0, launch["reply_bytes"], own)
+            self._run_commands(own)
+        with f.when(launch["reply_bytes"].ne(0)):
+            self._read(self.reply, 0, launch["reply_bytes"])
+
+    @contextlib.contextmanager
+    def _within_pytorchs_stream(self, own: Term) -> Iterator[None]:
+        f, theirs = self.f, self.f.variable(0)
+        with f.when(self.has_tensors):
+            device = own.constant(dlpack.CUDA, i32), own.constant(0, i32)
+            status = f.call(self.launch["pytorchs_stream"], *device, self.cells.address, result=i32)
+            f.leave_if(status.ne(0), self.stopped)
+            theirs.set(self.cells[0])
+        is_separate = theirs.cast(u64) > 1  # 0 and 1 both name the default stream.
+        with f.when(is_separate):
+            self._order(theirs, own)
+        yield
+        with f.when(is_separate):
+            self._order(own, theirs)
+
+    def _run_commands(self, own: Term) -> None:
+        f, position = self.f, self.f.variable(0)
+        with f.loop():
+            f.break_if(position >= self.launch["command_count"])
+            command = self._element(records.Command, self.launch["commands"], position)
+            position.set(position + 1)
+            stream, earlier = (command[name].eq(0).select(own, command[name]) for name in ("stream", "earlier_stream"))
+            with f.when(command["action"].eq(Action.DISPATCH)):
+                self._dispatch(command, stream)
+            with f.when(command["action"].eq(Action.ORDER)):
+                self._order(earlier, stream)
+            with f.when(command["action"].eq(Action.REPEAT)), f.block() as ended:
+                self._read(self.cells.address, command["flag"], 1)
+                f.leave_if(f.peek(self.cells.address, u8).ne(0), ended)
+                with f.when(self.launch["may_fail"].ne(0)):
+                    self._read(self.cells.address, 0, 4)
+                    f.leave_if(f.peek(self.cells.address, u32).ne(0), ended)
+                f.leave_if(f.call("PyErr_CheckSignals", result=i32).ne(0), self.stopped)
+                position.set(command["first"])
+
+    def _dispatch(self, command: Record, stream: Term) -> None:
+        f, block_dim = self.f, command["block_dim"]
+        with f.count(0, command["binding_count"]) as number:
+            binding = self._element(records.Binding, command["bindings"], number)
+            self.words[number] = binding["constant"]
+            with f.when(binding["word"].ne(CONSTANT)):
+                self.words[number] = self.words[number] + self.block[binding["word"]]
+        blocks = _quotient(self._iterations(command) + (block_dim - 1), block_dim)
+        blocks = blocks.apply(ops.MAX, blocks.apply(ops.MIN, blocks, command["most_blocks"]), 1)
+        self.cells[0] = self.words.address  # The task has one parameter, which holds all its words.
+        shape = blocks, 1, 1, block_dim, 1, 1
+        self._call("cuLaunchKernel", command["function"], *shape, 0, stream, self.cells.address, 0)
+
+    def _iterations(self, command: Record) -> Term:
+        """The native form of `Grid.iterations`."""
+        f, values = self.f, self.values
+        with f.count(0, command["estimate_count"]) as number, f.block() as done:
+            step = self._element(records.Estimate, command["estimates"], number)
+            for position, name in enumerate(ESTIMATES):
+                with f.when(step["operation"].eq(position)):
+                    values[number] = self._estimate(name, step["a"], step["b"], step["c"]).cast(i64)
+                    f.leave(done)
+        return values[command["estimate_count"] - 1]
+
+    def _estimate(self, name: str, a: Term, b: Term, c: Term) -> Term:
+        if name == "const":
+            return a
+        if name == "argument":
+            unused_bits = c.ne(0).select(64 - b, 0)
+            return self.words[a] << unused_bits >> unused_bits
+        if name == "select":
+            return self.values[a].ne(0).select(self.values[b], self.values[c])
+        return _ARITHMETIC[name](self.values[a], self.values[b])
+
+    def _order(self, earlier: Term, later: Term) -> None:
+        self._call("cuEventRecord", self.state["event"], earlier)
+        self._call("cuStreamWaitEvent", later, self.state["event"], 0)
+
+    def _read(self, destination: Term, offset: Value, nbytes: Value) -> None:
+        """Copies from the GPU's scratch memory, and waits."""
+        f, own = self.f, self.state["handle"]
+        thread = f.call("PyEval_SaveThread")
+        self._try("cuMemcpyDtoHAsync", destination, self.state["scratch"] + offset, nbytes, own)
+        self._try("cuStreamSynchronize", own)
+        f.call("PyEval_RestoreThread", thread, result=void)
+        f.leave_if(self.status.ne(0), self.stopped)
+
+    def _try(self, name: str, *arguments: Value) -> None:
+        """Calls the driver, and notes the first failure."""
+        function = self.functions[name]
+        terms = (argument if isinstance(argument, Term) else function.constant(argument) for argument in arguments)
+        # A parameter of one byte is passed widened, as C compilers expect.
+        typed = (term.cast(unsigned(8 * max(4, size))) for term, size in zip(terms, SIGNATURES[name], strict=True))
+        status = self.f.call(function, *typed, result=i32)
+        with self.f.when(status.ne(0) & self.status.eq(0)):
+            self.status.set(status.cast(i64))
+            self.failed.set(list(SIGNATURES).index(name))
+
+    def _call(self, name: str, *arguments: Value) -> None:
+        self._try(name, *arguments)
+        self.f.leave_if(self.status.ne(0), self.stopped)
+
+    def _call_python(self, function: Term, *arguments: Term) -> Term:
+        """Whether the function returned. Otherwise an exception is set."""
+        for number, argument in enumerate(arguments):
+            self.cells[number] = argument
+        returned = self.f.call("PyObject_VectorcallDict", function, self.cells.address, len(arguments), 0)
+        self.f.call("Py_DecRef", returned, result=void)
+        return returned.ne(0)
+
+    def _element(self, layout: type[ctypes.Structure], table: Term, number: Term) -> Record:
+        return Record(self.f, layout, table + number * ctypes.sizeof(layout))

@@ -1,0 +1,149 @@
+"""A program on CUDA: its branches on streams, and its encoding for the native ending."""
+
+import ctypes
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from quadrants._devices import dlpack
+from quadrants._devices.base import Ending, NativeEnding
+from quadrants._devices.cache import DiskCache
+from quadrants._devices.cuda import records
+from quadrants._devices.cuda.branches import independent_branches
+from quadrants._devices.cuda.driver import Context
+from quadrants._devices.cuda.records import ESTIMATES, SIGNATURES, Action, Command
+from quadrants._devices.cuda.streams import CudaStream
+from quadrants._devices.gpu import GpuDevice, GpuProgram
+from quadrants._devices.launcher.records import Handle
+from quadrants._devices.programs import Build, StoredStep
+from quadrants._devices.streams import current_stream, launching_on
+from quadrants_codegen.module import Module
+
+_endings: list[int] = []  # The address of the native ending, once it has been loaded.
+
+
+class Streams(Protocol):
+    context: Context
+    default_stream: CudaStream
+
+    @property
+    def side_streams(self) -> list[CudaStream]: ...
+
+
+class CudaProgram(GpuProgram):
+    def __init__(self, device: GpuDevice, streams: Streams, module: Module, build: Build) -> None:
+        super().__init__(device, build.manifest, build.load(module, range(len(build.manifest.tasks))))
+        self._streams, self._variant, self._cache = streams, build.variant, build.cache
+        self._known_branches: list[tuple[CudaStream, list[int]]] | None = None
+
+    def _branches(self, module: Module) -> list[tuple[CudaStream, list[int]]]:
+        """Each with its stream. None runs on the launch's own, since the default stream would wait for the others."""
+        if not module.overlaps_tasks:
+            return []
+        if self._known_branches is None:
+            branches = independent_branches(module, self.manifest, self._variant)
+            self._known_branches = list(zip(itertools.cycle(self._streams.side_streams), branches))
+        return self._known_branches
+
+    def run_schedule(self, module: Module, start: Callable[[int], None], has_ended: Callable[[int], bool]) -> None:
+        if not (branches := self._branches(module)):
+            return super().run_schedule(module, start, has_ended)
+        order, own = self._streams.context.order, current_stream.get(self._streams.default_stream).handle
+        sides = dict.fromkeys(stream.handle for stream, _ in branches)
+        for side in sides:
+            order(own, side)
+        for stream, numbers in branches:
+            with launching_on(stream):
+                for number in numbers:
+                    start(number)
+        for side in sides:
+            order(side, own)
+
+    def ending(self, module: Module) -> Ending:
+        in_python, layout, context = super().ending(module), module.layout, self._streams.context
+        operations = {step[0] for task in self.tasks for step in task.code[1].steps}
+        if layout.prints or not operations.issubset(ESTIMATES):
+            return in_python
+        assert callable(in_python)
+        commands, torch = self._commands(module), sys.modules.get("torch")
+        values_offset = layout.reply.size + 8 * max((command.binding_count for command in commands), default=0)
+        launch = records.Launch(
+            functions=ctypes.pointer(context.functions),
+            context=context.handle,
+            current_stream=current_stream,
+            default_stream=self._streams.default_stream,
+            state_name="state",
+            commands=_table(Command, commands),
+            command_count=len(commands),
+            scratch_bytes=self.manifest.scratch_bytes,
+            reply_bytes=layout.reply.size * (layout.may_fail or bool(module.kernel.results)),
+            may_fail=layout.may_fail,
+            words_offset=layout.reply.size,
+            values_offset=values_offset,
+            pytorchs_stream=dlpack.stream_reader(getattr(torch, "Tensor", object)) or 0,
+            grow=functools.partial(_grow, self.device, self.manifest.scratch_bytes),
+            fail=lambda function, status: context.fail(list(SIGNATURES)[function], status),
+        )
+        host_bytes = values_offset + 8 * max((command.estimate_count for command in commands), default=0)
+        function = _endings[0] if _endings else module.run(lambda: _load_ending(self._cache))
+        return NativeEnding(function, host_bytes, Handle.of(launch), ctypes.addressof(launch), in_python)
+
+    def _commands(self, module: Module) -> list[Command]:
+        """The native form of `run_schedule`."""
+        if not (branches := self._branches(module)):
+            return self._flatten(self.manifest.steps, [])
+        sides = dict.fromkeys(stream.handle for stream, _ in branches)
+        return [
+            *(Command(action=Action.ORDER, stream=side) for side in sides),
+            *(self._dispatch(number, stream.handle) for stream, numbers in branches for number in numbers),
+            *(Command(action=Action.ORDER, earlier_stream=side) for side in sides),
+        ]
+
+    def _flatten(self, steps: list[StoredStep], commands: list[Command]) -> list[Command]:
+        for step in steps:
+            if isinstance(step, int):
+                commands.append(self._dispatch(step, 0))
+            else:
+                (body, flag), first = step, len(commands)
+                self._flatten(body, commands).append(Command(action=Action.REPEAT, first=first, flag=flag))
+        return commands
+
+    def _dispatch(self, number: int, stream: int) -> Command:
+        (task, grid), bindings = self.tasks[number].code, self.manifest.tasks[number].bindings
+        steps = grid.steps or [("const", self.device.filling_blocks * grid.block_dim)]
+        return Command(
+            action=Action.DISPATCH,
+            stream=stream,
+            function=int(task.function),
+            block_dim=grid.block_dim,
+            most_blocks=min(task.max_blocks, self.device.most_blocks(grid)),
+            bindings=_table(records.Binding, [tuple(binding) for binding in bindings]),
+            binding_count=len(bindings),
+            estimates=_table(records.Estimate, [(ESTIMATES.index(name), *operands) for name, *operands in steps]),
+            estimate_count=len(steps),
+        )
+
+
+def _table(kind: Any, items: Sequence[Any]) -> Any:
+    return (kind * len(items))(*items)
+
+
+def _grow(device: GpuDevice, nbytes: int, stream: CudaStream) -> None:
+    stream.give_scratch(device.allocate(nbytes + 4096))
+
+
+def _load_ending(cache: DiskCache) -> int:
+    from quadrants._devices.cpu import jit
+
+    def compile() -> bytes:
+        from quadrants._devices.cuda import ending
+
+        return jit.compile(ending.source("end", jit.host()))
+
+    if not _endings:  # Another thread may have been first.
+        library = jit.link(cache.fetch(f"CUDA's ending for {jit.identity()}", compile), ["end"])
+        library.detach()
+        _endings.append(library["end"])
+    return _endings[0]
