@@ -19,6 +19,8 @@ _LEAST_HUGE = 4 << 20  # From this size on, huge pages make large loops faster.
 
 CAN_RESERVE = sys.platform in ("linux", "darwin")  # Whether a mapping costs nothing until it is touched.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)  # Python 3.13 names it.
+# A forked child must get its own copy. Windows cannot fork, and would set memory aside for that copy too.
+_ACCESS = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 # Small arrays share mappings, since a page and a mapping for each would be wasteful. Each gets a slot of a slab.
 _MOST_SMALL = 16 << 10
@@ -53,7 +55,7 @@ def _map(nbytes: int) -> tuple[mmap.mmap, int]:
     """A new mapping, and the offset in it after the first margin."""
     margin = _LEAST_MARGIN + nbytes // 32 // mmap.PAGESIZE * mmap.PAGESIZE
     try:
-        mapping = mmap.mmap(-1, nbytes + 2 * margin, access=mmap.ACCESS_COPY)  # A forked child gets its own copy.
+        mapping = mmap.mmap(-1, nbytes + 2 * margin, access=_ACCESS)
     except (OSError, OverflowError):
         raise MemoryError from None
     if nbytes >= _LEAST_HUGE:

@@ -198,3 +198,21 @@ def test_a_very_long_kernel():
         expected += (expected & 1) * k
         expected ^= expected >> 3
     np.testing.assert_array_equal(x, expected)
+
+
+def test_a_stack_frame_of_several_pages():
+    """Windows grows a stack one page at a time, so such a kernel calls the system's `__chkstk`."""
+
+    @qd.kernel
+    def reverse(x: Array, size: qd.i32):
+        for row in range(x.shape[0] // size):
+            kept = qd.tile.zeros((6000,), qd.i32)
+            for i in range(size):
+                kept[i] = x[row * size + i]
+            for i in range(size):
+                x[row * size + i] = kept[size - 1 - i]
+
+    x = np.arange(64 * 6000, dtype=np.int32)
+    expected = x.reshape(64, -1)[:, ::-1].ravel()
+    reverse(x, 6000)
+    np.testing.assert_array_equal(x, expected)

@@ -60,6 +60,7 @@ CASES = {
 }
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no cgroups, and allows no colon in a name.")
 @pytest.mark.parametrize(("memberships", "mounts", "files", "expected"), CASES.values(), ids=CASES)
 def test_a_quota_limits_the_cores(host, memberships, mounts, files, expected):
     host(memberships, mounts, files)

@@ -226,7 +226,7 @@ class Colour(enum.IntEnum):
 EDGES = [sign * 2**bits + step for bits in (0, 7, 8, 16, 31, 32, 53, 63, 64) for step in (-1, 0, 1) for sign in (1, -1)]
 ODD_NUMBERS = [2**60 + 2**36 + 1, np.int64(2**60 + 2**36 + 1), 10**400, np.uint64(2**64 - 1), np.int8(-1), np.True_]
 ODD_NUMBERS += [np.uint32(0x7F800001).view(np.float32), np.float16(0.1), np.longdouble(0.1), Colour.RED]
-ODD_NUMBERS += [np.timedelta64(1), np.array(1), None, "1", 1j]
+ODD_NUMBERS += [np.timedelta64(1, "ns"), np.array(1), None, "1", 1j]
 NUMBERS = st.one_of(
     st.sampled_from(EDGES),
     st.sampled_from(ODD_NUMBERS),

@@ -12,6 +12,7 @@ import pytest
 import quadrants as qd
 from quadrants._cli import main
 from quadrants._devices.cpu import CpuDevice
+from tests.optional import needs_posix
 from tests.programs import printed_by
 
 
@@ -36,6 +37,7 @@ def test_threads_allocate_compile_and_launch_at_once(backend):
         assert list(pool.map(work, range(4))) == [{size * n * (n % 2 + 1)} for n in range(4)]
 
 
+@needs_posix
 def test_a_forked_child_compiles_while_its_parent_was_compiling():
     script = """
 import gc, itertools, os, threading, time, quadrants as qd
@@ -98,7 +100,7 @@ def test_the_cache_serves_only_equal_kernels(cache):
         lambda path: path.write_bytes(path.read_bytes()[:-9]),
         lambda path: path.write_bytes(path.read_bytes().replace(b"ELF", b"ELK").replace(b"\xc3", b"\xcc")),
         lambda path: path.write_bytes(b""),
-        lambda path: path.chmod(0o666),
+        pytest.param(lambda path: path.chmod(0o666), marks=needs_posix),
     ],
     ids=["cut", "changed", "empty", "writable by others"],
 )
