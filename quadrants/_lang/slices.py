@@ -5,7 +5,7 @@ Neither emits code where it is written, because only the tile that uses it knows
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, also
 from quadrants._lang.places import declare
@@ -16,8 +16,22 @@ from quadrants._lang.values import Place, Scalar, Value, constant, describe
 _SliceError = also(QuadrantsTypeError, QuadrantsSyntaxError)
 
 
+class Opaque(Value):
+    """A value that has no operators and no text. Python's defaults would compare and print the compiler's object."""
+
+    _advice: ClassVar[str]
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _SliceError(f"This cannot be done with {describe(self)}. {self._advice}")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __neg__ = _refuse
+    __matmul__ = __rmatmul__ = __getitem__ = __iter__ = __bool__ = __str__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __hash__ = object.__hash__  # Defining `__eq__` would take it away.
+
+
 @dataclass(eq=False)
-class TileOperand(Value):
+class TileOperand(Opaque):
     parts: tuple[Any, ...]  # All that is known only at run time.
     _place = None
 
@@ -31,18 +45,14 @@ class TileOperand(Value):
         """What must stay the same when a variable that holds this is given another."""
         return self.__class__
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _SliceError(f"This is {describe(self)}.")
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __neg__ = _refuse
-    __matmul__ = __rmatmul__ = __getitem__ = __iter__ = __bool__ = _refuse
-
 
 class OuterProduct(TileOperand):
     """`qd.outer(u, v)`. Each of its two parts is a scalar, or the slice of a column."""
 
+    _advice = "It can only be subtracted from a register tile, with -=."
+
     def _describe(self) -> str:
-        return "an outer product of scalars, which can only be subtracted from a register tile with -="
+        return "a register tile's outer product"
 
 
 @dataclass(eq=False)
@@ -51,15 +61,19 @@ class Slice(TileOperand):
 
     array: Any  # An `ArrayView`.
     is_column: bool
+    _advice = "An array cannot be sliced inside a kernel, except for a register tile. Loop over its indices."
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a slice has no `{name}`. {self._advice}")
 
     def _form(self) -> Any:
         return self.array._buffer, self.is_column
 
     def _describe(self) -> str:
-        return f"a slice of `{self.array._buffer.name}`, which cannot be sliced except for a register tile"
+        return f"a slice of `{self.array._buffer.name}`"
 
 
-class Storable(Value):
+class Storable(Opaque):
     """A value that can be assigned to a slice."""
 
     def _store_in(self, target: Slice) -> None:
@@ -91,8 +105,11 @@ class _SlicePlace(Place):
 
     def store(self, value: Any) -> None:
         if not isinstance(value, Storable):
-            raise _SliceError(f"This is {describe(self.slice)}, so it cannot be given {describe(value)}.")
+            self.slice._refuse()
         value._store_in(self.slice)
+
+    def update(self, change: Any, *operands: Any) -> NoReturn:
+        self.slice._refuse()
 
 
 def slice_of(array: Any, indices: list[Any]) -> Place:

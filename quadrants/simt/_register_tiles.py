@@ -22,6 +22,7 @@ from quadrants_codegen.ir.nodes import Region
 
 class _Tile(Storable):
     SIZE: ClassVar[int]
+    _advice = "This lane's row is the vector t.r, and the only arithmetic on a whole tile is t -= qd.outer(u, v)."
 
     def __init__(self, dtype: Any = None) -> None:
         self._team()

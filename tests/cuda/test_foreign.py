@@ -121,3 +121,12 @@ def test_complex_numbers_are_refused_through_dlpack():
     base = np.zeros((2, 2), np.complex64)
     with pytest.raises(qd.QuadrantsRuntimeTypeError, match="no type of the kernel language"):
         number(ByDlpack(base, base))
+
+
+def test_a_pytorch_without_cuda_gets_a_copy(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    x = qd.ndarray(qd.i32, (2, 3))
+    x.from_numpy(np.arange(6, dtype=np.int32).reshape(2, 3))
+    for tensor in x.to_torch(), x.to_torch("cpu"), x.to_torch(copy=None):
+        assert tensor.device.type == "cpu" and tensor.tolist() == [[0, 1, 2], [3, 4, 5]]
