@@ -71,7 +71,7 @@ class Module:
         from quadrants_codegen.passes.tasks import split_tasks
         from quadrants_codegen.passes.versioning import version_serial_loops
 
-        kernel = self.lowering.run(self.kernel, *KERNEL_PASSES)
+        kernel = self.lowering.run(self.kernel, *KERNEL_PASSES, *self.target.kernel_passes)
         start, tasks, numbers = time.perf_counter(), list[Task](), dict[Function, int]()
 
         def add(body: Region, *properties: Property) -> int:

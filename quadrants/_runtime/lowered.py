@@ -64,7 +64,8 @@ def _lower(translation: Translation, arguments: Sequence[Any], target: Target) -
     module = Module(kernel, target)
     variant = variant_of(kernel.buffers, bound.arrays, [buffer in module.layout.written for buffer in kernel.buffers])
     codes = [module.lower(task, variant) for task in module.schedule.tasks]
-    remarks = dict.fromkeys(remark for code in codes for remark in code.lowering.remarks)
+    lowerings = [module.lowering, *(code.lowering for code in codes)]
+    remarks = dict.fromkeys(remark for lowering in lowerings for remark in lowering.remarks)
     ordered = sorted(remarks, key=lambda remark: (remark.position or ())[:3])
     record = functools.partial(_stages, kernel, target, variant)
     return Lowered(to_text(kernel), [code.text for code in codes], list(dict.fromkeys(map(str, ordered))), record)

@@ -52,7 +52,7 @@ def test_a_launch_on_device_arrays_neither_copies_nor_waits(simulator):
 
 
 @pytest.mark.parametrize("block_dim", [128, 48])
-def test_a_reduction_makes_one_global_atomic_for_each_warp(simulator, block_dim):
+def test_a_reduction_makes_one_global_atomic_for_each_block(simulator, block_dim):
     @qd.kernel
     def total(count: int) -> int:
         result = 0
@@ -64,7 +64,7 @@ def test_a_reduction_makes_one_global_atomic_for_each_warp(simulator, block_dim)
     count, results = 10 * block_dim, []
     calls = calls_during(simulator, lambda: results.append(total(count)))
     assert results == [count * (count + 1) // 2]
-    assert calls["global atomics"] == 10 * -(-block_dim // 32)
+    assert calls["global atomics"] == 10
 
 
 @pytest.mark.options(debug=True)
@@ -84,7 +84,7 @@ def test_so_does_a_reduction_of_vectors_in_a_func_under_a_branch_and_a_loop(simu
 
     calls = calls_during(simulator, lambda: gather(2))
     assert totals.to_numpy()[2].tolist() == [240, 320, -640]
-    assert calls["global atomics"] == 3 * 10
+    assert calls["global atomics"] == 3 * 3
 
 
 def test_blocks_may_wait_for_earlier_ones_when_the_host_does_not_know_the_count():

@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 import quadrants as qd
+from quadrants import _session
 from quadrants._config import HOST, Config
 from quadrants._devices import cpu
 from quadrants._devices.cache import DiskCache
@@ -19,6 +20,8 @@ from quadrants._devices.cpu import jit, pool
 from quadrants_codegen.cpu import filters, inner, scalar_parts
 from quadrants_codegen.cpu.lanes import widths
 from quadrants_codegen.cpu.target import CpuTarget
+from quadrants_codegen.cuda import ptx
+from quadrants_codegen.gpu import frames
 from quadrants_codegen.passes import inline, outline
 from tests.cpu.processors import PROCESSORS
 from tests.fuzz import plain
@@ -27,7 +30,7 @@ from tests.fuzz.plain_syntax import rewritten
 
 # These run here what other processors would be given, with lanes and threads whatever that costs.
 PLANNED_FOR = {f"cpu-{name}": replace(processor, always_vectorises=True) for name, processor in PROCESSORS.items()}
-RUNNERS = ("plain", "cpu", *PLANNED_FOR, "vulkan", "cuda", "cpu-calls")
+RUNNERS = ("plain", "cpu", *PLANNED_FOR, "vulkan", "cuda", "cpu-calls", "cuda-large")
 _FILE = "<fuzzed program>"
 
 
@@ -73,6 +76,11 @@ def started(runner, **options):
             stack.enter_context(mock.patch.multiple(outline, LARGE_TASK=0, _LEAST_OUTLINED=12, _MOST_PASSED=4))
         qd.init(arch=getattr(qd, backend_of(runner)), enable_fallback=False, **options)
         stack.callback(qd.reset)
+        if runner == "cuda-large":  # Only large programs and arrays would otherwise take these paths.
+            stack.enter_context(mock.patch.object(_session.current().device, "filling_blocks", 1))
+            stack.enter_context(mock.patch.object(frames, "LARGEST_FRAME", 8))
+            stack.enter_context(mock.patch.object(frames, "_KERNEL_BYTES", 0))
+            stack.enter_context(mock.patch.object(ptx, "_HUGE_MODULE", 0))
         yield
 
 

@@ -41,6 +41,11 @@ def test_a_backend_agrees_with_the_interpreter(backend):
     fuzz(backend, 5)
 
 
+@pytest.mark.backends("cuda")
+def test_the_paths_of_large_gpu_programs_agree_with_the_interpreter(backend):
+    fuzz("cuda-large", 3)
+
+
 def test_called_functions_agree_with_the_interpreter(monkeypatch):
     called, add_task = [], Module._task
 

@@ -14,7 +14,7 @@ from quadrants_codegen.ir.nodes import Property, parallel_loop
 from quadrants_codegen.ir.parser import parse, parse_all
 from quadrants_codegen.passes.pipeline import KERNEL_PASSES
 
-ARCHS = ["cpu", "cuda", "vulkan"]
+archS = ["cpu", "cuda", "vulkan"]
 
 
 @qd.func
@@ -40,13 +40,14 @@ def lowered(arch):
     return shift_and_square.lower(np.zeros(3, np.int32), arch=getattr(qd, arch))
 
 
-@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("arch", archS)
 def test_the_whole_kernel_comes_first_and_then_each_task(arch):
     result = lowered(arch)
     groups = [(task, [*stages]) for task, stages in itertools.groupby(result.stages, lambda stage: stage.task)]
     assert [task for task, _ in groups] == [None, 0, 1] and len(result.modules) == 2
     (_, whole), *tasks = groups
-    assert [stage.name for stage in whole] == [*(step.name for step in KERNEL_PASSES), "split_tasks"]
+    own = {"cuda": ["accumulate_in_results", "move_large_frames"], "vulkan": ["accumulate_in_results"]}.get(arch, [])
+    assert [stage.name for stage in whole] == [*(step.name for step in KERNEL_PASSES), *own, "split_tasks"]
     assert [bool(parallel_loop(task.body)) for task in parse_all(whole[-1].ir)] == [False, True]
     for _, stages in tasks:
         names = [stage.name for stage in stages]

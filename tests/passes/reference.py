@@ -13,6 +13,8 @@ import numpy as np
 from quadrants._devices.python import PythonTarget
 from quadrants_codegen.abi import DETAILS, STATUS
 from quadrants_codegen.cpu.ops import PUSH, row_of
+from quadrants_codegen.cuda.target import CudaTarget
+from quadrants_codegen.gpu.parallel import lower_parallel
 from quadrants_codegen.gpu.prints import LOG, read_log
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Message, ParallelOptions, Space
@@ -35,20 +37,21 @@ def interpret(kernel, arguments, messages, grid=None):
     scalars = [node.type.to_bits(node.type.convert(next(values))) for node in kernel.scalars]
     arrays = {
         buffer: np.array(next(values) if buffer.space is Space.GLOBAL else np.zeros(buffer.shape), buffer.type.dtype)
-        for buffer in kernel.buffers
+        for buffer in (*kernel.buffers, *kernel.results)
     }
     assert next(values, None) is None, "there are more arguments than parameters"
     plain = _Plain(arrays, grid).whole(Scalars().kernel(inline_calls(kernel, Lowering(PythonTarget()))))
     failure, views = "", [array.reshape(-1) if array.ndim else array for array in arrays.values()]
     with contextlib.redirect_stdout(io.StringIO()) as output:
         try:
-            Interpreter(plain).run(scalars, views, SEED)
+            Interpreter(replace(plain, buffers=list(arrays))).run(scalars, views, SEED)
         except Fault as fault:
             failure = str(fault)
     if arrays.get(STATUS):
         failure = messages[arrays[STATUS] - 1].render(arrays[DETAILS].tolist())
     logged = "".join(read_log(messages.__getitem__, arrays[LOG][:100].tolist())) if LOG in arrays else ""
     outcome = {buffer.name: array for buffer, array in arrays.items() if buffer.space is Space.GLOBAL}
+    outcome |= {buffer.name: arrays[buffer] for buffer in kernel.results}
     return outcome | {"printed": output.getvalue() + logged, "failure": failure}
 
 
@@ -63,8 +66,11 @@ class _Plain(Rewriter):
         self.claimed = slot("claimed", i64)
 
     def whole(self, kernel):
-        if not self.grid or any(node.op is ops.PARALLEL for node in kernel.body):
+        has_loop = any(node.op is ops.PARALLEL for node in kernel.body)
+        if not self.grid or (has_loop and len(kernel.body) == 1):
             return self.kernel(kernel)
+        if has_loop:  # Each thread of a GPU also runs the code around the loop.
+            kernel = lower_parallel.rewrite(kernel, Lowering(CudaTarget()))
         blocks, self.block_dim = self.grid
         bounds = const(i32, 0), const(i32, blocks * self.block_dim)
         with self.b.nested(ops.PARALLEL, bounds, ParallelOptions(self.block_dim)):

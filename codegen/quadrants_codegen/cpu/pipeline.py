@@ -18,7 +18,6 @@ from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.lanes.widen import widen_rows
 from quadrants_codegen.cpu.lists import join_lists
 from quadrants_codegen.cpu.narrowing import narrow_integers
-from quadrants_codegen.cpu.offsets import split_constants
 from quadrants_codegen.cpu.ops import is_row
 from quadrants_codegen.cpu.parallel import lower_parallel
 from quadrants_codegen.cpu.plans import plan_loops
@@ -39,7 +38,7 @@ from quadrants_codegen.passes.atomics import relax_atomics
 from quadrants_codegen.passes.divisions import fold_divisions
 from quadrants_codegen.passes.exits import lower_exits
 from quadrants_codegen.passes.failures import lower_failures, lower_reports
-from quadrants_codegen.passes.layouts import lower_layouts
+from quadrants_codegen.passes.layouts import lower_layouts, split_constants
 from quadrants_codegen.passes.legalize import legalize
 from quadrants_codegen.passes.simplify import simplify
 from quadrants_codegen.target import Code, Lowering

@@ -14,9 +14,21 @@ from quadrants_codegen.llvm.emitter import llvm_type
 _TRIPLE = "nvptx64-nvidia-cuda"
 _ROUTINES = {rule.instruction: key for key, rule in LIBDEVICE.items()}
 
-# In lines. LLVM's strength reduction takes cubic time, and its full pipeline quadratic, so beyond these sizes we leave
-# first the one and then the other to the driver, which optimises all PTX anyway.
-_LARGE_MODULE, _HUGE_MODULE = 2500, 6000
+# In lines. LLVM's full pipeline takes more than quadratic time, so a larger module gets only these of its passes.
+_HUGE_MODULE = 6000
+_QUICK_PASSES = (
+    "sroa",
+    "simplify_cfg",
+    "instruction_combine",
+    "dead_store_elimination",
+    "aggressive_dce",
+    "global_dead_code_eliminate",
+)
+
+# These passes of the code generator take quadratic or cubic time in a long body: straight-line strength reduction,
+# reassociation, and the merging of accesses. Only GPU targets have them, so it does no harm that LLVM's options hold
+# for the whole process.
+_SLOW_PASSES = ("slsr", "nary-reassociate", "load-store-vectorizer")
 
 # Compute capability -> the version of PTX to write for it. LLVM ends the process if that is too low for the
 # architecture; 8.1 is the first that allows more than 4 KiB of parameters.
@@ -32,7 +44,7 @@ def to_ptx(text: str, names: Collection[str], capability: int, libdevice: Path |
             module.link_in(_linkable(_extract(libdevice), module, context))
         module.verify()
         _optimise(module, machine, is_huge=lines > _HUGE_MODULE)
-        ptx: str = _machine(capability, level=2 if lines <= _LARGE_MODULE else 0).emit_assembly(module)
+        ptx: str = machine.emit_assembly(module)
     # LLVM numbers the calls in comments, and counts across modules, so the text would depend on earlier kernels.
     ptx = re.sub(r" // callseq .*", "", ptx)
     return f"// From libdevice: {' '.join(routines)}\n{ptx}" if routines else ptx
@@ -43,21 +55,24 @@ def _optimise(module: Any, machine: Any, is_huge: bool) -> None:
     options.loop_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
     passes = builder.getModulePassManager()
-    if is_huge:
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_global_dead_code_eliminate_pass()
+    for name in _QUICK_PASSES if is_huge else ():
+        getattr(passes, f"add_{name}_pass")()
     passes.run(module, builder)
     llvm.NewPassManager._dispose(passes)  # The `_dispose` that it inherits first does nothing, and leaks 45 KB.
     passes.detach()
 
 
 @functools.cache
-def _machine(capability: int, level: int = 2) -> Any:
+def _target() -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(_TRIPLE)
-    return target.create_target_machine(f"sm_{capability}", f"+ptx{PTX_VERSIONS[capability]}", opt=level)
+    llvm.set_option("", f"-opt-disable={','.join(_SLOW_PASSES)}")
+    return llvm.Target.from_triple(_TRIPLE)
+
+
+@functools.cache
+def _machine(capability: int) -> Any:
+    return _target().create_target_machine(f"sm_{capability}", f"+ptx{PTX_VERSIONS[capability]}", opt=2)
 
 
 def _parse(text: str, machine: Any, context: Any) -> Any:

@@ -6,6 +6,7 @@ from quadrants_codegen.cuda.emitter import PtxEmitter
 from quadrants_codegen.cuda.members import WARP_SIZE, track_members
 from quadrants_codegen.cuda.ptx import PTX_VERSIONS, to_ptx
 from quadrants_codegen.cuda.rules import DECOMPOSITIONS, RULES
+from quadrants_codegen.gpu.frames import LARGEST_FRAME, move_large_frames
 from quadrants_codegen.gpu.grid import Grid
 from quadrants_codegen.gpu.target import GpuTarget
 from quadrants_codegen.ir.nodes import Kernel
@@ -21,7 +22,8 @@ class CudaTarget(GpuTarget):
     name = "cuda"
     decompositions = DECOMPOSITIONS
     subgroup_size = WARP_SIZE
-    local_bytes = 512 << 10
+    local_bytes = LARGEST_FRAME
+    kernel_passes = (*GpuTarget.kernel_passes, move_large_frames)
     legalizing_passes = (legalize, track_members, lower_exits)
 
     def __init__(self, capability: int = 75, libdevice: Path | None = None) -> None:

@@ -1,7 +1,7 @@
 """The grid that runs a task: what a lane knows of it, and how the host sizes it."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from quadrants_codegen.analysis.sharing import communicates
@@ -82,9 +82,13 @@ def plan_grid(task: Region, lowering: Lowering) -> Grid:
     b, total = Builder(), const(i64, 1)
     for begin, end in axes(loop):
         total = b(ops.MUL, total, b(ops.MAX, b(ops.SUB, b.cast(end, i64), b.cast(begin, i64)), 0))
+    if loop.attr.most_blocks:
+        total = b(ops.MIN, total, loop.attr.most_blocks * block_dim)
     steps: list[Step] = []
     known = _add_steps(total, steps, {}, lowering) is not None
-    return Grid(block_dim, tuple(steps) if known else (), communicates(loop))
+    if (waits := communicates(loop)) and loop.attr.most_blocks:
+        known = False  # Blocks may then take several rounds, so the device must start no more than it holds at once.
+    return Grid(block_dim, tuple(steps) if known else (), waits)
 
 
 def _add_steps(node: Node, steps: list[Step], done: dict[Node, int | None], lowering: Lowering) -> int | None:
@@ -111,10 +115,21 @@ def padded_words(buffer: Buffer) -> int:
     return max(1, -(-buffer.cells * buffer.type.size // 8))
 
 
+def arrays_in(region: Region, space: Space) -> dict[Buffer, Node]:
+    """Each with its first access."""
+    return {
+        buffer: nodes[0] for buffer, nodes in accesses(region).items() if buffer.space is space and not buffer.is_slot
+    }
+
+
+def bytes_of(arrays: Iterable[Buffer]) -> int:
+    return sum(8 * padded_words(buffer) for buffer in arrays)
+
+
 def check_memory(task: Region, space: Space, limit: int, backend: str) -> None:
     """Drivers crash, or refuse without a word of why, when a block or a lane wants more than there is."""
-    arrays = {b: nodes[0] for b, nodes in accesses(task).items() if b.space is space and not b.is_slot}
-    if (size := sum(8 * padded_words(buffer) for buffer in arrays)) > limit:
+    arrays = arrays_in(task, space)
+    if (size := bytes_of(arrays)) > limit:
         user = "this loop" if space is Space.SHARED else "each thread"
         cause = f"{user} needs {size:,} bytes of {space.value} memory, but {backend} allows {limit:,}."
         raise Unsupported(cause, arrays[max(arrays, key=padded_words)].position)

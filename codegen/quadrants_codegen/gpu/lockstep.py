@@ -19,6 +19,8 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, u32
 from quadrants_codegen.passes.cuts import Carrier
 
+VOTE_BYTES = 8  # The shared memory that earlier passes must leave for the votes.
+
 
 class Lockstep:
     """Serves one parallel loop. Values from outside its body must be the same in all lanes of a block."""

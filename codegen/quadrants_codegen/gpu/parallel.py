@@ -2,31 +2,55 @@
 
 Requires: exits lowered. Ensures: no `parallel`, `index` or `iteration` remains, though blocks may have returned.
 Neighbouring lanes take neighbouring iterations, so that accesses coalesce. Any number of blocks gives the right answer.
+
+GPUs divide integers in software. So if a loop has several axes, the stride is rounded to whole steps of the first axis.
+A lane then keeps to one *column*: it finds its indices once, and only the first of them changes from round to round.
 """
 
-from quadrants_codegen.gpu.grid import BLOCK_COUNT, BLOCK_INDEX, block_dim_of
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+
+from quadrants_codegen.analysis.sharing import communicates
+from quadrants_codegen.analysis.waiting import waiting_loops
+from quadrants_codegen.gpu.grid import BLOCK_COUNT, BLOCK_INDEX, arrays_in, block_dim_of
 from quadrants_codegen.gpu.lockstep import Lockstep
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Space
+from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.extents import count_iterations, extents_of
-from quadrants_codegen.ir.nodes import Kernel, Node, Property, accesses, parallel_loop, slot, walk
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, accesses, axes, const, parallel_loop, slot, walk
 from quadrants_codegen.ir.rewriter import Rewriter
-from quadrants_codegen.ir.types import Type, i32, i64, u32, u64
+from quadrants_codegen.ir.types import Type, i32, i64, u1, u32, u64
 from quadrants_codegen.target import Lowering, compiler_pass
+
+_LARGE_BODY = 500  # In nodes. Beyond this a division hardly counts, and a column would only cost registers.
 
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE], ensures=[Property.NO_PARALLEL], breaks=[Property.NO_LEAVE])
 def lower_parallel(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Strides(block_dim_of(kernel.body, lowering)).kernel(kernel) if parallel_loop(kernel.body) else kernel
+    if not (loop := parallel_loop(kernel.body)):
+        return kernel
+    lasting = accesses([node for node in kernel.body if node is not loop])
+    if by_columns := _suits_columns(loop):
+        lowering.remark(loop, "each lane keeps to one column, and steps along the first axis")
+    return _Strides(block_dim_of(kernel.body, lowering), lasting, by_columns).kernel(kernel)
+
+
+def _suits_columns(loop: Node) -> bool:
+    """Columns change which iterations share a block and which come first, so the loop must not be able to tell."""
+    nodes = list(walk([loop]))
+    if len(axes(loop)) == 1 or len(nodes) > _LARGE_BODY or any(node.op in (ops.LANE, ops.THREAD) for node in nodes):
+        return False
+    return not communicates(loop) and not waiting_loops([loop])
 
 
 class _Strides(Rewriter):
     iteration: Node
     indices: list[Node]
 
-    def __init__(self, block_dim: int) -> None:
+    def __init__(self, block_dim: int, lasting: Container[Buffer], keeps_columns: bool) -> None:
         super().__init__()
-        self.block_dim = block_dim
+        self.block_dim, self.keeps_columns = block_dim, keeps_columns
+        self.lasting = lasting  # The buffers that the code around the loop uses, and that so outlive a round.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op is ops.INDEX:
@@ -39,21 +63,50 @@ class _Strides(Rewriter):
         self.begins, self.extents = args[::2], extents_of(b, args)
         self.total = b.cast(count_iterations(b, args, self.extents), u64)
         first, stride = (b(ops.MUL, b.cast(b.emit(op, i32), u64), self.block_dim) for op in (BLOCK_INDEX, BLOCK_COUNT))
-        shares_memory = any(buffer.space is Space.SHARED for buffer in accesses([node]))
+        if node.attr.most_blocks:  # The host may start more, if it cannot count the iterations.
+            stride = b(ops.MIN, stride, node.attr.most_blocks * self.block_dim)
+            first = b(ops.SELECT, b(ops.LT, first, stride), first, self.total)
+        shares_memory = any(buffer not in self.lasting for buffer in arrays_in([node], Space.SHARED))
         if shares_memory or any(inner.op is ops.BLOCK_BARRIER for inner in walk([node])):
             self.by_blocks(node, first, stride, shares_memory)
+        elif self.keeps_columns:
+            self.by_columns(node, args, first, stride)
         else:
-            self.by_lanes(node, first, stride)
+            with self.strides(first, stride, self.total) as iteration:
+                self.body(node, iteration)
         return None
 
-    def by_lanes(self, loop: Node, first: Node, stride: Node) -> None:
+    @contextmanager
+    def strides(self, first: Node, stride: Node, end: Node) -> Iterator[Node]:
+        """A loop over the lane's iterations below `end`."""
         b = self.b
         position = b.variable("iteration", b(ops.ADD, first, b.cast(b.emit(ops.THREAD, i32), u64)))
         with b.loop():
             iteration = b.load(position)
-            b.exit_if(b(ops.LE, self.total, iteration))
+            b.exit_if(b(ops.LE, end, iteration))
             b.store(position, b(ops.ADD, iteration, stride))
-            self.body(loop, iteration)
+            yield iteration
+
+    def by_columns(self, loop: Node, bounds: tuple[Node, ...], first: Node, stride: Node) -> None:
+        """The outer loop repeats only if there are more columns than lanes in the grid."""
+        b, type = self.b, bounds[0].type
+        columns = b.cast(count_iterations(b, bounds[2:], self.extents[1:]), u64)
+        lanes, width = (b.cast(b(ops.MIN, count, u32.highest), u32) for count in (stride, columns))
+        rows = b.cast(b(ops.MAX, b(ops.QUOTIENT, lanes, b(ops.MAX, width, 1)), 1), u64)
+        rows = b(ops.MIN, b(ops.MIN, rows, type.highest), b.cast(self.extents[0], u64))
+        step, covered = b.cast(rows, type), b(ops.MUL, rows, columns)
+        with self.strides(first, stride, covered) as start:
+            top, *others = self.indices_of(start)
+            row, iteration = b.variable("row", top), b.variable("iteration", start)
+            is_done = b.variable("is_done", const(u1, False))
+            with b.loop():
+                b.exit_if(b.load(is_done))
+                self.iteration, self.indices = b.load(iteration), [b.load(row), *others]
+                b.store(iteration, b(ops.ADD, self.iteration, covered))
+                b.store(is_done, b(ops.LE, b(ops.SUB, bounds[1], step), self.indices[0]))
+                # This sum may wrap in the last round, but then nothing uses it.
+                b.store(row, b(ops.ADD, self.indices[0], step, hints=(Hint.NO_WRAP,)))
+                self.inline(loop.regions[0])
 
     def by_blocks(self, loop: Node, first: Node, stride: Node, shares_memory: bool) -> None:
         """The lanes of a block go round together, including those for which no iteration is left."""
@@ -73,7 +126,11 @@ class _Strides(Rewriter):
         b.region += lockstep.prologue() + rounds
 
     def body(self, loop: Node, iteration: Node) -> None:
-        b, self.iteration = self.b, iteration
+        self.iteration, self.indices = iteration, self.indices_of(iteration)
+        self.inline(loop.regions[0])
+
+    def indices_of(self, iteration: Node) -> list[Node]:
+        b = self.b
         if len(self.extents) == 1:
             offsets = [iteration]
         else:  # GPUs divide 64-bit integers in software, many times slower than 32-bit ones.
@@ -85,8 +142,7 @@ class _Strides(Rewriter):
                 for cell, offset in zip(slots, self.unravel(iteration, u64)):
                     b.store(cell, offset)
             offsets = [b.load(cell) for cell in slots]
-        self.indices = [b(ops.ADD, begin, b.cast(offset, begin.type)) for begin, offset in zip(self.begins, offsets)]
-        self.inline(loop.regions[0])
+        return [b(ops.ADD, begin, b.cast(offset, begin.type)) for begin, offset in zip(self.begins, offsets)]
 
     def unravel(self, iteration: Node, type: Type) -> list[Node]:
         b = self.b

@@ -1,18 +1,59 @@
-"""Rewrite `lane_reduce` as a butterfly of shuffles.
+"""Reductions over the lanes of a block, and over those of a subgroup."""
 
-Requires: parallel loops not yet lowered. Ensures: no `lane_reduce` remains.
-"""
-
-from quadrants_codegen.gpu.grid import block_dim_of
+from quadrants_codegen.gpu.grid import arrays_in, block_dim_of, bytes_of
+from quadrants_codegen.gpu.lockstep import VOTE_BYTES
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.nodes import Kernel, Node, Property
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, const
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32
+from quadrants_codegen.passes.atomics import identity
 from quadrants_codegen.target import Lowering, compiler_pass
 
 
 @compiler_pass(requires=[Property.TASK])
+def reduce_in_blocks(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Gathers the totals of a block's subgroups in its first one, so that a block makes one atomic for each total.
+
+    Requires: a `lane_reduce` after the parallel loop is one that `relax_atomics` has made. Its result goes to an atomic
+    unless it is the identity, which is what the other subgroups get here.
+    """
+    task, target = kernel.body, lowering.target
+    totals = [node for node in task if node.op is ops.LANE_REDUCE]
+    subgroups = -(-block_dim_of(task, lowering) // target.subgroup_size)
+    if not totals or subgroups == 1:
+        return kernel
+    room, parts = target.shared_bytes - bytes_of(arrays_in(task, Space.SHARED)) - VOTE_BYTES, {}
+    for total in totals:
+        buffer = Buffer("parts", total.type, Space.SHARED, (subgroups,))
+        if (room := room - bytes_of([buffer])) >= 0:
+            parts[total] = buffer
+            lowering.remark(total, "a total is gathered in shared memory, and applied once for each block")
+    return _Gatherer(parts, target.subgroup_size).kernel(kernel)
+
+
+class _Gatherer(Rewriter):
+    def __init__(self, parts: dict[Node, Buffer], width: int) -> None:
+        super().__init__()
+        self.parts, self.width = parts, width
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        made = self.copy(node, args)
+        if node not in self.parts:
+            return made
+        b, parts, thread = self.b, self.parts[node], self.b.emit(ops.THREAD, i32)
+        with b.when(b(ops.EQ, b.emit(ops.LANE, i32), 0)):
+            b.store(parts, made, [b(ops.FLOOR_DIV, thread, self.width)])
+        b.emit(ops.BLOCK_BARRIER)
+        total = b.variable("block_total", identity(node.attr, node.type))
+        with b.when(b(ops.EQ, thread, 0)), b.count(const(i32, 0), const(i32, parts.cells)) as subgroup:
+            b.store(total, b(node.attr, b.load(total), b.load(parts, [subgroup])))
+        return b.load(total)
+
+
+@compiler_pass(requires=[Property.TASK])
 def lower_lane_reductions(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Rewrites `lane_reduce` as a butterfly of shuffles. Requires: parallel loops not yet lowered."""
     if not any(node.op is ops.LANE_REDUCE for node in kernel.nodes()):
         return kernel
     return _Butterflies(lowering.target.subgroup_size, block_dim_of(kernel.body, lowering)).kernel(kernel)

@@ -2,16 +2,19 @@
 
 from abc import abstractmethod
 
+from quadrants_codegen.gpu.copies import copy_to_shared
 from quadrants_codegen.gpu.grid import Grid, check_memory, plan_grid
 from quadrants_codegen.gpu.parallel import lower_parallel
 from quadrants_codegen.gpu.prints import DROPPED, LOG, RESERVED, lower_prints
-from quadrants_codegen.gpu.reductions import lower_lane_reductions
+from quadrants_codegen.gpu.reductions import lower_lane_reductions, reduce_in_blocks
+from quadrants_codegen.gpu.results import accumulate_in_results
+from quadrants_codegen.gpu.runs import combine_in_subgroups
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Kernel
 from quadrants_codegen.passes.atomics import relax_atomics
 from quadrants_codegen.passes.exits import lower_exits
 from quadrants_codegen.passes.failures import lower_failures, lower_reports
-from quadrants_codegen.passes.layouts import lower_layouts
+from quadrants_codegen.passes.layouts import lower_layouts, split_constants
 from quadrants_codegen.passes.legalize import legalize
 from quadrants_codegen.passes.simplify import simplify
 from quadrants_codegen.target import Code, Lowering, Pass, Target
@@ -23,18 +26,23 @@ class GpuTarget(Target):
     queues_tasks = True
     print_buffers = (RESERVED, DROPPED, LOG)
     local_bytes: int  # For the arrays of one lane.
+    kernel_passes: tuple[Pass, ...] = (accumulate_in_results,)
     legalizing_passes: tuple[Pass, ...] = (legalize,)
 
     def compile(self, task: Kernel, lowering: Lowering) -> Code:
-        task = lowering.run(task, relax_atomics, lower_failures, lower_reports, lower_exits)
+        task = lowering.run(
+            task, relax_atomics, reduce_in_blocks, copy_to_shared, lower_failures, lower_reports, lower_exits
+        )
         grid = plan_grid(task.body, lowering)
         task = lowering.run(
             task,
+            combine_in_subgroups,
             lower_prints,
             lower_lane_reductions,
             lower_parallel,
             lower_exits,
             lower_layouts,
+            split_constants,
             *self.legalizing_passes,
             simplify,
         )

@@ -87,6 +87,7 @@ class ParallelOptions:
     checked: bool = False  # If so, each block barrier's `attr` is the Message for when only some threads reach it.
     fast_math: bool = False  # Whether float atomics that turn out to be plain updates may be fused and reassociated.
     vectorise: bool | None = None  # Overrules the CPU's cost model.
+    most_blocks: int | None = None  # At most this many blocks of a GPU take iterations. Only passes set it.
 
 
 class LoopPlan:

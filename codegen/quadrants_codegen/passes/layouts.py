@@ -13,6 +13,8 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, i64
 from quadrants_codegen.target import Lowering, compiler_pass
 
+_NEIGHBOURHOOD = 1 << 12
+
 
 @compiler_pass(requires=[Property.LOGICAL], breaks=[Property.LOGICAL])
 def lower_layouts(kernel: Kernel, lowering: Lowering) -> Kernel:
@@ -66,3 +68,33 @@ class _Offsets(Rewriter):
             stride = b.cast(self.strides[buffer][len(indices) - 1], type)
             self.offsets[buffer, indices] = b(ops.ADD, outer, b(ops.MUL, index, stride))
         return self.offsets[buffer, indices]
+
+
+@compiler_pass()
+def split_constants(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Widens the `i` of `x[i + 1]` before 1 is added, which LLVM may not do: it cannot know that the sum fits."""
+    return _Constants().kernel(kernel)
+
+
+class _Constants(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.shifted: set[Node] = set()
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        b = self.b
+        if node.op is ops.MUL and args[0] in self.shifted and args[1].op is not ops.CONST:
+            return b(ops.ADD, *(b(ops.MUL, term, args[1]) for term in args[0].args))
+        if node.op is not ops.CAST or Hint.IN_BOUNDS not in node.hints or args[0].type is not i32:
+            return self.copy(node, args)
+        index, shift = args[0], 0
+        while index.op in (ops.ADD, ops.SUB):
+            rest, known = index.args
+            if index.op is ops.ADD and rest.op is ops.CONST:
+                rest, known = known, rest
+            if known.op is not ops.CONST or abs(shift) + abs(int(known.attr)) > _NEIGHBOURHOOD:
+                break
+            index, shift = rest, shift + int(known.attr) * (1 if index.op is ops.ADD else -1)
+        widened = b(ops.ADD, self.copy(node, (index,)), shift)
+        self.shifted.update([widened] if shift and widened.op is ops.ADD else [])
+        return widened

@@ -75,6 +75,13 @@ class Atomics:
             cell = f"{array}[{row} + {self.pick([0, 0, 1])}, {base} + {self.pick(range(6))}]"
             self.line(f"{cell} {self.pick(['+=', '+=', '-='])} {base} * {self.pick(range(1, 9))} + {self.literal(I32)}")
 
+    def row_total(self):
+        """Accumulates into a cell that all iterations of a row share, and perhaps those of other rows."""
+        row, type = self.pick(self.scope.loop.axes[:-1]), Type(self.pick(["i32", "i32", "u8", "i64", "f32"]))
+        op = self.pick(_INTEGER_OPS if type.is_integer else ["add", "max"])
+        array, index = self.allocate(type, (row.span,), "small"), row.from_zero
+        self.accumulate(f"{array}[{self.pick([index, index, f'({index}) // 2'])}]", type, op, type.is_float)
+
     def accumulate(self, cell, type, op, is_tally=False):
         operand = self.operand(op, type)
         if is_tally and op == "add":

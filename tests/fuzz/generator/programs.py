@@ -102,13 +102,16 @@ class Generator(Writer, Arrays, Places, Expressions, Statements, Funcs, Loops, G
                 self.body(8)
                 self.publish(inside.variables)
             self.statements_left += 4
+        tally = None  # A GPU keeps a variable that is returned as it is in the result's own cell.
+        if has("atomics") and result and result.is_integer and self.one_in(2):
+            tally = self.declare(result, f"{result}({self.pick([0, 0, 3])})")
         if self.one_in(3):
             self.body(2)
         self.graph_loop() if has("graphs") and self.one_in(2) else self.parallel_loop()
         self.body()
         self.publish(scope.variables)
         if result:
-            self.line(self.returning())
+            self.line(self.returning(tally))
         return self.text(options, result)
 
     def scalar_parameter(self):

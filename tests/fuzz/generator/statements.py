@@ -63,6 +63,7 @@ class Statements:
             self.private_atomic: 2 * has("atomics"),
             self.accumulation: 6 * is_parallel * has("atomics"),
             self.stencil_scatter: 2 * is_parallel * has("atomics") * (not scope.is_shared),
+            self.row_total: 4 * has("atomics") * (is_parallel and len(scope.loop.axes) > 1),
             self.common_store: 2 * is_parallel * has("atomics"),
             self.reservation: 3 * is_parallel * has("queues") * (self.work < self.most_work),
             self.collective: 16 * scope.is_together * self.has_room,
@@ -94,7 +95,7 @@ class Statements:
             self.line(f"{target} = ~{target}")
 
     def sweep(self):
-        """Reads and writes of cells that lie side by side, with few branches between, which a vectoriser may reorder."""
+        """Reads and writes of cells that lie side by side, with few branches between, that a vectoriser may reorder."""
         type = self.integer_type(self.pick(self.shapes))
         known = len(self.arrays)
         self.array_for(type, "own")

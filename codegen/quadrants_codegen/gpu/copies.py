@@ -1,0 +1,131 @@
+"""Give each block a copy, in shared memory, of a small array that the loop only accumulates into, as a histogram does.
+
+Requires: atomics relaxed. Ensures: the block clears its copy before the loop, and afterwards applies one atomic for
+each cell that has changed. If the array's size comes with the launch, the real atomics remain in a branch of their own.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from quadrants_codegen.analysis.sharing import Sharing, combining_op
+from quadrants_codegen.gpu.grid import arrays_in, block_dim_of, bytes_of
+from quadrants_codegen.gpu.lockstep import VOTE_BYTES
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, accesses, const, extent, parallel_loop
+from quadrants_codegen.ir.ops import Op
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import i32, i64, unsigned
+from quadrants_codegen.passes.atomics import identity, is_identity, remark_on
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_MOST_BYTES = 8 << 10  # In all the copies of a block. With more, a multiprocessor would hold fewer blocks.
+_GUESSED_CELLS = 1024  # The room for an array whose size comes with the launch.
+_MOST_THREADS = 1 << 18  # About what the largest GPUs run at once. Each further block would only add a merge.
+
+
+class _Copy(NamedTuple):
+    cells: Buffer
+    op: Op
+
+
+@compiler_pass(requires=[Property.TASK, Property.LOGICAL])
+def copy_to_shared(kernel: Kernel, lowering: Lowering) -> Kernel:
+    task, loop = kernel.body, parallel_loop(kernel.body)
+    if not loop or not any(map(combining_op, kernel.nodes())):
+        return kernel
+    sharing, copies = lowering.sharing(kernel, loop), {}
+    room = min(_MOST_BYTES, lowering.target.shared_bytes - bytes_of(arrays_in(task, Space.SHARED)) - VOTE_BYTES)
+    for array, nodes in accesses(task).items():
+        if not (op := _accumulating_op(array, nodes, sharing, lowering)):
+            continue
+        cells = Buffer(array.name, array.type, Space.SHARED, (_GUESSED_CELLS if None in array.shape else array.cells,))
+        if cells.cells and bytes_of([cells]) <= room:
+            room -= bytes_of([cells])
+            copies[array] = _Copy(cells, op)
+            limit = f", if the array has at most {cells.cells:,} cells" * (None in array.shape)
+            for atomic in nodes:
+                remark_on(atomic, f"goes to a copy in shared memory{limit}", lowering)
+    return _Copier(copies, block_dim_of(task, lowering)).kernel(kernel) if copies else kernel
+
+
+def _accumulating_op(array: Buffer, nodes: list[Node], sharing: Sharing, lowering: Lowering) -> Op | None:
+    """The one op by which the loop updates the array, if a copy is both right and likely to be of use."""
+    op, rules = combining_op(nodes[0]), lowering.target.rules
+    if not op or array.space is Space.SHARED or nodes != sharing.accesses.get(array) or not array.shape:
+        return None
+    if any(combining_op(node) is not op or sharing.obstacle_to_delaying(node) for node in nodes):
+        return None
+    # An array that a loop's index runs along is as long as the loop, so few iterations meet in one cell.
+    if any(index in sharing.affine for node in nodes for index in node.indices):
+        return None
+    has_atomics = array.type.bits >= 32 and (ops.ATOMIC_CAS, unsigned(array.type.bits), Space.SHARED) in rules
+    return op if has_atomics else None
+
+
+class _Copier(Rewriter):
+    def __init__(self, copies: dict[Buffer, _Copy], block_dim: int) -> None:
+        super().__init__()
+        self.copies, self.block_dim = copies, block_dim
+        self.sizes: dict[Buffer, Node] = {}  # The number of cells in each copy, which is 0 if the array does not fit.
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op is ops.PARALLEL:
+            self.loop(node, args)
+        elif node.op.effect in ops.ACCESSES and node.attr in self.copies:
+            self.update(node, args)
+        else:
+            return self.copy(node, args)
+        return None
+
+    def loop(self, loop: Node, args: tuple[Node, ...]) -> None:
+        b = self.b
+        for array, (cells, op) in self.copies.items():
+            size = const(i64, 1)
+            for axis in range(len(array.shape)):
+                size = b(ops.MUL, size, extent(array, axis))
+            self.sizes[array] = b.cast(b(ops.SELECT, b(ops.LE, size, cells.cells), size, 0), i32)
+            with self.each_cell(array) as offset:
+                b.store(cells, identity(op, array.type), [offset])
+        b.emit(ops.BLOCK_BARRIER)
+        most_blocks = min(loop.attr.most_blocks or _MOST_THREADS, _MOST_THREADS // self.block_dim)
+        self.copy(loop, args).attr = replace(loop.attr, most_blocks=most_blocks)
+        b.emit(ops.BLOCK_BARRIER)
+        for array, (cells, op) in self.copies.items():
+            with self.each_cell(array) as offset:
+                total = b.load(cells, [offset])
+                with b.when(b(ops.NOT, is_identity(b, op, total))):
+                    b.access(ops.ATOMIC_OF[op], array, self.indices(array, offset), total)
+
+    @contextmanager
+    def each_cell(self, array: Buffer) -> Iterator[Node]:
+        """The lanes of the block share out the offsets into the array's copy."""
+        b = self.b
+        position = b.variable("cell", b.emit(ops.THREAD, i32))
+        with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):
+            offset = b.load(position)
+            b.exit_if(b(ops.LE, self.sizes[array], offset))
+            b.store(position, b(ops.ADD, offset, self.block_dim))
+            yield offset
+
+    def indices(self, array: Buffer, offset: Node) -> list[Node]:
+        b, indices = self.b, []
+        for axis in range(len(array.shape) - 1, 0, -1):
+            length = b(ops.MAX, b.cast(extent(array, axis), i32), 1)
+            rows = b(ops.QUOTIENT, offset, length)
+            indices.append(b(ops.SUB, offset, b(ops.MUL, rows, length)))
+            offset = rows
+        return [offset, *reversed(indices)]
+
+    def update(self, atomic: Node, args: tuple[Node, ...]) -> None:
+        b, array = self.b, atomic.attr
+        with b.when(b(ops.NE, self.sizes[array], 0)) as fits:
+            offset = const(i32, 0)
+            for axis, index in enumerate(args[:-1]):
+                offset = b(ops.ADD, b(ops.MUL, offset, b.cast(extent(array, axis), i32)), b.cast(index, i32))
+            b.access(atomic.op, self.copies[array].cells, [offset], args[-1])
+        if None in array.shape:
+            with b.otherwise(fits):
+                self.copy(atomic, args)

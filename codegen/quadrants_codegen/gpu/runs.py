@@ -1,0 +1,101 @@
+"""Combine the atomics of neighbouring lanes that name the same cell, as those of `o[i] += m[i, j]` do.
+
+Requires: atomics relaxed, and the grid planned, since these shuffles are no communication between iterations. Ensures:
+if an atomic's cell does not depend on the loop's last axis, each *run* makes one atomic. A run is a stretch of a
+subgroup's lanes that reach the atomic together and name one cell; lanes that are elsewhere do not end it. The lanes
+compare their indices, so the analysis decides only where that is worth the shuffles.
+"""
+
+from quadrants_codegen.analysis.sharing import Sharing, combining_op
+from quadrants_codegen.analysis.uniformity import varying_values
+from quadrants_codegen.analysis.waiting import waiting_loops
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, axes, parallel_loop, walk, writes
+from quadrants_codegen.ir.ops import Op
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import i32, u1, u64, unsigned
+from quadrants_codegen.passes.atomics import remark_on
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_SHORTEST_ROW = 4  # A row that is known to be shorter saves too few atomics.
+
+
+@compiler_pass(requires=[Property.TASK, Property.LOGICAL])
+def combine_in_subgroups(kernel: Kernel, lowering: Lowering) -> Kernel:
+    loop = parallel_loop(kernel.body)
+    if not loop or not _has_long_rows(loop) or not any(map(combining_op, walk([loop]))):
+        return kernel
+    # A lane that holds a lock must not wait at a shuffle for the lanes that want the lock.
+    if (ops.BALLOT, u1, None) not in lowering.target.rules or waiting_loops([loop]):
+        return kernel
+    chosen = _along_rows(lowering.sharing(kernel, loop))
+    for atomic in chosen:
+        remark_on(atomic, "is combined within each subgroup, along the last axis", lowering)
+    return _Runs(chosen, lowering.target.subgroup_size).kernel(kernel) if chosen else kernel
+
+
+def _has_long_rows(loop: Node) -> bool:
+    *outer, (begin, end) = axes(loop)
+    return bool(outer) and not (begin.op is end.op is ops.CONST and int(end.attr) - int(begin.attr) < _SHORTEST_ROW)
+
+
+def _along_rows(sharing: Sharing) -> dict[Node, Op]:
+    """The atomics that may be combined and that keep to one cell along a row, each with the op that combines them."""
+    loop = sharing.loop
+    read_only: set[Buffer] = {buffer for buffer, nodes in sharing.accesses.items() if not any(map(writes, nodes))}
+
+    def is_function(node: Node) -> bool:
+        if node.op is ops.INDEX:
+            return bool(node.attr < len(axes(loop)) - 1)
+        return node.op is ops.FOR or (node.op is ops.LOAD and node.attr in read_only)
+
+    varying = varying_values(loop.regions[0], is_function=is_function)
+    return {
+        node: op
+        for node in walk([loop])
+        if (op := combining_op(node))
+        and node.attr.space in (Space.GLOBAL, Space.SCRATCH)
+        and varying.isdisjoint(node.indices)
+        and not sharing.obstacle_to_delaying(node)
+    }
+
+
+class _Runs(Rewriter):
+    def __init__(self, chosen: dict[Node, Op], width: int) -> None:
+        super().__init__()
+        self.chosen, self.width = chosen, width
+        self.mask_type = unsigned(max(width, 32))
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node not in self.chosen:
+            return self.copy(node, args)
+        b, (*indices, total) = self.b, (Term(self.b, arg) for arg in args)
+        lane = Term(b, b.emit(ops.LANE, i32))
+        own = lane.constant(1, self.mask_type) << lane.cast(self.mask_type)
+        present = self.ballot(lane.constant(True, u1))
+        below, above = present & (own - 1), present & ~(own + (own - 1))
+        previous = below.ne(0).select(self.mask_type.bits - 1 - below.apply(ops.CLZ, below), lane)
+        continues = below.ne(0)
+        for index in indices:
+            if index.node.op is not ops.CONST:
+                continues &= self.shuffle(previous, index).eq(index)
+        is_last = (self.ballot(continues) & above & (0 - above)).eq(0)
+
+        # Pointer jumping: `total` covers the lanes of the run after `link`, twice as many at each step. -1 is no lane.
+        link = continues.select(previous, -1)
+        for _ in range((self.width - 1).bit_length()):
+            is_linked = link >= 0
+            source = is_linked.select(link, lane)
+            total = is_linked.select(total.apply(self.chosen[node], total, self.shuffle(source, total)), total)
+            link = self.shuffle(source, link)
+        with b.when(is_last.node):
+            self.copy(node, (*args[:-1], total.node))
+        return None
+
+    def ballot(self, condition: Term) -> Term:
+        return Term(self.b, self.b.emit(ops.BALLOT, u64, (condition.node,))).cast(self.mask_type)
+
+    def shuffle(self, lane: Term, value: Term) -> Term:
+        return Term(self.b, self.b.emit(ops.SHUFFLE, value.type, (lane.node, value.node)))
