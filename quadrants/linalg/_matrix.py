@@ -134,13 +134,18 @@ class SparseMatrix:
     # ------------------------------------------------------------ one entry
 
     def __getitem__(self, indices: Any) -> float:
-        return float(self._array[self._checked_index(indices)])
+        index = self._pattern.find(*self._checked_index(indices))
+        return 0.0 if index is None else float(self._values[index])
 
     def __setitem__(self, indices: Any, value: float) -> None:
+        position = self._checked_index(indices)
+        if (index := self._pattern.find(*position)) is not None:
+            self._values[index] = float(value)
+            return
         array = self._array
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", scipy("sparse").SparseEfficiencyWarning)
-            array[self._checked_index(indices)] = float(value)
+            array[position] = float(value)
         if array.nnz != self._pattern.size:  # For a new position, SciPy has made new arrays.
             self._pattern, self._values = Pattern(array), array.data
 

@@ -4,6 +4,7 @@ A simulation builds matrices with the same patterns in every step. Those matrice
 what was worked out for it, so a later step only moves values.
 """
 
+import bisect
 import copy
 import weakref
 from typing import Any, NamedTuple
@@ -41,6 +42,13 @@ class Pattern:
         counts, inner = np.diff(self._template.indptr), self._template.indices
         outer = np.repeat(np.arange(len(counts), dtype=inner.dtype), counts)
         return (inner, outer) if self.format == "csc" else (outer, inner)
+
+    def find(self, row: int, column: int) -> int | None:
+        """The index of a position's value, if it is stored. SciPy's indexing takes many times as long for one entry."""
+        outer, inner = (column, row) if self.format == "csc" else (row, column)
+        starts, indices = self._template.indptr.data, self._template.indices.data  # Their items are Python's integers.
+        index = bisect.bisect_left(indices, inner, starts[outer], end := starts[outer + 1])
+        return index if index < end and indices[index] == inner else None
 
     def or_equal(self, known: "Pattern | None") -> "Pattern":
         """`known` if it has the same positions in the same order, and otherwise this pattern."""

@@ -100,6 +100,19 @@ def test_entries(storage_format, recwarn):
         A[0, :]
 
 
+@each_format
+def test_every_entry_of_computed_matrices(storage_format):
+    """SciPy leaves the positions of a product unsorted, and the search for an entry needs them sorted."""
+    a, b = random_array((6, 9), 1), random_array((6, 9), 2)
+    A, B = (sparse(array, qd.f32, storage_format) for array in (a, b))
+    for M, m in [(A @ B.transpose(), a @ b.T), (A + B, a + b), (A * B, a * b), (A.transpose(), a.T)]:
+        assert [M[index] for index in np.ndindex(m.shape)] == m.ravel().tolist()
+        for index in np.ndindex(m.shape):
+            M[index] += 1
+        assert (dense(M) == m + 1).all()
+    assert (dense(A) == a).all() and (dense(B) == b).all()
+
+
 def test_text():
     assert str(sparse([[0, 1.5, -300], [1 / 3, 1e7, 0]])) == "[     0,    1.5,   -300]\n[0.3333,  1e+07,      0]"
 
