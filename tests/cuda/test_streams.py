@@ -67,7 +67,8 @@ def test_an_array_and_a_stream_may_be_dropped_while_work_is_queued(simulator):
         fill(x, value, qd_stream=stream)
         copy(x, out, qd_stream=stream)
         destroyed = simulator.counters["cuStreamDestroy"]
-        del x, stream
+        del stream
+        del x
         assert simulator.counters["cuStreamDestroy"] == destroyed + 1
         assert out.to_numpy().tolist() == [value] * 3
 
@@ -120,6 +121,37 @@ def test_blocks_fork_from_the_launchs_stream_and_join_it(simulator, launches, ha
     launches.clear()
     both(source, x, x)
     assert {each[0] for each in launches} == {DEFAULT}
+
+
+def test_two_loops_that_each_need_the_whole_gpu_do_not_overlap(launches):
+    @qd.kernel
+    def watch(x: Integers, y: Integers):
+        for array in qd.static((x, y)):
+            with qd.stream_parallel():
+                for _ in range(array[0]):
+                    while qd.volatile_load(array[1]):
+                        pass
+
+    watch(*arrays(2))
+    assert {each[0] for each in launches} == {DEFAULT}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_blocks_give_the_result_of_running_in_order(launches, define, seed):
+    random, names = np.random.default_rng(seed), "abcdefgh"
+    blocks = [random.choice(list(names[:-1]), 2) for _ in range(5)]
+    blocks.insert(random.integers(6), "hh")  # No other block uses this array, unless it is aliased.
+    lines = ["@qd.kernel", f"def run({', '.join(f'{name}: qd.types.ndarray()' for name in names)}):"]
+    for target, source in blocks:
+        lines += ["  with qd.stream_parallel():", "    for i in range(3):", f"      {target}[i] += 3 * {source}[i] + 1"]
+    run, given, expected = define("\n".join(lines)).run, arrays(8), np.zeros((8, 3), np.int32)
+    aliased = random.integers(8, size=8)
+    for choice in (range(8), range(8), aliased, aliased):
+        run(*[given[number] for number in choice])
+        for target, source in blocks:
+            expected[choice[names.index(target)]] += 3 * expected[choice[names.index(source)]] + 1
+        np.testing.assert_array_equal([array.to_numpy() for array in given], expected)
+    assert len({each[0] for each in launches}) > 1
 
 
 def test_more_blocks_than_streams(launches):

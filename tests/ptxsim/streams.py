@@ -8,6 +8,7 @@ import collections
 import itertools
 
 _QUEUE_DEPTH = 256
+_DEEPEST_LOOK_AHEAD = 8  # Two streams that take turns would otherwise exhaust the stack.
 
 
 class Stream:
@@ -29,6 +30,8 @@ class Stream:
     def finish(self, position=None):
         self.streams.running += 1
         try:
+            if self.streams.running <= _DEEPEST_LOOK_AHEAD:
+                self._run_other_streams_first(position)
             while self.pending and (position is None or self.finished < position):
                 earlier, action = self.pending.popleft()
                 self.finished += 1
@@ -41,6 +44,13 @@ class Stream:
             raise
         finally:
             self.streams.running -= 1
+
+    def _run_other_streams_first(self, position):
+        """What a later action waits for may overtake this stream's earlier actions, unless it waits for them too."""
+        count = None if position is None else max(0, position - self.finished)
+        for earlier, _ in reversed(list(self.pending)[:count]):
+            for stream, reached in earlier:
+                stream.finish(reached)
 
 
 class Streams:

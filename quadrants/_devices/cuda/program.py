@@ -43,7 +43,7 @@ class CudaProgram(GpuProgram):
         if not module.overlaps_tasks:
             return []
         if self._known_branches is None:
-            branches = independent_branches(module, self.manifest, self._variant)
+            branches = independent_branches(module, self.manifest, self._variant, [task.code[1] for task in self.tasks])
             self._known_branches = list(zip(itertools.cycle(self._streams.side_streams), branches))
         return self._known_branches
 
