@@ -91,6 +91,11 @@ def cache(tmp_path, monkeypatch):
 
 def test_the_cache_serves_only_equal_kernels(cache):
     assert [cache(2), cache(2), cache(3), cache(2, debug=True), cache(2, offline_cache=False)] == [1, 0, 1, 1, 1]
+
+
+@needs_posix
+def test_only_the_user_can_read_the_cache(cache):
+    cache(2)
     assert not any(path.stat().st_mode & 0o077 for path in (cache.folder, *cache.folder.iterdir()))
 
 
