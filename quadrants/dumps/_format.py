@@ -27,4 +27,4 @@ def word(value: int) -> str:
 
 def printable(text: str) -> str:
     """On one line, and with nothing that a terminal would obey."""
-    return text if text.isprintable() else ascii(text)[1:-1]
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
