@@ -66,7 +66,7 @@ def test_reductions_whatever_the_block(device, block_dim):
 
 
 @pytest.mark.parametrize("block_dim", [128, 18])
-def test_a_reduction_makes_one_global_atomic_for_each_subgroup(device, block_dim):
+def test_a_reduction_makes_one_global_atomic_for_each_block(device, block_dim):
     """The device is given an atomic that adds 1 whatever its operand, and so counts itself."""
     counting, key = without(device), (ops.ATOMIC_ADD, i32, Space.GLOBAL)
     rule = counting.target.rules[key]
@@ -75,7 +75,7 @@ def test_a_reduction_makes_one_global_atomic_for_each_subgroup(device, block_dim
     with k.parallel(10 * block_dim, block_dim) as i:
         k.access(ops.ATOMIC_ADD, k.array(atomics), [], k(ops.ADD, i, 1))
     k.run(counting)
-    assert atomics == 10 * -(-block_dim // device.target.subgroup_size)
+    assert atomics == 10
 
 
 def test_a_scan_in_blocks_that_go_round_several_times(device, monkeypatch):
