@@ -197,8 +197,13 @@ def test_a_tape_sees_a_write_but_not_its_kernel(way):
     assert (scratch.to_numpy() == [1, 2, 3]).all()
 
 
-def test_a_tensor_from_to_torch_is_its_own(way):
-    torch = pytest.importorskip("torch")
+@pytest.fixture
+def torch():
+    """It is listed before `way`, which would fail after a skip."""
+    return pytest.importorskip("torch")
+
+
+def test_a_tensor_from_to_torch_is_its_own(torch, way):
     x, values = qd.Vector.field(3, qd.f32, 50, layout=qd.Layout.SOA), torch.arange(150.0).reshape(50, 3)
     x.from_torch(values)
     tensor = x.to_torch()
