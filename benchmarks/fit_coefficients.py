@@ -8,13 +8,17 @@ from pathlib import Path
 
 import mpmath as mp
 
-mp.mp.prec = 200
+mp.mp.prec = 400
 OUTPUT = Path(__file__).parents[1] / "codegen/quadrants_codegen/maths/coefficients.py"
 PRECISION = {"f32": 24, "f64": 53}
 QUARTER = mp.pi / 4 * 1.002  # The nearest multiple of pi/2 is found in working precision, so it can be a little off.
 HALF_LN2 = mp.ln2 / 2 * 1.001
 ROOT_2 = mp.sqrt(2)
 ATANH_END = (ROOT_2 - 1) / (ROOT_2 + 1) * 1.005
+
+# An error in the logarithm of erfc counts in proportion to erfc. The fit divides by its function, which is the weight.
+ERFC_WEIGHT = lambda x: 1 / mp.erfc(x + 1)  # noqa: E731
+LOG_ERFC = ("log erfc(x + 1) = P(x)", ERFC_WEIGHT, lambda x: ERFC_WEIGHT(x) - mp.log(mp.erfc(x + 1)), 0, 1)
 
 # name: (formula, function, leading terms, the power of x that multiplies P, P's variable, interval, terms by type)
 FITS = {
@@ -35,6 +39,10 @@ FITS = {
     "COT": ("x cot(x) = 1 + x^2 P(x^2)", lambda x: x * mp.cot(x), lambda x: 1, 2, 2, (0, QUARTER), (4, 9)),
     "ASIN": ("asin(x) = x + x^3 P(x^2)", mp.asin, lambda x: x, 3, 2, (0, 0.5), (5, 12)),
     "ATAN": ("atan(x) = x + x^3 P(x^2)", mp.atan, lambda x: x, 3, 2, (0, 1), (8, 20)),
+    "SINH": ("sinh(x) = x + x^3 P(x^2)", mp.sinh, lambda x: x, 3, 2, (0, 1), (3, 7)),
+    "ERF": ("erf(x) = x + x P(x^2)", mp.erf, lambda x: x, 1, 2, (0, 1), (7, 12)),
+    "LOG_ERFC_F32": (*LOG_ERFC, (0, 3), (7, 0)),
+    "LOG_ERFC_F64": (*LOG_ERFC, (0, 5), (0, 19)),
 }
 
 
@@ -85,6 +93,7 @@ def sections():
     for name, comment, value, widths in [
         ("LN2", "The first piece times any exponent is exact.", mp.ln2, [(15, 24), (40, 53)]),
         ("TWO_THIRDS", "The first piece has half the precision.", mp.mpf(2) / 3, [(11, 24), (25, 53)]),
+        ("LOG10_E", "The first piece has half the precision.", 1 / mp.ln10, [(11, 24), (25, 53)]),
         ("HALF_PI", "The nearest number, and what it misses.", mp.pi / 2, [(24, 24), (53, 53)]),
         (
             "HALF_PI_PIECES",

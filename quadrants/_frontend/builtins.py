@@ -77,9 +77,7 @@ def _log2(x: Any) -> Any:
 
 
 def _hypot(*sides: Any) -> Any:
-    longest = functions.max(*(abs(side * 1.0) for side in sides))
-    scale = functions.select((longest > 0) & (longest < math.inf), longest, 1)
-    return scale * functions.sqrt(sum((side / scale) ** 2 for side in sides))
+    return functools.reduce(functions.hypot, sides[1:], abs(sides[0] * 1.0))
 
 
 def _round_half_to_even(x: Any) -> Any:
@@ -117,18 +115,15 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     getattr: _getattr,
     super: _super,
 }
+_AS_IN_MATH = "sqrt cbrt exp exp2 expm1 log10 log1p sin cos tan sinh cosh tanh asin acos atan atan2 erf"
 _ON_VALUES: dict[Any, Callable[..., Any]] = {
     **{kind: functools.partial(functions.cast, dtype=kind) for kind in (int, float, bool)},
-    **{
-        getattr(math, name): getattr(functions, name)
-        for name in ("sqrt", "exp", "sin", "cos", "tan", "tanh", "asin", "acos", "atan2")
-    },
+    **{value: getattr(functions, name) for name, value in vars(math).items() if name in _AS_IN_MATH.split()},
     **{getattr(math, name): _to_int(getattr(functions, name)) for name in ("floor", "ceil", "trunc")},
     round: _round,
     **dict.fromkeys((str, repr, format), lambda x, specification="": text.Text.of([(x, specification)])),
     math.log: lambda x, base=None: functions.log(x) if base is None else functions.log(x) / functions.log(base),
     math.log2: _log2,
-    math.log10: lambda x: functions.log(x) * (1 / math.log(10)),
     math.pow: lambda x, y: (x * 1.0) ** y,
     math.fabs: lambda x: abs(x * 1.0),
     math.hypot: _hypot,

@@ -51,7 +51,21 @@ exp, log = _function(ops.EXP, "e to the power x."), _function(ops.LOG, "The natu
 sin, cos = _function(ops.SIN, "The sine, of radians."), _function(ops.COS, "The cosine, of radians.")
 tan, tanh = _function(ops.TAN, "The tangent, of radians."), _function(ops.TANH, "The hyperbolic tangent.")
 asin, acos = _function(ops.ASIN, "The inverse sine."), _function(ops.ACOS, "The inverse cosine.")
-_atan2 = _on_floats(ops.ATAN2)
+sinh, cosh = _function(ops.SINH, "The hyperbolic sine."), _function(ops.COSH, "The hyperbolic cosine.")
+exp2, expm1 = _function(ops.EXP2, "2 to the power x."), _function(ops.EXPM1, "exp(x) - 1, accurate near 0.")
+log10, log1p = _function(ops.LOG10, "The logarithm to base 10."), _function(ops.LOG1P, "log(1 + x), accurate near 0.")
+cbrt, erf = _function(ops.CBRT, "The cube root."), _function(ops.ERF, "The error function.")
+_atan2, _hypot = _on_floats(ops.ATAN2), _on_floats(ops.HYPOT)
+
+
+def atan(x: Any) -> Any:
+    """The inverse tangent."""
+    return _atan2(x, 1)
+
+
+def hypot(x1: Any, x2: Any) -> Any:
+    """The length of the vector (x1, x2), without overflow or underflow on the way."""
+    return _hypot(x1, x2)
 
 
 def atan2(x1: Any, x2: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from quadrants._lang import functions
-from quadrants._lang.arithmetic import eq, ge, ne
+from quadrants._lang.arithmetic import eq, ge, lt, ne
 from quadrants._lang.dtypes import convert_scalar, default_float
 from quadrants._lang.functions import cast, each, floor, frexp, log, select
 from quadrants._lang.promotion import type_of
@@ -75,6 +75,11 @@ def _log2(x: Any) -> Any:
 def isnan(x: Any) -> Any:
     """Whether `x` is NaN, with `fast_math` too."""
     return ne(x, x)
+
+
+def isfinite(x: Any) -> Any:
+    """Whether `x` is neither infinite nor NaN, with `fast_math` too."""
+    return lt(functions.abs(x), math.inf)
 
 
 def isinf(x: Any) -> Any:

@@ -1,5 +1,7 @@
 """The derivative of each function, in each type and both modes, and where there is none."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -38,7 +40,17 @@ FUNCTIONS = {
     "tanh": (lambda a, b: qd.tanh(a), lambda a, b: np.tanh(a)),
     "asin": (lambda a, b: qd.asin(a), lambda a, b: np.arcsin(a)),
     "acos": (lambda a, b: qd.acos(a), lambda a, b: np.arccos(a)),
+    "atan": (lambda a, b: qd.atan(a), lambda a, b: np.arctan(a)),
     "atan2": (qd.atan2, np.arctan2),
+    "sinh": (lambda a, b: qd.sinh(a), lambda a, b: np.sinh(a)),
+    "cosh": (lambda a, b: qd.cosh(a), lambda a, b: np.cosh(a)),
+    "exp2": (lambda a, b: qd.exp2(a), lambda a, b: 2**a),
+    "expm1": (lambda a, b: qd.expm1(a), lambda a, b: np.expm1(a)),
+    "log10": (lambda a, b: qd.log10(a), lambda a, b: np.log10(a)),
+    "log1p": (lambda a, b: qd.log1p(a), lambda a, b: np.log1p(a)),
+    "cbrt": (lambda a, b: qd.cbrt(a - b), lambda a, b: np.cbrt(a - b)),
+    "erf": (lambda a, b: qd.erf(a), lambda a, b: math.erf(a)),
+    "hypot": (qd.hypot, np.hypot),
     "pow": (lambda a, b: a**b + (-a) ** 3, lambda a, b: a**b - a**3),
 }
 POINTS = np.array([[0.25, 0.625], [0.75, 0.4375]])  # Exact in f16.
@@ -57,8 +69,8 @@ def test_each_float_op_has_a_derivative_for_each_operand_and_a_case():
 @pytest.mark.parametrize("op", [*ops.TRANSCENDENTALS, ops.SQRT, ops.RSQRT, ops.ABS, ops.MIN, ops.FLOOR], ids=str)
 def test_the_formulas_of_the_support_matrix_are_right(op):
     for point in POINTS[:, : op.arity]:
-        names = dict(zip("ab", point), x=point[0], y=op.evaluate(*point), sin=np.sin, cos=np.cos, sqrt=np.sqrt)
-        found = [eval(text, names | {"log": np.log}) for text in derivatives_as_text(op)]
+        names = dict(zip("ab", point), x=point[0], y=op.evaluate(*point))
+        found = [eval(text, vars(math) | names) for text in derivatives_as_text(op)]
         assert_near(found, differences(lambda operands: op.evaluate(*operands), point))
 
 

@@ -211,6 +211,7 @@ qd = SimpleNamespace(
     round=_round,
     sqrt=np.sqrt,
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "exp", "log", "tanh", "asin", "acos")},
+    **{name: getattr(np, name) for name in ("atan", "sinh", "cosh", "exp2", "expm1", "log10", "log1p", "cbrt")},
     raw_mod=np.fmod,
     raw_div=lambda a, b: (a - np.fmod(a, b)) // b,
     bit_shr=_logical_shift,

@@ -2,6 +2,17 @@
 
 import numpy as np
 
+
+def erf(x):
+    """NumPy has none. The terms of this series are all of one sign, so it keeps the precision of its type."""
+    x = np.clip(x, -6.5, 6.5)
+    term = total = x
+    for n in range(1, 160):
+        term = term * (2 * x * x) / (2 * n + 1)
+        total = total + term
+    return total * np.exp(-x * x) * (2 / np.sqrt(np.arccos(np.asarray(-1, x.dtype))))
+
+
 REFERENCES = {
     "exp": np.exp,
     "log": np.log,
@@ -13,8 +24,10 @@ REFERENCES = {
     "acos": np.arccos,
     "atan2": np.arctan2,
     "pow": np.power,
+    **{name: getattr(np, name) for name in ("exp2", "expm1", "log10", "log1p", "sinh", "cosh", "cbrt", "hypot")},
+    "erf": erf,
 }
-BINARY = ("atan2", "pow")
+BINARY = ("atan2", "pow", "hypot")
 HALF_PI = np.arccos(np.longdouble(0))
 HARDEST = {np.float32: 16367173 * 2.0**72, np.float64: 6381956970095103 * 2.0**797}  # Nearest to a multiple of pi/2.
 
@@ -44,7 +57,7 @@ def inputs(name, dtype, count, seed=0):
 
     if name in BINARY:
         columns = [(np.repeat(special, special.size), np.tile(special, special.size)), (anything(), anything())]
-        if name == "atan2":
+        if name != "pow":
             columns += [(between(-2, 2), between(-2, 2)), (between(0.5, 2), between(0.5, 2)), (small(), small())]
         else:  # The error grows with the size of the result's exponent, so reach all of them.
             columns += [(x, between(*logs) / np.log(x + (x == 1))) for x in (between(0.5, 2), 1 + small())]
@@ -53,9 +66,13 @@ def inputs(name, dtype, count, seed=0):
     if name in ("sin", "cos", "tan"):
         multiples = (np.round(2 ** rng.uniform(0, 27 if dtype is np.float64 else 16, n)) * HALF_PI).astype(dtype)
         usual = [between(-7, 7), between(-2e4, 2e4), multiples, np.array([HARDEST[dtype]], dtype)]
-    elif name == "exp":
-        usual = [between(-2, 2), between(*logs), small()]
-    elif name == "log":
+    elif name in ("exp", "exp2", "expm1", "sinh", "cosh"):
+        usual = [between(-2, 2), between(*logs) * (1.45 if name == "exp2" else 1), small()]
+    elif name == "erf":
+        usual = [between(-1.5, 1.5), between(-7, 7), small()]
+    elif name == "log1p":
+        usual = [between(-1, 3), abs(small()) - 1, small()]
+    elif name in ("log", "log10", "cbrt"):
         usual = [between(0, 4), 1 + small(), between(0, 2) * info.tiny]
     elif name == "tanh":
         usual = [between(-1, 1), between(-22, 22), small()]

@@ -45,6 +45,15 @@ def test_landmarks_are_exact_and_bounds_hold(dtype):
         assert np.nanmax(abs(evaluate(name, *inputs(name, dtype, 20_000)))) == 1
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_logarithms_and_roots_that_are_whole_are_exact(dtype):
+    whole = np.arange(1, 256, dtype=dtype)
+    np.testing.assert_array_equal(evaluate("log10", np.array([10**k for k in range(11)], dtype)), range(11))
+    np.testing.assert_array_equal(evaluate("exp2", whole - 140), np.ldexp(dtype(1), np.arange(1, 256) - 140))
+    np.testing.assert_array_equal(evaluate("hypot", 5 * whole, -12 * whole), 13 * whole)
+    np.testing.assert_array_equal(evaluate("cbrt", -(whole**3)), -whole)
+
+
 @pytest.mark.parametrize("name", REFERENCES)
 def test_f32_needs_no_f64(name):
     region, _, _ = expand(name, f32, 1 + (name in BINARY))

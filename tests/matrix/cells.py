@@ -43,7 +43,10 @@ ATOMICS = [
     *_product("volatile_load", NUMBERS, SPACES),
 ]
 BIT_COUNTS = _product("popcnt clz", INTEGERS)
-MATHS = _product("abs min max floor ceil round sqrt rsqrt exp log sin cos tan tanh asin acos atan2 pow", FLOATS)
+MATHS = [
+    *_product("abs min max floor ceil round sqrt rsqrt exp log sin cos tan tanh asin acos atan2 pow", FLOATS),
+    *_product("exp2 expm1 log10 log1p sinh cosh cbrt hypot erf", FLOATS),
+]
 FENCES = _product("block.mem_fence grid.mem_fence", [""])
 BARRIERS = _product("block.sync subgroup.sync", [""])
 BALLOTS = _product("subgroup.ballot", [""])

@@ -1,5 +1,7 @@
 """Bit counts and maths, on every dtype."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -17,13 +19,15 @@ EXACT = {
 }
 ROUNDED = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tan", "tanh")},
+    **{name: getattr(np, name) for name in ("exp2", "expm1", "log10", "log1p", "sinh", "cosh", "cbrt", "hypot")},
+    "erf": np.vectorize(math.erf),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "asin": np.arcsin,
     "acos": np.arccos,
     "atan2": np.arctan2,
     "pow": np.power,
 }
-BINARY = ("min", "max", "atan2", "pow")
+BINARY = ("min", "max", "atan2", "pow", "hypot")
 ULPS = 4
 
 

@@ -29,7 +29,7 @@ def derivatives_as_text(op: Op) -> list[str]:
 
     def text(node: Node, needed: int = 0) -> str:
         if node in names or node.op is ops.CONST:
-            return names.get(node) or f"{node.attr:g}"
+            return names.get(node) or f"{node.attr:.9g}"
         if node.op not in _NOTATION:
             return f"{node.op.name}({', '.join(map(text, node.args))})"
         pattern, binding, of_operands = _NOTATION[node.op]

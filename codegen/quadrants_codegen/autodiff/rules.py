@@ -1,6 +1,7 @@
 """The partial derivatives of every pure op on floats. Forward mode and reverse mode share this table."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from quadrants_codegen.ir import ops
@@ -50,6 +51,15 @@ PARTIALS: dict[Op, tuple[Partial | None, ...]] = {
     ops.RSQRT: (lambda y, x: -0.5 * y * y * y,),
     ops.EXP: (lambda y, x: y,),
     ops.LOG: (lambda y, x: 1 / x,),
+    ops.EXP2: (lambda y, x: y * math.log(2),),
+    ops.EXPM1: (lambda y, x: _apply(ops.EXP, x),),
+    ops.LOG10: (lambda y, x: math.log10(math.e) / x,),
+    ops.LOG1P: (lambda y, x: 1 / (1 + x),),
+    ops.SINH: (lambda y, x: _apply(ops.COSH, x),),
+    ops.COSH: (lambda y, x: _apply(ops.SINH, x),),
+    ops.CBRT: (lambda y, x: 1 / (3 * y * y),),
+    ops.HYPOT: (lambda y, a, b: a / y, lambda y, a, b: b / y),
+    ops.ERF: (lambda y, x: 2 / math.sqrt(math.pi) * _apply(ops.EXP, -x * x),),
     ops.SIN: (lambda y, x: _apply(ops.COS, x),),
     ops.COS: (lambda y, x: -_apply(ops.SIN, x),),
     ops.TAN: (lambda y, x: 1 + y * y,),

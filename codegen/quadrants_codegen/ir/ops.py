@@ -1,6 +1,7 @@
 """The ops that all targets share, each with its type rule, its effect and its reference semantics on NumPy scalars."""
 
 import enum
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -146,7 +147,18 @@ ASIN = pure("asin", 1, FLOATS, _in_f64(np.arcsin))
 ACOS = pure("acos", 1, FLOATS, _in_f64(np.arccos))
 ATAN2 = pure("atan2", 2, FLOATS, _in_f64(np.arctan2))
 POW = pure("pow", 2, FLOATS, _in_f64(np.float_power))  # `np.power` takes 0.5 for `sqrt`, which differs for -0.0.
-TRANSCENDENTALS = (EXP, LOG, SIN, COS, TAN, TANH, ASIN, ACOS, ATAN2, POW)
+EXP2 = pure("exp2", 1, FLOATS, _in_f64(np.exp2))
+EXPM1 = pure("expm1", 1, FLOATS, _in_f64(np.expm1))
+LOG10 = pure("log10", 1, FLOATS, _in_f64(np.log10))
+LOG1P = pure("log1p", 1, FLOATS, _in_f64(np.log1p))
+SINH = pure("sinh", 1, FLOATS, _in_f64(np.sinh))
+COSH = pure("cosh", 1, FLOATS, _in_f64(np.cosh))
+CBRT = pure("cbrt", 1, FLOATS, _in_f64(np.cbrt))
+HYPOT = pure("hypot", 2, FLOATS, _in_f64(np.hypot))
+ERF = pure("erf", 1, FLOATS, _in_f64(math.erf))
+# The functions that are approximated, by a formula of `maths` or by a target's library.
+TRANSCENDENTALS: tuple[Op, ...] = (EXP, LOG, SIN, COS, TAN, TANH, ASIN, ACOS, ATAN2, POW)
+TRANSCENDENTALS += (EXP2, EXPM1, LOG10, LOG1P, SINH, COSH, CBRT, HYPOT, ERF)
 
 # Memory. `attr` is the Buffer. The operands are its indices, then `arity` values. Once layouts are lowered, a buffer
 # of rank 0 still has no index, and any other has one: an offset in elements.

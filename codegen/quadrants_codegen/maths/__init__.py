@@ -9,11 +9,17 @@ from collections.abc import Callable
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.maths import angles, exponential, trigonometric
+from quadrants_codegen.maths import angles, exponential, special, trigonometric
 
 FUNCTIONS: dict[Op, Callable[..., Term]] = {
     ops.EXP: exponential.exp,
+    ops.EXP2: exponential.exp2,
+    ops.EXPM1: exponential.expm1,
     ops.LOG: exponential.log,
+    ops.LOG10: exponential.log10,
+    ops.LOG1P: exponential.log1p,
+    ops.SINH: exponential.sinh,
+    ops.COSH: exponential.cosh,
     ops.POW: exponential.power,
     ops.TANH: exponential.tanh,
     ops.SIN: trigonometric.sin,
@@ -22,4 +28,7 @@ FUNCTIONS: dict[Op, Callable[..., Term]] = {
     ops.ASIN: angles.asin,
     ops.ACOS: angles.acos,
     ops.ATAN2: angles.atan2,
+    ops.CBRT: special.cbrt,
+    ops.HYPOT: special.hypot,
+    ops.ERF: special.erf,
 }

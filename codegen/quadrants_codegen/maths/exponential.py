@@ -1,4 +1,4 @@
-"""exp, tanh, log and pow."""
+"""Exponentials, hyperbolic functions, logarithms and powers."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import f32, i32, signed
-from quadrants_codegen.maths.coefficients import ATANH, ATANH_TAIL, EXP, LN2, LOG, TWO_THIRDS
+from quadrants_codegen.maths.coefficients import ATANH, ATANH_TAIL, EXP, LN2, LOG, LOG10_E, SINH, TWO_THIRDS
 from quadrants_codegen.maths.floats import (
     BIAS,
     FRACTION_BITS,
@@ -18,6 +18,7 @@ from quadrants_codegen.maths.floats import (
     is_negative,
     mul_add,
     nearest_whole,
+    odd_series,
     polynomial,
     unless,
 )
@@ -47,6 +48,38 @@ def _scale(x: Term, exponent: Term) -> Term:
 def exp(x: Term) -> Term:
     r, exponent = _remove_doublings(_clamp_exponent(x), 2 * BIAS[x.type])
     return _scale(polynomial(r, (1, 1, *EXP[x.type])), exponent)
+
+
+def exp2(x: Term) -> Term:
+    x = at_least(at_most(x, BIAS[x.type] + 2), -2 * BIAS[x.type])
+    n, exponent = nearest_whole(x, 1, 2 * BIAS[x.type])
+    return _scale(polynomial((x - n) * _LN2, (1, 1, *EXP[x.type])), exponent)
+
+
+def expm1(x: Term) -> Term:
+    """It is 2 (s expm1(r) + s - 1/2), where s is 2^(n - 1), which stays finite for every finite result."""
+    bias, digits = BIAS[x.type], FRACTION_BITS[x.type]
+    r, exponent = _remove_doublings(at_least(at_most(x, (bias + 1.4) * _LN2), -digits), bias - 1)
+    scale = (exponent << digits).bitcast(x.type)
+    half = mul_add(mul_add(r * r, polynomial(r, EXP[x.type]), r), scale, scale - 0.5)
+    return (abs(x) < 2.0 ** -(digits + 2)).select(x, half + half)
+
+
+def _half_exp(size: Term) -> Term:
+    """exp(size) / 2, which is finite a little beyond where exp is."""
+    r, exponent = _remove_doublings(at_most(size, (BIAS[size.type] + 3) * _LN2), 2 * BIAS[size.type] - 1)
+    return _scale(polynomial(r, (1, 1, *EXP[size.type])), exponent)
+
+
+def sinh(x: Term) -> Term:
+    size = abs(x)
+    half = _half_exp(size)
+    return flip_sign((size < 1).select(odd_series(size, x * x, SINH[x.type]), half - 0.25 / half), bits_of(x))
+
+
+def cosh(x: Term) -> Term:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
 
 
 def tanh(x: Term) -> Term:
@@ -112,6 +145,20 @@ def _long_log(x: Term) -> tuple[Term, Term, Term]:
     total = mul_add(e, _LN2, (u + v) * (2 / 3))
     total_head = head(total, precision // 2)
     return total, total_head, whole - total_head + part + small
+
+
+def log1p(x: Term) -> Term:
+    """The second term makes up for the rounding of 1 + x."""
+    total = 1 + x
+    is_ordinary = (total > 0) & (total < math.inf)
+    return x.eq(0).select(x, log(total) + is_ordinary.select((x - (total - 1)) / total, 0))
+
+
+def log10(x: Term) -> Term:
+    """The extra bits make it exact for powers of ten."""
+    (logarithm, log_head, log_tail), (high, low) = _long_log(x), LOG10_E[x.type]
+    found = mul_add(log_head, high, mul_add(log_tail, high, logarithm * low))
+    return (abs(logarithm) < math.inf).select(found, logarithm)
 
 
 def _positive_power(x: Term, y: Term) -> Term:

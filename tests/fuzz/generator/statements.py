@@ -8,7 +8,8 @@ from tests.fuzz.generator.writer import I32, U1, Index, Type
 from tests.fuzz.values import FLOATS
 
 _DEEPEST = 5
-_APPROXIMATED = [f"qd.{name}({{x}})" for name in ("sin", "cos", "tan", "exp", "log", "tanh", "asin", "acos")]
+_FUNCTIONS = "sin cos tan exp log tanh asin acos atan sinh cosh exp2 expm1 log10 log1p cbrt"
+_APPROXIMATED = [f"qd.{name}({{x}})" for name in _FUNCTIONS.split()]
 _AUGMENTED = ("+=", "-=", "*=", "^=", "|=", "&=", "//=", "%=", "<<=", ">>=")
 
 
@@ -95,7 +96,7 @@ class Statements:
             self.line(f"{target} = ~{target}")
 
     def sweep(self):
-        """Reads and writes of cells that lie side by side, with few branches between, that a vectoriser may reorder."""
+        """Reads and writes of adjacent cells, with few branches between, which a vectoriser may reorder."""
         type = self.integer_type(self.pick(self.shapes))
         known = len(self.arrays)
         self.array_for(type, "own")
