@@ -175,7 +175,7 @@ _LAZY: dict[str, str | None] = {
     "tile": None,
     "arange": "tile",
     **dict.fromkeys(("Direction", "GridPipe", "GridPipeError"), "_pipe"),
-    **dict.fromkeys(("eig", "make_spd", "outer", "polar_decompose", "solve", "svd", "sym_eig"), "_linalg"),
+    **dict.fromkeys(("cholesky", "eig", "make_spd", "outer", "polar_decompose", "solve", "svd", "sym_eig"), "_linalg"),
 }
 
 __all__ = [

@@ -1,4 +1,7 @@
-"""Decompositions of small matrices, each computed by one lane. `dt` is the type of the results, by default `float`."""
+"""Decompositions of small matrices, each computed by one lane.
+
+`dt` is the type in which they compute and answer. Without it, that is f64 for f64 arguments, and else `float`.
+"""
 
 from collections.abc import Collection
 from typing import Any
@@ -8,24 +11,29 @@ from quadrants._lang import composites
 from quadrants._lang.dtypes import scalar_type
 from quadrants._lang.matrix import Matrix, make
 from quadrants._lang.matrix_algebra import to_scalars, to_terms
+from quadrants._lang.promotion import type_of
 from quadrants._lang.slices import OuterProduct, Slice
 from quadrants._lang.trace import state, tracing
 from quadrants._lang.values import SCALARS, describe
 from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.types import f64
 from quadrants_codegen.maths.composites.eigen import EIG, MAKE_SPD, SYM_EIG
-from quadrants_codegen.maths.composites.inverses import SOLVE
+from quadrants_codegen.maths.composites.inverses import CHOLESKY, SOLVE
 from quadrants_codegen.maths.composites.singular import POLAR, SVD
 from quadrants_codegen.maths.matrices.grids import Row, Rows
 
-_SYMMETRIC_SIZES = range(2, 13)
+_ALL_SIZES = range(2, 13)
 
 
 class _Call:
     """Checks the arguments of one function, and converts between the language's values and terms."""
 
-    def __init__(self, name: str, dt: Any) -> None:
+    def __init__(self, name: str, dt: Any, *arguments: Any) -> None:
         self.name, self.trace = f"qd.{name}", tracing(f"qd.{name}")
-        self.type = scalar_type(float if dt is None else dt)
+        if dt is None:
+            entries = (entry for argument in arguments if isinstance(argument, Matrix) for entry in argument._entries)
+            dt = f64 if f64 in map(type_of, entries) else float
+        self.type = scalar_type(dt)
         if not self.type.is_float:
             raise QuadrantsTypeError(f"{self.name} computes with floats, so `dt` cannot be {self.type}.")
 
@@ -51,13 +59,13 @@ def svd(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
 
     V is a rotation. A negative determinant makes U a reflection for 2x2, and the last value of S negative for 3x3.
     """
-    call = _Call("svd", dt)
+    call = _Call("svd", dt, A)
     return tuple(map(call.matrix, composites.call(SVD, call.square(A, (2, 3)))))
 
 
 def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
     """(R, S) such that `A` is `R @ S`, for 2x2 and 3x3. R is `U @ V.transpose()` of `svd`, and S is symmetric."""
-    call = _Call("polar_decompose", dt)
+    call = _Call("polar_decompose", dt, A)
     return tuple(map(call.matrix, composites.call(POLAR, call.square(A, (2, 3)))))
 
 
@@ -67,27 +75,39 @@ def eig(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
     Row k of the first result is (real, imaginary) of a value. Column k of the second, which is 4x2, is its vector:
     (real, imaginary) of x, then of y.
     """
-    call = _Call("eig", dt)
+    call = _Call("eig", dt, A)
     return tuple(map(call.matrix, composites.call(EIG, call.square(A, (2,)))))
 
 
 def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
     """The rising eigenvalues of a symmetric matrix up to 12x12, and a matrix whose columns are their unit vectors."""
-    call = _Call("sym_eig", dt)
-    values, vectors = composites.call(SYM_EIG, call.square(A, _SYMMETRIC_SIZES))
+    call = _Call("sym_eig", dt, A)
+    values, vectors = composites.call(SYM_EIG, call.square(A, _ALL_SIZES))
     return call.vector([row[k] for k, row in enumerate(values)]), call.matrix(vectors)
 
 
 def make_spd(A: Any, dt: Any = None) -> Matrix:
     """The nearest positive semi-definite matrix to a symmetric one up to 12x12: negative eigenvalues become 0."""
-    call = _Call("make_spd", dt)
-    return call.matrix(composites.call(MAKE_SPD, call.square(A, _SYMMETRIC_SIZES)))
+    call = _Call("make_spd", dt, A)
+    return call.matrix(composites.call(MAKE_SPD, call.square(A, _ALL_SIZES)))
+
+
+def cholesky(A: Any, dt: Any = None) -> Matrix:
+    """The lower triangular L such that `A` is `L @ L.transpose()`, up to 12x12. It reads the lower triangle of `A`.
+
+    A matrix that is not positive definite gives NaN, or fails under `debug`.
+    """
+    call = _Call("cholesky", dt, A)
+    factor = composites.call(CHOLESKY, call.square(A, _ALL_SIZES))
+    if call.trace.config.debug:  # NaN spreads to the last pivot.
+        call.trace.check((factor[-1][-1] > 0).node, "qd.cholesky was given a matrix that is not positive definite.")
+    return call.matrix(factor)
 
 
 def solve(A: Any, b: Any, dt: Any = None) -> Matrix:
-    """x such that `A @ x` is `b`, for 2x2 and 3x3. A singular `A` gives infinities or NaN, or fails under `debug`."""
-    call = _Call("solve", dt)
-    rows = call.square(A, (2, 3))
+    """x such that `A @ x` is `b`, up to 12x12. A singular `A` gives infinities or NaN, or fails under `debug`."""
+    call = _Call("solve", dt, A, b)
+    rows = call.square(A, _ALL_SIZES)
     if not isinstance(b, Matrix) or (b.n, b.m) != (len(rows), 1):
         raise QuadrantsTypeError(f"qd.solve needs a vector of {len(rows)} beside {describe(A)}, not {describe(b)}.")
     solution, pivots = composites.call(SOLVE, rows, call.terms(b))

@@ -1,4 +1,4 @@
-"""Functions and types in the manner of GLSL, complex numbers, and bit counts."""
+"""Functions and types in the manner of GLSL, complex numbers, quaternions, and bit counts."""
 
 from math import e, inf, nan, pi
 
@@ -69,6 +69,15 @@ from quadrants.math._geometry import (
     translate,
     vdir,
 )
+from quadrants.math._quaternions import (
+    quat_conj,
+    quat_from_axis_angle,
+    quat_from_matrix,
+    quat_mul,
+    quat_rotate,
+    quat_slerp,
+    quat_to_matrix,
+)
 from quadrants.math._types import ivec2, ivec3, ivec4, mat2, mat3, mat4, uvec2, uvec3, uvec4, vec2, vec3, vec4
 
 # fmt: off
@@ -77,7 +86,8 @@ __all__ = [
     "cos", "cosh", "cpow", "cross", "csqrt", "degrees", "determinant", "distance", "dot", "e", "erf", "exp", "exp2",
     "expm1", "eye", "ffs", "floor", "fns", "fract", "hypot", "inf", "inverse", "isfinite", "isinf", "isnan", "ivec2",
     "ivec3", "ivec4", "length", "log", "log10", "log1p", "log2", "mat2", "mat3", "mat4", "max", "min", "mix", "mod",
-    "nan", "normalize", "pi", "popcnt", "pow", "radians", "reflect", "refract", "rot_by_axis", "rot_yaw_pitch_roll",
+    "nan", "normalize", "pi", "popcnt", "pow", "quat_conj", "quat_from_axis_angle", "quat_from_matrix", "quat_mul",
+    "quat_rotate", "quat_slerp", "quat_to_matrix", "radians", "reflect", "refract", "rot_by_axis", "rot_yaw_pitch_roll",
     "rotation2d", "rotation3d", "round", "scale", "sign", "sin", "sinh", "smoothstep", "sqrt", "step", "tan", "tanh",
     "translate", "uvec2", "uvec3", "uvec4", "vdir", "vec2", "vec3", "vec4",
 ]

@@ -96,6 +96,7 @@ def derivatives(functions, points, dtype=qd.f32):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(qd.f16, 6e-3), (qd.f32, 1e-5), (qd.f64, 1e-7)], ids=str)
+@pytest.mark.options(unrolling_limit=0)
 def test_each_function(backend, dtype, tolerance):
     ours, numpys = zip(*FUNCTIONS.values())
     for found in derivatives(ours, POINTS, dtype):

@@ -202,7 +202,14 @@ def test_inverse(size, order):
 
 
 @ORDERS
-@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("size", [2, 3, 5])
+def test_cholesky(size, order):
+    points = np.array(with_values(np.linspace(0.5, 2, size), np.ones(size), symmetric=True))
+    check(qd.cholesky, np.linalg.cholesky, below_is_noise(points).mT, order)
+
+
+@ORDERS
+@pytest.mark.parametrize("size", [2, 3, 6])
 def test_solve(size, order):
     def ours(A):
         return qd.solve(A, A[0, :] * A[1, :] + 1)
@@ -256,7 +263,8 @@ SHAPES = {
     inverses.INVERSE: [[(1, 1)], [(12, 12)]],
     inverses.DETERMINANT: [[(12, 12)]],
     inverses._ADJUGATE: [[(12, 12)]],
-    inverses.SOLVE: [[(3, 3), (3, 1)]],
+    inverses.SOLVE: [[(3, 3), (3, 1)], [(12, 12), (12, 1)]],
+    inverses.CHOLESKY: [[(2, 2)], [(12, 12)]],
     frexp.FREXP: [[()]],
 }
 # Which operands of an op may depend on tangents, for its result to be linear in them with no constant term.

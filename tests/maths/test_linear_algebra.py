@@ -92,6 +92,33 @@ def test_nan_spreads_and_the_sweeps_end(backend):
         assert np.isnan(result).reshape(2, -1).any(1).all()
 
 
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("size", [2, 4, 12])
+def test_cholesky_and_solve(backend, size, dtype):
+    rng = np.random.default_rng(size)
+    roots = orthogonal(rng, 4, size) * rng.uniform(0.5, 2, (4, 1, size))
+    given, b = (roots @ roots.mT).astype(dtype), rng.normal(size=(4, size)).astype(dtype)
+    given[-1, 0, 0] *= -1
+    L, x = apply(lambda A, full, b: [qd.cholesky(A), qd.solve(full, b)], np.tril(given), given, b)
+    assert L.dtype == x.dtype == dtype
+    tolerance = 100 * size * np.finfo(dtype).eps
+    np.testing.assert_allclose(L[:-1], np.linalg.cholesky(given[:-1].astype(float)), atol=tolerance)
+    np.testing.assert_allclose((given @ x[..., None])[..., 0], b, atol=tolerance)
+    assert np.isnan(L[-1, -1, -1])
+
+
+@pytest.mark.backends("cpu")
+def test_an_f64_matrix_is_decomposed_in_f64(backend):
+    given = np.array([[[2, 1 / 3], [1 / 3, 1]]])
+    values, factors = np.linalg.eigvalsh(given), [qd.svd, qd.polar_decompose, qd.sym_eig, qd.eig]
+    _, S, _, _, P, rising, _, falling, _, spd = apply(
+        lambda A: [*(x for f in factors for x in f(A)), qd.make_spd(A)], given
+    )
+    for found in (S.diagonal(0, 1, 2)[:, ::-1], rising, falling[:, ::-1, 0]):
+        np.testing.assert_allclose(found, values, rtol=1e-14)
+    np.testing.assert_allclose([P, spd], [given] * 2, rtol=1e-14)
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 6])
 def test_inverse_determinant_and_solve(backend, size):
     rng = np.random.default_rng(size)
@@ -102,7 +129,7 @@ def test_inverse_determinant_and_solve(backend, size):
     given[-1] = 3 if size > 1 else 0
 
     def operations(A, b):
-        return [A.inverse(), A.determinant()] + ([qd.solve(A, b)] if size in (2, 3) else [])
+        return [A.inverse(), A.determinant()] + ([qd.solve(A, b)] if size > 1 else [])
 
     inverse, determinant, *solutions = apply(operations, given, b)
     wanted = np.linalg.inv(unit[:-1])
@@ -131,7 +158,7 @@ def test_result_types_and_outer(backend):
 
     wanted = [np.diag([3, 1]), [1, 3], 3, np.array([[2, -1], [-1, 2]]) / 3, np.outer([2, 1], [1, 2, 3])]
     results = apply(operations, np.array([[[2.0, 1], [1, 2]]]))
-    assert [result.dtype.name for result in results] == ["float32", "float16", "int32", "float32", "float64"]
+    assert [result.dtype.name for result in results] == ["float64", "float16", "int32", "float32", "float64"]
     for result, value in zip(results, wanted):
         np.testing.assert_allclose(result[0], value, rtol=1e-6)
 
@@ -141,6 +168,8 @@ def test_result_types_and_outer(backend):
 def test_a_singular_system_fails_under_debug(backend):
     with pytest.raises(qd.QuadrantsAssertionError, match="singular"):
         apply(qd.solve, np.ones((1, 3, 3)), np.ones((1, 3)))
+    with pytest.raises(qd.QuadrantsAssertionError, match="not positive definite"):
+        apply(qd.cholesky, np.ones((1, 3, 3)))
 
 
 @pytest.mark.backends("python")

@@ -1,13 +1,13 @@
-"""Inverses, determinants and linear systems."""
+"""Inverses, determinants, linear systems and Cholesky factors."""
 
 import operator
 from functools import reduce
 from typing import Any
 
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.maths.composites.algebra import Sparse, difference, product
+from quadrants_codegen.maths.composites.algebra import Sparse, difference, product, symmetric
 from quadrants_codegen.maths.composites.base import Composite, leaves
-from quadrants_codegen.maths.matrices import elimination, inverses
+from quadrants_codegen.maths.matrices import cholesky, elimination, inverses
 from quadrants_codegen.maths.matrices.grids import Rows, dot, transpose
 
 
@@ -39,6 +39,20 @@ def _adjugate(arguments: list[Rows], adjugate: Rows, tangents: list[Rows]) -> Sp
     return difference([[growth * x for x in row] for row in adjugate], product(product(adjugate, dA), X))
 
 
+def _lower(matrix: Sparse) -> Sparse:
+    return [[x if j <= i else None for j, x in enumerate(row)] for i, row in enumerate(matrix)]
+
+
+def _cholesky(arguments: list[Rows], L: Rows, tangents: list[Rows]) -> Sparse:
+    """With X the inverse of L, X dA X^T is the sum of the lower triangular X dL and its transpose."""
+    (dA,), X = tangents, _lower(INVERSE(L))
+    both = product(product(X, symmetric(len(L), lambda i, j: dA[j][i])), transpose(X))
+    for i, row in enumerate(both):
+        row[i] *= 0.5
+    return product(_lower(L), _lower(both))
+
+
+CHOLESKY = Composite("cholesky", cholesky.cholesky, _cholesky)
 INVERSE = Composite("inverse", inverses.inverse, _inverse)
 SOLVE = Composite("solve", elimination.solve, _solve)
 DETERMINANT = Composite("determinant", elimination.determinant, _determinant)
