@@ -81,3 +81,37 @@ def test_a_chain_of_extremes_ignores_nan_wherever_it_stands(processor):
     with running_as(processor):
         clamp(a, b, c, out := np.zeros_like(a))
     np.testing.assert_array_equal(out, np.fmax(np.fmax(a, b), np.fmax(c, -1.5)) * 16 + nearest)
+
+
+def test_a_joined_list_within_the_loop_around_another():
+    @qd.kernel
+    def walk(inner: Integers, outer: Integers, visits: Integers, total: Integers):
+        for i in total:
+            found = 0
+            for a in range(3):
+                for c in range(30):
+                    for j in range(inner[c], inner[c + 1]):
+                        found += j * a
+                for j in range(outer[a], outer[a + 1]):
+                    visits[j] += 1
+            total[i] = found
+
+    qd.init(arch=qd.cpu)
+    visits, total = np.zeros(40, np.int32), np.zeros(1, np.int32)
+    walk(np.arange(31, dtype=np.int32), np.arange(4, dtype=np.int32), visits, total)
+    assert visits.tolist() == [1] * 3 + [0] * 37 and total[0] == 3 * sum(range(30))
+
+
+def test_the_root_of_sums_that_share_their_terms():
+    @qd.kernel
+    def is_near(x: Floats, near: Integers):
+        for i in x:
+            a, b = x[i] * x[i], 0.0
+            for _ in qd.static(range(60)):
+                a, b = b, a + b
+            near[i] = qd.sqrt(b) < 1e6
+
+    qd.init(arch=qd.cpu, unrolling_limit=0)
+    near = np.zeros(2, np.int32)
+    is_near(np.array([0.5, 1], np.float32), near)  # The 60th Fibonacci number is 1.5e12.
+    assert near.tolist() == [1, 0]

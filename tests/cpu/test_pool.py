@@ -160,6 +160,26 @@ def test_ctrl_c_stops_large_serial_code(steps, trips, request):
         large(x, 2**31 - 1, trips)
 
 
+def test_ctrl_c_stops_the_vector_version_of_a_serial_loop(request):
+    """Without a checkpoint in its inner loop, it outlasts the suite's timeout."""
+
+    @qd.kernel
+    def iterate(x: Array, trips: int):
+        qd.loop_config(serialize=True)
+        for i in range(x.shape[0]):
+            value = x[i]
+            for _ in range(trips):
+                value = qd.sin(value) + 1
+            x[i] = value
+
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    iterate(x := np.ones(512, np.float32), 1)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        iterate(x, 2**31 - 1)
+
+
 def test_vectors_survive_checkpoints_and_a_signal_handler_that_returns():
     @qd.kernel
     def churn(x: Array, trips: qd.i32):

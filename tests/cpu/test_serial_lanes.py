@@ -151,3 +151,18 @@ def test_a_loop_that_is_too_short_for_lanes_never_compiles_them(monkeypatch):
         assert not proofs
         fold(np.ones(8, np.int32))
         assert proofs == [None]
+
+
+def test_a_row_with_a_recurrence_keeps_the_order_of_its_other_races():
+    @qd.kernel
+    def sweep(x: qd.types.ndarray(), out: qd.types.ndarray(), sums: qd.types.ndarray(), marks: qd.types.ndarray()):
+        for i in range(1, x.shape[0]):
+            out[i] = out[i - 1] + qd.sin(x[i]) * qd.exp(x[i]) + qd.tanh(x[i])
+            sums[i] += sums[i - 1]
+            marks[i - 1] = 1
+            marks[i] = 2
+
+    qd.init(arch=qd.cpu, cpu_max_num_threads=1)
+    x, out, sums, marks = np.ones((4, 45), np.float32)
+    sweep(x, out, sums, marks)
+    assert sums.tolist() == list(range(1, 46)) and marks.tolist() == [1] * 44 + [2]

@@ -28,6 +28,8 @@ class CallEmitter(TaskEmitter):
     def __init__(self, kernel: Kernel, lowering: Lowering, processor: Processor) -> None:
         super().__init__(kernel, lowering, processor)
         self.is_large = is_large(kernel, lowering)
+        # One vector step stands for many iterations, each of which would have passed a checkpoint.
+        self.saves_checkpoints = self.is_large and not any(node.type.lanes > 1 for node in kernel.nodes())
         self.loaded: dict[Word, str] = {}  # The words that this region, or one around it, has loaded.
 
     def region(self, region: Region) -> None:
@@ -64,7 +66,7 @@ class CallEmitter(TaskEmitter):
     def pays_afterwards(self, loop: Node) -> bool:
         cost = self.costs.long_loops.get(loop)
         is_short = cost is not None and cost.is_bounded and cost.straight < _SHORT_BODY
-        return self.is_large and loop.op is ops.FOR and loop.type.bits <= 32 and is_short
+        return self.saves_checkpoints and loop.op is ops.FOR and loop.type.bits <= 32 and is_short
 
     def emit_for(self, node: Node, args: list[str]) -> None:
         """If a loop pays afterwards, the loop around it or the function's end notices that no fuel is left."""

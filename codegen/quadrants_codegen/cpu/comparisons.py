@@ -47,9 +47,10 @@ def _least_square(root: np.floating) -> np.floating:
     return square
 
 
-def _is_never_negative(value: Node) -> bool:
+def _is_never_negative(value: Node, depth: int = 6) -> bool:
+    """Sums that share their terms would take exponential time, but for the limit on the depth."""
     if value.op is ops.ADD:
-        return all(map(_is_never_negative, value.args))
+        return depth > 0 and all(_is_never_negative(term, depth - 1) for term in value.args)
     return (value.op is ops.MUL and value.args[0] is value.args[1]) or (value.op is ops.CONST and value.attr >= 0)
 
 

@@ -22,7 +22,7 @@ _HARMLESS = (Effect.PURE, Effect.READ, Effect.REGION, Effect.EXIT)
 
 
 class Filter(NamedTuple):
-    work: Region  # The last statements of a region of the loop. Only they use the totals.
+    work: Region  # The statements that end one region of the loop, and that hold every use of the loop's sums.
     columns: list[Node]  # The values that the queue carries to the work.
     recomputed: Region  # The values that the work computes again from those.
 

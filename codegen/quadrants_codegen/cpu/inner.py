@@ -53,7 +53,7 @@ def _scalar_loops(kernel: Kernel) -> list[Node]:
     return [loop for loop in walk([row]) if is_source_loop(loop) and Hint.AS_WRITTEN not in loop.hints]
 
 
-def _best_loop(kernel: Kernel, processor: Processor) -> "_Accumulators | None":
+def _best_loop(kernel: Kernel, processor: Processor) -> "_InnerRow | None":
     row, scopes = row_of(kernel.body), local_scopes(kernel.body)
     assert row
     gaining = []
@@ -63,7 +63,7 @@ def _best_loop(kernel: Kernel, processor: Processor) -> "_Accumulators | None":
             if model.gain >= LEAST_GAIN * model.gain_of_llvm() or processor.always_vectorises:
                 gaining.append((loop, totals, model))
     best = max(gaining, key=lambda each: each[2].gain * each[2].estimate.scalar, default=None)
-    return _Accumulators(row, *best) if best else None
+    return _InnerRow(row, *best) if best else None
 
 
 class _Copy(Rewriter):
@@ -80,7 +80,9 @@ class _Copy(Rewriter):
         return self.copy(node, args)
 
 
-class _Accumulators(Rewriter):
+class _InnerRow(Rewriter):
+    """Makes an inner loop a row, with a sum for each lane, and with a queue or a scalar copy where those pay."""
+
     def __init__(self, row: Node, loop: Node, totals: dict[Buffer, Op], model: Model) -> None:
         super().__init__()
         self.loop, self.totals = loop, totals

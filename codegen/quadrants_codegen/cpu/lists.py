@@ -8,6 +8,7 @@ Requires: rows, and logical indices.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from quadrants_codegen.analysis.control import exits_of
 from quadrants_codegen.analysis.effects import effects_of
@@ -72,15 +73,22 @@ def _can_run_first(outer: Node, loop: Node, aliased: set[Buffer]) -> bool:
     return True
 
 
+class _Ranges(NamedTuple):
+    begins: Buffer
+    ends: Buffer
+    last: Buffer  # The number of the last range.
+    end: Buffer  # Where the last range ends.
+
+
 class _Joiner(Rewriter):
     def __init__(self, found: dict[Node, tuple[Node, int]]) -> None:
         super().__init__()
         self.found = found  # For each outermost loop, its list's loop and how often that may run.
-        self.loop: Node | None = None
+        self.gathering: dict[Node, _Ranges] = {}  # The lists whose outermost loops are being copied.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        if node is self.loop:
-            self.note(*args)
+        if node in self.gathering:
+            self.note(self.gathering[node], *args)
         elif node in self.found:
             self.gather_and_walk(node, args, *self.found[node])
         else:
@@ -90,22 +98,24 @@ class _Joiner(Rewriter):
     def gather_and_walk(self, outer: Node, args: tuple[Node, ...], loop: Node, most: int) -> None:
         """The first range is empty, so that there is always one to extend."""
         b, zero = self.b, const(loop.type, 0)
-        self.bounds = [Buffer(name, loop.type, Space.LOCAL, (most + 1,)) for name in ("begins", "ends")]
-        self.last, self.end = b.variable("last", const(i64, 0)), b.variable("end", zero)
-        for column in self.bounds:
+        begins, ends = (Buffer(name, loop.type, Space.LOCAL, (most + 1,)) for name in ("begins", "ends"))
+        ranges = self.gathering[loop] = _Ranges(
+            begins, ends, b.variable("last", const(i64, 0)), b.variable("end", zero)
+        )
+        for column in (begins, ends):
             b.store(column, zero, [const(i64, 0)])
-        self.loop = loop
         self.copy(outer, args)
-        self.loop, b.position, bounds = None, outer.position, self.bounds
-        with b.count(const(i64, 0), b(ops.ADD, b.load(self.last), 1)) as number:
+        del self.gathering[loop]
+        b.position = outer.position
+        with b.count(const(i64, 0), b(ops.ADD, b.load(ranges.last), 1)) as number:
             b.position = loop.position
-            self.copy(loop, tuple(b.load(column, [number]) for column in bounds))
+            self.copy(loop, (b.load(begins, [number]), b.load(ends, [number])))
 
-    def note(self, begin: Node, end: Node) -> None:
+    def note(self, ranges: _Ranges, begin: Node, end: Node) -> None:
         """The list's beginning is stored as that of a new range, which only counts if the last one ends elsewhere."""
-        b, (begins, ends) = self.b, self.bounds
-        last, end = b.load(self.last), b(ops.MAX, begin, end)
-        b.store(begins, begin, [b(ops.ADD, last, 1)])
-        b.store(self.last, last := b(ops.ADD, last, b.cast(b(ops.NE, begin, b.load(self.end)), i64)))
-        b.store(ends, end, [last])
-        b.store(self.end, end)
+        b = self.b
+        last, end = b.load(ranges.last), b(ops.MAX, begin, end)
+        b.store(ranges.begins, begin, [b(ops.ADD, last, 1)])
+        b.store(ranges.last, last := b(ops.ADD, last, b.cast(b(ops.NE, begin, b.load(ranges.end)), i64)))
+        b.store(ranges.ends, end, [last])
+        b.store(ranges.end, end)

@@ -68,6 +68,10 @@ def scalar_nodes(row: Node, sharing: Sharing) -> dict[Node, str]:
     for buffer, accesses in sharing.accesses.items():
         if _may_read_what_others_wrote([node for node in accesses if not sharing.owns(node)], sharing):
             found |= dict.fromkeys(accesses, f"one iteration may read what another writes to `{buffer.name}`")
+    for buffer, accesses in sharing.accesses.items() if found else ():
+        # Lanes gain little in such a row, so it takes no chance with the order of any access.
+        if not sharing.is_owned(buffer) and any(map(writes, accesses)) and len({x.indices for x in accesses}) > 1:
+            found = dict.fromkeys(accesses, f"two iterations may use the same cell of `{buffer.name}`") | found
     return found
 
 
@@ -112,7 +116,7 @@ class ScalarPart:
         self.is_promising = not exits_of(self.statements) and (is_mostly_free or self.can_be_skipped(self.statements))
 
     def find_early(self, region: Region, is_certain: bool) -> None:
-        """An arm may not be taken, so only the tests of an `elif` leave it."""
+        """Finds what can move in front. From an arm, which may not be taken, that is only the test of an `elif`."""
         for node in region:
             is_ready = node not in self.scalar and all(arg in self.early or arg not in self.inside for arg in node.args)
             is_steady = is_certain and node.op is ops.LOAD and node.attr not in self.changed

@@ -1,8 +1,8 @@
 """The vector version of a serial loop, which `passes/versioning.py` has made a function with a `parallel` in it.
 
 The function is called with a multiple of the lanes, so it needs only whole steps. It returns the index at which it
-stopped. If its iterations are not independent, or lanes would not pay, it returns at once. It also stops early if its
-waterfall loops find that the lanes seldom agree.
+stopped, and whether it is worth calling again. If its iterations are not independent, or lanes would not pay, it
+returns at once. It also stops early if its waterfall loops find that the lanes seldom agree.
 """
 
 from dataclasses import replace
@@ -28,7 +28,7 @@ def declined(function: Kernel, lowering: Lowering, cause: str) -> Kernel:
     assert loop
     lowering.remarks.clear()
     lowering.remark(loop, f"the loop runs in one thread, and is not vectorised: {cause}")
-    b.emit(ops.RETURN, args=(b.emit(ops.PARAMETER, loop.args[0].type, attr=0),))
+    b.emit(ops.RETURN, args=(b.emit(ops.PARAMETER, loop.args[0].type, attr=0), const(u1, False)))
     return replace(function, body=b.region)
 
 
@@ -81,7 +81,8 @@ class _Pieces(Rewriter):
         if node.op is ops.ITERATION:  # The loop was serial, so nothing uses this.
             return const(i64, 0)
         if node.op is ops.RETURN:
-            return b.emit(ops.RETURN, args=(b.load(self.position),))
+            pays = b(ops.NOT, b.emit(WERE_LANES_IDLE, u1)) if self.has_waterfalls else const(u1, True)
+            return b.emit(ops.RETURN, args=(b.load(self.position), pays))
         if node.op is not ops.PARALLEL:
             made = self.copy(node, args)
             if is_row(node):

@@ -1,7 +1,8 @@
 """Give a serial loop a second version that runs in vector lanes, if its iterations look independent.
 
 This is loop versioning. The second version is a function that holds the loop as a `parallel` on one thread. It is
-called for the largest multiple of the lanes, and returns where it stopped. The original loop does the rest.
+called for the largest multiple of the lanes, and returns where it stopped. The original loop does the rest. If the
+function reports that lanes did not pay, the loops around it do not call it again.
 
 A function is compiled when it is first called, so a loop that turns out to be short never pays for vector code. Only
 then is it known which arrays overlap, so the proof of independence waits until then too (`cpu/serial_lanes.py`). This
@@ -24,6 +25,7 @@ from quadrants_codegen.ir.nodes import (
     Region,
     accesses,
     cells_of,
+    const,
     is_source_loop,
     parallel_loop,
     walk,
@@ -32,7 +34,7 @@ from quadrants_codegen.ir.nodes import (
 )
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
-from quadrants_codegen.ir.types import unsigned
+from quadrants_codegen.ir.types import u1, unsigned
 from quadrants_codegen.passes.inline import inline_calls
 from quadrants_codegen.passes.outline import LARGE_TASK, free_values
 from quadrants_codegen.target import Lowering
@@ -45,7 +47,9 @@ _KEEP_THEIR_ORDER = (ops.FAIL, ops.PRINT, ops.VOLATILE_LOAD, ops.CLOCK, ops.LANE
 def version_serial_loops(task: Region, lowering: Lowering) -> Region:
     if not lowering.target.serial_lanes or parallel_loop(task) or waiting_loops(task):
         return task
-    return _Versioner(task, lowering).region(task, 0)
+    versioner = _Versioner(task, lowering)
+    body = versioner.region(task, 0)
+    return [*versioner.opening.region, *body]
 
 
 def _is_side_by_side(access: Node, moving: set[Node]) -> bool:
@@ -57,6 +61,7 @@ def _is_side_by_side(access: Node, moving: set[Node]) -> bool:
 class _Versioner:
     def __init__(self, task: Region, lowering: Lowering) -> None:
         self.lowering, self.lanes = lowering, lowering.target.serial_lanes
+        self.opening = Builder()  # What runs at the start of the task.
         nodes = list(walk(task))
         self.is_large = len(nodes) >= LARGE_TASK or any(node.op is ops.CALL for node in nodes)
         self.uses = Counter(node.attr for node in nodes if node.op.effect in ops.ACCESSES)
@@ -122,10 +127,12 @@ class _Versioner:
         function = self.function(loop, free, shared)
         length = b.bitcast(b(ops.SUB, b(ops.MAX, begin, end), begin), unsigned(loop.type.bits))
         start = b.variable("start", begin)
-        with b.when(b(ops.LE, self.lanes, length)):
+        pays = self.opening.variable("lanes_pay", const(u1, True))
+        with b.when(b(ops.AND, b(ops.LE, self.lanes, length), b.load(pays))):
             stop = b(ops.ADD, begin, b.bitcast(b(ops.SUB, length, b(ops.AND, length, self.lanes - 1)), loop.type))
-            (reached,) = b.call(Call(function), [begin, stop, *free, *(b.load(*cell) for cell in cells_of(shared))])
-            b.store(start, reached)
+            results = b.call(Call(function), [begin, stop, *free, *(b.load(*cell) for cell in cells_of(shared))])
+            for variable, result in zip((start, pays), results):
+                b.store(variable, result)
         loop.args, loop.hints = (b.load(start), end), (*loop.hints, Hint.REMAINDER)
         return [*b.region, loop]
 
@@ -141,7 +148,7 @@ class _Versioner:
         with b.nested(ops.PARALLEL, (begin, end), ParallelOptions(threads=1)):
             copier.values[loop] = b.emit(ops.INDEX, loop.type, attr=0)
             copier.inline(loop.regions[0])
-        b.emit(ops.RETURN, args=(end,))
+        b.emit(ops.RETURN, args=(end, const(u1, True)))
         body = inline_calls(Kernel("", b.region), self.lowering).body
         name = f"{loop.position.function}_line_{loop.position.line}_lanes" if loop.position else "lanes"
-        return Function(name, types, (loop.type,), (), body, is_outlined=True)
+        return Function(name, types, (loop.type, u1), (), body, is_outlined=True)

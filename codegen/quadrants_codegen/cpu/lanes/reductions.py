@@ -1,4 +1,4 @@
-"""Analysis: the inner loops that could run in lanes, since each trip writes its own cells and passes only sums on."""
+"""Analysis: the inner loops that could run in lanes, since their trips share nothing but sums."""
 
 from collections.abc import Mapping
 
