@@ -15,7 +15,6 @@ from quadrants_codegen.maths.floats import (
     is_negative,
     mul_add,
     nearest_whole,
-    odd_series,
     polynomial,
     unless,
 )
@@ -24,17 +23,18 @@ _LARGE = {f32: 2**13, f64: 2**24}  # Up to here, n times the pieces of pi/2 is e
 _LOW_HALF = (1 << 32) - 1
 
 
-def _reduced(x: Term, function: Callable[[Term, Term], Term]) -> Term:
-    """`function` of r and of an integer whose low two bits are those of n.
+def _reduced(x: Term, function: Callable[[Term, Term, Term], Term]) -> Term:
+    """`function` of r, of the tail that rounding r has lost, and of an integer whose low two bits are those of n.
 
     The rare branch has its own copy of it, so that the sine and the cosine of one angle share all the usual work.
     """
     size = abs(x)
     n, quadrant = nearest_whole(size, 2 / math.pi)
-    r = size
-    for piece in HALF_PI_PIECES[x.type]:
-        r = mul_add(n, -piece, r)
-    return unless(size > _LARGE[x.type], [function(r, quadrant)], lambda: [function(*_reduce_large(size))])[0]
+    first, second, third, fourth = HALF_PI_PIECES[x.type]
+    exact = mul_add(n, -second, mul_add(n, -first, size))
+    r = mul_add(n, -third, exact)
+    tail = mul_add(n, -fourth, mul_add(n, -third, exact - r))
+    return unless(size > _LARGE[x.type], [function(r, tail, quadrant)], lambda: [function(*_reduce_large(size))])[0]
 
 
 def _reduce_large(x: Term) -> list[Term]:
@@ -59,7 +59,7 @@ def _reduce_large(x: Term) -> list[Term]:
         low = mul_add((below >> 1).bitcast(i64).cast(type), 2.0**-63, low)
     unit, unit_tail = (piece * 2.0**-62 for piece in HALF_PI[type])
     r = mul_add(high, unit, mul_add(high, unit_tail, low * unit))
-    return [x.eq(math.inf).select(math.nan, r), quadrant.cast(unsigned(type.bits))]
+    return [x.eq(math.inf).select(math.nan, r), x.constant(0), quadrant.cast(unsigned(type.bits))]
 
 
 def _window(skipped: Term, start: int, most: int, count: int) -> list[Term]:
@@ -86,14 +86,17 @@ def _high_product(a: Term, b: Term) -> Term:
     return a_high * b_high + (first >> 32) + (second >> 32)
 
 
-def _sine(r: Term, quadrant: Term) -> Term:
+def _sine(r: Term, tail: Term, quadrant: Term) -> Term:
+    """With the tail, most results are correctly rounded. Hashes such as `fract(43758 * sin(x))` show the last bit."""
     square = r * r
-    sine, cosine = odd_series(r, square, SIN[r.type]), polynomial(square, (1, *COS[r.type]))
+    sine = r + mul_add(r * square, polynomial(square, SIN[r.type]), tail)
+    cosine = 1 + mul_add(square, polynomial(square, COS[r.type]), -(r * tail))
     return flip_sign(is_negative(quadrant << r.type.bits - 1).select(cosine, sine), quadrant << r.type.bits - 2)
 
 
-def _tangent(r: Term, quadrant: Term) -> Term:
+def _tangent(r: Term, tail: Term, quadrant: Term) -> Term:
     """r cot r needs far fewer terms than tan r, and odd quadrants need a division anyway."""
+    r += tail
     r_cot_r = polynomial(r * r, (1, *COT[r.type]))
     is_odd = is_negative(quadrant << r.type.bits - 1)
     return is_odd.select(-r_cot_r, r) / is_odd.select(r, r_cot_r)
@@ -104,7 +107,7 @@ def sin(x: Term) -> Term:
 
 
 def cos(x: Term) -> Term:
-    return _reduced(x, lambda r, quadrant: _sine(r, quadrant + 1))
+    return _reduced(x, lambda r, tail, quadrant: _sine(r, tail, quadrant + 1))
 
 
 def tan(x: Term) -> Term:
