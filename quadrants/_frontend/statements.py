@@ -247,7 +247,7 @@ class Statements(GraphStatements):
         b, space, outer = self.b, index_space(iterable), self.trace.parallel
         with Exit(self.trace) as after, open_loop(space) as indices, self.names.scope(), suppress(Ended):
             self._declare_indices(node.target, indices, space.is_grouped)
-            on_break = after.take if len(space.bounds) > 1 else lambda: b.emit(ops.BREAK)
+            on_break = after.take if len(space.bounds) > 1 or space.opener else lambda: b.emit(ops.BREAK)
             is_parallel = self.trace.parallel is not outer
             self._run_body(node, _Loop(_refuse_break if is_parallel else on_break, lambda: b.emit(ops.CONTINUE)))
 

@@ -90,16 +90,20 @@ class Elements:
 
         if not writes(node):
             return self.loaded(access(cells.find(levels, digits)), store, digits)
+        return self.if_allowed(levels, digits, lambda: access(cells.activate(levels, digits)), const(store.type, 0))
+
+    def if_allowed(self, levels: Sequence[Level], digits: Digits, write: Callable[[], Node], default: Node) -> Node:
+        """Emits a write that activates a cell. It gives `default` where `qd.no_activate` has it dropped."""
         if not (kept := [level for level in levels if level in self.unactivated]):
-            return access(cells.activate(levels, digits))
-        old = b.variable("old", const(store.type, 0))
+            return write()
+        b, cells = self.b, self.cells
+        result = b.variable("result", default)
         with b.when(cells.test(kept[-1].lineage.levels, digits).node):
             for level in kept[-1].lineage.levels:
                 cells.note_active(level, digits, None)
-            value = access(cells.activate(levels, digits))
-            if node.op is not ops.STORE:
-                b.store(old, value)
-        return b.load(old)
+            if (value := write()).type is default.type:  # A store has no value.
+                b.store(result, value)
+        return b.load(result)
 
     # ------------------------------------------------------------ boxes
 

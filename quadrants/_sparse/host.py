@@ -58,7 +58,10 @@ class Blocks:
     @functools.cached_property
     def mask(self) -> NDArray[np.bool_]:
         """Which of their cells are active."""
-        block = self.lineage.block
+        block, levels = self.lineage.block, self.lineage.levels
+        if (flags := levels[-1].flags) and not any(level.lengths for level in levels):
+            marks = flags.contents()[self.slots] != 0
+            return np.broadcast_to(np.expand_dims(marks, [*range(marks.ndim, 1 + len(block))]), (len(marks), *block))
         outer = (digit.reshape(-1, *[1] * len(block)) for digit in self.outer)
         inner = (digit[None] for digit in np.indices(block, sparse=True))
         return np.broadcast_to(find(self.lineage, [*outer, *inner])[1], (len(self.slots), *block))
@@ -121,6 +124,9 @@ class Placement(SparseMapping):
         mask = blocks.mask.reshape(blocks.mask.shape + (1,) * len(element))
         self.update(array, blocks.slots, np.where(mask, values, np.zeros((), values.dtype)))
 
+    def copy(self, target: Any, source: Any) -> None:
+        kernels.copy(target, source)
+
     def clear_inactive(self, array: Array) -> None:
         blocks = Blocks(self.lineage)
         is_inactive = np.ones((self.rows(), *self.lineage.block), bool)
@@ -136,6 +142,8 @@ class Placement(SparseMapping):
 
     def activate(self, source: SparseMapping | None) -> None:
         last = self.lineage.levels[-1]
+        if isinstance(source, Placement) and source.lineage.levels[-1] is last:
+            return
         if isinstance(source, Placement):
             blocks = Blocks(source.lineage)
             indices = blocks.indices(blocks.mask).T

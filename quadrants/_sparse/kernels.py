@@ -1,12 +1,15 @@
-"""The kernels through which Python activates and deactivates cells."""
+"""The kernels through which Python activates, deactivates and copies cells."""
 
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray as HostArray
 
 from quadrants._lang.annotations import NDArray, Template
+from quadrants._lang.functions import cast
 from quadrants._lang.iteration import grouped, ndrange
+from quadrants._lang.matrix import Vector
 from quadrants._services import Services
 from quadrants._sparse.functions import activate, deactivate
 from quadrants._sparse.levels import Level
@@ -26,6 +29,12 @@ def activate_every_cell(node: Template) -> None:
 def deactivate_all(node: Template, cells: Template) -> None:
     for index in grouped(cells):
         deactivate(node, index)
+
+
+def copy_active(target: Template, source: Template, shift: Template) -> None:
+    arguments: Any = target, source, shift
+    for index in grouped(target):
+        arguments[0][index] = cast(arguments[1][index + Vector(arguments[2])], arguments[0].dtype)
 
 
 def _make_room(level: Level, cells: HostArray[Any] | None) -> None:
@@ -52,6 +61,11 @@ def activate_cells(level: Level, cells: HostArray[Any]) -> None:
 def activate_all(level: Level) -> None:
     _make_room(level, None)
     Services.launch_unobserved(activate_every_cell, level.node())
+
+
+def copy(target: Any, source: Any) -> None:
+    offsets = (field._offset or (0,) * len(field.shape) for field in (source, target))
+    Services.launch_unobserved(copy_active, target, source, tuple(map(operator.sub, *offsets)))
 
 
 def clear(node: Any) -> None:

@@ -15,6 +15,7 @@ from quadrants._sparse.cells import Cells
 from quadrants._sparse.elements import Elements
 from quadrants._sparse.forms import ScopedBuilder, combined
 from quadrants._sparse.levels import Level, Store
+from quadrants._sparse.pools import FIRST
 from quadrants._sparse.virtual import Meaning, Role
 from quadrants_codegen.analysis.linear import Linear
 from quadrants_codegen.analysis.sharing import Sharing
@@ -50,6 +51,7 @@ class Lowerer(Rewriter):
         self.boxes: dict[Node, Box] = {}
         self.garbage: dict[Level, None] = {}  # The pools to collect before the next parallel loop.
         self.lists: dict[Level, None] = {}  # Those to collect at the end of the kernel.
+        self.listings: dict[Level, tuple[Term, Callable[[Term], Term]]] = {}  # For serial loops: `end` and `listed`.
         # The rest is about the parallel loop that is being rewritten.
         self.failure: Buffer | None = None  # The number of a message in `failures`, from 1.
         self.failures: dict[tuple[str, Position | None], int] = {}
@@ -144,15 +146,27 @@ class Lowerer(Rewriter):
         digits = lineage.split([self.forms.of(index) for index in args[: len(lineage.axes)]], self.forms.divide)
         if store:
             return cells.address(store, digits).node
+        if role is Role.LISTING:
+            return self.listing(node, level, digits)
         if self.deactivates(node):
             self.deactivate(level, digits)
         elif node.op is ops.STORE:
             cells.activate(lineage.levels, digits)
         elif self.is_append(node):
-            return cells.reserve(level, digits).node
+            above = level.above.levels
+            return self.elements.if_allowed(above, digits, lambda: cells.reserve(level, digits).node, const(i32, 0))
         else:
             return (cells.length(level, digits) if role is Role.LENGTH else cells.test(lineage.levels, digits)).node
         return None
+
+    def listing(self, node: Node, level: Level, digits: Digits) -> Node | None:
+        if node.op is ops.STORE:
+            self.observe(level)
+            self.listings[level] = (end := self.cells.end(level)), self.listed(level, end)
+            return None
+        (end, listed), slot = self.listings[level], self.cells.find(level.lineage.levels, digits)
+        place = self.forms.emit(digits[-1]) if level.lengths else 0
+        return ((slot >= FIRST) & (slot < end) & (listed(slot) > place)).node
 
     def fail(self, condition: Term, text: str) -> None:
         """A lane that left its loop here would cost all the others a mask, so the launch fails after the loop."""

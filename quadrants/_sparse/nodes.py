@@ -117,7 +117,10 @@ class SparseNode(SNode):
     @property
     def _num_dynamically_allocated(self) -> int:
         """The most blocks that this node has had at one time."""
-        return self._level.pool.peak() - FIRST if self._level and self._level.pool else 0
+        if not (self._level and self._level.pool):
+            return 0
+        self._level.tree.check()
+        return self._level.pool.peak() - FIRST
 
 
 def make_node(parent: SNode, method: str, levels: Sequence[tuple[int, int]], chunk_size: Any) -> SparseNode:

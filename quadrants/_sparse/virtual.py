@@ -6,11 +6,13 @@ and `append`, is an access to a further buffer, whose role gives that access its
 
 import enum
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from quadrants._lang.arrays import ArrayView, ElementShape
 from quadrants._lang.iteration import IndexSpace
+from quadrants._lang.loops import open_loop
 from quadrants._lang.ranges import axis
 from quadrants._lang.trace import Trace, tracing
 from quadrants._lang.values import Scalar
@@ -18,6 +20,7 @@ from quadrants._sparse.levels import Level, Lineage, Store
 from quadrants._storage.memory import Shape
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import const
 from quadrants_codegen.ir.types import i32, u1, u64
 
 
@@ -26,7 +29,8 @@ class Role(enum.Enum):
     ACTIVITY = "a load asks whether a node's cell is active, and a store of True or False makes it so"
     LENGTH = "a load gives a list's length, an `atomic_add` reserves an element, and a store empties the list"
     ADDRESSES = "a load gives the address of a field's element"
-    VISITS = "a load asks whether the loop over a node visits a cell. It is the first statement of that loop"
+    LISTING = "a store lists the cells that are active before a serial loop, and a load asks whether it listed a cell"
+    VISITS = "a load asks whether a parallel loop over a node visits a cell. It is the first statement of that loop"
 
 
 class Meaning(NamedTuple):
@@ -36,7 +40,7 @@ class Meaning(NamedTuple):
     store: Store | None = None  # For CONTENTS and ADDRESSES.
 
 
-_TYPES = {Role.ACTIVITY: u1, Role.LENGTH: i32, Role.ADDRESSES: u64, Role.VISITS: u1}
+_TYPES = {Role.ACTIVITY: u1, Role.LENGTH: i32, Role.ADDRESSES: u64, Role.LISTING: u1, Role.VISITS: u1}
 
 
 class Virtual:
@@ -76,12 +80,43 @@ def view_of(field: Any) -> ArrayView:
 
 
 def active_cells(lineage: Lineage, shape: Shape, offset: Shape | None) -> IndexSpace:
-    """A loop over all cells that skips the inactive ones. If it is parallel, it later becomes one over blocks."""
+    box = IndexSpace([axis(0, extent) for extent in shape])
 
-    def indices(counters: list[Scalar]) -> Sequence[Any]:
-        virtual = Virtual.current()
-        b, visits = virtual.trace.b, virtual.buffer(Meaning(Role.VISITS, lineage, lineage.levels[-1]), "visits", shape)
-        b.exit_if(b(ops.NOT, b.load(visits, [counter.node for counter in counters])), ops.CONTINUE)
-        return list(map(operator.add, counters, offset)) if offset else counters
+    @contextmanager
+    def open_cells() -> Iterator[Sequence[Any]]:
+        """A parallel loop is traced as one over all cells. It later becomes one over the active blocks."""
+        trace = tracing()
+        is_serial = trace.depth or trace.loop_options.serial
+        with _serial_nest(lineage) if is_serial else open_loop(box) as indices:
+            _skip_inactive(Role.ACTIVITY if is_serial else Role.VISITS, lineage, indices, shape)
+            yield list(map(operator.add, indices, offset)) if offset else indices
 
-    return IndexSpace([axis(0, extent) for extent in shape], indices)
+    return IndexSpace(box.bounds, opener=open_cells)
+
+
+@contextmanager
+def _serial_nest(lineage: Lineage) -> Iterator[Sequence[Any]]:
+    """A serial loop for each digit, which skips the cells of an inactive block as a whole.
+
+    An outermost loop sees only the blocks that were active when it began, as it would if it were parallel.
+    """
+    virtual, zero = Virtual.current(), const(i32, 0)
+    if listed := None if virtual.trace.depth else lineage.owner:
+        listing = virtual.buffer(Meaning(Role.LISTING, listed.lineage, listed), "cells", listed.lineage.spans)
+        virtual.trace.b.store(listing, const(u1, True), [zero] * len(listing.shape))
+    with ExitStack() as loops:
+        digits: list[Any] = []
+        for digit in lineage.digits:
+            digits += loops.enter_context(open_loop(IndexSpace([axis(0, digit.extent)])))
+            for level in lineage.levels:
+                if len(digits) in (len(level.cell.digits), len(level.lineage.digits)):  # These differ for a list.
+                    first = level.lineage.join([*digits, Scalar(zero)])
+                    role = Role.LISTING if level is listed else Role.ACTIVITY
+                    _skip_inactive(role, level.lineage, first, level.lineage.spans)
+        yield lineage.join(digits)
+
+
+def _skip_inactive(role: Role, lineage: Lineage, indices: Sequence[Scalar], shape: Shape) -> None:
+    virtual = Virtual.current()
+    b, cells = virtual.trace.b, virtual.buffer(Meaning(role, lineage, lineage.levels[-1]), "cells", shape)
+    b.exit_if(b(ops.NOT, b.load(cells, [index.node for index in indices])), ops.CONTINUE)

@@ -323,7 +323,10 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
             self._sparse.activate(other._sparse)
         if not state.trace and (interceptor := _hooks.interceptor.get()) and interceptor.copy(self, other):
             return
-        if target is None or source is None or state.trace:
+        if self._sparse and other._sparse and not state.trace:
+            self._before_write()
+            self._sparse.copy(self, other)
+        elif target is None or source is None or state.trace:
             self.from_numpy(other._values(None, None))
         else:
             self._before_write()

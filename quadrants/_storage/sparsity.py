@@ -41,6 +41,10 @@ class SparseMapping(Mapping):
         """Writes the active cells. `values` is a logical array, or one element."""
 
     @abstractmethod
+    def copy(self, target: Any, source: Any) -> None:
+        """Writes the active cells of the field `target` from a sparse field of the same shape."""
+
+    @abstractmethod
     def clear_inactive(self, array: Array) -> None:
         """Zeroes all that is no active cell, in an array with the field's blocks."""
 

@@ -91,3 +91,83 @@ def test_random_numbers_follow_from_the_indices_and_reach_the_gradient(backend):
         scale(x, y)
         assert not np.array_equal(y.to_numpy(), drawn[-1])
     assert np.array_equal(*drawn)
+
+
+@pytest.mark.backends("cpu")
+def test_a_serial_loop_skips_inactive_blocks_as_a_whole(backend):
+    """Testing each of these cells would outlast the suite's timeout."""
+    x = qd.field(qd.i32)
+    qd.root.pointer(qd.ijk, 32).pointer(qd.ijk, 32).dense(qd.ijk, 8).place(x)
+    x[5, 5, 5], x[8000, 3, 4000] = 1, 2
+
+    @qd.kernel
+    def visit() -> tuple[int, int]:
+        cells, total = 0, 0
+        qd.loop_config(serialize=True)
+        for i, j, k in x:
+            cells += 1
+            total += x[i, j, k] * (i + j + k)
+        return cells, total
+
+    assert visit() == (2 * 8**3, 15 + 2 * 12003)
+
+
+def test_break_leaves_a_serial_loop_over_a_list(backend):
+    x = qd.field(qd.i32)
+    qd.root.dynamic(qd.i, 1000, chunk_size=32).place(x)
+    x[69] = 1
+
+    @qd.kernel
+    def count(last: int) -> int:
+        visits = 0
+        qd.loop_config(serialize=True)
+        for i in x:
+            visits += 1
+            if i == last:
+                break
+        return visits
+
+    assert [count(last) for last in (3, 40, 500)] == [4, 41, 70]
+
+
+@pytest.mark.backends("cpu")
+def test_a_copy_between_huge_fields_follows_their_active_cells(backend):
+    x, y = qd.field(qd.f32), qd.field(qd.i32)
+    qd.root.pointer(qd.ijk, 32).pointer(qd.ijk, 32).dense(qd.ijk, 8).place(x, offset=(-8, 0, 0))
+    qd.root.pointer(qd.ijk, 64).pointer(qd.ijk, 32).bitmasked(qd.ijk, 4).place(y)
+    x[-3, 5, 8000], y[7000, 1, 1] = 2.5, 9
+    y.copy_from(x)
+    assert (y[5, 5, 8000], y[7000, 1, 1]) == (2, 0)
+
+
+def test_no_activate_drops_an_append(backend):
+    x, outer = qd.field(qd.i32), qd.root.pointer(qd.i, 4)
+    outer.dynamic(qd.j, 8).place(x)
+    x[2, 0] = 5
+
+    @qd.kernel
+    def append():
+        qd.no_activate(outer)
+        for i in range(4):
+            x[i].append(7)
+
+    append()
+    assert x.to_numpy().tolist() == [[0] * 8, [0] * 8, [5, 7] + [0] * 6, [0] * 8]
+
+
+def test_a_serial_loop_does_not_visit_what_it_adds(backend):
+    x, items = grid(4), qd.field(qd.i32)
+    qd.root.dynamic(qd.i, 64).place(items)
+    x[0, 0] = items[0] = 1
+
+    @qd.kernel
+    def spread():
+        qd.loop_config(serialize=True)
+        for i, j in x:
+            x[i + 4, j] = 2
+        qd.loop_config(serialize=True)
+        for i in items:
+            qd.append(items.parent(), [], items[i] + 1)
+
+    spread()
+    assert x.to_numpy().sum() == 1 + 2 * 16 and items.to_numpy().tolist() == [1, 2] + [0] * 62
