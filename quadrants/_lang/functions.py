@@ -225,7 +225,7 @@ def randn(dt: Any = None) -> Any:
 
 
 def clock_counter() -> Any:
-    """The processor's cycle counter, as an i64. Only differences within one thread mean anything. Vulkan has none."""
+    """The processor's cycle counter, as an i64. Only differences within one thread mean anything."""
     return Scalar(tracing("qd.clock_counter").b.emit(ops.CLOCK, i64))
 
 

@@ -4,7 +4,6 @@ import functools
 import pathlib
 import pickle
 import re
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -101,9 +100,8 @@ def test_the_clock_advances(backend):
             out[i] = qd.clock_counter() - start
 
     out = np.zeros(40, np.int64)
-    with pytest.raises(qd.QuadrantsUnsupportedError, match="clock") if backend == "vulkan" else nullcontext():
-        ticks(out)
-        assert (out >= 1000).all()
+    ticks(out)
+    assert (out >= 1000).all()
 
 
 @pytest.mark.options(debug=True, opt_level=3)

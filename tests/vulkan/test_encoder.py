@@ -44,7 +44,7 @@ def test_every_opcode():
         *["%r# = OpConstantTrue %t", "%r# = OpConstantFalse %t", "%r# = OpCompositeExtract %t %a 1"],
     ]
     covered = {word[2:] for line in [*lines, PRELUDE] for word in line.split()} | set(ENUMERANTS)
-    unary = ("Convert", "Bitcast", "Negate", "Is", "LogicalNot", "Not", "BitCount", "CopyObject")
+    unary = ("Convert", "Bitcast", "Negate", "Is", "LogicalNot", "Not", "BitCount", "CopyObject", "ReadClock")
     for name in OPCODES.keys() - covered:
         if name.startswith("Atomic"):
             count = 6 if name == "AtomicCompareExchange" else 4

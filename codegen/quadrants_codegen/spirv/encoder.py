@@ -30,7 +30,7 @@ OPCODES = _table("""
     AtomicExchange=229 AtomicCompareExchange=230 AtomicIAdd=234 AtomicISub=235 AtomicSMin=236 AtomicUMin=237
     AtomicSMax=238 AtomicUMax=239 AtomicAnd=240 AtomicOr=241 AtomicXor=242 LoopMerge=246 SelectionMerge=247 Label=248
     Branch=249 BranchConditional=250 Return=253 Unreachable=255 GroupNonUniformBallot=339 GroupNonUniformShuffle=345
-    AtomicFMinEXT=5614 AtomicFMaxEXT=5615 AtomicFAddEXT=6035
+    ReadClockKHR=5056 AtomicFMinEXT=5614 AtomicFMaxEXT=5615 AtomicFAddEXT=6035
 """)
 
 _STORAGE_CLASSES = "Input=1 Workgroup=4 Function=7 PushConstant=9 PhysicalStorageBuffer=5349"
@@ -42,6 +42,7 @@ ENUMERANTS = {
         GroupNonUniformBallot=64 GroupNonUniformShuffle=65 StorageBuffer16BitAccess=4433 StorageBuffer8BitAccess=4448
         DenormPreserve=4464 SignedZeroInfNanPreserve=4466 RoundingModeRTE=4467 PhysicalStorageBufferAddresses=5347
         AtomicFloat32MinMaxEXT=5612 AtomicFloat64MinMaxEXT=5613 AtomicFloat32AddEXT=6033 AtomicFloat64AddEXT=6034
+        ShaderClockKHR=5055
     """),
     "MemoryModel": _table("PhysicalStorageBuffer64=5348 GLSL450=1"),
     "EntryPoint": _table("GLCompute=5"),

@@ -181,6 +181,13 @@ def _ballot(e: Emitter, node: Node, args: list[str]) -> str:
     return e.assign("OpBitcast", u64, e.assign("OpCompositeConstruct", e.module.vector(2), *halves))
 
 
+def _clock(e: Emitter, node: Node, args: list[str]) -> str:
+    """To Mesa a reading has no effect, so without the barrier it would drop a loop that only waits for the clock."""
+    e.do("OpMemoryBarrier", *map(e.module.named, ("Workgroup", "AcquireRelease")))
+    e.module.require("ShaderClockKHR", "SPV_KHR_shader_clock")
+    return e.convert(e.assign("OpReadClockKHR", u64, e.module.named("Subgroup")), u64, node.type)
+
+
 # ---------------------------------------------------------------- the table
 
 _ROWS: list[tuple[Op, Iterable[Type], Rule]] = [
@@ -245,6 +252,7 @@ _ROWS: list[tuple[Op, Iterable[Type], Rule]] = [
     (ops.BLOCK_BARRIER, [void], _barrier("OpControlBarrier", "Workgroup", "Workgroup")),
     (ops.BLOCK_FENCE, [void], _barrier("OpMemoryBarrier", "Workgroup")),
     (ops.GRID_FENCE, [void], _barrier("OpMemoryBarrier", "Device")),
+    (ops.CLOCK, [void], Rule("OpReadClockKHR", _clock, needs="shaderSubgroupClock")),
 ]
 
 _RULES: dict[Key, Rule] = {(op, type, None): rule for op, types, rule in _ROWS for type in types}

@@ -19,6 +19,7 @@ _FEATURE_STRUCTS = {
     api.PhysicalDeviceVulkan12Features: None,
     api.PhysicalDeviceShaderAtomicFloatFeaturesEXT: "VK_EXT_shader_atomic_float",
     api.PhysicalDeviceShaderAtomicFloat2FeaturesEXT: "VK_EXT_shader_atomic_float2",
+    api.PhysicalDeviceShaderClockFeaturesKHR: "VK_KHR_shader_clock",
     api.PhysicalDeviceSubgroupSizeControlFeatures: "VK_EXT_subgroup_size_control",
 }
 _SUBGROUP_FEATURES = {

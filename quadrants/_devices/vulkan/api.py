@@ -166,6 +166,8 @@ PhysicalDeviceShaderAtomicFloat2FeaturesEXT = _struct(
     "PhysicalDeviceShaderAtomicFloat2FeaturesEXT", 1000273000, _0=u32 * 3, shaderBufferFloat32AtomicMinMax=u32,
     shaderBufferFloat64AtomicMinMax=u32, _1=u32 * 3, shaderSharedFloat32AtomicMinMax=u32,
     shaderSharedFloat64AtomicMinMax=u32, _2=u32 * 2)
+PhysicalDeviceShaderClockFeaturesKHR = _struct(
+    "PhysicalDeviceShaderClockFeaturesKHR", 1000181000, shaderSubgroupClock=u32, _0=u32)
 PhysicalDeviceSubgroupSizeControlFeatures = _struct(
     "PhysicalDeviceSubgroupSizeControlFeatures", 1000225002, subgroupSizeControl=u32, computeFullSubgroups=u32)
 
