@@ -6,9 +6,7 @@ the pool's threads, but it is compiled only for a copy that has already taken Nu
 """
 
 import functools
-import threading
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,7 +27,6 @@ LEAST_FOR_KERNEL = 1 << 18  # Scalars in one copy,
 KERNEL_AFTER = 1 << 26  # and in all copies of that form so far.
 
 _THREADS_TO_BEAT_MEMCPY = 4  # One thread of a kernel moves contiguous bytes at a half or a third of its speed.
-_LEAST_BYTES_PER_THREAD = 3 << 20  # They take about as long to copy as a thread takes to start and end.
 _LONGEST_PEELED = 4  # An innermost axis of this length is looped over in Python.
 _TILE_BYTES = 16 << 10  # A repeated element is copied from a tile that stays in the first cache.
 
@@ -64,32 +61,9 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
         scaled = tuple(Axis(n, t // target.itemsize, s // source.itemsize) for n, t, s in axes)
         Services.copy_on_host(_span(target), _span(source), scaled)
     elif is_repeated:
-        _in_parts(lambda part: _repeat(target[part], source[0]), target)
-    elif is_memcpy:
-        _in_parts(lambda part: np.copyto(target[part], source[part]), target)
+        _repeat(target, source[0])
     else:
         _copy_runs(target, source)
-
-
-def _in_parts(move: Callable[[slice], object], target: NDArray[Any]) -> None:
-    """Shares the first axis of a large copy among a few threads, since NumPy releases the GIL and one core cannot
-    saturate the memory."""
-    count = min(target.nbytes // _LEAST_BYTES_PER_THREAD, len(target), _THREADS_TO_BEAT_MEMCPY)
-    count = min(count, _usable_threads()) if count > 1 and threading.main_thread().is_alive() else 1
-    first, *others = (slice(len(target) * k // count, len(target) * (k + 1) // count) for k in range(count))
-    helpers = [threading.Thread(target=move, args=(part,), name="quadrants-copier") for part in others]
-    for helper in helpers:
-        helper.start()
-    try:
-        move(first)
-    finally:
-        for helper in helpers:
-            helper.join()
-
-
-def _usable_threads() -> int:
-    limit = _session.config().cpu_max_num_threads
-    return limit if limit > 0 else usable_cores()
 
 
 def _merged_axes(target: NDArray[Any], source: NDArray[Any]) -> tuple[Axis, ...]:
@@ -160,7 +134,8 @@ class _History:
 @functools.lru_cache(maxsize=1024)
 def _history(*form: object) -> _History:
     """That of one form of copy, in one session."""
-    return _History(_usable_threads())
+    limit = _session.config().cpu_max_num_threads
+    return _History(limit if limit > 0 else usable_cores())
 
 
 def _length(array: NDArray[Any]) -> int:
