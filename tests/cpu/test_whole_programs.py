@@ -19,7 +19,8 @@ def remarks_of(kernel, *arguments):
 def over_lists(starts: Array, points: qd.types.ndarray(qd.math.ivec3), sums: Array, least: Array):
     for i in sums:
         total, best = 7, 1000
-        print(end="")  # It keeps the parallel loop scalar.
+        scratch = qd.Vector.zero(qd.i32, 2000)  # So large an array keeps the parallel loop scalar.
+        scratch[i] = i
         for part in range(2):
             for j in range(starts[i + part], starts[i + part + 1]):
                 d = points[j] - points[i]
@@ -28,7 +29,7 @@ def over_lists(starts: Array, points: qd.types.ndarray(qd.math.ivec3), sums: Arr
                 if d[1] > 0:
                     total -= d.dot(d)
                 best = min(best, d[2])
-        sums[i], least[i] = total, best
+        sums[i], least[i] = total + scratch[i + 1], best
 
 
 @on_each_processor

@@ -124,6 +124,7 @@ def _function(name: str, instruction: str | None = None) -> Rule:
 LIBDEVICE: dict[Key, Rule] = {
     (op, type, None): _function(f"__nv_{op}{suffix}")
     for op in ops.TRANSCENDENTALS
+    if op is not ops.HYPOT  # libdevice's overflows beside the largest float, and our formula is as short.
     for type, suffix in ((f32, "f"), (f64, ""))
 }
 
