@@ -20,7 +20,7 @@ class Services:
     field: Callable[..., Any]
     ndarray: Callable[..., Any]
     tensor: Callable[..., Any]
-    matrix_type: Callable[[tuple[int, ...], Any], Any]  # It takes a shape and a dtype.
+    matrix_type: Callable[[tuple[Any, ...], Any], Any]  # It takes a shape and a dtype.
 
     # A node of a tree can have a child that packs quantised cells. The service takes that node first.
     quant_array: Callable[..., Any]

@@ -22,6 +22,7 @@ from quadrants._lang.loops import open_loop
 from quadrants._lang.matrix import Vector, make
 from quadrants._lang.places import declare, load
 from quadrants._lang.promotion import to_condition
+from quadrants._lang.spellings import meaning
 from quadrants._lang.struct import StructPlace
 from quadrants._lang.text import Text, say
 from quadrants._lang.trace import LoopOptions, Trace
@@ -129,7 +130,7 @@ class Statements(GraphStatements):
     def AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value is None or not isinstance(node.target, ast.Name):
             raise QuadrantsSyntaxError("An annotation declares a variable, which needs a plain name and a first value.")
-        name, value, annotation = node.target.id, self.value(node.value), self.value(node.annotation)
+        name, value, annotation = node.target.id, self.value(node.value), meaning(self.value(node.annotation))
         self.at(node)
         if self.is_static(node.value) and not value_type(annotation):
             return self.bind(node.target, value)

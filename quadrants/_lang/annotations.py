@@ -10,10 +10,27 @@ from typing import Any
 
 from quadrants._errors import QuadrantsSyntaxError
 from quadrants._lang.matrix_type import MatrixType
+from quadrants._lang.spellings import meaning, type_arguments
 
 
-class Template:
-    """A parameter whose value is part of the kernel: each new one compiles it again. A func gets it by reference."""
+class _Annotation:
+    """An object that stands where `typing` expects a class, as in `annotation | None`."""
+
+    def __or__(self, other: Any) -> Any:
+        return typing.Union[self, other]  # noqa: UP007
+
+    __ror__ = __or__
+
+    def __call__(self) -> None:
+        """`typing` accepts only what is callable as a type."""
+        raise TypeError("this annotates a parameter; to allocate an array, call qd.ndarray(dtype, shape)")
+
+
+class Template(_Annotation):
+    """A parameter whose value is part of the kernel: each new one compiles it again. A func gets it by reference.
+
+    `Template[T]` means the same, and tells a type checker that the value is a `T`.
+    """
 
     def __init__(self, element_type: Any = None, ndim: int | None = None) -> None:
         pass
@@ -31,9 +48,10 @@ def ref(dtype: Any) -> Template:
 
 
 @dataclass(frozen=True)
-class NDArray:
+class NDArray(_Annotation):
     """A parameter that takes a `qd.ndarray`, a NumPy array or a tensor. What is None may be anything.
 
+    `NDArray[qd.f32, Literal[2]]` is `NDArray(qd.f32, 2)` in the form that type checkers accept.
     With `boundary="clamp"`, an index that is out of range names the nearest element.
     """
 
@@ -56,16 +74,7 @@ class NDArray:
             raise ValueError(f"boundary must be 'unsafe' or 'clamp', not {self.boundary!r}")
 
     def __class_getitem__(cls, item: Any) -> "NDArray":
-        return cls(*item) if isinstance(item, tuple) else cls(item)
-
-    def __or__(self, other: Any) -> Any:
-        return typing.Union[self, other]  # noqa: UP007
-
-    __ror__ = __or__
-
-    def __call__(self) -> None:
-        """`typing` accepts only what is callable as a type."""
-        raise TypeError("this annotates a parameter; to allocate an array, call qd.ndarray(dtype, shape)")
+        return cls(*type_arguments(item))
 
 
 def required(annotation: Any) -> Any:
@@ -87,9 +96,12 @@ def annotations_of(owner: Any, strict: bool = True, only: Collection[str] | None
     Unless `strict`, one that cannot be evaluated yet stays a string.
     """
     annotations = {name: value for name, value in inspect.get_annotations(owner).items() if not only or name in only}
-    postponed = [name for name, annotation in annotations.items() if isinstance(annotation, str)]
-    if not postponed:
-        return annotations
+    if postponed := [name for name, annotation in annotations.items() if isinstance(annotation, str)]:
+        _evaluate(owner, annotations, postponed, strict)
+    return {name: meaning(annotation) for name, annotation in annotations.items()}
+
+
+def _evaluate(owner: Any, annotations: dict[str, Any], postponed: list[str], strict: bool) -> None:
     module = getattr(owner, "__globals__", None) or getattr(sys.modules.get(owner.__module__), "__dict__", {})
     local: dict[str, Any] = {}
     frame: FrameType | None = sys._getframe(1)
@@ -106,7 +118,6 @@ def annotations_of(owner: Any, strict: bool = True, only: Collection[str] | None
                 raise QuadrantsSyntaxError(
                     f"The annotation of `{name}` in `{owner.__name__}` cannot be evaluated: {error}"
                 ) from None
-    return annotations
 
 
 Static: Any = Template  # For our own kernels: a type checker would take `Template` for the value's type.

@@ -23,6 +23,7 @@ from quadrants._lang.dtypes import PUBLIC, DataType, PackedType, convert_scalar,
 from quadrants._lang.matrix_parts import Index, Part, Shape, describe_shape, indices_of, subscript, swizzle
 from quadrants._lang.places import Cell
 from quadrants._lang.promotion import entry_indices, promote, to_scalar, type_of
+from quadrants._lang.spellings import type_arguments
 from quadrants._lang.trace import MAX_MATRIX_ENTRIES, check_changeable, current_region, state, tracing
 from quadrants._lang.values import Container, Place, Scalar, constant, describe
 from quadrants._services import Services
@@ -52,6 +53,16 @@ class Matrix(Container):
         if state.trace or dt is not None or type.is_float:
             entries = [convert_scalar(entry, type) for entry in entries]
         _initialise(self, [*map(constant, entries)] if not state.trace else entries, shape, dt and type, None)
+
+    def __class_getitem__(cls, item: Any) -> Any:
+        """`Matrix[qd.f32, Literal[2], Literal[3]]` is `qd.types.matrix(2, 3, qd.f32)`, and likewise for `Vector`."""
+        dtype, *extents = type_arguments(item)
+        rank = 1 if issubclass(cls, Vector) else 2
+        is_size = all(extent is None or isinstance(extent, (int, np.integer)) for extent in extents)
+        if len(extents) > rank or not is_size or isinstance(dtype, int):
+            example = f"qd.{cls.__name__}[qd.f32{', Literal[3]' * rank}]"
+            raise QuadrantsTypeError(f"The brackets take a dtype and then the size, as in {example}, not {item!r}.")
+        return Services.matrix_type((*extents, None, None)[:rank], dtype)
 
     # ------------------------------------------------------------ shape and entries
 

@@ -46,6 +46,10 @@ class Indexable:
 
     __slots__ = ()
 
+    def __class_getitem__(cls, item: Any) -> Any:
+        """In `qd.Tensor[qd.f32]` or `qd.Field[vec3]`, the type of the elements is for type checkers alone."""
+        return cls
+
     def _subscript(self, key: Any) -> Place:
         """The element that `key` names inside a kernel."""
         raise NotImplementedError

@@ -13,6 +13,7 @@ from quadrants._lang.iteration import IndexSpace, Loopable
 from quadrants._lang.matrix import MatrixPlace
 from quadrants._lang.promotion import to_index, to_node
 from quadrants._lang.ranges import axis
+from quadrants._lang.spellings import type_arguments
 from quadrants._lang.trace import state, tracing
 from quadrants._lang.values import Indexable, Scalar, describe
 from quadrants._storage.trees import Placeable
@@ -65,7 +66,7 @@ class BufferView(Indexable, Loopable):
         self._arr, self._offset, self._size = arr, offset, size
 
     def __class_getitem__(cls, item: Any) -> BufferViewType:
-        return BufferViewType(*item) if isinstance(item, tuple) else BufferViewType(item)
+        return BufferViewType(*type_arguments(item))
 
     @property
     def offset(self) -> Any:

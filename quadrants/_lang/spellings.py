@@ -1,0 +1,39 @@
+"""Reads the forms of Python's `typing` that type checkers need in an annotation: `Literal`, `Annotated` and `Any`."""
+
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from quadrants._errors import QuadrantsTypeError
+from quadrants._lang.dtypes import value_type
+
+
+def meaning(annotation: Any) -> Any:
+    """What the compiler takes an annotation for. In `Annotated[T, X]` that is `X`, unless `X` is another library's."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        checked, *metadata = get_args(annotation)
+        ours = [item for item in map(meaning, metadata) if _is_ours(item)]
+        return ours[-1] if ours else meaning(checked)
+    if origin in (tuple, Union, UnionType):
+        given = get_args(annotation)
+        parts = tuple(map(meaning, given))
+        if any(part is not written for part, written in zip(parts, given)):
+            return (tuple if origin is tuple else Union)[parts]
+    return annotation
+
+
+def _is_ours(item: Any) -> bool:
+    return bool(value_type(item)) or str(getattr(item, "__module__", "")).startswith("quadrants.")
+
+
+def type_arguments(item: Any) -> list[Any]:
+    """What stands between the brackets of a generic class: `Literal[3]` gives 3, and `Any` gives None."""
+    return [_type_argument(meaning(each)) for each in (item if isinstance(item, tuple) else (item,))]
+
+
+def _type_argument(argument: Any) -> Any:
+    if get_origin(argument) is not Literal:
+        return None if argument is Any else argument
+    if len(values := get_args(argument)) != 1:
+        raise QuadrantsTypeError(f"A size is one number, not {argument}. To allow every size, write Any.")
+    return values[0]
