@@ -1,6 +1,6 @@
 """What `qd.init` starts and `qd.reset` ends: the options, the device, and the code that is loaded on it."""
 
-import ctypes
+import itertools
 import weakref
 from typing import Any, Protocol
 
@@ -21,7 +21,8 @@ class Session:
     def __init__(self, config: Config, device: Device) -> None:
         self.config, self.device = config, device
         self.cache = DiskCache.for_config(config)
-        self.seed = ctypes.c_uint64(config.random_seed * 0x9E3779B97F4A7C15)  # Counts launches that draw numbers.
+        # Each launch that draws numbers takes one. `count` is atomic, also without the GIL.
+        self.seeds = itertools.count(config.random_seed * 0x9E3779B97F4A7C15 + 1)
         self._programs: ProgramSource | None = None
         self._resources: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -29,8 +30,7 @@ class Session:
         self._resources[id(resource)] = resource
 
     def next_seed(self) -> int:
-        self.seed.value += 1
-        return self.seed.value
+        return next(self.seeds) % 2**64
 
     def program(self, module: Module, variant: Variant) -> Program:
         self._programs = self._programs or self.device.programs(self.cache)

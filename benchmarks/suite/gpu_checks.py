@@ -170,9 +170,24 @@ def barriers_and_shuffles(threads):
     return (x == np.roll(rotated.reshape(-1, 32), -1, 1).ravel()).all()
 
 
+@qd.kernel
+def _count(cells: Array):
+    for i in cells:
+        cells[i] += 1
+
+
+def updates_from_streams(threads):
+    """Each launch is too small to fill the GPU, so the streams overlap."""
+    cells, streams = qd.ndarray(qd.i32, BLOCK), [qd.create_stream() for _ in range(4)]
+    for stream in streams * (rounds := max(2, threads >> 10)):
+        _count(cells, qd_stream=stream)
+    return (cells.to_numpy() == rounds * len(streams)).all()
+
+
 CONTENTION = {
     "Every thread takes a ticket from one counter": tickets,
     "Data that is published before a fence is seen after one": message_passing,
     "A spin lock protects a plain counter": spin_lock,
     "Values pass through shared memory, barriers and a shuffle": barriers_and_shuffles,
+    "Launches on four streams update the same cells": updates_from_streams,
 }

@@ -38,6 +38,7 @@ class Variant:
     packing: tuple[Packing, ...] = ()  # One for each of `Kernel.buffers`.
     overlapping: frozenset[int] = frozenset()  # Buffers that share written memory with another, or with themselves.
     short_extents: frozenset[tuple[int, int]] = frozenset()  # Buffers with a short last axis, each with its extent.
+    contended: frozenset[int] = frozenset()  # Buffers with atomics, which a launch on another stream may also update.
 
     @staticmethod
     def plain(kernel: Kernel) -> "Variant":
@@ -49,13 +50,17 @@ class Variant:
     def of_part(self, numbers: Sequence[int | None]) -> "Variant":
         """The variant of a task whose buffers have these numbers in the kernel. None stands for a scratch buffer."""
         packing = tuple(Packing.PACKED if number is None else self.packing[number] for number in numbers)
-        overlapping = frozenset(own for own, number in enumerate(numbers) if number in self.overlapping)
-        short: dict[int | None, int] = dict(self.short_extents)
-        return Variant(packing, overlapping, frozenset((own, short[n]) for own, n in enumerate(numbers) if n in short))
+        overlapping, contended = (
+            frozenset(own for own, number in enumerate(numbers) if number in chosen)
+            for chosen in (self.overlapping, self.contended)
+        )
+        extents: dict[int | None, int] = dict(self.short_extents)
+        short = frozenset((own, extents[number]) for own, number in enumerate(numbers) if number in extents)
+        return Variant(packing, overlapping, short, contended)
 
     def __str__(self) -> str:
         packing = " ".join(packing.name for packing in self.packing)
-        return f"{packing} {sorted(self.overlapping)} {sorted(self.short_extents)}"
+        return f"{packing} {sorted(self.overlapping)} {sorted(self.short_extents)} {sorted(self.contended)}"
 
 
 def short_axis(buffer: Buffer) -> int:
@@ -91,6 +96,7 @@ class Layout:
         graph = CallGraph(kernel.body)
         self.read = {buffer for code in graph for buffer in code.read if buffer.space is Space.GLOBAL}
         self.written = {buffer for code in graph for buffer in code.written if buffer.space is Space.GLOBAL}
+        self.updated = {buffer for code in graph for buffer in code.updated if buffer.space is Space.GLOBAL}
         self.prints, self.is_random = (any(op in code.ops for code in graph) for op in (ops.PRINT, ops.RANDOM))
         self.may_fail = any(map(may_fail, graph)) or any(map(graph.cycle, graph.functions))
         self.reply = ScratchMemory([STATUS, *[DETAILS] * self.may_fail, *kernel.results])

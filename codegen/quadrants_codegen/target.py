@@ -84,7 +84,8 @@ class Lowering:
     def sharing(self, kernel: Kernel, loop: Node) -> "Sharing":
         from quadrants_codegen.analysis.sharing import Sharing  # A warm start needs no analysis.
 
-        return Sharing(loop, self.variant.aliased(kernel), self.target.launches_overlap)
+        launches_overlap = self.target.launches_overlap or bool(self.variant.contended)
+        return Sharing(loop, self.variant.aliased(kernel), launches_overlap)
 
     def remark(self, node: Node, text: str) -> None:
         self.remarks.append(Remark(node.position, text))

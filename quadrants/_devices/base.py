@@ -158,6 +158,7 @@ class Device(ABC):
     target: Target
     uses_host_memory = False  # If so, storage is NumPy arrays, and `allocate` is never called.
     has_endings = False  # If so, launches may take the native executor.
+    overlaps_streams = False  # If so, launches on two created streams may run at the same time.
     dlpack_device = 0  # If it has native endings, DLPack's number for the memory that they can use.
     clock_hz: float | None = None  # The rate of `ops.CLOCK`, if it is known.
 
@@ -176,15 +177,19 @@ class Device(ABC):
     def sync(self) -> None:  # noqa: B027
         """Waits for every launch so far, on every stream."""
 
-    def precede(self, stream: int | None) -> None:
-        """Orders every launch so far before another library's later work. `stream` is as `__dlpack__` takes it."""
+    def lend(self, memory: Memory, stream: int | None) -> None:
+        """Orders every launch so far before another library's use of `memory`. `stream` is as `__dlpack__` takes it."""
         self.sync()
 
-    def create_stream(self) -> DeviceStream:
-        return DeviceStream(self.sync)
+    def follow(self, stream: int) -> None:  # noqa: B027
+        """Orders every later launch after the work that another library's stream holds now."""
 
-    def create_event(self) -> DeviceEvent:
-        return DeviceEvent(self.sync)
+    def create_stream(self, handle: int | None = None) -> DeviceStream:
+        """With a `handle`, it stands for that stream of another library. The same goes for an event."""
+        return DeviceStream(self.sync, handle or 0)
+
+    def create_event(self, handle: int | None = None) -> DeviceEvent:
+        return DeviceEvent(self.sync, handle or 0)
 
     def trim(self) -> None:  # noqa: B027
         """Gives back to the system the memory that has been freed and kept for later allocations."""

@@ -3,27 +3,31 @@
 These classes serve a device that runs all its work in the order of the calls, and CUDA overrides them.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 
 class DeviceStream:
     """It is released with the last reference. Work that it still holds then is not lost."""
 
-    handle = 0
+    def __init__(self, synchronize: Callable[[], None], handle: int) -> None:
+        self.synchronize, self.handle = synchronize, handle
 
-    def __init__(self, synchronize: Callable[[], None]) -> None:
-        self.synchronize = synchronize
+    def run(self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls `launch`, whose work goes to this stream."""
+        token = current_stream.set(self)
+        try:
+            return launch(*args, **kwargs)
+        finally:
+            current_stream.reset(token)
 
 
 class DeviceEvent:
     """In each method, None stands for the default stream."""
 
-    handle = 0
-
-    def __init__(self, synchronize: Callable[[], None]) -> None:
-        self.synchronize = synchronize
+    def __init__(self, synchronize: Callable[[], None], handle: int) -> None:
+        self.synchronize, self.handle = synchronize, handle
 
     def record(self, stream: DeviceStream | None) -> None:
         """Marks the work that the stream holds now."""
@@ -34,12 +38,3 @@ class DeviceEvent:
 
 # The stream on which this thread's launches are queued. It has no value while that is the default stream.
 current_stream: ContextVar[DeviceStream] = ContextVar("current_stream")
-
-
-@contextmanager
-def launching_on(stream: DeviceStream) -> Iterator[None]:
-    token = current_stream.set(stream)
-    try:
-        yield
-    finally:
-        current_stream.reset(token)

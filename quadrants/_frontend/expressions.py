@@ -76,6 +76,10 @@ _REFUSALS: dict[type, str] = {
     **dict.fromkeys((ast.Import, ast.ImportFrom), "A kernel cannot import. Import at the top of the file."),
     **dict.fromkeys((ast.Global, ast.Nonlocal), "A kernel cannot change Python's variables. Use a field of shape ()."),
     **dict.fromkeys((ast.Try, ast.Raise), "Kernels have no exceptions. To stop with a message, use `assert`."),
+    ast.With: (
+        "In a kernel, 'with' requires a call expression, and only supports qd.stream_parallel(), qd.checkpoint(), "
+        "qd.graph.parallel_context() and qd.graph.parallel()."
+    ),
     ast.Match: "Kernels have no `match`. Use `if` and `elif`.",
 }
 

@@ -158,7 +158,7 @@ class GraphStatements(Expressions):
                 return "is not compatible with graph=True kernels. Use qd.graph.parallel() in those"
             if function in graph.open:
                 return "blocks cannot be nested. Nested stream_parallel blocks would have no stream of their own"
-            return "must be at the kernel's top level, not in a runtime loop or branch" if trace.depth else None
+            return None
         if not graph.is_enabled:
             return "requires @qd.kernel(graph=True)" + ", with checkpoints=True too" * is_checkpoint
         if graphs.parallel in graph.open:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from quadrants import _hooks, _progress, _session
-from quadrants._devices.streams import DeviceStream, current_stream
+from quadrants._devices.streams import DeviceStream
 from quadrants._errors import (
     QuadrantsCompilationError,
     QuadrantsRuntimeError,
@@ -65,11 +65,7 @@ class Kernel:
                 _hooks.listener.before_use()
             if kwargs or len(args) != self._arity:
                 if "qd_stream" in kwargs and (stream := self._take_stream(kwargs)):
-                    token = current_stream.set(stream)
-                    try:
-                        return Kernel.__call__(self, *args, **kwargs)
-                    finally:
-                        current_stream.reset(token)
+                    return stream.run(Kernel.__call__, (self, *args), kwargs)
                 args = self._definition.arrange(args, kwargs)
             family = self._families.get(self._known_key(args) if self._templates else ())
             if family and not (observers.active or _hooks.intercepting):

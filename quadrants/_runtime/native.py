@@ -13,7 +13,8 @@ from quadrants._devices.aliasing import share_memory
 from quadrants._devices.base import Array, Ending, NativeEnding
 from quadrants._devices.launcher import records
 from quadrants._devices.launcher.descriptors import PACKINGS, Access
-from quadrants._devices.launcher.records import OVERLAPS, SHORT_EXTENT, ArrayRow, EndingRow, Opcode, Row
+from quadrants._devices.launcher.records import CONTENDED, OVERLAPS, SHORT_EXTENT, ArrayRow, EndingRow, Opcode, Row
+from quadrants._devices.streams import current_stream
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.promotion import type_to_hold
@@ -80,7 +81,7 @@ def encode(specialisation: Specialisation) -> records.Plan:
         for step, buffer, is_written in zip(takers, buffers, specialisation.written)
     ]
     may_overlap = any(specialisation.written) and len(takers) > 1 and not specialisation.has_only_fields
-    return records.Plan(
+    plan = records.Plan(
         world=ctypes.pointer(_world),
         rows=_table(Row, rows),
         row_count=len(rows),
@@ -90,13 +91,17 @@ def encode(specialisation: Specialisation) -> records.Plan:
         dlpack_device=session.device.dlpack_device,
         order=_table(ctypes.c_int64, range(len(arrays))) if may_overlap else None,
         share=functools.lru_cache(_KEPT_ANSWERS)(functools.partial(_share, buffers)),
-        endings=_Endings(specialisation.ending, specialisation.result, has_tensors),
+        endings=_Endings(specialisation.ending, specialisation.result, has_tensors, specialisation.contended),
         latest_key=_table(ctypes.c_uint8, bytes(len(arrays))),
-        seed=ctypes.pointer(session.seed) if layout.is_random else None,
         reply_bytes=layout.reply.size,
         has_results=bool(specialisation.kernel.results),
         finish=specialisation.result,
     )
+    if specialisation.contended:
+        plan.current_stream = current_stream
+    if layout.is_random:
+        plan.next_seed = session.next_seed
+    return plan
 
 
 def _check_gradient(output: Any) -> Any:
@@ -200,15 +205,21 @@ class _Endings(dict[bytes, Any]):
     """By the key of a variant. Looking up a new one compiles its program."""
 
     def __init__(
-        self, ending_of: Callable[[Variant], Ending], finish: Callable[[bytes], Any], has_tensors: bool
+        self,
+        ending_of: Callable[[Variant], Ending],
+        finish: Callable[[bytes], Any],
+        has_tensors: bool,
+        contended: frozenset[int],
     ) -> None:
-        self._ending_of, self._finish, self._has_tensors = ending_of, finish, has_tensors
+        self._ending_of, self._finish, self._has_tensors, self._contended = ending_of, finish, has_tensors, contended
 
     def __missing__(self, key: bytes) -> Any:
         packing = tuple(PACKINGS[byte % OVERLAPS] for byte in key)
         overlapping = frozenset(number for number, byte in enumerate(key) if byte & OVERLAPS)
-        short = frozenset((number, byte // SHORT_EXTENT) for number, byte in enumerate(key) if byte >= SHORT_EXTENT)
-        ending, finish = self._ending_of(Variant(packing, overlapping, short)), self._finish
+        extents = (byte % CONTENDED // SHORT_EXTENT for byte in key)
+        short = frozenset((number, extent) for number, extent in enumerate(extents) if extent)
+        contended = self._contended if key and key[0] & CONTENDED else frozenset()
+        ending, finish = self._ending_of(Variant(packing, overlapping, short, contended)), self._finish
         row = EndingRow(*ending[:4]) if isinstance(ending, NativeEnding) else EndingRow()
         in_python = ending.fallback if isinstance(ending, NativeEnding) else ending
         if in_python and self._has_tensors:

@@ -4,12 +4,14 @@ import functools
 import itertools
 import weakref
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from quadrants import _progress
 from quadrants._devices.base import Array, Ending, Program, address_of, read_reply
+from quadrants._devices.streams import current_stream
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._frontend.inputs import Translation
 from quadrants._runtime import anchors, observers
@@ -51,6 +53,9 @@ class Specialisation:
         self.module.overlaps_tasks = translation.has_stream_blocks
         self.kernel, self.layout = translation.kernel, self.module.layout
         self.written = [buffer in self.layout.written for buffer in self.kernel.buffers]
+        # On a created stream, these arrays keep their real atomics.
+        updated = self.layout.updated if session.device.overlaps_streams else ()
+        self.contended = frozenset(number for number, buffer in enumerate(self.kernel.buffers) if buffer in updated)
         self.plan = Plan(translation)
         self.launches = 0  # Those through Python.
         self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
@@ -71,7 +76,11 @@ class Specialisation:
         self._only_variant = Variant.plain(self.kernel) if self.has_only_fields else None
 
     def variant(self, arrays: Sequence[Array]) -> Variant:
-        return self._only_variant or variant_of(self.kernel.buffers, arrays, self.written)
+        variant = self._only_variant or variant_of(self.kernel.buffers, arrays, self.written)
+        return replace(variant, contended=self.contended) if self._is_contended() else variant
+
+    def _is_contended(self) -> bool:
+        return bool(self.contended and current_stream.get(None))
 
     def program(self, variant: Variant) -> Program:
         if variant not in self._programs:
@@ -90,10 +99,10 @@ class Specialisation:
     def _program_for(self, arrays: Sequence[Array]) -> Program:
         """Most launches repeat a recent one, and then their arrays need no second examination."""
         places = () if self._only_variant else tuple([(address_of(a), type(a), a.shape, a.strides) for a in arrays])
-        if (program := self._recent.get(places)) is None:
+        if (program := self._recent.get(key := (places, self._is_contended()))) is None:
             if len(self._recent) >= _KEPT_PLACES:
                 self._recent.clear()
-            program = self._recent[places] = self.program(self.variant(arrays))
+            program = self._recent[key] = self.program(self.variant(arrays))
         return program
 
     def offer_gradients(self, bound: Bound) -> None:

@@ -9,23 +9,24 @@ from quadrants._lang.values import describe
 
 _Inner = TypeVar("_Inner", DeviceStream, DeviceEvent)
 _Self = TypeVar("_Self")
+_DEFAULT_STREAMS = (0, 1)  # CUDA has two handles for it.
 
 
 class _Owned(Generic[_Inner]):
     """An object of the device, which lasts until it is destroyed or the session ends."""
 
-    def __init__(self, inner: _Inner) -> None:
+    def __init__(self, inner: _Inner | None) -> None:
         self._inner: _Inner | None = inner
         self._has_expired = False
         _session.current().own(self)
 
     @property
     def handle(self) -> int:
-        """The CUDA driver's handle. It is 0 on other backends, and after `destroy`."""
+        """The CUDA driver's handle. On other backends it is 0 unless one was given. It is 0 after `destroy`."""
         return self._inner.handle if self._inner else 0
 
     def destroy(self) -> None:
-        """Releases it. Work that has been queued still runs."""
+        """Releases it, unless it is another library's. Work that has been queued still runs."""
         self._inner = None
 
     def __enter__(self: _Self) -> _Self:
@@ -45,10 +46,21 @@ class _Owned(Generic[_Inner]):
 
 
 class Stream(_Owned[DeviceStream]):
-    """A queue of launches, which may overlap those of other streams. Once destroyed, it is the default stream."""
+    """A queue of launches, which may overlap those of other streams. Once destroyed, it is the default stream.
 
-    def __init__(self) -> None:
-        super().__init__(_session.current().device.create_stream())
+    With the `handle` of another library's CUDA stream, it stands for that stream, which must outlive it.
+    """
+
+    def __init__(self, handle: int | None = None) -> None:
+        inner = None if _checked(handle) in _DEFAULT_STREAMS else _session.current().device.create_stream(handle)
+        super().__init__(inner)
+        self._is_foreign = handle is not None
+
+    def destroy(self) -> None:
+        """Waits for its work, and releases it. Another library's stream is neither waited for nor destroyed."""
+        inner, self._inner = self._inner, None
+        if inner and not self._is_foreign:
+            inner.synchronize()
 
     def synchronize(self) -> None:
         """Waits for the work that has been queued on this stream."""
@@ -57,10 +69,13 @@ class Stream(_Owned[DeviceStream]):
 
 
 class Event(_Owned[DeviceEvent]):
-    """A point in one stream's work, for which other streams and the host can wait."""
+    """A point in one stream's work, for which other streams and the host can wait.
 
-    def __init__(self) -> None:
-        super().__init__(_session.current().device.create_event())
+    With the `handle` of another library's CUDA event, it stands for that event, which must outlive it.
+    """
+
+    def __init__(self, handle: int | None = None) -> None:
+        super().__init__(_session.current().device.create_event(_checked(handle) or None))
 
     def record(self, qd_stream: Stream | None = None) -> None:
         """Marks the work that the stream holds now, in place of any earlier mark."""
@@ -78,6 +93,14 @@ class Event(_Owned[DeviceEvent]):
         if (inner := self._live()) is None:
             raise QuadrantsRuntimeError("This Event has been destroyed, so it can order nothing. Create a new one.")
         return inner
+
+
+def _checked(handle: int | None) -> int | None:
+    if handle is not None and (type(handle) is not int or not 0 <= handle < 2**64):
+        raise QuadrantsRuntimeTypeError(
+            f"A handle must be an address as an int, such as PyTorch's `stream.cuda_stream`, not {describe(handle)}."
+        )
+    return handle
 
 
 def device_stream(qd_stream: object) -> DeviceStream | None:

@@ -54,7 +54,7 @@ class Exchange:
         if obstacle := _obstacle(view) or ((copy or wanted != device) and "it cannot be copied to a GPU"):
             raise _CannotLend(f"DLPack cannot describe this: {obstacle}. Use to_numpy().")
         assert isinstance(view, DeviceArray)
-        _session.current().device.precede(stream)
+        _session.current().device.lend(view.memory, stream)
         return dlpack.make_capsule(as_if_on_host(view), device, max_version)
 
     def to_dlpack(self, versioned: bool = False) -> Any:
@@ -82,7 +82,10 @@ class Exchange:
             made = torch.empty(view.shape, dtype=view.dtype, device=target)
             copying.copy(dlpack.borrow_on_host(made), array)
             return made
-        return view.to(target, copy=True, memory_format=torch.contiguous_format)
+        made = view.to(target, copy=True, memory_format=torch.contiguous_format)
+        if isinstance(array, DeviceArray):  # The copy is only queued, and a later launch must not overtake it.
+            _session.current().device.follow(torch.cuda.current_stream(0).cuda_stream)
+        return made
 
     def from_torch(self, arr: Any) -> None:
         """Copies a PyTorch tensor of the same shape in, converting its dtype."""

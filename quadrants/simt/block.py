@@ -124,10 +124,13 @@ class _Stages:
             raise QuadrantsTypeError(
                 f"{user}: block_dim must be a positive multiple of subgroup size, which is {width}, not {block_dim}."
             )
-        if width < block_dim < actual:
-            raise QuadrantsTypeError(
-                f"{user}: block_dim is given as {block_dim}, but the loop's is {actual}. "
-                f"Put qd.loop_config(block_dim={block_dim}) before the loop."
+        if block_dim < actual:
+            cause = f"{user}: block_dim is given as {block_dim}, but the loop's is {actual}."
+            advice = f"Put qd.loop_config(block_dim={block_dim}) before the loop."
+            if block_dim > width:
+                raise QuadrantsTypeError(f"{cause} {advice}")
+            tracing().warn(
+                f"{cause} Each subgroup will work alone, and a device with narrower ones will refuse this. {advice}"
             )
         if (type := value_type(dtype)) is None:
             raise QuadrantsTypeError(f"{user}: dtype must be a type such as qd.f32, not {describe(dtype)}.")

@@ -35,5 +35,5 @@ def test_every_row_is_right_except_one_whose_reference_is_spoilt(run):
     status, table = run("import numpy; from suite import gpu_checks; gpu_checks._BITWISE['xor'] = numpy.bitwise_or")
     wrong = [line for line in table.splitlines() if "WRONG" in line or "ERROR" in line or "not run" in line]
     assert status == 1 and wrong == ["| atomic_xor, global | WRONG |", "| atomic_xor, shared | WRONG |"]
-    assert table.count("| right |") == 30 and "| stencil | right | - | - | - | - |" in table
+    assert table.count("| right |") == 31 and "| stencil | right | - | - | - | - |" in table
     assert "nothing is timed" in table

@@ -3,6 +3,8 @@
 Each test repeats its launches, since a kernel's first goes through Python and its later ones are native.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,12 @@ def fill(x: Integers, value: int):
 def copy(x: Integers, out: Integers):
     for i in x:
         out[i] = x[i]
+
+
+@qd.kernel
+def increase(x: Integers, value: int):
+    for i in x:
+        x[i] += value
 
 
 def arrays(count):
@@ -170,17 +178,120 @@ def test_more_blocks_than_streams(launches):
     assert [field[1] for field in fields] == list(range(0, 22, 2))
 
 
-def test_a_consumer_of_dlpack_waits_on_its_own_stream(simulator):
-    cu, context = pytest.importorskip("cuda.bindings.driver"), qd._session.current().device.context
-    (x,), ours, theirs = arrays(1), qd.create_stream(), int(context("cuStreamCreate", 1))
+class OtherLibrary:
+    """Its stream is not ordered with the default one, as PyTorch's are not."""
+
+    def __init__(self):
+        self.context = qd._session.current().device.context
+        self.stream, self.seen = int(self.context("cuStreamCreate", 1)), np.zeros(3, np.int32)
+
+    def clear(self, array):
+        self.context("cuMemsetD8Async", array._array.memory.address, 0, self.seen.nbytes, self.stream)
+
+    def start_reading(self, array):
+        address = array._array.memory.address
+        self.context("cuMemcpyDtoHAsync", self.seen.ctypes.data, address, self.seen.nbytes, self.stream)
+
+    def result(self):
+        self.context("cuStreamSynchronize", self.stream)
+        return self.seen.tolist()
+
+
+@pytest.fixture
+def other(backend):
+    yield (library := OtherLibrary())
+    library.context("cuStreamDestroy", library.stream)
+
+
+def test_a_consumer_of_dlpack_waits_on_its_own_stream(simulator, other):
+    (x,), ours = arrays(1), qd.create_stream()
     fill(x, 7, qd_stream=ours)
-    waits, seen = simulator.counters["cuStreamSynchronize"], np.zeros(3, np.int32)
-    x.__dlpack__(stream=theirs)
+    waits = simulator.counters["cuStreamSynchronize"]
+    x.__dlpack__(stream=other.stream)
     assert simulator.counters["cuStreamSynchronize"] == waits
-    context("cuMemcpyDtoHAsync", seen.ctypes.data, x._array.memory.address, seen.nbytes, theirs)
-    context("cuStreamSynchronize", cu.CUstream(theirs))
-    assert seen.tolist() == [7] * 3
-    context("cuStreamDestroy", theirs)
+    other.start_reading(x)
+    assert other.result() == [7] * 3
+
+
+def test_lent_memory_outlasts_the_consumers_queued_work(other):
+    (x,) = arrays(1)
+    fill(x, 7)
+    x.__dlpack__(stream=other.stream)
+    other.start_reading(x)
+    del x
+    qd.sync()
+    assert other.result() == [7] * 3
+
+
+def test_a_launch_does_not_overtake_the_copy_that_to_torch_has_queued(other, monkeypatch):
+    torch, (x,) = pytest.importorskip("torch"), arrays(1)
+
+    def view_of(array):
+        array.__dlpack__(stream=other.stream)
+        return SimpleNamespace(device=torch.device("cuda"), to=lambda *_, **options: other.start_reading(array))
+
+    monkeypatch.setattr(torch, "from_dlpack", view_of)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=other.stream))
+    fill(x, 7)
+    x.to_torch("cuda")
+    fill(x, 8)
+    qd.sync()
+    assert other.result() == [7] * 3
+
+
+def test_destroying_a_stream_waits_for_it(other):
+    (x,) = arrays(1)
+    with qd.create_stream() as stream:
+        fill(x, 7, qd_stream=stream)
+    other.start_reading(x)
+    assert other.result() == [7] * 3
+
+
+def test_a_launch_on_another_librarys_stream_takes_its_place_there(simulator, other):
+    (x, out), stream = arrays(2), qd.Stream(other.stream)
+    for value in (1, 2, 3):
+        qd.sync()
+        other.clear(x)
+        waits = simulator.counters["cuStreamSynchronize"]
+        increase(x, value, qd_stream=stream)
+        assert value == 1 or simulator.counters["cuStreamSynchronize"] == waits
+        other.start_reading(x)
+        assert other.result() == [value] * 3
+    copy(x, out, qd_stream=stream)
+    del x
+    assert out.to_numpy().tolist() == [3] * 3
+
+
+@pytest.mark.parametrize("is_field", [False, True])
+def test_atomics_stay_atomic_where_another_stream_may_update_their_cells(simulator, is_field):
+    """The simulator runs one kernel at a time and so loses no update, but it counts the atomics."""
+    field, (x,), stream = qd.field(qd.i32, 3), arrays(1), qd.create_stream()
+
+    @qd.kernel
+    def count(given: qd.Template):
+        given[0] += 1
+        for i in given:
+            given[i] += 1
+
+    for chosen in (stream, None, stream, None, None, stream):
+        before = simulator.counters["global atomics"]
+        count(field, qd_stream=chosen) if is_field else increase(x, 1, qd_stream=chosen)
+        qd.sync()
+        assert simulator.counters["global atomics"] - before == (3 + is_field if chosen else 0)
+    assert (field if is_field else x).to_numpy().tolist() == [12 if is_field else 6, 6, 6]
+
+
+def test_data_that_another_stream_publishes_is_not_read_through_the_read_only_cache():
+    @qd.kernel
+    def receive(flag: Integers, data: Integers, out: Integers, fences: qd.Template):
+        for i in out:
+            if qd.volatile_load(flag[0]):
+                if qd.static(fences):
+                    qd.simt.grid.mem_fence()
+                out[i] = data[i]
+
+    assert ["ld.global.nc" in receive.lower(*arrays(3), fences).modules[0] for fences in (False, True)] == [True, False]
 
 
 def test_the_rate_of_the_clock_is_in_hertz(simulator):

@@ -194,7 +194,8 @@ class Driver:
 
     @_call()
     def cuCtxSynchronize(self):
-        self.finish()
+        if not self._streams.running:  # Else a finalizer has interrupted a kernel, which later work must not overtake.
+            self.finish()
 
     # Streams and events
 

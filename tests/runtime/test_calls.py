@@ -296,3 +296,19 @@ def test_threads_share_a_plan_whose_order_and_variant_keep_changing(backend):
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(work, (1, 2)))
+
+
+@pytest.mark.backends("cpu")
+def test_launches_from_several_threads_never_share_a_seed(backend):
+    """Only free-threaded Python could give two of them one. Two threads launch natively, and two in Python."""
+
+    @qd.kernel
+    def draw() -> qd.u64:
+        return qd.random(qd.u64)
+
+    def work(is_native):
+        return [draw() if is_native else draw._launch((), draw._families.get(())) for _ in range(3000)]
+
+    with ThreadPoolExecutor(4) as pool:
+        numbers = [number for drawn in pool.map(work, (True, False) * 2) for number in drawn]
+    assert len(set(numbers)) == len(numbers)

@@ -69,6 +69,23 @@ def test_what_is_destroyed_or_has_outlived_its_session(backend):
     kept.destroy()
 
 
+def test_a_stream_or_an_event_is_made_from_a_handle(backend):
+    x, stream, event = qd.ndarray(qd.i32, 2), qd.create_stream(), qd.create_event()
+    for handle in (0, stream.handle):
+        with qd.Stream(handle) as wrapper, qd.Event(event.handle) as mark:
+            assert (wrapper.handle, mark.handle) == (handle, event.handle)
+            add(x, x, qd_stream=wrapper)
+            mark.record(wrapper)
+            mark.synchronize()
+    add(x, x, qd_stream=stream)  # The wrappers have destroyed nothing.
+    event.record(stream)
+    assert x.to_numpy().tolist() == [7, 7]
+    for wrong in (-1, 2**64, 1.0, True, stream):
+        for kind in (qd.Stream, qd.Event):
+            with pytest.raises(qd.QuadrantsRuntimeTypeError, match="A handle must be an address"):
+                kind(wrong)
+
+
 @on_the_cpu
 def test_where_a_stream_is_refused(backend):
     loss, stream = qd.field(qd.f32, (), needs_grad=True), qd.create_stream()
@@ -145,6 +162,21 @@ def test_the_gradients_of_blocks_that_read_one_array_add_up(backend):
     assert x.grad.to_numpy().tolist() == [32] * 3
 
 
+def test_a_block_in_a_runtime_loop_or_branch_is_plain_code(backend):
+    @qd.kernel
+    def nested(x: Integers, doubles: int):
+        for i in x:
+            with qd.stream_parallel():
+                x[i] += i
+        if doubles:
+            with qd.stream_parallel():
+                for i in range(x.shape[0]):
+                    x[i] *= 2
+
+    nested(x := np.ones(3, np.int32), 1)
+    assert x.tolist() == [2, 4, 6]
+
+
 BLOCK = "with qd.stream_parallel():"
 
 
@@ -155,7 +187,8 @@ BLOCK = "with qd.stream_parallel():"
         ("", f"{BLOCK};  pass;n = 1", "all top-level statements"),
         ("", f"n = 1;{BLOCK};  pass", "all top-level statements"),
         ("", f"{BLOCK};  {BLOCK};    pass", "cannot be nested"),
-        ("", f"for _ in range(2):;  {BLOCK};    pass", "top level"),
+        ("", "with qd.stream_parallel:;  pass", "requires a call expression"),
+        ("", "with open('x'):;  pass", "only supports qd.stream_parallel"),
         ("", "helper()", "not @qd.func"),
         ("", "with qd.stream_parallel() as stream:;  pass", "as"),
         ("", "with qd.stream_parallel(2):;  pass", "takes no arguments"),

@@ -127,6 +127,9 @@ def test_bad_arguments(backend, use, text):
 def test_a_block_dim_that_is_not_the_loops(backend):
     with pytest.raises(qd.QuadrantsCompilationError, match="given as 128, but the loop's is 256"):
         run(lambda i: block.inclusive_max(i, 128, qd.i32), 256)
+    width = subgroup.group_size()
+    with pytest.warns(UserWarning, match=f"given as {width}, but the loop's is 256. Each subgroup will work alone"):
+        run(lambda i: block.reduce_add(i, width, qd.i32), 256)
 
 
 @pytest.mark.backends("python")

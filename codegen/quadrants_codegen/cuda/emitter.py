@@ -1,6 +1,7 @@
 """Emits a task as an LLVM module for NVPTX. No text of the user's reaches it, not even a name."""
 
 from quadrants_codegen.gpu.grid import padded_words
+from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, word_of, writes
 from quadrants_codegen.llvm.emitter import Emitter
@@ -18,6 +19,8 @@ class PtxEmitter(Emitter):
         super().__init__(lowering)
         self.task, self.block_dim, self.aliased = task, block_dim, lowering.variant.aliased(task)
         self.changing = self.aliased | {node.attr for node in task.nodes() if writes(node)}
+        if any(node.op is ops.GRID_FENCE for node in task.nodes()):  # A launch on another stream may publish data.
+            self.changing = set(task.buffers)
 
     def module(self) -> str:
         """The task's words are the one parameter, so they come with the launch and lie in constant memory."""

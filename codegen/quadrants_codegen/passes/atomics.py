@@ -5,7 +5,8 @@ that one iteration owns is a plain update. One that always names the same cell, 
 accumulates in a register; after the loop, each subgroup applies one atomic.
 
 A plain update is right only while no other launch writes the array. A device whose launches overlap must see to that
-for the arrays in `Lowering.plainly_updated`. There, an array that a waiting loop watches keeps its real atomics.
+for the arrays in `Lowering.plainly_updated`, or else name them in `Variant.contended`. Those keep their real atomics,
+as does an array that a waiting loop watches.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,6 +35,7 @@ def relax_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
         return kernel
     waiting = waiting_loops(task) if lowering.target.launches_overlap else {}
     watched = {look.attr for looks in waiting.values() for look in looks}
+    watched |= {kernel.buffers[number] for number in lowering.variant.contended}
     if not (loop := parallel_loop(task)):
         return _Relaxer(lowering, "it runs in one thread", lambda atomic: atomic.attr not in watched).kernel(kernel)
     sharing = lowering.sharing(kernel, loop)

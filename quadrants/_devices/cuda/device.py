@@ -18,11 +18,11 @@ from quadrants._devices.cuda.driver import DEFAULT_STREAMS, STREAM, Context
 from quadrants._devices.cuda.foreign import adopt
 from quadrants._devices.cuda.memory import CudaMemory, ForeignMemory, open_pool, reserve
 from quadrants._devices.cuda.program import CudaProgram
-from quadrants._devices.cuda.streams import CudaEvent, CudaStream, within_pytorchs_stream
+from quadrants._devices.cuda.streams import CudaEvent, CudaStream, ForeignStream, within_pytorchs_stream
 from quadrants._devices.cuda.target import UninterruptedCudaTarget
 from quadrants._devices.gpu import GpuDevice
 from quadrants._devices.programs import Build
-from quadrants._devices.streams import current_stream
+from quadrants._devices.streams import DeviceStream, current_stream
 from quadrants._errors import QuadrantsRuntimeError
 from quadrants_codegen.cuda.emitter import ENTRY
 from quadrants_codegen.cuda.target import CudaTarget
@@ -55,6 +55,7 @@ class _Task(NamedTuple):
 class CudaDevice(GpuDevice):
     target: CudaTarget
     dlpack_device = dlpack.CUDA
+    overlaps_streams = True
 
     def __init__(self, context: Context, libdevice: Path) -> None:
         super().__init__()
@@ -81,16 +82,16 @@ class CudaDevice(GpuDevice):
             self.sync()  # The pool gives back only memory whose free the host has seen to be complete.
             self.context("cuMemPoolTrimTo", self._pool, 0)
 
-    def create_stream(self) -> CudaStream:
-        return CudaStream(self.context)
+    def create_stream(self, handle: int | None = None) -> DeviceStream:
+        return CudaStream(self.context) if handle is None else ForeignStream(self.context, handle)
 
-    def create_event(self) -> CudaEvent:
-        return CudaEvent(self.context)
+    def create_event(self, handle: int | None = None) -> CudaEvent:
+        return CudaEvent(self.context, handle)
 
     @functools.cached_property
     def side_streams(self) -> list[CudaStream]:
         """The blocks of `qd.stream_parallel` run on these."""
-        return [self.create_stream() for _ in range(_SIDE_STREAMS)]
+        return [CudaStream(self.context) for _ in range(_SIDE_STREAMS)]
 
     @property
     def _stream(self) -> CudaStream:
@@ -102,11 +103,16 @@ class CudaDevice(GpuDevice):
             stream.workspace = self.allocate(nbytes + 4096)
         return stream.workspace
 
-    def precede(self, stream: int | None) -> None:
+    def lend(self, memory: Memory, stream: int | None) -> None:
+        cast(CudaMemory, memory).outlast_all_streams()
         if stream is None or stream < 0:  # The consumer has not said which stream it will use.
             self.sync()
         elif stream not in DEFAULT_STREAMS:
             self.context.order(STREAM, stream)
+
+    def follow(self, stream: int) -> None:
+        if stream not in DEFAULT_STREAMS:
+            self.context.order(stream, STREAM)
 
     @contextlib.contextmanager
     def borrowing(self, borrowed: list[Borrowed]) -> Iterator[None]:

@@ -17,6 +17,13 @@ class CudaMemory(GpuMemory):
 
     def __init__(self, context: Context, address: int, nbytes: int) -> None:
         self.context, self.address, self.nbytes = context, address, nbytes
+        self.is_lent = False
+
+    def outlast_all_streams(self) -> None:
+        """A library that has a view may queue work on any stream and then drop the view, so freeing must wait."""
+        if not self.is_lent:
+            self.is_lent = True
+            self.context.release_with(self, self.context, "cuCtxSynchronize")  # The latest finalizer runs first.
 
     def zero(self) -> None:
         self.context("cuMemsetD8Async", self.address, 0, self.nbytes, STREAM)

@@ -18,7 +18,7 @@ from quadrants._devices.cuda.streams import CudaStream
 from quadrants._devices.gpu import GpuDevice, GpuProgram
 from quadrants._devices.launcher.records import Handle
 from quadrants._devices.programs import Build, StoredStep
-from quadrants._devices.streams import current_stream, launching_on
+from quadrants._devices.streams import current_stream
 from quadrants_codegen.module import Module
 
 _endings: list[int] = []  # The address of the native ending, once it has been loaded.
@@ -55,9 +55,8 @@ class CudaProgram(GpuProgram):
         for side in sides:
             order(own, side)
         for stream, numbers in branches:
-            with launching_on(stream):
-                for number in numbers:
-                    start(number)
+            for number in numbers:
+                stream.run(start, (number,), {})
         for side in sides:
             order(side, own)
 

@@ -2,13 +2,16 @@
 
 Every stream of ours is a *blocking* one: the driver orders its work with that of the legacy default stream, in both
 directions. Allocations, frees and copies all go to the default stream, so no memory is freed or read while a launch on
-any stream still uses it, and nothing has to track which stream has used what.
+any stream still uses it, and nothing has to track which stream has used what. Another library's stream
+need not be a blocking one, so a launch for it runs on one of ours, between two events.
 """
 
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
 
 from cuda.bindings import driver as cu
 
@@ -20,10 +23,12 @@ from quadrants._devices.streams import DeviceEvent, DeviceStream
 
 
 class CudaEvent(DeviceEvent):
-    def __init__(self, context: Context) -> None:
-        self.context, self.handle = context, context.new_event()
-        context.release_with(self, context, "cuEventDestroy", self.handle)
-        super().__init__(functools.partial(context, "cuEventSynchronize", self.handle))
+    def __init__(self, context: Context, handle: int | None = None) -> None:
+        """With a `handle`, the event is another library's."""
+        self.context = context
+        if handle is None:
+            context.release_with(self, context, "cuEventDestroy", handle := context.new_event())
+        super().__init__(functools.partial(context, "cuEventSynchronize", handle), handle)
 
     def record(self, stream: DeviceStream | None) -> None:
         self.context("cuEventRecord", self.handle, stream.handle if stream else STREAM)
@@ -36,10 +41,10 @@ class CudaStream(DeviceStream):
     """Launches on two streams may run at once, so each stream has scratch memory of its own."""
 
     def __init__(self, context: Context, is_default: bool = False) -> None:
-        self.handle = STREAM if is_default else context.new_stream(int(cu.CUstream_flags.CU_STREAM_DEFAULT))
+        handle = STREAM if is_default else context.new_stream(int(cu.CUstream_flags.CU_STREAM_DEFAULT))
         if not is_default:
-            context.release_with(self, context.destroy_stream, self.handle)
-        super().__init__(functools.partial(context, "cuStreamSynchronize", self.handle))
+            context.release_with(self, context.destroy_stream, handle)
+        super().__init__(functools.partial(context, "cuStreamSynchronize", handle), handle)
         self.workspace: Memory | None = None  # For launches through Python.
         self._event, self._scratch = CudaEvent(context), list[Memory]()
         self._state = StreamState(handle=self.handle, event=self._event.handle)
@@ -50,10 +55,25 @@ class CudaStream(DeviceStream):
         self._state.scratch, self._state.scratch_bytes, self._scratch[:] = memory.address, memory.nbytes, [memory]
 
 
+class ForeignStream(DeviceStream):
+    """Another library's stream."""
+
+    def __init__(self, context: Context, handle: int) -> None:
+        super().__init__(functools.partial(context, "cuStreamSynchronize", handle), handle)
+        self._context, self._own = context, CudaStream(context)
+
+    def run(self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with _within(self._context, self.handle, self._own.handle):
+            return self._own.run(launch, args, kwargs)
+
+
+def within_pytorchs_stream(context: Context, stream: int) -> AbstractContextManager[None]:
+    return _within(context, sys.modules["torch"].cuda.current_stream(0).cuda_stream, stream)
+
+
 @contextlib.contextmanager
-def within_pytorchs_stream(context: Context, stream: int) -> Iterator[None]:
-    """What is queued on `stream` meanwhile takes effect as if it had been queued on PyTorch's current stream."""
-    theirs = sys.modules["torch"].cuda.current_stream(0).cuda_stream
+def _within(context: Context, theirs: int, stream: int) -> Iterator[None]:
+    """What is queued on `stream` meanwhile takes effect as if it had been queued on `theirs`."""
     if theirs in DEFAULT_STREAMS:
         yield
         return

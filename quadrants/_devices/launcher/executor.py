@@ -30,7 +30,7 @@ def source(name: str, processor: Processor) -> str:
         f.call("PyErr_NoMemory")
     with f.otherwise(has_no_memory):
         m.objects[0] = arguments
-        # One lock for all launches guards the plans and the seed.
+        # One lock for all launches guards the plans.
         with m.holding(m.world["mismatch"]), f.block() as ended:
             with f.block() as m.declined:
                 _execute_steps(m, started)
@@ -83,9 +83,11 @@ def _end(m: Machine, result: Variable, ended: Label) -> None:
         f.leave_if(marked.eq(0), ended)
         m.release(marked)
     m.block[_SCRATCH] = m.block[_HOST] = m.block[_SEED] = m.block[_PROGRAM] = 0
-    with f.when(plan["seed"].ne(0)):
-        m.block[_SEED] = seed = f.peek(plan["seed"]) + 1
-        f.poke(plan["seed"], seed)
+    with f.when(plan["next_seed"].ne(0)):
+        seed = f.call("PyObject_CallNoArgs", plan["next_seed"])
+        f.leave_if(seed.eq(0), ended)
+        m.block[_SEED] = f.call("PyLong_AsUnsignedLongLongMask", seed)
+        m.release(seed)
     is_native, tensors = f.variable(ending["function"].ne(0)), f.variable(0)
     with f.when(is_native & ending["call"].ne(0)), f.count(0, plan["array_count"]) as number:
         facts = m.facts_of(number)  # See `NativeEnding.fallback`.

@@ -8,10 +8,10 @@ string of words: for each of the two arrays, its number and then its words of th
 from quadrants._devices.launcher.arrays import PACKED
 from quadrants._devices.launcher.descriptors import Access
 from quadrants._devices.launcher.machine import Machine, Table
-from quadrants._devices.launcher.records import OVERLAPS, SHORT_EXTENT
+from quadrants._devices.launcher.records import CONTENDED, OVERLAPS, SHORT_EXTENT
 from quadrants_codegen.abi import FEWEST_ROWS, LONGEST_SHORT_AXIS
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.ir.types import u8
+from quadrants_codegen.ir.types import i32, u8
 
 
 def write_key(m: Machine) -> None:
@@ -34,6 +34,12 @@ def write_key(m: Machine) -> None:
                 second = m.order[later]
                 f.break_if(m.facts_of(second)["begin"] >= end)
                 _compare(m, first, second)
+    with f.when(m.plan["current_stream"].ne(0)):
+        found = Table(f, f.reserve(8))
+        m.require(f.call("PyContextVar_Get", m.plan["current_stream"], 0, found.address, result=i32).eq(0))
+        with f.when(found[0].ne(0)):
+            m.release(found[0])
+            f.poke(m.key, f.peek(m.key, u8) | CONTENDED)
 
 
 def _sort(m: Machine, count: Term) -> None:

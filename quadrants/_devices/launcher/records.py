@@ -12,8 +12,8 @@ import numpy as np
 from quadrants._devices.launcher.descriptors import Facts
 
 # The key of a variant has a byte for each array: its packing, plus the first of these if it overlaps, plus the second
-# times the extent of its last axis if that is short.
-OVERLAPS, SHORT_EXTENT = 4, 8
+# times the extent of its last axis if that is short. The third is added to the first byte if arrays are contended.
+OVERLAPS, SHORT_EXTENT, CONTENDED = 4, 8, 64
 
 
 class Opcode(enum.IntEnum):
@@ -123,7 +123,8 @@ class Plan(Structure):
         endings=py_object,  # Maps the key of a variant to a `Handle` of its `EndingRow`, and never drops one.
         latest_key=ctypes.POINTER(ctypes.c_uint8),  # That of the last launch,
         latest_ending=c_int64,  # and the address of its `EndingRow`. It is 0 before the first launch.
-        seed=ctypes.POINTER(ctypes.c_uint64),  # Null if the kernel draws no random numbers.
+        current_stream=py_object,  # The context variable. Null if no array is contended on a created stream.
+        next_seed=py_object,  # Null if the kernel draws no random numbers.
         reply_bytes=c_int64,
         has_results=c_int64,
         finish=py_object,  # Turns a reply into the launch's result.

@@ -1,6 +1,7 @@
 """Runs a program in each mode of differentiation, and compares the modes with each other and with differences."""
 
 import contextlib
+import itertools
 import linecache
 import re
 import warnings
@@ -102,7 +103,7 @@ class _Trial(_Run):
     def __init__(self, program, names, chosen, runner, cache, tally):
         settings = self.settings = settings_of(program)
         super().__init__(names, chosen, settings)
-        self.runner, self.tally, self.seed = runner, tally, _session.current().seed.value
+        self.runner, self.tally, self.seed = runner, tally, _session.current().next_seed()
         self.rounding, self.truncation = _ROUNDING[settings["real"]], _TRUNCATION[settings["real"]]
         self.parameter = qd.field(names["real"], (), needs_dual=True)  # The duals of the arrays are set directly.
         self.outputs(self.point)
@@ -116,7 +117,7 @@ class _Trial(_Run):
 
     def begin(self, point):
         super().begin(point)
-        _session.current().seed.value = self.seed
+        _session.current().seeds = itertools.count(self.seed)
         self.write(self.weights, lambda array: array.grad)
 
     # ------------------------------------------------------------ judging
