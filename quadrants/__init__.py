@@ -107,6 +107,7 @@ from quadrants._storage.field import Field, Layout, MatrixField, ScalarField
 from quadrants._storage.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
 from quadrants._storage.pickling import _unpickle as _unpickle
 from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_ndarray import StructNdarray
 from quadrants._storage.tensor import Backend, MatrixTensor, Tensor, VectorTensor
 from quadrants._storage.trees import FieldsBuilder, SNode, axes, deactivate_all_snodes, rescale_index, root
 from quadrants._storage.views import BufferView
@@ -201,6 +202,7 @@ __all__ = [
     "BitpackedFields",
     "Event", "Stream", "clock_freq_hz", "create_event", "create_stream", "stream_parallel",
     "deactivate_all_snodes",
+    "StructNdarray",
 ]  # fmt: skip
 
 

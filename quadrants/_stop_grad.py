@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeError
 from quadrants._lang.arrays import ArrayView
+from quadrants._lang.struct_arrays import StructArrayView, float_members
 from quadrants._lang.trace import Extension, Trace, state
 from quadrants._storage.base import Storage
 from quadrants._storage.field import ComponentField
 from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_ndarray import StructNdarray
 from quadrants._storage.tensor import unwrap
 from quadrants._storage.views import BufferView
 from quadrants_codegen.ir import ops
@@ -55,11 +57,14 @@ def _stops_of(thing: Any, trace: Trace) -> list[_Stop]:
         return [_Stop(thing._buffer)]
     if isinstance(thing, StructField):
         return [stop for member in thing._member_fields() for stop in _stops_of(member, trace)]
+    if isinstance(thing, StructArrayView):
+        floats = float_members(thing._struct_type)
+        return [stop for name in (floats.members if floats else ()) for stop in _stops_of(thing._member(name), trace)]
     if isinstance(thing, ComponentField):
         return [stop._replace(entry=thing._entry) for stop in _stops_of(thing._whole, trace)]
     if isinstance(thing, BufferView):
         return _stops_of(thing._current()._arr, trace)
-    if isinstance(thing, Storage):
+    if isinstance(thing, (Storage, StructNdarray)):
         with suppress(QuadrantsCompilationError, QuadrantsRuntimeError):  # What a kernel cannot reach has no loads.
             return _stops_of(trace.view_of(thing), trace)
     return []

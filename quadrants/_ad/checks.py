@@ -15,7 +15,7 @@ from quadrants._lang.values import describe
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage import memory
 from quadrants._storage.base import Storage
-from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_storage import StructStorage
 from quadrants._storage.tensor import unwrap
 from quadrants_codegen.autodiff.validation import with_validation
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -89,7 +89,8 @@ def check_gradients(arrays: Sequence[Any], loss: Variable, segments: Sequence[Se
         print(f"grad_check: the gradient of {name} agrees with finite differences.")
 
     for number, array in enumerate(map(unwrap, arrays)):
-        for member in array._member_fields() if isinstance(array, StructField) else [array]:
+        floats = [m for m in array._member_fields() if m._type.is_float] if isinstance(array, StructStorage) else []
+        for member in floats or [array]:
             check(member, number)
 
 

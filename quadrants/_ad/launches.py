@@ -21,7 +21,7 @@ from quadrants._storage.tensor import unwrap
 from quadrants_codegen.autodiff.footprints import Box, Intervals, Reach
 from quadrants_codegen.autodiff.forward import with_tangents
 from quadrants_codegen.autodiff.prepare import without_prints
-from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Kernel, Node, extent
 
 _T = TypeVar("_T")
@@ -98,7 +98,7 @@ class Operands:
                 form = companion.form
                 if _arrangement(form) != _arrangement(source.form):
                     raise Refusal(f"`{buffer.name}.{name}` must be placed with the axes and blocks of `{buffer.name}`.")
-                made = Buffer(f"{buffer.name}.{name}", form.type, Space.GLOBAL, form.shape, form.strides)
+                made = form.buffer(f"{buffer.name}.{name}")
                 found[buffer] = made, ArrayInput(source.path and source.path.then(name), form, source.element_rank)
         return found
 

@@ -29,7 +29,7 @@ from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage import memory, pytorch
 from quadrants._storage.base import Storage
 from quadrants._storage.companions import companions_in_use
-from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_storage import StructStorage
 from quadrants._storage.tensor import unwrap
 from quadrants_codegen.autodiff.footprints import Box
 
@@ -271,8 +271,8 @@ class Tape:
 
     def _before_read(self, container: object, key: Hashable) -> None:
         self._just_read[id(container), key] = container  # Holding it keeps its id from passing to another.
-        if self._replaced is not None and isinstance(container, (Storage, StructField)):
-            for storage in container._member_fields() if isinstance(container, StructField) else [container]:
+        if self._replaced is not None and isinstance(container, (Storage, StructStorage)):
+            for storage in container._member_fields() if isinstance(container, StructStorage) else [container]:
                 index: Any = key if storage is container and key else ()
                 if isinstance(storage, Storage):  # A quantised member reports the read of its word itself.
                     self._replaced.read.append(variable_of(storage).cells(storage._located(index)))

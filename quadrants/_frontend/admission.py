@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from quadrants._config import Config
-from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError, also
+from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError
 from quadrants._frontend.contents import is_users
 from quadrants._frontend.guards import HasType, guards_of_constant
 from quadrants._frontend.inputs import ArrayInput, Translation, ValueInput
@@ -20,12 +20,15 @@ from quadrants._frontend.paths import Apply, Item, Path
 from quadrants._frontend.purity import hook_may_have_effects
 from quadrants._frontend.routes import Route, Routes
 from quadrants._frontend.snapshot import Snapshot
+from quadrants._frontend.struct_arguments import WrongArray, admit_structs
 from quadrants._lang.annotations import NDArray, annotations_of, is_template, required
 from quadrants._lang.arrays import ArrayView, ElementShape
 from quadrants._lang.dtypes import PUBLIC, ValueType, scalar_type, value_type
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.promotion import type_to_hold
+from quadrants._lang.struct import StructType
+from quadrants._lang.struct_arrays import StructArrayView
 from quadrants._lang.trace import Trace
 from quadrants._lang.values import NUMBERS, Described, Scalar, Value, describe
 from quadrants._storage import pytorch
@@ -38,12 +41,10 @@ from quadrants._storage.ndarray import CAPTURED_NDARRAY, Ndarray
 from quadrants._storage.sparsity import SparseMapping
 from quadrants._storage.tensor import Tensor, unwrap
 from quadrants._storage.views import BufferView, view_type
-from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Region, scalar
 from quadrants_codegen.ir.types import Type
 from quadrants_codegen.target import Target
-
-_WrongArray = also(QuadrantsRuntimeTypeError, ValueError)
 
 
 class KernelTrace(Trace):
@@ -81,7 +82,7 @@ class KernelTrace(Trace):
         if annotation is NDArray or isinstance(annotation, NDArray):
             return self._array(path, annotation if isinstance(annotation, NDArray) else NDArray(), value)
         is_constant = is_template(annotation) and not path.steps  # It is part of the kernel's key.
-        is_array = isinstance(unwrap(value), Ndarray if is_constant else (Storage, np.ndarray))
+        is_array = isinstance(unwrap(value), Ndarray if is_constant else (Storage, Ndarray, np.ndarray))
         is_sparse = isinstance(field := unwrap(value), Storage) and field._sparse  # It has more than one array.
         if not is_sparse and (is_array or (annotation is Tensor and not isinstance(value, Field))):
             return self._array(path, None, value)
@@ -114,8 +115,10 @@ class KernelTrace(Trace):
         self.translation.values.append(ValueInput(path, type, is_inferred))
         return type._assemble(map(Scalar, self.kernel.scalars[first:]))
 
-    def _array(self, path: Path, annotation: NDArray | None, value: Any) -> ArrayView:
-        """Without an annotation, a field will do too."""
+    def _array(self, path: Path, annotation: NDArray | None, value: Any, pitch: int | None = None) -> Any:
+        """Without an annotation, a field will do too. Other guards must vouch for a `pitch`."""
+        if structs := admit_structs(self, path, annotation or NDArray(), value):
+            return structs
         rank = annotation.dtype.ndim if annotation and isinstance(annotation.dtype, MatrixType) else 0
         found = array_and_form(value, rank)
         if found is None or (annotation and found[1].strides is not None and not isinstance(value, Tensor)):
@@ -127,6 +130,7 @@ class KernelTrace(Trace):
             raise QuadrantsRuntimeTypeError(f"`{path.name}` is a sparse field, which needs qd.template() or qd.Tensor.")
         is_constant = annotation is not None and annotation.needs_grad is False
         view = self._view(path.name, ArrayInput(path, found[1], rank, is_constant=is_constant))
+        view._buffer.pitch = pitch or view._buffer.pitch
 
         def find_companion(name: str) -> Any:
             route = path.then(name)
@@ -135,7 +139,7 @@ class KernelTrace(Trace):
             else:
                 companion = getattr(value, name, None)
             if companion is None or not getattr(value, f"has_{name}", lambda: True)():
-                raise _WrongArray(f"`{path.name}` has no {NOUNS[name]}. Allocate it with needs_{name}=True.")
+                raise WrongArray(f"`{path.name}` has no {NOUNS[name]}. Allocate it with needs_{name}=True.")
             plain = annotation and dataclasses.replace(annotation, needs_grad=None)
             return self.admit(route, plain, companion)
 
@@ -147,14 +151,14 @@ class KernelTrace(Trace):
         view._find_companion, view._mapping = find_companion, view._mapping and view._mapping.in_kernel(admit_part)
         if annotation:
             view._clamps = annotation.boundary == "clamp"
-            check_array(path.name, annotation, view._buffer.type, view.element_shape, view.ndim, _WrongArray)
+            check_array(path.name, annotation, view._buffer.type, view.element_shape, view.ndim, WrongArray)
             if annotation.needs_grad and isinstance(unwrap(value), Storage):
                 find_companion("grad")
         return view
 
     def _view(self, name: str, source: ArrayInput) -> ArrayView:
         form = source.form
-        buffer = Buffer(name, form.type, Space.GLOBAL, form.shape, form.strides)
+        buffer = form.buffer(name)
         self.kernel.buffers.append(buffer)
         self.translation.arrays.append(source)
         return ArrayView(buffer, ElementShape(form.element_shape), form.mapping, form.offset, form.is_wide)
@@ -168,7 +172,7 @@ class KernelTrace(Trace):
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = getattr(owner, name)
-        if type(owner) is _Members or isinstance(owner, (Value, ArrayView)):
+        if type(owner) is _Members or isinstance(owner, (Value, ArrayView, StructArrayView)):
             return value
         self.python_calls += hook_may_have_effects(owner, name)
         known = self._members.get((id(owner), name))
@@ -180,7 +184,9 @@ class KernelTrace(Trace):
         """What the kernel sees of an attribute whose value in Python is `value`."""
         if isinstance(storage := unwrap(owner), Ndarray):
             with suppress(QuadrantsCompilationError):  # Unless it is a global, its form must be guarded.
-                self.view_of(storage)
+                view = self.view_of(storage)
+                if isinstance(view, StructArrayView) and (isinstance(value, Ndarray) or name == "shape"):
+                    return getattr(view, name)
         route = self._routes.known(owner)
         if getattr(type(owner), "_has_runtime_numbers", False) and (route := route or self._routes.find(owner)):
             self._live[route] = False
@@ -355,10 +361,12 @@ def check_array(
     if wanted is not None:
         if isinstance(wanted, MatrixType):
             fits = wanted._matches(tuple(element_shape)) and wanted.dtype in (None, PUBLIC[type])
+        elif isinstance(wanted, StructType):
+            fits = False
         else:
             fits = not element_shape and scalar_type(wanted) is type
         if not fits:
-            wanted = wanted if isinstance(wanted, MatrixType) else scalar_type(wanted)
+            wanted = wanted if isinstance(wanted, ValueType) else scalar_type(wanted)
             got = MatrixType(tuple(element_shape), type) if element_shape else type
             raise error(f"`{name}` must hold {wanted}, but this array holds {got}. Arrays are never converted.")
     if annotation.ndim not in (None, ndim):

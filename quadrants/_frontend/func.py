@@ -1,7 +1,6 @@
 """Funcs: how they take their arguments and give their results."""
 
 import ast
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable
@@ -27,6 +26,7 @@ from quadrants._lang.places import Cell, declare, load
 from quadrants._lang.promotion import to_node
 from quadrants._lang.references import TakesReferences
 from quadrants._lang.struct import Struct, StructType
+from quadrants._lang.struct_arrays import StructArrayView, check_struct_array
 from quadrants._lang.trace import MAX_INLINE_DEPTH, MAX_NESTING, LoopOptions, OutsideKernel, Trace, state
 from quadrants._lang.values import NUMBERS, Container, Scalar, describe, is_array, place_of
 from quadrants_codegen.ir import ops
@@ -189,8 +189,10 @@ class Func(TakesReferences):
             if isinstance(value, ArrayView):
                 ndim = annotation.ndim or 0  # Upstream leaves it unchecked in a func.
                 check_array(name, annotation, value._buffer.type, value.element_shape, ndim, QuadrantsTypeError)
-                if annotation.boundary == "clamp" and not value._clamps:  # A new view would be a new signature.
-                    value = dataclasses.replace(value, _clamps=True)
+                value = value._clamped(annotation.boundary == "clamp")
+            elif isinstance(value, StructArrayView):
+                check_struct_array(name, annotation, value._struct_type, annotation.ndim or 0, QuadrantsTypeError)
+                value = value._as(annotation.dtype or value._struct_type, annotation.boundary == "clamp")
         value, wanted = load(value), value_type(annotation)
         if isinstance(wanted, StructType) and isinstance(value, wanted._class):
             wanted = None  # A struct of a derived type keeps its members and its methods.

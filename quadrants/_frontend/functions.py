@@ -16,10 +16,11 @@ from quadrants._lang.arrays import ArrayView
 from quadrants._lang.matrix import Matrix, make
 from quadrants._lang.places import Cell, declare, load
 from quadrants._lang.struct import Struct, make_struct
+from quadrants._lang.struct_arrays import StructArrayView
 from quadrants._lang.trace import MAX_NESTING, LoopOptions, Trace
 from quadrants._lang.values import NUMBERS, Scalar, Value
 from quadrants._storage.base import Storage
-from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_storage import StructStorage
 from quadrants._storage.tensor import Tensor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Call, Function, Message, Position, Space
@@ -52,7 +53,7 @@ class Traced:
 
 def _is_whole_array(thing: Any) -> bool:
     """Other arrays belong to one call: each shared array is a new one, and a view has runtime bounds."""
-    return type(thing) is ArrayView or isinstance(thing, (Storage, StructField, Tensor))
+    return type(thing) in (ArrayView, StructArrayView) or isinstance(thing, (Storage, StructStorage, Tensor))
 
 
 def _map_values(result: Any, change: Callable[[Scalar], Scalar], has_variable: bool = False) -> Any:

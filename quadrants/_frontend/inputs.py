@@ -10,6 +10,7 @@ from quadrants._frontend.paths import Path
 from quadrants._lang.dtypes import ValueType
 from quadrants._storage.forms import Form
 from quadrants_codegen.ir.nodes import Kernel, Region
+from quadrants_codegen.ir.types import Type
 
 
 class ValueInput(NamedTuple):
@@ -31,6 +32,7 @@ class ArrayInput(NamedTuple):
     is_constant: bool = False  # Whether the annotation says that it takes no gradient.
     is_companion: bool = False  # Whether it is a captured `.grad` or `.dual`.
     is_bookkeeping: bool = False  # Whether it is a table or the like of a sparse tree.
+    whole_type: Type | None = None  # If it is the words of a misaligned member of a record array, that member's type.
 
 
 class Driver(Protocol):

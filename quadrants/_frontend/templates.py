@@ -13,7 +13,7 @@ from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.struct import Struct
 from quadrants._storage.tensor import Tensor
 
-_BY_VALUE = frozenset({int, bool, str, bytes, type(None), MatrixType})
+_BY_VALUE = frozenset({int, bool, str, bytes, type(None), MatrixType, np.dtypes.VoidDType})
 _COMPOSITE = (float, np.generic, range, Tensor, Matrix, MethodType, tuple, list, frozenset, dict, Struct)
 _AS_PYTHON = frozenset({np.int64, np.float64, np.bool_})  # Narrower NumPy scalars round or wrap in `qd.static`.
 _WITHOUT_ATTRIBUTES = frozenset({float, tuple, list, dict})

@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from quadrants._errors import QuadrantsIndexError, QuadrantsTypeError
@@ -136,6 +136,10 @@ class ArrayView(Indexable, Loopable, Described):
         if not self._find_companion:
             raise AttributeError(f"`{self._buffer.name}` has no `{name}`")
         return self._find_companion(name)
+
+    def _clamped(self, clamps: bool) -> "ArrayView":
+        """It is the same view if it can be, since a new one would be a new signature for a func."""
+        return replace(self, _clamps=True) if clamps and not self._clamps else self
 
     def fill(self, val: Any) -> None:
         with open_loop(self._index_space()) as indices:

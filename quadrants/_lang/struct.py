@@ -170,6 +170,8 @@ def _bind(type: "StructType | None", name: str, receiver: Any, members: dict[str
 
 def members_of(value: Any, names: dict[str, Any]) -> list[Any]:
     members = value._members if isinstance(value, Struct) else value
+    if isinstance(value, np.void) and value.dtype.names:  # One element of a record array.
+        members = {name: value[name] for name in value.dtype.names}
     if not isinstance(members, dict) or members.keys() != names.keys():
         raise _WrongMembers(f"Expected a struct of {', '.join(names)}, but got {describe(value)}.")
     return [members[name] for name in names]
@@ -298,6 +300,10 @@ class StructType(ValueType):
     def field(self, shape: Any = None, **kwargs: Any) -> Any:
         """A field of this type. See `qd.field`."""
         return Services.field(self, shape, **kwargs)
+
+    def ndarray(self, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any:
+        """An ndarray of this type. See `qd.ndarray`."""
+        return Services.ndarray(self, shape, needs_grad, needs_dual)
 
     def _leaves(self) -> list[Type]:
         return [leaf for type in self.members.values() for leaf in type._leaves()]

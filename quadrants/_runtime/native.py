@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -77,7 +78,7 @@ def encode(specialisation: Specialisation) -> records.Plan:
         if is_written and step.form.is_pytorch and step.form.type.is_float
     )
     arrays = [
-        _array_row(step, layout.words[Word("address", buffer)], short_axis(buffer), is_written)
+        _array_row(step, layout.words[Word("address", buffer)], buffer, is_written)
         for step, buffer, is_written in zip(takers, buffers, specialisation.written)
     ]
     may_overlap = any(specialisation.written) and len(takers) > 1 and not specialisation.has_only_fields
@@ -166,14 +167,16 @@ _ENCODERS: dict[type, Callable[[Any], dict[str, Any]]] = {
 }
 
 
-def _array_row(step: steps.TakeArray, word: int, axis: int, is_written: bool) -> ArrayRow:
-    form, rank = step.form, len(step.form.shape)
+def _array_row(step: steps.TakeArray, word: int, buffer: Buffer, is_written: bool) -> ArrayRow:
+    form, rank, axis = step.form, len(step.form.shape), short_axis(buffer)
     word_count = 1 + 2 * rank if form.strides is None else 1
     row = ArrayRow(form=form, access=Access.WRITE if is_written else Access.READ, word=word, word_count=word_count)
     row.short_word = axis and word + 1 + axis
+    if buffer.pitch:
+        row.record_bytes, row.member_bytes = (n * form.type.size for n in (buffer.pitch, math.prod(form.element_shape)))
     if step.captured is not None:
         row.captured = descriptor_of(step.captured, form)
-    is_plain = form.strides is None and form.mapping is None and form.offset is None
+    is_plain = form.strides is None and form.mapping is None and form.offset is None and form.pitch is None
     if is_plain and len(form.element_shape) == min(step.element_rank, rank):
         row.takes_numpy, row.takes_pytorch = not form.is_pytorch, form.is_pytorch
         row.dtype, row.dlpack_code = form.type.dtype, dlpack.TYPE_CODES[form.type.dtype.kind]

@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import math
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quadrants import _progress
 from quadrants._devices.base import Array, Ending, Program, address_of, read_reply
@@ -23,6 +25,7 @@ from quadrants._storage import pytorch
 from quadrants._storage.base import Storage
 from quadrants._storage.tensor import unwrap
 from quadrants_codegen.abi import Variant
+from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.module import Module
 
 _ReadOnly = also(QuadrantsRuntimeError, ValueError)
@@ -197,5 +200,15 @@ class Specialisation:
                         f"`{buffer.name}` overlaps another argument, and is misaligned or has a foreign byte order. "
                         "Pass a copy."
                     )
-                arrays[number] = array.astype(buffer.type.dtype, "C")
+                arrays[number] = _aligned_copy(array, buffer)
         return arrays
+
+
+def _aligned_copy(array: NDArray[Any], buffer: Buffer) -> NDArray[Any]:
+    if not buffer.pitch:
+        return array.astype(buffer.type.dtype, "C")
+    rank = buffer.shape.count(None)
+    records = np.empty((*array.shape[:rank], buffer.pitch), buffer.type.dtype)
+    copy = records[..., : math.prod(array.shape[rank:])].reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -89,7 +89,10 @@ class TakeArray(NamedTuple):
     def run(self, value: Any, objects: Objects = ()) -> Any:
         if self.captured is not None:
             return self.captured
-        found = array_and_form(value, self.element_rank)
+        try:
+            found = array_and_form(value, self.element_rank)
+        except QuadrantsRuntimeTypeError:  # A new translation takes a record array, and refuses the rest by name.
+            return MISMATCH
         return found[0] if found and found[1] == self.form else MISMATCH
 
 

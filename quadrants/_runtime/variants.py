@@ -9,9 +9,7 @@ from quadrants_codegen.ir.attributes import Buffer
 
 
 def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequence[bool]) -> Variant:
-    packing = tuple(
-        packing_of(array) if buffer.is_dynamic else Packing.PACKED for buffer, array in zip(buffers, arrays)
-    )
+    packing = tuple(map(_packing, buffers, arrays))
     overlapping = overlapping_arrays(arrays, written)
     overlapping.update(
         number
@@ -27,6 +25,12 @@ def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequ
         if axis and 0 < shape[axis] <= LONGEST_SHORT_AXIS and shape[axis - 1] >= FEWEST_ROWS
     )
     return Variant(packing, frozenset(overlapping), frozenset(short))
+
+
+def _packing(buffer: Buffer, array: Array) -> Packing:
+    if buffer.pitch:  # Its strides are compiled in, so the same code serves a single record, which has no gaps.
+        return Packing.ANY
+    return packing_of(array) if buffer.is_dynamic else Packing.PACKED
 
 
 def overlapping_arrays(arrays: Sequence[Array], written: Sequence[bool]) -> set[int]:

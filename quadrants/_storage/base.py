@@ -68,13 +68,15 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         Storage.__init__(made := cls.__new__(cls), type, element_shape)
         return made
 
-    def _attach(self, array: Array, mapping: Mapping | None = None, offset: Shape | None = None) -> None:
+    def _attach(
+        self, array: Array, mapping: Mapping | None = None, offset: Shape | None = None, pitch: int | None = None
+    ) -> None:
         extents = array.shape[: len(array.shape) - len(self._element_shape)]
         self._array, self._mapping, self._offset = array, mapping, offset if offset and any(offset) else None
         self._shape = mapping.shape(extents) if mapping else extents
         if isinstance(mapping, SparseMapping):
             self._sparse = mapping
-        self._form = form_of(array, len(self._element_shape), self._is_fixed, mapping, self._offset)
+        self._form = form_of(array, len(self._element_shape), self._is_fixed, mapping, self._offset, pitch)
         self._descriptor, self._indexing, self._variable = descriptor_of(array, self._form), None, None
         _session.current().own(self)
 

@@ -89,11 +89,16 @@ class Exchange:
 
     def from_torch(self, arr: Any) -> None:
         """Copies a PyTorch tensor of the same shape in, converting its dtype."""
-        if not pytorch.is_tensor(arr):
-            raise TypeError(f"from_torch needs a PyTorch tensor, not {describe(arr)}.")
-        import torch
+        self.from_numpy(numpy_of_tensor(arr))
 
-        self.from_numpy((arr.float() if arr.dtype is torch.bfloat16 else arr).numpy(force=True))
+
+def numpy_of_tensor(tensor: Any) -> NDArray[Any]:
+    """The values of the tensor that `from_torch` was given."""
+    if not pytorch.is_tensor(tensor):
+        raise TypeError(f"from_torch needs a PyTorch tensor, not {describe(tensor)}.")
+    import torch
+
+    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)  # type: ignore[no-any-return]
 
 
 def _obstacle(view: Array | None) -> str | None:

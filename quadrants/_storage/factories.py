@@ -7,6 +7,7 @@ from quadrants._errors import QuadrantsRuntimeError, QuadrantsSyntaxError, Quadr
 from quadrants._lang.dtypes import PackedType, scalar_type
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.struct import StructType
+from quadrants._lang.struct_arrays import float_members
 from quadrants._lang.trace import state
 from quadrants._storage.base import checked_extents
 from quadrants._storage.companions import asked_for
@@ -14,7 +15,9 @@ from quadrants._storage.encoding import allocate_for
 from quadrants._storage.field import Layout, lay_out, make_field, order_of
 from quadrants._storage.layouts import StorageLayout
 from quadrants._storage.ndarray import Ndarray, make_ndarray
+from quadrants._storage.record_dtypes import is_record_dtype, struct_type_of
 from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_ndarray import make_struct_ndarray
 from quadrants._storage.tensor import Backend, Tensor, wrap
 
 
@@ -30,7 +33,11 @@ def _unplaced(dtype: Any, name: str, companions: tuple[str, ...], shape: Any) ->
         return make_field(dtype._leaves()[0], dtype._shape, name, companions)
     if not isinstance(dtype, StructType):
         return make_field(dtype, (), name, companions)
-    members = {key: _unplaced(type, f"{name}.{key}", companions, shape) for key, type in dtype.members.items()}
+    floats = float_members(dtype)  # Only they have derivatives. If there are none, a member refuses `companions`.
+    members = {
+        key: _unplaced(type, f"{name}.{key}", companions if not floats or key in floats.members else (), shape)
+        for key, type in dtype.members.items()
+    }
     return StructField(members, dtype, name)
 
 
@@ -53,22 +60,30 @@ def field(
     _refuse_in_kernel()
     made = _unplaced(dtype, name, companions := asked_for(needs_grad, needs_dual), shape)
     leaves = made._member_fields()
-    for fields in (leaves, *([leaf._companion(companion) for leaf in leaves] for companion in companions)):
+    for fields in (leaves, *(made._companion(companion)._member_fields() for companion in companions)):
         lay_out(fields, shape, order, offset, layout)
         for each in fields:
             each._was_asked_for = fields is not leaves
     return made
 
 
-def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Ndarray:
-    """A zeroed ndarray of scalars, vectors or matrices. `needs_grad` adds `.grad`, and `needs_dual` adds `.dual`."""
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any:
+    """A zeroed ndarray of scalars, vectors, matrices or structs. A structured NumPy dtype stands for a struct type.
+
+    `needs_grad` adds `.grad`, and `needs_dual` adds `.dual`.
+    """
+    _refuse_in_kernel()
+    if is_record_dtype(dtype):
+        dtype = struct_type_of(dtype, "this dtype")
+    if isinstance(dtype, StructType):
+        return make_struct_ndarray(dtype, shape, asked_for(needs_grad, needs_dual))
     return _ndarray(dtype, shape, asked_for(needs_grad, needs_dual), None)
 
 
 def _ndarray(dtype: Any, shape: Any, companions: tuple[str, ...], axes: Sequence[int] | None) -> Ndarray:
     _refuse_in_kernel()
     if isinstance(dtype, StructType):
-        raise QuadrantsRuntimeError("An ndarray cannot hold structs. Use a field, or a dataclass of ndarrays.")
+        raise QuadrantsRuntimeError("A tensor cannot hold structs. Use qd.ndarray or qd.field, which can.")
     if isinstance(dtype, MatrixType):
         return make_ndarray(dtype._leaves()[0], dtype._shape, shape, companions, axes)
     try:

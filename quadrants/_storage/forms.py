@@ -10,6 +10,7 @@ from quadrants._devices.launcher.descriptors import Access, Descriptor
 from quadrants._lang.arrays import Mapping
 from quadrants._storage.pytorch import has_lazy_negation, tensor_behind
 from quadrants._storage.sparsity import SparseMapping
+from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.types import BY_DTYPE, Type, i32
 
 
@@ -24,6 +25,11 @@ class Form(NamedTuple):
     offset: tuple[int, ...] | None
     is_wide: bool  # Whether an extent needs more than an i32.
     is_pytorch: bool  # Whether the memory is a PyTorch tensor's, so that a launch needs `pytorch.launching`.
+    pitch: int | None = None  # For a member of an ndarray of structs. See `Buffer.pitch`.
+
+    def buffer(self, name: str) -> Buffer:
+        """What stands for an array of this form in the IR."""
+        return Buffer(name, self.type, Space.GLOBAL, self.shape, self.strides, pitch=self.pitch)
 
 
 def form_of(
@@ -32,6 +38,7 @@ def form_of(
     is_fixed: bool = False,
     mapping: Mapping | None = None,
     offset: tuple[int, ...] | None = None,
+    pitch: int | None = None,
 ) -> Form:
     """If `is_fixed`, extents and strides are part of the form, as a field's are."""
     dtype, rank = array.dtype, len(array.shape) - element_rank
@@ -41,7 +48,7 @@ def form_of(
     type = BY_DTYPE[dtype if dtype.isnative else dtype.newbyteorder()]
     mapping = mapping.for_any_launch() if mapping and not is_fixed else mapping
     is_wide, is_pytorch = max((0, *array.shape)) > i32.highest, tensor_behind(array) is not None
-    form = Form(type, shape, strides, element_shape, mapping, offset, is_wide, is_pytorch)
+    form = Form(type, shape, strides, element_shape, mapping, offset, is_wide, is_pytorch, pitch)
     return form if isinstance(mapping, SparseMapping) else _interned(form)  # The cache would keep a tree alive.
 
 

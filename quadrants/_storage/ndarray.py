@@ -1,5 +1,6 @@
 """Ndarrays: storage whose shape comes with each launch, so that one compiled kernel serves every size."""
 
+from abc import ABC
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from quadrants._storage.views import BufferView
 CAPTURED_NDARRAY = "A kernel cannot capture a qd.ndarray. Pass it as an argument or as a member of one, or use a field."
 
 
-class Ndarray(Storage):
+class Ndarray(Storage, ABC):
     """An array that kernels take as an argument. Make one with `qd.ndarray`."""
 
     _kind = "qd.ndarray"
@@ -47,6 +48,9 @@ class Ndarray(Storage):
         if isinstance(key, slice) and not state.trace:
             return BufferView(self, 0, (*self.shape, 0)[0])[key]
         return super().__getitem__(key)
+
+    def _member_fields(self) -> list["Ndarray"]:
+        return [self]
 
     def _allocate(self, dtype: Any, element_shape: Shape, shape: Any, axes: Sequence[int] | None = None) -> None:
         super().__init__(scalar_type(dtype), element_shape and checked_shape(element_shape))

@@ -21,10 +21,11 @@ from quadrants._storage.field import ComponentField, Layout, MatrixField, Scalar
 from quadrants._storage.layouts import StridedLayout
 from quadrants._storage.ndarray import CLASS_BY_RANK, make_ndarray
 from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_ndarray import StructNdarray, gather
 from quadrants._storage.tensor import MatrixTensor, Tensor, VectorTensor, wrap
 from quadrants_codegen.ir.types import BY_NAME
 
-VERSION = 2  # The latest. Each object is written in the first version that had its kind.
+VERSION = 3  # The latest. Each object is written in the first version that had its kind.
 
 Record = dict[str, Any]
 
@@ -126,3 +127,4 @@ def add_kind(
 
 for _kind, _row in _KINDS.items():
     add_kind(1, _kind, *_row)
+add_kind(3, "struct ndarray", (StructNdarray,), lambda a: {"members": a._members, "type": a._struct_type}, gather)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from quadrants._devices.base import Array
-from quadrants._errors import QuadrantsSyntaxError
+from quadrants._errors import QuadrantsRuntimeTypeError, QuadrantsSyntaxError
 from quadrants._lang.trace import state
 from quadrants._lang.values import describe
 from quadrants._storage import memory, pytorch, tensor
@@ -13,6 +13,8 @@ from quadrants._storage.encoding import over
 from quadrants._storage.foreign import array_and_form
 from quadrants._storage.layouts import StridedLayout
 from quadrants._storage.nesting import Nesting
+from quadrants._storage.record_dtypes import is_record_dtype
+from quadrants._storage.struct_storage import StructStorage
 
 
 def wrap(impl: Any) -> tensor.Tensor:
@@ -28,6 +30,10 @@ def wrap(impl: Any) -> tensor.Tensor:
         raise ValueError(
             "qd.wrap cannot share the memory of a tensor with a lazy negation, which holds the opposite values. "
             "Wrap the copy that resolve_neg() gives, or pass the tensor to a kernel as it is."
+        )
+    if isinstance(impl, StructStorage) or is_record_dtype(getattr(impl, "dtype", None)):
+        raise QuadrantsRuntimeTypeError(
+            "A tensor cannot hold structs. Pass the array to a kernel as it is, or wrap one of its members."
         )
     found = None if isinstance(impl, tensor.Tensor) else array_and_form(impl, 0)
     if found is None:

@@ -13,10 +13,12 @@ from quadrants._lang.arrays import ArrayView
 from quadrants._lang.dtypes import PUBLIC, i32, scalar_type
 from quadrants._lang.functions import cast, max, min
 from quadrants._lang.promotion import to_index
+from quadrants._lang.struct_arrays import StructArrayView
 from quadrants._lang.trace import tracing
 from quadrants._lang.values import Scalar, describe, is_array
 from quadrants._storage.base import Storage
 from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_ndarray import StructNdarray
 from quadrants._storage.tensor import unwrap
 from quadrants.algorithms import _overlaps, _radix, _sweeps
 from quadrants.algorithms._crews import Crews
@@ -49,9 +51,9 @@ class Call:
 
     def elements(self, name: str, array: Any) -> Any:
         """An array of one axis, indexed from 0 whatever its offset."""
-        if isinstance(array := unwrap(array), Storage):
+        if isinstance(array := unwrap(array), (Storage, StructNdarray)):
             array = tracing().view_of(array)
-        if not isinstance(array, (ArrayView, StructField)):
+        if not isinstance(array, (ArrayView, StructArrayView, StructField)):
             raise self.refuse(f"`{name}` must be an array, not {describe(array)}")
         if len(array.shape) != 1:
             raise self.refuse(f"`{name}` must have one axis, not {len(array.shape)}")

@@ -17,7 +17,7 @@ from quadrants._runtime.kernel import kernel
 from quadrants._storage.base import Storage
 from quadrants._storage.factories import ndarray
 from quadrants._storage.foreign import array_and_form
-from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_storage import StructStorage
 from quadrants._storage.tensor import Tensor, unwrap
 from quadrants.algorithms import _in_kernel, _overlaps, _radix
 from quadrants.algorithms._crews import MOST_CHUNKS, MOST_ELEMENTS
@@ -37,7 +37,7 @@ class _BadArgument(QuadrantsRuntimeError, ValueError):
 
 
 def length_of(user: str, name: str, array: Any) -> int:
-    if not isinstance(array, StructField) and array_and_form(array, 0) is None:
+    if not isinstance(array, StructStorage) and array_and_form(array, 0) is None:
         raise QuadrantsRuntimeTypeError(f"qd.algorithms.{user}: `{name}` must be an array, not {describe(array)}.")
     shape = tuple(array.shape if hasattr(array, "shape") else np.shape(array))
     if len(shape) != 1 or shape[0] > MOST_ELEMENTS:
@@ -174,7 +174,7 @@ def _rearrange(array: Tensor, spare: Tensor, order: Tensor) -> None:
         elements[k] = spare[k]
 
 
-def _sort_structs(keys: Any, values: StructField, n: int, end_bit: int | None) -> None:
+def _sort_structs(keys: Any, values: StructStorage, n: int, end_bit: int | None) -> None:
     """The keys may be a member of the structs."""
     members = [member for member in values._member_fields() if not _overlaps.are_same(member, keys)]
     for member in members:
@@ -189,7 +189,7 @@ def _sort_structs(keys: Any, values: StructField, n: int, end_bit: int | None) -
 def sort(keys: Any, values: Any = None, end_bit: int | None = None) -> None:
     arrays = {"keys": keys}, {} if values is None else {"values": values}
     n = _common_length("sort", *arrays)
-    if isinstance(values, StructField):
+    if isinstance(values, StructStorage):
         return _sort_structs(keys, values, n, end_bit)
     _refuse_overlaps("sort", *arrays)
     tmp_keys = _spare("keys", keys, max(n, 1))

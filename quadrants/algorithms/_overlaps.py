@@ -10,7 +10,7 @@ from quadrants._lang.promotion import to_node
 from quadrants._lang.trace import tracing
 from quadrants._lang.values import Scalar
 from quadrants._storage.foreign import array_and_form
-from quadrants._storage.struct_field import StructField
+from quadrants._storage.struct_storage import StructStorage
 from quadrants_codegen.gpu.target import GpuTarget
 from quadrants_codegen.ir.nodes import word_of
 
@@ -33,7 +33,7 @@ def are_same(first: Any, second: Any) -> bool:
 
 
 def _memory_of(array: Any) -> list[Array]:
-    leaves = array._member_fields() if isinstance(array, StructField) else [array]
+    leaves = array._member_fields() if isinstance(array, StructStorage) else [array]
     return [found[0] for leaf in leaves if (found := array_and_form(leaf, 0))]
 
 

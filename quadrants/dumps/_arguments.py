@@ -70,11 +70,14 @@ class ArrayArgument:
         self.given = unwrap(source.path.follow(launch.arguments)) if source.path and launch.arguments else None
         self._kernel, self._buffer = kernel, kernel.buffers[number]
         self._form, self._arg_index, self._name = source.form, arg_index, name
+        if source.whole_type:
+            self.array = memory.read(self.array).view(source.whole_type.dtype)[..., 0]
+            self._form = source.form._replace(type=source.whole_type, element_shape=source.form.element_shape[:-1])
         self._is_captured = arg_index >= len(launch.arguments)
         self._mapping = self.given._mapping if isinstance(self.given, Storage) else source.form.mapping
-        physical = self.array.shape[: len(self.array.shape) - len(source.form.element_shape)]
+        physical = self.array.shape[: len(self.array.shape) - len(self._form.element_shape)]
         self._extents = self._mapping.shape(physical) if self._mapping else physical
-        self.shape = (*self._extents, *source.form.element_shape)
+        self.shape = (*self._extents, *self._form.element_shape)
         self.nbytes = math.prod(self.shape) * self.array.dtype.itemsize
 
     @property
@@ -97,6 +100,8 @@ class ArrayArgument:
         strides = (array if view is None else view).strides
         if self.is_sparse:  # Its pool has no shape that a reader could use, so it is described as its dense copy.
             raw_shape, strides = shape, memory.packed_strides(shape, size)
+        elif any(stride % size for stride in strides):  # So is a misaligned member of packed records.
+            strides = memory.packed_strides(shape, size)
         return {
             "arg_index": self._arg_index,
             "name": self._name,
@@ -105,7 +110,7 @@ class ArrayArgument:
             "buffer_addr": word(address_of(array)),
             "buffer_size": end - begin,
             "owner_task_id": word(owner),
-            "dtype": self._buffer.type.name,
+            "dtype": self._form.type.name,
             "shape": shape,
             "raw_shape": raw_shape,
             "offsets": [*offsets, *[0] * (len(raw_shape) - len(offsets))],

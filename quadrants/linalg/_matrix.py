@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from quadrants._errors import QuadrantsRuntimeTypeError
 from quadrants._lang.dtypes import DataType, f32, f64
 from quadrants._lang.values import describe
-from quadrants._storage.ndarray import Ndarray
+from quadrants._storage.ndarray import CLASS_BY_RANK
 from quadrants._storage.tensor import unwrap
 from quadrants.linalg._arguments import (
     BadDtype,
@@ -108,7 +108,7 @@ class SparseMatrix:
 
     def build_from_ndarray(self, ndarray: Any) -> None:
         """Replaces the entries by the sums of triplets. The qd.ndarray holds a row, a column and a value for each."""
-        if not isinstance(unwrap(ndarray), Ndarray):
+        if not isinstance(unwrap(ndarray), CLASS_BY_RANK):
             raise QuadrantsRuntimeTypeError(
                 f"A sparse matrix is built from a qd.ndarray of scalars, vectors or matrices, not {describe(ndarray)}."
             )

@@ -90,7 +90,7 @@ def test_sharing_and_methods_survive_but_gradients_do_not():
 @host
 def test_a_later_format_is_refused():
     with pytest.raises(pickle.UnpicklingError, match="later release"):
-        qd._unpickle(3, "storage", {})
+        qd._unpickle(4, "storage", {})
 
 
 @pytest.mark.backends("python")

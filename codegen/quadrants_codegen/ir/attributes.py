@@ -52,6 +52,9 @@ class Buffer:
     shape: tuple[int | None, ...] = ()
     strides: tuple[int, ...] | None = None  # In elements.
     of: "Buffer | None" = None  # Set if this is only another buffer's memory, seen as another type.
+    # Set if this is a member of row-major records: the elements from one record to the next. The axes whose extents
+    # come with the launch run over the records, so the strides follow from the extents.
+    pitch: int | None = None
 
     def __post_init__(self) -> None:
         self.is_slot = self.space is Space.LOCAL and not self.shape

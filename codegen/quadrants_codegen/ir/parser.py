@@ -8,6 +8,7 @@ import ast
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from quadrants_codegen.ir import ops, types
@@ -151,10 +152,11 @@ class _Parser:
         strides = tuple(line.items("[]", line.integer)) if line.accept("strides") else None
         if strides is not None and len(strides) != len(shape):
             line.fail(f"{name} needs as many strides as extents")
-        buffer = Buffer(_hint_of(name), type, space, shape, strides, self.buffer() if line.accept("of") else None)
-        known = self.known.get(name[1:])
-        is_known = known and (known.type, known.space, known.shape, known.strides) == (type, space, shape, strides)
-        self.define(name, known if is_known else buffer)
+        pitch = line.integer() if line.accept("pitch") else None
+        of = self.buffer() if line.accept("of") else None
+        buffer, known = Buffer(_hint_of(name), type, space, shape, strides, of, pitch), self.known.get(name[1:])
+        form = attrgetter("type", "space", "shape", "strides", "pitch")
+        self.define(name, known if known and form(known) == form(buffer) else buffer)
 
     def kernel_header(self) -> Kernel:
         line = self.line

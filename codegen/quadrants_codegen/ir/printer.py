@@ -64,6 +64,7 @@ class _Printer:
         if buffer not in self.names:
             shape = ", ".join("?" if extent is None else str(extent) for extent in buffer.shape)
             details = f" strides {list(buffer.strides)}" if buffer.strides is not None else ""
+            details += f" pitch {buffer.pitch}" if buffer.pitch else ""
             details += f" of {self.buffer(buffer.of)}" if buffer.of else ""
             name = self.name(buffer, "@", buffer.name)
             self.declarations.append(f"{buffer.space.value} {name}: {buffer.type}[{shape}]{details}")

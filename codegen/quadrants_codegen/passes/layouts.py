@@ -25,13 +25,16 @@ def strides_of(b: Builder, buffer: Buffer, packing: Packing) -> list[Node]:
     if buffer.strides is not None:
         return [const(i64, stride) for stride in buffer.strides]
     rank = len(buffer.shape)
-    if packing is not Packing.PACKED:
+    if packing is not Packing.PACKED and not buffer.pitch:
         given = [word_of("stride", buffer, axis) for axis in range(rank)]
         return [*given[:-1], const(i64, 1)] if packing is Packing.UNIT else given
-    strides = [const(i64, 1)]
-    for axis in range(rank - 1, 0, -1):
-        strides.insert(0, b(ops.MUL, extent(buffer, axis), strides[0]))
-    return strides
+    strides: list[Node] = []
+    for axis in reversed(range(rank)):
+        if buffer.pitch and axis == buffer.shape.count(None) - 1:
+            strides.insert(0, const(i64, buffer.pitch))
+        else:
+            strides.insert(0, b(ops.MUL, extent(buffer, axis + 1), strides[0]) if strides else const(i64, 1))
+    return strides or [const(i64, 1)]
 
 
 class _Offsets(Rewriter):

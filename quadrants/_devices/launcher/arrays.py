@@ -19,7 +19,7 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, i64
 
 _ALIGNED, _WRITEABLE = 0x100, 0x400  # NumPy's flags.
-PACKED, _UNIT, _ANY = (PACKINGS.index(packing) for packing in (Packing.PACKED, Packing.UNIT, Packing.ANY))
+PACKED, _UNIT, ANY = (PACKINGS.index(packing) for packing in (Packing.PACKED, Packing.UNIT, Packing.ANY))
 
 
 class _View(NamedTuple):
@@ -133,7 +133,7 @@ def _take_view(m: Machine, wanted: Record, facts: Record, view: _View) -> None:
         m.require((fixed < 0) | extent.eq(fixed))
         extents[axis], strides[axis] = extent, stride
         with f.when(packing.eq(PACKED) & extent.ne(1) & stride.ne(packed_stride)):
-            packing.set(from_last.eq(0).select(extent.constant(_ANY), _UNIT))
+            packing.set(from_last.eq(0).select(extent.constant(ANY), _UNIT))
         packed_stride.set(packed_stride * extent)
         reach = (extent - 1) * stride
         below.set(below + reach.apply(ops.MIN, reach, 0))

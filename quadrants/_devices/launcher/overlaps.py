@@ -5,11 +5,13 @@ spans of two arrays meet but their elements may interleave, the executor asks `P
 string of words: for each of the two arrays, its number and then its words of the argument block.
 """
 
-from quadrants._devices.launcher.arrays import PACKED
+from quadrants._devices.launcher.arrays import ANY, PACKED
 from quadrants._devices.launcher.descriptors import Access
 from quadrants._devices.launcher.machine import Machine, Table
 from quadrants._devices.launcher.records import CONTENDED, OVERLAPS, SHORT_EXTENT
 from quadrants_codegen.abi import FEWEST_ROWS, LONGEST_SHORT_AXIS
+from quadrants_codegen.cpu.host import Record
+from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, u8
 
@@ -19,7 +21,8 @@ def write_key(m: Machine) -> None:
     with f.count(0, count) as number:
         wanted, facts = m.array_row(number), m.facts_of(number)
         overlaps = facts["overlaps_itself"].ne(0) & wanted["access"].eq(Access.WRITE)
-        key = f.variable(facts["packing"] + overlaps.select(count.constant(OVERLAPS), 0))
+        packing = wanted["record_bytes"].ne(0).select(count.constant(ANY), facts["packing"])
+        key = f.variable(packing + overlaps.select(count.constant(OVERLAPS), 0))
         with f.when(wanted["short_word"].ne(0)):
             extent, rows = m.block[wanted["short_word"]], m.block[wanted["short_word"] - 1]
             is_short = (extent <= LONGEST_SHORT_AXIS) & (rows >= FEWEST_ROWS)
@@ -65,11 +68,22 @@ def _compare(m: Machine, first: Term, second: Term) -> None:
         have_no_gaps = one["packing"].eq(PACKED) & other["packing"].eq(PACKED)
         shares = f.variable(have_no_gaps | m.block[rows[0]["word"]].eq(m.block[rows[1]["word"]]))
         # Fields may interleave, but two of them share no element.
-        with f.when(~shares & (rows[0]["captured"].eq(0) | rows[1]["captured"].eq(0))):
+        may_share = rows[0]["captured"].eq(0) | rows[1]["captured"].eq(0)
+        with f.when(~shares & may_share & ~_are_other_members(m, *rows)):
             shares.set(_ask(m, first, second))
         with f.when(shares):
             for number in (first, second):
                 f.poke(m.key + number, f.peek(m.key + number, u8) | OVERLAPS)
+
+
+def _are_other_members(m: Machine, first: Record, second: Record) -> Term:
+    """Whether the two lie at different places in records of one size, as the members of one array do."""
+    size, are_apart = first["record_bytes"], m.f.variable(first["record_bytes"] < 0)
+    with m.f.when(size.ne(0) & size.eq(second["record_bytes"])):
+        distance = m.block[second["word"]] - m.block[first["word"]]  # The sort has made it positive or zero.
+        distance -= size * size.apply(ops.QUOTIENT, distance, size)
+        are_apart.set((distance >= first["member_bytes"]) & (distance + second["member_bytes"] <= size))
+    return are_apart
 
 
 def _ask(m: Machine, first: Term, second: Term) -> Term:

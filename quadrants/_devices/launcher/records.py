@@ -63,6 +63,8 @@ class ArrayRow(Structure):
         word=c_int64,  # The first of its words in the argument block.
         word_count=c_int64,  # 1 for a field, whose extents and strides are compiled in.
         short_word=c_int64,  # The word with the extent of `abi.short_axis`, or 0.
+        record_bytes=c_int64,  # If it has a `Buffer.pitch`: the size of a record, and of its own part of one. Else 0.
+        member_bytes=c_int64,
         # The remaining fields give the form in terms of other libraries' arrays.
         takes_numpy=c_int64,
         takes_pytorch=c_int64,

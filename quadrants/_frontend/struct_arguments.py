@@ -1,0 +1,127 @@
+"""How an ndarray of structs, or a NumPy record array, becomes an array for each member that the kernel uses.
+
+A launch reaches each member by a path, and takes it as it takes any other array. Guards on the whole array say which
+members there are, and how far apart the records lie.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray as HostArray
+
+from quadrants._devices.base import address_of
+from quadrants._errors import QuadrantsRuntimeTypeError, also
+from quadrants._frontend.guards import HasKey
+from quadrants._frontend.misaligned import Member, Misaligned
+from quadrants._frontend.paths import Apply, Item, Path, Step
+from quadrants._frontend.templates import template_key
+from quadrants._lang.annotations import NDArray
+from quadrants._lang.dtypes import ValueType
+from quadrants._lang.struct import StructType
+from quadrants._lang.struct_arrays import StructArrayView, check_struct_array
+from quadrants._storage.foreign import borrow
+from quadrants._storage.record_dtypes import is_record_dtype, struct_type_of
+from quadrants._storage.struct_ndarray import StructNdarray
+
+WrongArray = also(QuadrantsRuntimeTypeError, ValueError)
+
+# These read a slot of a `StructNdarray` without running any Python.
+_MEMBERS, _SIGNATURE = (Apply(getattr(StructNdarray, slot).__get__) for slot in ("_members", "_signature"))
+
+_TARGETS_ON_HOST = ("cpu", "python")  # The others get a copy of a NumPy array, which is laid out as they see fit.
+
+
+def admit_structs(trace: Any, path: Path, annotation: NDArray, value: Any) -> StructArrayView | None:
+    """None unless `value` is an array of structs. `trace` is the `KernelTrace`."""
+    if isinstance(value, StructNdarray):
+        return _admit_ndarray(trace, path, annotation, value)
+    may_hold_records = isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__")  # DLPack has none.
+    records = borrow(value) if may_hold_records else None
+    if isinstance(records, np.ndarray) and is_record_dtype(records.dtype):
+        trace._guard_type(path, value)
+        steps = () if records is value else (Apply(np.asarray if isinstance(value, np.ndarray) else borrow),)
+        return _admit_records(trace, _extended(path, path.name, *steps), annotation, records)
+    return None
+
+
+def _admit_ndarray(trace: Any, path: Path, annotation: NDArray, array: StructNdarray) -> StructArrayView:
+    type = _checked_type(path, annotation, array._struct_type, len(array._member_fields()[0]._shape))
+    if annotation.needs_grad and not array._has_companion("grad"):
+        raise WrongArray(f"`{path.name}` has no gradient. Allocate it with needs_grad=True.")
+    trace._guard_type(path, array)
+    trace._guard_value(path.then(_SIGNATURE), array._signature)
+    trace.translation.kept.append(array._struct_type)  # The signature may know it by its identity.
+
+    def admit_leaf(names: tuple[str, ...], member: ValueType) -> Any:
+        steps = [step for name in names for step in (_MEMBERS, Item(name))]
+        leaf = Path("", 0, tuple(steps)).follow([array])
+        return trace.admit(_member_path(path, names, *steps), _of_member(annotation, member), leaf)
+
+    return _view(path.name, type, annotation, admit_leaf)
+
+
+def _admit_records(trace: Any, path: Path, annotation: NDArray, records: HostArray[Any]) -> StructArrayView:
+    dtype = records.dtype
+    type = _checked_type(path, annotation, struct_type_of(dtype, f"`{path.name}`"), records.ndim)
+    trace.translation.guards.append(HasKey(path.then("dtype"), template_key(dtype, []), (dtype,)))
+    if is_in_place := trace.target.name in _TARGETS_ON_HOST:
+        trace._guard_value(path.then("flags").then("c_contiguous"), records.flags.c_contiguous)
+    is_row_major = is_in_place and records.flags.c_contiguous
+
+    def admit_leaf(names: tuple[str, ...], member: ValueType) -> Any:
+        leaf = Path("", 0, steps := tuple(map(Item, names))).follow([records])
+        size, offset = leaf.itemsize, _offset(dtype, names)
+        unit = math.gcd(size, dtype.itemsize, offset, address_of(records), *records.strides)  # It is aligned to this.
+        has_gaps = is_row_major and records.ndim and dtype.itemsize > size * len(member._leaves())
+        pitch = dtype.itemsize // size if has_gaps and unit == size else None
+        view = trace._array(_member_path(path, names, *steps), _of_member(annotation, member), leaf, pitch)
+        if is_in_place:
+            words = leaf.dtype.isnative and unit < size and unit
+            placed = Member(path, names, offset, words or None, dtype.itemsize if is_row_major else None)
+            Misaligned.of(trace).members[view._buffer] = placed
+        return view
+
+    return _view(path.name, type, annotation, admit_leaf)
+
+
+def _offset(dtype: Any, names: tuple[str, ...]) -> int:
+    return dtype.fields[names[0]][1] + _offset(dtype[names[0]], names[1:]) if names else 0
+
+
+def _checked_type(path: Path, annotation: NDArray, own: StructType, ndim: int) -> StructType:
+    """The annotation's type, if it has one, so that the elements have its methods."""
+    check_struct_array(path.name, annotation, own, ndim, WrongArray)
+    return own if annotation.dtype is None else annotation.dtype
+
+
+def _of_member(annotation: NDArray, type: ValueType) -> NDArray:
+    needs_grad = False if annotation.needs_grad is False else None
+    return dataclasses.replace(annotation, dtype=type, ndim=None, needs_grad=needs_grad)
+
+
+def _extended(path: Path, name: str, *steps: Step) -> Path:
+    return Path(name, path.parameter, (*path.steps, *steps))
+
+
+def _member_path(path: Path, names: tuple[str, ...], *steps: Step) -> Path:
+    return _extended(path, ".".join([path.name, *names]), *steps)
+
+
+def _view(
+    name: str,
+    type: StructType,
+    annotation: NDArray,
+    admit_leaf: Callable[[tuple[str, ...], ValueType], Any],
+    outer: tuple[str, ...] = (),
+) -> StructArrayView:
+    """`admit_leaf` takes the names that lead to a member that is no struct, and that member's type."""
+
+    def find_member(key: str) -> Any:
+        if isinstance(member := type.members[key], StructType):
+            return _view(f"{name}.{key}", member, annotation, admit_leaf, (*outer, key))
+        return admit_leaf((*outer, key), member)
+
+    return StructArrayView(name, type, find_member, annotation.boundary == "clamp")
