@@ -11,6 +11,8 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 
+from suite.gpu_workloads import returned_dot
+
 import quadrants as qd
 from quadrants._devices.cpu import jit
 from quadrants._devices.cuda.records import SIGNATURES
@@ -45,19 +47,12 @@ def cases() -> dict[str, Callable[[], object]]:
             for i in y:
                 y[i] = 2
 
-    @qd.kernel
-    def dot(x: Floats, y: Floats) -> float:
-        total = 0.0
-        for i in x:
-            total += x[i] * y[i]
-        return total
-
     return {
         "Two fields": lambda: on_fields(2.0),
         "Two ndarrays": lambda: on_ndarrays(x, y, 2.0),
         "Two ndarrays, with `qd_stream`": lambda: on_ndarrays(x, y, 2.0, qd_stream=stream),
         "Two blocks of `stream_parallel`": lambda: in_blocks(x, y),
-        "A dot product that is returned": lambda: dot(x, y),
+        "A dot product that is returned": lambda: returned_dot(x, y),
     }
 
 
@@ -85,14 +80,12 @@ def main() -> None:
     print("| Launch | Driver calls | Waits | Host time, us | On the CPU backend, us |\n|---|---|---|---|---|")
     for name, launch in cases().items():
         warm_up(launch)
-        before = driver.counters.copy()
-        launch()
-        calls = driver.counters - before
-        qd.sync()
+        with driver.counting() as calls:
+            launch()
         ctypes.memmove(ctypes.addressof(functions), idle, len(idle))
-        before = driver.counters.copy()
-        time = microseconds(launch)
-        assert driver.counters == before, "the launch has called the driver through Python"
+        with driver.counting() as stray_calls:
+            time = microseconds(launch)
+        assert not stray_calls, "the launch has called the driver through Python"
         ctypes.memmove(ctypes.addressof(functions), simulated, len(simulated))
         count, waits = sum(n for call, n in calls.items() if call.startswith("cu")), sum(calls[call] for call in WAITS)
         print(f"| {name} | {count} | {waits} | {time:.2f} | {on_the_cpu[name]:.2f} |")

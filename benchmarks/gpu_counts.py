@@ -1,7 +1,6 @@
 """Counts what GPU code does, where there is no GPU to time it: from `ptxas`, and from the stand-in for the driver.
 
-Run it from a checkout with the `dev` extra. It also needs `nvdisasm`, which the package nvidia-cuda-nvdisasm has. The
-status is 1 if a count is above its limit.
+Run it from a checkout with the `dev` extra. The status is 1 if a count is above its limit.
 """
 
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from cuda.pathfinder import find_nvidia_binary_utility
-from suite.gpu_workloads import Array, on_device, workloads
+from suite.gpu_workloads import Array, on_device, returned_dot, workloads
 
 import quadrants as qd
 from quadrants._examples import feed_forward
@@ -23,14 +22,6 @@ from tests import ptxsim
 N = 512
 H100_THREADS = 132 * 2048
 TERMS = 1200
-
-
-@qd.kernel
-def returned_dot(x: Array, y: Array) -> float:
-    total = 0.0
-    for i in x:
-        total += x[i] * y[i]
-    return total
 
 
 @qd.kernel
@@ -63,15 +54,6 @@ def innermost_storing_loop(code):
     return min((body for _, body in loops if "STG" in body), key=len)
 
 
-def counted(driver, kernel, arguments):
-    """Gives what one call returned, and what the driver and the GPU did for it."""
-    qd.sync()
-    before = driver.counters.copy()
-    result = kernel(*arguments)
-    qd.sync()
-    return result, driver.counters - before
-
-
 def counts(driver):
     """Each count, with its limit."""
     chosen = workloads(N)
@@ -80,7 +62,9 @@ def counts(driver):
     yield "2-D stencil: instructions in its loop, for each cell", loop.count(";") / loop.count("STG"), 30
     yield "2-D stencil: divisions in its loop", len(re.findall(r"MUFU\.RCP|CALL", loop)), 0
 
-    total, done = counted(driver, returned_dot, list(map(on_device, chosen["dot"].inputs)))
+    arrays = list(map(on_device, chosen["dot"].inputs))
+    with driver.counting() as done:
+        total = returned_dot(*arrays)
     assert chosen["dot"].agrees(np.float32([total]))
     yield "Dot product: launches", done["cuLaunchKernel"], 1
     yield "Dot product: global atomics for each block", done["global atomics"] / (done["barriers"] / 128), 1
@@ -90,9 +74,11 @@ def counts(driver):
         ("row_sums", "`o[i] += m[i, j]`: global atomics for each 32 elements", 32, 1),
     ):
         arrays = list(map(on_device, chosen[name].arguments()))
-        _, done = counted(driver, chosen[name].kernel, arrays)
+        with driver.counting() as done:
+            chosen[name].kernel(*arrays)
         assert chosen[name].agrees(arrays[-1].to_numpy())
         yield about, done["global atomics"] * unit / N**2, limit
+    yield "`o[i] += m[i, j]`: shuffles for each element", done["shuffles"] / N**2, 6
 
     code, _ = assemble(*large.lower(np.zeros(8, np.int32), np.zeros(8, np.int32)).modules)
     yield f"A kernel of {TERMS:,} unrolled terms: instructions for each term", code.count(";") / TERMS, 2

@@ -29,6 +29,14 @@ def dot(x: Array, y: Array, out: Array):
 
 
 @qd.kernel
+def returned_dot(x: Array, y: Array) -> float:
+    total = 0.0
+    for i in x:
+        total += x[i] * y[i]
+    return total
+
+
+@qd.kernel
 def histogram(keys: Array, bins: Array):
     for i in keys:
         bins[keys[i]] += 1

@@ -112,8 +112,11 @@ class GpuDevice(CompilingDevice):
 
     def workspace(self, nbytes: int) -> Memory:
         if self._workspace is None or self._workspace.nbytes < nbytes:
-            self._workspace = self.allocate(nbytes + 4096)
+            self._workspace = self.reserve(nbytes + 4096)
         return self._workspace
+
+    def trim(self) -> None:
+        self._workspace = None  # It may hold hundreds of megabytes of threads' arrays.
 
     def blocks_for(self, grid: Grid, words: Sequence[int]) -> int:
         iterations = grid.iterations(words)

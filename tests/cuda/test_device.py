@@ -131,6 +131,26 @@ def test_the_pool_keeps_its_memory_until_the_session_ends(simulator):
     assert simulator.idle_pool_bytes == 0
 
 
+def test_a_reset_frees_the_scratch_memory_of_launches(simulator):
+    @qd.kernel
+    def pick(x: Floats):
+        for i in range(256):
+            row = qd.tile.load(x, (0,), (1024,))
+            x[i] = 0
+            x[i] = row[1023 - i] + 1
+
+    def held():
+        simulator.finish()
+        return sum(region.size for region in simulator.allocations.values())
+
+    x = qd.ndarray(qd.f32, 1024)
+    for _ in range(2):  # The first launch goes through Python and the second is native, each with its own memory.
+        pick(x)
+    before = held()
+    qd.reset()
+    assert before - held() >= 2 * 256 * 4096
+
+
 def test_the_oldest_driver_reads_our_ptx_and_gives_its_functions(simulator, monkeypatch):
     monkeypatch.setattr(simulator, "version", 12010)
     device = new_device()

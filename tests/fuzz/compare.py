@@ -30,7 +30,7 @@ from tests.fuzz.plain_syntax import rewritten
 
 # These run here what other processors would be given, with lanes and threads whatever that costs.
 PLANNED_FOR = {f"cpu-{name}": replace(processor, always_vectorises=True) for name, processor in PROCESSORS.items()}
-RUNNERS = ("plain", "cpu", *PLANNED_FOR, "vulkan", "cuda", "cpu-calls", "cuda-large")
+RUNNERS = ("plain", "cpu", *PLANNED_FOR, "vulkan", "cuda", "cpu-calls", "cuda-large", "vulkan-large")
 _FILE = "<fuzzed program>"
 
 
@@ -76,7 +76,7 @@ def started(runner, **options):
             stack.enter_context(mock.patch.multiple(outline, LARGE_TASK=0, _LEAST_OUTLINED=12, _MOST_PASSED=4))
         qd.init(arch=getattr(qd, backend_of(runner)), enable_fallback=False, **options)
         stack.callback(qd.reset)
-        if runner == "cuda-large":  # Only large programs and arrays would otherwise take these paths.
+        if runner.endswith("-large"):  # Only large programs and arrays would otherwise take these paths.
             stack.enter_context(mock.patch.object(_session.current().device, "filling_blocks", 1))
             stack.enter_context(mock.patch.object(frames, "LARGEST_FRAME", 8))
             stack.enter_context(mock.patch.object(frames, "_KERNEL_BYTES", 0))

@@ -41,9 +41,9 @@ def test_a_backend_agrees_with_the_interpreter(backend):
     fuzz(backend, 5)
 
 
-@pytest.mark.backends("cuda")
+@pytest.mark.backends("cuda", "vulkan")
 def test_the_paths_of_large_gpu_programs_agree_with_the_interpreter(backend):
-    fuzz("cuda-large", 3)
+    fuzz(f"{backend}-large", 3 if backend == "cuda" else 2)
 
 
 def test_called_functions_agree_with_the_interpreter(monkeypatch):

@@ -46,7 +46,7 @@ def test_the_whole_kernel_comes_first_and_then_each_task(arch):
     groups = [(task, [*stages]) for task, stages in itertools.groupby(result.stages, lambda stage: stage.task)]
     assert [task for task, _ in groups] == [None, 0, 1] and len(result.modules) == 2
     (_, whole), *tasks = groups
-    own = {"cuda": ["accumulate_in_results", "move_large_frames"], "vulkan": ["accumulate_in_results"]}.get(arch, [])
+    own = ["accumulate_in_results", "move_large_frames"] * (arch != "cpu")
     assert [stage.name for stage in whole] == [*(step.name for step in KERNEL_PASSES), *own, "split_tasks"]
     assert [bool(parallel_loop(task.body)) for task in parse_all(whole[-1].ir)] == [False, True]
     for _, stages in tasks:

@@ -1,6 +1,5 @@
 """The rewrites that make GPU code fast give the right answers, and on the simulator do as little as they promise."""
 
-import collections
 import contextlib
 import re
 
@@ -22,12 +21,9 @@ def at_most(backend, counter, limit):
         from tests import ptxsim
 
         simulator = ptxsim.installed()
-    counters = simulator.counters if simulator else collections.Counter()
-    qd.sync()
-    before = counters[counter]
-    yield
-    qd.sync()
-    assert not simulator or 0 < counters[counter] - before <= limit
+    with simulator.counting() if simulator else contextlib.nullcontext() as done:
+        yield
+    assert not simulator or 0 < done[counter] <= limit
 
 
 def remarks(kernel, *arguments):
@@ -165,7 +161,14 @@ def test_row_sums_make_one_atomic_for_each_row_in_a_warp(backend, dtype, rows, c
     assert (out == m.sum(1)).all()
 
 
-@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_a_warp_within_one_row_takes_six_shuffles(backend, dtype):
+    m, out = RNG.integers(1, 9, (5, 128)).astype(dtype), np.zeros(5, dtype)
+    with at_most(backend, "shuffles", 6 * m.size):
+        row_sums(m, out)
+    assert (out == m.sum(1)).all()
+
+
 @pytest.mark.parametrize("counts_on_host", [True, False])
 def test_large_arrays_of_a_thread_are_not_in_its_stack_frame(backend, counts_on_host, monkeypatch):
     monkeypatch.setattr("quadrants_codegen.gpu.frames._KERNEL_BYTES", 1 << 20)  # Room for 256 threads.
@@ -181,7 +184,7 @@ def test_large_arrays_of_a_thread_are_not_in_its_stack_frame(backend, counts_on_
     x, count = RNG.integers(0, 1000, (600, 1000), np.int32), np.array([600], np.int32)
     expected = np.take_along_axis(x, (np.arange(600)[:, None] + range(3)) % 1000, 1)
     assert "with room for 256 threads" in remarks(reverse, x, count)
-    assert not any(".local" in ptx for ptx in reverse.lower(x, count).modules)
+    assert not any(re.search(r"\.local|OpVariable %local_\w+_array", code) for code in reverse.lower(x, count).modules)
     reverse(x, count)
     assert (x[:, 1:4] == expected).all()
 

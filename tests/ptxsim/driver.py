@@ -6,6 +6,7 @@ the instruction, at the call that waits.
 """
 
 import collections
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -108,6 +109,15 @@ class Driver:
         """Run everything that is queued."""
         self._streams.finish()
         self._after_a_wait()
+
+    @contextlib.contextmanager
+    def counting(self):
+        """Gives a counter, which at the end holds the calls that were made meanwhile, and what their kernels did."""
+        self.finish()
+        before, done = self.counters.copy(), collections.Counter()
+        yield done
+        self.finish()
+        done.update(self.counters - before)
 
     def _after_a_wait(self):
         self.idle_pool_bytes = min(self.idle_pool_bytes, self._release_threshold)

@@ -157,6 +157,43 @@ def test_a_tile_is_a_value(backend):
     np.testing.assert_array_equal(out, [[marked, np.where(np.arange(16) == 2, 7, marked)], [marked, np.eye(16)]])
 
 
+@pytest.mark.backends("python")
+def test_both_modes_of_differentiation_agree_with_differences(backend):
+    """The other backends take tens of seconds to compile these derivatives."""
+    n = 5
+    a, b, out, loss = (qd.field(qd.f64, shape, needs_grad=True, needs_dual=True) for shape in [(n, n)] * 3 + [()])
+
+    @qd.kernel
+    def solve():
+        qd.loop_config(block_dim=16)
+        for _ in range(16):
+            factor, x = Tile16x16.eye(qd.f64), Tile16x16.zeros(qd.f64)
+            factor[:] = a[0:n, 0:n]
+            x[:] = b[0:n, 0:n]
+            factor.cholesky_(1e-12)
+            x -= qd.outer(b[0:n, 0], b[0:n, 1])
+            factor.solve_triangular_(x)
+            out[0:n, 0:n] = x
+        for i, j in out:
+            loss[None] += out[i, j] * (i - 2 * j)
+
+    def in_numpy(step):
+        first, second = point + step * direction
+        x = np.linalg.solve(np.linalg.cholesky(first), (second - np.outer(second[:, 0], second[:, 1])).T).T
+        return (x * (np.arange(n)[:, None] - 2 * np.arange(n))).sum()
+
+    point, direction = positive_definite(2, n, np.float64), RANDOM.standard_normal((2, n, n))
+    slope = (in_numpy(1e-6) - in_numpy(-1e-6)) / 2e-6
+    a.from_numpy(point[0])
+    b.from_numpy(point[1])
+    with qd.ad.Tape(loss):
+        solve()
+    assert (direction * [a.grad.to_numpy(), b.grad.to_numpy()]).sum() == pytest.approx(slope, rel=1e-6)
+    with qd.ad.FwdMode(loss, a, seed=direction[0].ravel().tolist()):
+        solve()
+    assert loss.dual[None] == pytest.approx((direction[0] * a.grad.to_numpy()).sum(), rel=1e-9)
+
+
 MISTAKES = [
     ("t += qd.outer(x, x)", "only arithmetic on a whole tile"),
     ("t -= 1", "only arithmetic on a whole tile"),

@@ -215,8 +215,9 @@ def test_fields_tensors_and_tiles_outside_the_parallel_loop(backend):
 
 
 @pytest.mark.backends("cpu", "vulkan")
-def test_tiles_that_are_not_in_use_together_share_their_memory(backend):
-    """A dozen tiles of 16 KiB, where Vulkan allows 64 KiB."""
+def test_tiles_that_are_not_in_use_together_share_their_memory(backend, monkeypatch):
+    """A dozen tiles of 16 KiB, where Vulkan allows 64 KiB if it does not move them to global memory."""
+    monkeypatch.setattr("quadrants_codegen.gpu.frames.LARGEST_FRAME", 1 << 30)
 
     @qd.func
     def turn(t):

@@ -189,12 +189,12 @@ def test_the_limits_are_the_devices_own(device):
         sketch(1, cells + 1)[0].run(device)
 
 
-def test_a_local_array_that_would_crash_the_driver_is_refused(device):
+def test_a_local_array_that_would_crash_the_driver_is_refused_where_it_cannot_move(device):
     k, table = Sketch(), Buffer("table", i32, Space.LOCAL, (1 << 16,))
     k.store(table, 1, [k.scalar(i32, 0)])
     k.record(k.load(table, [k.scalar(i32, 0)]), const(i32, 0), 1)
     with pytest.raises(Unsupported, match="each thread needs 262,144 bytes of local memory, but vulkan allows 65,536"):
-        k.run(device)
+        k.run(without(device, "storageBuffer8BitAccess"))
 
 
 def test_the_identity_covers_all_that_the_compiler_is_told(device):

@@ -11,7 +11,7 @@ from quadrants_codegen.analysis.uniformity import varying_values
 from quadrants_codegen.analysis.waiting import waiting_loops
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
-from quadrants_codegen.ir.nodes import Kernel, Node, Property, axes, parallel_loop, walk, writes
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, axes, parallel_loop, slot, walk, writes
 from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.term import Term
@@ -81,18 +81,28 @@ class _Runs(Rewriter):
         for index in indices:
             if index.node.op is not ops.CONST:
                 continues &= self.shuffle(previous, index).eq(index)
-        is_last = (self.ballot(continues) & above & (0 - above)).eq(0)
+        continuing, combined = self.ballot(continues), slot("combined", node.type)
+        with b.when(continuing.eq((1 << self.width) - 2).node) as is_one_run:  # As it mostly is, if rows are long.
+            b.store(combined, self.over_subgroup(self.chosen[node], total, lane).node)
+        with b.otherwise(is_one_run):
+            b.store(combined, self.over_run(self.chosen[node], total, lane, continues.select(previous, -1)).node)
+        with b.when((continuing & above & (0 - above)).eq(0).node):  # In the last lane of each run.
+            self.copy(node, (*args[:-1], b.load(combined)))
+        return None
 
-        # Pointer jumping: `total` covers the lanes of the run after `link`, twice as many at each step. -1 is no lane.
-        link = continues.select(previous, -1)
+    def over_subgroup(self, op: Op, total: Term, lane: Term) -> Term:
+        for step in range((self.width - 1).bit_length()):
+            total = total.apply(op, total, self.shuffle(lane ^ 1 << step, total))
+        return total
+
+    def over_run(self, op: Op, total: Term, lane: Term, link: Term) -> Term:
+        """Pointer jumping: `total` covers the run's lanes after `link`, twice as many at each step. -1 is no lane."""
         for _ in range((self.width - 1).bit_length()):
             is_linked = link >= 0
             source = is_linked.select(link, lane)
-            total = is_linked.select(total.apply(self.chosen[node], total, self.shuffle(source, total)), total)
+            total = is_linked.select(total.apply(op, total, self.shuffle(source, total)), total)
             link = self.shuffle(source, link)
-        with b.when(is_last.node):
-            self.copy(node, (*args[:-1], total.node))
-        return None
+        return total
 
     def ballot(self, condition: Term) -> Term:
         return Term(self.b, self.b.emit(ops.BALLOT, u64, (condition.node,))).cast(self.mask_type)

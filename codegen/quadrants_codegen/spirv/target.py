@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from quadrants_codegen.gpu.frames import move_large_frames
 from quadrants_codegen.gpu.grid import Grid
 from quadrants_codegen.gpu.target import GpuTarget
 from quadrants_codegen.ir import ops
@@ -30,7 +31,7 @@ class SpirvTarget(GpuTarget):
 
     name = "vulkan"
     decompositions = DECOMPOSITIONS
-    local_bytes = 64 << 10  # Vulkan names no limit. lavapipe crashes at four times this.
+    local_bytes = 64 << 10  # Where large arrays cannot move. Vulkan names no limit, and lavapipe crashes at 256 KiB.
 
     features: frozenset[str] = ALL_FEATURES  # Named as in Vulkan's structs.
     subgroup_size: int = 32
@@ -48,6 +49,8 @@ class SpirvTarget(GpuTarget):
             if (not rule.needs or rule.needs in self.features)
             and (key[0] is not ops.BALLOT or self.subgroup_size <= _BALLOT_BITS)
         }
+        if self.features >= {"shaderInt8", *STORAGE_FEATURES.values()}:  # Global memory can then hold any local array.
+            self.kernel_passes = (*GpuTarget.kernel_passes, move_large_frames)
         check_types = compiler_pass()(self.check_types)
         self.legalizing_passes = (check_types, share_as_words, legalize, check_types)
 

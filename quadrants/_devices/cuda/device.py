@@ -78,6 +78,7 @@ class CudaDevice(GpuDevice):
         return reserve(self.context, nbytes, self._pool is not None)
 
     def trim(self) -> None:
+        self.default_stream.drop_scratch()
         if self._pool is not None and not self._is_forked:
             self.sync()  # The pool gives back only memory whose free the host has seen to be complete.
             self.context("cuMemPoolTrimTo", self._pool, 0)

@@ -54,6 +54,12 @@ class CudaStream(DeviceStream):
         """Replaces the scratch memory of native launches."""
         self._state.scratch, self._state.scratch_bytes, self._scratch[:] = memory.address, memory.nbytes, [memory]
 
+    def drop_scratch(self) -> None:
+        """It may hold hundreds of megabytes of threads' arrays. The next launch allocates what it needs."""
+        self.workspace = None
+        if not self._state.is_busy:
+            self._state.scratch_bytes, self._scratch[:] = 0, []
+
 
 class ForeignStream(DeviceStream):
     """Another library's stream."""

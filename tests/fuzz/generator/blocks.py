@@ -1,4 +1,4 @@
-"""What the threads of a block do together: barriers, shared arrays, and the reductions and scans of `qd.simt`."""
+"""What the threads of a block do together: barriers, shared arrays, reductions, scans and register tiles."""
 
 from tests.fuzz.generator.arrays import subscript
 from tests.fuzz.generator.writer import I32, Index, Store, Type
@@ -20,6 +20,7 @@ class Blocks:
     def collective(self):
         absence = self.scope.loop.absence
         kinds = {self._vote: 2, self._together: 4 * (self.scope.nesting < 4), self._shared: 4 * (not absence)}
+        kinds[self._register_tile] = 2 * (not absence and self.scope.loop.block_dim % 16 == 0)
         self.weighted(kinds | ({} if absence == "anywhere" else {self._block_scan: 2, self._subgroup_op: 4}))()
 
     def _block_scan(self):
@@ -46,6 +47,26 @@ class Blocks:
             case _:
                 call = f"segmented_reduce_add_tiled({self.expression(type)}, {self.condition()}, {log2_size})"
         self.declare(type, f"{_SUBGROUP}.{call}")
+
+    def _register_tile(self):
+        """Of integers, which round in no order. It goes through a narrow shared array, whose edges clip its slices."""
+        tile, array, block_dim = self.name("t"), self.name("s"), self.scope.loop.block_dim
+        top = f"{_BLOCK}.thread_idx() // 16 * 16"
+
+        def bounds(extent):
+            return ":".join(f"({self.expression(I32, 1)}) % {extent + 2}" for _ in range(2))
+
+        self.line(f"{tile} = qd.simt.Tile16x16.{self.pick(['eye', 'zeros'])}(qd.i32)")
+        self.line(f"{tile}.r[{self.pick(range(4))}] = {self.expression(I32)}")
+        self.line(f"{tile} -= qd.outer({self.expression(I32)}, {self.expression(I32)})")
+        if self.one_in(2):
+            self.line(f"{array} = {_BLOCK}.SharedArray(({block_dim}, 3), qd.i32)")
+            self.line(f"{_BLOCK}.sync()")  # In a loop, some may still be reading what the last round wrote.
+            self.line(f"{array}[{top}:{block_dim}, 0:16] = {tile}")
+            self.line(f"{_BLOCK}.sync()")
+            self.line(f"{tile}[:] = {array}[{bounds(block_dim)}, {bounds(3)}]")
+            self.line(f"{tile} -= qd.outer(1, {array}[{bounds(block_dim)}, {self.pick(range(3))}])")
+        self.declare(I32, f"{tile}.r[{self.pick(range(4))}] ^ {tile}.r[{self.index(16, 1)}]")
 
     def _shared(self):
         """Each thread writes a cell, and perhaps accumulates into any; after a barrier, all may read all."""
