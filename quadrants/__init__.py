@@ -1,26 +1,38 @@
 """The Quadrants kernel language: parallel kernels for the CPU, CUDA and Vulkan, written in Python."""
 
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import Any as _Any
 
 from quadrants import _installation  # noqa: F401 (it must run before any module that upstream also has)
 
 # isort: split
 from quadrants import _config, _wiring, types
-from quadrants._errors import (
-    QuadrantsAssertionError,
-    QuadrantsCompilationError,
-    QuadrantsIndexError,
-    QuadrantsNameError,
-    QuadrantsRuntimeError,
-    QuadrantsRuntimeTypeError,
-    QuadrantsSyntaxError,
-    QuadrantsTypeError,
-    QuadrantsUnsupportedError,
+from quadrants._api.arrays import (
+    BufferView,
+    Field,
+    MatrixField,
+    MatrixNdarray,
+    MatrixTensor,
+    Ndarray,
+    ScalarField,
+    ScalarNdarray,
+    StructField,
+    StructNdarray,
+    Tensor,
+    VectorNdarray,
+    VectorTensor,
+    field,
+    ndarray,
+    rescale_index,
+    tensor,
+    wrap,
 )
-from quadrants._frontend.func import func, pyfunc, real_func
-from quadrants._lang.arrays import get_addr
-from quadrants._lang.atomics import (
+from quadrants._api.functions import (
+    abs,
+    acos,
+    asin,
+    atan,
+    atan2,
     atomic_add,
     atomic_and,
     atomic_cas,
@@ -31,14 +43,6 @@ from quadrants._lang.atomics import (
     atomic_or,
     atomic_sub,
     atomic_xor,
-    volatile_load,
-)
-from quadrants._lang.functions import (
-    abs,
-    acos,
-    asin,
-    atan,
-    atan2,
     bit_cast,
     bit_shr,
     cast,
@@ -53,6 +57,7 @@ from quadrants._lang.functions import (
     expm1,
     floor,
     frexp,
+    get_addr,
     global_thread_idx,
     hypot,
     log,
@@ -74,8 +79,25 @@ from quadrants._lang.functions import (
     sqrt,
     tan,
     tanh,
+    volatile_load,
     zero,
 )
+from quadrants._api.kernels import grouped, kernel, ndrange, static
+from quadrants._api.matrices import Matrix, Vector
+from quadrants._api.options import cfg, init
+from quadrants._api.structs import Struct, dataclass
+from quadrants._errors import (
+    QuadrantsAssertionError,
+    QuadrantsCompilationError,
+    QuadrantsIndexError,
+    QuadrantsNameError,
+    QuadrantsRuntimeError,
+    QuadrantsRuntimeTypeError,
+    QuadrantsSyntaxError,
+    QuadrantsTypeError,
+    QuadrantsUnsupportedError,
+)
+from quadrants._frontend.func import func, pyfunc, real_func
 from quadrants._lang.graphs import (
     GraphStatus,
     checkpoint,
@@ -84,17 +106,13 @@ from quadrants._lang.graphs import (
     graph_parallel_context,
     stream_parallel,
 )
-from quadrants._lang.iteration import grouped, loop_config, ndrange, static, static_assert, static_print
-from quadrants._lang.matrix import Matrix, Vector
-from quadrants._lang.struct import Struct, dataclass
+from quadrants._lang.iteration import loop_config, static_assert, static_print
 from quadrants._quant.containers import BitpackedFields
-from quadrants._runtime.kernel import data_oriented, kernel
+from quadrants._runtime.kernel import data_oriented
+from quadrants._runtime.lifecycle import __version__ as __version__
 from quadrants._runtime.lifecycle import (
-    __version__,
-    cfg,
     dump_compile_config,
     extension,
-    init,
     is_extension_enabled,
     is_logging_effective,
     reset,
@@ -102,16 +120,10 @@ from quadrants._runtime.lifecycle import (
     sync,
 )
 from quadrants._runtime.streams import Event, Stream, clock_freq_hz, create_event, create_stream
-from quadrants._storage.factories import field, ndarray, tensor
-from quadrants._storage.field import Field, Layout, MatrixField, ScalarField
-from quadrants._storage.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
+from quadrants._storage.field import Layout
 from quadrants._storage.pickling import _unpickle as _unpickle
-from quadrants._storage.struct_field import StructField
-from quadrants._storage.struct_ndarray import StructNdarray
-from quadrants._storage.tensor import Backend, MatrixTensor, Tensor, VectorTensor
-from quadrants._storage.trees import FieldsBuilder, SNode, axes, deactivate_all_snodes, rescale_index, root
-from quadrants._storage.views import BufferView
-from quadrants._storage.wrapping import wrap
+from quadrants._storage.tensor import Backend
+from quadrants._storage.trees import FieldsBuilder, SNode, axes, deactivate_all_snodes, root
 from quadrants._unsupported import stand_ins as _stand_ins
 from quadrants.types import (
     Template,
@@ -171,12 +183,15 @@ _LAZY: dict[str, str | None] = {
     "perf_dispatch": "_dispatch",
     **dict.fromkeys(("ad", "experimental", "graph", "interop", "lang", "linalg", "sparse", "tools")),
     **dict.fromkeys(("assume_in_range", "block_local", "cache_read_only", "mesh_local", "pure"), "_hints"),
-    **dict.fromkeys(("activate", "append", "deactivate", "is_active", "length", "no_activate"), "_sparse.functions"),
+    **dict.fromkeys(("activate", "deactivate", "no_activate"), "_sparse.functions"),
+    **dict.fromkeys(("append", "is_active", "length"), "_api.sparse"),
     "stop_grad": "_stop_grad",
     "tile": None,
     "arange": "tile",
     **dict.fromkeys(("Direction", "GridPipe", "GridPipeError"), "_pipe"),
-    **dict.fromkeys(("cholesky", "eig", "make_spd", "outer", "polar_decompose", "solve", "svd", "sym_eig"), "_linalg"),
+    **dict.fromkeys(
+        ("cholesky", "eig", "make_spd", "outer", "polar_decompose", "solve", "svd", "sym_eig"), "_api.linalg"
+    ),
 }
 
 __all__ = [
@@ -206,11 +221,59 @@ __all__ = [
 ]  # fmt: skip
 
 
-def __getattr__(name: str) -> _Any:
+def _load(name: str) -> _typing.Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'quadrants' has no attribute {name!r}")
     module = _import_module(f"quadrants.{_LAZY[name] or name}")
     return globals().setdefault(name, getattr(module, name) if _LAZY[name] else module)
+
+
+if _typing.TYPE_CHECKING:  # A checker that saw `__getattr__` would accept every misspelt name.
+    from quadrants import ad as ad
+    from quadrants import algorithms as algorithms
+    from quadrants import dumps as dumps
+    from quadrants import experimental as experimental
+    from quadrants import graph as graph
+    from quadrants import interop as interop
+    from quadrants import lang as lang
+    from quadrants import layouts as layouts
+    from quadrants import linalg as linalg
+    from quadrants import math as math
+    from quadrants import mx as mx
+    from quadrants import profiler as profiler
+    from quadrants import simt as simt
+    from quadrants import sparse as sparse
+    from quadrants import tile as tile
+    from quadrants import tools as tools
+    from quadrants._api.linalg import cholesky as cholesky
+    from quadrants._api.linalg import eig as eig
+    from quadrants._api.linalg import make_spd as make_spd
+    from quadrants._api.linalg import outer as outer
+    from quadrants._api.linalg import polar_decompose as polar_decompose
+    from quadrants._api.linalg import solve as solve
+    from quadrants._api.linalg import svd as svd
+    from quadrants._api.linalg import sym_eig as sym_eig
+    from quadrants._api.sparse import append as append
+    from quadrants._api.sparse import is_active as is_active
+    from quadrants._api.sparse import length as length
+    from quadrants._dispatch import perf_dispatch as perf_dispatch
+    from quadrants._hints import assume_in_range as assume_in_range
+    from quadrants._hints import block_local as block_local
+    from quadrants._hints import cache_read_only as cache_read_only
+    from quadrants._hints import mesh_local as mesh_local
+    from quadrants._hints import pure as pure
+    from quadrants._pipe import Direction as Direction
+    from quadrants._pipe import GridPipe as GridPipe
+    from quadrants._pipe import GridPipeError as GridPipeError
+    from quadrants._sparse.functions import activate as activate
+    from quadrants._sparse.functions import deactivate as deactivate
+    from quadrants._sparse.functions import no_activate as no_activate
+    from quadrants._stop_grad import stop_grad as stop_grad
+    from quadrants.dumps import dump as dump
+    from quadrants.layouts import convert_layout as convert_layout
+    from quadrants.tile import arange as arange
+else:
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ from quadrants_codegen.ir.types import ALL, FLOATS, INTEGERS, Type, f32, f64, u8
 Samples = dict[tuple[str, str], list[Kernel]]  # By a function's name and a type's.
 
 
-def _convert(array: NDArray[Any]) -> None:
+def _convert(array: Any) -> None:
     for layout in (
         qd.layouts.StridedLayout(0),
         qd.layouts.BlockedLayout((2, 2)),
@@ -36,12 +36,8 @@ def _dequantize(array: NDArray[Any]) -> None:
         qd.mx.dequantize(array.astype(np.uint8), np.zeros((len(array), 1), np.uint8), format, dtype=array.dtype)
 
 
-_Array: Any = qd.types.ndarray()
-_Template: Any = qd.Template
-
-
 @qd.kernel
-def _on_tile(array: _Array, use: _Template) -> None:
+def _on_tile(array: qd.types.NDArray, use: qd.Template) -> None:
     qd.tile.store(array, (0, 0), qd.cast(use(qd.tile.load(array, (0, 0), (2, 2))), array.dtype))
 
 
@@ -50,7 +46,7 @@ def _tiles(use: Callable[[Any], Any]) -> Callable[[NDArray[Any]], object]:
 
 
 @qd.kernel
-def _on_register_tile(array: _Array) -> None:
+def _on_register_tile(array: qd.types.NDArray) -> None:
     qd.loop_config(block_dim=16)
     for lane in range(16):
         tile = qd.simt.Tile16x16.eye(array.dtype)
@@ -62,7 +58,7 @@ def _on_register_tile(array: _Array) -> None:
 
 
 @qd.kernel
-def _pass_east(pipe: _Template, array: _Array) -> None:
+def _pass_east(pipe: qd.Template, array: qd.types.NDArray) -> None:
     for _, col in pipe.cells():
         if col:
             qd.tile.store(array, (0, 0), pipe.pop(qd.Direction.EAST))
@@ -70,11 +66,8 @@ def _pass_east(pipe: _Template, array: _Array) -> None:
             pipe.push(qd.Direction.EAST, qd.tile.zeros(pipe.shape, pipe.dtype))
 
 
-_Builder: Any = qd.types.sparse_matrix_builder()
-
-
 @qd.kernel
-def _add_triplets(builder: _Builder, array: _Array) -> None:
+def _add_triplets(builder: qd.linalg.SparseMatrixBuilder, array: qd.types.NDArray) -> None:
     for row, column in array:
         builder[row, column] += array[row, column]
 
@@ -91,7 +84,7 @@ def _build(array: NDArray[Any]) -> None:
 
 
 @qd.kernel
-def _on_packed(field: _Template) -> None:
+def _on_packed(field: qd.Template) -> None:
     for i in field:
         field[i] = qd.atomic_max(field[0], field[i])
 
@@ -114,7 +107,7 @@ def _quantised(make: Callable[..., Any], *bits: int) -> Callable[[NDArray[Any]],
 
 
 @qd.kernel
-def _use_cells(field: _Template, node: _Template) -> None:
+def _use_cells(field: qd.Template, node: qd.Template) -> None:
     for index in qd.grouped(field):
         field[index + 1] = field[index]
     qd.deactivate(node, [0, 0])

@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 import quadrants as qd
 from quadrants._examples import positive
 from quadrants._examples._display import add_picture_argument, progress, save_picture
-from quadrants.math import clamp, rotation2d, vec2
+from quadrants.math import clamp, ivec2, rotation2d, vec2
 
-Points: Any = qd.types.ndarray(vec2, 1)
-Integers: Any = qd.types.ndarray(qd.i32, 1)
+Points = qd.types.NDArray[vec2, Literal[1]]
+Integers = qd.types.NDArray[qd.i32, Literal[1]]
 
 
 @qd.kernel
@@ -23,7 +23,7 @@ def orbit(x: Points, dt: float) -> None:
 
 
 @qd.func
-def cell_of(point: Any, side: int) -> Any:
+def cell_of(point: vec2, side: int) -> ivec2:
     """The grid covers the square from -1 to 1."""
     return clamp(qd.floor((point + 1) * (side / 2), qd.i32), 0, side - 1)
 

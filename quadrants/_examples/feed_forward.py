@@ -7,16 +7,15 @@ east, and is added to on the way. Only the inputs are loaded, and only the last 
 import argparse
 import hashlib
 import timeit
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import quadrants as qd
 from quadrants._examples import _ranks, positive
 
-Halves: Any = qd.types.ndarray(qd.f16, 3)
-Floats: Any = qd.types.ndarray(qd.f32, 3)
-Pipe: Any = qd.Template
+Halves = qd.types.NDArray[qd.f16, Literal[3]]
+Floats = qd.types.NDArray[qd.f32, Literal[3]]
 
 T, H, F = 16, 64, 64  # The tokens in a tile, the model's width, and the hidden units in a shard.
 SLOPE = 0.1
@@ -31,7 +30,9 @@ def partial_result(x: Any, gate_weights: Any, up_weights: Any, down_weights: Any
 
 
 @qd.kernel
-def feed_forward(pipe: Pipe, x: Halves, gates: Halves, ups: Halves, downs: Halves, y: Floats) -> None:
+def feed_forward(
+    pipe: qd.Template[qd.GridPipe], x: Halves, gates: Halves, ups: Halves, downs: Halves, y: Floats
+) -> None:
     """The arrays hold only what this rank's rows and columns of cells need."""
     for row, col in pipe.cells():
         share, shard = row - pipe.owned[0].start, col - pipe.owned[1].start
@@ -78,9 +79,9 @@ def run(options: argparse.Namespace) -> int:
         raise SystemExit(f"{refusal} Choose another --grid.") from None
     x, *weights = inputs = make_inputs(rows, cols, options.tokens)
     own_rows, own_cols = pipe.owned
-    own = [x[own_rows], *(array[own_cols] for array in weights)]
-    y = np.zeros(own[0].shape, np.float32)
-    first, second = timeit.repeat(lambda: feed_forward(pipe, *own, y), number=1, repeat=2)
+    x, gates, ups, downs = x[own_rows], *(array[own_cols] for array in weights)
+    y = np.zeros(x.shape, np.float32)
+    first, second = timeit.repeat(lambda: feed_forward(pipe, x, gates, ups, downs, y), number=1, repeat=2)
 
     parts = _ranks.gathered(comm, y if cols - 1 in own_cols else y[:0])
     if not parts:

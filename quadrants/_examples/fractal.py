@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from quadrants._examples import positive
 from quadrants._examples._display import add_picture_argument, progress, save_picture
 from quadrants.math import cmul, log2, vec2
 
-Image: Any = qd.types.ndarray(qd.f32, 2)
+Image = qd.types.NDArray[qd.f32, Literal[2]]
 
 LEFT, TOP, WIDTH = -0.7507, 0.1179, 0.0112  # In the valley between the two largest bulbs.
 ESCAPED = 256.0  # The square of a radius from which no point returns.

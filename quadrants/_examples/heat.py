@@ -6,14 +6,14 @@ The kernel is an ordinary one. Between its launches, Python passes each strip's 
 import argparse
 import hashlib
 import time
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import quadrants as qd
 from quadrants._examples import _ranks, positive
 
-Plate: Any = qd.types.ndarray(qd.f32, 2)
+Plate = qd.types.NDArray[qd.f32, Literal[2]]
 
 RATE = 0.2
 

@@ -2,15 +2,15 @@
 
 import argparse
 import timeit
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import quadrants as qd
 from quadrants._examples import positive
 
-Samples: Any = qd.types.ndarray(qd.f32, 1)
-Counts: Any = qd.types.ndarray(qd.i32, 1)
+Samples = qd.types.NDArray[qd.f32, Literal[1]]
+Counts = qd.types.NDArray[qd.i32, Literal[1]]
 
 LOW, HIGH = -4.0, 4.0
 

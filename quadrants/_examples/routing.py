@@ -2,15 +2,15 @@
 
 import argparse
 import timeit
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import quadrants as qd
 from quadrants._examples import positive
 
-Floats: Any = qd.types.ndarray(qd.f32, 2)
-Integers: Any = qd.types.ndarray(qd.i32, 2)
+Floats = qd.types.NDArray[qd.f32, Literal[2]]
+Integers = qd.types.NDArray[qd.i32, Literal[2]]
 
 EXPERTS, K = 64, 8
 TOKENS = 8  # In one tile.

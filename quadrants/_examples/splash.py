@@ -12,6 +12,7 @@ import numpy as np
 import quadrants as qd
 from quadrants._examples import positive
 from quadrants._examples._display import add_picture_argument, progress, save_picture
+from quadrants.math import ivec2, vec2
 
 BLOCK = 8  # Nodes along each side of a block.
 WALL = 3  # The nodes at each edge that water cannot pass.
@@ -39,7 +40,7 @@ class Water:
         self.volume.fill(1)
 
     @qd.func
-    def around(self, p: Any) -> Any:
+    def around(self, p: int) -> tuple[ivec2, vec2, qd.Matrix]:
         """The first of the 3 x 3 nodes around a particle, the particle's place from there, and the nodes' weights."""
         first = qd.floor(self.x[p] * self.nodes - 0.5, qd.i32)
         f = self.x[p] * self.nodes - first
@@ -74,8 +75,8 @@ class Water:
         self.transfer()
 
     @qd.kernel
-    def mark_blocks(self, active: qd.types.ndarray()) -> None:  # type: ignore[valid-type]
-        for i, j in self.blocks:  # type: ignore[attr-defined]
+    def mark_blocks(self, active: qd.types.NDArray) -> None:
+        for i, j in self.blocks:
             active[i, j] = 1
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import nullcontext
 from functools import partial
 from types import MethodType
-from typing import Any
+from typing import Any, TypeVar, cast, overload
 
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, QuadrantsUnsupportedError
 from quadrants._frontend.admission import check_array
@@ -33,6 +33,8 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Node, Region, const
 from quadrants_codegen.ir.types import u1
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])  # To a type checker, a func is its plain function.
 
 _RECURSION = (
     "A @qd.func's recursion must end while compiling, under `if qd.static(...)`. To recurse to a depth that is known "
@@ -260,6 +262,10 @@ def _as_result(value: Any, type: ValueType | None) -> Any:
     return as_annotated(value, type) if type and fits else value
 
 
+@overload
+def func(fn: _Function, *, is_real_function: bool = False, requires_top_level: bool = False) -> _Function: ...
+@overload
+def func(*, is_real_function: bool = False, requires_top_level: bool = False) -> Callable[[_Function], _Function]: ...
 def func(
     fn: Callable[..., Any] | None = None, *, is_real_function: bool = False, requires_top_level: bool = False
 ) -> Any:
@@ -272,11 +278,11 @@ def func(
     return make if fn is None else make(fn)
 
 
-def real_func(fn: Callable[..., Any]) -> Any:
+def real_func(fn: _Function) -> _Function:
     """A func whose loops are never parallel, and which may recurse to a depth that is known only at run time."""
-    return Func(fn, is_serial=True)
+    return cast(_Function, Func(fn, is_serial=True))
 
 
-def pyfunc(fn: Callable[..., Any]) -> Any:
+def pyfunc(fn: _Function) -> _Function:
     """A func that Python can call too, and that then runs as plain Python."""
-    return Func(fn, runs_in_python=True)
+    return cast(_Function, Func(fn, runs_in_python=True))

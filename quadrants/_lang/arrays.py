@@ -154,7 +154,7 @@ class ArrayView(Indexable, Loopable, Described):
     def __setitem__(self, key: Any, value: Any) -> None:
         self._subscript(key).store(value)
 
-    def __iter__(self) -> NoReturn:
+    def __iter__(self) -> Any:
         raise QuadrantsTypeError(
             f"The array `{self._buffer.name}` cannot be unpacked or unrolled. Loop over it with `for`."
         )

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,6 +39,10 @@ class Loopable:
 
     def _index_space(self) -> IndexSpace:
         raise NotImplementedError
+
+    if TYPE_CHECKING:  # In a kernel, the frontend serves this through `_index_space`.
+
+        def __iter__(self) -> Iterator[Any]: ...
 
 
 _RANGE_ITERATORS = type(iter(range(0))), type(iter(range(1 << 64)))

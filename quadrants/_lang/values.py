@@ -1,7 +1,7 @@
 """The kinds of thing that an expression can be: a Python object, a runtime value, or a place that holds one."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -53,6 +53,11 @@ class Indexable:
     def _subscript(self, key: Any) -> Place:
         """The element that `key` names inside a kernel."""
         raise NotImplementedError
+
+    if TYPE_CHECKING:  # In a kernel, the frontend serves these through `_subscript`.
+
+        def __getitem__(self, key: Any) -> Any: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
 
 
 class Described:

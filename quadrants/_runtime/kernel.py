@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from quadrants import _hooks, _progress, _session
 from quadrants._devices.streams import DeviceStream
@@ -30,6 +30,8 @@ from quadrants._runtime.specialisation import Specialisation
 from quadrants._runtime.streams import device_stream
 from quadrants._services import Services
 from quadrants_codegen.ir.printer import to_text
+
+_Class = TypeVar("_Class", bound=type)
 
 
 class Kernel:
@@ -256,6 +258,10 @@ def kernel(
     return make if _fn is None else make(_fn)
 
 
+@overload
+def data_oriented(cls: _Class, *, stable_members: bool = False, template_primitives: bool = True) -> _Class: ...
+@overload
+def data_oriented(*, stable_members: bool = False, template_primitives: bool = True) -> Callable[[_Class], _Class]: ...
 def data_oriented(cls: type | None = None, *, stable_members: bool = False, template_primitives: bool = True) -> Any:
     """Lets a class have kernels as methods. Its objects are templates: their fields and numbers are read once.
 

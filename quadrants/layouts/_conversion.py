@@ -2,9 +2,10 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, cast
 
 from quadrants import _session
+from quadrants._api.arrays import Tensor, wrap
 from quadrants._errors import QuadrantsSyntaxError
 from quadrants._frontend.func import func
 from quadrants._lang.annotations import Static
@@ -15,7 +16,6 @@ from quadrants._lang.trace import state, tracing
 from quadrants._runtime.kernel import kernel
 from quadrants._storage.encoding import allocate, layout_of, require_layout
 from quadrants._storage.layouts import StorageLayout, StridedLayout, blocks, replaced
-from quadrants._storage.tensor import Tensor, wrap
 from quadrants._storage.wrapping import as_tensor
 from quadrants.layouts._blocked import BlockedLayout
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -36,7 +36,7 @@ def convert_layout(tensor: Any, layout: StorageLayout, *, copy: bool = False) ->
     source, shape = given._impl, given.shape
     current = layout_of(source)
     if not copy and current.can_preserve_storage_as(layout, len(shape)):
-        return given
+        return cast(Tensor, given)
     result = wrap(allocate(source._type, source._element_shape, shape, layout, source._is_fixed, source._offset))
     has_caches = _session.current().device.uses_host_memory and not source._offset
     crossed = _crossed_axes(current, layout, len(shape)) if has_caches else ()

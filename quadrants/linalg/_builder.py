@@ -32,7 +32,7 @@ _COUNT, _HAS_OVERFLOWED = range(2)  # The count alone cannot tell of an overflow
 class SparseMatrixBuilder(Indexable, Loopable, Described):
     """Collects the entries of a sparse matrix. In a kernel, each `A[i, j] += v` or `A[i, j] -= v` adds one triplet.
 
-    A kernel's parameter for it is annotated with `qd.types.sparse_matrix_builder()`.
+    A kernel's parameter for it is annotated with this class, which `qd.types.sparse_matrix_builder()` also gives.
     """
 
     _kind = "SparseMatrixBuilder"

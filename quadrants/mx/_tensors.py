@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from quadrants._api.arrays import Tensor, wrap
 from quadrants._errors import QuadrantsSyntaxError
 from quadrants._lang.annotations import Static
 from quadrants._lang.dtypes import f32, i32, scalar_type, u8
@@ -11,7 +12,6 @@ from quadrants._lang.trace import state
 from quadrants._runtime.kernel import kernel
 from quadrants._storage.encoding import allocate
 from quadrants._storage.layouts import StridedLayout, blocks, integer, normalised, replaced
-from quadrants._storage.tensor import Tensor, wrap
 from quadrants._storage.wrapping import as_tensor
 from quadrants.mx._formats import FORMATS, MAGNITUDE, Format, decode, encode, scale_of
 
@@ -59,7 +59,7 @@ def dequantize(values: Any, scales: Any, format: str, axis: int = -1, *, dtype: 
     return result
 
 
-def _scalars(array: Any, name: str) -> Tensor:
+def _scalars(array: Any, name: str) -> Any:
     if state.trace:
         raise QuadrantsSyntaxError("qd.mx allocates, so it cannot be used inside a kernel.")
     tensor = as_tensor(array)

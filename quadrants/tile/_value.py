@@ -101,7 +101,7 @@ class Tile(Container, Loopable):
     def __bool__(self) -> NoReturn:
         raise QuadrantsTypeError("A tile is neither true nor false. Use its any() or all().")
 
-    def __iter__(self) -> NoReturn:
+    def __iter__(self) -> Any:
         raise QuadrantsTypeError(
             "A tile cannot be unpacked or unrolled. Loop over its indices, or use its sum(), min(), max(), any() or "
             "all()."

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from quadrants._lang.annotations import NDArray, Template
+from quadrants._api.annotations import NDArray, Template, ndarray, template
+from quadrants._api.matrices import matrix, vector
+from quadrants._api.structs import struct
 from quadrants._lang.dtypes import scalar_type as _scalar_type
 from quadrants._lang.matrix_type import MatrixType as _MatrixType
-from quadrants._lang.matrix_type import matrix, vector
-from quadrants._lang.struct import struct
 from quadrants._storage.views import BufferViewType
 from quadrants.types import annotations, primitive_types, quant
 from quadrants.types.primitive_types import (
@@ -36,8 +36,6 @@ from quadrants.types.primitive_types import (
     uint32,
     uint64,
 )
-
-ndarray, template = NDArray, Template
 
 
 def sparse_matrix_builder() -> Any:

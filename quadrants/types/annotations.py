@@ -1,7 +1,5 @@
 """Another path to the annotation of templates."""
 
-from quadrants._lang.annotations import Template
-
-template = Template
+from quadrants._api.annotations import Template, template
 
 __all__ = ["Template", "template"]

@@ -1,0 +1,9 @@
+from typing import Any
+
+from quadrants._api.arrays import _Key
+
+__all__ = ["append", "is_active", "length"]
+
+def append(node: Any, indices: _Key, val: Any) -> int: ...
+def is_active(node: Any, indices: _Key) -> bool: ...
+def length(node: Any, indices: _Key) -> int: ...
