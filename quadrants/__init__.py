@@ -160,12 +160,20 @@ _wiring.provide_services()
 
 __version_str__ = ".".join(map(str, __version__))
 
-x64, arm64, python, cuda, vulkan, metal, amdgpu = _config.Arch
+x64, arm64, python, cuda, vulkan, metal, amdgpu, opengl, gles, dx11, dx12 = _config.Arch
 x86_64, cpu, gpu = x64, _config.HOST, list(_config.GPUS)
 TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = _config.LOG_LEVELS
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
+TaichiAssertionError = QuadrantsAssertionError
+TaichiCompilationError = QuadrantsCompilationError
+TaichiIndexError = QuadrantsIndexError
+TaichiNameError = QuadrantsNameError
+TaichiRuntimeError = QuadrantsRuntimeError
+TaichiRuntimeTypeError = QuadrantsRuntimeTypeError
+TaichiSyntaxError = QuadrantsSyntaxError
+TaichiTypeError = QuadrantsTypeError
 globals().update(_stand_ins())
 
 # Imported on first use, so that `import quadrants` stays quick. A name is a submodule, or lives in the module given.
@@ -186,6 +194,8 @@ _LAZY: dict[str, str | None] = {
     **dict.fromkeys(("activate", "deactivate", "no_activate"), "_sparse.functions"),
     **dict.fromkeys(("append", "is_active", "length"), "_api.sparse"),
     "stop_grad": "_stop_grad",
+    "GUI": "_gui.gui",
+    **dict.fromkeys(("hex_to_rgb", "rgb_to_hex"), "_gui.colours"),
     "tile": None,
     "arange": "tile",
     **dict.fromkeys(("Direction", "GridPipe", "GridPipeError"), "_pipe"),
@@ -218,6 +228,8 @@ __all__ = [
     "Event", "Stream", "clock_freq_hz", "create_event", "create_stream", "stream_parallel",
     "deactivate_all_snodes",
     "StructNdarray",
+    "opengl", "gles", "dx11", "dx12", "TaichiAssertionError", "TaichiCompilationError", "TaichiIndexError",
+    "TaichiNameError", "TaichiRuntimeError", "TaichiRuntimeTypeError", "TaichiSyntaxError", "TaichiTypeError",
 ]  # fmt: skip
 
 
@@ -257,6 +269,9 @@ if _typing.TYPE_CHECKING:  # A checker that saw `__getattr__` would accept every
     from quadrants._api.sparse import is_active as is_active
     from quadrants._api.sparse import length as length
     from quadrants._dispatch import perf_dispatch as perf_dispatch
+    from quadrants._gui.colours import hex_to_rgb as hex_to_rgb
+    from quadrants._gui.colours import rgb_to_hex as rgb_to_hex
+    from quadrants._gui.gui import GUI as GUI
     from quadrants._hints import assume_in_range as assume_in_range
     from quadrants._hints import block_local as block_local
     from quadrants._hints import cache_read_only as cache_read_only

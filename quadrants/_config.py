@@ -20,6 +20,10 @@ class Arch(enum.Enum):
     vulkan = "vulkan"
     metal = "metal"
     amdgpu = "amdgpu"
+    opengl = "opengl"
+    gles = "gles"
+    dx11 = "dx11"
+    dx12 = "dx12"
 
     def __repr__(self) -> str:
         return str(self)

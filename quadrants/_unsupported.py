@@ -1,4 +1,4 @@
-"""Upstream's names for features that this implementation lacks. Each exists, and any use of it says so by name."""
+"""Upstream's and Taichi's names for features that we lack. Each exists, and any use of it says so by name."""
 
 from typing import Any, NoReturn
 
@@ -7,8 +7,25 @@ from quadrants._errors import QuadrantsUnsupportedError
 # What is missing and what to do about it, for each name under `qd`.
 FEATURES = {
     "Meshes are not supported. Keep the relations in fields of indices": "Mesh MeshInstance mesh_patch_idx",
-    "Textures, Metal's queues and compiling for a list of capabilities are not supported": """
-        DeviceCapability Format interop.get_mps_command_queue""",
+    "Metal's queues are not supported. Use qd.vulkan": "interop.get_mps_command_queue",
+    "Textures are not supported. Keep the texels in a field or an ndarray, and interpolate them in a func": """
+        Format Texture types.rw_texture types.texture""",
+    "Taichi's GGUI is not supported. Use qd.GUI for 2-D pictures and their keys, such as qd.GUI.ESCAPE. For 3-D, "
+    "project the points and call gui.circles, or write them with qd.tools.PLYWriter": "ui",
+    "Ahead-of-time modules are not supported. Call the kernels from Python, which caches their code on disk": """
+        DeviceCapability aot""",
+    "Argument packs are not supported. Annotate the parameter with a Python dataclass": "ArgPack argpack types.argpack",
+    "This reduction is not supported. Combine the lanes with qd.simt.subgroup.shuffle_xor": """
+        simt.subgroup.reduce_and simt.subgroup.reduce_mul simt.subgroup.reduce_or simt.subgroup.reduce_xor""",
+    "The inner parts of Taichi's GUI are not supported. Use set_image, get_image, is_pressed and the drawing calls": """
+        GUI.canvas GUI.cook_image GUI.core GUI.get_bool_environ GUI.img GUI.key_pressed""",
+    "PaddlePaddle is not supported. Use to_numpy and from_numpy": """
+        Field.from_paddle Field.to_paddle StructField.from_paddle StructField.to_paddle""",
+    "Taichi's diagnosis is not supported. Run `python -m quadrants info`": "tools.diagnose",
+    "Taichi's inner modules are not supported. What we have of them is in the module above": """
+        linalg.matrixfree_cg linalg.sparse_cg linalg.sparse_matrix linalg.sparse_solver profiler.kernel_metrics
+        profiler.kernel_profiler profiler.memory_profiler profiler.scoped_profiler tools.image tools.np2ply tools.video
+        tools.vtk types.compound_types types.ndarray_type types.texture_type types.utils""",
 }
 _CAUSES = {name: cause for cause, names in FEATURES.items() for name in names.split()}
 
@@ -43,3 +60,9 @@ class Unsupported:
 def stand_ins(owner: str = "") -> dict[str, Any]:
     """For the names in one namespace under `qd`."""
     return {name.rpartition(".")[2]: Unsupported(name) for name in _CAUSES if name.rpartition(".")[0] == owner}
+
+
+def add_stand_ins(kind: type) -> None:
+    """For the members of a class under `qd`."""
+    for name, stand_in in stand_ins(kind.__name__).items():
+        setattr(kind, name, stand_in)

@@ -11,6 +11,9 @@ from quadrants._quant.containers import QuantArray
 from quadrants._runtime.transfers import copy_on_device, copy_on_host, launch_unobserved
 from quadrants._services import Services
 from quadrants._storage.factories import field, ndarray, tensor
+from quadrants._storage.field import Field
+from quadrants._storage.struct_field import StructField
+from quadrants._unsupported import add_stand_ins
 
 
 def _start_dump(config: Config) -> Any:
@@ -48,3 +51,5 @@ def provide_services() -> None:
     Services.start_dump = _start_dump
     Services.launch_adjoint = _launch_adjoint
     quant_pickling.add_kinds()
+    add_stand_ins(Field)
+    add_stand_ins(StructField)

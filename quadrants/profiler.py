@@ -14,6 +14,7 @@ from quadrants._errors import QuadrantsRuntimeError, QuadrantsUnsupportedError
 from quadrants._runtime import observers
 from quadrants._runtime.timeline import Span, Timeline
 from quadrants._storage.base import Storage
+from quadrants._unsupported import stand_ins as _stand_ins
 from quadrants.dumps._format import word
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "set_kernel_profiler_metrics",
     "set_kernel_profiler_toolkit",
 ]
+globals().update(_stand_ins("profiler"))
 
 _IS_OFF = "The profiler is off. Switch it on with qd.init(kernel_profiler=True)."
 

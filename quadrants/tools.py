@@ -1,4 +1,4 @@
-"""Writing points, meshes and grids to files that viewers read."""
+"""Images and animations, and files of points, meshes and grids that viewers read."""
 
 import base64
 import os
@@ -9,8 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from quadrants._errors import also as _also
+from quadrants._gui.files import imread, imresize, imwrite
+from quadrants._gui.gui import imshow
+from quadrants._gui.video import VideoManager
+from quadrants._unsupported import stand_ins as _stand_ins
 
-__all__ = ["PLYWriter", "write_vtk"]
+__all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite", "write_vtk"]
+globals().update(_stand_ins("tools"))
 
 _PLY_TYPES = {
     "char": "i1", "uchar": "u1", "short": "<i2", "ushort": "<u2", "int": "<i4", "uint": "<u4", "float": "<f4",

@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 OURS = ("quadrants", "quadrants_codegen")
+DISTRIBUTIONS = {"PIL": "pillow", "pygame": "pygame-ce", "imageio_ffmpeg": "imageio-ffmpeg"}
 
 
 def imported_distributions(source):
@@ -21,7 +22,8 @@ def imported_distributions(source):
             continue
         for first, *rest in (module.split(".") for module in modules):
             if first not in (*sys.stdlib_module_names, *OURS):
-                yield f"cuda-{rest[0]}" if first == "cuda" else first  # Several distributions share that namespace.
+                # Several distributions share the namespace `cuda`.
+                yield f"cuda-{rest[0]}" if first == "cuda" else DISTRIBUTIONS.get(first, first)
 
 
 def test_every_imported_package_is_declared():

@@ -21,6 +21,8 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("QD_GUI_DISPLAY", "none")
+    monkeypatch.setenv("QD_GUI_FRAMES", "10")
     script = tmp_path / "page.py"
     script.write_text("\n".join(BLOCK.findall(page.read_text("utf-8"))), "utf-8")
     try:

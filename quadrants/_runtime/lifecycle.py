@@ -20,7 +20,10 @@ __version__ = (1, 3, 3)  # Of the upstream release whose programs run here.
 
 _BACKENDS = {HOST: "cpu", Arch.python: "python", Arch.cuda: "cuda", Arch.vulkan: "vulkan"}
 _READ_AT_START = ("default_fp", "default_ip", "random_seed", "cpu_max", "offline_cache", "kernel_profiler", "dump_")
-_STAND_INS = {Arch.metal: "Try qd.vulkan, with MoltenVK", Arch.amdgpu: "Try qd.vulkan"}
+_STAND_INS = {
+    Arch.metal: "Try qd.vulkan, with MoltenVK",
+    **dict.fromkeys((Arch.amdgpu, Arch.opengl, Arch.gles, Arch.dx11, Arch.dx12), "Try qd.vulkan"),
+}
 
 
 def backend_module(arch: Arch) -> ModuleType:

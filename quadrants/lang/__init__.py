@@ -1,8 +1,20 @@
 """The longer import paths that upstream's guide shows, and those that Genesis uses."""
 
-from quadrants import _genesis
+from typing import NoReturn as _NoReturn
+
+from quadrants import _errors, _genesis
 from quadrants.lang import exception, simt, stream
 
 impl, _template_mapper = _genesis.impl, _genesis.template_mapper
 
 __all__ = ["exception", "simt", "stream"]
+
+
+def _refuse(name: str) -> _NoReturn:
+    """Taichi's `lang` has a second copy of most names, beside the modules of its compiler."""
+    raise _errors.also(_errors.QuadrantsUnsupportedError, AttributeError)(
+        f"qd.lang.{name}: Taichi's inner modules are not supported. Whatever is public is directly under `qd`."
+    )
+
+
+globals()["__getattr__"] = _refuse  # A type checker that saw it would accept any name.

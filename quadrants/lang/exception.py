@@ -1,4 +1,4 @@
-"""The exceptions, which `quadrants` itself also has."""
+"""The exceptions, by our names and Taichi's, which `quadrants` itself also has."""
 
 from quadrants._errors import (
     QuadrantsAssertionError,
@@ -12,6 +12,15 @@ from quadrants._errors import (
     QuadrantsUnsupportedError,
 )
 
+TaichiAssertionError = QuadrantsAssertionError
+TaichiCompilationError = QuadrantsCompilationError
+TaichiIndexError = QuadrantsIndexError
+TaichiNameError = QuadrantsNameError
+TaichiRuntimeError = QuadrantsRuntimeError
+TaichiRuntimeTypeError = QuadrantsRuntimeTypeError
+TaichiSyntaxError = QuadrantsSyntaxError
+TaichiTypeError = QuadrantsTypeError
+
 __all__ = [
     "QuadrantsAssertionError",
     "QuadrantsCompilationError",
@@ -22,4 +31,12 @@ __all__ = [
     "QuadrantsSyntaxError",
     "QuadrantsTypeError",
     "QuadrantsUnsupportedError",
+    "TaichiAssertionError",
+    "TaichiCompilationError",
+    "TaichiIndexError",
+    "TaichiNameError",
+    "TaichiRuntimeError",
+    "TaichiRuntimeTypeError",
+    "TaichiSyntaxError",
+    "TaichiTypeError",
 ]

@@ -1,5 +1,6 @@
 """Sparse matrices that kernels assemble, their solvers, and solvers that need only a kernel which multiplies."""
 
+from quadrants._unsupported import stand_ins as _stand_ins
 from quadrants.linalg._builder import SparseMatrixBuilder
 from quadrants.linalg._direct import SparseSolver
 from quadrants.linalg._iterative import SparseCG
@@ -10,3 +11,4 @@ __all__ = [
     "LinearOperator", "MatrixFreeBICGSTAB", "MatrixFreeCG", "SparseCG", "SparseMatrix", "SparseMatrixBuilder",
     "SparseSolver",
 ]  # fmt: skip
+globals().update(_stand_ins("linalg"))

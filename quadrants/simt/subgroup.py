@@ -8,6 +8,7 @@ from quadrants import _session
 from quadrants._errors import QuadrantsTypeError
 from quadrants._lang.dtypes import i32, u32, u64
 from quadrants._lang.trace import state
+from quadrants._unsupported import stand_ins as _stand_ins
 from quadrants.simt._support import ADD, AND, MAX, MIN, MUL, OR, XOR, Monoid, deprecated, fence, is_nonzero, static_int
 from quadrants.simt._teams import Team, lane_number, team
 from quadrants_codegen.ir import ops
@@ -90,6 +91,7 @@ __all__ = [
     "shuffle_xor",
     "sync",
 ]
+globals().update(_stand_ins("simt.subgroup"))
 
 _Function = Callable[..., Any]
 

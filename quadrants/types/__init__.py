@@ -8,6 +8,7 @@ from quadrants._api.structs import struct
 from quadrants._lang.dtypes import scalar_type as _scalar_type
 from quadrants._lang.matrix_type import MatrixType as _MatrixType
 from quadrants._storage.views import BufferViewType
+from quadrants._unsupported import stand_ins as _stand_ins
 from quadrants.types import annotations, primitive_types, quant
 from quadrants.types.primitive_types import (
     f16,
@@ -71,3 +72,4 @@ __all__ = [
     "int16", "int32", "int64", "is_integral", "is_real", "is_signed", "is_tensor", "matrix", "ndarray", "ref", "struct",
     "template", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vector",
 ]  # fmt: skip
+globals().update(_stand_ins("types"))

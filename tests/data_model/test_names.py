@@ -1,4 +1,4 @@
-"""Every public name of upstream's exists: it works, has no effect, or refuses by name."""
+"""Every public name of upstream's and of Taichi's exists: it works, has no effect, or refuses by name."""
 
 import functools
 import pathlib
@@ -18,7 +18,8 @@ UNSUPPORTED = [name for names in FEATURES.values() for name in names.split()]
 
 
 def upstream_names():
-    for word in pathlib.Path(__file__).with_name("upstream_names.txt").read_text().partition("\n")[2].split():
+    lists = [pathlib.Path(__file__).with_name(f"{owner}_names.txt").read_text() for owner in ("upstream", "taichi")]
+    for word in [word for text in lists for word in text.partition("\n")[2].split()]:
         if word.endswith(":"):
             namespace = word[:-1]
         else:

@@ -1,0 +1,105 @@
+"""Checks the arguments of the drawing calls, and converts them to what the kernels take."""
+
+import os
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from quadrants._errors import also
+from quadrants._gui.colours import to_levels
+
+BadInput = also(ValueError, AssertionError)
+Colour = int | np.integer[Any]
+Number = float | np.floating[Any] | np.integer[Any]
+Path = str | os.PathLike[str]
+
+_COLOURS = "A colour is an integer such as 0xFF8800, which qd.rgb_to_hex makes from red, green and blue"
+
+
+class Point(Protocol):
+    """A tuple, a list, a NumPy array or a vector that has x and y."""
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+def point(name: str, value: Point) -> tuple[float, float]:
+    try:
+        return float(value[0]), float(value[1])
+    except (TypeError, IndexError):
+        raise BadInput(f"`{name}` must be one point, (x, y), not {value!r}.") from None
+
+
+def points(**named: ArrayLike) -> list[NDArray[np.float32]]:
+    """Arrays that each have the shape (n, 2), for one n."""
+    arrays = {name: np.require(np.asarray(value), np.float32, ["C", "A"]) for name, value in named.items()}
+    arrays = {name: array.reshape(0, 2) if array.shape == (0,) else array for name, array in arrays.items()}
+    if len(shapes := {array.shape for array in arrays.values()}) > 1 or shapes.pop()[1:] != (2,):
+        found = ", ".join(f"`{name}` has the shape {array.shape}" for name, array in arrays.items())
+        raise BadInput(f"n points need the shape (n, 2), but {found}.")
+    return list(arrays.values())
+
+
+def colour(value: Any) -> int:
+    try:
+        if (whole := int(value)) == value:
+            return whole & 0xFFFFFF
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise BadInput(f"{value!r} is no colour. {_COLOURS}.")
+
+
+def colours(name: str, value: ArrayLike, count: int) -> NDArray[np.int32]:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and (array % 1).any()):
+        raise BadInput(f"`{name}` does not hold colours. {_COLOURS}.")
+    return _one_each(name, array.astype(np.int64), count, np.int32, f" {_COLOURS}.")
+
+
+def from_palette(palette: ArrayLike | None, indices: ArrayLike | None, count: int) -> NDArray[np.int32]:
+    if palette is None or indices is None:
+        raise BadInput("`palette` and `palette_indices` must be given together.")
+    table = colours("palette", palette, np.size(palette))
+    chosen = _one_each("palette_indices", np.asarray(indices), count, np.intp)
+    if count and not 0 <= chosen.min() <= chosen.max() < len(table):
+        raise BadInput(f"`palette` has {len(table)} colours, but the indices are {chosen.min()} to {chosen.max()}.")
+    return table.take(chosen)
+
+
+def radii(value: ArrayLike, count: int) -> NDArray[np.float32]:
+    return _one_each("radius", np.asarray(value), count, np.float32)
+
+
+def _one_each(name: str, array: NDArray[Any], count: int, dtype: type, hint: str = "") -> NDArray[Any]:
+    if array.shape not in ((), (count,)):
+        raise BadInput(f"`{name}` must be one value, or have the shape ({count},), not {array.shape}.{hint}")
+    return np.broadcast_to(array, count).astype(dtype)
+
+
+def grid(name: str, value: ArrayLike, *element: int) -> NDArray[Any]:
+    array = np.asarray(value)
+    if array.ndim < 2 or array.shape[2:] != element or not array.size:
+        wanted = ", ".join(["width", "height", *map(str, element)])
+        raise BadInput(f"`{name}` needs the shape ({wanted}), not {array.shape}.")
+    return array
+
+
+def image(value: ArrayLike) -> NDArray[Any]:
+    """An array of the shape (width, height, channels), which holds floats from 0 to 1, or bytes."""
+    array = np.asarray(value)
+    if array.shape[2:] not in ((), (1,), (2,), (3,), (4,)) or array.ndim < 2 or not array.size:
+        raise BadInput(f"An image has the shape (width, height) or (width, height, 1 to 4), not {array.shape}.")
+    if array.dtype.kind not in "fub":
+        raise BadInput(
+            f"An image of {array.dtype} has no clear level for white. Use floats from 0 to 1, or u8 from 0 to 255."
+        )
+    if array.dtype.kind == "u" and array.itemsize > 1:
+        array = (array >> 8 * (array.itemsize - 1)).astype(np.uint8)
+    elif array.dtype not in (np.uint8, np.float32, np.float64):
+        array = array.astype(np.float32)
+    return np.atleast_3d(array)
+
+
+def image_of_bytes(value: ArrayLike) -> NDArray[np.uint8]:
+    array = image(value)
+    return array if array.dtype == np.uint8 else to_levels(array.astype(np.float32, copy=False))

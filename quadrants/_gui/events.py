@@ -1,0 +1,108 @@
+"""Keys and the mouse: their names, their events, and the queue in which those wait for the program."""
+
+import dataclasses
+import enum
+from collections import deque
+from typing import Final
+
+_MOST_WAITING = 4096  # A program need not read its events.
+
+
+class EventType(enum.Enum):
+    Move = 0
+    Press = 1
+    Release = 2
+
+
+class Keys:
+    """The kinds of event, and the keys that are not named by the character on them."""
+
+    MOTION: Final = EventType.Move
+    PRESS: Final = EventType.Press
+    RELEASE: Final = EventType.Release
+
+    ALT: Final = "Alt"
+    BACKSPACE: Final = "BackSpace"
+    CAPSLOCK: Final = "Caps_Lock"
+    CTRL: Final = "Control"
+    DOWN: Final = "Down"
+    ESCAPE: Final = "Escape"
+    LEFT: Final = "Left"
+    RETURN: Final = "Return"
+    RIGHT: Final = "Right"
+    SHIFT: Final = "Shift"
+    SPACE: Final = " "
+    TAB: Final = "Tab"
+    UP: Final = "Up"
+
+    LMB: Final = "LMB"
+    MMB: Final = "MMB"
+    RMB: Final = "RMB"
+    MOVE: Final = "Motion"
+    WHEEL: Final = "Wheel"
+    EXIT: Final = "WMClose"
+
+
+@dataclasses.dataclass
+class Event:
+    """Something that the user did."""
+
+    type: EventType
+    """`GUI.PRESS`, `GUI.RELEASE` or `GUI.MOTION`."""
+    key: str
+    pos: tuple[float, float] = (0.0, 0.0)
+    """Where the cursor was."""
+    delta: tuple[int, int] = (0, 0)
+    """How far the wheel turned to the left and up, at 120 for each notch."""
+    modifier: list[str] = dataclasses.field(default_factory=list)
+    """Those of `GUI.SHIFT`, `GUI.CTRL` and `GUI.ALT` that were already down."""
+
+
+Pattern = str | EventType | tuple[EventType, str]
+
+
+class EventFilter:
+    """Matches an event by its key, its type, or a pair of type and key. With no patterns, it matches every event."""
+
+    def __init__(self, *e_filter: Pattern) -> None:
+        self._patterns = {tuple(each) if isinstance(each, list) else each for each in e_filter}
+
+    def match(self, e: Event) -> bool:
+        return not self._patterns or not self._patterns.isdisjoint((e.key, e.type, (e.type, e.key)))
+
+
+def is_held(key: str, held: frozenset[str]) -> bool:
+    """The name of a modifier stands for both of its keys."""
+    return not held.isdisjoint((key, f"{key}_L", f"{key}_R"))
+
+
+class EventQueue:
+    """While the program reads its events, `held` is as it was at the last of them, so that a quick tap is seen."""
+
+    def __init__(self) -> None:
+        self.cursor = (0.0, 0.0)
+        self.held = self._held_now = frozenset[str]()
+        self._waiting: deque[tuple[Event, frozenset[str]]] = deque(maxlen=_MOST_WAITING)
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def add(self, event: Event) -> None:
+        event.modifier = [key for key in (Keys.SHIFT, Keys.CTRL, Keys.ALT) if is_held(key, self._held_now)]
+        self.cursor = event.pos
+        if event.type is Keys.PRESS:
+            self._held_now |= {event.key}
+        elif event.type is Keys.RELEASE:
+            self._held_now -= {event.key}
+        self._waiting.append((event, self._held_now))
+
+    def add_signal(self, key: str) -> None:
+        """Adds a press that has no release, and so leaves nothing held."""
+        self._waiting.append((Event(Keys.PRESS, key, self.cursor), self._held_now))
+
+    def take(self) -> Event:
+        event, self.held = self._waiting.popleft()
+        return event
+
+    def catch_up(self) -> None:
+        self.held = self._held_now

@@ -1,0 +1,249 @@
+"""`qd.GUI`: showing frames, reading events, and deciding when the program's loop should end."""
+
+import itertools
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from quadrants import _hooks
+from quadrants._errors import QuadrantsRuntimeError
+from quadrants._gui import arguments, events, settings, widgets
+from quadrants._gui.arguments import BadInput, Colour, Path
+from quadrants._gui.canvas import as_image
+from quadrants._gui.drawing import Drawing
+from quadrants._gui.events import Keys, Pattern
+from quadrants._gui.files import imwrite
+from quadrants._gui.screen import NoDisplay, Screen
+from quadrants._unsupported import add_stand_ins
+
+_Self = TypeVar("_Self", bound="GUI")
+
+_MOST_UNSEEN_FRAMES = 300
+_FRAMES_OF_GRACE = 5  # So many may follow the end, while a program finishes the round of its loop.
+_POLL_SECONDS = 0.01
+_WAYS_TO_FILES = (
+    'To get the frames as files, call gui.show("name.png"), or set QD_GUI_OUTPUT to a folder and QD_GUI_FRAMES to '
+    "their number."
+)
+
+
+def _warn(text: str) -> None:
+    """The warning names the program's line, which is the nearest outside this file."""
+    own = itertools.takewhile(lambda entry: entry[0].f_globals is globals(), traceback.walk_stack(sys._getframe()))
+    _hooks.warn(text, RuntimeWarning, stacklevel=len(list(own)) + 1)
+
+
+class GUI(Drawing, Keys):
+    """A picture that is shown in a window, or in the cell's output if the program runs in a notebook.
+
+    Points run from (0, 0) at the lower left to (1, 1), radii are in pixels, and colours are 0xRRGGBB. With
+    `show_gui=False` nothing is shown. With `fast_gui=True`, `show` does not clear the picture.
+    """
+
+    Event: TypeAlias = events.Event
+    EventFilter: TypeAlias = events.EventFilter
+    WidgetValue: TypeAlias = widgets.WidgetValue
+
+    name: str
+    """The title."""
+    fast_gui: bool
+    frame: int
+    """The number of frames that have been shown."""
+    event: events.Event
+    """The event that `get_event` found last. It is None until then."""
+
+    def __init__(
+        self,
+        name: str = "Quadrants",
+        res: int | Sequence[int] | NDArray[np.integer] = 512,
+        background_color: Colour = 0x000000,
+        show_gui: bool = True,
+        fullscreen: bool = False,
+        fast_gui: bool = False,
+    ) -> None:
+        if not isinstance(name, str):
+            raise BadInput(f"The first argument of GUI is its title, not {name!r}. Give the size as `res`.")
+        super().__init__(res, background_color)
+        self.name, self.fast_gui, self.frame = name, fast_gui, 0
+        self.event = None  # type: ignore[assignment]  # Programs read it only after `get_event`, and need no check.
+        self._events, self._panel, self._screen = events.EventQueue(), widgets.Panel(self._canvas), Screen()
+        self._frame_limit, self._output = settings.frame_limit(), settings.output_folder()
+        self._fps_limit: float | None = 60
+        self._next_frame_time = 0.0
+        self._is_running, self._lacks_display, self._had_event = True, False, False
+        self._end: tuple[int, BaseException] | None = None  # When the program was told to stop, and what makes it.
+        self._unseen_frames = 0  # Those since the last that was seen, or that the program saved or read.
+        if show_gui:
+            try:
+                self._screen = settings.open_screen(name, self.res, fullscreen)
+            except NoDisplay as reason:
+                self._lacks_display = True
+                if not self._frame_limit:
+                    outcome = f"Its frames go to {self._output}." if self._output else _WAYS_TO_FILES
+                    _warn(f"There is no display for {name!r}: {reason}. {outcome}")
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the window. The picture can still be drawn on and saved."""
+        screen, self._screen, self._is_running = self._screen, Screen(), False
+        screen.close()
+
+    @property
+    def running(self) -> bool:
+        """Whether the program's loop should go on. Closing the window makes it False, and the program may too."""
+        self._receive()
+        if self._is_running and self._is_long_unseen():
+            _warn(f"{self.name!r} is hidden, so `gui.running` stays True until the program sets it. {_WAYS_TO_FILES}")
+        return self._is_running
+
+    @running.setter
+    def running(self, value: bool) -> None:
+        self._is_running, self._end = bool(value), None if value else self._end
+
+    @property
+    def fps_limit(self) -> float | None:
+        """The most frames that are shown in a second, or None. Frames that nobody sees are never held back."""
+        return self._fps_limit
+
+    @fps_limit.setter
+    def fps_limit(self, value: float | None) -> None:
+        if value is not None and not value > 0:
+            raise BadInput(f"`fps_limit` must be positive or None, not {value!r}.")
+        self._fps_limit = value
+
+    def get_image(self) -> NDArray[np.float32]:
+        self._unseen_frames = 0
+        return super().get_image()
+
+    def show(self, file: Path | None = None) -> None:
+        """Shows the frame, writes it to `file` if that is given, and clears the picture for the next."""
+        if self._end and self.frame >= self._end[0] + _FRAMES_OF_GRACE:
+            raise self._end[1]
+        self._panel.draw()
+        if file is not None:
+            imwrite(as_image(self._canvas.pixels()), file)
+        if self._output:
+            imwrite(as_image(self._canvas.pixels()), settings.next_frame_path(self._output, self.name))
+        self._wait_for_turn()
+        self._screen.show(self._canvas)
+        if not self.fast_gui:
+            self.clear()
+        self.frame += 1
+        self._unseen_frames = 0 if self._screen.is_seen or file is not None else self._unseen_frames + 1
+        self._receive()
+        self._events.catch_up()
+        if self.frame == self._frame_limit:
+            self._output = None
+            self._stop(Keys.ESCAPE, Keys.EXIT, otherwise=SystemExit())
+        elif self._lacks_display and self._is_long_unseen():
+            self._stop(Keys.ESCAPE, Keys.EXIT)
+            _warn(
+                f"{self.name!r} has had no display for {_MOST_UNSEEN_FRAMES} frames, so `gui.running` is now False. "
+                "For more frames, set QD_GUI_FRAMES or pass show_gui=False."
+            )
+
+    def _is_long_unseen(self) -> bool:
+        """It is so for one frame only, and never if the user has said how many frames there should be."""
+        return self._unseen_frames == _MOST_UNSEEN_FRAMES and not self._frame_limit
+
+    def _wait_for_turn(self) -> None:
+        """A frame is timed from when the last one was due, so that the lateness of a sleep does not add up."""
+        if self._screen.is_seen and self._fps_limit:
+            now = time.perf_counter()
+            if now < self._next_frame_time:
+                time.sleep(self._next_frame_time - now)
+            self._next_frame_time = max(now, self._next_frame_time) + 1 / self._fps_limit
+
+    def _stop(self, *keys: str, otherwise: BaseException | None = None) -> None:
+        """Tells the program to stop. If it goes on showing frames, `otherwise` is raised."""
+        self._is_running = False
+        if otherwise and not self._end:
+            self._end = self.frame, otherwise
+        for key in keys:
+            self._events.add_signal(key)
+
+    def _receive(self) -> None:
+        for event in self._screen.new_events():
+            if event.key == Keys.EXIT:
+                text = f"The window {self.name!r} was closed. To end quietly, loop with `while gui.running`."
+                self._stop(Keys.EXIT, otherwise=QuadrantsRuntimeError(text))
+                continue
+            self._events.add(event)
+            if button := self._panel.react(event):
+                self._events.add_signal(button)
+
+    def has_key_event(self) -> bool:
+        """Whether an event of any kind is waiting."""
+        # The answer is no at least once between two polls. Otherwise a moving mouse could hold a slow loop for ever.
+        if not self._had_event and not self._events:
+            self._receive()
+        self._had_event = bool(self._events)
+        return self._had_event
+
+    def get_key_event(self) -> events.Event:
+        """The next event of any kind, for which it waits."""
+        while not self.has_key_event():
+            if not self._screen.has_input:
+                raise QuadrantsRuntimeError(f"{self.name!r} has no window, so get_key_event would wait for ever.")
+            time.sleep(_POLL_SECONDS)
+        return self._events.take()
+
+    def get_events(self, *e_filter: Pattern) -> Iterator[events.Event]:
+        """The waiting events that match a key, a type, or a pair of type and key. The others are dropped."""
+        wanted = events.EventFilter(*e_filter)
+        while self.has_key_event():
+            if wanted.match(event := self._events.take()):
+                yield event
+
+    def get_event(self, *e_filter: Pattern) -> bool:
+        """Whether `get_events` has another event, which then becomes `gui.event`."""
+        for event in self.get_events(*e_filter):
+            self.event = event
+            return True
+        return False
+
+    def is_pressed(self, *keys: str) -> bool:
+        """Whether any of these keys or mouse buttons is down."""
+        return any(events.is_held(key, self._events.held) for key in keys)
+
+    def get_cursor_pos(self) -> tuple[float, float]:
+        """Where the mouse was last seen."""
+        return self._events.cursor
+
+    def slider(self, text: str, minimum: float, maximum: float, step: float | None = None) -> widgets.WidgetValue:
+        """Adds a slider, whose `value` begins at the minimum. Without a `step`, it moves smoothly."""
+        return self._panel.add(widgets.Slider(text, minimum, maximum, step))
+
+    def label(self, text: str) -> widgets.WidgetValue:
+        """Adds a label, which shows its `value` after the text."""
+        return self._panel.add(widgets.Widget(text))
+
+    def button(self, text: str, event_name: str | None = None) -> str:
+        """Adds a button, and returns the key of the `PRESS` event that a click on it gives."""
+        key = event_name or f"WidgetButton_{text}"
+        self._panel.add(widgets.Button(text, key))
+        return key
+
+
+add_stand_ins(GUI)
+
+
+def imshow(img: ArrayLike, title: str = "imshow") -> None:
+    """Shows an image in a notebook, or in a window until that is closed or Escape is pressed."""
+    image = arguments.image(img)
+    with GUI(title, image.shape[:2], fast_gui=True) as gui:
+        gui.set_image(image)
+        gui.show()
+        while gui._screen.has_input and gui.running and not gui.get_event(Keys.ESCAPE):
+            gui._output = None  # The later frames only repeat the first.
+            gui.show()

@@ -1,0 +1,62 @@
+"""The geometry and the colours of plots: arrows, grids of points, and colour maps."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadrants._gui.extra import needed_for
+
+_Floats = NDArray[np.floating[Any]]
+_LONGEST_ARROW = 0.1  # In a vector field, as a fraction of the picture.
+
+
+def arrow_lines(origins: _Floats, directions: _Floats, tip_scale: float, angle: float) -> list[tuple[_Floats, _Floats]]:
+    """The beginnings and the ends of the shafts, of the left barbs, and of the right barbs."""
+    tips = origins + directions
+    cos, sin = tip_scale * np.cos(np.radians(angle)), tip_scale * np.sin(np.radians(angle))
+    return [(origins, tips), *((tips, tips + directions @ [[-cos, side], [-side, -cos]]) for side in (sin, -sin))]
+
+
+def lattice(xs: _Floats, ys: _Floats) -> _Floats:
+    return np.stack(np.meshgrid(xs, ys, indexing="ij"), axis=-1).reshape(-1, 2)
+
+
+def cell_points(shape: tuple[int, ...], bound: float) -> _Floats:
+    """A point for each cell of a grid. The outermost are `bound` cells from the picture's edge."""
+    return lattice(*(np.linspace(bound / cells, 1 - bound / cells, cells) for cells in shape[:2]))
+
+
+def sampled_arrows(vectors: NDArray[Any], spacing: int) -> tuple[_Floats, _Floats]:
+    """The origins and the directions of arrows for some of a grid's vectors, scaled by the longest of them all."""
+    lengths = np.hypot(vectors[..., 0], vectors[..., 1])
+    longest = lengths.max(initial=0, where=np.isfinite(lengths)) or 1
+    origins = lattice(*(np.arange(0, cells, spacing) / cells for cells in lengths.shape))
+    return origins, vectors[::spacing, ::spacing].reshape(-1, 2) / longest * _LONGEST_ARROW
+
+
+@functools.cache
+def _plasma() -> NDArray[np.uint8]:
+    """The colour map's 256 colours, and then black."""
+    with needed_for("GUI.contour", "matplotlib"):
+        from matplotlib import colormaps
+
+    return np.vstack([colormaps["plasma"](np.arange(256), bytes=True), np.zeros(4, np.uint8)])
+
+
+def colour_mapped(values: NDArray[Any], shape: tuple[int, int], normalize: bool) -> NDArray[np.uint8]:
+    """An image of the values, which are interpolated linearly. NaN is black."""
+    finite = values[np.isfinite(values)].astype(np.float64) if normalize else ()
+    with np.errstate(invalid="ignore", over="ignore"):
+        if len(finite):
+            values = (values - np.min(finite)) / (np.ptp(finite) or 1)
+        values = _stretched(_stretched(values.astype(np.float32).T, shape[1]).T, shape[0])
+        return _plasma().take(np.fmin(np.clip(values * 256, 0, 255), 256).astype(np.intp), axis=0)
+
+
+def _stretched(rows: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+    """`count` rows, of which the first and the last are the same as before."""
+    places = np.linspace(0, len(rows) - 1, count, dtype=np.float32)
+    below, above = rows[np.floor(places).astype(np.intp)], rows[np.ceil(places).astype(np.intp)]
+    return below + (above - below) * (places % 1)[:, None]
