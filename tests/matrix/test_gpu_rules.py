@@ -117,6 +117,21 @@ def test_a_sum_leaves_a_loop_all_of_its_shared_memory(backend):
     assert full(np.arange(100, dtype=np.int32), bins := np.zeros(2, np.int32)) == 4950 and bins.tolist() == [50, 50]
 
 
+def test_a_block_that_takes_several_rounds_keeps_their_shared_cells_apart(backend, monkeypatch):
+    monkeypatch.setattr(qd._session.current().device, "filling_blocks", 2)
+
+    @qd.kernel
+    def reverse(x: Array, count: Array):
+        for i in range(count[0]):  # The host cannot count these iterations.
+            own = qd.simt.block.SharedArray((128,), qd.i32)
+            own[i % 128] = x[i]
+            qd.simt.block.sync()
+            x[i] = own[127 - i % 128]
+
+    reverse(x := np.arange(768, dtype=np.int32), np.array([768], np.int32))
+    assert (x == np.arange(768).reshape(6, 128)[:, ::-1].ravel()).all()
+
+
 @qd.kernel
 def histogram(keys: Array, bins: Array):
     for i in keys:

@@ -8,6 +8,7 @@ alignment, address spaces, barriers and stream order. It does not model weak mem
     scheduler   runs a grid                   parser      PTX text
     memory      the address space             operands    registers, literals and addresses
     streams     the order of queued work      entry_points   the driver's functions, for callers in C
+    racing      a plugin that keeps threads out of step
     arithmetic, rounding, access, collective: the instructions
 """
 
