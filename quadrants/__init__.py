@@ -22,6 +22,7 @@ from quadrants._api.arrays import (
     VectorNdarray,
     VectorTensor,
     field,
+    local_array,
     ndarray,
     rescale_index,
     tensor,
@@ -227,7 +228,7 @@ __all__ = [
     "BitpackedFields",
     "Event", "Stream", "clock_freq_hz", "create_event", "create_stream", "stream_parallel",
     "deactivate_all_snodes",
-    "StructNdarray",
+    "StructNdarray", "local_array",
     "opengl", "gles", "dx11", "dx12", "TaichiAssertionError", "TaichiCompilationError", "TaichiIndexError",
     "TaichiNameError", "TaichiRuntimeError", "TaichiRuntimeTypeError", "TaichiSyntaxError", "TaichiTypeError",
 ]  # fmt: skip

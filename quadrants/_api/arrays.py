@@ -1,5 +1,6 @@
 """Fields, ndarrays, tensors and views, and the functions that make them."""
 
+from quadrants._lang.local_arrays import local_array
 from quadrants._storage.factories import field, ndarray, tensor
 from quadrants._storage.field import Field, MatrixField, ScalarField
 from quadrants._storage.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
@@ -12,6 +13,6 @@ from quadrants._storage.wrapping import wrap
 
 __all__ = [
     "BufferView", "Field", "MatrixField", "MatrixNdarray", "MatrixTensor", "Ndarray", "ScalarField", "ScalarNdarray",
-    "StructField", "StructNdarray", "Tensor", "VectorNdarray", "VectorTensor", "field", "ndarray", "rescale_index",
-    "tensor", "wrap",
+    "StructField", "StructNdarray", "Tensor", "VectorNdarray", "VectorTensor", "field", "local_array", "ndarray",
+    "rescale_index", "tensor", "wrap",
 ]  # fmt: skip

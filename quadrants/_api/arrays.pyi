@@ -18,8 +18,8 @@ from quadrants.simt import Tile16x16, Tile32x32
 
 __all__ = [
     "BufferView", "Field", "MatrixField", "MatrixNdarray", "MatrixTensor", "Ndarray", "ScalarField", "ScalarNdarray",
-    "StructField", "StructNdarray", "Tensor", "VectorNdarray", "VectorTensor", "field", "ndarray", "rescale_index",
-    "tensor", "wrap",
+    "StructField", "StructNdarray", "Tensor", "VectorNdarray", "VectorTensor", "field", "local_array", "ndarray",
+    "rescale_index", "tensor", "wrap",
 ]  # fmt: skip
 
 _Element = TypeVar("_Element", covariant=True, default=Any)
@@ -97,6 +97,12 @@ class VectorNdarray(Ndarray[_Element], ndarrays.VectorNdarray): ...
 class MatrixNdarray(Ndarray[_Element], ndarrays.MatrixNdarray): ...
 class StructNdarray(_Argument[_Element], struct_ndarray.StructNdarray): ...
 
+class _LocalArray(_Argument[_Element]):
+    def __len__(self) -> int: ...
+
+class _LocalStructArray(_LocalArray[_Element]):
+    def __getattr__(self, name: str) -> Any: ...  # The array of one member.
+
 class _TensorStorage(encoding.TensorStorage):
     data: Ndarray
 
@@ -157,6 +163,16 @@ def ndarray(
 def ndarray(dtype: _OpaqueDtype, shape: _Shape, **options: Unpack[_NdarrayOptions]) -> Ndarray: ...
 @overload
 def ndarray(dtype: type[_T], shape: _Shape, **options: Unpack[_NdarrayOptions]) -> StructNdarray[_T]: ...
+@overload
+def local_array(dtype: type[_Number], shape: int | Sequence[int]) -> _LocalArray[_Number]: ...
+@overload
+def local_array(dtype: type[_Matrix], shape: int | Sequence[int]) -> _LocalArray[_Matrix]: ...
+@overload
+def local_array(dtype: _StructType, shape: int | Sequence[int]) -> _LocalStructArray[Struct]: ...
+@overload
+def local_array(dtype: _OpaqueDtype, shape: int | Sequence[int]) -> _LocalArray: ...
+@overload
+def local_array(dtype: type[_T], shape: int | Sequence[int]) -> _LocalStructArray[_T]: ...
 @overload
 def tensor(dtype: _OpaqueDtype, shape: _Shape, **options: Unpack[_TensorOptions]) -> Tensor: ...
 @overload

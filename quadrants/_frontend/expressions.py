@@ -26,6 +26,7 @@ from quadrants._lang import arithmetic
 from quadrants._lang.arrays import ArrayView, index_list
 from quadrants._lang.choice import choose
 from quadrants._lang.iteration import static
+from quadrants._lang.lists import item_at, needs_choosing
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.places import declare, load
 from quadrants._lang.promotion import to_condition
@@ -167,6 +168,8 @@ class Expressions:
 
     def _item(self, node: ast.Subscript, whole: Any, key: Any) -> Any:
         self.at(node)
+        if needs_choosing(whole, key):
+            return item_at(whole, key)
         if isinstance(whole, Place):
             return whole.subscript(key)
         if is_array(whole):

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from quadrants._frontend.templates import template_key
+from quadrants._lang.local_arrays import LocalArray, LocalStructArray
 from quadrants._lang.matrix import MatrixPlace
 from quadrants._lang.places import Cell, Items, Table
 from quadrants._lang.struct import StructPlace
@@ -49,6 +50,11 @@ class Signature:
         if isinstance(thing, StructPlace):
             self.kept.append(thing.type)
             return id(thing.type), *((name, self.key_of(member)) for name, member in thing.members.items())
+        if isinstance(thing, LocalArray):
+            return self._variable(thing._cell(())), thing.element_shape, thing._clamps
+        if isinstance(thing, LocalStructArray):
+            self.kept.append(type := thing._struct_type)
+            return LocalStructArray, id(type), *(self.key_of(thing._member(name)) for name in type._annotations)
         if isinstance(thing, (Items, Table)):
             return self._container(thing)
         if isinstance(thing, Scalar) and thing.node.op.effect is Effect.LEAF and not thing._place:

@@ -180,15 +180,23 @@ class ArrayView(Indexable, Loopable, Described):
         if self._clamps:
             limits = zip(map(Scalar, nodes), self.shape)
             nodes = [to_node(arithmetic.maximum(arithmetic.minimum(index, n - 1), 0)) for index, n in limits]
-        if tracing().config.checks_bounds:
-            self._check(given, nodes)
+        nodes = self._checked(given, nodes)
         if self._mapping:
             wide = [Scalar(to_node(Scalar(node), i64 if node.type.bits == 64 else i32)) for node in nodes]
             nodes = [to_index(index) for index in self._mapping.physical(wide)]
         cell = tuple(nodes)
         if not self.element_shape:
-            return Cell(buffer, cell)
-        return MatrixPlace(self.element_shape, lambda index: Cell(buffer, cell + entry_indices(index)), self._clamps)
+            return self._cell(cell)
+        return MatrixPlace(self.element_shape, lambda index: self._cell(cell + entry_indices(index)), self._clamps)
+
+    def _cell(self, indices: tuple[Node, ...]) -> Cell:
+        return Cell(self._buffer, indices)
+
+    def _checked(self, given: list[Node], indices: list[Node]) -> list[Node]:
+        """The indices to use. `given` are those that the program wrote, before any offset."""
+        if tracing().config.checks_bounds:
+            self._check(given, indices)
+        return indices
 
     def _check(self, given: list[Node], indices: list[Node]) -> None:
         trace, extents = tracing(), [to_index(extent) for extent in self.shape]

@@ -12,6 +12,7 @@ from quadrants._lang.promotion import to_index
 from quadrants._lang.trace import state, tracing
 from quadrants._lang.values import Container, Scalar, constant, describe
 from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.nodes import Node
 from quadrants_codegen.ir.types import i32, unsigned
 
 Shape = tuple[int, ...]
@@ -78,14 +79,19 @@ def _index(key: Any, extent: int, clamps: bool) -> Any:
         wide = b.cast(node, unsigned(max(node.type.bits, 32)))
         if trace.config.checks_bounds or trace.target.name == "python":
             trace.check(b(ops.LT, wide, extent), "Index ", node, f" is out of bounds for an axis of {extent} entries.")
-        # Clamping is cheap, and keeps a bad index from overwriting the stack.
-        return Scalar(b.cast(b(ops.MIN, wide, extent - 1), i32))
+        return Scalar(clamped(node, extent))
     if not isinstance(key, (int, np.integer)):
         raise QuadrantsTypeError(f"An index must be an integer, not {describe(key)}.")
     if not (0 if state.trace else -extent) <= key < extent:
         hint = " In a kernel, indices do not count from the end." if key < 0 and state.trace else ""
         raise _EntryOutOfRange(f"Index {key} is out of bounds for an axis of {extent} entries.{hint}")
     return int(key) % extent
+
+
+def clamped(index: Node, extent: int) -> Node:
+    """An i32 in range. This is cheap, and keeps a bad index into a variable from overwriting the stack."""
+    b = tracing().b
+    return b.cast(b(ops.MIN, b.cast(index, unsigned(max(index.type.bits, 32))), extent - 1), i32)
 
 
 def swizzle(shape: Shape, name: str) -> Part | None:

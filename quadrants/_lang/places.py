@@ -6,7 +6,7 @@ from typing import Any
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError
 from quadrants._lang.promotion import to_assigned, to_scalar
 from quadrants._lang.trace import ParallelLoop, state, tracing
-from quadrants._lang.values import NUMBERS, SCALARS, Place, Scalar, Value, describe
+from quadrants._lang.values import NUMBERS, SCALARS, Indexable, Place, Scalar, Value, describe
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, slot
@@ -156,6 +156,8 @@ def declare(name: str, value: Any) -> Any:
         return Items(type(value), [declare(name, item) for item in value])
     if type(value) is dict:
         return Table({key: declare(name, item) for key, item in value.items()})
+    if isinstance(value, Indexable):
+        value._name_after(name)
     return value
 
 

@@ -112,7 +112,7 @@ class StructArrayView(Indexable, Loopable, Described):
             member, wanted = self._member(name), type.members[name]
             return member._as(wanted, clamps) if isinstance(wanted, StructType) else member._clamped(clamps)
 
-        return StructArrayView(self._name, type, find_member, clamps or self._clamps)
+        return self.__class__(self._name, type, find_member, clamps or self._clamps)
 
     def fill(self, val: Any) -> None:
         """Sets every element to a struct, or every scalar to one number."""

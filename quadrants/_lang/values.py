@@ -54,6 +54,9 @@ class Indexable:
         """The element that `key` names inside a kernel."""
         raise NotImplementedError
 
+    def _name_after(self, variable: str) -> None:
+        """Told of each variable that it is assigned to, so that messages can name an array that has no name yet."""
+
     if TYPE_CHECKING:  # In a kernel, the frontend serves these through `_subscript`.
 
         def __getitem__(self, key: Any) -> Any: ...
@@ -182,7 +185,7 @@ class Scalar(Operand):
         return hash(self._constant("the keys of dicts and sets must be constants. Use a qd.Vector or a field"))
 
     def __index__(self) -> int:
-        use = "a constant is needed here. Unroll the loop with qd.static, or use a qd.Vector in place of a list"
+        use = "a constant is needed here. Unroll the loop with qd.static, or keep the items in a qd.local_array"
         return self._constant(use).__index__()  # type: ignore[no-any-return]
 
     def __float__(self) -> float:

@@ -117,6 +117,15 @@ rays = qd.field(Ray, n)
 rays[0] = Ray(vec3(0), direction=vec3(0, 0, 1), bounces=2)
 assert_type(rays[0].origin, vec3)
 assert_type(qd.ndarray(Ray, n)[0].bounces, int)
+
+
+@qd.func
+def count_bounces(stack: NDArray[Ray], top: int) -> int:
+    assert_type(qd.local_array(vec3, (2, 3))[top, 0], vec3)
+    assert_type(qd.local_array(Ray, 8)[top].bounces, int)
+    return count_bounces(qd.local_array(Ray, len(qd.local_array(int, 8))), 0) if qd.static(False) else stack[0].bounces
+
+
 pairs = qd.types.struct(low=int, high=int).field(shape=n)
 assert pairs[0].low == pairs.high[0] == rays.to_numpy()["bounces"][1]
 

@@ -1,5 +1,6 @@
 """The arrays that a program allocates, as `data.numpy(...)`, `data.ndarray(...)` and `data.field(...)`."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ def _strided(dtype, shape, element, layout):
         sizes[axis] *= abs(steps[axis])
     elif rank and layout == "padded":
         sizes[-1] += 3
-    memory = np.full(math.prod([*sizes, *element]) + 2 * _MARGIN, 1, DTYPES[dtype])
+    memory = np.full(math.prod([*sizes, *element]) + 2 * _MARGIN, 1, DTYPES.get(dtype, dtype))
     view = memory[_MARGIN:-_MARGIN].reshape([*sizes, *element], order="F" if layout == "fortran" else "C")
     view = view[(*(slice(None, None, step) for step in steps), ...)]
     return view[(*map(slice, shape), ...)], memory
@@ -99,14 +100,26 @@ class Data:
             made = qd.field(type, shape, **options)
         return self._keep(name, made, self._contents(dtype, shape + element, fill), compare)
 
-    def structs(self, name, members, shape, fill, **options):
+    def structs(self, name, members, shape, fill, kind="field", **options):
         type = self._qd.types.struct(**{member: self._type(*type) for member, type in members.items()})
-        made = self._qd.field(type, shape, **options)
+        made = getattr(self._qd, kind)(type, shape, **options)
         for member, (dtype, element) in members.items():
             self._keep(
                 f"{name}.{member}", getattr(made, member), self._contents(dtype, shape + element, fill), "exactly"
             )
         return made
+
+    def records(self, name, members, shape, fill, layout, padding):
+        """They are packed, with `padding` bytes before their members, or aligned if that is None."""
+        fields = [(member, DTYPES[dtype], element) for member, (dtype, element) in members.items()]
+        dtype = np.dtype([("padding", "u1", (padding or 0,)), *fields], align=padding is None)
+        whole, memory = _strided(dtype, shape, (), layout)
+        for member, (type, element) in members.items():
+            first = self._contents(type, shape + element, fill)
+            self._fills.append(functools.partial(np.copyto, whole[member], first))
+        for member in dtype.names:
+            self._reads[f"{name}.{member}, with the memory around it"] = lambda m=member: self.comparable(memory[m])
+        return whole[list(members)]
 
     def _keep(self, name, made, first, compare):
         self._fills.append(lambda: made.from_numpy(first))

@@ -48,6 +48,10 @@ class Structs:
     def __getitem__(self, key):
         return _Element(vars(self), key)
 
+    def __setitem__(self, key, value):
+        for member, array in vars(self).items():
+            array[key] = value[member]
+
 
 class _Element:
     def __init__(self, arrays, key):
@@ -67,6 +71,16 @@ def _allocate(type, shape, offset=None, **layout):
         return Structs({name: _allocate(member, shape, offset) for name, member in type.items()})
     scalar, element = type if isinstance(type, tuple) else (type, ())
     return Array(np.zeros(shape + element, scalar), len(shape), offset)
+
+
+def _argument(array, rank):
+    if not isinstance(array, np.ndarray):
+        return array
+    return (
+        Structs({name: Array(array[name], rank) for name in array.dtype.names})
+        if array.dtype.names
+        else Array(array, rank)
+    )
 
 
 def _range(*bounds):
@@ -114,6 +128,8 @@ def _func(function):
 
 
 def _by_value(value):
+    if isinstance(value, list):
+        return list(map(_by_value, value))
     if isinstance(value, (tuple, SimpleNamespace)):
         return copy.deepcopy(value)
     return value.copy() if isinstance(value, np.ndarray) else value
@@ -184,12 +200,13 @@ qd = SimpleNamespace(
     graph=SimpleNamespace(parallel_context=contextlib.nullcontext, parallel=contextlib.nullcontext),
     field=_allocate,
     ndarray=_allocate,
+    local_array=_allocate,
     Layout=SimpleNamespace(SOA=None),
     types=SimpleNamespace(
         vector=lambda n, scalar: (scalar, (n,)),
         matrix=lambda n, m, scalar: (scalar, (n, m)),
         struct=dict,
-        ndarray=lambda type, rank: lambda array: array if isinstance(array, Array) else Array(array, rank),
+        ndarray=lambda type, rank: lambda array: _argument(array, rank),
     ),
     template=lambda: None,
     static=lambda value: value,

@@ -16,7 +16,7 @@ from quadrants_codegen.ir.types import u1
 from quadrants_codegen.ir.verifier import InvalidIR
 from quadrants_codegen.module import Module
 from quadrants_codegen.passes import divisions, recursion, resume
-from tests.fuzz.compare import PLANNED_FOR, RUNNERS, Disagreement, check, settings_of
+from tests.fuzz.compare import PLANNED_FOR, RUNNERS, Disagreement, backend_of, check, settings_of
 from tests.fuzz.generator import FEATURES, fixed_program
 from tests.fuzz.search import Search
 
@@ -25,7 +25,7 @@ _SIGNS = {"checkpoints": r"qd\.checkpoint", "recursion": r"qd\.ref", "shared": r
 
 def fuzz(runner, count):
     programs = (fixed_program(seed, {"threads"}) for seed in itertools.count(1000 * RUNNERS.index(runner)))
-    for program in itertools.islice((p for p in programs if runner not in settings_of(p)["not_on"]), count):
+    for program in itertools.islice((p for p in programs if backend_of(runner) not in settings_of(p)["not_on"]), count):
         try:
             assert check(program, [runner]) == [runner]
         except Exception as error:
@@ -44,6 +44,13 @@ def test_a_backend_agrees_with_the_interpreter(backend):
 @pytest.mark.backends("cuda", "vulkan")
 def test_the_paths_of_large_gpu_programs_agree_with_the_interpreter(backend):
     fuzz(f"{backend}-large", 3 if backend == "cuda" else 2)
+
+
+@pytest.mark.parametrize("sign", ["qd.local_array(qd.types.struct", "padding=1"])
+def test_arrays_of_structs_agree_with_plain_python(sign):
+    without = frozenset(FEATURES) - {"structs", "neighbours", "vectors", "strides"}
+    program = min((p for p in (fixed_program(seed, without) for seed in range(60)) if sign in p), key=len)
+    assert check(program, ["plain", "cpu"]) == ["plain", "cpu"]
 
 
 def test_called_functions_agree_with_the_interpreter(monkeypatch):

@@ -89,7 +89,7 @@ ERRORS = [
     ("if qd.Vector([n, n]) > 0:  #!\n    pass", Type, r"any\(\) or all\(\)"),
     ("if n in (1, 2):  #!\n    pass", Syntax, "qd.static"),
     ("if qd.static(n):  #!\n    pass", Compilation, "compile-time constant"),
-    ("w = [1, 2]\nx[0] = w[n]", Type, "qd.Vector in place of a list"),
+    ("w = [1, 2]\nx[0] = w[n:][0]", Type, "a constant is needed here"),
     ("w = []\nfor i in x:\n    w.append(i)", Syntax, "fixed while compiling"),
     ("for i in x:\n    kept.append(x[i])\nx[0] = kept[0]", Syntax, "out of its branch"),
     ("y = 0.0\ny = qd.Vector([1, 2])", Type, "cannot be given a vector of 2"),

@@ -17,6 +17,10 @@ def _mapped(name, change):
     return lambda indices: subscript(name, change(list(indices)))
 
 
+def member_spellings(name, member):
+    return [lambda indices: f"{subscript(name, indices)}.{member}", _mapped(f"{name}.{member}", list)]
+
+
 def _along_last(name, template):
     return _mapped(name, lambda indices: [*indices[:-1], template.format(indices[-1])])
 
@@ -121,12 +125,17 @@ class Arrays:
         return [Store(type, extents, [spelling]) for spelling in self.shuffled(spellings)]
 
     def _members(self, type, extents, fill):
-        """The members of a field of structs."""
+        """The members of a field or an ndarray of structs, or of a record array."""
         name, types = self.name("a"), dict(zip(self.shuffled("pq"), [type, self.any_type()]))
         members = {member: tuple(types[member]) for member in "pq"}
-        self._define(name, "structs", [members, extents, fill], self._field_options(extents, True))
-
-        def spellings(member):
-            return [lambda indices: f"{subscript(name, indices)}.{member}", _mapped(f"{name}.{member}", list)]
-
-        return [Store(type, extents, spellings(member)) for member, type in types.items()]
+        kind = self.pick(["field", "ndarray", "numpy", "numpy"])
+        if kind == "numpy":
+            layout = self.pick(_LAYOUTS) if "strides" in self.features else "packed"
+            options = {"layout": repr(layout), "padding": self.pick([None, 0, 1, 2])}
+            self._define(name, "records", [members, extents, fill], options)
+        else:
+            options = self._field_options(extents, True) if kind == "field" else {}
+            self._define(name, "structs", [members, extents, fill, kind], options)
+        if kind != "field":
+            self._pass(name, self.pick([None, f"qd.types.struct(q={types['q']}, p={types['p']})"]), len(extents))
+        return [Store(type, extents, member_spellings(name, member)) for member, type in types.items()]

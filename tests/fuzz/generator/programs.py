@@ -35,7 +35,7 @@ FEATURES = {
     "atomics": 3,
     "queues": 2,  # Slots reserved from a counter.
     "vectors": 2,
-    "structs": 1,
+    "structs": 2,  # And local arrays, and lists with runtime indices.
     "tiles": 1,
     "edges": 1,  # Long rows, with indices that clamp and wrap.
     "elementwise": 1,  # Loops that only walk arrays of their own shape.

@@ -3,8 +3,8 @@
 import contextlib
 import re
 
-from tests.fuzz.generator.arrays import subscript
-from tests.fuzz.generator.writer import I32, U1, Index, Type
+from tests.fuzz.generator.arrays import member_spellings, subscript
+from tests.fuzz.generator.writer import I32, U1, Index, Store, Type
 from tests.fuzz.values import FLOATS
 
 _DEEPEST = 5
@@ -46,6 +46,7 @@ class Statements:
             self.swap: 1,
             self.sweep: 4 * is_parallel * has("in_place"),
             self.struct: has("structs"),
+            self.local_array: 4 * has("structs"),
             self.tile_statement: 8 * has("tiles"),
             self.approximation: 2 * is_parallel * has("maths") * any(dtype in FLOATS for dtype in self.dtypes),
             self.branch: 6 * may_nest * has("branches"),
@@ -80,6 +81,27 @@ class Statements:
         self.line(f"{name} = qd.Struct({', '.join(f'{key}={self.expression(type)}' for key, type in types.items())})")
         for key, type in types.items():
             self.add_variable(f"{name}.{key}", type)
+
+    def local_array(self):
+        """Some elements get values at once, so that a wrong index shows."""
+        name, type, extents = self.name("x"), self.any_type(), self.pick([(3,), (5,), (20,), (2, 3), (1,)])
+        spellings = {type: [lambda indices: subscript(name, indices)]}
+        # A real func cannot recurse with a reference to a list's item.
+        kind = self.pick(["plain", "structs"] + ["list"] * ("recursion" not in self.features and extents[0] < 9))
+        if kind == "list":
+            extents = extents[:1]
+            self.line(f"{name} = [{', '.join(self.expression(type, 1) for _ in range(extents[0]))}]")
+        elif kind == "structs":
+            self.line(f"{name} = qd.local_array(qd.types.struct(p={type}, q={(other := self.any_type())}), {extents})")
+            spellings = {other: member_spellings(name, "q"), type: member_spellings(name, "p")}
+        else:
+            self.line(f"{name} = qd.local_array({type}, {extents})")
+        stores = [Store(held, extents, each, self.scope.loop) for held, each in spellings.items()]
+        for store in stores * 2:
+            self.line(f"{self.cell(store, store.type, 'own')} = {self.expression(store.type, 1)}")
+        if kind == "structs":
+            self.line(" = ".join(subscript(name, [self.index(extent, 1) for extent in extents]) for _ in range(2)))
+        self.scope.variables += stores
 
     def assignment(self):
         target, type = self.target()

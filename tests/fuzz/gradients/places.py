@@ -40,7 +40,11 @@ class Places:
     def allocate(self, name, type, extents, passing="global", is_timed=False):
         factory, shape = "ndarray" if passing == "ndarray" else "field", (STEPS,) * is_timed + extents
         companions = ", needs_grad=True, needs_dual=True" * (name[0] in "aq" or name == "loss")
-        self.header.append(f"{name} = qd.{factory}({spelt(type)}, {shape}{companions})")
+        if "local_arrays" in self.features and name[0] == "a" and self.one_in(2):
+            dtype = f"qd.types.struct(n=qd.i32, m={spelt(type)}, other=real)"
+            self.header.append(f"{name} = qd.{factory}({dtype}, {shape}{companions}).m")
+        else:
+            self.header.append(f"{name} = qd.{factory}({spelt(type)}, {shape}{companions})")
         return Array(name, type, extents, passing, is_timed, [name])
 
     def allocate_arrays(self):

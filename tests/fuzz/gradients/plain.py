@@ -36,6 +36,8 @@ class _Constants(_Array):
 
 
 def _allocate(type, shape, needs_grad=False, needs_dual=False):
+    if isinstance(type, dict):
+        return plain.Structs({name: _allocate(member, shape, needs_grad) for name, member in type.items()})
     scalar, element = type if isinstance(type, tuple) else (type, ())
     kind = _Constants if scalar is np.float64 and not needs_grad else _Array
     return kind(np.zeros(shape + element, scalar), len(shape))
@@ -93,6 +95,7 @@ _QD = SimpleNamespace(
 )
 _QD.Vector = lambda entries: np.array(entries)
 _QD.Vector.zero = lambda scalar, size: np.zeros(size)
+_QD.local_array = lambda type, shape: _allocate(type, shape, needs_grad=True)
 _QD.svd = lambda matrix: (None, np.diag(np.linalg.svd(matrix)[1]), None)
 _QD.template = lambda: lambda array: array
 

@@ -20,7 +20,7 @@ FEATURES = {
     "funcs": 2,
     "serial": 3,  # Code outside the parallel loops.
     "vectors": 2,
-    "local_arrays": 2,
+    "local_arrays": 2,  # And structs, in those and in the global arrays.
     "linear": 2,  # Most arithmetic is, so that the adjoint needs few of the forward values.
     "maths": 1,
     "kinks": 2,

@@ -2,8 +2,8 @@
 
 import math
 
-from tests.fuzz.generator.writer import I32, Index, Type
-from tests.fuzz.gradients.places import REAL, ROW_INDEX, plus
+from tests.fuzz.generator.writer import I32, Index, Store, Type
+from tests.fuzz.gradients.places import REAL, ROW_INDEX, plus, spelt
 
 _TRIPS = (2, 3, 1, 5, 9, 23, 70, 450, 2500)  # The last two exceed the room for a parallel and a serial loop's states.
 
@@ -21,7 +21,7 @@ class Statements:
             self.assignment: 5,
             self.accumulation: 5,
             self.declaration: 3,
-            self.local_array: has("local_arrays"),
+            self.local_array: 3 * has("local_arrays"),
             self.integer_update: 2 * (has("counters") or has("scatters")),
             self.old_value: has("atomics"),
             self.draw: 2 * (has("random") and bool(self.arrays)),
@@ -43,10 +43,29 @@ class Statements:
     def local_array(self):
         if self.scope.repeats <= 5 and self.one_in(8):  # It is too large to be saved in each trip of a loop.
             return self.declare(Type("real", (5,)), "qd.Vector.zero(real, 260)")
+        if not self.one_in(3):
+            return self.array_of_values()
         type = Type("real", (self.pick([4, 5, 7]),))
         self.declare(
             type, f"qd.Vector([{self.leaf(REAL)} * (0.3 * k - 0.8) for k in qd.static(range({type.shape[0]}))])"
         )
+
+    def array_of_values(self):
+        """A local array or a list, of vectors or structs. Each use of it chooses an element anew."""
+        name, type, extent = self.name("x"), self.pick(self.types), self.pick([3, 4, 18])
+        kind = self.pick(["plain", "structs"] + ["list"] * (extent < 9))
+        if kind == "list":
+            self.line(f"{name} = [{', '.join(self.expression(type) for _ in range(extent))}]")
+        else:
+            dtype = f"qd.types.struct(n=qd.i32, m={spelt(type)})" if kind == "structs" else spelt(type)
+            self.line(f"{name} = qd.local_array({dtype}, ({extent},))")
+
+        def element(_):
+            return f"{name}[{self.index(min(extent, 4), depth=0)}]" + ".m" * (kind == "structs")
+
+        for _ in range(3 * (kind != "list")):
+            self.line(f"{element(())} = {self.expression(type)}")
+        self.scope.variables.append(Store(type, (), [element], self.scope.loop))
 
     def assignment(self):
         type = self.pick(self.types)
