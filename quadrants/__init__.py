@@ -108,6 +108,7 @@ from quadrants._lang.graphs import (
     stream_parallel,
 )
 from quadrants._lang.iteration import loop_config, static_assert, static_print
+from quadrants._missing_dtypes import for_type as _for_missing_type
 from quadrants._quant.containers import BitpackedFields
 from quadrants._runtime.kernel import data_oriented
 from quadrants._runtime.lifecycle import __version__ as __version__
@@ -236,7 +237,8 @@ __all__ = [
 
 def _load(name: str) -> _typing.Any:
     if name not in _LAZY:
-        raise AttributeError(f"module 'quadrants' has no attribute {name!r}")
+        advice = _for_missing_type(name)
+        raise AttributeError(f"module 'quadrants' has no attribute {name!r}{advice and '.'}{advice}")
     module = _import_module(f"quadrants.{_LAZY[name] or name}")
     return globals().setdefault(name, getattr(module, name) if _LAZY[name] else module)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from quadrants import _missing_dtypes
 from quadrants._errors import QuadrantsRuntimeTypeError
 
 # DLPack's device types.
@@ -19,6 +20,7 @@ _HOST_CAN_READ = (CPU, CUDA_PINNED, ROCM_PINNED, CUDA_MANAGED)
 _READ_ONLY, _IS_COPIED = 1, 2  # Flags of a versioned tensor.
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _DTYPES = {(TYPE_CODES[dtype.kind], 8 * dtype.itemsize): dtype for dtype in map(np.dtype, "?bBhHiIqQefdFD")}
+_UNNAMED_DTYPES = {4: "bfloat16", 5: "complex"}  # By code, for a producer that has no `dtype`.
 _NUMPY_MAKES_VERSIONED_CAPSULES = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
@@ -96,14 +98,18 @@ def borrow(producer: Any, device_types: tuple[int, ...], **options: Any) -> Loan
             capsule = producer.__dlpack__(**options)
         tensor, flags = _contents(capsule)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise _refusal(producer, str(error)) from None
+        advice = _missing_dtypes.for_array(getattr(producer, "dtype", None))
+        raise _refusal(producer, f"{str(error).rstrip('.')}.{advice}") from None
     if tensor.device_type not in device_types:
         place = "a CUDA device" if tensor.device_type == CUDA else f"a device of DLPack type {tensor.device_type}"
         raise _refusal(producer, f"its memory is on {place}. Copy it to the host first.")
     dtype = _DTYPES.get((tensor.code, tensor.bits))
     if dtype is None or tensor.lanes != 1:
         elements = getattr(producer, "dtype", f"DLPack code {tensor.code}, {tensor.bits} bits")
-        raise _refusal(producer, f"its elements ({elements}) are no type of the kernel language.")
+        advice = _missing_dtypes.for_array(getattr(producer, "dtype", _UNNAMED_DTYPES.get(tensor.code)))
+        raise QuadrantsRuntimeTypeError(
+            advice.lstrip() or f"The elements ({elements}) are no type of the kernel language."
+        )
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]) if tensor.strides else None
     if not tensor.data and 0 not in shape:

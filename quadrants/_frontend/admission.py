@@ -120,7 +120,10 @@ class KernelTrace(Trace):
         if structs := admit_structs(self, path, annotation or NDArray(), value):
             return structs
         rank = annotation.dtype.ndim if annotation and isinstance(annotation.dtype, MatrixType) else 0
-        found = array_and_form(value, rank)
+        try:
+            found = array_and_form(value, rank)
+        except QuadrantsRuntimeTypeError as error:
+            raise QuadrantsRuntimeTypeError(f"For `{path.name}`: {error}") from None
         if found is None or (annotation and found[1].strides is not None and not isinstance(value, Tensor)):
             hint = " A field is passed to a parameter that is annotated with qd.template()." * isinstance(value, Field)
             raise QuadrantsRuntimeTypeError(

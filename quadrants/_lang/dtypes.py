@@ -6,7 +6,7 @@ from typing import Any, Union
 
 import numpy as np
 
-from quadrants import _session
+from quadrants import _missing_dtypes, _session
 from quadrants._errors import QuadrantsTypeError, also
 from quadrants._lang.arithmetic import convert
 from quadrants._lang.promotion import to_scalar, type_of
@@ -117,6 +117,8 @@ def scalar_type(dtype: Any) -> Type:
         if np.dtype(dtype) in types.BY_DTYPE:
             return types.BY_DTYPE[np.dtype(dtype)]
     cause = f"{dtype!r} is not a scalar type. Use qd.f32, qd.i32 and their kin, float, int or bool."
+    if advice := _missing_dtypes.for_type(dtype):
+        cause = f"{dtype!r} is not a scalar type.{advice}"
     if isinstance(dtype, PackedType):
         cause = f"{dtype!r} is a quantised type, which only a field can hold. Use its compute type here."
     raise also(QuadrantsTypeError, ValueError)(cause)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from quadrants import _hooks
+from quadrants import _hooks, _missing_dtypes
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, also
 from quadrants._lang.annotations import annotations_of
 from quadrants._lang.dtypes import ValueType, value_type
@@ -215,7 +215,8 @@ class StructType(ValueType):
             if not value_type(annotation):
                 raise also(QuadrantsSyntaxError, ValueError)(
                     f"The member `{member}` of a struct must be a scalar, vector, matrix or struct, "
-                    f"not {annotation!r}. To group arrays, use dataclasses.dataclass."
+                    f"not {annotation!r}."
+                    + (_missing_dtypes.for_type(annotation) or " To group arrays, use dataclasses.dataclass.")
                 )
         self._annotations, self.methods, self.__name__ = members, methods, name
 

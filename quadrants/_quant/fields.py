@@ -24,7 +24,7 @@ from quadrants._quant.nodes import PackedNode
 from quadrants._quant.packing import Packing
 from quadrants._quant.places import QuantCell, QuantMatrixPlace
 from quadrants._services import Services
-from quadrants._storage.base import MatrixElements, Storage, check_array, integers
+from quadrants._storage.base import MatrixElements, Storage, checked_array, integers
 from quadrants._storage.companions import Companions
 from quadrants._storage.exchange import Exchange
 from quadrants._storage.field import MatrixField, ScalarField
@@ -227,7 +227,7 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
     def from_numpy(self, arr: NDArray[Any]) -> None:
         """Copies an array of the same shape in, rounding each value as a kernel's store would."""
         self._refuse_in_kernel("from_numpy")
-        check_array(arr, self._kind, self.shape, self._element_shape)
+        arr = checked_array(arr, self._kind, self.shape, self._element_shape)
         values = host.converted(np.asarray(arr).reshape((*self.shape, -1)), self._type)
         if transfers.is_large(self):
             Services.launch_unobserved(transfers.encode_elements, self, values)

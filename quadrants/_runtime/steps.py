@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quadrants import _missing_dtypes
 from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsRuntimeTypeError, QuadrantsTypeError
 from quadrants._frontend.templates import template_key
@@ -107,7 +108,7 @@ class GetLeaves(NamedTuple):
         try:
             return self.type._flatten(value)
         except QuadrantsTypeError:
-            raise QuadrantsRuntimeTypeError(f"`{self.name}` must be {self.type}, not {describe(value)}.") from None
+            raise _wrong_value(self.name, self.type, value) from None
 
 
 class TakeNumber(NamedTuple):
@@ -126,7 +127,7 @@ class TakeNumber(NamedTuple):
         if type.is_float and value.__class__ is float and -_SAFE_FLOAT < value < _SAFE_FLOAT:
             return int.from_bytes(_PACKERS[type.bits](value), "little")
         if not isinstance(value, NUMBERS):
-            raise QuadrantsRuntimeTypeError(f"`{name}` must be {type}, not {describe(value)}.")
+            raise _wrong_value(name, type, value)
         if type.is_float:
             try:
                 return type.to_bits(type.convert(value))
@@ -143,6 +144,11 @@ class TakeNumber(NamedTuple):
                 f"`{name}` is {value}, which does not fit in {type}. Annotate a wider type."
             )
         return int(value) % (1 << type.bits)
+
+
+def _wrong_value(name: str, type: ValueType | Type, value: Any) -> Exception:
+    advice = "" if isinstance(value, (np.ndarray, *NUMBERS)) else _missing_dtypes.for_value(value)
+    return QuadrantsRuntimeTypeError(f"`{name}` must be {type}, not {describe(value)}.{advice}")
 
 
 Step = GetAttribute | GetItem | Call | CheckType | CheckKey | CheckSame | TakeArray | GetLeaves | TakeNumber

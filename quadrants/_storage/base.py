@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from quadrants import _hooks, _session
+from quadrants import _hooks, _missing_dtypes, _session
 from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also
 from quadrants._lang.arrays import Mapping, index_list
@@ -32,6 +32,7 @@ from quadrants_codegen.ir.types import Type
 _BadIndex = also(QuadrantsIndexError, AssertionError)
 _LARGEST_FLOAT = {16: 65504.0, 32: float(np.finfo(np.float32).max), 64: sys.float_info.max}
 _LEAST_TILED = 1 << 17  # NumPy fills fewer scalars with one number as fast as anything.
+_ADDED_BY_A_LIBRARY = 2  # A value of `dtype.isbuiltin`.
 _LARGEST_EXACT = 2**24  # Every integer up to this is an f32.
 
 # The indices that each axis allows. Then, unless an index is physical as it stands or only its mapping can tell, each
@@ -236,7 +237,8 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
 
     def _converted_entry(self, value: Any) -> Any:
         if not isinstance(value, NUMBERS):
-            raise QuadrantsTypeError(f"This {self._kind} holds {self._type}, and cannot be given {describe(value)}.")
+            cause = f"This {self._kind} holds {self._type}, and cannot be given {describe(value)}."
+            raise QuadrantsTypeError(cause + _missing_dtypes.for_value(value))
         return self._type.convert(value)
 
     # ------------------------------------------------------------ all elements
@@ -292,7 +294,7 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         """
         self._refuse_in_kernel("from_numpy")
         view = self._logical_view()
-        check_array(arr, self._kind, self._shape or (), self._element_shape)
+        arr = checked_array(arr, self._kind, self._shape or (), self._element_shape)
         shape = (self._shape or ()) + self._element_shape
         self._before_write()
         if self._sparse:
@@ -339,15 +341,19 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
             raise QuadrantsTypeError(f"`{method}` cannot be called inside a kernel. Index the {self._kind} instead.")
 
 
-def check_array(arr: Any, kind: str, shape: Shape, element_shape: Shape) -> None:
-    """For `from_numpy`. `kind` is what messages call the storage."""
+def checked_array(arr: Any, kind: str, shape: Shape, element_shape: Shape) -> NDArray[Any]:
+    """What `from_numpy` was given, in one of NumPy's own dtypes. `kind` is what messages call the storage."""
     if not isinstance(arr, np.ndarray):
         raise TypeError(f"from_numpy needs a NumPy array, not {describe(arr)}.")
+    if arr.dtype.isbuiltin == _ADDED_BY_A_LIBRARY and np.can_cast(arr.dtype, np.float32):  # As bfloat16 is.
+        arr = arr.astype(np.float32)
     if arr.dtype.kind not in "biuf":
-        raise TypeError(f"from_numpy needs bools, integers or floats, not {arr.dtype}.")
+        advice = _missing_dtypes.for_array(arr.dtype)
+        raise TypeError(f"from_numpy needs bools, integers or floats, not {arr.dtype}.{advice}")
     shape += element_shape
     if arr.shape != shape and not (element_shape and _without_ones(arr.shape) == _without_ones(shape)):
         raise ValueError(f"This {kind} needs an array of shape {shape}, not {arr.shape}.")
+    return arr  # type: ignore[no-any-return]
 
 
 def _without_ones(shape: Shape) -> list[int]:

@@ -1,11 +1,12 @@
 """Lending storage to other libraries, and copying theirs in."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quadrants import _session
+from quadrants import _missing_dtypes, _session
 from quadrants._config import Arch
 from quadrants._devices import dlpack
 from quadrants._devices.aliasing import as_if_on_host
@@ -96,9 +97,13 @@ def numpy_of_tensor(tensor: Any) -> NDArray[Any]:
     """The values of the tensor that `from_torch` was given."""
     if not pytorch.is_tensor(tensor):
         raise TypeError(f"from_torch needs a PyTorch tensor, not {describe(tensor)}.")
-    import torch
-
-    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)  # type: ignore[no-any-return]
+    advice = _missing_dtypes.for_array(tensor.dtype)
+    if advice and not tensor.is_complex():  # NumPy lacks these dtypes too, but an f32 holds their values.
+        with contextlib.suppress(NotImplementedError, RuntimeError):
+            tensor, advice = tensor.dequantize() if tensor.is_quantized else tensor.float(), ""
+    if advice:
+        raise TypeError(f"from_torch needs bools, integers or floats, not {tensor.dtype}.{advice}")
+    return tensor.numpy(force=True)  # type: ignore[no-any-return]
 
 
 def _obstacle(view: Array | None) -> str | None:

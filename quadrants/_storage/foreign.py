@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from quadrants import _session
+from quadrants import _missing_dtypes, _session
 from quadrants._devices import dlpack
 from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsRuntimeTypeError
@@ -24,7 +24,10 @@ def array_and_form(value: Any, element_rank: int) -> tuple[Array, Form] | None:
     if (foreign := borrow(value)) is None:
         return None
     if foreign.dtype not in BY_DTYPE and foreign.dtype.newbyteorder() not in BY_DTYPE:
-        raise QuadrantsRuntimeTypeError(f"Kernels take arrays of bools, integers and floats, not of {foreign.dtype}.")
+        advice = _missing_dtypes.for_array(getattr(value, "dtype", foreign.dtype))
+        raise QuadrantsRuntimeTypeError(
+            advice.lstrip() or f"Kernels take arrays of bools, integers and floats, not of {foreign.dtype}."
+        )
     return foreign, form_of(foreign, min(element_rank, len(foreign.shape)))
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from quadrants import _missing_dtypes
 from quadrants._errors import QuadrantsRuntimeTypeError
 from quadrants._lang.dtypes import PUBLIC, ValueType
 from quadrants._lang.matrix_type import MatrixType
@@ -32,4 +33,5 @@ def _member_type(dtype: np.dtype[Any], owner: str, name: str) -> ValueType:
     raise QuadrantsRuntimeTypeError(
         f"The member `{name}` of {owner} holds {held}, but a struct's member is a bool, an integer or a float, a "
         "vector or matrix of those, or a struct. Pass a view of the other members, as in a[['x', 'y']]."
+        + _missing_dtypes.for_type(dtype.base)
     )

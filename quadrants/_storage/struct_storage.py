@@ -13,7 +13,7 @@ from quadrants._lang.struct import StructPlace, StructType, members_of
 from quadrants._lang.trace import state
 from quadrants._lang.values import SCALARS, Described, Indexable, describe
 from quadrants._storage import records
-from quadrants._storage.base import check_array
+from quadrants._storage.base import checked_array
 from quadrants._storage.companions import Companions
 from quadrants._storage.exchange import numpy_of_tensor
 
@@ -130,7 +130,7 @@ class StructStorage(Companions, Indexable, Loopable, Described):
         """A member that does not fit is found before anything is written."""
         for name, leaf, array in parts:
             try:
-                check_array(array, self._noun, leaf.shape, leaf._element_shape)
+                checked_array(array, self._noun, leaf.shape, leaf._element_shape)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"For the member `{name}`: {error}") from None
         for _, leaf, array in parts:

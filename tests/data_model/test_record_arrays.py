@@ -64,9 +64,11 @@ def test_whole_arrays_and_views(backend, dtype):
     check_step(dtype, [41], lambda a: a[5:30])
     check_step(dtype, [41], lambda a: a[::-3])
     check_step(dtype, [4, 5], lambda a: a[:, 2])
+    if backend == "cpu" and dtype is ALIGNED:  # The outer stride follows from the pitch.
+        check_step(dtype, [4, 5])
 
 
-@on_host
+@pytest.mark.backends("python")
 @DTYPES
 def test_more_ranks_and_classes(backend, dtype):
     check_step(dtype, [4, 5])
@@ -124,7 +126,7 @@ def best(inner: qd.types.ndarray(Inner)):
     return max(inner[0].score(), inner[1].score())
 
 
-@on_host
+@pytest.mark.backends("python")
 @DTYPES
 def test_an_annotation_gives_the_methods_and_members_match_by_name(backend, dtype):
     @qd.kernel
@@ -198,7 +200,7 @@ def test_a_mismatch_names_the_member(backend, members, message):
         takes(np.zeros(2, members))
 
 
-@on_cpu
+@pytest.mark.backends("python")
 @DTYPES
 def test_a_read_only_array_is_not_written(backend, dtype):
     step(a := records(dtype, 2))

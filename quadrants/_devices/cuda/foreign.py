@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
+from quadrants import _missing_dtypes
 from quadrants._devices import dlpack
 from quadrants._devices.base import DeviceArray, byte_span
 from quadrants._devices.cuda.driver import STREAM, Context
@@ -26,7 +27,8 @@ def adopt(context: Context, foreign: Any) -> DeviceArray | None:
     address, dtype, shape = loan.address, loan.dtype, loan.shape
     strides = loan.strides or tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     if dtype not in BY_DTYPE:
-        raise _refusal(f"its elements are {dtype}, which is no type of the kernel language")
+        advice = _missing_dtypes.for_array(getattr(foreign, "dtype", dtype))  # The interface has no name for bfloat16.
+        raise _refusal(f"its elements are {dtype}, which is no type of the kernel language.{advice}")
     if 0 not in shape:
         if any(count % dtype.itemsize for count in (address, *strides)):
             raise _refusal("its elements are not aligned")
