@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from quadrants._errors import suggestion
 from quadrants_codegen.ir.types import BY_NAME, Type, f32, i32
 
 
@@ -76,6 +77,7 @@ class Config:
     fast_math: bool = True
     debug: bool = False
     check_out_of_bound: bool = False
+    check_finite: bool = False
     random_seed: int = 0
     cpu_max_num_threads: int = 0  # 0 means one for each core.
     offline_cache: bool = True
@@ -100,6 +102,10 @@ class Config:
     def checks_bounds(self) -> bool:
         return self.debug or self.check_out_of_bound
 
+    @property
+    def checks_derivatives(self) -> bool:
+        return self.debug or self.check_finite
+
 
 _DEFAULTS = {name: value for name, value in vars(Config(HOST)).items() if name not in ("arch", "ignored")}
 _CHOICES: dict[str, tuple[Any, ...]] = {
@@ -113,7 +119,7 @@ def make_config(keywords: Mapping[str, Any], warn: Callable[[str], None]) -> Con
     """A keyword wins over its variable. The arch is left for the caller to choose."""
     known = _DEFAULTS | IGNORED
     if unknown := [name for name in keywords if name not in known]:
-        raise KeyError(f"qd.init has no option {', '.join(unknown)}")
+        raise KeyError(f"qd.init has no option {', '.join(unknown)}.{suggestion(unknown[0], ['arch', *known])}")
     given = {name: value for name, value in keywords.items() if value is not None}
     variables = {name: text for name in known if (text := os.environ.get(f"QD_{name.upper()}"))}
     for name, text in variables.items():

@@ -2,7 +2,7 @@
 
 import functools
 import linecache
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from quadrants_codegen.ir.attributes import Position
 
@@ -47,6 +47,11 @@ for _error in (QuadrantsCompilationError, QuadrantsRuntimeError):
     for _class in (_error, *_error.__subclasses__()):
         _class.__module__ = "quadrants"
 
+
+class NotConstant(QuadrantsTypeError):
+    """Python has asked a runtime value for its number. The frontend makes a `QuadrantsTypeError` of it."""
+
+
 _LONGEST_QUOTE = 200
 _SHOWN_CALLS = 8
 
@@ -58,6 +63,22 @@ def also(ours: type[Exception], *theirs: type[Exception]) -> type[Exception]:
     if SyntaxError in (base for kind in theirs for base in kind.__mro__):  # It keeps its message in its own way.
         members["__init__"] = SyntaxError.__init__
     return type(ours.__name__, (ours, *theirs), members)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest name, if any is close."""
+    import difflib  # Only a mistake needs it.
+
+    return "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, list(known), 1, 0.7))
+
+
+def counted(number: int, one: str, several: str) -> str:
+    return f"{number} {one if number == 1 else several}"
+
+
+def wrong_index_count(subject: str, dimensions: int, indices: int) -> str:
+    has, got = counted(dimensions, "dimension", "dimensions"), counted(indices, "index", "indices")
+    return f"{subject} has {has}, but got {got}."
 
 
 def describe_calls(calls: Sequence[Position]) -> list[str]:

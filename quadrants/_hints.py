@@ -1,6 +1,9 @@
-"""Upstream's hints to its compiler and its cache. None of them changes a result, and here they do nothing."""
+"""Upstream's hints to its compiler and its cache. None of them changes a result."""
 
 from typing import Any, TypeVar
+
+from quadrants import _hooks
+from quadrants._runtime.kernel import Kernel
 
 _T = TypeVar("_T")
 
@@ -22,5 +25,8 @@ def assume_in_range(val: _T, base: Any, low: Any, high: Any) -> _T:
 
 
 def pure(fn: _T) -> _T:
-    """The kernel, as it is. Every kernel is cached, whatever it captures."""
+    """Deprecated: use `@qd.kernel(fastcache=True)`."""
+    _hooks.warn("@qd.pure is deprecated; use @qd.kernel(fastcache=True) instead.", DeprecationWarning, stacklevel=2)
+    if isinstance(fn, Kernel):
+        fn._definition.checks_purity = True
     return fn

@@ -74,9 +74,9 @@ def warn(text: str, category: type[Warning], stacklevel: int) -> None:
         warnings.warn(text, category, stacklevel + 1)
 
 
-def warn_at(position: Position | None, text: str, category: type[Warning]) -> None:
-    """Like `warn`, for a place in a kernel's source."""
+def warn_at(position: Position | None, text: str, category: type[Warning], module: str = "") -> None:
+    """Like `warn`, for a place in a kernel's source. Python hides deprecations unless `module` is `__main__`."""
     _progress.erase()
     file, line = (position.file, position.line) if position else ("", 0)
     if not log("warn", f"{file}:{line}: {text}"):
-        warnings.warn_explicit(text, category, file, line)
+        warnings.warn_explicit(text, category, file, line, module or file.removesuffix(".py"))

@@ -88,7 +88,7 @@ class Layout:
 
     The argument block is a row of 8-byte words: `HEAD`; each scalar's bits, zero-extended; then each buffer's address,
     followed, if it is dynamic, by its extents and its strides in elements. Scratch memory begins with the *reply*,
-    which the host reads back: the status, the details of a failure, and the results.
+    which the host reads back: the status, the details of a failure, the results, and the flags of warnings.
     """
 
     def __init__(self, kernel: Kernel) -> None:
@@ -98,8 +98,9 @@ class Layout:
         self.written = {buffer for code in graph for buffer in code.written if buffer.space is Space.GLOBAL}
         self.updated = {buffer for code in graph for buffer in code.updated if buffer.space is Space.GLOBAL}
         self.prints, self.is_random = (any(op in code.ops for code in graph) for op in (ops.PRINT, ops.RANDOM))
-        self.may_fail = any(map(may_fail, graph)) or any(map(graph.cycle, graph.functions))
-        self.reply = ScratchMemory([STATUS, *[DETAILS] * self.may_fail, *kernel.results])
+        flags = [kernel.warnings.flags] if kernel.warnings else []  # Like a failure, they make the host read the reply.
+        self.may_fail = any(map(may_fail, graph)) or any(map(graph.cycle, graph.functions)) or bool(flags)
+        self.reply = ScratchMemory([STATUS, *[DETAILS] * self.may_fail, *kernel.results, *flags])
 
 
 def may_fail(code: Effects) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from quadrants_codegen.abi import DETAILS, HEAD, STATUS, Layout, ScratchMemory, Variant, may_fail, task_words
 from quadrants_codegen.analysis.effects import Effects, effects_of
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Function, Message, Space, Word
+from quadrants_codegen.ir.attributes import Buffer, Function, Message, Space, Word
 from quadrants_codegen.ir.nodes import Kernel, Property, Region
 from quadrants_codegen.ir.printer import to_text
 from quadrants_codegen.ir.schedule import Repeat, Step, map_steps
@@ -49,6 +49,7 @@ class Module:
         self.run: Callable[[Callable[[], _T]], _T] = run
         self.lowering = Lowering(target)  # That of the passes over the whole kernel.
         self.overlaps_tasks = False  # Whether a device should run independent tasks at the same time, if it can.
+        self.unwatched: set[Buffer] = set()  # Those on which the interpreter is not to look for races.
         self._buffer_numbers = {buffer: number for number, buffer in enumerate(kernel.buffers)}
         self._schedule: Schedule | None = None
         self._messages: list[Message] | None = None

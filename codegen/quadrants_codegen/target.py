@@ -156,6 +156,7 @@ class Target(ABC):
     serial_lanes: int = 0  # How many independent iterations of a serial loop it can run at once. That needs calls.
     keeps_composites: bool = False  # Whether the inliner leaves the calls of functions that have a derivative.
     queues_tasks: bool = False  # Whether a task is started before it is known how the one before it has ended.
+    checks_accesses: bool = False  # Whether any access may fail, although the IR has no check for it.
     kernel_passes: Sequence[Pass] = ()  # Its own passes over the whole kernel, which run just before tasks are split.
     print_buffers: Sequence[Buffer] = ()  # The scratch buffers that a task needs in order to print.
 

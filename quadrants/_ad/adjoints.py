@@ -33,7 +33,9 @@ class _Compiled:
 
     def __init__(self, operands: Operands, grads: Grads, aliases: tuple[tuple[int, int], ...], is_taped: bool) -> None:
         session, added = operands.specialisation.session, operands.companion_buffers(grads, "grad")
-        options = Options(session.config.fast_math, session.config.debug, session.device.target.subgroup_size)
+        options = Options(
+            session.config.fast_math, session.config.checks_derivatives, session.device.target.subgroup_size
+        )
         adjoints, buffers = {buffer: adjoint for buffer, (adjoint, _) in added.items()}, operands.kernel.buffers
         # The place of each buffer among a launch's variables, followed by their gradients.
         self.numbers = {each: number for number, each in enumerate((*buffers, *map(adjoints.get, buffers)))}

@@ -155,7 +155,9 @@ class Operands:
     def _with_tangents(self, duals: Sequence[Variable | None], aliases: Iterable[tuple[int, int]]) -> Specialisation:
         config, added = self.specialisation.session.config, self.companion_buffers(duals, "dual")
         buffers = {buffer: dual for buffer, (dual, _) in added.items()}
-        kernel = with_tangents(self.kernel, buffers, self.renaming(aliases), config.fast_math, config.debug)
+        kernel = with_tangents(
+            self.kernel, buffers, self.renaming(aliases), config.fast_math, config.checks_derivatives
+        )
         return self.specialise(kernel, dict(added.values()))
 
     # ------------------------------------------------------------ what follows from the integers

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from quadrants import _hooks
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.streams import DeviceEvent, DeviceStream
 from quadrants._errors import QuadrantsAssertionError, locate
@@ -217,8 +218,20 @@ def pack_words(words: Sequence[int]) -> bytes:
     return struct.pack(f"={len(words)}Q", *words)
 
 
+def give_warnings(module: Module, reply: bytes | bytearray) -> None:
+    """Gives each warning whose flag is set for the first time."""
+    if warnings := module.kernel.warnings:
+        flags = np.frombuffer(reply, np.uint32, warnings.flags.cells, module.layout.reply.offsets[warnings.flags])
+        for number in flags.nonzero()[0].tolist():
+            if number not in warnings.given:
+                warnings.given.add(number)
+                message = warnings.messages[number]
+                _hooks.warn_at(message.position, message.render(()), RuntimeWarning)
+
+
 def read_reply(module: Module, reply: bytes) -> list[Any]:
     """The results as Python numbers, or the kernel's failure as an exception."""
+    give_warnings(module, reply)  # They come first, since an overflow may be why an index is out of bounds.
     offsets = module.layout.reply.offsets
     if module.layout.may_fail and (status := struct.unpack_from("=I", reply)[0]):
         message = module.message(status - 1)

@@ -1,19 +1,22 @@
 """`qd.python`: the IR's interpreter as a device."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
+from quadrants import _hooks
 from quadrants._config import Config
-from quadrants._devices.base import Array, Device, Program, ProgramSource
+from quadrants._devices.base import Array, Device, Program, ProgramSource, give_warnings
 from quadrants._devices.cache import DiskCache
 from quadrants._errors import QuadrantsAssertionError, locate
 from quadrants_codegen.abi import Variant
 from quadrants_codegen.gpu.grid import block_dim_of, check_memory
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Space
-from quadrants_codegen.ir.interpreter import SUBGROUP_SIZE, Fault, Interpreter
+from quadrants_codegen.ir.attributes import Position, Space
+from quadrants_codegen.ir.interpreter import SUBGROUP_SIZE, Fault, Interpreter, Race
 from quadrants_codegen.ir.nodes import Kernel
 from quadrants_codegen.ir.printer import to_text
 from quadrants_codegen.ir.types import ALL, Type
@@ -35,6 +38,7 @@ class PythonTarget(Target):
     name = "python"
     subgroup_size = SUBGROUP_SIZE
     stack_bytes = 1 << 20
+    checks_accesses = True
 
     def __init__(self) -> None:
         every_op = [op for op in vars(ops).values() if isinstance(op, ops.Op)]
@@ -60,14 +64,24 @@ class PythonProgram(Program):
         lowering = Lowering(module.target)
         kernel = lowering.run(module.kernel, inline_calls, lower_random)
         _check_limits(kernel, lowering)
-        self._interpreter = Interpreter(kernel)
+        self._flags = [kernel.warnings.flags] if kernel.warnings else []
+        whole = replace(kernel, buffers=kernel.buffers + self._flags)
+        self._interpreter = Interpreter(whole, variant.aliased(kernel), module.unwatched)
+        self._reported: set[frozenset[Position | None]] = set()  # The two places of each race.
 
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
+        reply, offsets, races = bytearray(module.layout.reply.size), module.layout.reply.offsets, list[Race]()
+        flags = [np.frombuffer(reply, each.type.dtype, each.cells, offsets[each]) for each in self._flags]
         try:
-            results = self._interpreter.run(scalars, cast(Sequence[NDArray[Any]], arrays), seed)
+            results = self._interpreter.run(scalars, [*cast(Sequence[NDArray[Any]], arrays), *flags], seed, races)
         except Fault as fault:
+            give_warnings(module, reply)
             raise QuadrantsAssertionError(locate(fault.position, str(fault))) from None
-        reply, offsets = bytearray(module.layout.reply.size), module.layout.reply.offsets
+        finally:
+            for race in races:
+                if (places := frozenset({race.position, race.other_position})) not in self._reported:
+                    self._reported.add(places)
+                    _hooks.warn_at(race.position, race.text, RuntimeWarning)
         for cell, value in zip(module.kernel.results, results):
             reply[offsets[cell] : offsets[cell] + cell.type.size] = value.tobytes()
         return bytes(reply)

@@ -14,6 +14,7 @@ import numpy as np
 from quadrants._config import Config
 from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError
 from quadrants._frontend.contents import is_users
+from quadrants._frontend.frozen import Reads
 from quadrants._frontend.guards import HasType, guards_of_constant
 from quadrants._frontend.inputs import ArrayInput, Translation, ValueInput
 from quadrants._frontend.paths import Apply, Item, Path
@@ -56,6 +57,7 @@ class KernelTrace(Trace):
         super().__init__(name, config, target)
         self.translation = Translation(self.kernel)
         self.has_nested_numbers = False  # Whether a number in a plain object comes with each launch.
+        self.reads: Reads | None = None  # Only if there may be a warning about them.
         self._snapshot, self._fixes_nested_numbers = snapshot, fixes_nested_numbers
         self._admitted: dict[Path, Any] = {}
         self._views: dict[int, tuple[Storage, ArrayView]] = {}
@@ -94,13 +96,15 @@ class KernelTrace(Trace):
         if self.config.raise_on_templated_floats and isinstance(value, float):
             raise ValueError(f"`{path.name}` is a float template, which raise_on_templated_floats forbids.")
         self._routes.add(value, path)
+        if self.reads:
+            self.reads.note_argument(path, value)
         return value
 
     def finish(self) -> Translation:
         """Lets go of the arguments, whose memory would otherwise wait for the cycle collector."""
         self.translation.guards += self._routes.guards(self._globals.values(), self.translation.watched)
         self._admitted, self._views, self._routes = {}, {}, Routes()
-        self._globals, self._members, self._live = {}, {}, {}
+        self._globals, self._members, self._live, self.reads = {}, {}, {}, None
         return vars(self).pop("translation")  # type: ignore[no-any-return]
 
     def _guard_value(self, path: Path, value: Any) -> None:
@@ -166,8 +170,10 @@ class KernelTrace(Trace):
         self.translation.arrays.append(source)
         return ArrayView(buffer, ElementShape(form.element_shape), form.mapping, form.offset, form.is_wide)
 
-    def note_global(self, home: dict[str, Any] | CellType, name: str, value: Any) -> None:
+    def note_global(self, home: dict[str, Any] | CellType, name: str, value: Any, is_ours: bool) -> None:
         self._globals[id(value)] = value
+        if self.reads and not is_ours:
+            self.reads.note_global(home, name, value, self.b.position)
         if self._snapshot and isinstance(home, dict):
             self._snapshot.note_global(home, name)
         elif self._snapshot:
@@ -181,6 +187,8 @@ class KernelTrace(Trace):
         known = self._members.get((id(owner), name))
         if known is None or known[1] is not value:
             known = self._members[id(owner), name] = owner, value, self._member(owner, name, value)
+        if self.reads and known[2] is value:
+            self.reads.note_attribute(owner, name, self.b.position)
         return known[2]
 
     def _member(self, owner: Any, name: str, value: Any) -> Any:
@@ -235,6 +243,8 @@ class KernelTrace(Trace):
 
     def note_item(self, container: Any, key: Any, value: Any) -> None:
         self.python_calls += hook_may_have_effects(container, "__getitem__")
+        if self.reads:
+            self.reads.note_item(container, key, value, self.b.position)
         if (route := self._routes.known(container)) and isinstance(key, (int, str, enum.Enum)):
             if not isinstance(value, (*NUMBERS, Value)):
                 self._routes.add_step(route, Item(key), value)

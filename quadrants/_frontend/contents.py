@@ -1,5 +1,6 @@
 """What plain Python can reach from an object. The frontend runs such code without seeing what it reads."""
 
+import dis
 import gc
 import sys
 import weakref
@@ -75,7 +76,15 @@ class _Referent:
 
 def is_users(definition: Any) -> bool:
     """Whether a function or class may know the program's own objects, which those of the libraries do not."""
-    return str(definition.__module__).partition(".")[0] not in _LIBRARIES
+    return not is_library_name(str(definition.__module__))
+
+
+def is_library_name(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
+
+
+def is_library_module(thing: Any) -> bool:
+    return isinstance(thing, ModuleType) and is_library_name(thing.__name__)
 
 
 def class_members(owner: Any) -> dict[str, Any]:
@@ -88,6 +97,21 @@ def names_in(code: CodeType) -> list[str]:
     """The globals and attributes that a function's code mentions."""
     inner = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant)]
     return [*code.co_names, *inner]
+
+
+def dotted_names(code: CodeType) -> list[tuple[bool, list[str]]]:
+    """Each name that a function loads: whether it is a global, and the name with the attributes that follow it."""
+    found = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in dotted_names(constant)]
+    name: list[str] = []
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            name.append(step.argval)
+        elif step.opname.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")):
+            name = [step.argval[-1] if isinstance(step.argval, tuple) else step.argval]  # One step may load two.
+            found.append((step.opname == "LOAD_GLOBAL", name))
+        elif step.opname != "EXTENDED_ARG":
+            name = []
+    return found
 
 
 def globals_of(function: FunctionType) -> Iterator[tuple[dict[str, Any], str]]:

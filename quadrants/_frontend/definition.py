@@ -13,9 +13,11 @@ from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeErr
 from quadrants._frontend.admission import KernelTrace, is_dataclass_instance
 from quadrants._frontend.checks import check_kernel
 from quadrants._frontend.diagnostics import diagnose
+from quadrants._frontend.frozen import Reads
 from quadrants._frontend.func import resolved_annotations
 from quadrants._frontend.graphs import Graph
 from quadrants._frontend.inputs import Translation
+from quadrants._frontend.instruments import insert_checks, insert_notes
 from quadrants._frontend.paths import Path
 from quadrants._frontend.snapshot import Snapshot
 from quadrants._frontend.source import Source, forget_trees
@@ -37,6 +39,11 @@ from quadrants_codegen.passes.resume import FROM_THE_TOP
 from quadrants_codegen.target import Target
 
 _ARRAYS = "qd.types.ndarray(), which takes NumPy's arrays and ours"
+_FIELDS = "qd.template(), which takes fields"
+_MEANT = {
+    **dict.fromkeys(("ndarray", "Ndarray", "NDArray", "array", "list"), _ARRAYS),
+    **dict.fromkeys(("field", "Field", "ScalarField", "MatrixField"), _FIELDS),
+}
 _KINDS = "a type such as qd.f32, qd.types.ndarray(), qd.Tensor, a dataclass, or qd.template() for any Python object"
 
 
@@ -44,6 +51,7 @@ class Definition:
     def __init__(self, function: Any, is_graph: bool = False) -> None:
         self.source, self.is_graph = Source(function), is_graph
         self.name = self.source.name
+        self.checks_purity = False  # Whether it is declared pure, and has not had the warning that it is not.
         signature = inspect.signature(self.source.function)  # It is not kept, since most kernels never need it again.
         self.names = list(signature.parameters)
         self._written = tuple(self.names)  # A subclass may add to `names`.
@@ -66,8 +74,9 @@ class Definition:
             elif name not in annotations:
                 problem = f"needs an annotation: {_KINDS}"
             elif not isinstance(annotation, str) and not _is_parameter_type(annotation):
-                is_array_class = getattr(annotation, "__name__", "") in ("ndarray", "Ndarray", "NDArray")
-                problem = f"is annotated with {annotation!r}, but needs {_ARRAYS if is_array_class else _KINDS}"
+                needed = _MEANT.get(getattr(annotation, "__name__", ""), _KINDS)
+                shown = f"the function `{annotation.__name__}`" if inspect.isfunction(annotation) else repr(annotation)
+                problem = f"is annotated with {shown}, but needs {needed}"
             else:
                 continue
             raise QuadrantsSyntaxError(f"The parameter `{name}` of the kernel `{self.name}` {problem}.")
@@ -97,7 +106,9 @@ class Definition:
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise QuadrantsSyntaxError(f"In this call of `{self.name}({', '.join(names)})`: {error}.") from None
+            lacks_self = not self.is_method and args and getattr(args[0], "_is_data_oriented", False)
+            hint = " A method needs `self` as its first parameter." if lacks_self and len(args) > len(names) else ""
+            raise QuadrantsSyntaxError(f"In this call of `{self.name}({', '.join(names)})`: {error}.{hint}") from None
         bound.apply_defaults()
         return bound.args
 
@@ -119,6 +130,8 @@ class Definition:
     def _translate(self, trace: KernelTrace, arguments: Sequence[Any]) -> Translation:
         state.trace = trace
         try:
+            is_debugged, trace.module = trace.config.debug, self.source.function.__module__
+            trace.reads = reads = Reads(is_debugged) if is_debugged or self.checks_purity else None
             trace.b.position = header = self.source.header
             trace.translation.place, trace.translation.parameters = (header.file, header.line), self.names
             parameters = {name: self._admit(trace, number, arguments[number]) for number, name in enumerate(self.names)}
@@ -128,6 +141,10 @@ class Definition:
                 if isinstance(error, (Warning, MemoryError)):
                     raise
                 raise diagnose(error, trace) from (error if trace.config.print_full_traceback else None)
+            if reads and self.checks_purity:
+                self.checks_purity = not reads.warn_of_globals(self.name)
+            if reads and is_debugged:
+                trace.translation.frozen = reads.settle(self.name, arguments)
         finally:
             state.trace = None  # This comes first, since Ctrl-C may interrupt the next line.
             translation = trace.finish()
@@ -170,7 +187,9 @@ class Definition:
         if reaches_end and result:
             trace.b.position = self.source.header
             raise QuadrantsSyntaxError(_wrong_return(result))
+        insert_notes(trace)
         check_kernel(trace)
+        insert_checks(trace)
         if trace.virtual:
             from quadrants._sparse.linking import lower_kernel  # It imports passes, which a warm start avoids.
 

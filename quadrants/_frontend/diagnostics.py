@@ -1,8 +1,13 @@
 """Turns whatever went wrong in a translation into one error that points at the user's source."""
 
+import itertools
+import os
+import re
 import traceback
+from types import FrameType, ModuleType, TracebackType
 
 from quadrants._errors import (
+    NotConstant,
     QuadrantsCompilationError,
     QuadrantsIndexError,
     QuadrantsNameError,
@@ -11,9 +16,13 @@ from quadrants._errors import (
     QuadrantsUnsupportedError,
     describe_calls,
     locate,
+    suggestion,
 )
+from quadrants._frontend.contents import is_library_name
 from quadrants._frontend.source import PACKAGE_FOLDER, is_library
 from quadrants._lang.trace import Trace
+from quadrants._lang.values import Scalar, describe, is_array
+from quadrants_codegen.ir.attributes import Position
 
 _OURS: dict[type[Exception], type[Exception]] = {
     TypeError: QuadrantsTypeError,
@@ -22,22 +31,87 @@ _OURS: dict[type[Exception], type[Exception]] = {
     Exception: QuadrantsCompilationError,
 }
 _LONGEST_CAUSE = 2000
+# Python's own messages name the classes of the compiler, which the user has never heard of.
+_PLAIN_NAMES = {
+    "Scalar": "number",
+    "ArrayView": "array",
+    "ScalarField": "field",
+    "MatrixField": "field",
+    "Func": "func",
+}
+_CLASS_NAME = re.compile(rf"""(?<=['"])({"|".join(_PLAIN_NAMES)})(?=['"])""")
+# What to add to a TypeError of Python's that has these words.
+_ADVICE = {
+    "'NoneType'": "A func without a `return` gives None.",
+    **dict.fromkeys(("'field' object is not callable", "'array' object is not callable"), "Index it with [...]."),
+    'concatenate str (not "number")': "To put a number into text, use an f-string.",
+    "<a runtime ": "Python's own functions run while the kernel compiles, and so take only constants.",
+}
 
 
 def diagnose(error: Exception, trace: Trace) -> Exception:
-    kind: type[Exception]
-    if isinstance(error, (QuadrantsCompilationError, QuadrantsRuntimeError)):
-        kind, cause = type(error), str(error)
-    elif isinstance(error, RecursionError):
-        kind, cause = QuadrantsUnsupportedError, "This is nested too deeply, or a Python function recurses without end."
-    else:
-        kind = next(ours for theirs, ours in _OURS.items() if isinstance(error, theirs))
-        cause = f"{type(error).__name__}: {str(error)[:_LONGEST_CAUSE]}"
+    is_limit = isinstance(error, (RecursionError, QuadrantsUnsupportedError))  # No one line of a helper is to blame.
+    helpers = [] if is_limit else _plain_calls(error.__traceback__)
+    kind, cause = _explain(error, helpers[0].function if helpers else None)
     # A library's own lines are of no help. If it launched the kernel itself, the traceback shows who called it.
-    places = dict.fromkeys([trace.b.position, *reversed(trace.calls)])
+    places = dict.fromkeys([*helpers, trace.b.position, *reversed(trace.calls)])
     calls = [place for place in places if place and not is_library(place.file)]
     lines = [locate(calls.pop(0) if calls else None, cause)]
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    if not frame.filename.startswith(PACKAGE_FOLDER) and "quadrants_codegen" not in frame.filename:
+    is_ours = frame.filename.startswith(PACKAGE_FOLDER) or "quadrants_codegen" in frame.filename
+    if not is_ours and not (helpers and helpers[0].file == frame.filename):
         lines.append(f"  raised at {frame.filename}:{frame.lineno}, in the Python function `{frame.name}`")
     return kind("\n".join([*lines, *describe_calls(calls)]))
+
+
+def _explain(error: Exception, helper: str | None) -> tuple[type[Exception], str]:
+    """The class and the cause. `helper` names the plain Python function of the program in which the error arose."""
+    if isinstance(error, NotConstant):
+        if helper is None or not helper.isidentifier():
+            return QuadrantsTypeError, str(error)
+        return QuadrantsTypeError, (
+            f"This needs a value that is only known when the kernel runs, but `{helper}` is plain Python, which runs "
+            "while the kernel compiles. Put @qd.func above its `def`."
+        )
+    if isinstance(error, (QuadrantsCompilationError, QuadrantsRuntimeError)):
+        return type(error), str(error)
+    if isinstance(error, RecursionError):
+        return QuadrantsUnsupportedError, "This is nested too deeply, or a Python function recurses without end."
+    kind = next(ours for theirs, ours in _OURS.items() if isinstance(error, theirs))
+    if isinstance(error, AttributeError) and error.name:
+        return kind, _missing_attribute(error, error.name)
+    text = _CLASS_NAME.sub(lambda match: _PLAIN_NAMES[match[0]], str(error)[:_LONGEST_CAUSE])
+    advice = next((advice for sign, advice in _ADVICE.items() if sign in text and kind is QuadrantsTypeError), None)
+    return kind, f"{type(error).__name__}: {text}{f'. {advice}' if advice else ''}"
+
+
+def _missing_attribute(error: AttributeError, name: str) -> str:
+    owner = error.obj
+    if isinstance(owner, Scalar):
+        way_out = " To convert it, use qd.cast." if name in ("astype", "cast", "to") else ""
+        return f"This is {describe(owner)}, which is one number, and has no `{name}`.{way_out}"
+    if is_array(owner) and str(error).startswith("'"):
+        return f"This is {describe(owner)} as a whole, which has no `{name}`. Index it, or loop over it with `for`."
+    known = [each for each in (vars(owner) if isinstance(owner, ModuleType) else dir(type(owner))) if each[0] != "_"]
+    return f"AttributeError: {str(error)[:_LONGEST_CAUSE].rstrip('.')}.{suggestion(name, known)}"
+
+
+def _plain_calls(trail: TracebackType | None) -> list[Position]:
+    """Where the program's plain Python functions stood that the frontend called last, innermost first."""
+    found: list[Position] = []
+    while trail:
+        module = str(trail.tb_frame.f_globals.get("__name__"))
+        if trail.tb_frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+            found.clear()
+        elif not is_library_name(module):
+            found.insert(0, _position(trail.tb_frame, trail.tb_lasti, trail.tb_lineno))
+        trail = trail.tb_next
+    return found
+
+
+def _position(frame: FrameType, instruction: int, line: int) -> Position:
+    """Python 3.10 knows no columns, so the whole line is meant there."""
+    code = frame.f_code
+    spans = itertools.islice(getattr(code, "co_positions", tuple)(), instruction // 2, None)
+    _, end_line, column, end_column = next(spans, (None,) * 4)
+    return Position(code.co_filename, code.co_name, line, column or 0, end_line or line + 1, end_column or 0)

@@ -17,6 +17,8 @@ from quadrants._errors import (
     QuadrantsUnsupportedError,
 )
 from quadrants._frontend.builtins import draws_in_python, substitute
+from quadrants._frontend.instruments import expect_to_fit, is_arithmetic
+from quadrants._frontend.mistakes import not_assignable, refusal, warn_of_hidden_field, warn_of_operands
 from quadrants._frontend.names import UNBOUND, Names
 from quadrants._frontend.protocols import attribute_target, element_of, item_target, special_method, truth
 from quadrants._frontend.purity import may_have_effects
@@ -24,16 +26,17 @@ from quadrants._frontend.source import Source
 from quadrants._frontend.static import evaluate_static
 from quadrants._lang import arithmetic
 from quadrants._lang.arrays import ArrayView, index_list
+from quadrants._lang.atomics import atomic_add, atomic_mul, atomic_sub
 from quadrants._lang.choice import choose
 from quadrants._lang.iteration import static
 from quadrants._lang.lists import item_at, needs_choosing
 from quadrants._lang.matrix import Matrix
-from quadrants._lang.places import declare, load
+from quadrants._lang.places import Cell, declare, load
 from quadrants._lang.promotion import to_condition
 from quadrants._lang.references import reference_test
 from quadrants._lang.text import Text, format_percent
 from quadrants._lang.trace import MAX_UNROLL, Trace
-from quadrants._lang.values import NUMBERS, Container, Place, Scalar, Value, constant, describe, is_array
+from quadrants._lang.values import NUMBERS, Container, Place, Scalar, Value, constant, describe, is_array, way_out
 from quadrants._storage import pytorch
 from quadrants._storage.ndarray import CAPTURED_NDARRAY, Ndarray
 from quadrants._storage.sparsity import LIST_METHODS, list_at
@@ -68,27 +71,11 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Not: lambda a: arithmetic.logical_not(truth(a)),
 }
 
-_STATIC_ONLY = "can only be used inside qd.static(...)."
-_REFUSALS: dict[type, str] = {
-    **dict.fromkeys((ast.Is, ast.IsNot), f"`is` {_STATIC_ONLY}"),
-    **dict.fromkeys((ast.In, ast.NotIn), f"`in` {_STATIC_ONLY}"),
-    **dict.fromkeys((ast.Set, ast.SetComp), f"A set {_STATIC_ONLY}"),
-    **dict.fromkeys((ast.Lambda, ast.FunctionDef), "A kernel cannot define functions. Write a @qd.func outside it."),
-    **dict.fromkeys((ast.Import, ast.ImportFrom), "A kernel cannot import. Import at the top of the file."),
-    **dict.fromkeys((ast.Global, ast.Nonlocal), "A kernel cannot change Python's variables. Use a field of shape ()."),
-    **dict.fromkeys((ast.Try, ast.Raise), "Kernels have no exceptions. To stop with a message, use `assert`."),
-    ast.With: (
-        "In a kernel, 'with' requires a call expression, and only supports qd.stream_parallel(), qd.checkpoint(), "
-        "qd.graph.parallel_context() and qd.graph.parallel()."
-    ),
-    ast.Match: "Kernels have no `match`. Use `if` and `elif`.",
-}
+_ARITHMETIC_CALLS = (sum, atomic_add, atomic_sub, atomic_mul, Matrix.sum, Matrix.dot, Matrix.cross, Matrix.norm_sqr)
 
 
-def refusal(node: ast.AST) -> QuadrantsSyntaxError:
-    return QuadrantsSyntaxError(
-        _REFUSALS.get(type(node), f"Python's `{type(node).__name__}` is not part of the language.")
-    )
+def _store(place: Place, value: Any) -> None:
+    place.store(value)
 
 
 class Expressions:
@@ -97,6 +84,7 @@ class Expressions:
     def __init__(self, source: Source, trace: Trace, is_hidden: bool = False) -> None:
         self.source, self.trace, self.b = source, trace, trace.b
         self.names = Names(source.function, trace)
+        self.indexed_arrays: dict[Place, str] = {}  # For the variable of a loop over an array, how that was written.
         self.is_hidden = is_hidden  # If so, its code counts as standing where the user called it.
 
     def at(self, node: ast.AST) -> None:
@@ -157,6 +145,7 @@ class Expressions:
 
     def _attribute(self, node: ast.Attribute, owner: Any) -> Any:
         self.at(node)
+        self._check_is_no_index(owner, node)
         if node.attr == "fill" and is_array(owner):
             self.name_storage(owner, node.value)
         if node.attr in LIST_METHODS and is_array(owner) and not hasattr(owner, node.attr):
@@ -171,6 +160,7 @@ class Expressions:
         if needs_choosing(whole, key):
             return item_at(whole, key)
         if isinstance(whole, Place):
+            self._check_is_no_index(whole, node)
             return whole.subscript(key)
         if is_array(whole):
             self.name_storage(whole, node.value)
@@ -185,6 +175,14 @@ class Expressions:
                 )
         self.trace.note_item(whole, key, item := whole[key])
         return item
+
+    def _check_is_no_index(self, owner: Any, node: ast.Attribute | ast.Subscript) -> None:
+        if owner.__class__ is Cell and (array := self.indexed_arrays.get(owner)):
+            index = ast.unparse(node.value)
+            raise QuadrantsTypeError(
+                f"A loop over `{array}` gives indices, and not elements, so `{index}` is one number. The element is "
+                f"{array}[{index}]."
+            )
 
     def _warn_of_last_index(self, array: Any, key: ast.expr) -> None:
         for index in key.elts if isinstance(key, ast.Tuple) else (key,):
@@ -240,10 +238,12 @@ class Expressions:
     def assign(self, target: ast.expr, value: Any) -> None:
         for single, share in self.targets(target, value):
             if not isinstance(single, ast.Name) or single.id in self.names.locals:
-                self.place(single, self.target(single)).store(share)
+                self.compute(_store, self.place(single, self.target(single)), share)
             elif isinstance(share, str):
                 raise QuadrantsTypeError("A variable cannot hold text. To name a constant, use qd.static(...).")
             else:
+                if (outer := self.source.function.__globals__.get(single.id)) is not None:
+                    warn_of_hidden_field(self.trace, single.id, outer, self.source.tree)
                 self.names.bind(single.id, declare(single.id, share))
 
     def target(self, node: ast.expr) -> Any:
@@ -267,13 +267,8 @@ class Expressions:
         """Checks that `thing`, which `target` means, can be assigned to."""
         if isinstance(thing, Place):
             return thing
-        if isinstance(thing, Value):
-            cause = "a kernel's parameters are immutable, as are the results of expressions. Copy it to a new variable"
-        elif is_array(thing):
-            cause = "it is a whole array. Assign to its elements; one of shape () has the index None"
-        else:
-            cause = "it is a Python object, which is fixed when the kernel compiles. Keep what changes in a field"
-        raise QuadrantsSyntaxError(f"`{ast.unparse(target)}` cannot be assigned to: {cause}.")
+        parameters = None if self.trace.calls else [parameter.arg for parameter in self.source.tree.args.args]
+        raise not_assignable(target, thing, self.names, parameters)
 
     def bind(self, target: ast.expr, value: Any) -> None:
         """Names the value itself, with no variable."""
@@ -284,10 +279,20 @@ class Expressions:
 
     # ------------------------------------------------------------ operators
 
+    def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Calls a function that may do integer arithmetic, whose overflow debug mode then reports."""
+        if not self.trace.config.debug or self.is_hidden or not is_arithmetic(operands):
+            return function(*operands)
+        start, result = len(self.b.region), function(*operands)
+        expect_to_fit(self.b.region[start:])
+        return result
+
     def operate(self, node: ast.AST, op: ast.AST, *operands: Any) -> Any:
         self.at(node)
+        if not self.is_hidden:
+            warn_of_operands(self.trace, op, operands[0], operands[-1])
         if operands[0].__class__ is operands[-1].__class__ is Scalar and type(op) in OPERATORS:
-            return OPERATORS[type(op)](*operands)
+            return self.compute(OPERATORS[type(op)], *operands)
         if isinstance(op, (ast.In, ast.NotIn)) and (contains := special_method(operands[1], "__contains__")):
             return (arithmetic.ne if isinstance(op, ast.In) else arithmetic.eq)(contains(operands[0]), 0)
         if isinstance(op, ast.NotEq) and any(special_method(operand, "__eq__") for operand in operands):
@@ -300,12 +305,14 @@ class Expressions:
                 if not isinstance(op, (ast.Eq, ast.NotEq)) or any(
                     isinstance(other, (Value, int)) for other in operands
                 ):
-                    raise QuadrantsTypeError(f"Operators work on the elements of {describe(operand)}. Index it first.")
+                    raise QuadrantsTypeError(
+                        f"Operators work on the elements of {describe(operand)}.{way_out(operand)}"
+                    )
         if isinstance(op, (ast.Eq, ast.NotEq)) and all(type(operand) is tuple for operand in operands):
             pairs = [self.operate(node, ast.Eq(), a, b) for a, b in zip(*operands)]
             equal = reduce(arithmetic.bit_and, pairs, len(operands[0]) == len(operands[1]))
             return equal if isinstance(op, ast.Eq) else arithmetic.logical_not(equal)
-        return OPERATORS[type(op)](*operands)
+        return self.compute(OPERATORS[type(op)], *operands)
 
     def BinOp(self, node: ast.BinOp) -> Any:
         chain = [node]  # A long sum leans to the left, and is walked without recursion.
@@ -450,4 +457,6 @@ class Expressions:
         if draws_in_python(args[0] if is_method else callee):
             self.trace.warn("This random number is drawn once, while the kernel compiles. Use qd.random().")
         self.trace.python_calls += may_have_effects(callee)
+        if self.trace.config.debug and any(callee is function for function in _ARITHMETIC_CALLS):
+            return self.compute(partial(callee, **keywords), *args)
         return substitute(callee, args)(*args, **keywords)

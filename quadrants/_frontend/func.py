@@ -116,6 +116,7 @@ class Func(TakesReferences):
         traced: Traced | None = trace.functions.get(key)
         if traced and traced.is_open and self._is_serial:
             self._begin_recursion(traced)
+            trace.can_fail = True  # The stack may be too small.
             return emit_call(trace, traced, signature, start)
         if traced and traced.is_reusable(trace):
             return reuse(trace, traced, signature, start)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from quadrants._devices.base import Array
+from quadrants._frontend.frozen import Frozen
 from quadrants._frontend.guards import Guard
 from quadrants._frontend.paths import Path
 from quadrants._lang.dtypes import ValueType
@@ -52,6 +53,7 @@ class Translation:
     guards: list[Guard] = field(default_factory=list)
     watched: list[Any] = field(default_factory=list)  # The translation is void once any of these objects has died.
     kept: list[Any] = field(default_factory=list)  # These objects must live as long as the translation.
+    frozen: Frozen | None = None  # Under `debug=True`, the constants that it took from globals and members.
     result: ValueType | None = None
     driver: Driver | None = None
     has_stream_blocks: bool = False  # Whether it uses `qd.stream_parallel`.

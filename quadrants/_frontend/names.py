@@ -1,10 +1,12 @@
 """What each name in a function means at one point of the walk."""
 
 import builtins
+import sys
 from types import FunctionType
 from typing import Any
 
-from quadrants._errors import QuadrantsNameError
+from quadrants._errors import QuadrantsNameError, suggestion
+from quadrants._frontend.source import is_library
 from quadrants._lang.trace import Trace
 
 UNBOUND: Any = object()
@@ -21,7 +23,7 @@ class Names:
         self._outer: list[tuple[int, set[str]]] = []
         self._ended: set[str] = set()
         self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        self._globals = function.__globals__
+        self._globals, self._is_library = function.__globals__, is_library(function.__code__.co_filename)
 
     def bind(self, name: str, thing: Any) -> None:
         self._shadowed.append((name, self.locals.get(name, UNBOUND)))
@@ -59,7 +61,7 @@ class Names:
             return getattr(builtins, name, UNBOUND)
         except ValueError:  # The enclosing function has not assigned the variable yet.
             return UNBOUND
-        self._trace.note_global(home, name, thing)
+        self._trace.note_global(home, name, thing, self._is_library)
         return thing
 
     def has_ended(self, name: str) -> bool:
@@ -67,4 +69,7 @@ class Names:
 
     def missing(self, name: str) -> QuadrantsNameError:
         hint = " It was set inside a branch or a loop, and ended with it. Give it a value before that block."
-        return QuadrantsNameError(f'Name "{name}" is not defined.{hint * (name in self._ended)}')
+        if name not in self._ended:
+            is_ours = len(name) > 2 and name in sys.modules["quadrants"].__all__
+            hint = f" Did you mean `qd.{name}`?" if is_ours else suggestion(name, [*self.locals, *self._globals])
+        return QuadrantsNameError(f'Name "{name}" is not defined.{hint}')

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple, NoReturn
 
-from quadrants._errors import QuadrantsSyntaxError
+from quadrants._errors import QuadrantsSyntaxError, counted
 from quadrants._frontend.exits import Ended, Exit
-from quadrants._frontend.expressions import refusal
 from quadrants._frontend.graphs import GraphStatements
+from quadrants._frontend.instruments import note_indices
+from quadrants._frontend.mistakes import refusal, warn_of_operands
 from quadrants._frontend.protocols import Accessor, special_method, truth
 from quadrants._frontend.source import Source
 from quadrants._lang.atomics import augment
@@ -20,13 +21,13 @@ from quadrants._lang.graphs import do_while
 from quadrants._lang.iteration import index_space
 from quadrants._lang.loops import open_loop
 from quadrants._lang.matrix import Vector, make
-from quadrants._lang.places import declare, load
+from quadrants._lang.places import Cell, declare, load
 from quadrants._lang.promotion import to_condition
 from quadrants._lang.spellings import meaning
 from quadrants._lang.struct import StructPlace
 from quadrants._lang.text import Text, say
 from quadrants._lang.trace import LoopOptions, Trace
-from quadrants._lang.values import NUMBERS, Place, Value, is_array, place_of
+from quadrants._lang.values import NUMBERS, Place, Scalar, Value, is_array, place_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, Region, const, is_const
 from quadrants_codegen.ir.types import u1, void
@@ -157,7 +158,9 @@ class Statements(GraphStatements):
         if type(node.op) in _ATOMIC_ASSIGNMENTS and not isinstance(place, (Accessor, StructPlace)):
             operand = self.value(node.value)
             self.at(node)
-            augment(_ATOMIC_ASSIGNMENTS[type(node.op)], place, operand)
+            if isinstance(place, Cell) and place.buffer.type is u1 and place.is_private and not self.is_hidden:
+                warn_of_operands(self.trace, node.op, flag := Scalar(const(u1, True)), flag)
+            self.compute(augment, _ATOMIC_ASSIGNMENTS[type(node.op)], place, operand)
         else:
             place.store(self.operate(node, node.op, load(current), self.value(node.value)))
 
@@ -248,6 +251,8 @@ class Statements(GraphStatements):
         b, space, outer = self.b, index_space(iterable), self.trace.parallel
         with Exit(self.trace) as after, open_loop(space) as indices, self.names.scope(), suppress(Ended):
             self._declare_indices(node.target, indices, space.is_grouped)
+            if is_array(iterable) and isinstance(node.target, ast.Name):
+                self.indexed_arrays[self.names.locals[node.target.id]] = ast.unparse(node.iter)
             on_break = after.take if len(space.bounds) > 1 or space.opener else lambda: b.emit(ops.BREAK)
             is_parallel = self.trace.parallel is not outer
             self._run_body(node, _Loop(_refuse_break if is_parallel else on_break, lambda: b.emit(ops.CONTINUE)))
@@ -255,17 +260,24 @@ class Statements(GraphStatements):
     def _declare_indices(self, target: ast.expr, indices: Sequence[Any], is_grouped: bool) -> None:
         self.at(target)
         targets = target.elts if isinstance(target, (ast.Tuple, ast.List)) else [target]
+        is_empty = not indices
         if is_grouped:
             indices = [Vector(list(indices)) if indices else make([], (0,))]
         if len(targets) != len(indices):
-            hint = "" if is_grouped else " To get them all in one vector, use qd.grouped(...)."
-            raise QuadrantsSyntaxError(f"This loop has {len(indices)} indices, but names {len(targets)}.{hint}")
+            hint = " To get them all in one vector, use qd.grouped(...)."
+            if len(targets) > len(indices):
+                hint = " To loop over several ranges at once, use qd.ndrange(...)."
+            raise QuadrantsSyntaxError(
+                f"This loop has {counted(len(indices), 'index', 'indices')}, but names {len(targets)}."
+                + hint * (not is_grouped)
+            )
         for single, index in zip(targets, indices):
             name = getattr(single, "id", "_")
             if name != "_" and name in self.names.locals:
                 raise QuadrantsSyntaxError(f"`{name}` is already a variable here. Give the loop's index another name.")
-            is_empty = is_grouped and not index.n
             self.bind(single, index if is_empty else declare(name, index))
+        if not self.is_hidden and not is_empty:
+            note_indices(self.trace, [getattr(single, "id", "_") for single in targets], indices, self.source.name)
 
     def _unrolled_for(self, node: ast.For, iterable: Any) -> None:
         limit = self.trace.config.unrolling_limit

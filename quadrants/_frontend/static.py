@@ -26,6 +26,13 @@ class _Attributes(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         return _call("__attribute", self.visit(node.value), ast.Constant(node.attr, **_NOWHERE))
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        return _call("__item", self.visit(node.value), self.visit(node.slice))
+
+    def visit_Slice(self, node: ast.Slice) -> ast.AST:
+        bounds = (node.lower, node.upper, node.step)
+        return _call("__slice", *(self.visit(bound or ast.Constant(None, **_NOWHERE)) for bound in bounds))
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         node.func = _call("__callee", node.func)
@@ -68,7 +75,12 @@ def evaluate_static(call: ast.Call, names: Names, trace: Trace) -> Any:
         trace.python_calls += may_have_effects(callee)
         return callee
 
+    def item(container: Any, key: Any) -> Any:
+        trace.note_item(container, key, value := container[key])
+        return value
+
     try:
-        return static(*eval(code, {**scope, "__attribute": trace.attribute, "__callee": note}))
+        hooks = {"__attribute": trace.attribute, "__callee": note, "__item": item, "__slice": slice}
+        return static(*eval(code, scope | hooks))
     except NameError as error:
         raise (names.missing(str(error.name)) if error.name in used else error) from None

@@ -18,6 +18,14 @@ from quadrants_codegen.ir.types import Type, u1, u8, unsigned
 
 Function = Callable[..., Any]
 
+_SIGNS = {ops.AND: "&", ops.OR: "|", ops.XOR: "^", ops.NOT: "~"}
+_ON_BITS = "To see a float's bits, use qd.bit_cast."
+_ADVICE = {
+    ops.AND: f"To join comparisons, use `and`, or put each in parentheses. {_ON_BITS}",
+    ops.OR: f"To join comparisons, use `or`, or put each in parentheses. {_ON_BITS}",
+    ops.XOR: f"For a power, use `**`. {_ON_BITS}",
+}
+
 
 def elementwise(on_numbers: Function) -> Callable[[Function], Function]:
     """Extends a function of runtime scalars to containers, and to Python's numbers through `on_numbers`."""
@@ -45,7 +53,7 @@ def emit(op: Op, *args: Node) -> Node:
     if type in op.types:
         return b.emit(op, op.result or type, args, True if type.is_float and trace.config.fast_math else None)
     if type is not u1:
-        raise QuadrantsTypeError(f"`{op}` needs integers, not {type}. To see a float's bits, use qd.bit_cast.")
+        raise QuadrantsTypeError(f"`{_SIGNS.get(op, op)}` needs integers, not {type}. {_ADVICE.get(op, _ON_BITS)}")
     result = b(op, *(b.cast(arg, u8) for arg in args))
     return result if op.result else b(ops.NE, b(ops.AND, result, 1), 0)
 
@@ -206,7 +214,8 @@ def _runtime_power(x: Node, exponent: Node) -> Node:
         n, factor, so_far = b.load(remaining), b.load(square), b.load(result)
         b.exit_if(b(ops.EQ, n, 0))
         b.store(result, b(ops.SELECT, b(ops.NE, b(ops.AND, n, 1), 0), emit(ops.MUL, so_far, factor), so_far))
-        b.store(square, emit(ops.MUL, factor, factor))
+        squared = emit(ops.MUL, factor, factor)  # The last square is never used, so it may overflow.
+        b.store(square, b(ops.SELECT, b(ops.EQ, n, 1), factor, squared) if trace.config.check_finite else squared)
         b.store(remaining, b(ops.RAW_SHR, n, 1))
     value = b.load(result)
     if x.type.is_float:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from quadrants._errors import QuadrantsIndexError, QuadrantsTypeError
+from quadrants._errors import QuadrantsIndexError, QuadrantsTypeError, wrong_index_count
 from quadrants._lang import arithmetic
 from quadrants._lang.dtypes import PUBLIC, DataType
 from quadrants._lang.iteration import IndexSpace, Loopable
@@ -170,10 +170,11 @@ class ArrayView(Indexable, Loopable, Described):
         if not _RANGES.isdisjoint(map(type, indices)):
             return slice_of(self, indices)
         if len(indices) != self.ndim:
-            hint = f" Write {buffer.name}[None]." if not self.ndim else " They all go in one pair of brackets."
-            raise QuadrantsIndexError(
-                f"`{buffer.name}` has {self.ndim} dimensions, but got {len(indices)} indices.{hint}"
-            )
+            hint = " They all go in one pair of brackets." * (len(indices) < self.ndim)
+            if not self.ndim or (self.element_shape and not hint):
+                element = f"{buffer.name}[{', '.join('ijklmn'[: self.ndim]) or None}]"
+                hint = f" For an entry of an element, write {element}[0]." if self.ndim else f" Write {element}."
+            raise QuadrantsIndexError(wrong_index_count(f"`{buffer.name}`", self.ndim, len(indices)) + hint)
         given = nodes = [to_index(index) for index in indices]
         if self._offset:
             nodes = [to_index(arithmetic.sub(Scalar(node), first)) for node, first in zip(nodes, self._offset)]

@@ -10,7 +10,7 @@ from quadrants._lang.places import Cell
 from quadrants._lang.promotion import to_assigned, type_of
 from quadrants._lang.references import takes_place
 from quadrants._lang.trace import tracing
-from quadrants._lang.values import Described, Place, Scalar, describe, place_of
+from quadrants._lang.values import Described, Place, Scalar, describe, noun, place_of, way_out
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.types import u1
@@ -23,7 +23,7 @@ def _target(op: Op, x: Any) -> Place:
     tracing(f"qd.{op}")
     place = place_of(x)
     if place is None:
-        raise QuadrantsSyntaxError(f"{op} needs a variable or an array's element, not {describe(x)}.")
+        raise QuadrantsSyntaxError(f"{op} needs a variable or an array's element, not {describe(x)}.{way_out(x)}")
     return place
 
 
@@ -47,9 +47,13 @@ def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
         raise QuadrantsTypeError(f"No other thread can write `{buffer.name}`, so it needs no volatile_load.")
     if buffer.type not in op.types and not (buffer.type is u1 and cell.is_private and op.combines):
         wanted = "a number" if buffer.type is u1 else "an integer"
-        way_out = "Store flags as qd.i32" if buffer.type is u1 else "Store its bits as an integer, with qd.bit_cast"
+        advice = (
+            "Store flags as qd.i32, and start a count at 0"
+            if buffer.type is u1
+            else "Store its bits as an integer, with qd.bit_cast"
+        )
         raise QuadrantsTypeError(
-            f"{op} needs {wanted} as its target, but `{buffer.name}` holds {buffer.type}. {way_out}."
+            f"{op} needs {wanted} as its target, but `{buffer.name}` holds {noun(buffer.type)}. {advice}."
         )
     values = [cell.converted(operand) for operand in operands]
     if not (cell.is_private and op.combines):

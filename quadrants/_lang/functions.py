@@ -13,7 +13,7 @@ from quadrants._lang.composites import call
 from quadrants._lang.dtypes import DataType, ValueType, convert_scalar, default_float, scalar_type
 from quadrants._lang.promotion import to_node, type_of
 from quadrants._lang.trace import state, tracing
-from quadrants._lang.values import Container, Scalar
+from quadrants._lang.values import Container, Scalar, noun
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import const
 from quadrants_codegen.ir.ops import Op
@@ -78,7 +78,7 @@ def _rounding(op: Op, doc: str) -> Function:
 
     def on_one(x: Any) -> Any:
         if not type_of(x).is_float:
-            raise QuadrantsTypeError(f"`{op}` needs a float, and this {type_of(x)} is already whole.")
+            raise QuadrantsTypeError(f"`{op}` needs a float, and this {noun(type_of(x))} is already whole.")
         return on_floats(x)
 
     on_any = elementwise(lambda x: x if isinstance(x, int) else on_floats(x))(on_one)
@@ -174,7 +174,9 @@ def bit_cast(obj: Any, dtype: Any) -> Any:
 
     def reinterpret(x: Any) -> Scalar:
         if type_of(x).bits != type.bits:
-            raise QuadrantsTypeError(f"bit_cast keeps the width, so it cannot turn {type_of(x)} into {type}.")
+            raise QuadrantsTypeError(
+                f"bit_cast keeps the width, so it cannot turn {noun(type_of(x))} into {noun(type)}."
+            )
         is_pattern = isinstance(x, int) and x > type_of(x).highest
         return Scalar(b.bitcast(to_node(x, BY_NAME[f"u{type.bits}"] if is_pattern else None), type))
 
@@ -246,7 +248,8 @@ def _bit_count(op: Op) -> Function:
     def on_scalars(x: Scalar) -> Scalar:
         if not x.node.type.is_integer:
             raise QuadrantsTypeError(
-                f"`{op}` needs an integer, not {x.node.type}. For a float's bits, use qd.bit_cast."
+                f"`{op}` needs an integer, not {noun(x.node.type)}. "
+                + ("For a float's bits, use qd.bit_cast." if x.node.type.is_float else "Convert it with int(...).")
             )
         return Scalar(emit(op, x.node))
 

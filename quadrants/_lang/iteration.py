@@ -15,7 +15,7 @@ from quadrants._lang.matrix import Matrix, make
 from quadrants._lang.promotion import to_node, type_of
 from quadrants._lang.ranges import range_axis
 from quadrants._lang.trace import LoopOptions, tracing
-from quadrants._lang.values import NUMBERS, Scalar, constant, describe
+from quadrants._lang.values import NUMBERS, SCALARS, Scalar, constant, describe, is_array
 from quadrants_codegen.ir.nodes import Node
 from quadrants_codegen.ir.types import i32
 
@@ -56,9 +56,10 @@ def index_space(iterable: Any) -> IndexSpace:
     if isinstance(iterable, range):
         return range_space(iterable.start, iterable.stop, iterable.step)
     if not isinstance(iterable, Loopable):
+        advice = "To unroll a loop over Python objects or the entries of a vector, wrap them in qd.static(...)."
         raise QuadrantsTypeError(
             f"A loop runs over range(...), qd.ndrange(...) or an array, not over {describe(iterable)}. "
-            "To unroll a loop over Python objects, wrap them in qd.static(...)."
+            + ("To count up to a number, wrap it in range(...)." if isinstance(iterable, SCALARS) else advice)
         )
     return iterable._index_space()
 
@@ -66,6 +67,11 @@ def index_space(iterable: Any) -> IndexSpace:
 def range_space(*args: Any, is_reversed: bool = False) -> IndexSpace:
     if not 1 <= len(args) <= 3:
         raise QuadrantsSyntaxError(f"range takes 1 to 3 arguments, not {len(args)}.")
+    for arg in args:
+        if is_array(arg) or isinstance(arg, tuple):
+            raise QuadrantsTypeError(
+                f"range needs numbers, not {describe(arg)}. Write `for i in x` or range(x.shape[0]) for an array `x`."
+            )
     if any(type_of(arg).is_float for arg in args):
         tracing().warn("A bound of this range is a float, and is truncated. Use // to divide, or int(...).")
         args = tuple(Scalar(to_node(arg, i32)) if type_of(arg).is_float else arg for arg in args)

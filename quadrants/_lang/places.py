@@ -6,7 +6,7 @@ from typing import Any
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError
 from quadrants._lang.promotion import to_assigned, to_scalar
 from quadrants._lang.trace import ParallelLoop, state, tracing
-from quadrants._lang.values import NUMBERS, SCALARS, Indexable, Place, Scalar, Value, describe
+from quadrants._lang.values import NUMBERS, SCALARS, Indexable, Place, Scalar, Value, describe, noun, way_out
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, slot
@@ -40,7 +40,9 @@ class Cell(Place):
     def store(self, value: Any) -> None:
         trace, buffer = state.trace or tracing(), self.buffer
         if not isinstance(value, SCALARS):
-            raise QuadrantsTypeError(f"`{buffer.name}` holds {buffer.type}, and cannot be given {describe(value)}.")
+            raise QuadrantsTypeError(
+                f"`{buffer.name}` holds {noun(buffer.type)}, and cannot be given {describe(value)}.{way_out(value)}"
+            )
         loop = trace.parallel
         if loop is not self.loop and loop and self._common_name() in loop.cells_read:
             if not loop.runs_once and not loop.uses_blocks:

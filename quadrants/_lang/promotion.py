@@ -10,7 +10,7 @@ import numpy as np
 from quadrants import _session
 from quadrants._errors import QuadrantsTypeError
 from quadrants._lang.trace import tracing
-from quadrants._lang.values import NUMBERS, Scalar, describe
+from quadrants._lang.values import NUMBERS, Scalar, describe, noun, way_out
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.types import ALL, Type, i32, i64, u1, u64
@@ -27,7 +27,7 @@ def type_of(value: Any) -> Type:
         return _session.config().default_ip
     if isinstance(value, (float, np.floating)):
         return _session.config().default_fp
-    raise QuadrantsTypeError(f"A number is needed here, not {describe(value)}.")
+    raise QuadrantsTypeError(f"A number is needed here, not {describe(value)}.{way_out(value)}")
 
 
 def promote(*values: Any) -> Type:
@@ -75,8 +75,8 @@ def to_assigned(value: Any, type: Type) -> Node:
         known = value.literal if isinstance(value, Scalar) else value
         if known is None or not float(known).is_integer():
             tracing().warn(
-                f"Assigning {type_of(value)} to {type} may lose precision: a variable keeps the type of its first "
-                "value. Start it as a float (0.0), or say that you mean this with int(...)."
+                f"Assigning {type_of(value)} to {noun(type)} may lose precision: a variable keeps the type of its "
+                "first value. Start it as a float (0.0), or say that you mean this with int(...)."
             )
     return to_node(value, type)
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from quadrants import _hooks, _missing_dtypes
-from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, also
+from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, also, suggestion
 from quadrants._lang.annotations import annotations_of
 from quadrants._lang.dtypes import ValueType, value_type
 from quadrants._lang.matrix import Matrix
@@ -287,7 +287,10 @@ class StructType(ValueType):
         members = self.members
         given = dict(zip(members, args))
         if len(args) > len(members) or not kwargs.keys() <= members.keys() - given.keys():
-            raise QuadrantsSyntaxError(f"{self} takes each of its members at most once, and nothing else.")
+            strays = [f" It has no `{name}`.{suggestion(name, members)}" for name in kwargs if name not in members]
+            raise QuadrantsSyntaxError(
+                f"{self} takes each of its members at most once, and nothing else.{''.join(strays)}"
+            )
         given |= kwargs
         return make_struct({name: _to_member(type, given.get(name, 0)) for name, type in members.items()}, self)
 

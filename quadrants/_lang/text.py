@@ -11,7 +11,7 @@ from quadrants._lang.matrix import Matrix
 from quadrants._lang.promotion import to_node, type_of
 from quadrants._lang.struct import Struct
 from quadrants._lang.trace import tracing
-from quadrants._lang.values import NUMBERS, Container, Scalar, Value
+from quadrants._lang.values import NUMBERS, Container, Scalar, Value, noun
 from quadrants_codegen.abi import MESSAGE_FIELDS
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Message
@@ -64,7 +64,7 @@ def _specification(value: Any, spec: str) -> str:
     try:
         format_number(0.0 if type_of(value).is_float else 0, spec)
     except ValueError:
-        raise QuadrantsTypeError(f"`{spec}` is not a format for a value of type {type_of(value)}.") from None
+        raise QuadrantsTypeError(f"`{spec}` is not a format for a value of type {noun(type_of(value))}.") from None
     return spec
 
 
@@ -137,13 +137,19 @@ def format_percent(template: str, values: Any) -> Text:
     return Text.of([*pieces, (template[end:], "")])
 
 
-def say(op: Op, text: Text) -> None:
-    b = tracing().b
+def message_of(text: Text) -> tuple[tuple[Node, ...], Message]:
+    """The operands and the attribute of a node that says `text`."""
     fields = tuple(part[0] for part in text.parts if not isinstance(part, str))
+    parts = tuple(str(part) if isinstance(part, str) else (part[0].type, part[1]) for part in text.parts)
+    return fields, Message(parts, tracing().b.position)
+
+
+def say(op: Op, text: Text) -> None:
+    trace, (fields, message) = tracing(), message_of(text)
     if op is ops.FAIL and len(fields) > MESSAGE_FIELDS:
         raise QuadrantsSyntaxError(f"An assert's message can show at most {MESSAGE_FIELDS} values.")
-    parts = tuple(str(part) if isinstance(part, str) else (part[0].type, part[1]) for part in text.parts)
-    b.emit(op, args=fields, attr=Message(parts, b.position))
+    trace.can_fail |= op is ops.FAIL
+    trace.b.emit(op, args=fields, attr=message)
 
 
 def join(separator: str, items: Iterable[Any]) -> Text:

@@ -88,6 +88,7 @@ class _LimitedBuilder(Builder):
 class Trace(ABC):
     def __init__(self, name: str, config: Config, target: Target) -> None:
         self.config, self.target = config, target
+        self.module = ""  # The name of the one that defines the kernel.
         self.b = _LimitedBuilder()
         self.kernel = Kernel(name, self.b.region)
         self.depth = 0  # How many runtime branches and loops are open.
@@ -106,6 +107,9 @@ class Trace(ABC):
         self.unrolled = 1  # How often the static loops that are open repeat their body.
         self.extensions: dict[type[Extension], Any] = {}
         self.virtual: Any = None  # Its `_sparse.virtual.Virtual`, once the kernel has used a sparse tree.
+        self.can_fail = False  # Whether there is a check, an `assert` or a recursion.
+        # For each loop: its body, where its variables are set, their names and values, and the func that holds it.
+        self.notes: list[tuple[Region, int, list[tuple[str, Any]], str]] = []
         self._lone_block = ParallelLoop(1, runs_once=True)
         self._warned: set[tuple[Position | None, str]] = set()
 
@@ -140,8 +144,11 @@ class Trace(ABC):
         """An attribute of a Python object: a constant, unless the launch supplies it."""
 
     @abstractmethod
-    def note_global(self, home: Any, name: str, value: Any) -> None:
-        """Told of each global that the kernel reads. `home` is the module's namespace, or a cell of a closure."""
+    def note_global(self, home: Any, name: str, value: Any, is_ours: bool) -> None:
+        """Told of each global that the kernel reads, or that one of our own funcs does.
+
+        `home` is the module's namespace, or a cell of a closure.
+        """
 
     @abstractmethod
     def note_item(self, container: Any, key: Any, value: Any) -> None:
@@ -173,6 +180,7 @@ class Trace(ABC):
         if condition.op is not ops.CONST or not condition.attr:
             fields = tuple(part for part in parts if isinstance(part, Node))
             message = Message(tuple(part if isinstance(part, str) else (part.type, "") for part in parts), b.position)
+            self.can_fail = True
             with b.when(b(ops.NOT, condition)):
                 b.emit(ops.FAIL, args=fields, attr=message)
 
@@ -194,7 +202,7 @@ class Trace(ABC):
         position = self.b.position
         if (position, text) not in self._warned:
             self._warned.add((position, text))
-            _hooks.warn_at(position, text, category)
+            _hooks.warn_at(position, text, category, self.module)
 
 
 class _State(threading.local):

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from quadrants._errors import QuadrantsTypeError
+from quadrants._errors import NotConstant, QuadrantsTypeError
 from quadrants._services import Services
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, Region
+from quadrants_codegen.ir.types import Type, u1
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _Operator = Callable[..., Any]
@@ -168,14 +169,14 @@ class Scalar(Operand):
         self.node, self._place, self.literal = node, place, literal
 
     def _describe(self) -> str:
-        return f"a runtime {self.node.type}"
+        return f"a runtime {noun(self.node.type)}"
 
     def __repr__(self) -> str:
         return f"<{self._describe()}>"
 
     def _constant(self, use: str) -> Any:
         if self.node.op is not ops.CONST:
-            raise QuadrantsTypeError(f"This {self.node.type} is only known when the kernel runs, but {use}.")
+            raise NotConstant(f"This {noun(self.node.type)} is only known when the kernel runs, but {use}.")
         return self.node.attr.item() if self.literal is None else self.literal
 
     def __bool__(self) -> bool:
@@ -195,10 +196,10 @@ class Scalar(Operand):
         raise QuadrantsTypeError("NumPy cannot run inside a kernel. Use qd's own functions, such as qd.sqrt.")
 
     def __getitem__(self, key: Any) -> NoReturn:
-        raise QuadrantsTypeError(f"A scalar of type {self.node.type} cannot be indexed.")
+        raise QuadrantsTypeError(f"A scalar of type {noun(self.node.type)} cannot be indexed.")
 
     def __iter__(self) -> NoReturn:
-        raise QuadrantsTypeError(f"A scalar of type {self.node.type} cannot be unpacked or looped over.")
+        raise QuadrantsTypeError(f"A scalar of type {noun(self.node.type)} cannot be unpacked or looped over.")
 
 
 SCALARS = (Scalar, *NUMBERS)
@@ -219,6 +220,22 @@ def place_of(thing: Any) -> Place | None:
 
 def typed(thing: Any) -> Any:
     return thing._typed() if isinstance(thing, Value) else thing
+
+
+def noun(type: Type) -> str:
+    """A type, for messages. Whoever writes a comparison knows its result as a bool."""
+    return "bool" if type is u1 else type.name
+
+
+def way_out(thing: Any, name: str = "") -> str:
+    """A sentence for a message about something that stands where a number belongs, if the mistake is a common one."""
+    if is_array(thing):
+        rank = len(getattr(thing, "shape", None) or ())
+        example = f", as in {name}[{', '.join('ijklmn'[:rank]) or None}]" if name else ", with [None]" * (not rank)
+        return f" Index it first{example}."
+    if thing is None:
+        return " A func without a `return` gives None."
+    return " To call it, add parentheses." if callable(thing) and not isinstance(thing, type) else ""
 
 
 def describe(thing: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also
+from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also, wrong_index_count
 from quadrants._lang.arrays import ArrayView, index_list
 from quadrants._lang.dtypes import DataType
 from quadrants._lang.iteration import IndexSpace, Loopable
@@ -155,7 +155,7 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
         except TypeError:
             raise TypeError(f"A field is indexed with integers, not {key!r}. To slice, use to_numpy().") from None
         if len(indices) != len(shape):
-            raise _BadIndex(f"This field has {len(shape)} dimensions, but got {len(indices)} indices.")
+            raise _BadIndex(wrong_index_count("This field", len(shape), len(indices)))
         if not all(0 <= index - first < n for index, first, n in zip(indices, offset or (0,) * len(shape), shape)):
             start = f", whose first index is {offset}" if offset else ""
             raise _BadIndex(f"Index {tuple(indices)} is out of bounds for a field of shape {shape}{start}.")

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from quadrants._frontend.frozen import Frozen
 from quadrants._runtime import loader
 from quadrants._runtime.loader import Launcher
 from quadrants._runtime.plan import Bound
@@ -13,6 +14,13 @@ from quadrants._runtime.specialisation import Specialisation
 _LAUNCHES_BEFORE_LOADING = 4
 
 Match = tuple[Specialisation, Bound]
+
+
+def _launch_and_compare(launcher: Launcher, frozen: Frozen, arguments: tuple[Any, ...]) -> Any:
+    """Only a launch that the launcher has accepted uses those constants."""
+    if (result := launcher(arguments)) is not NotImplemented:
+        frozen.warn_of_changes(arguments)
+    return result
 
 
 class Family:
@@ -49,7 +57,9 @@ class Family:
                 loader.load(specialisation.session.cache)
             if loader.make_launcher:
                 native, driver = loader.make_launcher(specialisation), specialisation.translation.driver
-                self._launchers[specialisation] = (lambda args: driver(partial(native, args))) if driver else native
+                launcher = (lambda args: driver(partial(native, args))) if driver else native
+                frozen = specialisation.translation.frozen
+                self._launchers[specialisation] = partial(_launch_and_compare, launcher, frozen) if frozen else launcher
                 self._list_launchers()
         return result
 

@@ -41,8 +41,9 @@ class Kernel:
 
     _definition_class: type[Definition] = Definition
 
-    def __init__(self, function: Callable[..., Any], is_graph: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], is_graph: bool = False, is_pure: bool = False) -> None:
         self._definition = self._definition_class(function, is_graph)
+        self._definition.checks_purity = is_pure
         functools.update_wrapper(self, function)
         self._arity = len(self._definition.names)
         self._templates: list[int] = []  # Known once the annotations are resolved, at the first call.
@@ -197,6 +198,8 @@ class Kernel:
 
 
 def _launch_match(family: Family, match: Match) -> Any:
+    if frozen := match[0].translation.frozen:
+        frozen.warn_of_changes(match[1].arguments)
     interceptor = _hooks.intercepting and _hooks.interceptor.get()
     return interceptor.launch(*match) if interceptor else family.launch(match)
 
@@ -252,9 +255,13 @@ def kernel(
 ) -> Any:
     """Marks a function that Python calls and a backend runs. Its outermost loops are parallel.
 
-    `graph` allows what is in `qd.graph`, and with `checkpoints` also `qd.checkpoint`. The other options have no effect.
+    `graph` allows what is in `qd.graph`, and with `checkpoints` also `qd.checkpoint`. Every kernel is cached, so
+    `fastcache` only asks for a warning if the kernel reads a global. `pure` is its deprecated name.
     """
-    make = functools.partial(_ResumableKernel if checkpoints else Kernel, is_graph=graph)
+    if pure is not None:
+        _hooks.warn("@qd.kernel(pure=...) is deprecated; use `fastcache` instead.", DeprecationWarning, stacklevel=2)
+    kind = _ResumableKernel if checkpoints else Kernel
+    make = functools.partial(kind, is_graph=graph, is_pure=bool(pure or fastcache))
     return make if _fn is None else make(_fn)
 
 

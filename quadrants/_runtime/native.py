@@ -95,7 +95,7 @@ def encode(specialisation: Specialisation) -> records.Plan:
         endings=_Endings(specialisation.ending, specialisation.result, has_tensors, specialisation.contended),
         latest_key=_table(ctypes.c_uint8, bytes(len(arrays))),
         reply_bytes=layout.reply.size,
-        has_results=bool(specialisation.kernel.results),
+        has_results=bool(specialisation.kernel.results or specialisation.kernel.warnings),
         finish=specialisation.result,
     )
     if specialisation.contended:

@@ -23,6 +23,7 @@ from quadrants._runtime.variants import overlapping_arrays, variant_of
 from quadrants._session import Session
 from quadrants._storage import pytorch
 from quadrants._storage.base import Storage
+from quadrants._storage.sparsity import SparseMapping
 from quadrants._storage.tensor import unwrap
 from quadrants_codegen.abi import Variant
 from quadrants_codegen.ir.attributes import Buffer
@@ -54,6 +55,9 @@ class Specialisation:
         run = functools.partial(run_in_backend, name=translation.kernel.name)
         self.module = Module(translation.kernel, session.device.target, run)
         self.module.overlaps_tasks = translation.has_stream_blocks
+        # A sparse tree's own code races in ways that do no harm, and its cells have no indices that users know.
+        is_sparse = (each.is_bookkeeping or isinstance(each.form.mapping, SparseMapping) for each in translation.arrays)
+        self.module.unwatched = set(itertools.compress(translation.kernel.buffers, is_sparse))
         self.kernel, self.layout = translation.kernel, self.module.layout
         self.written = [buffer in self.layout.written for buffer in self.kernel.buffers]
         # On a created stream, these arrays keep their real atomics.

@@ -16,7 +16,7 @@ from quadrants._errors import QuadrantsRuntimeTypeError, QuadrantsTypeError
 from quadrants._frontend.templates import template_key
 from quadrants._lang.dtypes import ValueType
 from quadrants._lang.promotion import type_to_hold
-from quadrants._lang.values import NUMBERS, describe
+from quadrants._lang.values import NUMBERS, describe, noun
 from quadrants._storage.foreign import array_and_form
 from quadrants._storage.forms import Form
 from quadrants_codegen.ir.types import Type
@@ -135,7 +135,7 @@ class TakeNumber(NamedTuple):
                 raise QuadrantsRuntimeTypeError(f"`{name}` is too large for {type}.") from None
         if isinstance(value, (float, np.floating)):
             raise QuadrantsRuntimeTypeError(
-                f"`{name}` must be {type}, not {value.__class__.__name__}. Convert it, or change the annotation."
+                f"`{name}` must be {noun(type)}, not {value.__class__.__name__}. Convert it, or change the annotation."
             )
         if type.bits == 1:
             return int(bool(value))
@@ -148,7 +148,8 @@ class TakeNumber(NamedTuple):
 
 def _wrong_value(name: str, type: ValueType | Type, value: Any) -> Exception:
     advice = "" if isinstance(value, (np.ndarray, *NUMBERS)) else _missing_dtypes.for_value(value)
-    return QuadrantsRuntimeTypeError(f"`{name}` must be {type}, not {describe(value)}.{advice}")
+    wanted = noun(type) if isinstance(type, Type) else type
+    return QuadrantsRuntimeTypeError(f"`{name}` must be {wanted}, not {describe(value)}.{advice}")
 
 
 Step = GetAttribute | GetItem | Call | CheckType | CheckKey | CheckSame | TakeArray | GetLeaves | TakeNumber

@@ -16,6 +16,7 @@ from quadrants_codegen.ir.attributes import Buffer, ParallelOptions
 from quadrants_codegen.ir.nodes import Kernel, Node, Region, walk_with_callees
 from quadrants_codegen.ir.types import u64
 from quadrants_codegen.passes.inline import inline_calls
+from quadrants_codegen.passes.notes import attach_notes
 from quadrants_codegen.passes.random import lower_random
 from quadrants_codegen.passes.simplify import simplified
 from quadrants_codegen.target import Code, Lowering, Target
@@ -38,7 +39,7 @@ def lower_kernel(virtual: Virtual) -> None:
     trace, meanings = virtual.trace, virtual.meanings
     kernel, names = trace.kernel, {meaning.store: buffer.name for buffer, meaning in meanings.items()}
     whole = replace(kernel, buffers=[*kernel.buffers, *meanings])
-    source = simplified(Lowering(_Inlining(trace.target)).run(whole, inline_calls, lower_random).body)
+    source = simplified(Lowering(_Inlining(trace.target)).run(whole, inline_calls, attach_notes, lower_random).body)
     source = unroll_neighbours(source, meanings)
     buffers: dict[Store, Buffer] = {}
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from quadrants import _hooks, _missing_dtypes, _session
 from quadrants._devices.base import Array
-from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also
+from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also, wrong_index_count
 from quadrants._lang.arrays import Mapping, index_list
 from quadrants._lang.dtypes import PUBLIC, DataType
 from quadrants._lang.iteration import IndexSpace, Loopable
@@ -114,7 +114,10 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         return f"<{self._kind} of {element}{self._type}, shape {self._shape}>"
 
     def __iter__(self) -> NoReturn:
-        raise NotImplementedError(f"A {self._kind} is looped over by a `for` in a kernel. In Python, use to_numpy().")
+        raise NotImplementedError(
+            f"A {self._kind} is looped over by a `for` in a kernel, and by nothing else. If the function lacks "
+            "@qd.kernel or @qd.func, add that. In Python, use to_numpy()."
+        )
 
     # ------------------------------------------------------------ in kernels
 
@@ -217,7 +220,8 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
                 f"A {self._kind} is indexed with integers, not {key!r}. To slice, use to_numpy()."
             ) from None
         if len(indices) != len(shape):
-            raise _BadIndex(f"This {self._kind} has {len(shape)} dimensions, but got {len(indices)} indices.")
+            hint = " Its one element has the index None." * (not shape)
+            raise _BadIndex(wrong_index_count(f"This {self._kind}", len(shape), len(indices)) + hint)
         indices = self._from_zero(indices)
         if indices and (min(indices) < 0 or any(map(operator.ge, indices, shape))):
             first = f", whose first index is {self._offset}" if self._offset else ""

@@ -20,7 +20,7 @@ from quadrants._lang.places import Cell
 from quadrants._lang.promotion import promote, to_assigned, to_node
 from quadrants._lang.ranges import axis
 from quadrants._lang.trace import ParallelLoop, tracing
-from quadrants._lang.values import NUMBERS, Container, Place, Scalar, describe, is_array
+from quadrants._lang.values import NUMBERS, Container, Place, Scalar, describe, is_array, noun
 from quadrants.tile._formulas import (
     BadValue,
     Formula,
@@ -90,7 +90,7 @@ class Tile(Container, Loopable):
         return PUBLIC[self._type]
 
     def _describe(self) -> str:
-        return f"a tile of {self._type} with shape {self._shape}"
+        return f"a tile of {noun(self._type)} with shape {self._shape}"
 
     def __repr__(self) -> str:
         return f"<{self._describe()}>"

@@ -95,6 +95,8 @@ def run(program, runner, launches=1):
         names, session = {"qd": qd}, started(runner, **settings["options"])
     with session, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
+        if settings["options"].get("cpu_max_num_threads") != 1:  # On one thread, iterations may depend on each other.
+            warnings.filterwarnings("error", "A race on")
         data = names["data"] = Data(names["qd"], settings["floats"])
         exec(compile(tree, _FILE, "exec"), names)
         outcomes = []

@@ -113,7 +113,7 @@ ERRORS = [
     ("y = qd.static(1)\ny = qd.static(2)", Syntax, "already exists"),
     ("print(f'{n:.2f}')", Type, "not a format for a value of type i32"),
     ("print('{}'.format(n, n))", Syntax, "is given 2 values"),
-    ("with open('missing') as file:  #!\n    pass", Syntax, "`With` is not part"),
+    ("with open('missing') as file:  #!\n    pass", Syntax, "'with' requires a call"),
     (
         "seen = False\nfor i in x:\n    if not qd.atomic_or(seen, True):  #!\n        pass",
         Type,
@@ -128,7 +128,8 @@ ERRORS = [
     ("print(n, file=1)", Syntax, "takes no `file`"),
     ("y = twice()", Syntax, "missing a required argument"),
     ("other()", Syntax, "Make that a @qd.func"),
-    ("y = plain(n)", Type, "Put the test in a @qd.func"),
+    ("y = plain(n)", Type, "`plain` is plain Python.* Put @qd.func above its `def`"),
+    ("y = next(filter(bool, [n]))", Type, "Put the test in a @qd.func"),
     ("y = qd.field(qd.f32, 4)", Syntax, "cannot allocate"),
     ("y = lambda: 1", Syntax, "@qd.func"),
     ("raise ValueError", Syntax, "assert"),
@@ -136,6 +137,36 @@ ERRORS = [
     ("qd.static_assert(SIZE > 4, 'too small')", Compilation, "too small"),
     ("for i in qd.static(range(10**7)):  #!\n    pass", Unsupported, "limit of 100,000"),
     ("y = [[0 for i in range(1000)] for j in range(1000)]", Unsupported, "limit of 100,000"),
+    ("x.shape[0] = 3", Syntax, "a shape cannot change"),
+    ("twice(qd.Vector([n, n]))[0] = 1", Syntax, "a result that is in no variable"),
+    ("for k in qd.static(range(2)):\n    k += 1", Syntax, "it is a constant, from qd.static"),
+    ("cell += 1", Syntax, r"Index it first, as in cell\[None\]"),
+    ("x[0] = cell", Type, r"a field. Index it first, with \[None\]"),
+    ("qd.atomic_add(grid, 1)", Syntax, "Index it first"),
+    ("x[0] = qd.random", Type, "add parentheses"),
+    ("x[0] = twice(n).x", Compilation, "is one number, and has no `x`"),
+    ("x[0] = n.astype(float)", Compilation, "use qd.cast"),
+    ("x[0] = grid.sum()", Compilation, "a field as a whole, which has no `sum`"),
+    ("x[0] = grid(0, 0)", Type, r"'field' object is not callable. Index it"),
+    ("x[0] = qd.Vector([n, n]).nrom()", Compilation, "Did you mean `norm`"),
+    ("x[0] = qd.sqr(2)", Compilation, "Did you mean `sqrt`"),
+    ("x[0] = sqrt(2)", Name, "Did you mean `qd.sqrt`"),
+    ("x[0] = SIZ", Name, "Did you mean `SIZE`"),
+    ("for p in x:\n    y = p.x", Type, r"gives indices, and not elements.* x\[p\]"),
+    ("for i in n:  #!\n    pass", Type, r"wrap it in range"),
+    ("for i in range(x.shape):  #!\n    pass", Type, r"range\(x.shape\[0\]\)"),
+    ("for i, j in x:  #!\n    pass", Syntax, "has 1 index, but names 2. .*qd.ndrange"),
+    ("y = x[0] > 0 & x[1] > 0", Type, "`&` needs integers.* put each in parentheses"),
+    ("y = x[0] ^ 2", Type, r"For a power, use `\*\*`"),
+    ("print('n = ' + n)", Type, "f-string"),
+    ("y = np.zeros(n)", Type, "take only constants"),
+    ("del n", Syntax, "no `del`"),
+    ("y = (n > 1)[0]", Type, "type bool"),
+    ("y = {True: 1}[n > 1]", Type, "This bool"),
+    ("y = qd.floor(n > 1)", Type, "this bool"),
+    ("y = qd.static(n > 1)", Syntax, "a runtime bool"),
+    ("print(f'{n > 1:.2f}')", Type, "type bool"),
+    ("seen = False\nfor i in x:\n    seen += x[i] > 0", Type, "holds bool"),
     ("y = qd.Matrix.zero(int, 2048, 2048)", Unsupported, "limit of 16,384 entries"),
 ]
 
@@ -150,6 +181,10 @@ WARNINGS = [
     ("for i in range(n / 2):  #!\n    pass", UserWarning, "Use //"),
     ("for i in x:\n    x[i] = random.random()", UserWarning, "qd.random"),
     ("for i in x:\n    x[i] = np.random.rand()", UserWarning, "qd.random"),
+    ("cell = 1", UserWarning, r"leaves the field `cell` as it is.* cell\[None\]"),
+    ("x[0] = (n > 0) + (n > 1)", UserWarning, r"True \+ True is False"),
+    ("count = n > 0\ncount += 1", UserWarning, r"True \+ True is False"),
+    ("y = [0] * n", UserWarning, "does not repeat it"),
     ("for i in qd.static(range(40)):  #!\n    pass", SyntaxWarning, "unrolling_limit"),
 ]
 
@@ -169,6 +204,8 @@ def test_error(backend, define, body, error, message):
         module.run(np.zeros(4, np.float32), 2)
     assert f"{module.__file__}:{line}, in `run`" in str(raised.value)
     assert len(str(raised.value)) < 700
+    assert not re.search(r"\bu1\b|Scalar", cause := str(raised.value).partition("^\n")[2])
+    assert ("its parameters" in cause) == (body == "n = 3")
     assert len(traceback.extract_tb(raised.tb)) <= 2
     module.other()
 
@@ -178,7 +215,12 @@ def test_warning(backend, define, body, category, message):
     module, line = load(define, body)
     with pytest.warns(category, match=message) as caught:
         module.run(np.zeros(4, np.float32), 2)
-    assert [(warning.filename, warning.lineno) for warning in caught] == [(module.__file__, line)]
+    places = {warning.category: [] for warning in caught}
+    for warning in caught:
+        places[warning.category].append((warning.filename, warning.lineno))
+    # The interpreter then meets the race that the frontend has foreseen.
+    expected = [category, *[RuntimeWarning] * (message == "qd.atomic_max")]
+    assert places == {each: [(module.__file__, line)] for each in expected}
 
 
 def test_the_span_is_underlined(backend, define):
@@ -186,6 +228,37 @@ def test_the_span_is_underlined(backend, define):
     with pytest.raises(Type) as raised:
         module.run(np.zeros(4, np.float32), 2)
     assert str(raised.value).splitlines()[1:3] == ["    größe = twice(x[0.5]) + 1", "                  ^^^^^^"]
+
+
+@pytest.mark.parametrize("line", ["if v > 1:", "while v > 1:", "for k in range(v):", "if max(v, 1):"])
+def test_a_helper_that_lacks_its_decorator_is_shown_at_the_line_that_needs_it(backend, define, line):
+    helpers = f"def inner(v):\n    {line}\n        v = 0\n    return v\ndef outer(v):\n    return inner(v)\n"
+    module = define(helpers + "@qd.kernel\ndef run(n: int):\n    y = outer(n)")
+    with pytest.raises(Type) as raised:
+        module.run(2)
+    place, source, underline, cause, *callers = str(raised.value).splitlines()
+    assert (place, source) == (f"{module.__file__}:3, in `inner`", f"    {line}") and set(underline) == {" ", "^"}
+    assert cause.endswith(
+        "`inner` is plain Python, which runs while the kernel compiles. Put @qd.func above its `def`."
+    )
+    assert callers == [f"  called from {module.__file__}:{n}, in `{name}`" for n, name in ((7, "outer"), (10, "run"))]
+
+
+def test_a_template_that_was_given_a_value_is_not_blamed_on_the_kernels_parameters(backend, define):
+    module = define("@qd.func\ndef grow(t: qd.template()):\n    t += 1\n@qd.kernel\ndef run(n: int):\n    grow(n + 1)")
+    with pytest.raises(Syntax, match="`t` stands for a value, and not for a variable"):
+        module.run(2)
+
+
+def test_a_variable_may_have_the_name_of_a_field_if_it_is_used(backend, define, recwarn):
+    module, _ = load(define, "cell = n\nx[0] = cell")
+    module.run(x := np.zeros(4, np.float32), 2)
+    assert x[0] == 2 and not recwarn
+
+
+def test_a_misspelt_option():
+    with pytest.raises(KeyError, match="Did you mean `check_finite`"):
+        qd.init(check_finit=True)
 
 
 @pytest.mark.parametrize(
@@ -214,6 +287,7 @@ def test_kernel_things_called_from_python(backend, define):
         ("(*, n: int)", "keyword-only"),
         ("(n: str)", "is annotated with <class 'str'>"),
         ("(a: qd.ndarray)", r"needs qd\.types\.ndarray\(\), which"),
+        ("(a: qd.field)", r"the function `field`, but needs qd\.template\(\)"),
         ("() -> str", "can return"),
     ],
 )

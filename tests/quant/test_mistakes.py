@@ -65,7 +65,7 @@ MISTAKES = [
     (lambda: quant_array(Float(4, 4), (1,), (4,)), RuntimeError, "cannot hold floats"),
     (lambda: array().place(qd.Vector.field(2, FIVE)), RuntimeError, "one field of scalars"),
     (lambda: array().place(qd.field(FIVE), offset=(1, 2)), RuntimeError, "the offset has 2"),
-    (lambda: one()[0, 0], IndexError, "1 dimensions, but got 2"),
+    (lambda: one()[0, 0], IndexError, "1 dimension, but got 2"),
     (lambda: one()[1:], TypeError, "indexed with integers"),
     (lambda: one().fill("1"), TypeError, "holds qi5, and cannot be given '1'"),
     (lambda: one().from_numpy(np.zeros(5)), ValueError, r"shape \(4,\), not \(5,\)"),
@@ -86,7 +86,7 @@ def test_in_python(mistake, error, cause):
     [
         ("x[0] = qd.cast(1, x.dtype)", qd.QuadrantsTypeError, "qi5 is a quantised type"),
         ("x[0] = qd.Vector([1, 2])", qd.QuadrantsTypeError, "`x` holds qi5, and cannot be given a vector"),
-        ("x[0, 1] = 1", qd.QuadrantsIndexError, "`x` has 1 dimensions"),
+        ("x[0, 1] = 1", qd.QuadrantsIndexError, "`x` has 1 dimension, but"),
         ("x[0.5] = 1", qd.QuadrantsTypeError, "An index must be an integer"),
         ("y[0] |= 1", qd.QuadrantsTypeError, "atomic_or needs an integer as its target, but `y` holds f32"),
         ("x.to_numpy()", qd.QuadrantsTypeError, "cannot be called inside a kernel"),

@@ -17,6 +17,7 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i64
 from quadrants_codegen.passes.decompositions import plain_update
 from quadrants_codegen.passes.inline import inline_calls
+from quadrants_codegen.passes.notes import attach_notes
 from quadrants_codegen.passes.random import lower_random
 from quadrants_codegen.passes.simplify import simplified
 from quadrants_codegen.target import Code, Lowering, Target, Unsupported
@@ -39,7 +40,7 @@ class _Differentiator(Target):
 
 def flattened(kernel: Kernel, aliases: Mapping[Buffer, Buffer]) -> Region:
     """The body with no `random`, and no calls but those of composite functions. `aliases` merges equal buffers."""
-    body = Lowering(_Differentiator()).run(kernel, inline_calls, lower_random).body
+    body = Lowering(_Differentiator()).run(kernel, inline_calls, attach_notes, lower_random).body
     return simplified(_Renamer(aliases).region(body) if aliases else body)
 
 

@@ -41,6 +41,8 @@ def _columns(loop: Node, last_axes: list[int]) -> dict[Node, int] | None:
     axis_of = {node: node.attr for node in nodes if node.op is ops.INDEX and node.attr in last_axes}
     found = {}
     for node in nodes:
+        if node.op is ops.FAIL and all(arg.op is ops.INDEX for arg in node.args if arg in axis_of):
+            continue  # A failure can afford to work out the indices that its message shows.
         if not (used := [place for place, arg in enumerate(node.args) if arg in axis_of]):
             continue
         is_shift = (node.op is ops.ADD and len(used) == 1) or (node.op is ops.SUB and used == [0])
@@ -57,13 +59,21 @@ def _columns(loop: Node, last_axes: list[int]) -> dict[Node, int] | None:
 
 
 class _Reshaper(Rewriter):
+    last_index: Node  # Once axes have been merged, it counts through them all.
+
     def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
         super().__init__()
         self.source, self.lowering = kernel, lowering
         self.packing = dict(zip(kernel.buffers, lowering.variant.packing))
         self.indices: list[Node] = []
+        self.lengths: dict[int, Node] = {}  # Of the merged axes. That of the first is not needed.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op is ops.FAIL and self.lengths:
+            return self.copy(node, tuple(map(self.unmerged, args)))
+        if node.op is ops.INDEX and node.attr == max(self.lengths, default=None):
+            self.last_index = self.copy(node, args)
+            return self.last_index
         if node.op is ops.INDEX and self.indices:
             return self.indices[node.attr]  # type: ignore[no-any-return]
         if node.op is not ops.PARALLEL or len(args) < 4 or isinstance(node.attr, OverBlocks):
@@ -75,6 +85,7 @@ class _Reshaper(Rewriter):
             bounds = args[2 * first :]
             is_plain = all(is_const(begin, 0) for begin in bounds[2::2]) and all(x.type is i32 for x in bounds)
             if is_plain and (columns := _columns(node, list(range(first, len(args) // 2)))):
+                self.lengths = dict(enumerate(bounds[1::2], first))
                 return self.copy(node, (*args[: 2 * first], *self.merged(bounds, columns)))
         return self.copy(node, args)
 
@@ -93,6 +104,17 @@ class _Reshaper(Rewriter):
         merged = [*(b(ops.ADD, begin, 1) for begin in begins[:-1]), total.cast(i32).node]
         ends = tuple(b(ops.SELECT, fits.node, new, old) for new, old in zip(merged, ends))
         return [bound for pair in zip(begins, ends) for bound in pair]
+
+    def unmerged(self, value: Node) -> Node:
+        """The index that the program means, if `value` is that of a merged axis. Any other value stays as it is."""
+        b, (first, *_, last) = self.b, self.lengths
+        if value.op is not ops.INDEX or value.attr < first:
+            return value
+        position = self.last_index
+        for axis in range(last, value.attr, -1):
+            position = b(ops.FLOOR_DIV, position, self.lengths[axis])
+        position = position if value.attr == first else b(ops.FLOOR_MOD, position, self.lengths[value.attr])
+        return position if value.attr == last else b(ops.ADD, value, position)
 
     def is_transposing(self, loop: Node) -> bool:
         """Whether each of two axes is the last of some array, and nothing could tell that the order has changed."""

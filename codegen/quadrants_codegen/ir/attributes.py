@@ -136,6 +136,16 @@ class Message:
         remaining = iter(words)
         return "".join(part if isinstance(part, str) else _format(*part, next(remaining)) for part in self.parts)
 
+    def render_values(self, values: Sequence[Any]) -> str:
+        """The text, given each field as a NumPy scalar."""
+        return self.render([type.to_bits(value) for type, value in zip(self.types, values)])
+
+
+def noted(notes: Sequence[Message]) -> Message:
+    """The line that a failure adds about the `note` nodes in whose scope it is. Its fields are theirs."""
+    listed = [part for note in notes for part in (", ", *note.parts)][1:]
+    return Message(("\nThis happened in the iteration with ", *listed, ".") if notes else ())
+
 
 def _format(type: Type, specification: str, bits: int) -> str:
     value = type.from_bits(bits)

@@ -6,10 +6,10 @@ import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Buffer, Function, Position, Space, Word
+from quadrants_codegen.ir.attributes import Buffer, Function, Message, Position, Space, Word
 from quadrants_codegen.ir.enums import quick
 from quadrants_codegen.ir.ops import Effect, Op
 from quadrants_codegen.ir.types import Type, i32, i64, u32, u64
@@ -43,6 +43,7 @@ class Hint(enum.Enum):
     ZERO_GUARD = "a `select` that gives 0 for a factor whose product is 0 anyway, unless the factor is not finite"
     ANY_ORDER = "an `atomic_exchange` whose threads all do the same with its value, so any of them may get its tangent"
     NO_GRADIENT = "a load or a bit cast whose value counts as a constant when the kernel is differentiated"
+    SHOULD_FIT = "integer arithmetic that the program wrote, whose overflow debug mode reports"
 
 
 class Node:
@@ -160,6 +161,14 @@ class Property(enum.Enum):
     LEGAL = "the target has a rule for every op that needs one"
 
 
+class Warnings(NamedTuple):
+    """What a launch may have to warn of. The host zeroes the flags, and gives the message of each that is then set."""
+
+    flags: Buffer
+    messages: Sequence[Message]
+    given: set[int]  # The numbers of those that the host has given already.
+
+
 @dataclass
 class Kernel:
     """What passes work on: first a whole kernel, and then each of its tasks."""
@@ -170,6 +179,7 @@ class Kernel:
     buffers: list[Buffer] = field(default_factory=list)  # Those whose addresses come with the launch.
     results: list[Buffer] = field(default_factory=list)  # Scratch cells, which the host reads after the launch.
     properties: frozenset[Property] = frozenset({Property.LOGICAL})
+    warnings: Warnings | None = None
 
     def nodes(self) -> Iterator[Node]:
         """The nodes of the body, without those of the functions that it calls."""

@@ -223,6 +223,8 @@ RANDOM = Op("random", Effect.ACTION, 0, result=u64)
 CLOCK = Op("clock", Effect.ACTION, 0, (void,), i64)  # Ticks of an unspecified length, which never run backwards.
 PRINT = Op("print", Effect.ACTION, result=void, attribute=(Message,))  # The operands are the message's fields.
 FAIL = Op("fail", Effect.ACTION, result=void, attribute=(Message,))  # Ends the iteration. The launch raises the first.
+# A loop's variables, as the program names them. They hold to the end of the region, and a failure there shows them.
+NOTE = Op("note", Effect.ACTION, result=void, attribute=(Message,))
 
 # Lanes. A block is `block_dim` consecutive iterations, and a subgroup is `Target.subgroup_size` of them.
 THREAD = Op("thread", Effect.POSITION, 0, (void,), i32)  # The lane's number in its block. Only passes emit it.

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Call, Function
 from quadrants_codegen.ir.builder import Builder
 from quadrants_codegen.ir.nodes import Kernel, Node, Region
 from quadrants_codegen.ir.ops import Effect
@@ -49,3 +51,20 @@ class Rewriter:
 
     def kernel(self, kernel: Kernel) -> Kernel:
         return replace(kernel, body=self.region(kernel.body))
+
+
+class ProgramRewriter(Rewriter):
+    """Also rewrites each function that is called, once. Composite functions stay as they are."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._functions: dict[Function, Function] = {}
+
+    def copy(self, node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op is not ops.CALL or node.attr.function.derivative:
+            return super().copy(node, args)
+        function, position = node.attr.function, self.b.position
+        if function not in self._functions:
+            made = self._functions[function] = replace(function)  # A recursive call finds it before it has its body.
+            made.body, self.b.position = self.region(function.body), position
+        return self.b.emit(ops.CALL, node.type, args, Call(self._functions[function], node.attr.references))

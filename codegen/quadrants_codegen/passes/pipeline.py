@@ -1,7 +1,8 @@
 """The passes that work on a whole kernel, for every target, before it is cut into tasks."""
 
 from quadrants_codegen.passes.inline import inline_calls
+from quadrants_codegen.passes.notes import attach_notes
 from quadrants_codegen.passes.random import lower_random
 from quadrants_codegen.passes.simplify import simplify
 
-KERNEL_PASSES = (inline_calls, lower_random, simplify)
+KERNEL_PASSES = (inline_calls, attach_notes, lower_random, simplify)

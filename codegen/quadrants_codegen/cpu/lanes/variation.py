@@ -74,9 +74,10 @@ class Variation:
 
     def visit(self, region: Region, path: tuple[Arm, ...]) -> None:
         in_row = any(owner is self.row for owner, _ in path)
+        is_failing = in_row and Hint.CHECK in path[-1][0].hints  # No step should be cut short for a message's sake.
         for node in region:
             effect = node.op.effect
-            if in_row and (effect is not Effect.PURE or not self.late.isdisjoint(node.args)):
+            if in_row and (is_failing or effect is not Effect.PURE or not self.late.isdisjoint(node.args)):
                 self.late.add(node)
             if effect is Effect.PURE:
                 if any(arg in self.strides for arg in node.args):

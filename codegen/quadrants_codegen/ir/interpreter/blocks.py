@@ -43,7 +43,7 @@ def run_block(start: Stretch, threads: list[Registers]) -> None:
         if not waiting:
             return
         _check_all_arrived(min((lane.stop for lane in waiting), key=lambda stop: stop.order), lanes)
-        races.forget()
+        races.pass_barrier()
         for lane in waiting:
             lane.go_on()
 

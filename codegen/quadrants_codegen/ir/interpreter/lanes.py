@@ -13,7 +13,7 @@ Registers = list[Any]
 Step = Callable[[Registers], None]
 
 # The registers that every lane has. The rest hold values, slots and arrays.
-ALWAYS, THREAD, RACES = range(3)
+ALWAYS, THREAD, RACES, ITERATION, WATCH, FOUND_RACES = range(6)
 
 
 class Fault(Exception):

@@ -10,7 +10,8 @@ import numpy as np
 
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.interpreter.blocks import run_block
-from quadrants_codegen.ir.interpreter.lanes import Registers, Stretch, advance
+from quadrants_codegen.ir.interpreter.global_races import Iteration, Watch
+from quadrants_codegen.ir.interpreter.lanes import FOUND_RACES, ITERATION, WATCH, Registers, Stretch, advance
 
 _DEFAULT_BLOCK_DIM = 128
 _GARBAGE = 0x7B  # A large number in every type, so that reading shared memory before writing it shows.
@@ -34,8 +35,10 @@ class ParallelLoop:
     start: Stretch = field(default_factory=Stretch)
     arrays: dict[int, Buffer] = field(default_factory=dict)  # The shared ones, and those that each lane has.
     cooperates: bool = False
+    watched: set[Buffer] = field(default_factory=set)  # Those on which its iterations may race.
 
     def __call__(self, r: Registers) -> None:
+        r[WATCH] = Watch(self.cooperates, r[FOUND_RACES])
         if not self.cooperates:
             self.allocate_locals(r)
             for _ in self.iterations(r):
@@ -62,7 +65,7 @@ class ParallelLoop:
             for index, (begin, end) in zip(self.indices, self.bounds)
         ][::-1]
         for iteration in range(math.prod(extent for *_, extent in axes)):
-            r[self.iteration] = np.int64(iteration)
+            r[self.iteration], r[ITERATION] = np.int64(iteration), self.watched and Iteration(iteration)
             for index, scalar, first, extent in axes:
                 iteration, offset = divmod(iteration, extent)
                 r[index] = scalar(first + offset)

@@ -10,11 +10,19 @@ from quadrants_codegen.ir.nodes import Node
 Cell = tuple[int, ...]
 
 
+class Moment(NamedTuple):
+    """A thread, and how many times it or its block had synchronised by then."""
+
+    thread: int
+    fences: int
+    subgroup_barriers: int
+    barriers: int
+    grid_fences: int
+
+
 class _Access(NamedTuple):
     node: Node
-    thread: int
-    fences: int  # How many the thread had passed by then.
-    subgroup_barriers: int
+    moment: Moment
 
 
 class Races:
@@ -23,16 +31,29 @@ class Races:
     def __init__(self, threads: int) -> None:
         self.fences = [0] * threads
         self.subgroup_barriers = [0] * threads
+        self.barriers = self.grid_fences = 0  # The latter counts those of all the block's threads.
         self.writes: dict[tuple[Buffer, Cell], _Access] = {}
         self.others: dict[tuple[Buffer, Cell], dict[int, _Access]] = {}  # Each thread's latest since that write.
 
-    def forget(self) -> None:
+    def pass_barrier(self) -> None:
+        self.barriers += 1
         self.writes.clear()
         self.others.clear()
 
+    def moment(self, thread: int) -> Moment:
+        return Moment(thread, self.fences[thread], self.subgroup_barriers[thread], self.barriers, self.grid_fences)
+
+    def orders(self, earlier: Moment, other: int) -> bool:
+        """Whether what a thread did at that moment comes before what the thread `other` does now."""
+        thread = earlier.thread
+        if thread == other or self.fences[thread] > earlier.fences or self.barriers > earlier.barriers:
+            return True
+        same_subgroup = thread // SUBGROUP_SIZE == other // SUBGROUP_SIZE
+        return same_subgroup and self.subgroup_barriers[thread] > earlier.subgroup_barriers
+
     def note(self, node: Node, cell: Cell, thread: int) -> None:
         key = node.attr, cell
-        access = _Access(node, thread, self.fences[thread], self.subgroup_barriers[thread])
+        access = _Access(node, self.moment(thread))
         if key in self.writes:
             self.check(self.writes[key], access, cell)
         if node.op is ops.STORE:
@@ -43,11 +64,7 @@ class Races:
             self.others.setdefault(key, {})[thread] = access
 
     def check(self, earlier: _Access, later: _Access, cell: Cell) -> None:
-        thread = earlier.thread
-        if thread == later.thread or self.fences[thread] > earlier.fences:
-            return
-        same_subgroup = thread // SUBGROUP_SIZE == later.thread // SUBGROUP_SIZE
-        if same_subgroup and self.subgroup_barriers[thread] > earlier.subgroup_barriers:
+        if self.orders(earlier.moment, later.moment.thread):
             return
         cause = (
             f"a race on shared memory at `{later.node.attr.name}{list(cell)}`: {_describe(earlier)} and "
@@ -59,4 +76,4 @@ class Races:
 def _describe(access: _Access) -> str:
     verb = {ops.STORE: "writes", ops.LOAD: "reads"}.get(access.node.op, "updates")
     position = access.node.position
-    return f"thread {access.thread} {verb} it" + (f" at {position.file}:{position.line}" if position else "")
+    return f"thread {access.moment.thread} {verb} it" + (f" at {position.file}:{position.line}" if position else "")

@@ -5,13 +5,14 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Space
-from quadrants_codegen.ir.interpreter.lanes import RACES, SUBGROUP_SIZE, THREAD, Fault, Registers, Step
+from quadrants_codegen.ir.attributes import Message, Space
+from quadrants_codegen.ir.interpreter.global_races import Observer
+from quadrants_codegen.ir.interpreter.lanes import ITERATION, RACES, SUBGROUP_SIZE, THREAD, Fault, Registers, Step
 from quadrants_codegen.ir.interpreter.races import Cell
 from quadrants_codegen.ir.nodes import Node
 
@@ -20,6 +21,16 @@ from quadrants_codegen.ir.nodes import Node
 _writing = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release)
+
+
+class Fields(NamedTuple):
+    """A message, and the registers of its fields."""
+
+    message: Message
+    registers: Sequence[int]
+
+    def render(self, r: Registers) -> str:
+        return self.message.render_values([r[number] for number in self.registers])
 
 
 def apply(function: Callable[..., Any], result: int, *operands: int) -> Step:
@@ -44,9 +55,12 @@ def move(result: int, source: int) -> Step:
     return step
 
 
-def access(node: Node, result: int, array: int, operands: Sequence[int], is_watched: bool) -> Step:
-    rank = len(node.indices)
-    locate, values, evaluate = _locator(node, array, operands[:rank], is_watched), operands[rank:], node.op.evaluate
+def access(
+    node: Node, result: int, array: int, operands: Sequence[int], observe: Observer | None, notes: Fields
+) -> Step:
+    """`observe` is told of the cell before it is accessed, and `notes` end the message if there is no such cell."""
+    rank, evaluate = len(node.indices), node.op.evaluate
+    locate, values = _locator(node, array, operands[:rank], observe, notes), operands[rank:]
 
     def load(r: Registers) -> None:
         r[result] = r[array][locate(r)]
@@ -71,30 +85,46 @@ def access(node: Node, result: int, array: int, operands: Sequence[int], is_watc
     return write_exclusively if node.attr.space is Space.GLOBAL else write
 
 
-def _locator(node: Node, array: int, indices: Sequence[int], is_watched: bool) -> Callable[[Registers], Cell]:
+def _locator(
+    node: Node, array: int, indices: Sequence[int], observe: Observer | None, notes: Fields
+) -> Callable[[Registers], Cell]:
     def locate(r: Registers) -> Cell:
         cell, shape = tuple([int(r[index]) for index in indices]), r[array].shape
         for index, extent in zip(cell, shape):
             if not 0 <= index < extent:
                 cause = f"index {list(cell)} is out of bounds for `{node.attr.name}`, whose shape is {shape}."
-                raise Fault(cause, node.position)
-        if is_watched:
-            r[RACES].note(node, cell, r[THREAD])
+                raise Fault(cause + notes.render(r), node.position)
+        if observe:
+            observe(r, cell)
         return cell
 
     def locate_quickly(r: Registers) -> Cell:
         index = int(r[indices[0]])
-        return (index,) if 0 <= index < len(r[array]) else locate(r)
+        if not 0 <= index < len(r[array]):
+            return locate(r)
+        if observe:
+            observe(r, (index,))
+        return (index,)
 
-    return locate_quickly if len(indices) == 1 and not is_watched else locate
+    return locate_quickly if len(indices) == 1 else locate
 
 
-def message(node: Node, fields: Sequence[int]) -> Step:
+def observe_shared(node: Node) -> Observer:
+    return lambda r, cell: r[RACES].note(node, cell, r[THREAD])
+
+
+def message(node: Node, fields: Fields, notes: Fields) -> Step:
     def step(r: Registers) -> None:
-        text = node.attr.render([arg.type.to_bits(r[field]) for arg, field in zip(node.args, fields)])
         if node.op is ops.FAIL:
-            raise Fault(text, node.attr.position)
-        sys.stdout.write(text)
+            raise Fault(fields.render(r) + notes.render(r), node.attr.position)
+        sys.stdout.write(fields.render(r))
+
+    return step
+
+
+def name_iteration(note: Fields) -> Step:
+    def step(r: Registers) -> None:
+        r[ITERATION].note, r[ITERATION].fields = note.message, [r[number] for number in note.registers]
 
     return step
 
@@ -105,6 +135,11 @@ def lane_number(thread: int) -> np.int32:
 
 def fence(r: Registers) -> None:
     r[RACES].fences[r[THREAD]] += 1
+
+
+def grid_fence(r: Registers) -> None:
+    fence(r)
+    r[RACES].grid_fences += 1
 
 
 def exchange(node: Node, result: int, operands: Sequence[int]) -> Callable[[dict[int, Registers]], None]:

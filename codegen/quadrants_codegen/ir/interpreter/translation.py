@@ -7,17 +7,18 @@ import functools
 import itertools
 import operator
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Container, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Buffer, Label, Space
+from quadrants_codegen.ir.attributes import Buffer, Label, Space, noted
 from quadrants_codegen.ir.interpreter import steps
 from quadrants_codegen.ir.interpreter.blocks import run_block
-from quadrants_codegen.ir.interpreter.lanes import THREAD, Reason, Registers, Stop, Stretch
+from quadrants_codegen.ir.interpreter.global_races import Observer, Race, observer, watched_buffers
+from quadrants_codegen.ir.interpreter.lanes import FOUND_RACES, THREAD, Reason, Registers, Stop, Stretch
 from quadrants_codegen.ir.interpreter.loops import ParallelLoop, allocate
 from quadrants_codegen.ir.nodes import Kernel, Node, Region, accesses, axes, const, used_values, walk, writes
 from quadrants_codegen.ir.ops import Effect
@@ -28,15 +29,22 @@ _FENCES = (ops.BLOCK_FENCE, ops.GRID_FENCE)
 class Interpreter:
     """Holds nothing of a launch, so several threads may run it at once."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, aliased: Container[Buffer] = (), unwatched: Collection[Buffer] = ()) -> None:
+        """`aliased` has the buffers that share written memory with another, and `unwatched` those that may race."""
         self.kernel = kernel
-        self.program = _Translator(kernel.body)
+        self.program = _Translator(kernel.body, aliased, unwatched)
 
-    def run(self, scalars: Sequence[int], arrays: Sequence[NDArray[Any]], seed: int = 0) -> list[Any]:
-        """Takes each scalar's bits and an array for each buffer. Returns the results, or raises `Fault`."""
+    def run(
+        self, scalars: Sequence[int], arrays: Sequence[NDArray[Any]], seed: int = 0, races: list[Race] | None = None
+    ) -> list[Any]:
+        """Takes each scalar's bits and an array for each buffer. Returns the results, or raises `Fault`.
+
+        A race on shared memory is a fault. Other races are added to `races`.
+        """
         program, given = self.program, dict(zip(self.kernel.buffers, arrays))
         memory = {cell: allocate(cell) for cell in self.kernel.results} | given
         r = program.initial.copy()
+        r[FOUND_RACES] = [] if races is None else races
         for number, buffer in program.arrays.items():
             r[number] = memory[buffer] if buffer in memory else allocate(buffer)
         for number, node in program.arguments.items():
@@ -62,8 +70,9 @@ def _polling_loads(body: Region) -> set[Node]:
 
 
 class _Translator:
-    def __init__(self, body: Region) -> None:
-        self.initial: Registers = [True, 0, None]
+    def __init__(self, body: Region, aliased: Container[Buffer], unwatched: Collection[Buffer]) -> None:
+        self.initial: Registers = [True, 0, None, None, None, None]
+        self.aliased, self.unwatched = aliased, unwatched
         self.numbers: dict[Hashable, int] = {}
         self.arguments: dict[int, Node] = {}
         self.arrays: dict[int, Buffer] = {}  # Those that the launch provides.
@@ -77,6 +86,8 @@ class _Translator:
 
         self.order = itertools.count()
         self.loop: ParallelLoop | None = None
+        self.notes: tuple[steps.Fields, ...] = ()  # Those that hold here, outermost first.
+        self.names_iterations = False  # Whether the next note is that of a parallel loop which may race.
         self.exits: dict[ops.Op | Label, Stretch] = {}
         self.subgroup_ops = self.polls = self.writes = 0  # How many have been translated so far.
         self.start = self.current = Stretch()
@@ -114,6 +125,7 @@ class _Translator:
             self.loop.cooperates = True
 
     def region(self, region: Region) -> None:
+        notes = self.notes
         for node in region:
             op, operands = node.op, [self.value(arg) for arg in node.args]
             if op.effect is Effect.PURE:
@@ -131,9 +143,23 @@ class _Translator:
             elif op is ops.CLOCK:
                 self.current.steps.append(steps.apply(lambda _: np.int64(time.perf_counter_ns()), self.value(node), 0))
             elif op in (ops.PRINT, ops.FAIL):
-                self.current.steps.append(steps.message(node, operands))
+                self.current.steps.append(steps.message(node, steps.Fields(node.attr, operands), self.whereabouts()))
+            elif op is ops.NOTE:
+                self.note(steps.Fields(node.attr, operands))
             else:
                 _CONSTRUCTS[op](self, node, operands)
+        self.notes = notes
+
+    def note(self, note: steps.Fields) -> None:
+        self.notes += (note,)
+        if self.names_iterations:
+            self.current.steps.append(steps.name_iteration(note))
+            self.names_iterations = False
+
+    def whereabouts(self) -> steps.Fields:
+        """What a fault says about the loops around it."""
+        registers = [number for note in self.notes for number in note.registers]
+        return steps.Fields(noted([note.message for note in self.notes]), registers)
 
     def access(self, node: Node, operands: list[int]) -> None:
         buffer, emit = node.attr, self.current.steps.append
@@ -149,11 +175,21 @@ class _Translator:
             return
         owner = self.loop if self.loop and (is_private or buffer.space is Space.SHARED) else self
         owner.arrays[self.register(buffer)] = buffer
-        is_watched = buffer.space is Space.SHARED and node not in self.expect_writers
-        emit(steps.access(node, self.value(node), self.register(buffer), operands, is_watched))
+        observe = self.observer(node, operands)
+        emit(steps.access(node, self.value(node), self.register(buffer), operands, observe, self.whereabouts()))
         self.polls += node.op is ops.VOLATILE_LOAD or (node.op.effect is Effect.UPDATE and node in self.used)
         if buffer.space is Space.SHARED:
             self.cooperate()
+
+    def observer(self, node: Node, operands: list[int]) -> Observer | None:
+        """What looks for races on the cell of an access."""
+        buffer = node.attr
+        if buffer.space is Space.SHARED:
+            return None if node in self.expect_writers else steps.observe_shared(node)
+        if not (self.loop and buffer in self.loop.watched and node.op in (ops.LOAD, ops.STORE)):
+            return None
+        value = operands[-1] if node.op is ops.STORE else None
+        return observer(node, self.register(buffer), value, buffer in self.aliased)
 
     def position(self, node: Node) -> None:
         if node.op is ops.LANE:
@@ -166,7 +202,7 @@ class _Translator:
 
     def synchronise(self, node: Node, operands: list[int]) -> None:
         if node.op in _FENCES:
-            self.current.steps.append(steps.fence)
+            self.current.steps.append(steps.grid_fence if node.op is ops.GRID_FENCE else steps.fence)
             self.polls += 1
             self.cooperate()
         elif node.op is ops.BLOCK_BARRIER:
@@ -211,12 +247,14 @@ class _Translator:
         bounds = [(self.value(begin), self.value(end)) for begin, end in axes(node)]
         indices = [self.register((node, axis)) for axis in range(len(bounds))]
         loop = self.loop = ParallelLoop(node.attr.block_dim, bounds, indices, self.register(node))
+        loop.watched = watched_buffers(node, self.common, self.aliased, self.expect_writers).difference(self.unwatched)
+        self.names_iterations = bool(loop.watched)
         serial, self.current, early_end = self.current, loop.start, Stretch()
         self.body(node, {ops.CONTINUE: early_end})
         self.stop(Reason.END)
         self.current = early_end
         self.stop(Reason.QUIT)
-        self.current, self.loop = serial, None
+        self.current, self.loop, self.names_iterations = serial, None, False
         serial.steps.append(loop)
 
     def body(self, loop: Node, exits: dict[ops.Op | Label, Stretch]) -> None:

@@ -1,0 +1,243 @@
+"""The globals and members that a translation has turned into constants, and the warnings about them.
+
+Under `debug=True`, each launch reads them again, and warns of those that have changed. A kernel that is declared pure
+gets a warning if it has read a global at all.
+
+`Snapshot` answers a similar question for another purpose. It must never miss a change, whereas this module must never
+warn of something that the kernel did not use, such as a counter of frames beside the member that it did.
+"""
+
+import enum
+import inspect
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from types import CellType, FunctionType, MemberDescriptorType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quadrants import _hooks
+from quadrants._frontend.contents import dotted_names, is_library_module, is_users
+from quadrants._frontend.paths import Item, Path
+from quadrants._frontend.templates import template_key
+from quadrants._lang.dtypes import ValueType
+from quadrants._lang.references import TakesReferences
+from quadrants._lang.values import NUMBERS, Value, is_array
+from quadrants._storage.tensor import unwrap
+from quadrants._storage.trees import Placeable
+from quadrants_codegen.ir.attributes import Position
+
+_CONSTANTS = (*NUMBERS, str, type(None), range, Value, ValueType)
+_CONTAINERS = (list, tuple, dict)
+_MOST_ITEMS = 1024  # Of a container or a NumPy array that is compared whole.
+_PLAIN_DESCRIPTORS = (FunctionType, MemberDescriptorType, staticmethod, classmethod, TakesReferences)
+_UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
+
+
+class _Origin(NamedTuple):
+    """How to read an object again. The path starts at `home`, or else at one of the kernel's arguments."""
+
+    path: Path
+    home: dict[str, Any] | CellType | None = None
+
+    def then(self, step: str | Item) -> "_Origin":
+        return _Origin(self.path.then(step), self.home)
+
+    def read(self, arguments: Sequence[Any]) -> Any:
+        return self.path.follow(arguments if self.home is None else [self.home])
+
+    @property
+    def identity(self) -> Hashable:
+        return id(self.home), self.path.parameter, self.path.steps
+
+
+class _Read(NamedTuple):
+    origin: _Origin
+    position: Position | None
+    value: Any
+
+
+class Reads:
+    """Follows a translation from the globals and the templates to the constants that it takes from them."""
+
+    def __init__(self, follows_python: bool) -> None:
+        """With `follows_python`, what properties and plain functions read counts too."""
+        self._follows_python = follows_python
+        self._origins: dict[int, tuple[_Origin, Any]] = {}  # By identity, with the object, so that this stays its own.
+        self._reads: dict[Hashable, _Read | None] = {}  # None for a container of which only some items are used.
+        self._followed: set[Hashable] = set()
+
+    def note_argument(self, path: Path, value: Any) -> None:
+        self._remember(_Origin(path), value)
+
+    def note_global(self, home: dict[str, Any] | CellType, name: str, value: Any, position: Position | None) -> None:
+        step = Item(name) if isinstance(home, dict) else "cell_contents"
+        self._note(_Origin(Path(name, 0, (step,)), home), value, position)
+
+    def note_attribute(self, owner: Any, name: str, position: Position | None) -> Any:
+        """Gives the attribute if it is stored, and None if only code could tell. No code of the program runs."""
+        if id(owner) not in self._origins:
+            return None
+        stored = inspect.getattr_static(owner, name, property())
+        if isinstance(stored, property):
+            self._follow(stored.fget, owner, position)
+        elif not hasattr(type(stored), "__get__") or isinstance(stored, _PLAIN_DESCRIPTORS):
+            with suppress(AttributeError):  # A slot may be empty.
+                self._note(self._origins[id(owner)][0].then(name), value := getattr(owner, name), position)
+                return value
+        return None
+
+    def note_item(self, container: Any, key: Any, value: Any, position: Position | None) -> None:
+        is_plain = isinstance(container, (*_CONTAINERS, np.ndarray)) and _is_constant_key(key)
+        if is_plain and id(container) in self._origins:
+            origin = self._origins[id(container)][0]
+            self._reads[origin.identity] = None
+            is_wrapped = isinstance(container, np.ndarray) and isinstance(key, tuple) and len(key) == 1
+            self._note(origin.then(Item(key[0] if is_wrapped else key)), value, position)
+
+    def _note(self, origin: _Origin, value: Any, position: Position | None) -> None:
+        self._remember(origin, value)
+        if origin.identity not in self._reads and (_is_frozen(value) or isinstance(value, (*_CONTAINERS, np.ndarray))):
+            self._reads[origin.identity] = _Read(origin, position, value)
+        if isinstance(value, MethodType):
+            self._follow(value.__func__, value.__self__, position)
+        else:
+            self._follow(value, None, position)
+
+    def _remember(self, origin: _Origin, value: Any, depth: int = 3) -> None:
+        """Python loops over a container out of the frontend's sight, so its items get their origins now."""
+        if _is_frozen(value) or is_array(value) or is_library_module(value):
+            return
+        self._origins[id(value)] = origin, value
+        if depth and isinstance(value, _CONTAINERS) and len(value) <= _MOST_ITEMS:
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if id(item) not in self._origins:
+                    self._remember(origin.then(Item(key)), item, depth - 1)
+
+    def _follow(self, function: Any, owner: Any, position: Position | None) -> None:
+        """Notes what a plain function reads from its globals, from its closure, and from the object of a method."""
+        if not (self._follows_python and isinstance(function, FunctionType) and is_users(function)):
+            return
+        if (function, id(owner)) in self._followed:
+            return
+        self._followed.add((function, id(owner)))
+        code = function.__code__
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        for is_global, (name, *attributes) in dotted_names(code):
+            with suppress(KeyError, ValueError):  # It is a built-in or a local, or has no value yet.
+                if owner is not None and not is_global and (name,) == code.co_varnames[:1]:
+                    value = owner
+                else:
+                    home = function.__globals__ if is_global else cells[name]
+                    value = home[name] if isinstance(home, dict) else home.cell_contents
+                    if not isinstance(value, _CONTAINERS):  # Which of its items the function uses cannot be seen.
+                        self.note_global(home, name, value, position)
+                for attribute in attributes:
+                    value = self.note_attribute(value, attribute, position)
+
+    def warn_of_globals(self, kernel: str) -> bool:
+        """For a pure kernel. One warning names them all. Returns whether there was any."""
+        reads = [
+            read for read in self._reads.values() if read and read.origin.home is not None and _is_data(read.value)
+        ]
+        if reads:
+            names = ", ".join(dict.fromkeys(f"`{read.origin.path.name}`" for read in reads))
+            text = (
+                f"The kernel `{kernel}` is declared pure, by `fastcache` or `pure`, but reads {names} from outside. "
+                "That is safe here, but upstream's Quadrants refuses it. Pass such values as arguments, or remove the "
+                "option."
+            )
+            _hooks.warn_at(reads[0].position, text, UserWarning)
+        return bool(reads)
+
+    def settle(self, kernel: str, arguments: Sequence[Any]) -> "Frozen | None":
+        """Leaves out what the translation itself has changed, such as a counter of calls."""
+        kept: list[Any] = []
+        entries: dict[int, _Entry] = {}
+        for read in filter(None, self._reads.values()):
+            with suppress(*_UNREADABLE):
+                if (key := _key(read.value, kept)) == _key(read.origin.read(arguments), []):
+                    old = repr(read.value) if isinstance(read.value, (*NUMBERS, str)) else ""
+                    entries[len(entries)] = _Entry(read.origin, read.position, key, old)
+        return Frozen(kernel, entries, kept) if entries else None
+
+
+class _Entry(NamedTuple):
+    origin: _Origin
+    position: Position | None
+    key: Hashable
+    shown: str  # The old value, if it is short enough to show.
+
+
+class Frozen(NamedTuple):
+    kernel: str
+    entries: dict[int, _Entry]  # Those that have not had their warning.
+    kept: list[Any]  # The objects that the keys know by identity.
+
+    def warn_of_changes(self, arguments: Sequence[Any]) -> None:
+        for number, entry in list(self.entries.items()):
+            try:
+                value = entry.origin.read(arguments)
+            except _UNREADABLE:  # To delete a name misleads nobody.
+                continue
+            if _key(value, []) != entry.key and self.entries.pop(number, None) is not None:
+                _hooks.warn_at(entry.position, self._describe(entry, value), UserWarning)
+
+    def _describe(self, entry: _Entry, value: Any) -> str:
+        name, since = f"`{entry.origin.path.name}`", f"since the kernel `{self.kernel}` was compiled"
+        if _function_of(value):
+            return (
+                f"{name} has been redefined {since}, and the kernel still runs the old code. Define the kernel again."
+            )
+        if is_array(value):
+            return (
+                f"{name} has become another field {since}, and the kernel still uses the old one. To swap fields, pass "
+                "them to parameters that are annotated with qd.template()."
+            )
+        change = f" from {entry.shown} to {value!r}" if entry.shown and isinstance(value, (*NUMBERS, str)) else ""
+        way_out = "Pass it as an argument, or keep it in a field"
+        if entry.origin.home is None and isinstance(value, NUMBERS):
+            way_out = "Pass it as an argument, keep it in a field, or use @qd.data_oriented(template_primitives=False)"
+        return f"{name} has changed{change} {since}, and the kernel still uses the old value. {way_out}."
+
+
+def _is_constant_key(key: Any) -> bool:
+    return all(map(_is_constant_key, key)) if isinstance(key, tuple) else isinstance(key, (int, str, enum.Enum))
+
+
+def _is_field(value: Any) -> bool:
+    """Other arrays come with each launch."""
+    return isinstance(unwrap(value), Placeable)
+
+
+def _is_data(value: Any) -> bool:
+    return (isinstance(value, NUMBERS) and not isinstance(value, enum.Enum)) or _is_field(value)
+
+
+def _function_of(value: Any) -> FunctionType | None:
+    value = value.__func__ if isinstance(value, MethodType) else value
+    value = getattr(value, "__wrapped__", None) if isinstance(value, TakesReferences) else value
+    return value if isinstance(value, FunctionType) else None
+
+
+def _is_frozen(value: Any) -> bool:
+    """Whether a kernel depends on this object itself. Of any other, it depends only on what it reads from it."""
+    return isinstance(value, (*_CONSTANTS, enum.Enum)) or _is_field(value) or _function_of(value) is not None
+
+
+def _key(value: Any, kept: list[Any], depth: int = 3) -> Hashable:
+    """Equal for objects that a kernel could not tell apart, such as a func before and after its cell is run again."""
+    if isinstance(value, enum.Enum):
+        return value.name, _key(value.value, kept, depth)
+    if isinstance(value, _CONSTANTS) or _is_field(value):
+        return template_key(value, kept)
+    if not depth:
+        return None
+    if function := _function_of(value):
+        return function.__code__.replace(co_firstlineno=1), _key(function.__defaults__, kept, depth - 1)
+    if isinstance(value, np.ndarray) and value.size <= _MOST_ITEMS:
+        return value.shape, value.tobytes()
+    if isinstance(value, _CONTAINERS) and len(value) <= _MOST_ITEMS:
+        items = (*value, *value.values()) if isinstance(value, dict) else value
+        return tuple([_key(item, kept, depth - 1) for item in items])
+    return None
