@@ -4,13 +4,16 @@ import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from quadrants._ad import context
 from quadrants._errors import QuadrantsRuntimeError, also
 
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
 
-def no_grad(func: Callable[..., Any]) -> Callable[..., Any]:
+
+def no_grad(func: Callable[_P, _Result]) -> Callable[_P, _Result]:
     """Decorates a function or a kernel, whose launches then change no gradient and no dual."""
 
     @functools.wraps(func, updated=())
@@ -22,7 +25,7 @@ def no_grad(func: Callable[..., Any]) -> Callable[..., Any]:
     return unrecorded
 
 
-def grad_replaced(func: Callable[..., Any]) -> Callable[..., Any]:
+def grad_replaced(func: Callable[_P, _Result]) -> Callable[_P, _Result]:
     """Decorates a function. In place of the adjoints of its launches, a tape calls the one that `grad_for` marks."""
 
     @functools.wraps(func, updated=())
@@ -41,10 +44,10 @@ def grad_replaced(func: Callable[..., Any]) -> Callable[..., Any]:
     return replaced
 
 
-def grad_for(primal: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def grad_for(primal: Callable[..., Any]) -> Callable[[Callable[_P, _Result]], Callable[_P, _Result]]:
     """Decorates the gradient of a function under `grad_replaced`. It takes the same arguments."""
 
-    def mark(func: Callable[..., Any]) -> Callable[..., Any]:
+    def mark(func: Callable[_P, _Result]) -> Callable[_P, _Result]:
         name = getattr(primal, "__name__", primal)
         if "grad" not in getattr(primal, "__dict__", ()):
             raise QuadrantsRuntimeError(f"grad_for needs a function under @qd.ad.grad_replaced, which `{name}` is not.")

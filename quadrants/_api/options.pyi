@@ -11,10 +11,9 @@ __all__ = ["cfg", "init"]
 _P = ParamSpec("_P")
 _Arch: TypeAlias = Arch | str | Sequence[_Arch]
 
+# Upstream's options, which `_config.IGNORED` lists.
 @dataclass(kw_only=True)
 class _Ignored:
-    """Upstream's options, which `_config.IGNORED` lists."""
-
     ad_stack_experimental_enabled: bool = ...
     ad_stack_size: int = ...
     ad_stack_sparse_threshold_bytes: int = ...
@@ -68,17 +67,15 @@ class _Ignored:
     timeline: bool = ...
     vk_api_version: str = ...
 
+# The options come from `Config`, so that a new one needs no line here.
 @dataclass
 class _Options(Config, _Ignored):
-    """The options come from `Config`, so that a new one needs no line here."""
-
     default_fp: type[float] = ...
     default_ip: type[int] = ...
 
+# Its constructor has the parameters of `qd.init`.
 @dataclass
 class _Arguments(_Options):
-    """Its constructor has the parameters of `qd.init`."""
-
     arch: _Arch | None = None
     default_fp: type[float] | None = None
     default_ip: type[int] | None = None

@@ -59,6 +59,8 @@ def algebra(u: vec3, w: vec2, cell: ivec2, m: mat3) -> vec4:
     assert_type(0.5 * cell - w, vec2)
     assert_type(cell / 2, vec2)
     assert_type(cell.dot(cell), int)
+    assert_type(w != 0, qd.Vector[bool, Literal[2]])
+    assert_type(w >= cell, qd.Vector[bool, Literal[2]])
     assert_type(u.zyx, vec3)
     assert_type(cell.x, int)
     assert_type(m[0, 1], float)

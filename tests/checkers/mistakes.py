@@ -74,6 +74,7 @@ def arguments() -> None:
     scale(qd.ndarray(vec3, 8), 1)  # wrong
     scale.grad(a)  # wrong
     Body().step()  # wrong
+    qd.ad.no_grad(scale)(a)  # wrong
     Ray(origin=1, t=1)  # wrong
     qd.field(qd.f32, 8, 8)  # wrong
     qd.field(qd.f32, 8.5)  # wrong

@@ -24,6 +24,18 @@ from tests.test_docs import BLOCK, PAGES, ROOT
 
 HERE = Path(__file__).parent
 STUBS = sorted((ROOT / "quadrants").rglob("*.pyi"))
+MYPY_SETTINGS = """
+[mypy]
+# The guide recommends these two.
+check_untyped_defs = True
+allow_redefinition = True
+# These two are the parts of --strict that our own declarations could offend.
+implicit_reexport = False
+strict_equality = True
+# Reading PyTorch would take longer than all the rest.
+[mypy-torch.*]
+follow_imports = skip
+"""
 
 
 def pyright(folder):
@@ -35,10 +47,7 @@ def pyright(folder):
 
 
 def mypy(folder):
-    # The guide recommends the first two settings. Reading PyTorch would take longer than all the rest.
-    (folder / "mypy.ini").write_text(
-        "[mypy]\ncheck_untyped_defs = True\nallow_redefinition = True\n[mypy-torch.*]\nfollow_imports = skip\n"
-    )
+    (folder / "mypy.ini").write_text(MYPY_SETTINGS)
     report = map(json.loads, run(folder, "mypy", "--output=json", f"--cache-dir={os.devnull}", ".").splitlines())
     return [(each["file"], each["line"], each["message"]) for each in report if each["severity"] == "error"]
 
