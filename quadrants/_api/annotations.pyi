@@ -37,7 +37,7 @@ class _InKernel(_Elements[_Element], Generic[_Element, _Rank]):
 # A caller passes a NumPy array, where the body sees an array with `.grad` whose loops give indices. A protocol with an
 # ordinary base class describes both: checkers ask of an argument only the members that the protocol itself declares.
 class NDArray(_InKernel[_Element, _Rank], Protocol[_Element, _Rank]):
-    # The arrays of NumPy, PyTorch, CuPy and JAX have this, as buffers do. Lists, numbers and fields lack it.
+    # The arrays of NumPy, PyTorch and JAX have this, as buffers do. Lists, numbers and fields lack it.
     @property
     def itemsize(self) -> int: ...
 
