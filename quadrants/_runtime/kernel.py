@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from quadrants import _hooks, _progress, _session
 from quadrants._devices.streams import DeviceStream
@@ -24,12 +24,14 @@ from quadrants._runtime import anchors, loader, observers
 from quadrants._runtime.compiling import compiling
 from quadrants._runtime.equals import Equals, key_of_equals
 from quadrants._runtime.family import Family, Match
-from quadrants._runtime.lowered import Lowered, lower
 from quadrants._runtime.peers import SharedWithPeers
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._runtime.streams import device_stream
 from quadrants._services import Services
 from quadrants_codegen.ir.printer import to_text
+
+if TYPE_CHECKING:
+    from quadrants._runtime.lowered import Lowered
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -172,8 +174,10 @@ class Kernel:
     def _release(self) -> None:
         self._families, self._identities, self._equals = {}, Counter(), Equals()
 
-    def lower(self, /, *args: Any, arch: Any = None, **kwargs: Any) -> Lowered:
+    def lower(self, /, *args: Any, arch: Any = None, **kwargs: Any) -> "Lowered":
         """Compiles for these arguments without running. `arch` needs neither its hardware nor its driver."""
+        from quadrants._runtime.lowered import lower  # Few programs need it, and it would slow `import quadrants`.
+
         _hooks.before_use()
         return lower(self._definition, self._definition.arrange(args, kwargs), arch)
 
