@@ -19,6 +19,9 @@ from pathlib import Path
 import pytest
 
 import quadrants as qd
+from quadrants._config import IGNORED
+from quadrants._lang.arrays import ArrayView
+from quadrants._runtime.kernel import Kernel
 from quadrants._unsupported import Unsupported
 from tests.test_docs import BLOCK, PAGES, ROOT
 
@@ -126,20 +129,28 @@ def test_the_correct_program_runs():
 
 
 @pytest.mark.parametrize("stub", [stub for stub in STUBS if stub.with_suffix(".py").exists()], ids=lambda s: s.stem)
-def test_a_stub_declares_nothing_that_its_module_lacks(stub):
+def test_a_stub_exports_what_its_module_exports(stub):
     module = importlib.import_module(".".join(stub.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"))
-    body = ast.parse(stub.read_text()).body
-    (listed,) = [ast.literal_eval(node.value) for node in body if "__all__" in declared(node)]
-    assert listed == module.__all__
-    missing = [
-        f"{node.name}.{name}"
-        for node in body
-        if isinstance(node, ast.ClassDef) and node.name in ("Matrix", "Vector", "StructField", "BufferView")
-        for member in node.body
-        for name in declared(member)
-        if name[0] != "_" and not hasattr(getattr(module, node.name), name)
-    ]
-    assert missing == []
+    (listed,) = [node.value for node in ast.parse(stub.read_text()).body if "__all__" in declared(node)]
+    assert ast.literal_eval(listed) == module.__all__
+
+
+def members_in_stubs(*classes):
+    found = [node for stub in STUBS for node in ast.parse(stub.read_text()).body if isinstance(node, ast.ClassDef)]
+    return public(name for node in found if node.name in classes for member in node.body for name in declared(member))
+
+
+def public(names):
+    return {name for name in names if name[0] != "_"}
+
+
+def test_classes_that_do_not_extend_the_real_ones_have_their_members():
+    assert members_in_stubs("Matrix") == public(dir(qd.Matrix))
+    assert members_in_stubs("Vector") <= public(dir(qd.Vector))
+    assert members_in_stubs("StructField") <= public(dir(qd.StructField))
+    assert members_in_stubs("_Launcher") == public(dir(Kernel))
+    assert members_in_stubs("_Elements", "_InKernel") == public(dir(ArrayView)) | {"itemsize", "element_shape"}
+    assert members_in_stubs("_Ignored") == public(IGNORED)
 
 
 def declared(node):
