@@ -166,3 +166,35 @@ def test_a_row_with_a_recurrence_keeps_the_order_of_its_other_races():
     x, out, sums, marks = np.ones((4, 45), np.float32)
     sweep(x, out, sums, marks)
     assert sums.tolist() == list(range(1, 46)) and marks.tolist() == [1] * 44 + [2]
+
+
+@qd.func
+def stir(x: qd.template(), row, env):
+    value = x[row, env]
+    for k in qd.static(range(30)):
+        value = (value ^ (value >> 3)) * 5 + k
+    x[row + 1, env] = value
+
+
+@pytest.mark.parametrize("is_serial", [True, False], ids=["serial", "parallel"])
+def test_a_long_body_whose_writes_are_all_in_funcs_has_lanes(is_serial):
+    @qd.kernel
+    def chain(x: Table):
+        qd.loop_config(serialize=is_serial)
+        for env in range(x.shape[1]):
+            for half in qd.static(range(2)):
+                for row in qd.static(range(30)):
+                    stir(x, 30 * half + row, env)
+
+    x = np.random.default_rng(0).integers(0, 99, (61, 11), np.int32)
+    expected = x.copy()
+    for row in range(60):
+        expected[row + 1] = expected[row]
+        for k in range(30):
+            expected[row + 1] = (expected[row + 1] ^ (expected[row + 1] >> 3)) * 5 + k
+    with running_as("avx2"):
+        chain(x)
+        remarks = remarks_of(chain, x)
+    np.testing.assert_array_equal(x, expected)
+    assert "is vectorised" in remarks
+    assert "lane by lane" not in remarks

@@ -17,11 +17,12 @@ from quadrants._config import HOST, Config
 from quadrants._devices import cpu
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.cpu import jit, pool
-from quadrants_codegen.cpu import filters, inner, scalar_parts
+from quadrants_codegen.cpu import filters, inner, rows, scalar_parts
 from quadrants_codegen.cpu.lanes import widths
 from quadrants_codegen.cpu.target import CpuTarget
 from quadrants_codegen.cuda import ptx
 from quadrants_codegen.gpu import frames
+from quadrants_codegen.ir.nodes import walk
 from quadrants_codegen.passes import inline, outline
 from tests.cpu.processors import PROCESSORS
 from tests.fuzz import plain
@@ -60,6 +61,11 @@ class _Disguised(cpu.CpuDevice):
 _disguised = functools.cache(_Disguised)
 
 
+def _with_a_scalar_end(row, sharing):
+    end = list(walk(row.regions[0]))[60:]
+    return dict.fromkeys(end, "the fuzzer says so") | scalar_parts.scalar_nodes(row, sharing)
+
+
 @contextlib.contextmanager
 def started(runner, **options):
     with contextlib.ExitStack() as stack:
@@ -69,7 +75,8 @@ def started(runner, **options):
             stack.enter_context(mock.patch.object(inner, "_LONGEST_LIST", 5))  # So that queues fill up.
             stack.enter_context(mock.patch.object(filters, "_LEAST_WORK", -100))
         if runner == "cpu-neon":  # So that parts of ordinary bodies run lane by lane.
-            stack.enter_context(mock.patch.multiple(scalar_parts, _MOST_NODES=60, _LEAST_FREE_SHARE=0))
+            stack.enter_context(mock.patch.object(rows, "scalar_nodes", _with_a_scalar_end))
+            stack.enter_context(mock.patch.object(scalar_parts, "_LEAST_FREE_SHARE", 0))
             stack.enter_context(mock.patch.object(widths, "_LEAST_LOSS", 0.5))
         if runner == "cpu-calls":  # Only large programs would otherwise have calls.
             stack.enter_context(mock.patch.multiple(inline, LARGE_TASK=0, _LEAST_CALLED=0))

@@ -1,5 +1,6 @@
 """What code does, in summary, and which functions it can reach."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -73,6 +74,17 @@ class CallGraph:
                 found.update(dict.fromkeys(new))
                 pending += new
         return self._reached[function]
+
+    def inlined_size(self) -> int:
+        """How many nodes the region's calls would become if they were inlined. A recursive function counts once."""
+
+        @functools.cache
+        def size(function: Function) -> int:
+            code = self.functions[function]
+            calls = (n * size(callee) for callee, n in code.calls.items() if callee not in self.reached(callee))
+            return code.size + sum(calls)
+
+        return sum(count * size(function) for function, count in self.root.calls.items())
 
     def cycle(self, function: Function) -> tuple[Function, ...]:
         """The functions that recurse together with `function`, in a fixed order. Empty if it does not recurse."""

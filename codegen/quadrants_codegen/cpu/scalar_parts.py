@@ -1,9 +1,9 @@
 """Run the part of a row that must be scalar for one lane after another, so that the rest can still be vectorised.
 
 A loop such as `x[i] = x[i - 1] + sin(y[i])` gives the serial result on one thread, and programs rely on that unawares.
-Prints must keep their order too, and the end of a very long body would take too long to compile as vector code.
-The statements from the first such node to the last therefore go into an `each_lane`. What they compute without
-depending on that order moves in front of it. If they are branches, only the lanes that take one of them enter it.
+Prints must keep their order too. The statements from the first such node to the last therefore go into an `each_lane`.
+What they compute without depending on that order moves in front of it. If they are branches, only the lanes that take
+one of them enter it.
 """
 
 import contextlib
@@ -34,7 +34,6 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import u1
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MOST_NODES = 6000  # In vector code.
 # With less work outside the `each_lane`, in all or as a share of the row's, lanes are not worth moving anything.
 _LEAST_FREE_WORK, _LEAST_FREE_SHARE = 12, 0.4
 
@@ -62,9 +61,7 @@ class _LoopIsolator(Rewriter):
 
 def scalar_nodes(row: Node, sharing: Sharing) -> dict[Node, str]:
     """The nodes that cannot run in lanes, each with the reason."""
-    nodes = list(walk(row.regions[0]))
-    found = dict.fromkeys(nodes[_MOST_NODES:], "its body is too long")
-    found |= {node: "it prints" for node in nodes if node.op is ops.PRINT}
+    found = {node: "it prints" for node in walk(row.regions[0]) if node.op is ops.PRINT}
     for buffer, accesses in sharing.accesses.items():
         if _may_read_what_others_wrote([node for node in accesses if not sharing.owns(node)], sharing):
             found |= dict.fromkeys(accesses, f"one iteration may read what another writes to `{buffer.name}`")

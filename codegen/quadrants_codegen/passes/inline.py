@@ -5,7 +5,6 @@ from several places. Parallel loops lose all their calls, since the analyses of 
 access. A recursive function becomes a loop over a stack of frames (`recursion`).
 """
 
-import functools
 from collections import Counter
 from dataclasses import replace
 
@@ -42,16 +41,8 @@ class _Plan:
         self.cycles = {function: cycle for function in graph.functions if (cycle := graph.cycle(function))}
         self.prepared: dict[Function, Function] = {}
         self.callable: set[Function] = set()
-        self.allows_calls = lowering.target.has_calls and self.inlined_size(graph.root.calls) > LARGE_TASK
+        self.allows_calls = lowering.target.has_calls and graph.inlined_size() > LARGE_TASK
         self.allows_calls = self.allows_calls and not may_communicate(list(walk_with_callees(kernel.body)))
-
-    def inlined_size(self, calls: Counter[Function]) -> int:
-        @functools.cache
-        def size(function: Function) -> int:
-            code = self.graph.functions[function]
-            return code.size + sum(n * size(callee) for callee, n in code.calls.items() if callee not in self.cycles)
-
-        return sum(count * size(function) for function, count in calls.items())
 
     def prepare(self, function: Function) -> Function:
         """A function that has several calls is simplified once, rather than in each copy."""

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from quadrants_codegen.analysis.control import exits_of
+from quadrants_codegen.analysis.effects import CallGraph
 from quadrants_codegen.analysis.uniformity import is_known_at_launch
 from quadrants_codegen.analysis.waiting import waiting_loops
 from quadrants_codegen.ir import ops
@@ -39,8 +40,11 @@ from quadrants_codegen.passes.inline import inline_calls
 from quadrants_codegen.passes.outline import LARGE_TASK, free_values
 from quadrants_codegen.target import Lowering
 
-_MOST_NODES = 4000  # Beyond this, vector code takes too long to compile.
+_MOST_INLINED = 100_000  # Nodes. Funcs that each call the next several times would otherwise grow exponentially.
 _MOST_CELLS_PASSED = 64
+_MOST_SEARCHES = (
+    3  # Lanes idle in each of these loops. The cost model would refuse more, but only after all the passes.
+)
 _KEEP_THEIR_ORDER = (ops.FAIL, ops.PRINT, ops.VOLATILE_LOAD, ops.CLOCK, ops.LANE, ops.QUIT)
 
 
@@ -58,6 +62,35 @@ def _is_side_by_side(access: Node, moving: set[Node]) -> bool:
     return len(axes) == 1 and all(extent is not None and extent <= 4 for extent in access.attr.shape[axes[0] + 1 :])
 
 
+def _written(body: Region, index: Node) -> tuple[list[Node], set[Node]]:
+    """The writes to arrays in a loop's body, and the values that are computed from the loop's index."""
+    moving = {index}
+    for node in walk(body):
+        if node.op.effect is Effect.PURE and not moving.isdisjoint(node.args):
+            moving.add(node)
+    return [node for node in walk(body) if writes(node) and node.attr.space is not Space.LOCAL], moving
+
+
+def _walks_through_arrays(body: Region, index: Node) -> bool:
+    """Whether each write names the loop's index, and most of them do so in a way that suits lanes."""
+    written, moving = _written(body, index)
+    if any(moving.isdisjoint(node.indices) for node in written):
+        return False
+    return 2 * sum(_is_side_by_side(node, moving) for node in written) > len(written)
+
+
+def _nested_searches(region: Region) -> int:
+    """How deeply the loops that can end by a `break` are nested."""
+    return max(
+        (
+            _nested_searches(inner) + (node.op in ops.LOOPS and ops.BREAK in exits_of(inner))
+            for node in region
+            for inner in node.regions
+        ),
+        default=0,
+    )
+
+
 class _Versioner:
     def __init__(self, task: Region, lowering: Lowering) -> None:
         self.lowering, self.lanes = lowering, lowering.target.serial_lanes
@@ -71,8 +104,9 @@ class _Versioner:
         made: Region = []
         for node in region:
             is_regular = node.op is ops.FOR and all(map(is_known_at_launch, node.args))
-            if (is_regular or (node.op is ops.FOR and not depth)) and self.is_promising(node):
-                made += self.versioned(node)
+            is_candidate = (is_regular or (node.op is ops.FOR and not depth)) and self.is_promising(node)
+            if is_candidate and (versioned := self.versioned(node)):
+                made += versioned
                 continue
             if is_regular or node.op in (ops.IF, ops.BLOCK):
                 # The node is changed in place, since the nodes inside a `for` know it as their index.
@@ -86,24 +120,19 @@ class _Versioner:
             return False
         if begin.op is end.op is ops.CONST and int(end.attr) - int(begin.attr) < self.lanes:
             return False
-        return self.walks_through_arrays(loop) and self.may_be_reordered(loop)
-
-    def walks_through_arrays(self, loop: Node) -> bool:
-        """Whether each write of the loop names its index, and most of them do so in a way that suits lanes."""
-        body, moving = loop.regions[0], {loop}
-        for node in walk(body):
-            if node.op.effect is Effect.PURE and not moving.isdisjoint(node.args):
-                moving.add(node)
-        written = [node for node in walk(body) if writes(node) and node.attr.space is not Space.LOCAL]
-        if not written or any(moving.isdisjoint(node.indices) for node in written):
+        body = loop.regions[0]
+        if not any(node.op is ops.CALL for node in walk(body)):
+            return _walks_through_arrays(body, loop) and self.may_be_reordered(loop)
+        written, moving = _written(body, loop)  # Those of the callees are judged once they have been inlined.
+        if any(moving.isdisjoint(node.indices) for node in written):
             return False
-        return 2 * sum(_is_side_by_side(node, moving) for node in written) > len(written)
+        return self.may_be_reordered(loop) and CallGraph(body).inlined_size() <= _MOST_INLINED
 
     def may_be_reordered(self, loop: Node) -> bool:
         """Whether only the cells of arrays could make one iteration depend on another."""
         nodes = list(walk_with_callees(loop.regions[0]))
         labels = {node.attr for node in nodes if node.op is ops.BLOCK}
-        if len(nodes) > _MOST_NODES or ops.BREAK in exits_of(loop.regions[0]):
+        if ops.BREAK in exits_of(loop.regions[0]):
             return False
         for node in nodes:
             leaves = node.op is ops.LEAVE and node.attr not in labels
@@ -121,10 +150,14 @@ class _Versioner:
         found = accesses([loop]).items()
         return {each: nodes for each, nodes in found if each.space is Space.LOCAL and len(nodes) < self.uses[each]}
 
-    def versioned(self, loop: Node) -> Region:
+    def versioned(self, loop: Node) -> Region | None:
+        """The call and then the original loop; None if the loop, with its calls inlined, does not suit lanes."""
         b, (begin, end) = Builder(loop.position), loop.args
         free, shared = [x for x in free_values(loop.regions[0]) if x is not loop], list(self.shared_locals(loop))
         function = self.function(loop, free, shared)
+        body = next(node for node in function.body if node.op is ops.PARALLEL).regions[0]
+        if not _walks_through_arrays(body, index=body[0]) or _nested_searches(body) > _MOST_SEARCHES:
+            return None
         length = b.bitcast(b(ops.SUB, b(ops.MAX, begin, end), begin), unsigned(loop.type.bits))
         start = b.variable("start", begin)
         pays = self.opening.variable("lanes_pay", const(u1, True))
