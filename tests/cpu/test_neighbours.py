@@ -115,3 +115,24 @@ def test_the_root_of_sums_that_share_their_terms():
     near = np.zeros(2, np.int32)
     is_near(np.array([0.5, 1], np.float32), near)  # The 60th Fibonacci number is 1.5e12.
     assert near.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_a_box_is_tested_in_all_three_axes_at_once(processor):
+    @qd.kernel
+    def enter(boxes: qd.types.ndarray(qd.math.vec3, 2), rays: qd.types.ndarray(qd.math.vec3, 1), spans: Floats):
+        qd.loop_config(vectorize=False)
+        for i in rays:
+            near, far = (boxes[i, 0] - 1) / rays[i], (boxes[i, 1] - 1) / rays[i]
+            spans[i] = qd.max(near, far).min() - qd.min(near, far).max()
+
+    rng = np.random.default_rng(0)
+    boxes, rays = (rng.integers(-2, 3, shape).astype(np.float32) for shape in ((99, 2, 3), (99, 3)))
+    spans = np.zeros(99, np.float32)
+    with running_as(processor, always_vectorises=False):
+        enter(boxes, rays, spans)
+        assert "computed side by side" in " ".join(enter.lower(boxes, rays, spans).remarks)
+    with np.errstate(all="ignore"):  # A ray that is parallel to a face gives infinities and NaNs.
+        near, far = (boxes.swapaxes(0, 1) - 1) / rays
+        expected = np.fmin.reduce(np.fmax(near, far), 1) - np.fmax.reduce(np.fmin(near, far), 1)
+    np.testing.assert_array_equal(spans, expected)

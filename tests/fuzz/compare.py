@@ -17,7 +17,7 @@ from quadrants._config import HOST, Config
 from quadrants._devices import cpu
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.cpu import jit, pool
-from quadrants_codegen.cpu import filters, inner, rows, scalar_parts
+from quadrants_codegen.cpu import filters, inner, rows, scalar_parts, slp
 from quadrants_codegen.cpu.lanes import widths
 from quadrants_codegen.cpu.target import CpuTarget
 from quadrants_codegen.cuda import ptx
@@ -74,6 +74,7 @@ def started(runner, **options):
             stack.enter_context(mock.patch.dict(cpu._devices, {jit.host(): _disguised()}))
             stack.enter_context(mock.patch.object(inner, "_LONGEST_LIST", 5))  # So that queues fill up.
             stack.enter_context(mock.patch.object(filters, "_LEAST_WORK", -100))
+            stack.enter_context(mock.patch.object(slp._Finder, "saving", lambda *_: 10))
         if runner == "cpu-neon":  # So that parts of ordinary bodies run lane by lane.
             stack.enter_context(mock.patch.object(rows, "scalar_nodes", _with_a_scalar_end))
             stack.enter_context(mock.patch.object(scalar_parts, "_LEAST_FREE_SHARE", 0))

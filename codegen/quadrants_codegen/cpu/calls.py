@@ -12,11 +12,14 @@ from quadrants_codegen.llvm.emitter import llvm_type
 from quadrants_codegen.target import Lowering
 
 _SHORT_BODY = 100  # A loop whose body costs more can run for long, and a checkpoint adds little to its code.
+_MANY_LOOPS = 24  # LLVM's full pipeline spends about 25 ms on each.
 
 
 def is_large(task: Kernel, lowering: Lowering) -> bool:
     """Whether a task is part of a large serial program. A small task may still call the vector version of a loop."""
-    return Property.FUNCTION in task.properties or any(not parallel_loop(callee.body) for callee in lowering.callees)
+    if Property.FUNCTION in task.properties or any(not parallel_loop(callee.body) for callee in lowering.callees):
+        return True
+    return bool(lowering.callees) and sum(node.op in ops.LOOPS for node in task.nodes()) > _MANY_LOOPS
 
 
 class CallEmitter(TaskEmitter):

@@ -27,6 +27,7 @@ from quadrants_codegen.cpu.reuse import reuse_cells
 from quadrants_codegen.cpu.rows import find_obstacles, form_rows, reduce_rows
 from quadrants_codegen.cpu.scalar_parts import isolate_slow_loops
 from quadrants_codegen.cpu.serial_lanes import declined, dependence, vectorise_serial_loop
+from quadrants_codegen.cpu.slp import pack_entries
 from quadrants_codegen.cpu.unroll import unroll_loops
 from quadrants_codegen.cpu.vectorise import remark_on_serial_loops, vectorise
 from quadrants_codegen.cpu.waits import insert_waits
@@ -135,7 +136,16 @@ _LANES_PASSES = (
 
 
 class _VectorFunctionEmitter(VectorEmitter, CallEmitter):
-    """Emits the vector version of a serial loop."""
+    """Emits a task that has both vectors and calls, such as the vector version of a serial loop."""
+
+
+# By whether a task has vectors, and whether it has calls.
+_EMITTERS = {
+    (False, False): TaskEmitter,
+    (False, True): CallEmitter,
+    (True, False): VectorEmitter,
+    (True, True): _VectorFunctionEmitter,
+}
 
 
 def compile_task(task: Kernel, lowering: Lowering, processor: Processor) -> Code:
@@ -151,12 +161,12 @@ def compile_task(task: Kernel, lowering: Lowering, processor: Processor) -> Code
     heading = FEW_PASSES
     if _needs_all_passes(task.body):
         heading = SCALAR_PASSES if is_large(task, lowering) else ""
-    emitter: TaskEmitter
     if any(is_row(node) and node.attr.widths for node in task.nodes()):
-        kind = _VectorFunctionEmitter if _has_calls(task, lowering) else VectorEmitter
-        emitter = kind(lowering.run(task, widen_rows), lowering, processor)
-    else:
-        emitter = (CallEmitter if _has_calls(task, lowering) else TaskEmitter)(task, lowering, processor)
+        task = lowering.run(task, widen_rows)
+    if not heading:
+        task = lowering.run(task, pack_entries)
+    has_vectors = any(value.type.lanes for node in task.nodes() for value in node.args)
+    emitter = _EMITTERS[has_vectors, _has_calls(task, lowering)](task, lowering, processor)
     for loop, cost in emitter.costs.long_loops.items() if not heading else ():
         if not (cost.is_bounded and _repays_llvm(loop)):
             loop.hints += (Hint.AS_WRITTEN,)  # To try to vectorise it would double the time to compile it.

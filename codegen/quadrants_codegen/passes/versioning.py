@@ -42,9 +42,7 @@ from quadrants_codegen.target import Lowering
 
 _MOST_INLINED = 100_000  # Nodes. Funcs that each call the next several times would otherwise grow exponentially.
 _MOST_CELLS_PASSED = 64
-_MOST_SEARCHES = (
-    3  # Lanes idle in each of these loops. The cost model would refuse more, but only after all the passes.
-)
+_MOST_SEARCHES = 3  # Lanes idle in each such loop. The cost model would refuse more, but only after all the passes.
 _KEEP_THEIR_ORDER = (ops.FAIL, ops.PRINT, ops.VOLATILE_LOAD, ops.CLOCK, ops.LANE, ops.QUIT)
 
 

@@ -10,6 +10,8 @@ _GRIDS = ((5, 7), (2, 2), (17, 9), (33, 4), (20, 3), (3, 40), (2, 3, 11), (7, 5,
 _FOR_THREADS = (1025, 2048, 3001, 5000)
 _FLOAT_TOTALS = ("qd.max({}, {})", "{} + {}", "{} - {}")  # Only the first is exact in any order.
 _INTEGER_TOTALS = (*_FLOAT_TOTALS, "qd.min({}, {})", "{} * {}", "{} ^ {}", "{} | {}", "{} & {}")
+# These are exact in every mode. `{{x}}` and the like are the operands that expressions.py defines.
+_ENTRY_FORMS = ("(qd.min({0}, {1}) + 0)", "(qd.max({0}, {{x}}) + 0)", "(qd.max({{s}}, {0}) + 0)", "abs({0})", "(-{0})")
 _CONFIGS = ("block_dim=32", "block_dim=7", "parallelize=2", "vectorize=True", "vectorize=False")
 
 
@@ -152,6 +154,8 @@ class Loops:
         elif is_in_order:
             self.not_on |= {"vulkan", "cuda"}
             self.options["cpu_max_num_threads"] = 1
+        elif "entries" in self.features and not block_dim:
+            self.line("qd.loop_config(vectorize=False)")
         elif not block_dim and self.one_in(6):
             self.line(f"qd.loop_config({self.pick(_CONFIGS)})")
         changes = {"loop": loop, "indices": scope.indices + axes * (not is_elementwise), "is_together": bool(block_dim)}
@@ -167,6 +171,8 @@ class Loops:
                 self.statement()
             if "bytes" in self.features and not is_elementwise:
                 self.byte_arithmetic()
+            if "entries" in self.features and not is_elementwise:
+                self.vector_chain()
             self.publish(inside.variables[len(scope.variables) :])
 
     def dependence(self, axis):
@@ -194,6 +200,17 @@ class Loops:
             return self.pick(forms).format(term(depth - 1), term(self.pick(range(depth))))
 
         self.declare(I32, f"qd.cast({term(3)}, qd.i32)")
+
+    def vector_chain(self):
+        """Small vectors or matrices from arrays that are only read, and ops on them with other statements between."""
+        type = Type(self.dtypes[-1], self.pick([(3,), (3,), (4,), (2, 3), (7,)]))
+        values = [self.declare(type, f"{self.allocate(type, (5,), 'small')}[{self.below(5)}]") for _ in range(2)]
+        for _ in range(self.pick([2, 4, 6])):
+            inexact = () if self.floats == "whole" else ("({0} - {1})", "normal({0} * {{x}})", "normal({{x}} / {0})")
+            form = self.pick([*_ENTRY_FORMS, *inexact]).format(*(self.recent(values) for _ in range(2)))
+            values.append(self.declare(type, self.fill(form, type, 1)))
+            if self.one_in(4):
+                self.statement()
 
     def _spans(self, is_elementwise):
         room = max(self.most_work - self.work, 0) // (20 * self.scope.repeats)

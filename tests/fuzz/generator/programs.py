@@ -51,6 +51,7 @@ FEATURES = {
     "batches": 1,  # The loops that would be parallel are serial, over the last axis of their arrays.
     "ordered": 1,  # Loops on one thread, whose iterations depend on earlier ones.
     "bytes": 1,
+    "entries": 1,  # Chains of ops on small vectors, in loops that have no lanes.
     "lists": 1,  # Inner loops that only sum, in parallel loops that get no lanes.
 }
 # Each program has two kinds of statement far more often than the others.
@@ -67,6 +68,7 @@ class Generator(Writer, Arrays, Places, Expressions, Statements, Funcs, Loops, G
         self.floats = self.pick(["normal", "normal", "whole", "whole", "any"])
         dtypes = [dtype for dtype in DTYPES if dtype != "f16" or self.floats != "whole"]
         self.dtypes = ["i32", *(self.pick(["i32", "f32", *dtypes]) for _ in range(self.pick([1, 2, 3])))]
+        self.dtypes += [self.pick(["f32", "f32", "f64"])] if "entries" in self.features else []
         self.shapes = [(), (), self.pick(_SHAPES)] if "vectors" in self.features else [()]
         self.storage = self.pick([["numpy"], ["field"], ["numpy"], ["numpy", "field", "ndarray"]])
         self.most_work = 150_000 if "threads" in self.features else self.pick([1500, 4000, 10_000])

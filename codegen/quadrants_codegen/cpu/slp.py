@@ -1,0 +1,188 @@
+"""Compute the entries of a small vector side by side, in code that has no lanes of its own.
+
+This is superword-level parallelism (SLP). A *pack* is a few scalar nodes that one vector node replaces. The first packs
+are loads of neighbouring cells, such as `box[n].low`. Nodes that apply the same op to the members of a pack form the
+next one. Packs that feed each other form a *chain*, which is cut off where it has saved the most instructions.
+
+LLVM has such a pass too, but it starts from stores and reductions, and leaves three entries alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from quadrants_codegen.cpu.costs import weight
+from quadrants_codegen.cpu.lanes.ops import EXTRACT, INSERT, SPLAT, WIDE_LOAD
+from quadrants_codegen.cpu.lanes.spans import expand
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Space
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, const, walk, writes
+from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import f32, f64, i32, vector
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_PACKED_OPS = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.SQRT, ops.MIN, ops.MAX)
+_SIZES = (4, 3)  # LLVM finds pairs by itself.
+_LEAST_SAVING = 5  # Instructions. Moves between lanes lengthen the critical path, so a chain must clearly pay.
+
+Pack = tuple[Node, ...]
+
+
+@compiler_pass(requires=[Property.LEGAL])
+def pack_entries(kernel: Kernel, lowering: Lowering) -> Kernel:
+    finder = _Finder(kernel, lowering.target.processor.vector_bits)  # type: ignore[attr-defined]
+    packs: list[Pack] = []
+    for chain in finder.chains_in(kernel.body, None):
+        if kept := finder.best_prefix(chain):
+            lowering.remark(kept[0][0], "the entries of small vectors are computed side by side from here")
+            packs += kept
+    return _Packer(packs).kernel(kernel) if packs else kernel
+
+
+def _columns(pack: Pack) -> list[Pack]:
+    """For each operand of an op, its value in each lane."""
+    return [] if pack[0].op is ops.LOAD else list(zip(*(node.args for node in pack)))
+
+
+@dataclass
+class _Chain:
+    packs: list[Pack]
+    changing: set[Node]  # What the innermost loop around the chain computes. LLVM hoists a vector of anything else.
+
+
+class _Finder:
+    def __init__(self, kernel: Kernel, vector_bits: int) -> None:
+        self.vector_bits, nodes = vector_bits, list(kernel.nodes())
+        self.place = {node: number for number, node in enumerate(nodes)}
+        # A wide load of cells that were just stored one by one would wait for those stores to finish.
+        self.written = {node.attr for node in nodes if writes(node)}
+        self.users: dict[Node, list[Node]] = defaultdict(list)
+        for node in nodes:
+            for arg in node.args:
+                self.users[arg].append(node)
+
+    def start(self, pack: Pack) -> int:
+        """Where a pack's vector node goes, which is at the first of its members."""
+        return min(map(self.place.__getitem__, pack))
+
+    def chains_in(self, region: Region, changing: set[Node] | None) -> Iterator[_Chain]:
+        """`changing` is None outside all loops, where nothing is worth packing."""
+        if changing is not None:
+            yield from (_Chain(packs, changing) for packs in self.grow(list(self.loads(region)), set(region)))
+        for node in region:
+            for inner in node.regions if Hint.RARE not in node.hints else ():
+                yield from self.chains_in(inner, set(walk([node])) if node.op in ops.LOOPS else changing)
+
+    def loads(self, region: Region) -> Iterator[Pack]:
+        """Loads of neighbouring cells, with nothing between them that could change a cell or leave the region."""
+        groups: dict[object, dict[int, Node]] = defaultdict(dict)
+        barriers = 0
+        for node in region:
+            if node.op is not ops.LOAD:
+                barriers += node.op.effect is not Effect.PURE and not (node.op is ops.STORE and node.attr.is_slot)
+            elif node.type in (f32, f64) and node.indices and node.attr.space is Space.GLOBAL:
+                if node.attr not in self.written:
+                    terms: dict[Node, int] = {}
+                    cell = expand(node.args[0], terms)
+                    groups[node.attr, frozenset(terms.items()), barriers].setdefault(cell, node)
+        for cells in groups.values():
+            loads = list(cells.items())  # In the program's order, so that a pack's first load has its lowest offset.
+            while loads:
+                first, bits = loads[0][0], loads[0][1].type.bits
+                length = next((n for n, (cell, _) in enumerate(loads) if cell != first + n), len(loads))
+                sizes = (3,) if length % 3 == 0 and length % 4 else _SIZES
+                size = next((size for size in sizes if size <= length and size * bits <= self.vector_bits), 1)
+                if size > 1:
+                    yield tuple(load for _, load in loads[:size])
+                del loads[:size]
+
+    def grow(self, seeds: list[Pack], free: set[Node]) -> list[list[Pack]]:
+        """The chains that follow from some packs, each in the program's order. `free` has the nodes that may join."""
+        chains, pending = {pack: [pack] for pack in seeds}, list(seeds)
+        for source in pending:  # The list grows.
+            for first in self.users[source[0]]:
+                pack = self.alike(first, source, free) if first in free and first.op in _PACKED_OPS else None
+                if pack and all(self.is_ready(column, pack, chains) for column in _columns(pack)):
+                    feeding = {id(chains[column]): chains[column] for column in _columns(pack) if column in chains}
+                    joined = [*(each for chain in feeding.values() for each in chain), pack]
+                    chains |= dict.fromkeys(joined, joined)
+                    free.difference_update(pack)
+                    pending.append(pack)
+        return [sorted(chain, key=self.start) for chain in {id(chain): chain for chain in chains.values()}.values()]
+
+    def alike(self, first: Node, source: Pack, free: set[Node]) -> Pack | None:
+        """For each member of `source`, a node that uses it as `first` uses the first member."""
+        pack, operand = [first], first.args.index(source[0])
+        for member in source[1:]:
+            users = (user for user in self.users[member] if user in free and user not in pack)
+            same = (user for user in users if (user.op, user.attr) == (first.op, first.attr))
+            if not (found := next((user for user in same if user.args[operand] is member), None)):
+                return None
+            pack.append(found)
+        return tuple(pack)
+
+    def is_ready(self, column: Pack, pack: Pack, chains: dict[Pack, list[Pack]]) -> bool:
+        """Whether an operand is known where the pack goes, so that no node need move."""
+        if column in chains:
+            return self.start(column) < self.start(pack)
+        return all(self.place.get(value, -1) < self.start(pack) for value in column)
+
+    def best_prefix(self, chain: _Chain) -> list[Pack]:
+        """The first packs of a chain, as many as save the most."""
+        saving, best, length = 0.0, float(_LEAST_SAVING), 0
+        built: set[Pack] = set()
+        scalar_uses: dict[Node, int] = {}  # Of each member that takes an instruction to extract.
+        for count, pack in enumerate(chain.packs, 1):
+            saving += self.saving(pack)
+            scalar_uses |= {member: len(self.users[member]) for member in pack[1:]}
+            saving -= len(pack) - 1
+            for column in _columns(pack):
+                if column not in built:
+                    saving -= len(set(column)) * any(value in chain.changing for value in column)
+                    built.add(column)
+                elif column in chain.packs:
+                    for member in column[1:]:
+                        scalar_uses[member] -= 1
+                        saving += not scalar_uses[member]
+            built.add(pack)
+            if saving > best:
+                best, length = saving, count
+        return chain.packs[:length]
+
+    def saving(self, pack: Pack) -> float:
+        first = pack[0]
+        if first.op is ops.LOAD:  # Scalar loads are mostly operands of other instructions, and three cells take two.
+            return len(pack) - 4
+        is_fused = first.op is ops.MUL and [user.op for user in self.users[first]] in ([ops.ADD], [ops.SUB])
+        cost = 0 if is_fused else 3 if first.op in (ops.MIN, ops.MAX) else weight(first)  # Those two test for NaN.
+        return cost * (len(pack) - 1)
+
+
+class _Packer(Rewriter):
+    """Every member is extracted again, and LLVM drops those that nothing uses."""
+
+    def __init__(self, packs: list[Pack]) -> None:
+        super().__init__()
+        self.packs = {member: pack for pack in packs for member in pack}
+        self.vectors: dict[Pack, Node] = {}
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if not (pack := self.packs.get(node)):
+            return self.copy(node, args)
+        b, type = self.b, vector(node.type, len(pack))
+        if pack not in self.vectors and node.op is ops.LOAD:
+            self.vectors[pack] = b.emit(WIDE_LOAD, type, args, node.attr)
+        elif pack not in self.vectors:
+            self.vectors[pack] = b.emit(node.op, type, tuple(map(self.operand, _columns(pack))), node.attr)
+        return b.emit(EXTRACT, node.type, (self.vectors[pack], const(i32, pack.index(node))))
+
+    def operand(self, column: Pack) -> Node:
+        if column in self.vectors:
+            return self.vectors[column]
+        first, *others = (self.values.get(value, value) for value in column)
+        whole = self.b.emit(SPLAT, vector(first.type, len(column)), (first,))
+        for lane, value in enumerate(others, 1):
+            if value is not first:
+                whole = self.b.emit(INSERT, whole.type, (whole, const(i32, lane), value))
+        return whole
