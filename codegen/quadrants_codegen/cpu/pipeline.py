@@ -19,6 +19,7 @@ from quadrants_codegen.cpu.lanes.widen import widen_rows
 from quadrants_codegen.cpu.lists import join_lists
 from quadrants_codegen.cpu.narrowing import narrow_integers
 from quadrants_codegen.cpu.ops import is_row
+from quadrants_codegen.cpu.padding import end_padded_loops
 from quadrants_codegen.cpu.parallel import lower_parallel
 from quadrants_codegen.cpu.plans import plan_loops
 from quadrants_codegen.cpu.processor import Processor
@@ -58,12 +59,13 @@ _SERIAL_PASSES = (
     split_constants,
     simplify,
 )
-# For the parts of a large serial program. Two passes more do most of what LLVM would, in a fraction of its time.
+# For the parts of a large serial program. Its further passes do most of what LLVM would, in a fraction of its time.
 _CALLING_PASSES = (
     insert_waits,
     relax_atomics,
     lower_failures,
     lower_reports,
+    end_padded_loops,
     reuse_cells,
     legalize,
     lower_layouts,

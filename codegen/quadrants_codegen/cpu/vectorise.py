@@ -44,6 +44,17 @@ def vectorise(kernel: Kernel, lowering: Lowering) -> Kernel:
     return _Vectoriser(kernel.body, lowering).kernel(kernel)
 
 
+def model_of(task: Region, processor: Processor) -> Model | None:
+    """The cost model of a task's parallel loop; None if its rows are too short for lanes."""
+    loop, row = parallel_loop(task), row_of(task)
+    assert loop and row
+    begin, end = loop.args[-2:]
+    length = int(end.attr) - int(begin.attr) if begin.op is end.op is ops.CONST else MOST_LANES
+    if length < _SHORTEST_ROW:
+        return None
+    return Model(row, Variation(task, row, assumes=True), processor, length, loop.attr.needs_atomics)
+
+
 def remark_on_serial_loops(task: Region, lowering: Lowering) -> None:
     """The vector version of a loop has its own remarks."""
     for node in task:
@@ -67,7 +78,7 @@ class _Vectoriser(Rewriter):
         self.in_lanes = False
         self.open: Node | None = None  # An `each_lane` that the next atomic may join.
         processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
-        verdict = f"not vectorised: {row.attr.obstacle}" if row.attr.obstacle else self.choose(task, loop, processor)
+        verdict = f"not vectorised: {row.attr.obstacle}" if row.attr.obstacle else self.choose(task, processor)
         lowering.remark(loop, f"the parallel loop is {verdict}")
         apart = set(walk([node for node in walk([row]) if node.op is EACH_LANE]))
         for inner in filter(is_source_loop, walk([row]) if self.widths else ()):
@@ -75,14 +86,11 @@ class _Vectoriser(Rewriter):
             way = "for one lane after another" if inner in apart else f"in all lanes, {pace}"
             lowering.remark(inner, f"the inner loop runs {way}")
 
-    def choose(self, task: Region, loop: Node, processor: Processor) -> str:
+    def choose(self, task: Region, processor: Processor) -> str:
         """Gives the verdict."""
-        begin, end = loop.args[-2:]
-        length = int(end.attr) - int(begin.attr) if begin.op is end.op is ops.CONST else MOST_LANES
-        if length < _SHORTEST_ROW:
+        if not (model := model_of(task, processor)):
             return "not vectorised: its last axis is too short"
         self.variation = Variation(task, self.row)
-        model = Model(self.row, Variation(task, self.row, assumes=True), processor, length, self.plan.needs_atomics)
         if model.gain < LEAST_GAIN and not (processor.always_vectorises or self.row.attr.is_forced):
             return f"not vectorised: lanes would have {model}"
         self.widths = model.widths()

@@ -186,9 +186,19 @@ _SHORT_POWERS: dict[float, Callable[[Term], Term]] = {
 
 
 def power(x: Term, y: Term) -> Term:
+    """An exponent that is a parameter of a model is most often 1 or 2, so those two skip the long computation."""
+    if y.node.op is ops.CONST:
+        short = _SHORT_POWERS.get(float(y.node.attr))
+        return short(x) if short else _any_power(x, y)
+    b = x.b
+    result = b.variable("power", y.eq(2).select(x * x, x).node)
+    with b.when((y.ne(1) & y.ne(2)).node):
+        b.store(result, _any_power(x, y).node)
+    return Term(b, b.load(result))
+
+
+def _any_power(x: Term, y: Term) -> Term:
     """The special cases are those of C's `pow`."""
-    if y.node.op is ops.CONST and (short := _SHORT_POWERS.get(float(y.node.attr))):
-        return short(x)
     size = (y.eq(0) | abs(x).eq(1)).select(1, _positive_power(abs(x), y))
     half = y * 0.5
     is_whole = y.apply(ops.TRUNC, y).eq(y)

@@ -64,7 +64,9 @@ class Loops:
                 indices.append(Index(self.name("i"), -1, 2))
                 over, trips = f"qd.ndrange({self.below(trips + 1)}, (-1, 1))", 2 * trips
         with self._serial(f"for {', '.join(index.text for index in indices)} in {over}", indices, trips):
-            self.body()
+            is_padded = self.one_in(6)
+            with self.nested(f"if {name} < {self.below(trips + 1)}") if is_padded else contextlib.nullcontext():
+                self.body()
 
     def list_loop(self):
         """A loop that mostly reads, and sums or the like. It may get the lanes that its parallel loop has not got."""

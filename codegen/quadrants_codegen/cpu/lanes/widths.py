@@ -1,10 +1,11 @@
 """The vectoriser's cost model: whether a row is faster in lanes, and in how many.
 
-Costs are in simple instructions. They are rough, and need only tell the loops that gain much from those that lose.
+Costs are in simple scalar instructions. They need only tell the loops that gain from those that lose, and
+`benchmarks/cost_model.py` fits `Weights` to measurements for that purpose.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from quadrants_codegen.analysis.control import exits_of
@@ -21,20 +22,32 @@ from quadrants_codegen.ir.nodes import Hint, Node, Region, const, is_source_loop
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import i64, void
 
+
+@dataclass(frozen=True)
+class Weights:
+    vector_op: float = 1
+    step: float = 3  # To count and to branch, in each step of a row.
+    misprediction: float = 6  # On average, for a scalar branch that differs between iterations.
+    divergent_branch: float = 4  # To make the masks of the arms, and to test whether each is needed.
+    rare_branch: float = 4  # For each lane. Vectors are spilled for an arm that runs lane by lane.
+    shuffle: float = 2  # For each further cell in the stride of a wide access.
+    value_move: float = 1  # To take one lane's value out of a vector, or to put it in.
+    address_move: float = 3  # To take one lane's address out of a vector.
+    one_by_one: float = 2  # For each trip of a loop over the lanes.
+    trips: float = 32  # Of an inner loop whose length is unknown.
+    # How much longer a divergent loop runs than its average lane needs. One that has several ways out, and follows its
+    # own path through memory, is a search, which most lanes tend to end early.
+    idle_in_loop: float = 1.5
+    idle_in_search: float = 3.5
+
+
+WEIGHTS = Weights()
 LEAST_GAIN = 1.25  # Below this, a loop stays scalar.
 _LEAST_LOSS = 1.5  # An inner loop that is so much slower in lanes than for each lane alone is run in that way.
-_GUESSED_TRIPS = 32
 _FEWEST_LANES = 4
 _LIST_LANES, _LIST_LENGTH = 8, 6  # For a list of unknown length: its lanes, and how many of them a step tends to use.
-_MISPREDICTION = 6  # On average, for a branch that differs between iterations.
-# How much longer a divergent loop runs than its average lane needs. One that has several ways out, and follows its own
-# path through memory, is a search, which most lanes tend to end early.
-_IDLE_LANES = (1.5, 3.5)
-_LANE_MOVE = 2  # To take a value or an address out of a vector, or to put one in.
-_SHORT_BODY, _LONG_BODY = (
-    200,
-    500,
-)  # In vector instructions: the most that one step is unrolled to, or emitted twice at.
+# In vector instructions: the most that one step is unrolled to, and the most that is emitted twice.
+_SHORT_BODY, _LONG_BODY = 200, 500
 _LOGIC: dict[ops.Op, Callable[..., float]] = {
     ops.NOT: lambda a: 1 - a,
     ops.AND: lambda a, b: a * b,
@@ -75,7 +88,7 @@ class Model:
 
     @property
     def gain(self) -> float:
-        return (self.estimate.scalar + 1) * min(self.lanes, self.length) / (self.estimate.vector + 3)
+        return (self.estimate.scalar + 1) * min(self.lanes, self.length) / (self.estimate.vector + WEIGHTS.step)
 
     def __str__(self) -> str:
         """What was weighed."""
@@ -136,14 +149,14 @@ class Model:
         divides = self.variation.stride(node.args[0]) != 0
         if Hint.CHECK in node.hints:
             return Estimate(0.5, 1)
-        if Hint.RARE in node.hints:  # Only its test counts, but vectors are spilled for an arm that runs lane by lane.
-            return Estimate(0.5, 4 * self.lanes if divides else 1)
+        if Hint.RARE in node.hints:
+            return Estimate(0.5, WEIGHTS.rare_branch * self.lanes if divides else 1)
         if [inner.op for inner in node.regions[0]] == [EACH_LANE]:
             chance = _chance(node.args[0])
             return Estimate(1, 1).plus(self.of(node.regions[0]), chance, chance)
         arms = node.regions[: 1 if Hint.IS_PLAIN in node.hints else 2]
         is_foreseen = not divides or node in self.variation.exiting
-        total = Estimate(1 if is_foreseen else _MISPREDICTION, 4 if divides else 1)
+        total = Estimate(1 if is_foreseen else WEIGHTS.misprediction, WEIGHTS.divergent_branch if divides else 1)
         for arm in map(self.of, arms):
             if divides:  # What is done lane by lane is done for those that take the arm.
                 arm = arm._replace(vector=arm.vector - arm.scattered / 2, scattered=arm.scattered / 2)
@@ -151,9 +164,10 @@ class Model:
         return total
 
     def loop(self, node: Node) -> Estimate:
-        body, trips = self.of(node.regions[0]).plus(Estimate(2, 2)), trip_count(node) or _GUESSED_TRIPS
+        body, trips = self.of(node.regions[0]).plus(Estimate(2, 2)), trip_count(node) or WEIGHTS.trips
         is_search = _ways_out(node) > 1 and body.scattered > 0
-        idle = _IDLE_LANES[is_search] if self.variation.diverges(node) and trips > 1 else 1
+        idle = WEIGHTS.idle_in_search if is_search else WEIGHTS.idle_in_loop
+        idle = idle if self.variation.diverges(node) and trips > 1 else 1
         total = Estimate(0, 0).plus(body, trips, trips * idle)
         if is_source_loop(node) and self.one_by_one(node, total).vector * _LEAST_LOSS < total.vector:
             self.slow_loops.add(node)
@@ -164,7 +178,7 @@ class Model:
         """Each value that differs between lanes is stored as a vector, and loaded again by each lane."""
         inside = set(walk([node]))
         inputs = sum(self.variation.stride(value) is None for value in used_values([node]) - inside)
-        cost = (code.scalar + code.saved + 2 + inputs / 2) * self.lanes + inputs
+        cost = (code.scalar + code.saved + WEIGHTS.one_by_one + inputs / 2) * self.lanes + inputs
         return code._replace(vector=cost, scattered=cost)
 
     def gain_of_llvm(self) -> float:
@@ -173,7 +187,7 @@ class Model:
         is_simple = not self.estimate.scattered and not has_branches
         return max(1, self.gain) if is_simple else 1
 
-    def inner_gain(self, loop: Node, trips: int) -> float:
+    def inner_gain(self, loop: Node, trips: float) -> float:
         """If the row is left scalar, a loop within it may get the lanes: ours if they can, and else perhaps LLVM's."""
         if (totals := totals_of(loop, self.variation.homes, may_store=True)) is not None:
             return max(1, inner_model(loop, totals, self.processor).gain)
@@ -194,14 +208,16 @@ class Model:
             if stride(node) == 0 and node.op.effect is Effect.PURE:
                 return Estimate(scalar / 4, scalar / 4)  # It is often hoisted.
             if node.op in DIVISIONS and scalar > 1:
-                return Estimate(scalar, (scalar + _LANE_MOVE) * lanes if node.type.bits == 64 else 3 * scalar)
+                return Estimate(
+                    scalar, (scalar + 2 * WEIGHTS.value_move) * lanes if node.type.bits == 64 else 3 * scalar
+                )
             is_long_product = node.op is ops.MUL and node.type.is_integer and node.type.bits == 64
-            return Estimate(scalar, scalar * self.registers(node) * (4 if is_long_product else 1))
+            return Estimate(scalar, scalar * self.registers(node) * (4 if is_long_product else 1) * WEIGHTS.vector_op)
         if node.op.effect is Effect.UPDATE and (node.attr.space is Space.SHARED or not self.has_atomics):
             scalar = 3
         offset = stride(node.args[0]) if node.indices else 0
         if span := self.spans.get(node):
-            return Estimate(scalar, self.registers(node) * (2 + min(2 * abs(span.stride) - 2, lanes)))
+            return Estimate(scalar, self.registers(node) * (2 + min(WEIGHTS.shuffle * (abs(span.stride) - 1), lanes)))
         if offset == 1 and node.attr.space is Space.SHARED:
             return Estimate(scalar, scalar * self.registers(node))
         if offset == 0 and (node.op is ops.LOAD or node.attr.space is Space.LOCAL):
@@ -212,7 +228,9 @@ class Model:
         expand(node.args[0], terms)
         address = frozenset(term for term in terms if stride(term) != 0)
         shared_by = len(self.runs[node].members) if node in self.runs else 1
-        cost = lanes * ((scalar + _LANE_MOVE / 2) / shared_by + (0 if address in self.addresses else 1.5 * _LANE_MOVE))
+        cost = lanes * (
+            (scalar + WEIGHTS.value_move) / shared_by + WEIGHTS.address_move * (address not in self.addresses)
+        )
         self.addresses.add(address)
         return Estimate(scalar, cost, cost)
 

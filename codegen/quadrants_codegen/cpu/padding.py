@@ -1,0 +1,45 @@
+"""End a padded loop early. In `for k in range(MOST): if k < count[env]: ...`, the first test that fails ends the loop.
+
+Programs that also run on GPUs are written so. A trip that fails the test writes nothing, so the next one would compute
+the same limit, and fail too. That holds whatever the trips that pass do to the limit.
+"""
+
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.nodes import Kernel, Node
+from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.target import Lowering, compiler_pass
+
+
+@compiler_pass()
+def end_padded_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
+    guards = {node.regions[0][-1] for node in kernel.nodes() if node.op is ops.FOR and _is_padded(node)}
+    return _Breaker(guards).kernel(kernel) if guards else kernel
+
+
+def _is_padded(loop: Node) -> bool:
+    if not loop.regions[0]:
+        return False
+    *opening, guard = loop.regions[0]
+    if guard.op is not ops.IF or guard.regions[1] or (test := guard.args[0]).op not in (ops.LT, ops.LE):
+        return False
+    moving = {loop}
+    for node in opening:
+        if node.op.effect is not Effect.PURE and node.op is not ops.LOAD:
+            return False
+        if not moving.isdisjoint(node.args):
+            moving.add(node)
+    return test.args[0] is loop and test.args[1] not in moving
+
+
+class _Breaker(Rewriter):
+    def __init__(self, guards: set[Node]) -> None:
+        super().__init__()
+        self.guards = guards
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        made = self.copy(node, args)
+        if node in self.guards:
+            with self.b.otherwise(made):
+                self.b.emit(ops.BREAK)
+        return made
