@@ -2,7 +2,7 @@
 
 The function is called with a multiple of the lanes, so it needs only whole steps. It returns the index at which it
 stopped, and whether it is worth calling again. If its iterations are not independent, or lanes would not pay, it
-returns at once. It also stops early if its waterfall loops find that the lanes seldom agree.
+returns at once. It also stops early if most lanes turn out to be idle, in a waterfall or in another divergent loop.
 """
 
 from dataclasses import replace
@@ -53,11 +53,12 @@ def vectorise_serial_loop(function: Kernel, lowering: Lowering) -> Kernel:
         return declined(function, lowering, row.attr.obstacle)
     processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
     lanes = lowering.target.serial_lanes
-    model = Model(row, Variation(function.body, row), replace(processor, most_lanes=lanes))
+    variation = Variation(function.body, row)
+    model = Model(row, variation, replace(processor, most_lanes=lanes))
     if model.gain < _LEAST_GAIN and not processor.always_vectorises:
         return declined(function, lowering, f"lanes would have {model}")
     lowering.remark(loop, f"the loop runs in one thread, and is vectorised, {lanes} iterations at a time, for {model}")
-    return _Pieces(row, lanes).kernel(function)
+    return _Pieces(row, lanes, may_idle=any(map(variation.diverges, walk(row.regions[0])))).kernel(function)
 
 
 class _Pieces(Rewriter):
@@ -66,10 +67,10 @@ class _Pieces(Rewriter):
     first: Node
     stop: Node
 
-    def __init__(self, row: Node, lanes: int) -> None:
+    def __init__(self, row: Node, lanes: int, may_idle: bool) -> None:
         super().__init__()
         self.lanes, self.cost = lanes, int(Costs().of(row.regions[0]).straight) + 1
-        self.has_waterfalls = any(Hint.WATERFALL in node.hints for node in walk([row]))
+        self.may_idle = may_idle
         self.position = slot("position", row.type)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
@@ -81,7 +82,7 @@ class _Pieces(Rewriter):
         if node.op is ops.ITERATION:  # The loop was serial, so nothing uses this.
             return const(i64, 0)
         if node.op is ops.RETURN:
-            pays = b(ops.NOT, b.emit(WERE_LANES_IDLE, u1)) if self.has_waterfalls else const(u1, True)
+            pays = b(ops.NOT, b.emit(WERE_LANES_IDLE, u1)) if self.may_idle else const(u1, True)
             return b.emit(ops.RETURN, args=(b.load(self.position), pays))
         if node.op is not ops.PARALLEL:
             made = self.copy(node, args)
@@ -93,12 +94,12 @@ class _Pieces(Rewriter):
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):
             self.first = b.load(position)
             rest = b.bitcast(b(ops.SUB, end, self.first), unsigned(end.type.bits))
-            length = b(ops.MIN, rest, self.lanes if self.has_waterfalls else piece_length(self.cost))
+            length = b(ops.MIN, rest, self.lanes if self.may_idle else piece_length(self.cost))
             self.stop = b(ops.ADD, self.first, b.bitcast(length, end.type))
             self.inline(node.regions[0])
             b.emit(BURN, args=(b(ops.MUL, b.cast(length, i64), self.cost),))
             b.store(position, self.stop)
             b.exit_if(b(ops.EQ, self.stop, end))
-            if self.has_waterfalls:
+            if self.may_idle:
                 b.exit_if(b.emit(WERE_LANES_IDLE, u1))
         return None

@@ -49,7 +49,6 @@ class Step:
     def emit(self, mask: Mask) -> None:
         row = self.variation.row
         running = slot("running", self.v.mask_type) if self.variation.diverges(row) else None
-        self.count_saving(row.regions[0], mask)
         self.trip(row, _Loop(Label(), Label(), None, running), mask)
 
     def count_saving(self, region: Region, mask: Mask) -> None:
@@ -209,6 +208,8 @@ class Step:
         b = self.b
         if loop.running and loop.running is not loop.staying:
             b.store(loop.running, self.v.active(mask))
+        if Hint.WATERFALL not in node.hints:  # There only the lanes that take the branch count.
+            self.count_saving(node.regions[0], mask)
         with b.block(loop.again):
             rest = loop.end if loop.running and loop.running is loop.staying else loop.again
             self.region(node.regions[0], _Place(mask, loop, rest))
