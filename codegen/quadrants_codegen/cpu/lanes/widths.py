@@ -25,20 +25,20 @@ from quadrants_codegen.ir.types import i64, void
 
 @dataclass(frozen=True)
 class Weights:
-    vector_op: float = 1
-    step: float = 3  # To count and to branch, in each step of a row.
-    misprediction: float = 6  # On average, for a scalar branch that differs between iterations.
+    vector_op: float = 0.67  # On one register. Scalar code also spends instructions on addresses and on spills.
+    step: float = 3.6  # To count and to branch, in each step of a row.
+    misprediction: float = 4.8  # On average, for a scalar branch that differs between iterations.
     divergent_branch: float = 4  # To make the masks of the arms, and to test whether each is needed.
     rare_branch: float = 4  # For each lane. Vectors are spilled for an arm that runs lane by lane.
-    shuffle: float = 2  # For each further cell in the stride of a wide access.
+    shuffle: float = 2.4  # For each further cell in the stride of a wide access.
     value_move: float = 1  # To take one lane's value out of a vector, or to put it in.
-    address_move: float = 3  # To take one lane's address out of a vector.
+    address_move: float = 4.5  # To take one lane's address out of a vector.
     one_by_one: float = 2  # For each trip of a loop over the lanes.
     trips: float = 32  # Of an inner loop whose length is unknown.
     # How much longer a divergent loop runs than its average lane needs. One that has several ways out, and follows its
     # own path through memory, is a search, which most lanes tend to end early.
-    idle_in_loop: float = 1.5
-    idle_in_search: float = 3.5
+    idle_in_loop: float = 1.8
+    idle_in_search: float = 2.33
 
 
 WEIGHTS = Weights()
@@ -217,7 +217,8 @@ class Model:
             scalar = 3
         offset = stride(node.args[0]) if node.indices else 0
         if span := self.spans.get(node):
-            return Estimate(scalar, self.registers(node) * (2 + min(WEIGHTS.shuffle * (abs(span.stride) - 1), lanes)))
+            shuffles = min(WEIGHTS.shuffle * (abs(span.stride) - 1), lanes)
+            return Estimate(scalar, self.registers(node) * (2 + shuffles))
         if offset == 1 and node.attr.space is Space.SHARED:
             return Estimate(scalar, scalar * self.registers(node))
         if offset == 0 and (node.op is ops.LOAD or node.attr.space is Space.LOCAL):
