@@ -28,6 +28,7 @@ from quadrants._lang.dtypes import PUBLIC, ValueType, scalar_type, value_type
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.promotion import type_to_hold
+from quadrants._lang.record_dtypes import is_record_dtype
 from quadrants._lang.struct import StructType
 from quadrants._lang.struct_arrays import StructArrayView
 from quadrants._lang.trace import Trace
@@ -374,12 +375,12 @@ def check_array(
     if wanted is not None:
         if isinstance(wanted, MatrixType):
             fits = wanted._matches(tuple(element_shape)) and wanted.dtype in (None, PUBLIC[type])
-        elif isinstance(wanted, StructType):
+        elif isinstance(wanted, StructType) or is_record_dtype(wanted):
             fits = False
         else:
             fits = not element_shape and scalar_type(wanted) is type
         if not fits:
-            wanted = wanted if isinstance(wanted, ValueType) else scalar_type(wanted)
+            wanted = wanted if isinstance(wanted, ValueType) or is_record_dtype(wanted) else scalar_type(wanted)
             got = MatrixType(tuple(element_shape), type) if element_shape else type
             raise error(f"`{name}` must hold {wanted}, but this array holds {got}. Arrays are never converted.")
     if annotation.ndim not in (None, ndim):

@@ -26,7 +26,7 @@ from quadrants._lang.places import Cell, declare, load
 from quadrants._lang.promotion import to_node
 from quadrants._lang.references import TakesReferences
 from quadrants._lang.struct import Struct, StructType
-from quadrants._lang.struct_arrays import StructArrayView, check_struct_array
+from quadrants._lang.struct_arrays import StructArrayView, checked_type
 from quadrants._lang.trace import MAX_INLINE_DEPTH, MAX_NESTING, LoopOptions, OutsideKernel, Trace, state
 from quadrants._lang.values import NUMBERS, Container, Scalar, describe, is_array, place_of
 from quadrants_codegen.ir import ops
@@ -194,8 +194,8 @@ class Func(TakesReferences):
                 check_array(name, annotation, value._buffer.type, value.element_shape, ndim, QuadrantsTypeError)
                 value = value._clamped(annotation.boundary == "clamp")
             elif isinstance(value, StructArrayView):
-                check_struct_array(name, annotation, value._struct_type, annotation.ndim or 0, QuadrantsTypeError)
-                value = value._as(annotation.dtype or value._struct_type, annotation.boundary == "clamp")
+                type = checked_type(name, annotation, value._struct_type, annotation.ndim or 0, QuadrantsTypeError)
+                value = value._as(type, annotation.boundary == "clamp")
         value, wanted = load(value), value_type(annotation)
         if isinstance(wanted, StructType) and isinstance(value, wanted._class):
             wanted = None  # A struct of a derived type keeps its members and its methods.

@@ -20,10 +20,10 @@ from quadrants._frontend.paths import Apply, Item, Path, Step
 from quadrants._frontend.templates import template_key
 from quadrants._lang.annotations import NDArray
 from quadrants._lang.dtypes import ValueType
+from quadrants._lang.record_dtypes import is_record_dtype, struct_type_of
 from quadrants._lang.struct import StructType
-from quadrants._lang.struct_arrays import StructArrayView, check_struct_array
+from quadrants._lang.struct_arrays import StructArrayView, checked_type
 from quadrants._storage.foreign import borrow
-from quadrants._storage.record_dtypes import is_record_dtype, struct_type_of
 from quadrants._storage.struct_ndarray import StructNdarray
 
 WrongArray = also(QuadrantsRuntimeTypeError, ValueError)
@@ -48,7 +48,7 @@ def admit_structs(trace: Any, path: Path, annotation: NDArray, value: Any) -> St
 
 
 def _admit_ndarray(trace: Any, path: Path, annotation: NDArray, array: StructNdarray) -> StructArrayView:
-    type = _checked_type(path, annotation, array._struct_type, len(array._member_fields()[0]._shape))
+    type = checked_type(path.name, annotation, array._struct_type, len(array._member_fields()[0]._shape), WrongArray)
     if annotation.needs_grad and not array._has_companion("grad"):
         raise WrongArray(f"`{path.name}` has no gradient. Allocate it with needs_grad=True.")
     trace._guard_type(path, array)
@@ -65,7 +65,7 @@ def _admit_ndarray(trace: Any, path: Path, annotation: NDArray, array: StructNda
 
 def _admit_records(trace: Any, path: Path, annotation: NDArray, records: HostArray[Any]) -> StructArrayView:
     dtype = records.dtype
-    type = _checked_type(path, annotation, struct_type_of(dtype, f"`{path.name}`"), records.ndim)
+    type = checked_type(path.name, annotation, struct_type_of(dtype, f"`{path.name}`"), records.ndim, WrongArray)
     trace.translation.guards.append(HasKey(path.then("dtype"), template_key(dtype, []), (dtype,)))
     if is_in_place := trace.target.name in _TARGETS_ON_HOST:
         trace._guard_value(path.then("flags").then("c_contiguous"), records.flags.c_contiguous)
@@ -89,12 +89,6 @@ def _admit_records(trace: Any, path: Path, annotation: NDArray, records: HostArr
 
 def _offset(dtype: Any, names: tuple[str, ...]) -> int:
     return dtype.fields[names[0]][1] + _offset(dtype[names[0]], names[1:]) if names else 0
-
-
-def _checked_type(path: Path, annotation: NDArray, own: StructType, ndim: int) -> StructType:
-    """The annotation's type, if it has one, so that the elements have its methods."""
-    check_struct_array(path.name, annotation, own, ndim, WrongArray)
-    return own if annotation.dtype is None else annotation.dtype
 
 
 def _of_member(annotation: NDArray, type: ValueType) -> NDArray:

@@ -16,7 +16,7 @@ from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, also, su
 from quadrants._lang.annotations import annotations_of
 from quadrants._lang.dtypes import ValueType, value_type
 from quadrants._lang.matrix import Matrix
-from quadrants._lang.places import declare
+from quadrants._lang.places import declare, load
 from quadrants._lang.promotion import type_of
 from quadrants._lang.trace import check_changeable, current_region, state
 from quadrants._lang.values import NUMBERS, Place, Scalar, Value, describe
@@ -189,11 +189,14 @@ class StructPlace(Place):
         self.members, self.type = members, type
 
     def load(self) -> Struct:
-        return make_struct({name: place.load() for name, place in self.members.items()}, self.type, self)
+        return make_struct({name: load(member) for name, member in self.members.items()}, self.type, self)
 
     def store(self, value: Any) -> None:
-        for place, member in zip(self.members.values(), members_of(value, self.members)):
-            place.store(member)
+        for (name, place), member in zip(self.members.items(), members_of(value, self.members)):
+            if isinstance(place, Place):
+                place.store(member)
+            elif member is not place:
+                raise QuadrantsSyntaxError(f"The member `{name}` holds {describe(place)}, which cannot be replaced.")
 
     def subscript(self, key: Any) -> Any:
         return self.member(key) if isinstance(key, str) else super().subscript(key)

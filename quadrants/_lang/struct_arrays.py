@@ -10,6 +10,7 @@ from quadrants._lang.dtypes import ValueType, value_type
 from quadrants._lang.iteration import IndexSpace, Loopable
 from quadrants._lang.loops import open_loop
 from quadrants._lang.places import load
+from quadrants._lang.record_dtypes import is_record_dtype, struct_type_of
 from quadrants._lang.struct import StructPlace, StructType
 from quadrants._lang.values import SCALARS, Described, Indexable
 
@@ -151,14 +152,18 @@ def float_members(type: StructType) -> StructType | None:
     return StructType(members, {}) if members else None
 
 
-def check_struct_array(name: str, annotation: NDArray, got: StructType, ndim: int, error: type[Exception]) -> None:
-    if (wanted := annotation.dtype) is not None:
+def checked_type(name: str, annotation: NDArray, got: StructType, ndim: int, error: type[Exception]) -> StructType:
+    """For an array of `got`: the annotation's type if it has one, so that the elements have its methods."""
+    if is_record_dtype(wanted := annotation.dtype):
+        wanted = struct_type_of(wanted, f"the annotation of `{name}`")
+    if wanted is not None:
         if not isinstance(wanted, StructType):
             raise error(f"`{name}` must hold {value_type(wanted) or wanted}, but this array holds {got}.")
         if found := _difference(wanted, got):
             raise error(f"`{name}` must hold {wanted}, but {found}.")
     if annotation.ndim not in (None, ndim):
         raise error(f"`{name}` must have {annotation.ndim} dimensions (ndim), but this array has {ndim}.")
+    return wanted or got
 
 
 def _difference(wanted: StructType, got: StructType, prefix: str = "") -> str | None:

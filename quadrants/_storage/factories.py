@@ -6,6 +6,7 @@ from typing import Any
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsSyntaxError, QuadrantsTypeError, also
 from quadrants._lang.dtypes import PackedType, scalar_type
 from quadrants._lang.matrix_type import MatrixType
+from quadrants._lang.record_dtypes import is_record_dtype, struct_type_of
 from quadrants._lang.struct import StructType
 from quadrants._lang.struct_arrays import float_members
 from quadrants._lang.trace import state
@@ -15,7 +16,6 @@ from quadrants._storage.encoding import allocate_for
 from quadrants._storage.field import Layout, lay_out, make_field, order_of
 from quadrants._storage.layouts import StorageLayout
 from quadrants._storage.ndarray import Ndarray, make_ndarray
-from quadrants._storage.record_dtypes import is_record_dtype, struct_type_of
 from quadrants._storage.struct_field import StructField
 from quadrants._storage.struct_ndarray import make_struct_ndarray
 from quadrants._storage.tensor import Backend, Tensor, wrap

@@ -23,6 +23,10 @@ def array_and_form(value: Any, element_rank: int) -> tuple[Array, Form] | None:
         return array, value._form
     if (foreign := borrow(value)) is None:
         return None
+    if foreign.dtype.names:
+        raise QuadrantsRuntimeTypeError(
+            f"This needs scalars, not records. Pass one member, as in a[{foreign.dtype.names[0]!r}]."
+        )
     if foreign.dtype not in BY_DTYPE and foreign.dtype.newbyteorder() not in BY_DTYPE:
         advice = _missing_dtypes.for_array(getattr(value, "dtype", foreign.dtype))
         raise QuadrantsRuntimeTypeError(

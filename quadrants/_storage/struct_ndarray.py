@@ -49,6 +49,8 @@ class StructNdarray(StructStorage):
         return deepcopy(self, {id(self._struct_type): self._struct_type})
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self._subscript(key) if state.trace else self.__getattr__(key)
         if isinstance(key, slice) and not state.trace:
             return BufferView(self, 0, (*self._member_fields()[0].shape, 0)[0])[key]
         return super().__getitem__(key)

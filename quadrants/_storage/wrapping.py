@@ -5,6 +5,7 @@ from typing import Any
 
 from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsRuntimeTypeError, QuadrantsSyntaxError
+from quadrants._lang.record_dtypes import is_record_dtype
 from quadrants._lang.trace import state
 from quadrants._lang.values import describe
 from quadrants._storage import memory, pytorch, tensor
@@ -13,7 +14,6 @@ from quadrants._storage.encoding import over
 from quadrants._storage.foreign import array_and_form
 from quadrants._storage.layouts import StridedLayout
 from quadrants._storage.nesting import Nesting
-from quadrants._storage.record_dtypes import is_record_dtype
 from quadrants._storage.struct_storage import StructStorage
 
 

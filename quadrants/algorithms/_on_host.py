@@ -17,7 +17,6 @@ from quadrants._runtime.kernel import kernel
 from quadrants._storage.base import Storage
 from quadrants._storage.factories import ndarray
 from quadrants._storage.foreign import array_and_form
-from quadrants._storage.struct_storage import StructStorage
 from quadrants._storage.tensor import Tensor, unwrap
 from quadrants.algorithms import _in_kernel, _overlaps, _radix
 from quadrants.algorithms._crews import MOST_CHUNKS, MOST_ELEMENTS
@@ -37,7 +36,7 @@ class _BadArgument(QuadrantsRuntimeError, ValueError):
 
 
 def length_of(user: str, name: str, array: Any) -> int:
-    if not isinstance(array, StructStorage) and array_and_form(array, 0) is None:
+    if not _overlaps.holds_structs(array) and array_and_form(array, 0) is None:
         raise QuadrantsRuntimeTypeError(f"qd.algorithms.{user}: `{name}` must be an array, not {describe(array)}.")
     shape = tuple(array.shape if hasattr(array, "shape") else np.shape(array))
     if len(shape) != 1 or shape[0] > MOST_ELEMENTS:
@@ -70,7 +69,7 @@ def _totals() -> Any:
 
 
 def _like(user: str, name: str, array: Any, length: int, companions: Sequence[bool] = ()) -> Any:
-    found = array_and_form(array, 0)
+    found = None if _overlaps.holds_structs(array) else array_and_form(array, 0)
     if found is None:
         raise QuadrantsRuntimeTypeError(f"qd.algorithms.{user}: `{name}` must hold scalars, not structs.")
     type, element = PUBLIC[found[1].type], found[1].element_shape
@@ -174,22 +173,25 @@ def _rearrange(array: Tensor, spare: Tensor, order: Tensor) -> None:
         elements[k] = spare[k]
 
 
-def _sort_structs(keys: Any, values: StructStorage, n: int, end_bit: int | None) -> None:
+def _sort_structs(keys: Any, values: Any, n: int, end_bit: int | None) -> None:
     """The keys may be a member of the structs."""
-    members = [member for member in values._member_fields() if not _overlaps.are_same(member, keys)]
+    members = [member for member in _overlaps.leaves_of(values) if not _overlaps.are_same(member, keys)]
     for member in members:
         _refuse_overlaps("sort", {"keys": keys}, {"values": member})
     order = ndarray(i32, n)
     order.from_numpy(np.arange(n, dtype=np.int32))
     sort(keys, order, end_bit)
     for member in members:
-        _rearrange(member, _spare("values", member, n), order)
+        # A vector or matrix in a record array has axes of its own, and each of its entries is moved by itself.
+        for entry in np.ndindex(member.shape[1:]):
+            column = member[(slice(None), *entry)] if entry else member
+            _rearrange(column, _spare("values", column, n), order)
 
 
 def sort(keys: Any, values: Any = None, end_bit: int | None = None) -> None:
     arrays = {"keys": keys}, {} if values is None else {"values": values}
     n = _common_length("sort", *arrays)
-    if isinstance(values, StructStorage):
+    if _overlaps.holds_structs(values):
         return _sort_structs(keys, values, n, end_bit)
     _refuse_overlaps("sort", *arrays)
     tmp_keys = _spare("keys", keys, max(n, 1))

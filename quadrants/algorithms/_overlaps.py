@@ -3,6 +3,8 @@
 import itertools
 from typing import Any
 
+import numpy as np
+
 from quadrants._devices.aliasing import are_same_view, share_memory
 from quadrants._devices.base import Array, may_overlap_itself
 from quadrants._lang.arrays import ArrayView
@@ -26,15 +28,25 @@ def overlaps_itself(array: Any) -> bool:
 
 def are_same(first: Any, second: Any) -> bool:
     """Whether each index names the same element in both."""
-    ours, theirs = array_and_form(first, 0), array_and_form(second, 0)
+    ours, theirs = (None if holds_structs(array) else array_and_form(array, 0) for array in (first, second))
     if ours is None or theirs is None:
         return first is second
     return are_same_view(ours[0], theirs[0]) and ours[1].mapping == theirs[1].mapping
 
 
+def holds_structs(array: Any) -> bool:
+    return isinstance(array, StructStorage) or (isinstance(array, np.ndarray) and bool(array.dtype.names))
+
+
+def leaves_of(array: Any) -> list[Any]:
+    """The array of each member that is no struct, if it holds structs. Otherwise the array itself."""
+    if isinstance(array, StructStorage):
+        return array._member_fields()
+    return [leaf for name in array.dtype.names for leaf in leaves_of(array[name])] if holds_structs(array) else [array]
+
+
 def _memory_of(array: Any) -> list[Array]:
-    leaves = array._member_fields() if isinstance(array, StructStorage) else [array]
-    return [found[0] for leaf in leaves if (found := array_and_form(leaf, 0))]
+    return [found[0] for leaf in leaves_of(array) if (found := array_and_form(leaf, 0))]
 
 
 def check_distinct_at_launch(first: Any, second: Any, n: Any, message: str) -> None:

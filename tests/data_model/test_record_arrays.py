@@ -160,6 +160,24 @@ def test_one_kernel_takes_plain_arrays_records_and_c_structures_in_turn(backend)
     assert_array_equal(whole["count"], records(ALIGNED, 3)["count"])
 
 
+@pytest.mark.backends("python")
+def test_a_dtype_annotates_and_algorithms_move_records(backend):
+    @qd.kernel
+    def last(a: qd.types.ndarray(ALIGNED)) -> int:
+        return a[a.shape[0] - 1].h
+
+    a, chosen = records(PACKED, 9), records(PACKED, 9)
+    expected = a[a["h"].argsort(kind="stable")]
+    qd.algorithms.sort(a["h"], a)
+    assert a.tobytes() == expected.tobytes() and last(a) == expected["h"].max()
+    count = qd.algorithms.select(a, a["flag"].astype(np.int32), chosen)
+    assert chosen[:count].tobytes() == expected[expected["flag"]].tobytes()
+    with pytest.raises(TypeError, match="must hold scalars, not structs"):
+        qd.algorithms.reduce_add(a)
+    with pytest.raises(TypeError, match="but this array holds f64"):
+        last(np.zeros(2))
+
+
 @on_host
 def test_packed_records_are_constants_under_a_tape_and_whole_in_a_dump(backend, tmp_path):
     @qd.kernel

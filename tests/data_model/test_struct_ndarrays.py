@@ -153,7 +153,7 @@ def test_from_python(backend):
     nodes[0, 1] = Node(kind=-3, left=7)
     nodes[1, 2].box.low.y = 4
     nodes.turn[1, 0] = [[1, 2], [3, 4]]
-    assert (nodes[0, 1].kind, nodes.left[0, 1], nodes[1, 0].turn[1, 0], nodes[1, 2].box.high.z) == (-3, 7, 3, 3)
+    assert (nodes[0, 1].kind, nodes["left"][0, 1], nodes[1, 0].turn[1, 0], nodes[1, 2].box.high.z) == (-3, 7, 3, 3)
     values = nodes.to_numpy()
     assert values["mass"].tolist() == [[2, 0, 2], [2, 2, 2]] and values["box"]["low"].sum() == 4
 

@@ -181,6 +181,28 @@ def test_a_recursive_func_takes_either_of_two_arrays(backend):
     assert_array_equal(out, keys.argsort() + 10 * ((-keys).argsort() + 5))
 
 
+@host
+def test_a_struct_may_keep_an_array_with_its_count(backend):
+    @qd.func
+    def append(stack: qd.template(), value):
+        stack.items[stack.top] = value
+        stack.top += 1
+
+    @qd.func
+    def last(stack):
+        return stack.items[stack.top - 1]
+
+    @qd.kernel
+    def run() -> tuple[vec2, vec2]:
+        a, b = [qd.Struct(items=qd.local_array(vec2, 4), top=0) for _ in range(2)]
+        append(a, vec2(1, 2))
+        append(b, vec2(3, 4))
+        append(a, last(a) + last(b))
+        return last(a), last(b)
+
+    assert_array_equal(run(), [[4, 6], [3, 4]])
+
+
 CORNERS = (vec2(0, 1), vec2(2, 3), vec2(4, 5))
 VISITS = [Visit(7, [1, 2]), Visit(8, [3, 4])]
 
@@ -229,12 +251,13 @@ def test_otherwise_a_bad_index_stays_within_the_array(backend):
         ("a = qd.local_array(qd.math.vec4, 20_000)", NotImplementedError, "320,000 bytes"),
         ("a = qd.local_array(str, 2)", TypeError, "not a scalar type"),
         ("a = qd.local_array(float, 2); a[2] = 1", IndexError, r"Index 2 is out of bounds for `a`, of shape \(2,\)"),
-        ("a = qd.local_array(float, 2); a[0, 1] = 1", IndexError, "`a` has 1 dimensions"),
+        ("a = qd.local_array(float, 2); a[0, 1] = 1", IndexError, r"`a` has 1 dimension\b"),
         ("a = qd.local_array(float, 2); a[0.5 * n] = 1", TypeError, "must be an integer"),
         ("a = qd.local_array(float, 2); a = a", SyntaxError, "whole array"),
         ("a = qd.local_array(float, 2); a[n] = 1", AssertionError, r"Index \(2\) is out of bounds for `a`"),
         ("a = qd.local_array(Pair, 2); a[0] = 1", TypeError, "Expected a struct of x, y"),
         ("a = qd.local_array(Pair, 2); a[0].z = 1", qd.QuadrantsCompilationError, "no member `z`"),
+        ("a = qd.Struct(s=qd.local_array(int, 2)); a = qd.Struct(s=x)", SyntaxError, "`s` holds a local array"),
         ("a = [1, 2]; a[n] = 1", AssertionError, "Index 2 is out of bounds"),
         ("a = [1, qd.Vector([1, 2])]; b = a[n]", TypeError, "has a runtime i32 and a vector of 2"),
         ("a = [Pair(), qd.Struct(x=1, y=2)]; b = a[n]", TypeError, "struct type"),

@@ -176,6 +176,30 @@ def test_arrays(backend, disguises):
 
 
 @on_cpu
+def test_members_of_records(backend):
+    """Two views of one memory, whose records may be shifted against each other by a part of one."""
+
+    @qd.kernel
+    def move(a: Array, b: Array):
+        a[0].x, a[0].n = b[0].x, b[0].n
+
+    draw, seen = random.Random(0), collections.Counter()
+    dtypes = [np.dtype([*before, ("x", "f4", 2), ("n", "i2"), ("rest", "i2", 3)]) for before in ([], [("k", "i2")])]
+
+    def view():
+        whole = np.ndarray(draw.choice([0, 1, 2, 5, 5, 5]), draw.choice(dtypes), MEMORY, draw.randrange(0, 64, 4))
+        return whole[:: draw.choice([1] * 6 + [2, -1])]
+
+    for _ in range(8):
+        executors = Executors(move, arguments := (view(), view()))
+        assert executors.compare(arguments)
+        for _ in range(150):
+            if executors.compare(arguments := (view(), view())):
+                seen[len(executors.natively(arguments)[1].overlapping)] += 1
+    assert min(seen[0], seen[2], seen[4]) >= 3, seen
+
+
+@on_cpu
 def test_fields_that_interleave(backend):
     x, y, z = (qd.field(qd.f32) for _ in range(3))
     qd.root.dense(qd.i, 5).place(x, y, z)

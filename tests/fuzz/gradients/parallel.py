@@ -69,7 +69,9 @@ class Parallel:
 
     def common_store(self):
         """Many iterations store one value, so only one of them may pass on the cell's adjoint."""
-        outer = [store for store in self.scope.variables if store.home is None and store.type == REAL]
+        outer = [
+            store for store in self.scope.variables if store.home is None and store.type == REAL and not store.extents
+        ]
         if "same" not in self.scope.loop.roles.values() and (value := self.place(REAL, "read", among=outer)):
             if place := self.place(REAL, "same", among=self.arrays):
                 self.line(f"{place} = {value}")

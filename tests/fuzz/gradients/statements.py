@@ -65,7 +65,7 @@ class Statements:
 
         for _ in range(3 * (kind != "list")):
             self.line(f"{element(())} = {self.expression(type)}")
-        self.scope.variables.append(Store(type, (), [element], self.scope.loop))
+        self.scope.variables.append(Store(type, (extent,), [element], self.scope.loop))
 
     def assignment(self):
         type = self.pick(self.types)
