@@ -108,6 +108,7 @@ def programs(tmp_path_factory):
     return folder
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Deprecated names are public too.
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("checker", [pyright, mypy])
 def test_a_checker_reports_the_planted_mistakes_and_nothing_else(checker, programs):
