@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from quadrants._gui import arguments, plots, raster
 from quadrants._gui.arguments import BadInput, Colour, Number, Point
-from quadrants._gui.canvas import Canvas, as_image
+from quadrants._gui.canvas import Canvas
 from quadrants._gui.lettering import mask_of
 
 _WHITE = 0xFFFFFF
@@ -45,8 +45,8 @@ class Drawing:
 
     def get_image(self) -> NDArray[np.float32]:
         """A copy of what has been drawn since the last `show`, of the shape (width, height, 4), from 0 to 1."""
-        image = np.ones((*self.res, 4), np.float32)
-        np.divide(as_image(self._canvas.pixels()), np.float32(255), out=image[..., :3])
+        image = np.empty((*self.res, 4), np.float32)
+        raster.fractions(self._canvas.padded(), image.reshape(self.res[0], -1))
         return image
 
     def contour(self, scalar_field: ArrayLike, normalize: bool = False) -> None:

@@ -130,3 +130,11 @@ def image(pixels: Array, values: Array, channels: Static) -> None:
             else:
                 colour |= fn.cast(fn.cast(_unit(fn.cast(level, f32)) * 255, i32) << (16 - 8 * c), i32)
         pixels[row, x] = colour
+
+
+@HostKernel
+def fractions(pixels: Array, values: Array) -> None:
+    """The inverse of `image`, for red, green, blue and alpha from 0 to 1."""
+    for x, y in ndrange(values.shape[0], pixels.shape[0]):
+        for c, shift in static(enumerate((16, 8, 0, 24))):
+            values[x, 4 * y + c] = fn.cast(pixels[pixels.shape[0] - 1 - y, x] >> shift & 0xFF, f32) / 255

@@ -32,12 +32,14 @@ _windows: weakref.WeakValueDictionary[int, "Window"] = weakref.WeakValueDictiona
 
 
 def _start() -> None:
+    was_started = pygame.display.get_init()  # The program may use pygame itself.
     try:
         pygame.display.init()
     except pygame.error as error:
         raise NoDisplay(str(error)) from None
     if pygame.display.get_driver() in ("offscreen", "dummy"):  # SDL falls back to these.
-        pygame.display.quit()
+        if not was_started:
+            pygame.display.quit()
         raise NoDisplay("no desktop was found")
     if pygame.display.get_driver() == "x11":  # There, shared memory is quicker than a detour through OpenGL.
         os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")

@@ -234,3 +234,19 @@ class Spring(Body):
 assert_type(Spring(3).energy(1, None), float)
 assert_type(Body.twice(1), int)
 assert Body(2).energy.lower(1, extra=0, arch=qd.cuda).modules
+
+
+pixels, points = qd.Vector.field(3, qd.f32, (8, 4)), qd.Vector.field(2, qd.f32, 3)
+with qd.GUI("title", pixels.shape, show_gui=False) as gui:
+    assert_type(gui, qd.GUI)
+    gui.set_image(pixels)
+    gui.circles(points, np.ones(3), qd.rgb_to_hex([np.ones(3), 0.5, 0]))
+    gui.circles(points, palette=[0xFF0000], palette_indices=qd.field(qd.i32, 3))
+    gui.line(points[0], [0.5, 1], color=qd.rgb_to_hex(pixels[0, 0]))
+    gui.circle(np.zeros(2), radius=gui.slider("radius", 1, 9).value)
+    if gui.get_event(gui.PRESS, (qd.GUI.RELEASE, "a")):
+        assert_type(gui.event.key, str)
+    for event in gui.get_events():
+        assert_type(event.pos, tuple[float, float])
+assert_type(qd.rgb_to_hex((1, 0.5, 0)), int)
+assert_type(qd.hex_to_rgb(0xFF8800), tuple[float, float, float])

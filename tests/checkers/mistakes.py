@@ -119,3 +119,15 @@ def body(image: NDArray[vec3, Literal[2]], row: NDArray[qd.f32, Literal[1]], w: 
     qd.atomic_add(mass[0])  # wrong
     qd.cast(w)  # wrong
     return w.norm()  # wrong
+
+
+gui = qd.GUI(res=512.5)  # wrong
+gui.circels(np.zeros((3, 2)))  # wrong
+gui.circle((0.5, 0.5), (1, 0, 0))  # wrong
+gui.circle(0.5, radius=2)  # wrong
+gui.arrow((0, 0), (1, 1), tipscale=1)  # wrong
+gui.is_pressed(gui.PRESS)  # wrong
+gui.label("x").value = "text"  # wrong
+print(gui.event.kye)  # wrong
+print(qd.ui)  # wrong
+qd.tools.imwrite("a.png", np.zeros((2, 2)))  # wrong

@@ -278,7 +278,7 @@ def test_text_hangs_from_its_point_and_is_clipped():
 def test_the_options_and_tapes_of_the_program_do_not_reach_the_drawing(backend, gui, painter, monkeypatch, capsys):
     from quadrants._gui import raster
 
-    for kernel in (raster.circles, raster.lines, raster.triangles, raster.image):
+    for kernel in (raster.circles, raster.lines, raster.triangles, raster.image, raster.fractions):
         monkeypatch.setattr(kernel, "_compiled", {})
     with qd.ad.Tape(qd.field(qd.f32, (), needs_grad=True)):
         gui.set_image((painter.levels + 0.5) / 255)
