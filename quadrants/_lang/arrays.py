@@ -69,10 +69,18 @@ def index_list(key: Any) -> list[Any]:
 
 
 class ElementShape(tuple[int, ...]):
-    """Upstream's `element_shape` is an attribute in Python and a method in a kernel. This is both."""
+    """Upstream's `element_shape` is a tuple in Python, and in a kernel a method that gives a list. This is both."""
 
     def __call__(self) -> "ElementShape":
         return self
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == (tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
 
 
 @dataclass(eq=False)

@@ -146,6 +146,18 @@ def test_the_older_ways_to_describe_elements():
 
 
 @host
+def test_the_shape_of_an_element_equals_a_list_or_a_tuple():
+    @qd.kernel
+    def compare(a: qd.types.ndarray()) -> qd.math.ivec4:
+        return qd.static(
+            [a.element_shape() == [2], a.element_shape() == (2,), a.element_shape() != [2], a.element_shape() == []]
+        )
+
+    assert compare(qd.ndarray(qd.math.vec2, 3)).to_list() == [1, 1, 0, 0]
+    assert compare(qd.ndarray(qd.f32, 3)).to_list() == [0, 0, 1, 1]
+
+
+@host
 def test_misuse_of_a_dataclass_is_refused_with_its_cause():
     @qd.kernel
     def assign(counter: Counter):
