@@ -60,17 +60,20 @@ class _Read(NamedTuple):
 class Reads:
     """Follows a translation from the globals and the templates to the constants that it takes from them."""
 
-    def __init__(self, follows_python: bool) -> None:
-        """With `follows_python`, what properties and plain functions read counts too."""
-        self._follows_python = follows_python
+    def __init__(self, is_thorough: bool) -> None:
+        """If `is_thorough`, the members of templates count too, as does what properties and plain functions read."""
+        self._is_thorough = is_thorough
         self._origins: dict[int, tuple[_Origin, Any]] = {}  # By identity, with the object, so that this stays its own.
         self._reads: dict[Hashable, _Read | None] = {}  # None for a container of which only some items are used.
         self._followed: set[Hashable] = set()
 
     def note_argument(self, path: Path, value: Any) -> None:
-        self._remember(_Origin(path), value)
+        if self._is_thorough:
+            self._remember(_Origin(path), value)
 
     def note_global(self, home: dict[str, Any] | CellType, name: str, value: Any, position: Position | None) -> None:
+        if is_library_module(value):  # `qd` is by far the commonest global.
+            return
         step = Item(name) if isinstance(home, dict) else "cell_contents"
         self._note(_Origin(Path(name, 0, (step,)), home), value, position)
 
@@ -116,7 +119,7 @@ class Reads:
 
     def _follow(self, function: Any, owner: Any, position: Position | None) -> None:
         """Notes what a plain function reads from its globals, from its closure, and from the object of a method."""
-        if not (self._follows_python and isinstance(function, FunctionType) and is_users(function)):
+        if not (self._is_thorough and isinstance(function, FunctionType) and is_users(function)):
             return
         if (function, id(owner)) in self._followed:
             return
