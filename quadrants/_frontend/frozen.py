@@ -194,8 +194,8 @@ class Frozen(NamedTuple):
             )
         if is_array(value):
             return (
-                f"{name} has become another field {since}, and the kernel still uses the old one. To swap fields, pass "
-                "them to parameters that are annotated with qd.template()."
+                f"{name} has become another field {since}, and the kernel still uses the old one. Define the kernel "
+                "again or, to swap fields, pass them to parameters that are annotated with qd.template()."
             )
         change = f" from {entry.shown} to {value!r}" if entry.shown and isinstance(value, (*NUMBERS, str)) else ""
         way_out = "Pass it as an argument, or keep it in a field"
