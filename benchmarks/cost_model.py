@@ -117,7 +117,7 @@ def fit(loops, start):
         return np.abs(actual) @ np.logaddexp(0, -4 * margins) / 4 + PRIOR * len(loops) ** 0.5 * moved @ moved
 
     best, least = start, objective(start)
-    for step in (1.5, 1.5, 1.2):
+    for step in (1.5, 1.2):
         for name, factor in (
             (field.name, factor) for field in dataclasses.fields(start) for factor in (step, 1 / step)
         ):

@@ -54,6 +54,8 @@ def _initialise() -> None:
     llvm.set_option("", "-cgpp-huge-func=1")
     # From the bottom up, the scheduler makes wide loops spill the values that they carry.
     llvm.set_option("", "-misched-prera-direction=topdown")
+    if host().triple.startswith("x86_64"):  # LLVM would turn a `min` or a select of unpredictable data into a branch.
+        llvm.set_option("", "-x86-cmov-converter=false")
 
 
 def _new_machine(processor: Processor, level: int = 2) -> Any:

@@ -24,7 +24,7 @@ from quadrants_codegen.cpu.lanes.ops import (
     Runs,
     in_memory,
 )
-from quadrants_codegen.cpu.lanes.spans import Span, expand, find_runs, find_spans
+from quadrants_codegen.cpu.lanes.spans import Span, expand, find_runs, find_spans, is_evenly_spaced
 from quadrants_codegen.cpu.lanes.values import Values
 from quadrants_codegen.cpu.lanes.vectors import Mask
 from quadrants_codegen.cpu.offsets import offset_range
@@ -101,12 +101,22 @@ class Memory:
             return load.attr, const(i64, 0), v.cast(values.vector(load.args[0]), i64)
         terms: dict[Node, int] = {}
         base, offsets = const(i64, expand(load.args[0], terms)), const(v.type(i64), 0)
+        step = const(i64, 0)  # From one lane to the next, as far as the terms are evenly spaced.
         for term, factor in terms.items():
-            if self.stride(term) == 0:
-                base = b(ops.ADD, b(ops.MUL, values[term], factor), base)
-            else:
+            if not is_evenly_spaced(term, values.variation):
                 offsets = b(ops.ADD, offsets, b(ops.MUL, values.vector(term), factor))
-        return load.attr, base, offsets
+                continue
+            if (stride := self.stride(term)) is None:
+                moving, fixed = term.args if self.stride(term.args[0]) else term.args[::-1]
+                first, gap = b(ops.MUL, values[moving], values[fixed]), b(ops.MUL, values[fixed], self.stride(moving))
+            else:
+                first, gap = values[term], const(i64, stride)
+            base, step = b(ops.ADD, b(ops.MUL, first, factor), base), b(ops.ADD, b(ops.MUL, gap, factor), step)
+        if step.op is ops.CONST and not step.attr:
+            return load.attr, base, offsets
+        if offsets.op is ops.CONST:
+            return load.attr, base, v.multiples(step)
+        return load.attr, base, b(ops.ADD, offsets, v.multiples(step))
 
     def made_safe(self, offsets: Node, mask: Mask) -> Node:
         """Inactive lanes read what the first active one does."""

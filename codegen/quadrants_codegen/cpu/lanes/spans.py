@@ -100,6 +100,14 @@ def find_runs(row: Node, variation: Variation, spans: Container[Node]) -> dict[N
     return runs
 
 
+def is_evenly_spaced(term: Node, variation: Variation) -> bool:
+    """Whether a term of an offset is uniform or linear, or is linear times a stride that only the launch knows."""
+    if variation.stride(term) is not None:
+        return True
+    strides = [variation.stride(arg) for arg in term.args]
+    return term.op is ops.MUL and None not in strides and 0 in strides
+
+
 def expand(offset: Node, terms: dict[Node, int], factor: int = 1, depth: int = 0) -> int:
     """Adds `factor * offset` to a sum of terms, and returns the constant that is left over."""
     if offset.op is ops.CONST:

@@ -50,6 +50,7 @@ class Variation:
         self.strides: Strides = {}
         self.usual: Strides = {}
         self.slots: dict[Buffer, int | None] = dict.fromkeys(varying)  # Those that vary, with their usual strides.
+        self.chasing: set[Buffer] = set()  # Those that take values from arrays, as in `r = parent[r]`, have none.
         self.arrays: set[Buffer] = set()  # The local arrays whose contents vary. All lanes share any other.
         self.masked: set[Node] = set()  # Stores to slots that must spare the inactive lanes.
         self.left: set[Node] = set()  # Loops that some lanes leave before others.
@@ -60,7 +61,7 @@ class Variation:
         self.homes = local_scopes(task)
         self.readers = local_scopes(task, lambda access: access.op is not ops.STORE)
         known = None
-        while known != (known := (len(self.slots), len(self.arrays), len(self.left), len(self.skipped))):
+        while known != (known := tuple(map(len, (self.slots, self.chasing, self.arrays, self.left, self.skipped)))):
             self.visit(task, ())
 
     def stride(self, value: Node) -> int | None:
@@ -175,7 +176,9 @@ class Variation:
                 self.masked.add(node)
             if node in self.masked or node.args[0] in self.strides:
                 usual = self.usual.get(node.args[0])
-                self.slots[buffer] = self.slots.get(buffer) or usual
+                if not usual and node.args[0].op is ops.LOAD and node.args[0].indices:
+                    self.chasing.add(buffer)
+                self.slots[buffer] = None if buffer in self.chasing else self.slots.get(buffer) or usual
         elif buffer.is_slot:
             if buffer in self.slots:
                 self.note(node, None, self.slots[buffer])

@@ -6,7 +6,7 @@ rather keep a vector of bits, and then packs and unpacks it wherever it passes f
 
 from collections.abc import Callable, Iterable
 
-from quadrants_codegen.cpu.lanes.ops import BITS, EXTRACT, INTEGERS, LOWEST_BIT, MASK, PERMUTE, SPLAT, in_memory
+from quadrants_codegen.cpu.lanes.ops import BITS, EXTRACT, INSERT, INTEGERS, LOWEST_BIT, MASK, PERMUTE, SPLAT, in_memory
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.builder import Builder
@@ -34,6 +34,17 @@ class Vectors:
 
     def integers(self, element: Type, values: Iterable[int]) -> Node:
         return self.b.emit(INTEGERS, self.type(element), attr=tuple(values))
+
+    def multiples(self, step: Node) -> Node:
+        """Lane k has `k * step`. Where a gather takes the vector apart again, LLVM never builds it."""
+        b, whole = self.b, self.splat(step)
+        if step.op is ops.CONST:
+            return self.integers(step.type, (lane * int(step.attr) for lane in range(self.width)))
+        if self.processor.has_mask_registers:
+            return b(ops.MUL, whole, self.integers(step.type, range(self.width)))
+        for lane in range(self.width):
+            whole = b.emit(INSERT, whole.type, (whole, const(i32, lane), b(ops.MUL, step, lane)))
+        return whole
 
     def extract(self, whole: Node, lane: Node | int = 0) -> Node:
         return self.b.emit(EXTRACT, whole.type.element, (whole, lane if isinstance(lane, Node) else const(i32, lane)))

@@ -12,8 +12,9 @@ from quadrants_codegen.analysis.control import exits_of
 from quadrants_codegen.analysis.uniformity import is_known_at_launch
 from quadrants_codegen.cpu.costs import DIVISIONS, trip_count, weight
 from quadrants_codegen.cpu.lanes.reductions import totals_of
-from quadrants_codegen.cpu.lanes.spans import expand, find_runs, find_spans
+from quadrants_codegen.cpu.lanes.spans import expand, find_runs, find_spans, is_evenly_spaced
 from quadrants_codegen.cpu.lanes.variation import Variation
+from quadrants_codegen.cpu.latency import recurrence
 from quadrants_codegen.cpu.ops import EACH_LANE, MOST_LANES, PUSH
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
@@ -31,10 +32,16 @@ class Weights:
     divergent_branch: float = 4  # To make the masks of the arms, and to test whether each is needed.
     rare_branch: float = 4  # For each lane. Vectors are spilled for an arm that runs lane by lane.
     shuffle: float = 2.4  # For each further cell in the stride of a wide access.
+    most_shuffles: float = 1.5  # For each lane.
     value_move: float = 1  # To take one lane's value out of a vector, or to put it in.
+    spaced_access: float = 1.5  # For each lane, if their cells are evenly spaced.
     address_move: float = 4.5  # To take one lane's address out of a vector.
+    cycle: float = 3  # What a core could have done in each cycle that it waits for the previous trip of a loop.
+    loop_exit: float = 20  # The end of an inner loop of unknown length, which is often mispredicted.
+    inner_row: float = 20  # To start an inner loop in lanes, and to combine their sums at its end.
     one_by_one: float = 2  # For each trip of a loop over the lanes.
     trips: float = 32  # Of an inner loop whose length is unknown.
+    list_trips: float = 12  # Of a list.
     # How much longer a divergent loop runs than its average lane needs. One that has several ways out, and follows its
     # own path through memory, is a search, which most lanes tend to end early.
     idle_in_loop: float = 1.8
@@ -45,6 +52,7 @@ WEIGHTS = Weights()
 LEAST_GAIN = 1.25  # Below this, a loop stays scalar.
 _LEAST_LOSS = 1.5  # An inner loop that is so much slower in lanes than for each lane alone is run in that way.
 _FEWEST_LANES = 4
+_LONGEST_WINDOW = 32
 _LIST_LANES, _LIST_LENGTH = 8, 6  # For a list of unknown length: its lanes, and how many of them a step tends to use.
 # In vector instructions: the most that one step is unrolled to, and the most that is emitted twice.
 _SHORT_BODY, _LONG_BODY = 200, 500
@@ -80,7 +88,7 @@ class Model:
         self.row, self.variation, self.processor, self.lanes = row, variation, processor, processor.lanes
         self.spans = find_spans(row, variation)
         self.runs = find_runs(row, variation, self.spans)
-        self.addresses: set[frozenset[Node]] = set()  # Neighbouring accesses take their lanes' offsets apart once.
+        self.addresses: set[frozenset[Node]] = set()  # Those whose lanes' offsets have been taken apart.
         self.used = used_values([row])
         self.addressing = _addressing(row)
         self.slow_loops: set[Node] = set()  # The inner loops that are faster for one lane after another.
@@ -164,15 +172,26 @@ class Model:
         return total
 
     def loop(self, node: Node) -> Estimate:
-        body, trips = self.of(node.regions[0]).plus(Estimate(2, 2)), trip_count(node) or WEIGHTS.trips
+        body, trips = self.of(node.regions[0]).plus(Estimate(2, 2)), likely_trips(node)
+        trips = trips or (WEIGHTS.list_trips if node.op is ops.FOR and is_list(node) else WEIGHTS.trips)
+        inner_gain = self.inner_gain(node, trips)
+        if inner_gain == 1 and trips > 1:  # Lanes wait for their chains together.
+            waiting = WEIGHTS.cycle * recurrence(node, self.variation.homes)
+            body = body._replace(scalar=max(body.scalar, waiting), vector=max(body.vector, waiting))
         is_search = _ways_out(node) > 1 and body.scattered > 0
         idle = WEIGHTS.idle_in_search if is_search else WEIGHTS.idle_in_loop
-        idle = idle if self.variation.diverges(node) and trips > 1 else 1
-        total = Estimate(0, 0).plus(body, trips, trips * idle)
+        idle = idle if self.variation.diverges(node) and trips > 1 and not self.is_window(node) else 1
+        leaving = 0 if likely_trips(node) else WEIGHTS.loop_exit
+        total = Estimate(leaving, leaving).plus(body, trips, trips * idle)
         if is_source_loop(node) and self.one_by_one(node, total).vector * _LEAST_LOSS < total.vector:
             self.slow_loops.add(node)
-        saved = total.scalar * (1 - 1 / self.inner_gain(node, trips))
+        saved = max(0, (total.scalar - leaving) * (1 - 1 / inner_gain) - WEIGHTS.inner_row)
         return total.plus(Estimate(-saved, 0, 0, saved))
+
+    def is_window(self, loop: Node) -> bool:
+        """Whether both bounds move alike, so that all lanes have the same number of trips."""
+        strides = set(map(self.variation.stride, loop.args))
+        return len(strides) == 1 and None not in strides and ops.BREAK not in exits_of(loop.regions[0])
 
     def one_by_one(self, node: Node, code: Estimate) -> Estimate:
         """Each value that differs between lanes is stored as a vector, and loaded again by each lane."""
@@ -192,7 +211,9 @@ class Model:
         if (totals := totals_of(loop, self.variation.homes, may_store=True)) is not None:
             return max(1, inner_model(loop, totals, self.processor).gain)
         body = list(walk(loop.regions[0]))
-        carries = any(n.op is ops.STORE and n.attr.is_slot and self.variation.outlives(n.attr, loop) for n in body)
+        carries = recurrence(loop, self.variation.homes) or any(
+            n.op is ops.STORE and n.attr.is_slot and self.variation.outlives(n.attr, loop) for n in body
+        )
         is_simple = not any(n.op in ops.LOOPS or n.op.effect in (Effect.EXIT, Effect.UPDATE) for n in body)
         if loop.op is not ops.FOR or trips < 2 * self.lanes or carries or not is_simple:
             return 1
@@ -217,7 +238,7 @@ class Model:
             scalar = 3
         offset = stride(node.args[0]) if node.indices else 0
         if span := self.spans.get(node):
-            shuffles = min(WEIGHTS.shuffle * (abs(span.stride) - 1), lanes)
+            shuffles = min(WEIGHTS.shuffle * (abs(span.stride) - 1), WEIGHTS.most_shuffles * lanes)
             return Estimate(scalar, self.registers(node) * (2 + shuffles))
         if offset == 1 and node.attr.space is Space.SHARED:
             return Estimate(scalar, scalar * self.registers(node))
@@ -225,15 +246,20 @@ class Model:
             return Estimate(scalar, scalar)
         if offset == 0 and node.op.combines and node not in self.used:
             return Estimate(scalar, scalar + 8)
+        cost = lanes * self.scattered_access(node, scalar)
+        return Estimate(scalar, cost, cost)
+
+    def scattered_access(self, node: Node, scalar: float) -> float:
+        """The cost for each lane. `scalar` is that of the access in scalar code."""
         terms: dict[Node, int] = {}
         expand(node.args[0], terms)
-        address = frozenset(term for term in terms if stride(term) != 0)
+        address = frozenset(term for term in terms if not is_evenly_spaced(term, self.variation))
         shared_by = len(self.runs[node].members) if node in self.runs else 1
-        cost = lanes * (
-            (scalar + WEIGHTS.value_move) / shared_by + WEIGHTS.address_move * (address not in self.addresses)
-        )
+        if not address and node.op.effect is not Effect.UPDATE:
+            return WEIGHTS.spaced_access / shared_by
+        is_new = not address or address not in self.addresses
         self.addresses.add(address)
-        return Estimate(scalar, cost, cost)
+        return (scalar + WEIGHTS.value_move) / shared_by + WEIGHTS.address_move * is_new
 
 
 def _chance(condition: Node) -> float:
@@ -250,14 +276,20 @@ def _ways_out(loop: Node) -> int:
     return sum(bool(exits_of([node])) and Hint.CHECK not in node.hints for node in loop.regions[0]) + is_bounded_by_data
 
 
+def likely_trips(loop: Node) -> int | None:
+    """A window that is clamped at both ends of an array is probably much shorter than the array."""
+    is_clamped = [bound.op for bound in loop.args] == [ops.MAX, ops.MIN]
+    return None if (trips := trip_count(loop)) and is_clamped and trips > _LONGEST_WINDOW else trips
+
+
 def is_list(loop: Node) -> bool:
     """Whether the data decide a loop's length. It is then taken to be a short list, as of neighbours."""
-    return not trip_count(loop) and not all(map(is_known_at_launch, loop.args))
+    return not likely_trips(loop) and not all(map(is_known_at_launch, loop.args))
 
 
 def inner_model(loop: Node, totals: Iterable[Buffer], processor: Processor) -> Model:
     """For an inner loop as a row."""
-    trips = trip_count(loop)
+    trips = likely_trips(loop)
     lanes = 1 << trips.bit_length() - 1 if trips else _LIST_LANES if is_list(loop) else MOST_LANES
     starts = [Node(ops.STORE, void, (const(total.type, 0),), total) for total in totals]
     length = _LIST_LENGTH if is_list(loop) else lanes

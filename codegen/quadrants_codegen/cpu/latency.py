@@ -1,0 +1,47 @@
+"""Analysis: how long each trip of a loop waits for the one before, whatever else the core could do meanwhile.
+
+A binary search, or a running sum along a row, is bound by this chain and not by its number of instructions.
+"""
+
+from collections.abc import Mapping
+
+from quadrants_codegen.analysis.control import Arm
+from quadrants_codegen.cpu.costs import weight
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer
+from quadrants_codegen.ir.nodes import Node, Region, walk
+
+_LOAD, _FLOAT_OP = 5, 3  # Cycles.
+
+
+def recurrence(loop: Node, homes: Mapping[Buffer, tuple[Arm, ...]]) -> float:
+    """The cycles on the longest path from what a trip takes over to what it passes on. Inner loops are left out.
+
+    `homes` has the regions around all accesses of each local.
+    """
+    stores = [node for node in walk(loop.regions[0]) if node.op is ops.STORE]
+    carried = {node.attr for node in stores if all(owner is not loop for owner, _ in homes.get(node.attr, ()))}
+    own_cells = {(node.attr, node.indices) for node in stores if node.indices}
+    ready: dict[Node | Buffer, float] = dict.fromkeys(carried, 0)  # What is not on any such path is missing.
+
+    def follow(region: Region, condition: list[float]) -> None:
+        for node in region:
+            inputs = [ready[arg] for arg in node.args if arg in ready]
+            if node.op is ops.LOAD and node.attr in ready and (node.attr, node.indices) not in own_cells:
+                inputs.append(ready[node.attr] if node.attr.is_slot else 0)
+            if node.op is ops.IF:
+                for arm in node.regions:
+                    follow(arm, condition + inputs)
+            elif node.op is ops.STORE and (inputs := inputs + condition):
+                ready[node.attr] = max([*inputs, ready.get(node.attr, 0)])
+            elif inputs:
+                ready[node] = max(inputs) + _latency(node)
+
+    follow(loop.regions[0], [])
+    return max((ready[buffer] for buffer in carried), default=0)
+
+
+def _latency(node: Node) -> float:
+    if node.op is ops.LOAD:
+        return 0 if node.attr.is_slot else _LOAD
+    return weight(node) + (_FLOAT_OP - 1) * any(arg.type.is_float for arg in node.args)
