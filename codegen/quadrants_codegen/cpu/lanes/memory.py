@@ -108,7 +108,7 @@ class Memory:
                 continue
             if (stride := self.stride(term)) is None:
                 moving, fixed = term.args if self.stride(term.args[0]) else term.args[::-1]
-                first, gap = b(ops.MUL, values[moving], values[fixed]), b(ops.MUL, values[fixed], self.stride(moving))
+                first, gap = (b(ops.MUL, values[fixed], x) for x in (values[moving], self.stride(moving) or 0))
             else:
                 first, gap = values[term], const(i64, stride)
             base, step = b(ops.ADD, b(ops.MUL, first, factor), base), b(ops.ADD, b(ops.MUL, gap, factor), step)

@@ -172,8 +172,8 @@ class Model:
         return total
 
     def loop(self, node: Node) -> Estimate:
-        body, trips = self.of(node.regions[0]).plus(Estimate(2, 2)), likely_trips(node)
-        trips = trips or (WEIGHTS.list_trips if node.op is ops.FOR and is_list(node) else WEIGHTS.trips)
+        body = self.of(node.regions[0]).plus(Estimate(2, 2))
+        trips = likely_trips(node) or (WEIGHTS.list_trips if node.op is ops.FOR and is_list(node) else WEIGHTS.trips)
         inner_gain = self.inner_gain(node, trips)
         if inner_gain == 1 and trips > 1:  # Lanes wait for their chains together.
             waiting = WEIGHTS.cycle * recurrence(node, self.variation.homes)
