@@ -23,7 +23,7 @@ def main():
     arguments = parser.parse_args()
     faulthandler.enable()
     for runner in arguments.on:
-        if reason := obstacle(runner):
+        if reason := obstacle(compare.backend_of(runner)):
             sys.exit(f"{runner} cannot run here: {reason}\nLeave it out with --on.")
     for file in arguments.files:
         print(f"{file}: passes: {', '.join(judge.check(file.read_text(), arguments.on))}")
