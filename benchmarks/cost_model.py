@@ -95,7 +95,10 @@ def recording(path, program):
 
 def estimated(loops, weights):
     with mock.patch.object(widths, "WEIGHTS", weights):
-        return np.array([vectorise.model_of(loop["task"], jit.host()).gain for loop in loops])
+        for model in (loop["model"] for loop in loops):  # Its analyses do not depend on the weights.
+            model.addresses.clear()
+            model.estimate = model.of(model.row.regions[0])
+    return np.array([loop["model"].gain for loop in loops])
 
 
 def measured(loops):
@@ -117,7 +120,7 @@ def fit(loops, start):
         return np.abs(actual) @ np.logaddexp(0, -4 * margins) / 4 + PRIOR * len(loops) ** 0.5 * moved @ moved
 
     best, least = start, objective(start)
-    for step in (1.5, 1.2):
+    for step in (2, 1.4, 1.15):
         for name, factor in (
             (field.name, factor) for field in dataclasses.fields(start) for factor in (step, 1 / step)
         ):
@@ -136,7 +139,7 @@ def report(path):
     with open(path, encoding="utf-8") as file:
         loops = [loop for loop in map(json.loads, file) if loop["scalar"] >= SHORTEST_SECONDS]
     for loop in loops:
-        loop["task"] = parse(loop["ir"], (STATUS, DETAILS)).body
+        loop["model"] = vectorise.model_of(parse(loop["ir"], (STATUS, DETAILS)).body, jit.host())
     gains = estimated(loops, widths.WEIGHTS)
     for lost, gain, actual, loop in sorted(
         zip(losses(loops, gains), gains, measured(loops), loops), key=lambda x: -x[0]

@@ -86,6 +86,7 @@ class _Obstacles(PartIsolator):
             else:
                 obstacle = cause
         is_free = not (self.has_blocks or sharing.communicates or waiting_loops([node], Peers.LANES))
+        is_free &= Property.FUNCTION not in self.source.properties  # Without lanes, the original loop runs instead.
         made, extents = self.copy(node, args), tuple(_likely_extents(sharing))
         made.attr = Row((), obstacle, extents, bool(self.wanted), is_free and self.wanted is not False)
         return made

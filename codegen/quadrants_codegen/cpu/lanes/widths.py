@@ -15,7 +15,7 @@ from quadrants_codegen.cpu.lanes.reductions import totals_of
 from quadrants_codegen.cpu.lanes.spans import expand, find_runs, find_spans, is_evenly_spaced
 from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.latency import recurrence
-from quadrants_codegen.cpu.ops import EACH_LANE, MOST_LANES, PUSH
+from quadrants_codegen.cpu.ops import EACH_LANE, MOST_LANES, PUSH, is_row
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -27,25 +27,25 @@ from quadrants_codegen.ir.types import i64, void
 @dataclass(frozen=True)
 class Weights:
     vector_op: float = 0.67  # On one register. Scalar code also spends instructions on addresses and on spills.
-    step: float = 3.6  # To count and to branch, in each step of a row.
-    misprediction: float = 4.8  # On average, for a scalar branch that differs between iterations.
-    divergent_branch: float = 4  # To make the masks of the arms, and to test whether each is needed.
+    step: float = 5.1  # To count and to branch, in each step of a row.
+    misprediction: float = 3.4  # On average, for a scalar branch that differs between iterations.
+    divergent_branch: float = 4.9  # To make the masks of the arms, and to test whether each is needed.
     rare_branch: float = 4  # For each lane. Vectors are spilled for an arm that runs lane by lane.
-    shuffle: float = 2.4  # For each further cell in the stride of a wide access.
-    most_shuffles: float = 1.5  # For each lane.
-    value_move: float = 1  # To take one lane's value out of a vector, or to put it in.
-    spaced_access: float = 1.5  # For each lane, if their cells are evenly spaced.
-    address_move: float = 4.5  # To take one lane's address out of a vector.
-    cycle: float = 3  # What a core could have done in each cycle that it waits for the previous trip of a loop.
-    loop_exit: float = 20  # The end of an inner loop of unknown length, which is often mispredicted.
-    inner_row: float = 20  # To start an inner loop in lanes, and to combine their sums at its end.
+    shuffle: float = 3.4  # For each further cell in the stride of a wide access.
+    most_shuffles: float = 2.1  # For each lane.
+    value_move: float = 0.87  # To take one lane's value out of a vector, or to put it in.
+    spaced_access: float = 2.4  # For each lane, if their cells are evenly spaced.
+    address_move: float = 6.3  # To take one lane's address out of a vector.
+    cycle: float = 2.6  # What a core could have done in each cycle that it waits for the previous trip of a loop.
+    loop_exit: float = 24  # The end of an inner loop of unknown length, which is often mispredicted.
+    inner_row: float = 32  # To start an inner loop in lanes, and to combine their sums at its end.
     one_by_one: float = 2  # For each trip of a loop over the lanes.
     trips: float = 32  # Of an inner loop whose length is unknown.
-    list_trips: float = 12  # Of a list.
+    list_trips: float = 6.9  # Of a list.
     # How much longer a divergent loop runs than its average lane needs. One that has several ways out, and follows its
     # own path through memory, is a search, which most lanes tend to end early.
-    idle_in_loop: float = 1.8
-    idle_in_search: float = 2.33
+    idle_in_loop: float = 1.5
+    idle_in_search: float = 1.9
 
 
 WEIGHTS = Weights()
@@ -209,7 +209,8 @@ class Model:
     def inner_gain(self, loop: Node, trips: float) -> float:
         """If the row is left scalar, a loop within it may get the lanes: ours if they can, and else perhaps LLVM's."""
         if (totals := totals_of(loop, self.variation.homes, may_store=True)) is not None:
-            return max(1, inner_model(loop, totals, self.processor).gain)
+            inner = inner_model(loop, totals, self.processor)
+            return max(1, inner.gain) if is_row(self.row) and self.row.attr.allows_inner_lanes else inner.gain_of_llvm()
         body = list(walk(loop.regions[0]))
         carries = recurrence(loop, self.variation.homes) or any(
             n.op is ops.STORE and n.attr.is_slot and self.variation.outlives(n.attr, loop) for n in body
@@ -217,7 +218,7 @@ class Model:
         is_simple = not any(n.op in ops.LOOPS or n.op.effect in (Effect.EXIT, Effect.UPDATE) for n in body)
         if loop.op is not ops.FOR or trips < 2 * self.lanes or carries or not is_simple:
             return 1
-        return max(1, Model(loop, Variation([loop], loop), self.processor).gain * 0.8)
+        return max(1, Model(loop, Variation([loop], loop), self.processor).gain_of_llvm() * 0.8)
 
     def single(self, node: Node) -> Estimate:
         scalar, lanes, stride = weight(node), self.lanes, self.variation.stride
@@ -239,7 +240,7 @@ class Model:
         offset = stride(node.args[0]) if node.indices else 0
         if span := self.spans.get(node):
             shuffles = min(WEIGHTS.shuffle * (abs(span.stride) - 1), WEIGHTS.most_shuffles * lanes)
-            return Estimate(scalar, self.registers(node) * (2 + shuffles))
+            return Estimate(scalar, node.attr.type.size / 4 * (2 + shuffles))
         if offset == 1 and node.attr.space is Space.SHARED:
             return Estimate(scalar, scalar * self.registers(node))
         if offset == 0 and (node.op is ops.LOAD or node.attr.space is Space.LOCAL):
