@@ -136,3 +136,32 @@ def test_a_box_is_tested_in_all_three_axes_at_once(processor):
         near, far = (boxes.swapaxes(0, 1) - 1) / rays
         expected = np.fmin.reduce(np.fmax(near, far), 1) - np.fmax.reduce(np.fmin(near, far), 1)
     np.testing.assert_array_equal(spans, expected)
+
+
+@qd.func
+def add_until_negative(x: qd.template(), sums: qd.template(), i):
+    for j in range(x.shape[0]):
+        if x[j] < 0:
+            return
+        if x[j] > i:
+            sums[i] += x[j]
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_sums_in_cells_are_kept_in_registers_unless_the_loop_can_skip_their_end(processor):
+    @qd.kernel
+    def add_greater(x: Integers, whole: Integers, cut: Integers):
+        for i in whole:
+            for j in range(x.shape[0]):
+                if x[j] > i:
+                    whole[i] += x[j]
+            add_until_negative(x, cut, i)
+
+    x = np.random.default_rng(0).integers(0, 30, 50, np.int32)
+    x[40] = -1
+    whole, cut = np.ones((2, 37), np.int32)
+    with running_as(processor):
+        add_greater(x, whole, cut)
+        assert "`whole` accumulates in registers during" in " ".join(add_greater.lower(x, whole, cut).remarks)
+    terms = np.where(x > np.arange(37)[:, None], x, 0)
+    np.testing.assert_array_equal([whole, cut], [1 + terms.sum(1), 1 + terms[:, :40].sum(1)])

@@ -13,6 +13,7 @@ from quadrants_codegen.cpu.emitter import METADATA, TaskEmitter
 from quadrants_codegen.cpu.extents import fix_short_extents
 from quadrants_codegen.cpu.hoist import hoist_invariants
 from quadrants_codegen.cpu.inner import vectorise_inner_loop
+from quadrants_codegen.cpu.inner_sums import reduce_inner_loops
 from quadrants_codegen.cpu.lanes.emitter import VectorEmitter
 from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.lanes.widen import widen_rows
@@ -81,6 +82,7 @@ _PARALLEL_PASSES = (
     fold_divisions,
     reshape_loops,
     unroll_loops,
+    reduce_inner_loops,
     relax_atomics,
     lower_failures,
     lower_exits,

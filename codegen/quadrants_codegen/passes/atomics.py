@@ -9,7 +9,7 @@ for the arrays in `Lowering.plainly_updated`, or else name them in `Variant.cont
 as does an array that a waiting loop watches.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -58,9 +58,11 @@ def relax_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
     return replace(kernel, body=reduce_in_registers(task, sharing, lowering))
 
 
-def reduce_in_registers(task: Region, sharing: Sharing, lowering: Lowering) -> Region:
-    """For the atomics that name one cell throughout the loop of `sharing`."""
-    return _Reducer(sharing, lowering).region(task)
+def reduce_in_registers(
+    task: Region, sharing: Sharing, lowering: Lowering, among: Container[Node] | None = None
+) -> Region:
+    """For the atomics that name one cell throughout the loop of `sharing`, or for those of them that are in `among`."""
+    return _Reducer(sharing, lowering, among).region(task)
 
 
 def remark_on(atomic: Node, verdict: str, lowering: Lowering) -> None:
@@ -121,9 +123,10 @@ class _Reduction(NamedTuple):
 
 
 class _Reducer(Rewriter):
-    def __init__(self, sharing: Sharing, lowering: Lowering) -> None:
+    def __init__(self, sharing: Sharing, lowering: Lowering, among: Container[Node] | None) -> None:
         super().__init__()
-        self.sharing, self.lowering = sharing, lowering
+        self.sharing, self.lowering, self.among = sharing, lowering, among
+        self.is_within_iteration = sharing.loop.attr is None  # A parallel loop has options, and a row has a plan.
         self.reductions: dict[Node, _Reduction] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
@@ -143,6 +146,7 @@ class _Reducer(Rewriter):
             return self.copy(node, args)
         op, _, total = self.reductions[node]
         extent = "" if sharing.loop.op is ops.PARALLEL else " along the last axis"
+        extent = " during an inner loop" if self.is_within_iteration else extent
         remark_on(node, f"accumulates in registers{extent}", self.lowering)
         b.store(total, b(node.op.combines or op, b.load(total), b.cast(args[-1], total.type), attr=True))
         return None
@@ -154,6 +158,8 @@ class _Reducer(Rewriter):
         for node in nodes:
             op = combining_op(node)
             if not op or not sharing.is_fixed(node) or sharing.obstacle_to_delaying(node):
+                continue
+            if self.among is not None and node not in self.among:
                 continue
             if op not in rivals:
                 rivals[op] = [other for other in nodes if combining_op(other) is not op or other in sharing.used]
@@ -169,7 +175,12 @@ class _Reducer(Rewriter):
         """A total that is still the identity is not applied: no iteration may have come by, nor the cell exist."""
         b, (op, first, accumulator) = self.b, reduction
         b.position = first.position
-        total = b.emit(ops.LANE_REDUCE, accumulator.type, (b.load(accumulator),), op)
-        with b.when(b(ops.AND, b(ops.NOT, is_identity(b, op, total)), b(ops.EQ, b.emit(ops.LANE, i32), 0))):
+        total = b.load(accumulator)
+        if self.is_within_iteration:
+            is_needed = b(ops.NOT, is_identity(b, op, total))
+        else:
+            total = b.emit(ops.LANE_REDUCE, accumulator.type, (total,), op)
+            is_needed = b(ops.AND, b(ops.NOT, is_identity(b, op, total)), b(ops.EQ, b.emit(ops.LANE, i32), 0))
+        with b.when(is_needed):
             indices = [self.values.get(index, index) for index in first.indices]
             b.access(ops.ATOMIC_OF[op], first.attr, indices, b.cast(total, first.type))

@@ -96,6 +96,9 @@ class Loops:
                 stack.enter_context(self.nested(f"if {self.pick([self.condition, self.distance_test])()}"))
             if self.one_in(3) and not self.scope.is_shared:
                 self.list_store(indices[-1])
+            if self.one_in(2) and not self.scope.is_shared:  # A sum in a cell, and not in a variable.
+                cell = f"{self.allocate(I32, (5,), 'small')}[{self.scope.loop.axes[0].from_zero} % 5]"
+                self.line(f"qd.atomic_{self.pick(['add', 'sub', 'max', 'xor'])}({cell}, {self.expression(I32, 1)})")
             for total, type, form in totals:
                 if self.one_in(6):
                     with self.nested(f"if {self.condition()}"):

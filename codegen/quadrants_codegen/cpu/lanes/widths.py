@@ -201,9 +201,9 @@ class Model:
         return code._replace(vector=cost, scattered=cost)
 
     def gain_of_llvm(self) -> float:
-        """What the row would gain if it were left to LLVM, which only takes loops without gathers or branches."""
+        """What the row would gain if it were left to LLVM, which only takes long loops without gathers or branches."""
         has_branches = any(node.regions or node.op in ops.TRANSCENDENTALS for node in self.row.regions[0])
-        is_simple = not self.estimate.scattered and not has_branches
+        is_simple = not (self.estimate.scattered or has_branches or is_list(self.row))
         return max(1, self.gain) if is_simple else 1
 
     def inner_gain(self, loop: Node, trips: float) -> float:
