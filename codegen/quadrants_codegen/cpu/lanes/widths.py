@@ -32,7 +32,7 @@ class Weights:
     divergent_branch: float = 4.9  # To make the masks of the arms, and to test whether each is needed.
     rare_branch: float = 4  # For each lane. Vectors are spilled for an arm that runs lane by lane.
     shuffle: float = 3.4  # For each further cell in the stride of a wide access.
-    most_shuffles: float = 2.1  # For each lane.
+    most_shuffles: float = 1.8  # For each lane.
     value_move: float = 0.87  # To take one lane's value out of a vector, or to put it in.
     spaced_access: float = 2.4  # For each lane, if their cells are evenly spaced.
     address_move: float = 6.3  # To take one lane's address out of a vector.
@@ -201,9 +201,13 @@ class Model:
         return code._replace(vector=cost, scattered=cost)
 
     def gain_of_llvm(self) -> float:
-        """What the row would gain if it were left to LLVM, which only takes long loops without gathers or branches."""
+        """What the row would gain if it were left to LLVM, which only takes loops without gathers or branches.
+
+        It sums a short list in scalar code, since its vector code takes 32 trips at a time.
+        """
         has_branches = any(node.regions or node.op in ops.TRANSCENDENTALS for node in self.row.regions[0])
-        is_simple = not (self.estimate.scattered or has_branches or is_list(self.row))
+        only_sums = not any(node.op is ops.STORE and node.indices for node in self.row.regions[0])
+        is_simple = not (self.estimate.scattered or has_branches or (only_sums and is_list(self.row)))
         return max(1, self.gain) if is_simple else 1
 
     def inner_gain(self, loop: Node, trips: float) -> float:
@@ -256,7 +260,7 @@ class Model:
         expand(node.args[0], terms)
         address = frozenset(term for term in terms if not is_evenly_spaced(term, self.variation))
         shared_by = len(self.runs[node].members) if node in self.runs else 1
-        if not address and node.op.effect is not Effect.UPDATE:
+        if not address and node.op is ops.LOAD:
             return WEIGHTS.spaced_access / shared_by
         is_new = not address or address not in self.addresses
         self.addresses.add(address)
@@ -285,7 +289,13 @@ def likely_trips(loop: Node) -> int | None:
 
 def is_list(loop: Node) -> bool:
     """Whether the data decide a loop's length. It is then taken to be a short list, as of neighbours."""
-    return not likely_trips(loop) and not all(map(is_known_at_launch, loop.args))
+    return not likely_trips(loop) and not all(map(_is_given, loop.args))
+
+
+def _is_given(bound: Node) -> bool:
+    """The vector version of a serial loop gets the extents of arrays as its parameters."""
+    is_computed = bound.op.effect is Effect.PURE and bound.type.is_integer and all(map(_is_given, bound.args))
+    return is_computed or bound.op is ops.PARAMETER or (bound.op.effect is Effect.LEAF and is_known_at_launch(bound))
 
 
 def inner_model(loop: Node, totals: Iterable[Buffer], processor: Processor) -> Model:
