@@ -46,6 +46,7 @@ class Memory:
         self.spans = find_spans(values.variation.row, values.variation)
         self.runs = find_runs(values.variation.row, values.variation, self.spans)
         self.loaded: dict[Span, list[Node]] = {}
+        self.scattered: list[Node] = []  # The stores that have yet to be emitted.
         self.private = values.variation.arrays  # Each lane has its own copy of these.
 
     def differs(self, access: Node) -> bool:
@@ -79,7 +80,18 @@ class Memory:
                 whole = v.where(mask, whole, lambda: self.load_local(node))
             b.emit(WIDE_STORE, args=(self.local_offset(node), whole), attr=values.array(node.attr))
         else:
-            run_one_by_one(values, [node], None, mask)
+            self.scattered.append(node)
+
+    def flush_before(self, node: Node | None, mask: Mask) -> None:
+        """Scattered stores wait for each other, so that one loop over the lanes serves many. None ends a region."""
+        if not self.scattered or (node and node.op.effect is Effect.PURE):
+            return
+        if node and node.op in (ops.LOAD, ops.STORE):
+            joins = node.op is ops.STORE and node not in self.spans and node.indices and self.stride(node.args[0]) != 0
+            if joins or all(store.attr is not node.attr for store in self.scattered):
+                return
+        stores, self.scattered = self.scattered, []
+        run_one_by_one(self.values, stores, None, mask)
 
     def local_offset(self, access: Node) -> Node:
         return self.b(ops.MUL, self.values[access.args[0]], self.v.width)

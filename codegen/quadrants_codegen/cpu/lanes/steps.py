@@ -64,6 +64,7 @@ class Step:
         for node in region:
             if b.has_exited:
                 break
+            self.memory.flush_before(node, place.mask)
             b.position, effect = node.position, node.op.effect
             if effect is Effect.PURE:
                 made[node] = self.given.get(node) or self.values.compute(node)
@@ -80,6 +81,7 @@ class Step:
                     mask=self.v.both(None if is_whole_trip else place.mask, b.load(place.loop.running))
                 )
                 self.skip_unless_any(place.mask, place.rest)
+        self.memory.flush_before(None, place.mask)
 
     def copy(self, node: Node) -> Node:
         return self.b.emit(node.op, node.type, tuple(self.values[arg] for arg in node.args), node.attr, node.hints)
