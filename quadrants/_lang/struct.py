@@ -184,6 +184,11 @@ def _to_member(type: ValueType, value: Any) -> Any:
     return type(value) if isinstance(type, StructType) and type._annotations else type._filled(value)
 
 
+def _omitted(type: ValueType) -> Any:
+    """The value of a member that has no default of its own. A nested struct still gets those of its type."""
+    return type() if isinstance(type, StructType) else type._filled(0)
+
+
 class StructPlace(Place):
     def __init__(self, members: dict[str, Any], type: "StructType | None") -> None:
         self.members, self.type = members, type
@@ -209,7 +214,7 @@ class StructPlace(Place):
 
 
 class StructType(ValueType):
-    """Calling it makes a struct. Members that are left out are zero."""
+    """Calling it makes a struct. A member that is left out gets its default, or else zero."""
 
     _is_dataclass = False
 
@@ -222,6 +227,7 @@ class StructType(ValueType):
                     + (_missing_dtypes.for_type(annotation) or " To group arrays, use dataclasses.dataclass.")
                 )
         self._annotations, self.methods, self.__name__ = members, methods, name
+        self._defaults: dict[str, Any] = {}
 
     @functools.cached_property
     def _class(self) -> type:
@@ -253,6 +259,8 @@ class StructType(ValueType):
         return f"{self.__name__}({', '.join(f'{name}={type}' for name, type in self.members.items())})"
 
     def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_defaults", ()):
+            return _to_member(self.members[name], self._defaults[name])
         if name not in vars(self).get("methods", ()):
             operator: Any = getattr(vars(self).get("_class"), name, None)  # For `Base.__add__(self, other)`.
             if name[:2] == "__" and inspect.isfunction(inspect.unwrap(operator)):
@@ -290,12 +298,17 @@ class StructType(ValueType):
         members = self.members
         given = dict(zip(members, args))
         if len(args) > len(members) or not kwargs.keys() <= members.keys() - given.keys():
-            strays = [f" It has no `{name}`.{suggestion(name, members)}" for name in kwargs if name not in members]
+            faults = [f" It got {len(args)} by position."] if len(args) > len(members) else []
+            faults += [f" It got `{name}` twice." for name in kwargs if name in given]
+            faults += [f" It has no `{name}`.{suggestion(name, members)}" for name in kwargs if name not in members]
             raise QuadrantsSyntaxError(
-                f"{self} takes each of its members at most once, and nothing else.{''.join(strays)}"
+                f"{self} takes each of its members at most once, and nothing else.{''.join(faults)}"
             )
-        given |= kwargs
-        return make_struct({name: _to_member(type, given.get(name, 0)) for name, type in members.items()}, self)
+        given = self._defaults | given | kwargs
+        values = {
+            name: _to_member(type, given[name]) if name in given else _omitted(type) for name, type in members.items()
+        }
+        return make_struct(values, self)
 
     def cast(self, struct: Any) -> Struct:
         """A copy of `struct` whose members have this type's types."""
@@ -332,19 +345,33 @@ def _is_class_variable(annotation: Any) -> bool:
     return ClassVar in (annotation, typing.get_origin(annotation))
 
 
+def _check_default(owner: StructType, name: str, value: Any) -> None:
+    type = owner.members[name]
+    try:
+        _to_member(type, value)
+    except QuadrantsTypeError:
+        raise _WrongMembers(
+            f"The default of `{owner.__name__}.{name}` must be a value of {type}, not {describe(value)}."
+        ) from None
+
+
 def dataclass(cls: type) -> Any:
-    """Makes a struct type from a class: its annotations are the members, and its funcs the methods."""
+    """Makes a struct type from a class: its annotations are the members, which may have defaults, and its funcs the
+    methods.
+    """
     members: dict[str, Any] = {}
     methods: dict[str, Any] = {}
     for base in reversed(cls.__mro__[:-1]):
         members |= {name: kind for name, kind in annotations_of(base).items() if not _is_class_variable(kind)}
         methods |= {name: value for name, value in vars(base).items() if name[:2] != "__"}
-    if defaults := members.keys() & methods.keys():
-        raise QuadrantsSyntaxError(f"The members of a struct cannot have defaults, but `{min(defaults)}` has one.")
+    defaults = {name: methods.pop(name) for name in members if name in methods}
     for name in ("__init__", "__post_init__"):
         if name in vars(cls) and not hasattr(cls, "__dataclass_fields__"):
             cause = f"A struct is made from its members, so `{cls.__name__}.{name}` is never called. Use a classmethod."
             warnings.warn(cause, stacklevel=2)
     made = StructType(members, methods, cls.__name__)
     made._class, made._is_dataclass, made.__module__, made.__doc__ = cls, True, cls.__module__, cls.__doc__
+    for name, value in defaults.items():
+        _check_default(made, name, value)
+    made._defaults = defaults  # Each call converts them, since `qd.init` may change what `int` and `float` mean.
     return made

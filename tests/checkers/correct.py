@@ -108,7 +108,8 @@ def scatter(dt: qd.f32) -> None:
 class Ray:
     origin: vec3
     direction: vec3
-    bounces: qd.i32
+    bounces: qd.i32 = 0
+    tint: vec3 = vec3(1)
 
     @qd.func
     def at(self, t: float) -> vec3:
@@ -117,6 +118,7 @@ class Ray:
 
 rays = qd.field(Ray, n)
 rays[0] = Ray(vec3(0), direction=vec3(0, 0, 1), bounces=2)
+rays[1] = Ray(vec3(0), vec3(0, 0, 1))
 assert_type(rays[0].origin, vec3)
 assert_type(qd.ndarray(Ray, n)[0].bounces, int)
 

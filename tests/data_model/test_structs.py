@@ -86,6 +86,72 @@ def test_a_struct_parameter_is_the_kernel_s_own_copy():
     assert (out.tolist(), line.direction.x) == ([0, 5, 10], 0)
 
 
+@qd.dataclass
+class Hit:
+    distance: qd.f32 = np.inf
+    normal: vec2 = vec2(0, 1)
+    tint: vec2 = 0.5
+    index: qd.i32 = -1
+
+
+@qd.dataclass
+class Path:
+    first: Hit
+    last: Hit = Hit(2, index=7)
+
+
+@qd.dataclass
+class NearHit(Hit):
+    distance: qd.f32 = 3
+    side: qd.i32
+
+
+MISS = {"distance": np.inf, "normal": [0, 1], "tint": [0.5, 0.5], "index": -1}
+
+
+def test_omitted_members_get_their_defaults():
+    def make(n):
+        changed = Hit()
+        changed.normal.x = n  # This must not reach the default.
+        return changed, Hit(index=n), Path(), NearHit()
+
+    @qd.kernel
+    def in_kernel(n: int) -> tuple[Hit, Hit, Path, NearHit]:
+        return make_in_kernel(n)
+
+    make_in_kernel = qd.func(make)
+    for made in make(5), in_kernel(5):
+        assert [value.to_dict() for value in made] == [
+            MISS | {"normal": [5, 1]},
+            MISS | {"index": 5},
+            {"first": MISS, "last": MISS | {"distance": 2, "index": 7}},
+            MISS | {"distance": 3, "side": 0},
+        ]
+
+
+@host
+def test_defaults_belong_to_the_constructor_and_not_to_storage():
+    assert (Hit.index, Hit.methods) == (-1, {})
+    for hits in qd.field(Hit, 2), qd.ndarray(Hit, 2):
+        hits[1] = Hit()
+        assert (hits[0].index, hits[1].to_dict()) == (0, MISS)
+
+
+@host
+def test_a_default_follows_the_default_types():
+    @qd.dataclass
+    class Step:
+        dt: float = 0.1
+        count: int = 2**40
+
+    @qd.kernel
+    def make() -> Step:
+        return Step()
+
+    qd.init(arch=qd.cpu, default_fp=qd.f64, default_ip=qd.i64)
+    assert make().to_dict() == {"dt": 0.1, "count": 2**40}
+
+
 @host
 def test_constructing_in_python():
     assert Ray().to_dict() == {"line": {"direction": [0, 0], "length": 0}, "hits": 0}
@@ -103,7 +169,12 @@ def test_constructing_in_python():
 @host
 def test_misuse_is_refused_with_its_cause():
     class Defaulted:
-        a: int = 3
+        a: vec2 = (1, 2, 3)
+
+    class Clashing:
+        a: int
+
+        def a(self): ...
 
     @qd.kernel
     def length(line: Line) -> float:
@@ -113,7 +184,10 @@ def test_misuse_is_refused_with_its_cause():
     for attempt, error, cause in [
         (lambda: qd.Struct(1), qd.QuadrantsSyntaxError, "keywords"),
         (lambda: qd.types.struct(a=qd.types.ndarray()), ValueError, "dataclasses.dataclass"),
-        (lambda: qd.dataclass(Defaulted), qd.QuadrantsSyntaxError, "defaults"),
+        (lambda: qd.dataclass(Defaulted), qd.QuadrantsTypeError, "default of `Defaulted.a` must be a value of vector"),
+        (lambda: qd.dataclass(Clashing), qd.QuadrantsSyntaxError, "default of `Clashing.a` must be a value of i32"),
+        (lambda: Line(1, 2, 3), qd.QuadrantsSyntaxError, "It got 3 by position"),
+        (lambda: Line(1, direction=2), qd.QuadrantsSyntaxError, "It got `direction` twice"),
         (lambda: Line(size=1), qd.QuadrantsSyntaxError, "at most once"),
         (lambda: Line([1, 2, 3]), qd.QuadrantsTypeError, "vector of 3"),
         (lambda: Line.cast(Ray()), qd.QuadrantsSyntaxError, "direction, length"),
