@@ -237,7 +237,8 @@ __all__ = [
 
 def _load(name: str) -> _typing.Any:
     if name not in _LAZY:
-        advice = _for_missing_type(name)
+        is_in_math = name[:1] != "_" and name in _import_module("quadrants.math").__all__
+        advice = f" Did you mean `qd.math.{name}`?" if is_in_math else _for_missing_type(name)
         raise AttributeError(f"module 'quadrants' has no attribute {name!r}{advice and '.'}{advice}")
     module = _import_module(f"quadrants.{_LAZY[name] or name}")
     return globals().setdefault(name, getattr(module, name) if _LAZY[name] else module)

@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from quadrants._errors import QuadrantsUnsupportedError
+from quadrants._errors import QuadrantsUnsupportedError, also
 
 # What is missing and what to do about it, for each name under `qd`.
 FEATURES = {
@@ -30,8 +30,18 @@ FEATURES = {
 _CAUSES = {name: cause for cause, names in FEATURES.items() for name in names.split()}
 
 
-def refuse(name: str) -> NoReturn:
-    raise QuadrantsUnsupportedError(f"qd.{name}: {_CAUSES[name]}.")
+def refuse(name: str, error: type[Exception] = QuadrantsUnsupportedError) -> NoReturn:
+    raise error(f"qd.{name}: {_CAUSES[name]}.")
+
+
+class ImportRefuser:
+    """The finder in `sys.meta_path` that gives `import quadrants.ui` and its kin the same message as `qd.ui`."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+        package, _, inner = name.partition(".")
+        if package == "quadrants" and inner in _CAUSES:
+            refuse(inner, also(QuadrantsUnsupportedError, ModuleNotFoundError))
 
 
 class Unsupported:

@@ -1,5 +1,6 @@
 """Supplies the services that `_services.py` declares."""
 
+import sys
 from typing import Any
 
 from quadrants._config import Config
@@ -13,7 +14,7 @@ from quadrants._services import Services
 from quadrants._storage.factories import field, ndarray, tensor
 from quadrants._storage.field import Field
 from quadrants._storage.struct_field import StructField
-from quadrants._unsupported import add_stand_ins
+from quadrants._unsupported import ImportRefuser, add_stand_ins
 
 
 def _start_dump(config: Config) -> Any:
@@ -53,3 +54,4 @@ def provide_services() -> None:
     quant_pickling.add_kinds()
     add_stand_ins(Field)
     add_stand_ins(StructField)
+    sys.meta_path.append(ImportRefuser)

@@ -33,6 +33,7 @@ __all__ = [
     "set_kernel_profiler_toolkit",
 ]
 globals().update(_stand_ins("profiler"))
+__path__: list[str] = []  # In Taichi this is a package. Only then does an import from it reach `ImportRefuser`.
 
 _IS_OFF = "The profiler is off. Switch it on with qd.init(kernel_profiler=True)."
 

@@ -16,6 +16,7 @@ from quadrants._unsupported import stand_ins as _stand_ins
 
 __all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite", "write_vtk"]
 globals().update(_stand_ins("tools"))
+__path__: list[str] = []  # In Taichi this is a package. Only then does an import from it reach `ImportRefuser`.
 
 _PLY_TYPES = {
     "char": "i1", "uchar": "u1", "short": "<i2", "ushort": "<u2", "int": "<i4", "uint": "<u4", "float": "<f4",

@@ -40,6 +40,36 @@ def test_a_refusal_says_what_to_do(use, message):
         use()
 
 
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("import quadrants.ui", r"qd\.ui: .*Use qd\.GUI"),
+        ("from quadrants.ui.gui import GUI", r"qd\.ui: .*Use qd\.GUI"),
+        ("from quadrants.aot import Module", r"qd\.aot: .*Call the kernels from Python"),
+        ("from quadrants.tools.image import imread", r"qd\.tools\.image: .*the module above"),
+        ("import quadrants.profiler.kernel_metrics", r"qd\.profiler\.kernel_metrics: "),
+        ("import quadrants.linalg.sparse_matrix", r"qd\.linalg\.sparse_matrix: "),
+    ],
+)
+def test_an_import_is_refused_in_the_same_way(statement, message):
+    with pytest.raises(qd.QuadrantsUnsupportedError, match=message) as caught:
+        exec(statement, {})
+    assert isinstance(caught.value, ModuleNotFoundError)
+
+
+def test_a_name_of_the_math_module_is_pointed_to():
+    @qd.kernel
+    def length() -> float:
+        return qd.vec3(1).norm()
+
+    with pytest.raises(qd.QuadrantsCompilationError, match=r"Did you mean `qd\.math\.vec3`"):
+        length()
+    with pytest.raises(AttributeError, match=r"'quat_mul'\. Did you mean `qd\.math\.quat_mul`"):
+        _ = qd.quat_mul
+    with pytest.raises(AttributeError, match=r"'quat_add'$"):
+        _ = qd.quat_add
+
+
 def test_a_probe_of_lang_is_not_an_error():
     assert not hasattr(qd.lang, "kernel_impl")
 
