@@ -2,6 +2,7 @@
 
 import functools
 import linecache
+import sys
 from collections.abc import Iterable, Sequence
 
 from quadrants_codegen.ir.attributes import Position
@@ -81,8 +82,18 @@ def wrong_index_count(subject: str, dimensions: int, indices: int) -> str:
     return f"{subject} has {has}, but got {got}."
 
 
+def describe_line(file: str, line: int | None) -> str:
+    """A notebook's cell is named as in IPython's tracebacks, since its temporary file means nothing to the user."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    name_cell = getattr(shell and shell.compile, "format_code_name", None)  # Older releases of IPython lack it.
+    cell = name_cell and name_cell(file)
+    return f"{' '.join(cell)}, line {line}" if cell else f"{file}:{line}"
+
+
 def describe_calls(calls: Sequence[Position]) -> list[str]:
-    return [f"  called from {call.file}:{call.line}, in `{call.function}`" for call in calls[:_SHOWN_CALLS]]
+    return [
+        f"  called from {describe_line(call.file, call.line)}, in `{call.function}`" for call in calls[:_SHOWN_CALLS]
+    ]
 
 
 def locate(position: Position | None, cause: str) -> str:
@@ -97,7 +108,7 @@ def locate(position: Position | None, cause: str) -> str:
     line = linecache.getline(position.file, position.line).rstrip().encode()
     end = position.end_column if position.end_line == position.line else len(line)
     before, span = (part.decode(errors="replace") for part in (line[: position.column], line[position.column : end]))
-    place = f"{position.file}:{position.line}, in `{position.function}`"
+    place = f"{describe_line(position.file, position.line)}, in `{position.function}`"
     if not span:
         return f"{place}\n{cause}"
     source = line.decode().strip()[:_LONGEST_QUOTE]

@@ -15,6 +15,7 @@ from quadrants._errors import (
     QuadrantsTypeError,
     QuadrantsUnsupportedError,
     describe_calls,
+    describe_line,
     locate,
     suggestion,
 )
@@ -60,7 +61,9 @@ def diagnose(error: Exception, trace: Trace) -> Exception:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     is_ours = frame.filename.startswith(PACKAGE_FOLDER) or "quadrants_codegen" in frame.filename
     if not is_ours and not (helpers and helpers[0].file == frame.filename):
-        lines.append(f"  raised at {frame.filename}:{frame.lineno}, in the Python function `{frame.name}`")
+        lines.append(
+            f"  raised at {describe_line(frame.filename, frame.lineno)}, in the Python function `{frame.name}`"
+        )
     return kind("\n".join([*lines, *describe_calls(calls)]))
 
 

@@ -84,7 +84,8 @@ class Kernel:
                     arg._abandon(error)
             if _session.config().print_full_traceback:
                 raise
-            raise error.with_traceback(None) from None  # The compiler's own frames would only hide the message.
+            # The compiler's own frames would only hide the message. Every traceback quotes the next line.
+            raise error.with_traceback(None) from None
 
     def _take_stream(self, kwargs: dict[str, Any], is_gradient: bool = False) -> DeviceStream | None:
         """Removes the keyword `qd_stream`, unless the kernel has a parameter of that name."""

@@ -61,6 +61,19 @@ def test_a_notebook(tmp_path, monkeypatch):
     assert "result 37" in subprocess.run([sys.executable, "-c", cells], capture_output=True, text=True).stdout
 
 
+def test_an_error_in_a_notebook_names_its_cells(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    cells = [
+        "import quadrants as qd; qd.init(arch=qd.python)",
+        "@qd.func\ndef check(x):\n    assert x > 0",
+        "@qd.kernel\ndef run(x: int):\n    y = x\n    check(y)",
+        "try: run(0)\nexcept AssertionError as error: print(error)",
+    ]
+    program = f"import IPython\nfor cell in {cells}: IPython.InteractiveShell.instance().run_cell(cell, True)"
+    shown = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
+    assert "Cell In[2], line 3, in `check`" in shown and "called from Cell In[3], line 4, in `run`" in shown
+
+
 def test_cell_magics(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     kernel = "@qd.kernel\ndef run(x: int) -> int:\n    return x {} 2\n"
