@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from quadrants._errors import also
 from quadrants._gui.colours import to_levels
+from quadrants._storage.struct_storage import StructStorage
 
 BadInput = also(ValueError, AssertionError)
 Colour = int | np.integer[Any]
@@ -30,9 +31,16 @@ def point(name: str, value: Point) -> tuple[float, float]:
         raise BadInput(f"`{name}` must be one point, (x, y), not {value!r}.") from None
 
 
+def _numbers(name: str, value: ArrayLike) -> NDArray[Any]:
+    array = np.asarray(value)
+    if members := value._members if isinstance(value, StructStorage) else array.dtype.names:
+        raise BadInput(f"`{name}` holds structs. Pass the array of one of their members: {', '.join(members)}.")
+    return array
+
+
 def points(**named: ArrayLike) -> list[NDArray[np.float32]]:
     """Arrays that each have the shape (n, 2), for one n."""
-    arrays = {name: np.require(np.asarray(value), np.float32, ["C", "A"]) for name, value in named.items()}
+    arrays = {name: np.require(_numbers(name, value), np.float32, ["C", "A"]) for name, value in named.items()}
     arrays = {name: array.reshape(0, 2) if array.shape == (0,) else array for name, array in arrays.items()}
     if len(shapes := {array.shape for array in arrays.values()}) > 1 or shapes.pop()[1:] != (2,):
         found = ", ".join(f"`{name}` has the shape {array.shape}" for name, array in arrays.items())
@@ -50,7 +58,7 @@ def colour(value: Any) -> int:
 
 
 def colours(name: str, value: ArrayLike, count: int) -> NDArray[np.int32]:
-    array = np.asarray(value)
+    array = _numbers(name, value)
     if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and (array % 1).any()):
         raise BadInput(f"`{name}` does not hold colours. {_COLOURS}.")
     return _one_each(name, array.astype(np.int64), count, np.int32, f" {_COLOURS}.")
@@ -60,14 +68,14 @@ def from_palette(palette: ArrayLike | None, indices: ArrayLike | None, count: in
     if palette is None or indices is None:
         raise BadInput("`palette` and `palette_indices` must be given together.")
     table = colours("palette", palette, np.size(palette))
-    chosen = _one_each("palette_indices", np.asarray(indices), count, np.intp)
+    chosen = _one_each("palette_indices", _numbers("palette_indices", indices), count, np.intp)
     if count and not 0 <= chosen.min() <= chosen.max() < len(table):
         raise BadInput(f"`palette` has {len(table)} colours, but the indices are {chosen.min()} to {chosen.max()}.")
     return table.take(chosen)
 
 
 def radii(value: ArrayLike, count: int) -> NDArray[np.float32]:
-    return _one_each("radius", np.asarray(value), count, np.float32)
+    return _one_each("radius", _numbers("radius", value), count, np.float32)
 
 
 def _one_each(name: str, array: NDArray[Any], count: int, dtype: type, hint: str = "") -> NDArray[Any]:
@@ -77,7 +85,7 @@ def _one_each(name: str, array: NDArray[Any], count: int, dtype: type, hint: str
 
 
 def grid(name: str, value: ArrayLike, *element: int) -> NDArray[Any]:
-    array = np.asarray(value)
+    array = _numbers(name, value)
     if array.ndim < 2 or array.shape[2:] != element or not array.size:
         wanted = ", ".join(["width", "height", *map(str, element)])
         raise BadInput(f"`{name}` needs the shape ({wanted}), not {array.shape}.")
@@ -86,7 +94,7 @@ def grid(name: str, value: ArrayLike, *element: int) -> NDArray[Any]:
 
 def image(value: ArrayLike) -> NDArray[Any]:
     """An array of the shape (width, height, channels), which holds floats from 0 to 1, or bytes."""
-    array = np.asarray(value)
+    array = _numbers("img", value)
     if array.shape[2:] not in ((), (1,), (2,), (3,), (4,)) or array.ndim < 2 or not array.size:
         raise BadInput(f"An image has the shape (width, height) or (width, height, 1 to 4), not {array.shape}.")
     if array.dtype.kind not in "fub":

@@ -48,7 +48,8 @@ class Cell(Place):
             if not loop.runs_once and not loop.uses_blocks:
                 trace.warn(
                     f"Every iteration of a parallel loop reads and then writes `{buffer.name}`, so updates will be "
-                    "lost. Use += or qd.atomic_max and its kin, or qd.loop_config(serialize=True)."
+                    "lost. Use += or qd.atomic_max and its kin, or qd.loop_config(serialize=True). In a function "
+                    "that lacks @qd.func, += is not atomic."
                 )
         node = value.node if isinstance(value, Scalar) and value.node.type is buffer.type else self.converted(value)
         trace.b.emit(ops.STORE, void, (*self.indices, node), buffer)

@@ -316,6 +316,8 @@ THREE = np.zeros((3, 2))
         (lambda gui: gui.circles(THREE, palette=[1, 2], palette_indices=[0, 1, -1]), "-1 to 1"),
         (lambda gui: gui.lines(THREE, THREE[:2]), r"`end` has the shape \(2, 2\)"),
         (lambda gui: gui.circle(THREE), "`pos` must be one point"),
+        (lambda gui: gui.circles(np.zeros(3, [("x", "f4", 2), ("m", "f4")])), "`pos` holds structs.*: x, m"),
+        (lambda gui: gui.circles(THREE, np.zeros(3, [("r", "f4")])), "`radius` holds structs"),
         (lambda gui: gui.circle((0, 0), (1, 0, 0)), "rgb_to_hex"),
         (lambda gui: gui.circle((0, 0), 1.5), "1.5 is no colour"),
         (lambda gui: gui.contour(np.zeros((2, 2, 2))), r"needs the shape \(width, height\)"),
@@ -329,6 +331,12 @@ THREE = np.zeros((3, 2))
 def test_mistakes(gui, mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake(gui)
+
+
+@pytest.mark.backends("cpu")
+def test_a_field_of_structs_is_no_image(backend, gui):
+    with pytest.raises(ValueError, match=r"`img` holds structs.*: red"):
+        gui.set_image(qd.Struct.field({"red": float}, shape=gui.res))
 
 
 def test_colours_to_and_from_hex():

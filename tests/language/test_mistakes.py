@@ -302,6 +302,20 @@ def test_a_missing_return(backend, define):
         module.run(1)
 
 
+@pytest.mark.backends("cpu")
+def test_lost_updates_in_a_plain_helper_mention_the_decorator(backend):
+    def add(total):
+        total[0] += 1
+
+    @qd.kernel
+    def run(total: qd.types.NDArray):
+        for _ in range(4):
+            add(total)
+
+    with pytest.warns(UserWarning, match=r"updates will be lost.*lacks @qd\.func, \+= is not atomic"):
+        run(np.zeros(1, np.int32))
+
+
 @pytest.mark.backends("python", "cpu", "vulkan", "cuda")
 def test_programs_at_the_limits_compile(backend, define):
     def program(calls, ifs):
