@@ -37,6 +37,11 @@ def test_links_lead_somewhere(name):
     assert links and [link for link in links if not (ROOT / link).exists()] == []
 
 
+def test_the_readme_lists_every_page_of_the_guide():
+    text = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in GUIDE.glob("*.md") if f"user_guide/{page.name})" not in text] == []
+
+
 def test_every_option_is_listed():
     text = (GUIDE / "options.md").read_text("utf-8")
     assert [name for name in dir(qd.cfg) if name[0] != "_" and f"`{name}`" not in text] == []
