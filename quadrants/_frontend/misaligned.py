@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quadrants._frontend.instruments import expect_to_fit
 from quadrants._frontend.paths import Apply, Path
 from quadrants._lang import arithmetic
 from quadrants._lang.trace import Extension, Trace
@@ -122,9 +123,11 @@ class Misaligned(Extension):
                     if bits.type is type:
                         region.pop()
                     made = bits if bits.type is type else Node(ops.BITCAST, type, (bits,))
+                    should_fit = Hint.SHOULD_FIT in node.hints
                     node.op, node.args, node.attr, node.hints = made.op, made.args, made.attr, ()
                     region.append(node)
                     values = (arithmetic.emit(combines, node, *values),) if combines else ()
+                    expect_to_fit(values if should_fit else ())
                 for value in values:
                     _store(b, buffer, indices, value)
 

@@ -14,7 +14,7 @@ from quadrants._lang.trace import tracing
 from quadrants._lang.values import NUMBERS, Scalar, Value, describe, typed
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
-from quadrants_codegen.ir.nodes import Node, Region, slot
+from quadrants_codegen.ir.nodes import Hint, Node, Region, slot
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import void
 
@@ -64,7 +64,8 @@ def merge(outcomes: Sequence[tuple[Region, Any]]) -> Callable[[], Any]:
 def _is_cheap(node: Node) -> bool:
     if node.op is ops.LOAD:
         return node.attr.space is Space.LOCAL and all(index.op is ops.CONST for index in node.args)
-    return node.op.effect is Effect.PURE and node.op not in ops.TRANSCENDENTALS
+    may_warn = Hint.SHOULD_FIT in node.hints  # An overflow on the side that is not chosen must not be reported.
+    return node.op.effect is Effect.PURE and node.op not in ops.TRANSCENDENTALS and not may_warn
 
 
 def choose(condition: Node, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

@@ -506,8 +506,14 @@ class MatrixPlace(Place):
         return make([cell.load() for cell in cells], self.shape, self.type, self)
 
     def store(self, value: Any) -> None:
+        if not state.trace:
+            self.check(value)
         for cell, entry in zip(self.cells or map(self.at, indices_of(self.shape)), broadcast(value, self.shape)):
             cell.store(entry)
+
+    def check(self, value: Any) -> None:
+        for index, entry in zip(indices_of(self.shape), broadcast(value, self.shape)):
+            self.at(index).check(entry)
 
     def update(self, change: Callable[..., Any], *operands: Any) -> Matrix:
         shares = zip(indices_of(self.shape), *(broadcast(operand, self.shape) for operand in operands))

@@ -28,6 +28,9 @@ class Place:
     def store(self, value: Any) -> None:
         raise NotImplementedError
 
+    def check(self, value: Any) -> None:
+        """Raises if `store` would refuse the value. In Python, a place with parts asks each before it changes any."""
+
     def update(self, change: Callable[..., Any], *operands: Any) -> Any:
         """Calls `change` on each scalar cell, with its share of the operands, and gathers the results."""
         raise QuadrantsTypeError(f"{describe(self.load())} cannot be updated in place.")

@@ -196,13 +196,17 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
             with open_loop(self._index_space()) as indices:
                 self._subscript(indices).store(val)
             return
-        entries = broadcast(val.item() if isinstance(val, np.ndarray) and not val.ndim else val, self._element_shape)
-        numbers = [host.number_for(member, entry) for (_, member), entry in zip(self._slots(), entries)]
+        numbers = self._converted(val, self._element_shape)
         fills_words = sum(len(packing.members) for packing in dict(self._slots())) == len(numbers)
         if not fills_words and (self._sparse or transfers.is_large(self)):
             Services.launch_unobserved(transfers.fill_elements, self, np.array(numbers))
         else:
             self._write_entries(numbers)
+
+    def _converted(self, value: Any, shape: Shape) -> list[NDArray[Any]]:
+        """Each entry of one element, in its compute type."""
+        entries = broadcast(value.item() if isinstance(value, np.ndarray) and not value.ndim else value, shape)
+        return [host.number_for(member, entry) for (_, member), entry in zip(self._slots(), entries)]
 
     def _logical_view(self) -> None:
         """Strides cannot name bits."""

@@ -74,6 +74,9 @@ class HostCell(Place):
     def store(self, value: Any) -> None:
         _store([self], [value])
 
+    def check(self, value: Any) -> None:
+        number_for(self.stored_as, value)
+
 
 class HostMatrix(MatrixPlace):
     def __init__(self, shape: Shape, cells: list[HostCell]) -> None:

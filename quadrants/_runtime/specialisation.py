@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadrants import _progress
-from quadrants._devices.base import Array, Ending, Program, address_of, read_reply
+from quadrants._devices.base import Array, Ending, Program, address_of, may_overlap_itself, read_reply
 from quadrants._devices.streams import current_stream
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._frontend.inputs import Translation
@@ -199,10 +199,11 @@ class Specialisation:
             if self.written[number] and not array.flags.writeable:
                 raise _ReadOnly(f"The kernel `{self.kernel.name}` writes to `{buffer.name}`, which is read-only.")
             if not (array.dtype.isnative and array.flags.aligned):
-                if number in overlapping_arrays(given, self.written):
+                overlaps_itself = self.written[number] and may_overlap_itself(array)
+                if overlaps_itself or number in overlapping_arrays(given, self.written):
+                    other = "itself" if overlaps_itself else "another argument"
                     raise QuadrantsRuntimeError(
-                        f"`{buffer.name}` overlaps another argument, and is misaligned or has a foreign byte order. "
-                        "Pass a copy."
+                        f"`{buffer.name}` overlaps {other}, and is misaligned or has a foreign byte order. Pass a copy."
                     )
                 arrays[number] = _aligned_copy(array, buffer)
         return arrays

@@ -411,6 +411,10 @@ class _HostCell(Place):
         check_changeable(None)
         self.storage._write(self.index, value, ())
 
+    def check(self, value: Any) -> None:
+        if not _fits(value, self.storage._type):
+            self.storage._converted(value, ())
+
 
 class MatrixElements:
     """For storage whose elements are vectors or matrices."""

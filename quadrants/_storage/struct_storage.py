@@ -11,7 +11,7 @@ from quadrants._errors import QuadrantsRuntimeTypeError, QuadrantsTypeError, als
 from quadrants._lang.iteration import Loopable
 from quadrants._lang.struct import StructPlace, StructType, members_of
 from quadrants._lang.trace import state
-from quadrants._lang.values import SCALARS, Described, Indexable, describe
+from quadrants._lang.values import NUMBERS, SCALARS, Described, Indexable, describe
 from quadrants._storage import records
 from quadrants._storage.base import checked_array
 from quadrants._storage.companions import Companions
@@ -24,6 +24,18 @@ class _MissingMember(QuadrantsRuntimeTypeError, KeyError, ValueError):
     """Handlers catch it as they would a dict's error, or a record array's."""
 
     __str__ = Exception.__str__  # A KeyError would show its message in quotes.
+
+
+class _HostStruct(StructPlace):
+    """An element in Python. A value with one member that does not fit changes none."""
+
+    def store(self, value: Any) -> None:
+        self.check(value)
+        super().store(value)
+
+    def check(self, value: Any) -> None:
+        for place, member in zip(self.members.values(), members_of(value, self.members)):
+            place.check(member)
 
 
 class StructStorage(Companions, Indexable, Loopable, Described):
@@ -77,7 +89,7 @@ class StructStorage(Companions, Indexable, Loopable, Described):
         return [leaf for member in self._members.values() for leaf in member._member_fields()]
 
     def _host_place(self, key: Any) -> StructPlace:
-        return StructPlace({name: each._host_place(key) for name, each in self._members.items()}, self._struct_type)
+        return _HostStruct({name: each._host_place(key) for name, each in self._members.items()}, self._struct_type)
 
     def __getitem__(self, key: Any) -> Any:
         if state.trace:
@@ -100,7 +112,11 @@ class StructStorage(Companions, Indexable, Loopable, Described):
 
     def fill(self, val: Any) -> None:
         """Sets every element to a struct, or every scalar to one number."""
-        if not records.fill(parts := list(self._with_values(val))):
+        parts = list(self._with_values(val))
+        if not (state.trace or isinstance(val, NUMBERS)):  # A member that does not fit is found before any is written.
+            for leaf, value in parts:
+                leaf._converted(value, leaf._element_shape)
+        if not records.fill(parts):
             for leaf, value in parts:
                 leaf.fill(value)
 
@@ -133,7 +149,10 @@ class StructStorage(Companions, Indexable, Loopable, Described):
                 checked_array(array, self._noun, leaf.shape, leaf._element_shape)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"For the member `{name}`: {error}") from None
-        for _, leaf, array in parts:
+        # An array may be a view of a member that is written before it is read.
+        own = [leaf._array for _, leaf, _ in parts if isinstance(getattr(leaf, "_array", None), np.ndarray)]
+        arrays = [np.copy(array) if any(np.may_share_memory(array, x) for x in own) else array for *_, array in parts]
+        for (_, leaf, _), array in zip(parts, arrays):
             leaf.from_numpy(array)
 
     def _paired(self, values: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -225,3 +225,15 @@ def test_a_read_only_array_is_not_written(backend, dtype):
     a.flags.writeable = False
     with pytest.raises(ValueError, match=r"writes to `a\.x`, which is read-only"):
         step(a)
+
+
+@on_host
+@pytest.mark.parametrize("dtype", [PACKED, SWAPPED], ids=["packed", "swapped"])
+def test_a_member_that_overlaps_itself_is_not_copied(backend, dtype):
+    @qd.kernel
+    def count(a: Array):
+        for i in a:
+            a[i].h += 1
+
+    with pytest.raises(qd.QuadrantsRuntimeError, match=r"`a\.h` overlaps itself"):
+        count(np.lib.stride_tricks.as_strided(np.zeros(1, dtype), (5,), (0,)))

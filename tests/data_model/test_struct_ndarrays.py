@@ -435,3 +435,33 @@ def test_other_mistakes(backend):
     qd.init(arch=qd.cpu)
     with pytest.raises(qd.QuadrantsRuntimeError, match="was freed"):
         reads(nodes, 0)
+
+
+@host
+@pytest.mark.parametrize("make", [qd.field, qd.ndarray])
+def test_an_element_is_assigned_whole_or_not_at_all(backend, make):
+    nodes = make(Node, 3)
+    nodes.from_numpy(values := members(3))
+    good = {"kind": 99, "box": Box(99, 99), "mass": 99, "turn": [[99, 99], [99, 99]], "left": 99}
+    for bad in ({"left": "x"}, {"turn": [1, 2, 3]}, {"box": {"low": [99, 99, 99]}}, {"turn": [[99, 99], [99, None]]}):
+        with pytest.raises((TypeError, ValueError, qd.QuadrantsCompilationError)):
+            nodes[1] = good | bad
+        with pytest.raises((TypeError, ValueError, qd.QuadrantsCompilationError)):
+            nodes.fill(good | bad)
+    with pytest.raises(TypeError):
+        nodes[1].box = {"low": [99, 99, 99], "high": [99, 99, "x"]}
+    with pytest.raises(TypeError):
+        nodes.box.low[1].xy = [99, "x"]
+    assert_equal(nodes.to_numpy(), values)
+    nodes[1] = good
+    assert nodes[1].left == nodes[1].box.high.z == 99
+
+
+@on_cpu
+@pytest.mark.parametrize("make", [qd.field, qd.ndarray])
+def test_members_may_be_swapped_through_their_views(backend, make):
+    boxes = make(Box, 4)
+    boxes.fill(Box(1, 2))
+    views = boxes.to_numpy(copy=False)
+    boxes.from_numpy({"low": views["high"], "high": views["low"]})
+    assert_equal(boxes.to_numpy(), {"low": np.full((4, 3), 2), "high": np.full((4, 3), 1)})

@@ -123,3 +123,46 @@ def test_a_checked_loop_keeps_its_lanes_and_an_unchecked_one_has_no_check(backen
     assert "is vectorised" in slopes.lower(x, x.copy()).remarks[0]
     qd.cfg.check_finite = False
     assert "fail" not in slopes.lower(x, x.copy()).ir
+
+
+@qd.kernel
+def halvings(x: Array, y: Array, out: Array):
+    for i in x:
+        size, count = x[i], 0
+        while not size < 1:  # A NaN would never end this loop.
+            size = (size * y[i] + 0.25) / (2 * y[i])
+            count += 1
+        out[i] = count
+
+
+def test_a_failure_among_checks_that_wait_ends_its_iteration_and_names_the_first(backend):
+    x, y, out = 2 ** np.arange(40, dtype=np.float32), np.full(40, 2**20, np.float32), np.zeros(40, np.int32)
+    halvings(x, y, out)
+    assert out.tolist() == list(range(1, 41))
+    y[21], out[21] = 0, -1
+    with pytest.raises(
+        qd.QuadrantsAssertionError, match=r"0\.25 / 0 = inf\.\nThis happened in the iteration with i = 21"
+    ):
+        halvings(x, y, out)
+    assert out[21] == -1
+    y[21] = 3e38
+    with pytest.raises(qd.QuadrantsAssertionError, match=r"2\.09715e\+06 \* 3e\+38 = inf"):
+        halvings(x, y, out)
+
+
+@pytest.mark.backends("python")
+def test_only_a_quantised_float_takes_an_infinity(backend):
+    types = qd.types.quant.float(exp=8, frac=12), qd.types.quant.fixed(bits=12, max_value=1.0)
+    floating, fixed = map(qd.field, types)
+    word = qd.BitpackedFields(max_num_bits=32)
+    word.place(floating, fixed)
+    qd.root.dense(qd.i, 1).place(word)
+
+    @qd.kernel
+    def store(x: qd.template(), value: float):
+        x[0] = value
+
+    store(floating, math.inf)
+    assert floating[0] == math.inf
+    with pytest.raises(qd.QuadrantsAssertionError, match="inf - inf"):
+        store(fixed, math.inf)

@@ -122,3 +122,30 @@ def test_the_warning_comes_although_the_launch_fails(backend):
 def test_without_debug_there_is_no_check(backend):
     assert not warnings_of(squares, x := np.full(40, 70_000, np.int32))
     assert "overflowed" not in squares.lower(x).ir
+
+
+@pytest.mark.backends("python", "cpu")
+def test_a_side_that_is_not_chosen_gives_no_warning(backend):
+    @qd.kernel
+    def guarded(x: Array, n: int):
+        for i in x:
+            a = x[i]
+            x[i] = (a * n if a < 100 else -1) + (a < 100 and a * n > 3)
+
+    assert not warnings_of(guarded, x := np.array([5, 2**30], np.int32), 8)
+    assert x.tolist() == [41, -1]
+    assert len(warnings_of(guarded, np.array([5], np.int32), 2**30)) == 1
+
+
+@pytest.mark.backends("python", "cpu")
+def test_an_update_of_a_misaligned_member_is_checked(backend):
+    @qd.kernel
+    def count(a: Array):
+        for i in a:
+            a[i].n += 1
+
+    a = np.zeros(3, [("flag", "i1"), ("n", "i4")])
+    a["n"][1] = 2**31 - 2
+    assert not warnings_of(count, a)
+    (warning,) = warnings_of(count, a)
+    assert "this sum does not fit" in str(warning.message) and a["n"].tolist() == [2, -(2**31), 2]

@@ -8,13 +8,19 @@ that the program wrote, such as the start of a minimum, may go wherever it does 
 Both arms of a `select` are computed, as are those of a short conditional expression. An operation that only an arm
 needs is therefore checked at the `select`, and only if that arm is chosen. A composite function counts as one
 operation, since its body may make and discard infinities.
+
+A branch after each operation would cost far more than the operation. So the checks of a stretch of plain arithmetic
+wait until its end, and run only if one of its results is not finite.
 """
 
+import functools
 import math
+import operator
 from collections import defaultdict
+from typing import NamedTuple
 
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Message
+from quadrants_codegen.ir.attributes import Message, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, Region, const, walk_with_callees
 from quadrants_codegen.ir.ops import Effect, Op
 from quadrants_codegen.ir.rewriter import ProgramRewriter
@@ -55,12 +61,36 @@ def _optional_values(body: Region) -> dict[Node, int]:
     return optional
 
 
+def _may_precede_checks(node: Node) -> bool:
+    """Whether a NaN can do no harm here. It must reach no array and no branch, and must not turn into an index."""
+    if node.op in (ops.LOAD, ops.STORE):
+        is_variable = node.attr.space is Space.LOCAL and all(index.op is ops.CONST for index in node.indices)
+        return is_variable or node.op is ops.LOAD
+    is_pure = node.op.effect is Effect.PURE
+    return is_pure and (node.type.is_float or not any(arg.type.is_float for arg in node.args))
+
+
+class _Check(NamedTuple):
+    node: Node  # The operation in the input. The last three members are nodes of the output.
+    op: Op
+    operands: tuple[Node, ...]
+    result: Node
+    matters: Node
+
+
 class _Checker(ProgramRewriter):
     def __init__(self, body: Region) -> None:
         super().__init__()
         self.optional = _optional_values(body)
+        self.waiting: list[_Check] = []
+
+    def inline(self, region: Region) -> None:
+        super().inline(region)
+        self.emit_waiting()
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if not _may_precede_checks(node):
+            self.emit_waiting()
         made = self.values[node] = self.copy(node, args)
         if node in self.optional:
             return made
@@ -71,7 +101,7 @@ class _Checker(ProgramRewriter):
         elif node.type.is_float and node.op.combines in _SIGNS:
             assert node.op.combines
             operands = made, args[-1]
-            self.check(node, node.op.combines, operands, self.b(node.op.combines, *operands), _ALWAYS)
+            self.waiting.append(_Check(node, node.op.combines, operands, self.b(node.op.combines, *operands), _ALWAYS))
         return made
 
     def check_chosen(self, select: Node) -> None:
@@ -98,10 +128,23 @@ class _Checker(ProgramRewriter):
 
     def check_value(self, node: Node, matters: Node) -> None:
         sources = node.args[0].args if node.op is ops.RESULT else node.args
-        self.check(node, node.op, tuple(self.values.get(arg, arg) for arg in sources), self.values[node], matters)
+        operands = tuple(self.values.get(arg, arg) for arg in sources)
+        self.waiting.append(_Check(node, node.op, operands, self.values[node], matters))
+
+    def emit_waiting(self) -> None:
+        b, position, checks, self.waiting = self.b, self.b.position, self.waiting, []
+        if len(checks) > 1:
+            are_finite = functools.reduce(operator.and_, (abs(Term(b, each.result)) < math.inf for each in checks))
+            with b.when((~are_finite).node):  # Lanes could not leave a loop from a branch that had `Hint.RARE`.
+                for check in checks:
+                    self.check(*check)
+        elif checks:
+            self.check(*checks[0])
+        b.position = position
 
     def check(self, node: Node, op: Op, operands: tuple[Node, ...], result: Node, matters: Node) -> None:
         b, value = self.b, Term(self.b, result)
+        b.position = node.position
         is_new_infinity = abs(value).eq(math.inf)
         for operand in operands:
             if operand.type.is_float:
