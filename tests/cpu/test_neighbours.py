@@ -165,3 +165,25 @@ def test_sums_in_cells_are_kept_in_registers_unless_the_loop_can_skip_their_end(
         assert "`whole` accumulates in registers during" in " ".join(add_greater.lower(x, whole, cut).remarks)
     terms = np.where(x > np.arange(37)[:, None], x, 0)
     np.testing.assert_array_equal([whole, cut], [1 + terms.sum(1), 1 + terms[:, :40].sum(1)])
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_a_sum_over_the_whole_loop_counts_short_and_long_lists(processor):
+    @qd.kernel
+    def add_lists(x: Integers, start: Integers, total: Integers, bins: Integers):
+        for cell, half in qd.ndrange(start.shape[0] - 1, 2):
+            for j in range(start[cell], start[cell + 1]):
+                if x[j] > half:
+                    total[0] += x[j] * x[j] % 7
+            for j in range(start[cell], start[cell + 1]):
+                total[1] += x[j]
+                bins[j] += 1
+
+    rng = np.random.default_rng(0)
+    start = np.cumsum(rng.choice([0, 1, 2, 30], 200), dtype=np.int32)
+    x, total, bins = rng.integers(0, 9, start[-1], np.int32), np.zeros(2, np.int32), np.zeros(start[-1], np.int32)
+    with running_as(processor, always_vectorises=False, cpu_max_num_threads=2):
+        add_lists(x, start, total, bins)
+    listed = x[start[0] :]
+    assert list(total) == [sum((listed[listed > half] ** 2 % 7).sum() for half in (0, 1)), 2 * listed.sum()]
+    np.testing.assert_array_equal(bins, 2 * (np.arange(len(x)) >= start[0]))

@@ -195,3 +195,41 @@ def test_lanes_share_a_local_array_whose_contents_do_not_vary(processor):
         assert remarks_of(through_tables, x, 30, out).count("runs in all lanes, in step") == 2
         through_tables(x, 30, out)
     np.testing.assert_array_equal(out, 300 + 10 * np.where(x < 30, x * x % 7, 0) + (x > 25))
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_axes_are_reordered_only_where_nothing_shows_their_order(processor):
+    Grid = qd.types.ndarray(qd.i32, 3)
+
+    @qd.kernel
+    def walk(x: Grid, y: Grid, turns: Grid, count: qd.types.ndarray(qd.i32, 1)):
+        for k, j, i in qd.ndrange((1, x.shape[2]), x.shape[1], x.shape[0]):
+            y[i, j, k] = x[i, j, k - 1] + 100 * i + 10 * j + k
+        for k, j, i in qd.ndrange(x.shape[2], x.shape[1], x.shape[0]):
+            turns[i, j, k] = qd.atomic_add(count[0], 1)
+
+    x = np.random.default_rng(0).integers(0, 9, (3, 5, 21), np.int32)
+    (y, turns), count = np.zeros((2, *x.shape), np.int32), np.zeros(1, np.int32)
+    with running_as(processor, cpu_max_num_threads=1):
+        walk(x, y, turns, count)
+        assert " ".join(walk.lower(x, y, turns, count).remarks).count("the axes are reordered") == 1
+    np.testing.assert_array_equal(y[..., 1:], x[..., :-1] + np.tensordot([100, 10, 1], np.indices(x.shape), 1)[..., 1:])
+    np.testing.assert_array_equal(turns.T.ravel(), np.arange(x.size))
+
+
+def test_rows_that_some_iterations_add_to_one_array_get_lanes_on_several_threads():
+    @qd.kernel
+    def fire(is_firing: qd.types.ndarray(), weights: qd.types.ndarray(), currents: qd.types.ndarray()):
+        for i in is_firing:
+            if is_firing[i]:
+                for j in range(currents.shape[0]):
+                    if weights[i, j] > 2:
+                        currents[j] += weights[i, j]
+
+    rng = np.random.default_rng(0)
+    is_firing, weights = rng.integers(0, 2, 3000, np.int32), rng.integers(0, 9, (3000, 77), np.int32)
+    currents = np.ones(77, np.int32)
+    with running_as("avx2", always_vectorises=False, cpu_max_num_threads=2):
+        fire(is_firing, weights, currents)
+        assert "the inner loop is vectorised" in " ".join(fire.lower(is_firing, weights, currents).remarks)
+    np.testing.assert_array_equal(currents, 1 + is_firing @ np.where(weights > 2, weights, 0))

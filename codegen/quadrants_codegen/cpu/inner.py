@@ -6,6 +6,7 @@ If the loop is a filter (`filters.py`), it only fills a queue, and its work is i
 """
 
 import contextlib
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from quadrants_codegen.analysis.control import exits_of, holders, local_scopes
 from quadrants_codegen.cpu.costs import trip_count
 from quadrants_codegen.cpu.filters import Filter, find_filter
 from quadrants_codegen.cpu.lanes.reductions import totals_of
+from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.lanes.widths import LEAST_GAIN, Model, inner_model, is_list
 from quadrants_codegen.cpu.ops import MOST_LANES, PUSH, Queue, Row, row_of
 from quadrants_codegen.cpu.processor import Processor
@@ -20,7 +22,7 @@ from quadrants_codegen.cpu.vectorise import LEFT_TO_LLVM
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, accesses, const, is_source_loop, slot, walk
-from quadrants_codegen.ir.ops import Op
+from quadrants_codegen.ir.ops import Effect, Op
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i64, unsigned
 from quadrants_codegen.passes.atomics import identity
@@ -37,6 +39,8 @@ def vectorise_inner_loop(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not row or row.attr.widths:
         return kernel
     processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
+    if row.attr.allows_inner_lanes and (switched := set(filter(_accumulates_in_a_copy, _scalar_loops(kernel)))):
+        kernel = _Unswitcher(kernel, switched).kernel(kernel)
     for _ in range(_MOST_ROWS if row.attr.allows_inner_lanes else 0):
         if not (chosen := _best_loop(kernel, processor)):
             break
@@ -80,6 +84,44 @@ class _Copy(Rewriter):
         return self.copy(node, args)
 
 
+def _accumulates_in_a_copy(loop: Node) -> bool:
+    """Whether an innermost loop walks along a thread's copy of an array, and has real atomics only for want of one."""
+    body = list(walk(loop.regions[0]))
+    fallbacks = walk([atomic for node in body if Hint.IS_PLAIN in node.hints for atomic in node.regions[1]])
+    atomics = {node for node in body if node.op.effect is Effect.UPDATE}
+    if loop.op is not ops.FOR or not atomics or not atomics <= set(fallbacks) or any(n.op in ops.LOOPS for n in body):
+        return False
+    variation = Variation([loop], loop)
+    return all(atomic.indices and variation.stride(atomic.args[0]) for atomic in atomics)
+
+
+class _PlainCopy(_Copy):
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if Hint.IS_PLAIN not in node.hints:
+            return super().visit(node, args)
+        self.inline(node.regions[0])
+        return None
+
+
+class _Unswitcher(Rewriter):
+    """Loop unswitching. Each loop gets a version without real atomics, for launches whose threads have copies."""
+
+    def __init__(self, kernel: Kernel, loops: set[Node]) -> None:
+        super().__init__()
+        self.loops, self.scopes = loops, local_scopes(kernel.body)
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node not in self.loops:
+            return self.copy(node, args)
+        b, tests = self.b, dict.fromkeys(each.args[0] for each in walk([node]) if Hint.IS_PLAIN in each.hints)
+        has_copies = functools.reduce(functools.partial(b, ops.AND), (self.values.get(test, test) for test in tests))
+        with b.when(has_copies) as branch:
+            _PlainCopy(self, [each for each, path in self.scopes.items() if (node, 0) in path]).copy(node, args)
+        with b.otherwise(branch):
+            self.copy(node, args).hints += (Hint.AS_WRITTEN,)
+        return None
+
+
 class _InnerRow(Rewriter):
     """Makes an inner loop a row, with a sum for each lane, and with a queue or a scalar copy where those pay."""
 
@@ -90,7 +132,7 @@ class _InnerRow(Rewriter):
         self.row = Row((model.lanes,) if is_short else model.widths(), is_inner=True)
         # A list that is shorter than this is quicker without lanes.
         self.shortest = round(model.estimate.vector / model.estimate.scalar) if is_list(loop) else 0
-        self.private = [each for each, path in local_scopes([row]).items() if (loop, 0) in path]
+        self.private = [each for each, path in local_scopes([row]).items() if (loop, 0) in path and each not in totals]
         self.lanes = {total: slot(f"{total.name}_lanes", total.type) for total in totals}
         # The outermost loop in which nothing else uses the totals, and which is always left at its end.
         self.outermost, own = loop, accesses([loop])

@@ -14,6 +14,7 @@ from quadrants_codegen.cpu.extents import fix_short_extents
 from quadrants_codegen.cpu.hoist import hoist_invariants
 from quadrants_codegen.cpu.inner import vectorise_inner_loop
 from quadrants_codegen.cpu.inner_sums import reduce_inner_loops
+from quadrants_codegen.cpu.interchange import interchange_axes
 from quadrants_codegen.cpu.lanes.emitter import VectorEmitter
 from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.lanes.widen import widen_rows
@@ -80,6 +81,7 @@ _PARALLEL_PASSES = (
     lower_blocks,
     nest_conjunctions,
     fold_divisions,
+    interchange_axes,
     reshape_loops,
     unroll_loops,
     reduce_inner_loops,

@@ -96,6 +96,9 @@ class Loops:
                 stack.enter_context(self.nested(f"if {self.pick([self.condition, self.distance_test])()}"))
             if self.one_in(3) and not self.scope.is_shared:
                 self.list_store(indices[-1])
+            if self.one_in(3) and not self.scope.is_shared:  # Every iteration adds along the same row.
+                cell = f"{self.allocate(I32, (trips,), 'small')}[{name}]"
+                self.line(f"qd.atomic_{self.pick(['add', 'min'])}({cell}, {self.expression(I32, 1)})")
             if self.one_in(2) and not self.scope.is_shared:  # A sum in a cell, and not in a variable.
                 cell = f"{self.allocate(I32, (5,), 'small')}[{self.scope.loop.axes[0].from_zero} % 5]"
                 self.line(f"qd.atomic_{self.pick(['add', 'sub', 'max', 'xor'])}({cell}, {self.expression(I32, 1)})")
@@ -166,6 +169,8 @@ class Loops:
         changes = {"loop": loop, "indices": scope.indices + axes * (not is_elementwise), "is_together": bool(block_dim)}
         repeats = scope.repeats * math.prod(axis.span for axis in axes)
         with self.nested(header, repeats=repeats, exits=("continue",) * (absence == "anywhere"), **changes) as inside:
+            if "crossed" in self.features and not is_elementwise and self.one_in(2):
+                return self.crossed_copy()  # Most other statements would keep the axes in their order.
             inside.trace = self.declare(I32, "qd.i32(0)") if not self.one_in(4) else None
             for _ in range(self.pick([1, 0, 2, 3])):
                 self.definition()
@@ -174,6 +179,8 @@ class Loops:
             if is_in_order and self.one_in(4 if "batches" in self.features else 1):
                 self.dependence(axes[-1])
                 self.statement()
+            if "crossed" in self.features and not is_elementwise and not self.one_in(4):
+                self.crossed_copy()
             if "bytes" in self.features and not is_elementwise:
                 self.byte_arithmetic()
             if "entries" in self.features and not is_elementwise:
@@ -191,6 +198,13 @@ class Loops:
             self.line(f"{goal} = {source} * 3 + {self.expression(I32, 1)}")
         if self.one_in(2):
             self.declare(I32, source)
+
+    def crossed_copy(self):
+        """Arrays whose axes lie in another order than the loop's."""
+        axes = self.shuffled(self.scope.loop.axes)
+        goal, source = (self.allocate(I32, tuple(axis.span for axis in axes), "small") for _ in range(2))
+        indices = ", ".join(axis.from_zero for axis in axes)
+        self.line(f"{goal}[{indices}] += {source}[{indices}] * {self.expression(I32, 1)}")
 
     def byte_arithmetic(self):
         """Widened bytes, in sums and products that may or may not fit in 16 bits."""
@@ -221,6 +235,8 @@ class Loops:
         room = max(self.most_work - self.work, 0) // (20 * self.scope.repeats)
         if room > 20 and is_elementwise:
             return list(self.pick(_GRIDS))
+        if room > 20 and "crossed" in self.features:
+            return self.pick([[9, 8], [17, 3], [8, 2, 9]])
         if "batches" in self.features:
             return [*self.pick([[], [], [2]]), self.pick([17, 8, 24, 7, 33])]
         if "lists" in self.features:  # The last axis is too short for lanes.

@@ -51,6 +51,7 @@ FEATURES = {
     "batches": 1,  # The loops that would be parallel are serial, over the last axis of their arrays.
     "ordered": 1,  # Loops on one thread, whose iterations depend on earlier ones.
     "bytes": 1,
+    "crossed": 1,  # Loops whose axes are in another order than those of their arrays.
     "entries": 1,  # Chains of ops on small vectors, in loops that have no lanes.
     "lists": 1,  # Inner loops that only sum, in parallel loops that get no lanes.
 }

@@ -219,10 +219,14 @@ class Model:
         carries = recurrence(loop, self.variation.homes) or any(
             n.op is ops.STORE and n.attr.is_slot and self.variation.outlives(n.attr, loop) for n in body
         )
-        is_simple = not any(n.op in ops.LOOPS or n.op.effect in (Effect.EXIT, Effect.UPDATE) for n in body)
-        if loop.op is not ops.FOR or trips < 2 * self.lanes or carries or not is_simple:
+        if loop.op is not ops.FOR or carries or any(n.op in ops.LOOPS or n.op.effect is Effect.EXIT for n in body):
             return 1
-        return max(1, Model(loop, Variation([loop], loop), self.processor).gain_of_llvm() * 0.8)
+        atomics = [n for n in body if n.op.effect is Effect.UPDATE]
+        if not atomics and trips < 2 * self.lanes:
+            return 1
+        inner = Model(loop, Variation([loop], loop), self.processor, has_atomics=self.has_atomics)
+        # An atomic on a copy is about to become a plain update, which does not keep the loop from our own lanes.
+        return max(1, 0.8 * (inner.gain if atomics else inner.gain_of_llvm()))
 
     def single(self, node: Node) -> Estimate:
         scalar, lanes, stride = weight(node), self.lanes, self.variation.stride
