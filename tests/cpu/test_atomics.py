@@ -326,3 +326,24 @@ def test_one_thread_needs_no_atomics(processor):
         assert verdicts(rank, keys, counts, ranks) == ["is a plain update: it has one thread"]
     assert_array_equal(counts, np.bincount(keys))
     assert ranks.tolist() == [np.count_nonzero(keys[:i] == key) for i, key in enumerate(keys)]
+
+
+def test_a_request_is_not_held_back_while_its_loop_waits_for_the_answer():
+    @qd.kernel
+    def exchange(request: Array, answer: Array, was_answered: Array):
+        for i in range(2):
+            if i == 0:
+                for attempt in range(2_000_000_000):
+                    if attempt == 0:
+                        request[0] += 1
+                    if qd.atomic_or(answer[0], 0) != 0:
+                        was_answered[0] = 1
+                        break
+            else:
+                while qd.atomic_or(request[0], 0) == 0:
+                    pass
+                answer[0] += 1
+
+    request, answer, was_answered = (np.zeros(1, np.int32) for _ in range(3))
+    exchange(request, answer, was_answered)
+    assert was_answered[0] == 1

@@ -233,3 +233,25 @@ def test_rows_that_some_iterations_add_to_one_array_get_lanes_on_several_threads
         fire(is_firing, weights, currents)
         assert "the inner loop is vectorised" in " ".join(fire.lower(is_firing, weights, currents).remarks)
     np.testing.assert_array_equal(currents, 1 + is_firing @ np.where(weights > 2, weights, 0))
+
+
+def test_values_that_share_their_operands_compile_in_linear_time():
+    """An analysis that followed each operand anew would take 2^40 steps."""
+
+    @qd.kernel
+    def count(rounds: qd.i32, x: qd.types.ndarray()):
+        for i in x:
+            bound, is_chosen = rounds, False
+            for k in qd.static(range(40)):
+                bound, is_chosen = bound ^ (bound >> 1), is_chosen or i == 3 * k
+            for _ in range(bound & 3):
+                x[i] += 1
+            if is_chosen:
+                x[i] = x[qd.max(i - 1, 0)] + 10
+
+    bound, x = 77, np.zeros(50, np.int32)
+    for _ in range(40):
+        bound ^= bound >> 1
+    with running_as("avx2", always_vectorises=False, cpu_max_num_threads=1, unrolling_limit=0):
+        count(77, x)
+    np.testing.assert_array_equal(x, (bound & 3) + 10 * (np.arange(50) % 3 == 0))

@@ -31,7 +31,8 @@ class Sharing:
         self.accesses = {buffer: nodes for buffer, nodes in accesses([loop]).items() if buffer.space is not Space.LOCAL}
         sees_old_values = any(node.op.effect is Effect.UPDATE for node in self.used)
         # Another launch may be waiting for this loop's atomics before it ends the wait, so none may be delayed.
-        self.polls = launches_overlap and sees_old_values and has_polling_loop(loop.regions[0])
+        inner_code = [loop] if loop.attr is None else loop.regions[0]  # An inner loop may itself be the one that waits.
+        self.polls = launches_overlap and sees_old_values and has_polling_loop(inner_code)
         self.varies = varying_values(loop.regions[0], [loop])
         self.fixed: list[Node] = []  # The values that the loop computes, and yet are the same in every iteration.
         self.linear = LinearForms()

@@ -11,13 +11,28 @@ from quadrants_codegen.ir.nodes import Node, Region, walk
 from quadrants_codegen.ir.ops import Effect
 
 
+def origins(value: Node) -> set[Node]:
+    """The leaves, loads and the like from which pure integer ops compute a value. A float counts as an origin."""
+    seen, pending = {value}, [value]
+    for node in pending:  # The list grows.
+        if _is_integer_op(node):
+            pending += (arg for arg in dict.fromkeys(node.args) if arg not in seen)
+            seen.update(node.args)
+    return {node for node in seen if not _is_integer_op(node)}
+
+
+def _is_integer_op(node: Node) -> bool:
+    return node.op.effect is Effect.PURE and not node.type.is_float
+
+
 def is_known_at_launch(value: Node) -> bool:
     """Whether it is an integer that follows from the launch's integer arguments and from the extents of its arrays."""
-    if value.type.is_float:
-        return False
-    if value.op.effect is Effect.LEAF:
-        return value.op is ops.CONST or value.attr.role in ("scalar", "extent")
-    return value.op.effect is Effect.PURE and all(map(is_known_at_launch, value.args))
+    return all(
+        node.op.effect is Effect.LEAF
+        and not node.type.is_float
+        and (node.op is ops.CONST or node.attr.role in ("scalar", "extent"))
+        for node in origins(value)
+    )
 
 
 def varying_values(

@@ -5,6 +5,7 @@ lanes of its own (`inner.py`), and it stores nothing under its branch.
 """
 
 from quadrants_codegen.cpu.blocks import OverBlocks
+from quadrants_codegen.cpu.ops import WAIT
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, is_source_loop, parallel_loop, walk
@@ -25,17 +26,16 @@ def reduce_inner_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
     return summer.kernel(kernel) if is_needed else kernel
 
 
-def _always_ends_normally(loop: Node) -> bool:
-    """A jump past the code that follows the loop would lose the sum."""
+def _may_delay(loop: Node) -> bool:
+    """A jump past the end of the loop would lose the sum, and a thread that the loop waits for may need it."""
     nodes = list(walk([loop]))
     labels = {node.attr for node in nodes if node.op is ops.BLOCK}
-    return not any(
-        node.op in (ops.FAIL, ops.QUIT) or (node.op is ops.LEAVE and node.attr not in labels) for node in nodes
-    )
+    escapes = any(node.op is ops.LEAVE and node.attr not in labels for node in nodes)
+    return not escapes and not any(node.op in (ops.FAIL, ops.QUIT, WAIT) for node in nodes)
 
 
 class _Summer(Rewriter):
-    """It works from the outermost loop inwards, so that one sum serves all the lists of a particle."""
+    """It works from the outermost loop inwards, so that a nest of loops applies its sum only once."""
 
     def __init__(self, kernel: Kernel, lowering: Lowering, loop: Node) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class _Summer(Rewriter):
         self.done: set[Node] = set()
 
     def candidates(self, loop: Node) -> set[Node]:
-        """An update that every trip makes is left to `reuse_cells`, which needs no test after the loop."""
+        """An update that every trip makes is left to `reuse_cells`, whose final store needs no branch around it."""
         nested = walk([node for node in loop.regions[0] if node.regions])
         atomics = (node for node in nested if node.op.effect is Effect.UPDATE and node.attr.space is Space.GLOBAL)
         may_move = (node for node in atomics if Hint.OWNED not in node.hints and node.type is not f16)
@@ -57,7 +57,7 @@ class _Summer(Rewriter):
             self.is_inside = False
             return made
         is_new = self.is_inside and node.op in ops.LOOPS and node not in self.done
-        if not (is_new and (atomics := self.candidates(node)) and _always_ends_normally(node)):
+        if not (is_new and (atomics := self.candidates(node)) and _may_delay(node)):
             return self.copy(node, args)
         rewritten = reduce_in_registers([node], self.lowering.sharing(self.source, node), self.lowering, atomics)
         self.done.update(rewritten)

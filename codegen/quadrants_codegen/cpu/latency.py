@@ -15,14 +15,14 @@ _LOAD, _FLOAT_OP = 5, 3  # Cycles.
 
 
 def recurrence(loop: Node, homes: Mapping[Buffer, tuple[Arm, ...]]) -> float:
-    """The cycles on the longest path from what a trip takes over to what it passes on. Inner loops are left out.
+    """The cycles on the longest path from a loop-carried value to the next trip's. Inner loops are left out.
 
     `homes` has the regions around all accesses of each local.
     """
     stores = [node for node in walk(loop.regions[0]) if node.op is ops.STORE]
     carried = {node.attr for node in stores if all(owner is not loop for owner, _ in homes.get(node.attr, ()))}
     own_cells = {(node.attr, node.indices) for node in stores if node.indices}
-    ready: dict[Node | Buffer, float] = dict.fromkeys(carried, 0)  # What is not on any such path is missing.
+    ready: dict[Node | Buffer, float] = dict.fromkeys(carried, 0)  # Cycles, for the values on such paths only.
 
     def follow(region: Region, condition: list[float]) -> None:
         for node in region:

@@ -1,7 +1,7 @@
 """End a padded loop early. In `for k in range(MOST): if k < count[env]: ...`, the first test that fails ends the loop.
 
-Programs that also run on GPUs are written so. A trip that fails the test writes nothing, so the next one would compute
-the same limit, and fail too. That holds whatever the trips that pass do to the limit.
+Programs pad a loop so that a GPU can run it in parallel, at a fixed size. A trip that fails the test writes nothing,
+so the next one would compute the same limit, and fail too. That holds whatever the trips that pass do to the limit.
 """
 
 from quadrants_codegen.ir import ops

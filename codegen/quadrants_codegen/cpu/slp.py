@@ -4,7 +4,7 @@ This is superword-level parallelism (SLP). A *pack* is a few scalar nodes that o
 are loads of neighbouring cells, such as `box[n].low`. Nodes that apply the same op to the members of a pack form the
 next one. Packs that feed each other form a *chain*, which is cut off where it has saved the most instructions.
 
-LLVM has such a pass too, but it starts from stores and reductions, and leaves three entries alone.
+LLVM has such a pass too, but it starts from stores and reductions, and it does not pack groups of three.
 """
 
 from collections import defaultdict
@@ -91,6 +91,7 @@ class _Finder:
             while loads:
                 first, bits = loads[0][0], loads[0][1].type.bits
                 length = next((n for n, (cell, _) in enumerate(loads) if cell != first + n), len(loads))
+                # Six or nine cells are taken to be vectors of three.
                 sizes = (3,) if length % 3 == 0 and length % 4 else _SIZES
                 size = next((size for size in sizes if size <= length and size * bits <= self.vector_bits), 1)
                 if size > 1:
@@ -132,7 +133,7 @@ class _Finder:
         """The first packs of a chain, as many as save the most."""
         saving, best, length = 0.0, float(_LEAST_SAVING), 0
         built: set[Pack] = set()
-        scalar_uses: dict[Node, int] = {}  # Of each member that takes an instruction to extract.
+        scalar_uses: dict[Node, int] = {}  # A member beyond lane 0 costs an extract while it has such uses.
         for count, pack in enumerate(chain.packs, 1):
             saving += self.saving(pack)
             scalar_uses |= {member: len(self.users[member]) for member in pack[1:]}
@@ -152,10 +153,12 @@ class _Finder:
 
     def saving(self, pack: Pack) -> float:
         first = pack[0]
-        if first.op is ops.LOAD:  # Scalar loads are mostly operands of other instructions, and three cells take two.
-            return len(pack) - 4
+        if (
+            first.op is ops.LOAD
+        ):  # Scalar loads are nearly free, and a vector of three cells takes an extra instruction.
+            return -1 if len(pack) == 3 else 0
         is_fused = first.op is ops.MUL and [user.op for user in self.users[first]] in ([ops.ADD], [ops.SUB])
-        cost = 0 if is_fused else 3 if first.op in (ops.MIN, ops.MAX) else weight(first)  # Those two test for NaN.
+        cost = 0 if is_fused else 3 if first.op in (ops.MIN, ops.MAX) else weight(first)  # With a test for NaN.
         return cost * (len(pack) - 1)
 
 

@@ -126,7 +126,7 @@ class _Reducer(Rewriter):
     def __init__(self, sharing: Sharing, lowering: Lowering, among: Container[Node] | None) -> None:
         super().__init__()
         self.sharing, self.lowering, self.among = sharing, lowering, among
-        self.is_within_iteration = sharing.loop.attr is None  # A parallel loop has options, and a row has a plan.
+        self.is_within_iteration = sharing.loop.attr is None  # Only a parallel loop or a row has an attribute.
         self.reductions: dict[Node, _Reduction] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:

@@ -40,9 +40,10 @@ from quadrants_codegen.passes.inline import inline_calls
 from quadrants_codegen.passes.outline import LARGE_TASK, free_values
 from quadrants_codegen.target import Lowering
 
-_MOST_INLINED = 100_000  # Nodes. Funcs that each call the next several times would otherwise grow exponentially.
+_MOST_INLINED = 30_000  # Nodes. Funcs that each call the next several times would otherwise grow exponentially.
 _MOST_CELLS_PASSED = 64
-_MOST_SEARCHES = 3  # Lanes idle in each such loop. The cost model would refuse more, but only after all the passes.
+# Lanes idle in each loop that can `break`, so the cost model refuses a deeper nest. Asking it takes all the passes.
+_MOST_SEARCHES = 3
 _KEEP_THEIR_ORDER = (ops.FAIL, ops.PRINT, ops.VOLATILE_LOAD, ops.CLOCK, ops.LANE, ops.QUIT)
 
 
@@ -121,7 +122,7 @@ class _Versioner:
         body = loop.regions[0]
         if not any(node.op is ops.CALL for node in walk(body)):
             return _walks_through_arrays(body, loop) and self.may_be_reordered(loop)
-        written, moving = _written(body, loop)  # Those of the callees are judged once they have been inlined.
+        written, moving = _written(body, loop)  # The callees' writes are judged after inlining.
         if any(moving.isdisjoint(node.indices) for node in written):
             return False
         return self.may_be_reordered(loop) and CallGraph(body).inlined_size() <= _MOST_INLINED

@@ -210,7 +210,7 @@ class Step:
         b = self.b
         if loop.running and loop.running is not loop.staying:
             b.store(loop.running, self.v.active(mask))
-        if Hint.WATERFALL not in node.hints:  # There only the lanes that take the branch count.
+        if Hint.WATERFALL not in node.hints:  # A waterfall loop is counted at its branch instead.
             self.count_saving(node.regions[0], mask)
         with b.block(loop.again):
             rest = loop.end if loop.running and loop.running is loop.staying else loop.again

@@ -50,7 +50,7 @@ class Variation:
         self.strides: Strides = {}
         self.usual: Strides = {}
         self.slots: dict[Buffer, int | None] = dict.fromkeys(varying)  # Those that vary, with their usual strides.
-        self.chasing: set[Buffer] = set()  # Those that take values from arrays, as in `r = parent[r]`, have none.
+        self.chasing: set[Buffer] = set()  # Slots such as that of `r = parent[r]`, which have no usual stride.
         self.arrays: set[Buffer] = set()  # The local arrays whose contents vary. All lanes share any other.
         self.masked: set[Node] = set()  # Stores to slots that must spare the inactive lanes.
         self.left: set[Node] = set()  # Loops that some lanes leave before others.
@@ -75,7 +75,7 @@ class Variation:
 
     def visit(self, region: Region, path: tuple[Arm, ...]) -> None:
         in_row = any(owner is self.row for owner, _ in path)
-        is_failing = in_row and Hint.CHECK in path[-1][0].hints  # No step should be cut short for a message's sake.
+        is_failing = in_row and Hint.CHECK in path[-1][0].hints  # Nothing is assumed of a message's values.
         for node in region:
             effect = node.op.effect
             if in_row and (is_failing or effect is not Effect.PURE or not self.late.isdisjoint(node.args)):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from quadrants_codegen.analysis.control import exits_of
-from quadrants_codegen.analysis.uniformity import is_known_at_launch
+from quadrants_codegen.analysis.uniformity import is_known_at_launch, origins
 from quadrants_codegen.cpu.costs import DIVISIONS, trip_count, weight
 from quadrants_codegen.cpu.lanes.reductions import totals_of
 from quadrants_codegen.cpu.lanes.spans import expand, find_runs, find_spans, is_evenly_spaced
@@ -160,7 +160,7 @@ class Model:
         if Hint.RARE in node.hints:
             return Estimate(0.5, WEIGHTS.rare_branch * self.lanes if divides else 1)
         if [inner.op for inner in node.regions[0]] == [EACH_LANE]:
-            chance = _chance(node.args[0])
+            chance = _chance(node.args[0], {})
             return Estimate(1, 1).plus(self.of(node.regions[0]), chance, chance)
         arms = node.regions[: 1 if Hint.IS_PLAIN in node.hints else 2]
         is_foreseen = not divides or node in self.variation.exiting
@@ -175,7 +175,7 @@ class Model:
         body = self.of(node.regions[0]).plus(Estimate(2, 2))
         trips = likely_trips(node) or (WEIGHTS.list_trips if node.op is ops.FOR and is_list(node) else WEIGHTS.trips)
         inner_gain = self.inner_gain(node, trips)
-        if inner_gain == 1 and trips > 1:  # Lanes wait for their chains together.
+        if inner_gain == 1 and trips > 1:  # A trip lasts at least as long as its loop-carried chain, in lanes too.
             waiting = WEIGHTS.cycle * recurrence(node, self.variation.homes)
             body = body._replace(scalar=max(body.scalar, waiting), vector=max(body.vector, waiting))
         is_search = _ways_out(node) > 1 and body.scattered > 0
@@ -211,7 +211,7 @@ class Model:
         return max(1, self.gain) if is_simple else 1
 
     def inner_gain(self, loop: Node, trips: float) -> float:
-        """If the row is left scalar, a loop within it may get the lanes: ours if they can, and else perhaps LLVM's."""
+        """What an inner loop would gain if the row were left scalar, from `inner.py` or from LLVM's vectoriser."""
         if (totals := totals_of(loop, self.variation.homes, may_store=True)) is not None:
             inner = inner_model(loop, totals, self.processor)
             return max(1, inner.gain) if is_row(self.row) and self.row.attr.allows_inner_lanes else inner.gain_of_llvm()
@@ -271,13 +271,15 @@ class Model:
         return (scalar + WEIGHTS.value_move) / shared_by + WEIGHTS.address_move * is_new
 
 
-def _chance(condition: Node) -> float:
+def _chance(condition: Node, known: dict[Node, float]) -> float:
     """How often a condition is guessed to hold. Two integers are seldom equal, as an index is seldom at an edge."""
     if condition.op in (ops.EQ, ops.NE) and condition.args[0].type.is_integer:
         return 0.02 if condition.op is ops.EQ else 0.98
     if condition.op is ops.CONST:
         return float(condition.attr)
-    return _LOGIC[condition.op](*map(_chance, condition.args)) if condition.op in _LOGIC else 0.5
+    if condition.op in _LOGIC and condition not in known:  # An `or` names its first operand twice.
+        known[condition] = _LOGIC[condition.op](*(_chance(arg, known) for arg in condition.args))
+    return known.get(condition, 0.5)
 
 
 def _ways_out(loop: Node) -> int:
@@ -298,8 +300,7 @@ def is_list(loop: Node) -> bool:
 
 def _is_given(bound: Node) -> bool:
     """The vector version of a serial loop gets the extents of arrays as its parameters."""
-    is_computed = bound.op.effect is Effect.PURE and bound.type.is_integer and all(map(_is_given, bound.args))
-    return is_computed or bound.op is ops.PARAMETER or (bound.op.effect is Effect.LEAF and is_known_at_launch(bound))
+    return all(node.op is ops.PARAMETER or is_known_at_launch(node) for node in origins(bound))
 
 
 def inner_model(loop: Node, totals: Iterable[Buffer], processor: Processor) -> Model:
