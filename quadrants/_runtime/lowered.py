@@ -65,7 +65,7 @@ def _lower(translation: Translation, arguments: Sequence[Any], target: Target) -
     variant = variant_of(kernel.buffers, bound.arrays, [buffer in module.layout.written for buffer in kernel.buffers])
     codes = [module.lower(task, variant) for task in module.schedule.tasks]
     lowerings = [module.lowering, *(code.lowering for code in codes)]
-    remarks = dict.fromkeys(remark for lowering in lowerings for remark in lowering.remarks)
+    remarks = dict.fromkeys(remark for lowering in lowerings for remark in lowering.remarks if remark.position)
     ordered = sorted(remarks, key=lambda remark: (remark.position or ())[:3])
     record = functools.partial(_stages, kernel, target, variant)
     return Lowered(to_text(kernel), [code.text for code in codes], list(dict.fromkeys(map(str, ordered))), record)

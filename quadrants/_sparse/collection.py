@@ -31,8 +31,11 @@ def over_slots(cells: Cells, end: Term | None, block: Sequence[int], options: Pa
 
 
 def list_blocks(cells: Cells, level: Level, end: Term, options: ParallelOptions) -> None:
+    """This loop has no source position, lest a remark on it be taken for one on the user's loop."""
+    position, cells.b.position = cells.b.position, None
     with over_slots(cells, end, (), options) as (slot,):
         cells.at(ops.STORE, level.listed, slot, (), cells.live_cells(level, slot))
+    cells.b.position = position
 
 
 def collect(cells: Cells, level: Level, options: ParallelOptions) -> None:

@@ -28,10 +28,12 @@ def evaluate(name, *arrays):
         for node in region:
             args = [arg.attr if arg.op is ops.CONST else values[arg] for arg in node.args]
             if node.op is ops.IF:
-                if args[0].any():
-                    run(node.regions[0], args[0])
+                if (taken := args[0] if active is None else args[0] & active).any():
+                    run(node.regions[0], taken)
             elif node.op is ops.STORE:
-                values[node.attr] = args[0] if active is None else np.where(active, args[0], values[node.attr])
+                values[node.attr] = np.where(
+                    True if active is None else active, args[0], values.get(node.attr, args[0])
+                )
             elif node.op is ops.LOAD:
                 values[node] = values[node.attr]
             elif node.op in ops.CONVERSIONS:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 TESTS = [
     "test_queue.py::test_the_validation_layer_would_notice_a_missing_barrier",
-    "test_device.py::test_a_local_array_that_would_crash_the_driver_is_refused",
+    "test_device.py::test_a_local_array_that_would_crash_the_driver_is_refused_where_it_cannot_move",
     "test_device.py::test_without_a_driver_there_is_a_reason_and_still_a_compiler",
 ]
 
