@@ -255,3 +255,23 @@ def test_values_that_share_their_operands_compile_in_linear_time():
     with running_as("avx2", always_vectorises=False, cpu_max_num_threads=1, unrolling_limit=0):
         count(77, x)
     np.testing.assert_array_equal(x, (bound & 3) + 10 * (np.arange(50) % 3 == 0))
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_each_component_bounces_off_its_own_walls(processor):
+    Vectors = qd.types.ndarray(qd.math.vec3, 1)
+
+    @qd.kernel
+    def move(x: Vectors, v: Vectors):
+        for i in x:
+            x[i] += v[i] * 0.5
+            for axis in qd.static(range(3)):
+                if x[i][axis] < 0 or x[i][axis] > 4:
+                    v[i][axis] = -v[i][axis]
+
+    x, v = np.random.default_rng(0).integers(-3, 7, (2, 77, 3)).astype(np.float32)
+    moved = x + v * 0.5
+    bounced = np.where((moved < 0) | (moved > 4), -v, v)
+    with running_as(processor):
+        move(x, v)
+    np.testing.assert_array_equal([x, v], [moved, bounced])

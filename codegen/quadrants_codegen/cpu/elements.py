@@ -2,7 +2,8 @@
 
 The grid update of a simulation is the usual case: it adds gravity to `v[i]`, and then clears a component at each wall.
 A store under a branch is slow in lanes, above all for one component of a vector. This is register promotion, and it is
-done only for an element that the iteration owns, and to which it is certain to write anyway.
+done only for an element that the iteration owns. The iteration must be certain to write to it anyway, or else be
+certain to read it and have a branch of its own for each of several components.
 
 Requires: obstacles found, and logical indices.
 """
@@ -40,10 +41,13 @@ def promote_elements(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 def _elements(region: Region, sharing: Sharing, taken: set[Buffer]) -> Iterator[_Element]:
     """`taken` has the arrays that a region around this one keeps in slots."""
-    stored = dict.fromkeys(node.attr for node in region if node.op is ops.STORE and node.attr.space is Space.GLOBAL)
-    constructs = {node: accesses([node]) for node in region if node.regions} if stored else {}
-    for array in (array for array in stored if array not in taken):
-        if any(node.op is ops.STORE for found in constructs.values() for node in found.get(array, ())):
+    certain = [node for node in region if node.op in (ops.LOAD, ops.STORE) and node.attr.space is Space.GLOBAL]
+    constructs = {node: accesses([node]) for node in region if node.regions} if certain else {}
+    stored = {node.attr for node in certain if node.op is ops.STORE}
+    for array in dict.fromkeys(node.attr for node in certain if node.attr not in taken):
+        cells = [{_cell(x) for x in found.get(array, ()) if x.op is ops.STORE} for found in constructs.values()]
+        components = {cell for each in cells if len(each) == 1 for cell in each}
+        if any(cells) and (array in stored or len(components) > 1):
             places = [n for n, node in enumerate(region) if node.attr is array or array in constructs.get(node, ())]
             statements = region[places[0] : places[-1] + 1]
             if _are_one_element(nodes := accesses(statements)[array], statements, sharing):

@@ -181,6 +181,8 @@ class Loops:
                 self.statement()
             if "crossed" in self.features and not is_elementwise and not self.one_in(4):
                 self.crossed_copy()
+            if "vectors" in self.features and not is_elementwise and self.one_in(2):
+                self.bounce()
             if "bytes" in self.features and not is_elementwise:
                 self.byte_arithmetic()
             if "entries" in self.features and not is_elementwise:
@@ -198,6 +200,17 @@ class Loops:
             self.line(f"{goal} = {source} * 3 + {self.expression(I32, 1)}")
         if self.one_in(2):
             self.declare(I32, source)
+
+    def bounce(self):
+        """A branch for each component of a vector that is the iteration's own."""
+        axes, type = self.scope.loop.axes, Type("i32", (self.pick([2, 3, 4]),))
+        arrays = (self.allocate(type, tuple(axis.span for axis in axes), "small") for _ in range(2))
+        x, v = (f"{array}[{', '.join(axis.from_zero for axis in axes)}]" for array in arrays)
+        self.line(f"{x} += {v} * {self.pick(['2', self.expression(I32, 1)])}")
+        joint, limit = self.pick(["or", "and"]), self.pick([-9, 3])
+        for k in range(type.shape[0]):
+            with self.nested(f"if {x}[{k}] < 0 {joint} {x}[{k}] > {limit}"):
+                self.line(f"{v}[{k}] = -{v}[{k}]")
 
     def crossed_copy(self):
         """Arrays whose axes lie in another order than the loop's."""

@@ -10,10 +10,10 @@ from quadrants_codegen.cpu.lanes.ops import INSERT
 from quadrants_codegen.cpu.lanes.spans import Span
 from quadrants_codegen.cpu.lanes.values import Values
 from quadrants_codegen.ir.nodes import Node, const
-from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.ops import CONST, Effect
 from quadrants_codegen.ir.types import i32, u1, vector
 
-_DEEPEST_ALIKE = 6
+_DEEPEST_ALIKE = 7
 
 
 def _stored(span: Span) -> list[Node]:
@@ -25,7 +25,8 @@ def side_by_side(
 ) -> list[Node]:
     """As `interleaved`, if the components are computed alike, and otherwise empty. `loaded` has each span of loads."""
     packer, stored = _Packer(values, spans, loaded), _stored(span)
-    return packer.side_by_side(stored) if span.stride > 1 and packer.are_alike(stored, _DEEPEST_ALIKE) else []
+    is_possible = span.stride > 1 and stored[0].type is not u1 and packer.are_alike(stored, _DEEPEST_ALIKE)
+    return packer.side_by_side(stored) if is_possible else []
 
 
 def interleaved(values: Values, span: Span) -> list[Node]:
@@ -51,10 +52,10 @@ class _Packer:
 
     def are_alike(self, components: list[Node], depth: int) -> bool:
         first = components[0]
-        if any(each.type is u1 or each.type is not first.type for each in components):
+        if any(each.type is not first.type for each in components):
             return False
         if len(set(components)) == 1 or self.are_uniform(components) or self.is_whole_span(components):
-            return True
+            return first.type is not u1 or first.op is CONST  # Conditions are slow to shuffle.
         if not depth or any(each.op is not first.op or each.attr != first.attr for each in components):
             return False
         operands = zip(*(each.args for each in components))
@@ -64,6 +65,8 @@ class _Packer:
         values, first, count = self.values, components[0], len(components)
         b, v = values.b, values.v
         pieces = [range(start, start + v.width) for start in range(0, count * v.width, v.width)]
+        if first.type is u1 and first.op is CONST and len(set(components)) == 1:
+            return [v.splat(first)] * count
         if self.are_uniform(components):
             row = const(vector(first.type, count), 0)
             for number, each in enumerate(components):
