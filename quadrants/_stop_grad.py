@@ -83,7 +83,7 @@ class _Marking(Extension):
         """Only runtime branches and loops are blocks of their own: a func's body belongs to the block of its call."""
         found: _Stops = frozenset()
         for node in region:
-            if node.op is ops.BLOCK:
+            if node.op is ops.LABELLED:
                 found |= self.stated_in(node.regions[0], seen)
             elif node.op is ops.CALL and node.attr.function not in seen:
                 seen.add(node.attr.function)

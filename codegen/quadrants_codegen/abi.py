@@ -1,4 +1,4 @@
-"""What a launch hands to compiled code, on every target: the argument block and scratch memory."""
+"""What a launch hands to compiled code, on every target: the argument pack and scratch memory."""
 
 import enum
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ MESSAGE_FIELDS = 64  # The most that a `fail` may have.
 STATUS = Buffer("status", u32, Space.SCRATCH)
 DETAILS = Buffer("details", u64, Space.SCRATCH, (MESSAGE_FIELDS,))
 
-# The argument block begins with these words. The device fills in all but the seed.
+# The argument pack begins with these words. The device fills in all but the seed.
 HEAD = (Word("scratch"), Word("host"), Word("seed"), Word("program"))
 
 
@@ -83,10 +83,10 @@ def task_words(task: Kernel, variant: Variant, callees: int = 0) -> dict[Word, i
     return _numbered(head, task, [packing is not Packing.PACKED for packing in variant.packing])
 
 
-class Layout:
+class Interface:
     """A kernel's interface. It follows from the frontend's IR, so that the host needs no pass to have run.
 
-    The argument block is a row of 8-byte words: `HEAD`; each scalar's bits, zero-extended; then each buffer's address,
+    The argument pack is a row of 8-byte words: `HEAD`; each scalar's bits, zero-extended; then each buffer's address,
     followed, if it is dynamic, by its extents and its strides in elements. Scratch memory begins with the *reply*,
     which the host reads back: the status, the details of a failure, the results, and the flags of warnings.
     """

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from quadrants_codegen.abi import DETAILS, HEAD, STATUS, Layout, ScratchMemory, Variant, may_fail, task_words
+from quadrants_codegen.abi import DETAILS, HEAD, STATUS, Interface, ScratchMemory, Variant, may_fail, task_words
 from quadrants_codegen.analysis.effects import Effects, effects_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Function, Message, Space, Word
@@ -41,11 +41,11 @@ class Schedule:
 
 
 class Module:
-    """Only `layout` is needed to launch code that is in the cache. The rest is worked out on demand."""
+    """Only `interface` is needed to launch code that is in the cache. The rest is worked out on demand."""
 
     def __init__(self, kernel: Kernel, target: Target, run: Callable[[Callable[[], Any]], Any] = lambda f: f()) -> None:
         """`run` calls a function that compiles, under whatever lock and limits the owner needs for that."""
-        self.kernel, self.target, self.layout = kernel, target, Layout(kernel)
+        self.kernel, self.target, self.interface = kernel, target, Interface(kernel)
         self.run: Callable[[Callable[[], _T]], _T] = run
         self.lowering = Lowering(target)  # That of the passes over the whole kernel.
         self.overlaps_tasks = False  # Whether a device should run independent tasks at the same time, if it can.
@@ -91,12 +91,12 @@ class Module:
                     )
                     numbers[function] = add(body, Property.FUNCTION)
         used = [buffer for task in tasks for buffer in task.kernel.buffers if buffer.space is Space.SCRATCH]
-        log = self.target.print_buffers if self.layout.prints else ()  # The host expects it after the reply.
+        log = self.target.print_buffers if self.interface.prints else ()  # The host expects it after the reply.
         if self.lowering.stages is not None:
             seconds = time.perf_counter() - start
             text = "".join(f"# Task {number}\n{to_text(task.kernel)}" for number, task in enumerate(tasks))
             self.lowering.stages.append(Stage("split_tasks", f"# Schedule: {_describe(steps)}\n{text}", seconds))
-        return Schedule(tasks, steps, numbers, ScratchMemory([*self.layout.reply.offsets, *log, *used]))
+        return Schedule(tasks, steps, numbers, ScratchMemory([*self.interface.reply.offsets, *log, *used]))
 
     def _task(self, body: Region, properties: frozenset[Property], earlier: list[Task]) -> Task:
         effects = effects_of(body)
@@ -122,8 +122,8 @@ class Module:
         return Lowering(self.target, own, task_words(task.kernel, own, len(callees)), numbers, callees, stages)
 
     def bindings(self, task: Task, variant: Variant) -> list[tuple[int, int]]:
-        """Each word of the task is the sum of a word of the argument block, given by its number, and a constant."""
-        schedule, words, lowering = self.schedule, self.layout.words, self.lowering_of(task, variant)
+        """Each word of the task is the sum of a word of the argument pack, given by its number, and a constant."""
+        schedule, words, lowering = self.schedule, self.interface.words, self.lowering_of(task, variant)
 
         def binding(word: Word) -> tuple[int, int]:
             if word.role == "first_message":

@@ -18,7 +18,7 @@ def launch_bare_adjoint(specialisation: Specialisation, bound: Bound) -> None:
     prototype = make(specialisation) if with_duals else kept_prototype(specialisation, bound, "bare", make)
     if not (adjoint := prototype.adjoint):
         return
-    if specialisation.layout.is_random:
+    if specialisation.interface.is_random:
         if seed_key(bound) not in specialisation.seeds:
             raise Refusal(
                 f"`{specialisation.kernel.name}` draws random numbers, so its gradient needs those of a launch. "

@@ -133,7 +133,7 @@ class Operands:
     @property
     def silent(self) -> "Operands":
         """The same, but that the kernel prints nothing."""
-        if not self.specialisation.layout.prints:
+        if not self.specialisation.interface.prints:
             return self
         specialisation = self.derive("silent", lambda: self.specialise(without_prints(self.kernel)))
         return Operands(specialisation, self.variables, self.has_tangents)

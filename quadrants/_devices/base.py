@@ -102,7 +102,7 @@ def may_overlap_itself(array: Array) -> bool:
     return False
 
 
-# Takes the argument block and the arrays, and returns what `Program.launch` does. Of the block's head, it is given the
+# Takes the argument pack and the arrays, and returns what `Program.launch` does. Of the block's head, it is given the
 # seed only.
 PythonEnding = Callable[[bytes, list[Array]], bytes]
 
@@ -110,7 +110,7 @@ DECLINED = 1
 
 
 class NativeEnding(NamedTuple):
-    """`function` is the address of `int32 function(uint64 *argument_block, int64 tensors)`, which runs a program.
+    """`function` is the address of `int32 function(uint64 *argument_pack, int64 tensors)`, which runs a program.
 
     Any thread may call it, with the GIL held, and with scratch memory on the host whose reply is zeroed. It returns 0,
     or -1 with an exception set. `tensors` counts the arrays that are PyTorch's and on a GPU, so the CPU omits it.
@@ -125,7 +125,7 @@ class NativeEnding(NamedTuple):
     fallback: PythonEnding | None = None
 
 
-Ending = NativeEnding | PythonEnding  # The last step of a native launch, which runs a program with an argument block.
+Ending = NativeEnding | PythonEnding  # The last step of a native launch, which runs a program with an argument pack.
 
 
 PartialLaunch = Callable[[Sequence[int], Sequence[Array], int], bytes]  # Takes the scalars, more arrays and the seed.
@@ -138,7 +138,7 @@ class Program(ABC):
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
         """Runs the kernel on its scalars' bits and an array for each buffer, and writes its prints to `sys.stdout`.
 
-        Returns the reply that the module's layout describes. It may return b"" before the kernel has run, if
+        Returns the reply that the module's interface describes. It may return b"" before the kernel has run, if
         nothing has to come back: no result, failure, print or host array. Any thread may call this.
         """
 
@@ -196,7 +196,7 @@ class Device(ABC):
         """Gives back to the system the memory that has been freed and kept for later allocations."""
 
 
-def argument_block(kernel: Kernel, head: Sequence[int], scalars: Sequence[int], arrays: Sequence[Array]) -> list[int]:
+def argument_pack(kernel: Kernel, head: Sequence[int], scalars: Sequence[int], arrays: Sequence[Array]) -> list[int]:
     """The words that `Layout` describes. `head` has one for each of `abi.HEAD`."""
     return [*head, *scalars, *buffer_words(kernel.buffers, arrays)]
 
@@ -221,7 +221,7 @@ def pack_words(words: Sequence[int]) -> bytes:
 def give_warnings(module: Module, reply: bytes | bytearray) -> None:
     """Gives each warning whose flag is set for the first time."""
     if warnings := module.kernel.warnings:
-        flags = np.frombuffer(reply, np.uint32, warnings.flags.cells, module.layout.reply.offsets[warnings.flags])
+        flags = np.frombuffer(reply, np.uint32, warnings.flags.cells, module.interface.reply.offsets[warnings.flags])
         for number in flags.nonzero()[0].tolist():
             if number not in warnings.given:
                 warnings.given.add(number)
@@ -232,8 +232,8 @@ def give_warnings(module: Module, reply: bytes | bytearray) -> None:
 def read_reply(module: Module, reply: bytes) -> list[Any]:
     """The results as Python numbers, or the kernel's failure as an exception."""
     give_warnings(module, reply)  # They come first, since an overflow may be why an index is out of bounds.
-    offsets = module.layout.reply.offsets
-    if module.layout.may_fail and (status := struct.unpack_from("=I", reply)[0]):
+    offsets = module.interface.reply.offsets
+    if module.interface.may_fail and (status := struct.unpack_from("=I", reply)[0]):
         message = module.message(status - 1)
         details = struct.unpack_from(f"={DETAILS.cells}Q", reply, offsets[DETAILS])
         raise QuadrantsAssertionError(locate(message.position, message.render(details)))

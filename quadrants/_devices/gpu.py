@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from quadrants import _hooks
-from quadrants._devices.base import Array, Borrowed, DeviceArray, Ending, Memory, Program, argument_block, pack_words
+from quadrants._devices.base import Array, Borrowed, DeviceArray, Ending, Memory, Program, argument_pack, pack_words
 from quadrants._devices.programs import MARSHAL_VERSION, Build, CompilingDevice, LoadedTask, Manifest, StoredStep
 from quadrants._devices.staging import GpuMemory, Staging
 from quadrants._errors import QuadrantsRuntimeError
-from quadrants_codegen.abi import HEAD, Layout
+from quadrants_codegen.abi import HEAD, Interface
 from quadrants_codegen.gpu import prints
 from quadrants_codegen.gpu.grid import Grid
 from quadrants_codegen.gpu.target import GpuTarget
@@ -128,13 +128,13 @@ class GpuDevice(CompilingDevice):
         return self.max_blocks if grid.communicates else self.filling_blocks
 
 
-def _check_borrowed(kernel: Kernel, layout: Layout, arrays: Sequence[Array]) -> list[Borrowed]:
+def _check_borrowed(kernel: Kernel, interface: Interface, arrays: Sequence[Array]) -> list[Borrowed]:
     """The memory that is borrowed. Refuses to write to an array that was lent for reading."""
     borrowed = []
     for buffer, array in zip(kernel.buffers, arrays):
         if isinstance(array, DeviceArray) and isinstance(array.memory, Borrowed):
             borrowed.append(array.memory)
-            if buffer in layout.written and not array.memory.is_writeable:
+            if buffer in interface.written and not array.memory.is_writeable:
                 raise QuadrantsRuntimeError(f"kernel `{kernel.name}` writes to `{buffer.name}`, which is read-only")
     return borrowed
 
@@ -180,17 +180,17 @@ class GpuProgram(Program):
 
     def _launch(self, module: Module, block: list[int], arrays: Sequence[Any], must_stage: bool) -> bytes:
         """If `must_stage`, host arrays are copied to the device, and the block's words for arrays are made afresh."""
-        device, kernel, layout = self.device, module.kernel, module.layout
-        replies = bool(kernel.results) or layout.may_fail or layout.prints
-        head_bytes = layout.reply.size * replies + prints.COUNTER_BYTES * layout.prints
-        borrowed = _check_borrowed(kernel, layout, arrays)
+        device, kernel, interface = self.device, module.kernel, module.interface
+        replies = bool(kernel.results) or interface.may_fail or interface.prints
+        head_bytes = interface.reply.size * replies + prints.COUNTER_BYTES * interface.prints
+        borrowed = _check_borrowed(kernel, interface, arrays)
         with device.launching:
             workspace = device.workspace(self.workspace_bytes)
             staging = None
             if must_stage:
-                staging = Staging(arrays, [buffer in layout.written for buffer in kernel.buffers], device.reserve)
+                staging = Staging(arrays, [buffer in interface.written for buffer in kernel.buffers], device.reserve)
                 arrays = staging.arrays
-                block = argument_block(kernel, block[: len(HEAD)], block[len(HEAD) :][: len(kernel.scalars)], arrays)
+                block = argument_pack(kernel, block[: len(HEAD)], block[len(HEAD) :][: len(kernel.scalars)], arrays)
             if head_bytes:
                 device.clear(workspace, head_bytes)
             block[_SCRATCH] = workspace.address
@@ -199,7 +199,7 @@ class GpuProgram(Program):
 
             def has_ended(flag: int) -> bool:
                 """The host waits for each round of a loop, in order to read its flag and the status."""
-                return bool(workspace.read(flag, 1)[0] or (layout.may_fail and workspace.read(0, 4).any()))
+                return bool(workspace.read(flag, 1)[0] or (interface.may_fail and workspace.read(0, 4).any()))
 
             with device.borrowing(borrowed) if borrowed else contextlib.nullcontext():
                 self.run_schedule(module, lambda number: device.dispatch(*dispatches[number], in_use), has_ended)
@@ -210,9 +210,9 @@ class GpuProgram(Program):
             if not replies:
                 return b""
             head = workspace.read(0, head_bytes).tobytes()
-            if not layout.prints:
+            if not interface.prints:
                 return head
-            reserved, dropped = struct.unpack_from("=I4xI", head, layout.reply.size)
+            reserved, dropped = struct.unpack_from("=I4xI", head, interface.reply.size)
             log = workspace.read(head_bytes, 8 * min(reserved, prints.LOG_WORDS))
         sys.stdout.write("".join(prints.read_log(module.message, log.view(np.uint64).tolist())))
         if dropped:
@@ -222,4 +222,4 @@ class GpuProgram(Program):
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return head[: layout.reply.size]
+        return head[: interface.reply.size]

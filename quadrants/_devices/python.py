@@ -70,7 +70,7 @@ class PythonProgram(Program):
         self._reported: set[frozenset[Position | None]] = set()  # The two places of each race.
 
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
-        reply, offsets, races = bytearray(module.layout.reply.size), module.layout.reply.offsets, list[Race]()
+        reply, offsets, races = bytearray(module.interface.reply.size), module.interface.reply.offsets, list[Race]()
         flags = [np.frombuffer(reply, each.type.dtype, each.cells, offsets[each]) for each in self._flags]
         try:
             results = self._interpreter.run(scalars, [*cast(Sequence[NDArray[Any]], arrays), *flags], seed, races)

@@ -1,4 +1,4 @@
-"""Leaving a func or an unrolled loop early. That needs a `block` in the IR only if it happens at run time."""
+"""Leaving a func or an unrolled loop early. That needs a `labelled` in the IR only if it happens at run time."""
 
 from types import TracebackType
 
@@ -39,5 +39,7 @@ class Exit:
             self._leaves.pop()
         if self._leaves:
             self.is_block = True
-            region[self._start :] = [Node(ops.BLOCK, void, (), self._label, (region[self._start :],), self._b.position)]
+            region[self._start :] = [
+                Node(ops.LABELLED, void, (), self._label, (region[self._start :],), self._b.position)
+            ]
         return True

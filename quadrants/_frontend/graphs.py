@@ -55,7 +55,7 @@ class Graph(Extension):
         body = kernel.body
         if self.labels:
             kernel.results, trace.translation.result = [self.yielded], _StatusType(self.labels)
-            whole = replace(kernel, body=[Node(ops.BLOCK, void, (), self.end, (body,))])
+            whole = replace(kernel, body=[Node(ops.LABELLED, void, (), self.end, (body,))])
             body = with_resume_points(whole, label, trace.target, self._warn_of_loss).body
         with b.into([]) as kernel.body:
             b.position, is_known = None, const(u1, False)
@@ -104,7 +104,7 @@ class GraphStatements(Expressions):
 
     def graph_loop(self, call: ast.expr, run: Callable[[], object]) -> None:
         b, trace = self.b, self.trace
-        with self._opened(graphs.do_while, call) as (_, arguments), b.block(end := Label()), b.loop():
+        with self._opened(graphs.do_while, call) as (_, arguments), b.labelled(end := Label()), b.loop():
             flag = self._flag(arguments["condition"], "qd.graph.do_while(...)")
             trace.open_exits += 1  # A list must not grow in the body, which runs an unknown number of times.
             try:

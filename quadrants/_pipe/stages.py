@@ -96,7 +96,7 @@ class _Stager(Rewriter):
             if not isinstance(step, Repeat):
                 self.task(step)
                 continue
-            with b.block(end := Label()), b.loop():
+            with b.labelled(end := Label()), b.loop():
                 b.exit_if(b(ops.NOT, self.is_due()), ops.LEAVE, end)
                 self.steps(step.steps)
                 b.exit_if(b.cast(b.load(self.lasting[step.until]), u1), ops.LEAVE, end)
@@ -121,7 +121,7 @@ class _Stager(Rewriter):
         """`count` is the number of cells, or 0 if this launch skips them."""
         b, zero, is_in_stage = self.b, const(i32, 0), self.is_in_stage()
         found = b.variable("found", zero)
-        with b.block(end := Label()), b.loop():
+        with b.labelled(end := Label()), b.loop():
             with b.nested(ops.PARALLEL, (zero, b(ops.MIN, count, self.lanes)), loop.attr):
                 self.lane(cells, loop.regions[0])
             b.position = loop.position

@@ -163,7 +163,7 @@ class _Slicer:
             return self.memory(node, args)
         if op is ops.IF:
             self.branch(node, self.planes(args[0])[0])
-        elif op is ops.BLOCK:
+        elif op is ops.LABELLED:
             self.run_until_exit(node.attr, node.regions[0])
         elif op in (ops.LEAVE, ops.CONTINUE):
             target = node.attr or self.loops[-1]

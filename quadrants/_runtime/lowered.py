@@ -62,7 +62,9 @@ def _lower(translation: Translation, arguments: Sequence[Any], target: Target) -
     kernel, bound = translation.kernel, Plan(translation).bind(arguments)
     assert bound
     module = Module(kernel, target)
-    variant = variant_of(kernel.buffers, bound.arrays, [buffer in module.layout.written for buffer in kernel.buffers])
+    variant = variant_of(
+        kernel.buffers, bound.arrays, [buffer in module.interface.written for buffer in kernel.buffers]
+    )
     codes = [module.lower(task, variant) for task in module.schedule.tasks]
     lowerings = [module.lowering, *(code.lowering for code in codes)]
     remarks = dict.fromkeys(remark for lowering in lowerings for remark in lowering.remarks if remark.position)

@@ -66,7 +66,7 @@ def _learn_pytorch() -> None:
 
 
 def encode(specialisation: Specialisation) -> records.Plan:
-    session, layout, buffers = specialisation.session, specialisation.layout, specialisation.kernel.buffers
+    session, interface, buffers = specialisation.session, specialisation.interface, specialisation.kernel.buffers
     all_steps = specialisation.plan.steps
     takers = [step for step in all_steps if isinstance(step, steps.TakeArray)]
     if has_tensors := any(step.form.is_pytorch for step in takers):
@@ -78,7 +78,7 @@ def encode(specialisation: Specialisation) -> records.Plan:
         if is_written and step.form.is_pytorch and step.form.type.is_float
     )
     arrays = [
-        _array_row(step, layout.words[Word("address", buffer)], buffer, is_written)
+        _array_row(step, interface.words[Word("address", buffer)], buffer, is_written)
         for step, buffer, is_written in zip(takers, buffers, specialisation.written)
     ]
     may_overlap = any(specialisation.written) and len(takers) > 1 and not specialisation.has_only_fields
@@ -88,19 +88,19 @@ def encode(specialisation: Specialisation) -> records.Plan:
         row_count=len(rows),
         arrays=_table(ArrayRow, arrays),
         array_count=len(arrays),
-        word_count=len(layout.words),
+        word_count=len(interface.words),
         dlpack_device=session.device.dlpack_device,
         order=_table(ctypes.c_int64, range(len(arrays))) if may_overlap else None,
         share=functools.lru_cache(_KEPT_ANSWERS)(functools.partial(_share, buffers)),
         endings=_Endings(specialisation.ending, specialisation.result, has_tensors, specialisation.contended),
         latest_key=_table(ctypes.c_uint8, bytes(len(arrays))),
-        reply_bytes=layout.reply.size,
+        reply_bytes=interface.reply.size,
         has_results=bool(specialisation.kernel.results or specialisation.kernel.warnings),
         finish=specialisation.result,
     )
     if specialisation.contended:
         plan.current_stream = current_stream
-    if layout.is_random:
+    if interface.is_random:
         plan.next_seed = session.next_seed
     return plan
 

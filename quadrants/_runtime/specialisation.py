@@ -58,10 +58,10 @@ class Specialisation:
         # A sparse tree's own code races in ways that do no harm, and its cells have no indices that users know.
         is_sparse = (each.is_bookkeeping or isinstance(each.form.mapping, SparseMapping) for each in translation.arrays)
         self.module.unwatched = set(itertools.compress(translation.kernel.buffers, is_sparse))
-        self.kernel, self.layout = translation.kernel, self.module.layout
-        self.written = [buffer in self.layout.written for buffer in self.kernel.buffers]
+        self.kernel, self.interface = translation.kernel, self.module.interface
+        self.written = [buffer in self.interface.written for buffer in self.kernel.buffers]
         # On a created stream, these arrays keep their real atomics.
-        updated = self.layout.updated if session.device.overlaps_streams else ()
+        updated = self.interface.updated if session.device.overlaps_streams else ()
         self.contended = frozenset(number for number, buffer in enumerate(self.kernel.buffers) if buffer in updated)
         self.plan = Plan(translation)
         self.launches = 0  # Those through Python.
@@ -155,7 +155,7 @@ class Specialisation:
 
     def new_seed(self, bound: Bound) -> int:
         """`.grad` must draw the same numbers, so it is kept by `seed_key` if an array has a gradient."""
-        if not (self.layout.is_random or self._shares_seed):
+        if not (self.interface.is_random or self._shares_seed):
             return 0
         seed = self.session.next_seed()
         if any(grad is not None for grad in self.companions(bound, "grad", is_needed=False)):

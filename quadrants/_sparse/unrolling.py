@@ -21,7 +21,7 @@ def unroll_neighbours(body: Region, virtual: Container[Buffer]) -> Region:
         if node.op is not ops.FOR or not 0 < len(trips := _trips(node)) <= _MOST_TRIPS:
             return size
         inside = list(walk(node.regions[0]))
-        is_plain = not exits_of(node.regions[0]) and all(each.op is not ops.BLOCK for each in inside)
+        is_plain = not exits_of(node.regions[0]) and all(each.op is not ops.LABELLED for each in inside)
         if not is_plain or len(trips) * size > _MOST_NODES or not any(_is_in(each, virtual) for each in inside):
             return size
         chosen.add(node)

@@ -20,7 +20,7 @@ from quadrants._storage.memory import Shape
 from quadrants._storage.sparsity import SparseMapping
 from quadrants._storage.tensor import unwrap
 from quadrants.dumps._format import INOUT, INPUT, OUTPUT, Record, word
-from quadrants_codegen.abi import Layout
+from quadrants_codegen.abi import Interface
 from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Kernel
 from quadrants_codegen.ir.types import Type
@@ -31,7 +31,7 @@ _is_read: weakref.WeakKeyDictionary[Buffer, bool] = weakref.WeakKeyDictionary()
 
 def _reads(kernel: Kernel, buffer: Buffer) -> bool:
     if buffer not in _is_read:
-        read = Layout(kernel).read
+        read = Interface(kernel).read
         _is_read.update({each: each in read for each in kernel.buffers})
     return _is_read[buffer]
 

@@ -142,7 +142,7 @@ def stir(x: Array, trips, steps: qd.template()):
 
 @pytest.mark.parametrize(("steps", "trips"), [(30, 2**30), (30, 1), (1, 2**22)])
 def test_ctrl_c_stops_large_serial_code(steps, trips, request):
-    """Without checkpoints in its counted loops and its called functions, each case outlasts the suite's timeout."""
+    """Without safepoints in its counted loops and its called functions, each case outlasts the suite's timeout."""
 
     @qd.kernel
     def large(x: Array, rounds: int, trips: int):
@@ -161,7 +161,7 @@ def test_ctrl_c_stops_large_serial_code(steps, trips, request):
 
 
 def test_ctrl_c_stops_the_vector_version_of_a_serial_loop(request):
-    """Without a checkpoint in its inner loop, it outlasts the suite's timeout."""
+    """Without a safepoint in its inner loop, it outlasts the suite's timeout."""
 
     @qd.kernel
     def iterate(x: Array, trips: int):
@@ -180,7 +180,7 @@ def test_ctrl_c_stops_the_vector_version_of_a_serial_loop(request):
         iterate(x, 2**31 - 1)
 
 
-def test_vectors_survive_checkpoints_and_a_signal_handler_that_returns():
+def test_vectors_survive_safepoints_and_a_signal_handler_that_returns():
     @qd.kernel
     def churn(x: Array, trips: qd.i32):
         for i in x:

@@ -129,7 +129,7 @@ class Recorder(CompilingDevice, Program):
         return self
 
     def launch(self, module, scalars, arrays, seed):
-        return bytes(module.layout.reply.size)
+        return bytes(module.interface.reply.size)
 
 
 def record(target, program):

@@ -50,7 +50,7 @@ def test_loops_exits_and_results():
     b, result = Program(), Buffer("result", f32, Space.SCRATCH)
     b.kernel.scalars, b.kernel.results = [scalar(0, i32)], [result]
     total = b.variable("total", const(i32, 0))
-    with b.block(found := Label()), b.loop(), b.count(scalar(0, i32), const(i32, 99)) as k:
+    with b.labelled(found := Label()), b.loop(), b.count(scalar(0, i32), const(i32, 99)) as k:
         b.exit_if(b(ops.EQ, b(ops.AND, k, 1), 0), ops.CONTINUE)
         b.exit_if(b(ops.EQ, k, 9))
         b.exit_if(b(ops.LT, 40, b.access(ops.ATOMIC_ADD, total, (), k)), ops.LEAVE, found)

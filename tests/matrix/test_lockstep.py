@@ -77,7 +77,7 @@ def build(program, table, block_dim):
                     mix(k.cast(k.access(ops.ATOMIC_ADD, trips, (), 1), u32))
                     emit(regions[0], func)
             elif kind == "func":
-                with k.block(label := Label()):
+                with k.labelled(label := Label()):
                     emit(regions[0], label)
             elif kind in ("end", "return"):
                 k.emit(ops.LEAVE, attr=end if kind == "end" else func)
@@ -88,7 +88,7 @@ def build(program, table, block_dim):
         thread, value = k(ops.FLOOR_MOD, i, block_dim), k.variable("value", k.cast(i, u32))
         live = k(ops.MIN, k(ops.SUB, ITERATIONS, k(ops.SUB, i, thread)), block_dim)
         k.store(tile, 0, [thread])
-        with k.block(end):
+        with k.labelled(end):
             emit(program, None)
         return k, k.record(k.load(value), i, ITERATIONS)
 

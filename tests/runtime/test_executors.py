@@ -1,4 +1,4 @@
-"""The two executors of a launch plan must agree: on the verdict, the argument block and the variant."""
+"""The two executors of a launch plan must agree: on the verdict, the argument pack and the variant."""
 
 import array
 import collections
@@ -22,7 +22,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import quadrants as qd
 from quadrants._devices import dlpack
-from quadrants._devices.base import argument_block
+from quadrants._devices.base import argument_pack
 from quadrants._runtime import loader, steps
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage import pytorch
@@ -64,7 +64,7 @@ class Executors:
         outputs = itertools.compress(specialisation.plan.owners(bound), specialisation.written)
         if any(map(pytorch.awaits_gradient, outputs)):
             return None
-        block = argument_block(specialisation.kernel, (0, 0, 0, 0), bound.scalars, bound.arrays)
+        block = argument_pack(specialisation.kernel, (0, 0, 0, 0), bound.scalars, bound.arrays)
         return block, specialisation.variant(bound.arrays)
 
     def natively(self, arguments):
@@ -76,7 +76,7 @@ class Executors:
     def compare(self, arguments):
         """Returns whether they accept the arguments."""
         outcomes = self.in_python(arguments), self.natively(arguments)
-        words = self.specialisation.layout.words
+        words = self.specialisation.interface.words
         for block, _ in filter(None, outcomes):  # An empty tensor has no address, so each launch makes one up.
             for word, number in words.items():
                 if word.role == "extent" and block[number] == 0:

@@ -127,7 +127,7 @@ class RandomProgram(Sketch):
 
     def call(self, depth, whole, exits, common):
         whole &= self.rng.random() < 0.5
-        with self.block(label := Label()):
+        with self.labelled(label := Label()):
             outer = [exit for exit in exits if exit[0] is ops.LEAVE]
             self.statements(depth, whole, [*outer, (ops.LEAVE, label, whole)], common)
 

@@ -103,7 +103,7 @@ def test_lanes_that_leave_or_fail_do_not_hold_up_a_barrier(device):
         k.store(tile, i, [i])
         with k.when(k(ops.EQ, i, 41)):
             k.emit(ops.FAIL, args=(i,), attr=Message(("lane ", (i32, ""))))
-        with k.block(end := Label()):
+        with k.labelled(end := Label()):
             k.exit_if(k(ops.LT, i, 20), ops.LEAVE, end)
             k.emit(ops.BLOCK_BARRIER)
             out = k.record(k.load(tile, [k(ops.SUB, 63, i)]), i, 64)

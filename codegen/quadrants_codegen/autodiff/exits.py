@@ -39,7 +39,7 @@ class _Flags(Rewriter):
             elif node.regions:
                 goals = self.inner[node] = {goal: None for inner in node.regions for goal in self.survey(inner)}
                 caught = (
-                    () if node.op is ops.IF else (node.attr,) if node.op is ops.BLOCK else (ops.BREAK, ops.CONTINUE)
+                    () if node.op is ops.IF else (node.attr,) if node.op is ops.LABELLED else (ops.BREAK, ops.CONTINUE)
                 )
                 self.escaping[node] = {goal: None for goal in goals if goal not in caught}
                 found |= self.escaping[node]
@@ -72,7 +72,7 @@ class _Flags(Rewriter):
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b, goals = self.b, self.inner.get(node)
-        if node.op is ops.BLOCK:
+        if node.op is ops.LABELLED:
             self.flags[node.attr] = b.variable("has_left", const(u1, False))
             self.inline(node.regions[0])
             return None
@@ -103,7 +103,7 @@ class _Blocks(Rewriter):
             return self.copy(node, args)
         b = self.b
         for arm, is_skipped in zip(node.regions, (b(ops.NOT, *args), *args)):
-            with b.block(end := Label()):
+            with b.labelled(end := Label()):
                 b.exit_if(is_skipped, ops.LEAVE, end)
                 self.inline(arm)
         return None

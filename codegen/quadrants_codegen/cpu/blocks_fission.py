@@ -76,10 +76,10 @@ class _Fission(Rewriter):
 
     def construct(self, node: Node) -> None:
         b = self.b
-        if node.op is ops.BLOCK and node.attr in self.alike.parting:
+        if node.op is ops.LABELLED and node.attr in self.alike.parting:
             self.parting_block(node.attr, node.regions[0])
-        elif node.op is ops.BLOCK:
-            with b.block(node.attr):
+        elif node.op is ops.LABELLED:
+            with b.labelled(node.attr):
                 self.together(node.regions[0])
         elif node.op is ops.LOOP:
             self.awaited.update(n.attr for n in walk([node]) if n.op is ops.LEAVE and n.attr in self.numbers)
@@ -119,7 +119,7 @@ class _Fission(Rewriter):
     def parting_branch(self, node: Node) -> None:
         """The lanes of one side, and then those of the other."""
         (yes, no), b, end, otherwise = node.regions, Builder(node.position), Label(), Label()
-        with b.block(otherwise) as first:
+        with b.labelled(otherwise) as first:
             with b.when(node.args[0]) as branch, b.otherwise(branch):
                 b.emit(ops.LEAVE, attr=otherwise)
             b.region += yes
@@ -144,7 +144,7 @@ class _Fission(Rewriter):
             is_working = b(ops.EQ, b.load(self.parked, [self.thread]), _WORKING) if self.awaited else None
             with b.into([]) as work, b.when(is_working) if is_working else nullcontext():
                 self.carrier.restore(nodes, [self.thread])
-                with b.block(self.end_of_stretch) if parks else nullcontext():
+                with b.labelled(self.end_of_stretch) if parks else nullcontext():
                     self.carrier.emit(nodes, [self.thread])
             b.region += relocated(work, self.homes, [self.thread])
         self.awaited |= parks

@@ -25,7 +25,7 @@ def in_turns(body: Region, lanes: Lanes) -> Region:
         stops = _Stops(b)
         body = with_plain_loops(body, lambda node: node.op in BARRIERS or node.op is YIELD)
         b.store(stops.awaited, _QUIT)
-        with b.block(body[0].attr):
+        with b.labelled(body[0].attr):
             stops.inline(body[0].regions[0])
             if not b.has_exited:
                 b.store(stops.awaited, _ENDED)

@@ -14,7 +14,7 @@ class Uniformity:
     def __init__(self, body: Region) -> None:
         self.locals = {buffer: nodes for buffer, nodes in accesses(body).items() if buffer.space is Space.LOCAL}
         self.holding = holders(body, lambda node: node.op in BARRIERS)
-        self.labels = {node.attr for node in self.holding if node.op is ops.BLOCK}
+        self.labels = {node.attr for node in self.holding if node.op is ops.LABELLED}
         self.scopes = {
             slot: id(path[-1][0].regions[path[-1][1]] if path else body) for slot, path in local_scopes(body).items()
         }

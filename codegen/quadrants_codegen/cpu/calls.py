@@ -11,7 +11,7 @@ from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, parallel_
 from quadrants_codegen.llvm.emitter import llvm_type
 from quadrants_codegen.target import Lowering
 
-_SHORT_BODY = 100  # A loop whose body costs more can run for long, and a checkpoint adds little to its code.
+_SHORT_BODY = 100  # A loop whose body costs more can run for long, and a safepoint adds little to its code.
 _MANY_LOOPS = 24  # LLVM's full pipeline spends about 25 ms on each.
 
 
@@ -31,8 +31,8 @@ class CallEmitter(TaskEmitter):
     def __init__(self, kernel: Kernel, lowering: Lowering, processor: Processor) -> None:
         super().__init__(kernel, lowering, processor)
         self.is_large = is_large(kernel, lowering)
-        # One vector step stands for many iterations, each of which would have passed a checkpoint.
-        self.saves_checkpoints = self.is_large and not any(node.type.lanes > 1 for node in kernel.nodes())
+        # One vector step stands for many iterations, each of which would have passed a safepoint.
+        self.saves_safepoints = self.is_large and not any(node.type.lanes > 1 for node in kernel.nodes())
         self.loaded: dict[Word, str] = {}  # The words that this region, or one around it, has loaded.
 
     def region(self, region: Region) -> None:
@@ -59,7 +59,7 @@ class CallEmitter(TaskEmitter):
         return self.loaded[pointer]
 
     def burns(self, loop: Node) -> bool:
-        """Large programs have many short innermost loops, whose checkpoints would double the time to compile them."""
+        """Large programs have many short innermost loops, whose safepoints would double the time to compile them."""
         return super().burns(loop) and not self.pays_afterwards(loop)
 
     def is_stripped(self, loop: Node) -> bool:
@@ -69,7 +69,7 @@ class CallEmitter(TaskEmitter):
     def pays_afterwards(self, loop: Node) -> bool:
         cost = self.costs.long_loops.get(loop)
         is_short = cost is not None and cost.is_bounded and cost.straight < _SHORT_BODY
-        return self.saves_checkpoints and loop.op is ops.FOR and loop.type.bits <= 32 and is_short
+        return self.saves_safepoints and loop.op is ops.FOR and loop.type.bits <= 32 and is_short
 
     def emit_for(self, node: Node, args: list[str]) -> None:
         """If a loop pays afterwards, the loop around it or the function's end notices that no fuel is left."""

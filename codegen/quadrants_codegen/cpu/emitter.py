@@ -1,6 +1,6 @@
 """Emits a task as a function that the pool calls in each worker. `lanes/emitter.py` adds the ops on vectors.
 
-Every long loop burns *fuel* as it goes, and calls the pool's checkpoint when that runs out. There Ctrl-C stops a
+Every long loop burns *fuel* as it goes, and calls the pool's safepoint when that runs out. There Ctrl-C stops a
 launch, and a loop that turns out to be slow wakes other threads.
 """
 
@@ -195,13 +195,13 @@ class TaskEmitter(Emitter):
         self.do(f"store i64 {left}, ptr {self.fuel}")
         return left
 
-    def burn(self, amount: str, after_checkpoint: str = "") -> None:
+    def burn(self, amount: str, after_safepoint: str = "") -> None:
         left = self.spend(amount)
-        empty, go_on = self.fresh("checkpoint"), self.fresh("go_on")
+        empty, go_on = self.fresh("safepoint"), self.fresh("go_on")
         self.do(f"br i1 {self.assign(f'icmp slt i64 {left}, 0')}, label %{empty}, label %{go_on}, !prof !0")
         self.label(empty)
         self.do(f"store i64 {_FUEL}, ptr {self.fuel}")
-        self.branch(self.call_aside("i1", "qd_checkpoint", "ptr %worker"), "stop", after_checkpoint or go_on, go_on)
+        self.branch(self.call_aside("i1", "qd_safepoint", "ptr %worker"), "stop", after_safepoint or go_on, go_on)
 
     def emit_burn(self, node: Node, args: list[str]) -> None:
         self.burn(args[0])
@@ -210,7 +210,7 @@ class TaskEmitter(Emitter):
         return int(self.costs.long_loops[loop].straight) + 2
 
     def burns(self, loop: Node) -> bool:
-        """The pool has checkpoints of its own between the pieces of a parallel loop."""
+        """The pool has safepoints of its own between the pieces of a parallel loop."""
         return loop in self.costs.long_loops and Hint.BOOKKEEPING not in loop.hints and not is_row(loop)
 
     def burn_for(self, loop: Node) -> None:
@@ -246,7 +246,7 @@ class TaskEmitter(Emitter):
     def is_stripped(self, loop: Node) -> bool:
         """An innermost counted loop runs in strips, which stay simple enough for LLVM to vectorise.
 
-        A whole strip burns all the fuel, so only a checkpoint need go on to the next.
+        A whole strip burns all the fuel, so only a safepoint need go on to the next.
         """
         if loop.op is not ops.FOR or not self.burns(loop) or not self.costs.long_loops[loop].is_bounded:
             return False
@@ -269,7 +269,7 @@ class TaskEmitter(Emitter):
         self.do(f"store {type} {stop}, ptr {position}")
         super().emit_for(node, [begin, stop])
         steps = length if type == "i64" else self.assign(f"zext {type} {length} to i64")
-        self.burn(self.assign(f"mul i64 {steps}, {self.fuel_of(node)}"), after_checkpoint=top)
+        self.burn(self.assign(f"mul i64 {steps}, {self.fuel_of(node)}"), after_safepoint=top)
         self.jump(end, then=end)
 
     # ------------------------------------------------------------ lanes

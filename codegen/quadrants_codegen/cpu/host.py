@@ -92,8 +92,8 @@ class HostFunction:
         self.b.exit_if(condition.node)
 
     @contextmanager
-    def block(self) -> Iterator[Label]:
-        with self.b.block(label := Label()):
+    def labelled(self) -> Iterator[Label]:
+        with self.b.labelled(label := Label()):
             yield label
 
     def leave(self, label: Label) -> None:
@@ -142,7 +142,7 @@ class Record:
 
 class _HostEmitter(Emitter):
     def word(self, number: int) -> str:
-        raise TypeError("A host function has no argument block.")
+        raise TypeError("A host function has no argument pack.")
 
     def base_address(self, buffer: Buffer) -> str:
         raise TypeError("A host function has only local buffers.")

@@ -29,7 +29,7 @@ def reduce_inner_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
 def _may_delay(loop: Node) -> bool:
     """A jump past the end of the loop would lose the sum, and a thread that the loop waits for may need it."""
     nodes = list(walk([loop]))
-    labels = {node.attr for node in nodes if node.op is ops.BLOCK}
+    labels = {node.attr for node in nodes if node.op is ops.LABELLED}
     escapes = any(node.op is ops.LEAVE and node.attr not in labels for node in nodes)
     return not escapes and not any(node.op in (ops.FAIL, ops.QUIT, WAIT) for node in nodes)
 

@@ -55,7 +55,7 @@ ALLOCATE = Op("allocate", Effect.ACTION, 3, result=i64, attribute=(tuple,))
 # other accesses outside them. With the hint USUAL_BOUND, it has no other accesses, and a few go past the last index.
 WINDOW = Op("window", Effect.ACTION, 2, result=void, attribute=(Buffer,))
 
-BURN = Op("burn", Effect.ACTION, 1, result=void)  # (fuel): calls the pool's checkpoint if that uses up the fuel.
+BURN = Op("burn", Effect.ACTION, 1, result=void)  # (fuel): calls the pool's safepoint if that uses up the fuel.
 FIRST_ACTIVE = Op("first_active", Effect.ACTION, 1)  # The operand of the first active lane, for every lane.
 # Whether the waterfall loops of the steps so far have kept so few lanes active that scalar code would have been faster.
 WERE_LANES_IDLE = Op("were_lanes_idle", Effect.ACTION, 0, result=u1)

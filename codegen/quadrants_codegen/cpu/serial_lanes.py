@@ -62,7 +62,7 @@ def vectorise_serial_loop(function: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _Pieces(Rewriter):
-    """Runs the loop in rows of bounded length, each followed by a checkpoint, as the pool would."""
+    """Runs the loop in rows of bounded length, each followed by a safepoint, as the pool would."""
 
     first: Node
     stop: Node

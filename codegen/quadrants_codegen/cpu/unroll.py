@@ -97,4 +97,4 @@ class _Unroller(Rewriter):
 
     def leavable(self, exit: ops.Op) -> AbstractContextManager[object]:
         is_needed = exit in self.labels and not self.b.has_exited
-        return self.b.block(self.labels[exit]) if is_needed else nullcontext()
+        return self.b.labelled(self.labels[exit]) if is_needed else nullcontext()

@@ -91,7 +91,7 @@ class _Members(Rewriter):
         b, members, outer_join = self.b, self.members, self.join
         rejoins = node in self.escaping and node in self.followed
         self.join = Label() if rejoins else outer_join
-        with b.block(self.join) if rejoins and self.join else nullcontext():
+        with b.labelled(self.join) if rejoins and self.join else nullcontext():
             taken = self.vote(members, condition) if node in self.holding else members
             with b.when(condition) as branch:
                 self.members = taken
@@ -129,7 +129,7 @@ class _Members(Rewriter):
     def round(self, body: Region) -> None:
         members, self.join = self.members, Label()
         self.state = self.b.variable("state", const(i32, _RUNNING))
-        with self.b.block(self.join):
+        with self.b.labelled(self.join):
             self.inline(body)
         self.members = members
 

@@ -32,7 +32,7 @@ class Lockstep:
 
     def body(self, body: Region) -> Region:
         jumps = _Jumps(body)
-        with jumps.b.block(end := Label()):
+        with jumps.b.labelled(end := Label()):
             jumps.within(body, (end, end))
         masks = _Masks(jumps.b.region, self)
         masks.b.store(masks.parked, 0)
@@ -100,8 +100,8 @@ class _Jumps(Rewriter):
 
     def branch(self, node: Node, condition: Node) -> None:
         b, outer, self.may_be_idle = self.b, self.may_be_idle, True
-        with b.block(end := Label()):
-            with b.block(otherwise := Label()):
+        with b.labelled(end := Label()):
+            with b.labelled(otherwise := Label()):
                 b.exit_if(b(ops.NOT, condition), ops.LEAVE, otherwise)
                 self.inline(node.regions[0])
                 if node.regions[1] and not b.has_exited:
@@ -111,16 +111,16 @@ class _Jumps(Rewriter):
 
     def loop(self, node: Node, args: tuple[Node, ...], is_uniform: bool) -> None:
         b, body, end, again = self.b, node.regions[0], Label(), Label()
-        with b.block(end):
+        with b.labelled(end):
             if Hint.ONCE in node.hints:
                 self.within(body, (end, end))
             elif node.op is ops.FOR and is_uniform and not self.may_be_idle and ops.BREAK not in exits_of(body):
                 self.varying.discard(node)
-                with b.count(*args) as self.values[node], b.block(again):
+                with b.count(*args) as self.values[node], b.labelled(again):
                     self.within(body, (end, again))
             else:
                 counter = b.variable("counter", args[0]) if node.op is ops.FOR else None
-                with b.loop(), b.block(again):
+                with b.loop(), b.labelled(again):
                     if counter:
                         index = self.values[node] = b.load(counter)
                         b.exit_if(b(ops.LE, args[1], index), ops.LEAVE, end)
@@ -162,7 +162,7 @@ class _Masks(Rewriter):
     def construct(self, node: Node) -> None:
         b = self.b
         b.position = node.position
-        if node.op is ops.BLOCK:
+        if node.op is ops.LABELLED:
             number = self.numbers[node.attr] = len(self.numbers) + 1
             self.together(node.regions[0])
             parked = b.load(self.parked)
@@ -185,7 +185,7 @@ class _Masks(Rewriter):
             return
         b, self.end_of_stretch = self.b, Label()
         parks = any(node.op is ops.LEAVE and node.attr in self.numbers for node in walk(nodes))
-        with b.when(self.is_working()), b.block(self.end_of_stretch) if parks else nullcontext():
+        with b.when(self.is_working()), b.labelled(self.end_of_stretch) if parks else nullcontext():
             self.carrier.restore(nodes)
             self.carrier.emit(nodes)
 

@@ -1,4 +1,4 @@
-"""What the attribute of a node can be: a buffer, a word of the argument block, a label, a message and so on."""
+"""What the attribute of a node can be: a buffer, a word of the argument pack, a label, a message and so on."""
 
 import enum
 import itertools

@@ -103,8 +103,8 @@ class Builder:
     def count(self, begin: Node, end: Node) -> AbstractContextManager[Node]:
         return self.nested(ops.FOR, (begin, end))
 
-    def block(self, label: Label) -> AbstractContextManager[Node]:
-        return self.nested(ops.BLOCK, attr=label)
+    def labelled(self, label: Label) -> AbstractContextManager[Node]:
+        return self.nested(ops.LABELLED, attr=label)
 
     def exit_if(self, condition: Node, exit: Op = ops.BREAK, label: Label | None = None) -> None:
         with self.when(condition):

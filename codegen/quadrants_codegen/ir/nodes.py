@@ -21,7 +21,7 @@ class Hint(enum.Enum):
 
     ONCE = "a loop that never repeats, since it stands for a block"
     RETRY = "a compare-and-swap loop, which ends without any help from the program"
-    BOOKKEEPING = "a loop of the compiler's own, which needs no checkpoint and is not worth unrolling"
+    BOOKKEEPING = "a loop of the compiler's own, which needs no safepoint and is not worth unrolling"
     OVER_LANES = "a loop over the active lanes of a vector"
     WATERFALL = "a loop that repeats for each distinct value of an index among the lanes, or the `if` within it"
     REMAINDER = "a serial loop that does only the iterations that its vector version has left"
@@ -156,7 +156,7 @@ class Property(enum.Enum):
     FUNCTION = "its body is that of a function, which other tasks call"
     AFTER_FAILURE = "it may be started although an earlier task has failed, and must then do nothing"
     NO_FAIL = "no `fail` remains"
-    NO_LEAVE = "no `block` or `leave` remains"
+    NO_LEAVE = "no `labelled` or `leave` remains"
     NO_PARALLEL = "no `parallel`, `index` or `iteration` remains"
     LEGAL = "the target has a rule for every op that needs one"
 

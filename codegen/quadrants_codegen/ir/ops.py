@@ -195,10 +195,10 @@ ATOMIC_OF = {
 }
 ATOMICS = (*ATOMIC_OF.values(), ATOMIC_EXCHANGE, ATOMIC_CAS)
 
-# Control. `break` and `continue` belong to the innermost `loop` or `for`, and never cross a `block`.
+# Control. `break` and `continue` belong to the innermost `loop` or `for`, and never cross a `labelled`.
 IF = Op("if", Effect.REGION, 1, result=void, regions=2)
 LOOP = Op("loop", Effect.REGION, 0, result=void, regions=1)  # Repeats until an exit.
-BLOCK = Op("block", Effect.REGION, 0, result=void, attribute=(Label,), regions=1)
+LABELLED = Op("labelled", Effect.REGION, 0, result=void, attribute=(Label,), regions=1)
 BREAK = Op("break", Effect.EXIT, 0, result=void)
 CONTINUE = Op("continue", Effect.EXIT, 0, result=void)
 LEAVE = Op("leave", Effect.EXIT, 0, result=void, attribute=(Label,))  # Goes on after the block with that label.

@@ -12,7 +12,7 @@ from quadrants_codegen.ir.types import Type, u1, void
 _FORBIDDEN = {
     Property.NO_RANDOM: (ops.RANDOM,),
     Property.NO_FAIL: (ops.FAIL,),
-    Property.NO_LEAVE: (ops.BLOCK, ops.LEAVE),
+    Property.NO_LEAVE: (ops.LABELLED, ops.LEAVE),
     Property.NO_PARALLEL: (ops.PARALLEL, ops.INDEX, ops.ITERATION),
 }
 
@@ -185,7 +185,7 @@ class _Checker:
                 yield "is not the one outermost loop of its task"
             if Property.FUNCTION in self.kernel.properties and node.attr.threads != 1:
                 yield "has several threads, although it is in a function"
-        elif node.op is ops.PARALLEL and any(outer.op not in (ops.BLOCK, ops.LOOP) for outer in self.enclosing):
+        elif node.op is ops.PARALLEL and any(outer.op not in (ops.LABELLED, ops.LOOP) for outer in self.enclosing):
             yield "is not at the top level"
 
     def of_position(self, node: Node) -> Problems:
@@ -209,7 +209,7 @@ class _Checker:
                 return
         yield "has nothing to exit"
 
-    def of_block(self, node: Node) -> Problems:
+    def of_labelled(self, node: Node) -> Problems:
         if any(outer.attr is node.attr for outer in self.enclosing):
             yield "has the label of a block around it"
 
@@ -250,7 +250,7 @@ _BY_EFFECT: dict[Effect, _Check] = {
 }
 _BY_OP: dict[ops.Op, _Check] = {
     ops.IF: _Checker.of_condition,
-    ops.BLOCK: _Checker.of_block,
+    ops.LABELLED: _Checker.of_labelled,
     ops.QUIT: _Checker.of_quit,
     **dict.fromkeys((ops.SHUFFLE, ops.BALLOT, ops.LANE_REDUCE), _Checker.of_exchange),
     ops.CALL: _Checker.of_call,

@@ -254,7 +254,7 @@ class Emitter(ABC):
         self.do(f"br label %{top}{self.back_edge(node)}")
         self.label(end)
 
-    def emit_block(self, node: Node, args: list[str]) -> None:
+    def emit_labelled(self, node: Node, args: list[str]) -> None:
         end = self.names[node.attr] = self.fresh("after")
         self.region(node.regions[0])
         self.jump(end, then=end)

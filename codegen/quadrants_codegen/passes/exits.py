@@ -1,6 +1,6 @@
 """Rewrite blocks and `leave` with loops, flags and `break`.
 
-Requires: tasks split, and failures lowered. Ensures: no `block` or `leave` remains, so every exit goes one level out.
+Requires: tasks split, and failures lowered. Ensures: no `labelled` or `leave` remains.
 A block becomes a loop that runs once. A `leave` that crosses other loops sets a flag, which is tested after each.
 """
 
@@ -16,7 +16,7 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass(requires=[Property.TASK], ensures=[Property.NO_LEAVE])
 def lower_exits(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Exits().kernel(kernel) if any(node.op is ops.BLOCK for node in kernel.nodes()) else kernel
+    return _Exits().kernel(kernel) if any(node.op is ops.LABELLED for node in kernel.nodes()) else kernel
 
 
 @dataclass
@@ -34,12 +34,12 @@ class _Exits(Rewriter):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op is ops.LEAVE:
             return self.leave(node.attr)
-        if node.op not in (ops.BLOCK, ops.LOOP, ops.FOR):
+        if node.op not in (ops.LABELLED, ops.LOOP, ops.FOR):
             return self.copy(node, args)
-        b, level = self.b, _Level(node.attr if node.op is ops.BLOCK else None)
+        b, level = self.b, _Level(node.attr if node.op is ops.LABELLED else None)
         self.levels.append(level)
         with b.into([]) as construct:
-            if node.op is ops.BLOCK:
+            if node.op is ops.LABELLED:
                 with b.nested(ops.LOOP, hints=(Hint.ONCE,)):
                     self.inline(node.regions[0])
                     if not b.has_exited:

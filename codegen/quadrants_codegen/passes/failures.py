@@ -83,7 +83,7 @@ class _Failures(Rewriter):
 
     def serial(self, body: Region) -> Region:
         b, self.end = self.b, Label()
-        with b.block(self.end):
+        with b.labelled(self.end):
             if self.follows_failure:
                 b.exit_if(b(ops.NE, b.load(STATUS), 0), ops.LEAVE, self.end)
             self.inline(body)
@@ -99,7 +99,7 @@ class _Failures(Rewriter):
         with b.nested(ops.PARALLEL, (begin, end, *others), loop.attr):
             if not self.fails:
                 return self.inline(loop.regions[0])
-            with b.block(self.end):
+            with b.labelled(self.end):
                 self.inline(_continue_as_leave(loop.regions[0], self.end))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:

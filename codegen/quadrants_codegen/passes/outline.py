@@ -124,7 +124,7 @@ class _Mover(Rewriter):
         for (buffer, index), value in zip(cells_of(shared), parameters[len(free) :]):
             b.store(buffer, value, index)
         b.store(self.code, const(i32, 0))
-        with b.block(self.end):
+        with b.labelled(self.end):
             self.inline(self.source)
         if not self.exits:
             b.region += b.region.pop().regions[0]
@@ -140,7 +140,7 @@ class _Mover(Rewriter):
                 self.exits.append((node.op, node.attr))
             self.b.store(self.code, self.exits.index((node.op, node.attr)) + 1)
             return self.b.emit(ops.LEAVE, attr=self.end)
-        if node.op is ops.BLOCK:
+        if node.op is ops.LABELLED:
             self.labels.add(node.attr)
         self.loops += node.op in ops.LOOPS
         made = self.copy(node, args)

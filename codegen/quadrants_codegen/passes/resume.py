@@ -89,11 +89,11 @@ class _Resumer(Rewriter):
         if node.op is CHECKPOINT:
             start, self.ahead = b.load(self.start), self.ahead - 1
             b.store(self.start, b(ops.SELECT, b(ops.EQ, start, node.args[0]), const(i32, FROM_THE_TOP), start))
-        elif node.op is ops.BLOCK:
-            with b.block(node.attr):
+        elif node.op is ops.LABELLED:
+            with b.labelled(node.attr):
                 self.enter(node.regions[0], loop_start)
         else:
-            with b.block(end := Label()), b.loop():
+            with b.labelled(end := Label()), b.loop():
                 self.enter(node.regions[0], self.passed if loop_start is None else loop_start)
                 if self.ahead and not b.has_exited:
                     b.exit_if(self.is_skipping(), ops.LEAVE, end)
@@ -106,7 +106,7 @@ class _Resumer(Rewriter):
         for buffer, last in self.last_read.items():
             is_carried = loop_start is not None and self.first_use[buffer] < loop_start <= last
             needed.update([buffer] * (last > number or is_carried))
-        with b.block(end := Label()):
+        with b.labelled(end := Label()):
             with b.when(self.is_skipping()):
                 self.kept = set(self.slice(nodes, needed))
                 self.inline(nodes)
@@ -121,7 +121,7 @@ class _Resumer(Rewriter):
             changed = [n.attr for n in inside if (writes(n) or n.op is ops.LEAVE) and n.attr in needed]
             if node not in needed and not changed:
                 continue
-            if node.op in (ops.IF, ops.BLOCK):
+            if node.op in (ops.IF, ops.LABELLED):
                 needed.add(node.attr)
                 for inner in node.regions:
                     yield from self.slice(inner, needed)

@@ -3,8 +3,8 @@
 A task is serial, or is a prologue and one `parallel` node. No value or local is used by two tasks: a value that follows
 from the arguments alone is computed again where it is needed, and other values and locals move to scratch memory.
 
-A `loop` that holds a parallel loop becomes a `Repeat`. A `block` that holds one becomes a flag in scratch memory, which
-says that the block has been left. The tasks that follow in the block test the flag, so the host need not.
+A `loop` that holds a parallel loop becomes a `Repeat`. A `labelled` that holds one becomes a flag in scratch memory,
+which says that it has been left. The tasks that follow in it test the flag, so the host need not.
 """
 
 from collections import Counter
@@ -39,7 +39,7 @@ def split_tasks(kernel: Kernel) -> list[Step[Region]]:
 
 
 def _holds_parallel_loop(node: Node) -> bool:
-    is_transparent = node.op in (ops.BLOCK, ops.LOOP)
+    is_transparent = node.op in (ops.LABELLED, ops.LOOP)
     return node.op is ops.PARALLEL or (is_transparent and any(map(_holds_parallel_loop, node.regions[0])))
 
 
@@ -59,7 +59,7 @@ class _Cutter:
         for node in region:
             if not _holds_parallel_loop(node):
                 serial.append(node)
-            elif node.op is ops.BLOCK:
+            elif node.op is ops.LABELLED:
                 self.flags[node.attr] = flag = Buffer("left", u1, Space.SCRATCH)
                 steps += self.piece([*serial, Node(ops.STORE, void, (const(u1, False),), flag)], blocks)
                 steps += self.cut(node.regions[0], (*blocks, node.attr))
@@ -123,7 +123,7 @@ class _Splitter(Rewriter):
         b, last = self.b, nodes[-1]
         if last.op is ops.STORE and last.attr in self.flags.values():
             b.store(last.attr, True)
-        with b.block(self.end):
+        with b.labelled(self.end):
             if skipped.op is not ops.CONST:
                 b.exit_if(skipped, ops.LEAVE, self.end)
             self.carrier.emit(nodes)

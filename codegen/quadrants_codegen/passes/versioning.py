@@ -107,7 +107,7 @@ class _Versioner:
             if is_candidate and (versioned := self.versioned(node)):
                 made += versioned
                 continue
-            if is_regular or node.op in (ops.IF, ops.BLOCK):
+            if is_regular or node.op in (ops.IF, ops.LABELLED):
                 # The node is changed in place, since the nodes inside a `for` know it as their index.
                 node.regions = tuple(self.region(inner, depth + is_regular) for inner in node.regions)
             made.append(node)
@@ -130,7 +130,7 @@ class _Versioner:
     def may_be_reordered(self, loop: Node) -> bool:
         """Whether only the cells of arrays could make one iteration depend on another."""
         nodes = list(walk_with_callees(loop.regions[0]))
-        labels = {node.attr for node in nodes if node.op is ops.BLOCK}
+        labels = {node.attr for node in nodes if node.op is ops.LABELLED}
         if ops.BREAK in exits_of(loop.regions[0]):
             return False
         for node in nodes:

@@ -34,7 +34,7 @@ def with_plain_loops(body: Region, is_stop: Callable[[Node], bool]) -> Region:
     Its body is a block too, followed by the only way round, so a caller may append what ends each round.
     """
     rewriter = _PlainLoops(holders(body, is_stop))
-    with rewriter.b.block(end := Label()):
+    with rewriter.b.labelled(end := Label()):
         rewriter.within(body, {ops.CONTINUE: end})
     return rewriter.b.region
 
@@ -60,14 +60,14 @@ class _PlainLoops(Rewriter):
             with b.nested(node.op, args, node.attr, node.hints) as self.values[node]:
                 self.within(node.regions[0], {})
             return None
-        with b.block(end := Label()):
+        with b.labelled(end := Label()):
             counter = b.variable("counter", args[0]) if node.op is ops.FOR else None
             with b.loop():
                 if counter:
                     index = self.values[node] = b.load(counter)
                     b.exit_if(b(ops.LE, args[1], index), ops.LEAVE, end)
                     b.store(counter, b(ops.ADD, index, 1))
-                with b.block(again := Label()):
+                with b.labelled(again := Label()):
                     self.within(node.regions[0], {ops.BREAK: end, ops.CONTINUE: again})
         return None
 
@@ -83,7 +83,7 @@ def resumable(body: Region, private: Collection[Buffer]) -> Resumable:
     """Requires: `body` is from `with_plain_loops`, and values from outside it are the same in every run."""
     splitter = _Splitter(body, private)
     b = splitter.b
-    with b.block(splitter.suspended):
+    with b.labelled(splitter.suspended):
         splitter.enter(body)
         b.store(splitter.point, FINISHED)
     return Resumable(b.region, splitter.point, list(splitter.state), splitter.numbers)

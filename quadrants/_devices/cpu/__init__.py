@@ -38,7 +38,7 @@ class CpuProgram(Program):
     def __init__(self, module: Module, build: Build, pool: Pool) -> None:
         self._entry, self._build = pool.symbols["qd_launch"], build
         self._launch = _Launch(self._entry)
-        entries, words = build.manifest.tasks, module.layout.words
+        entries, words = build.manifest.tasks, module.interface.words
         scheduled = [number for number, entry in enumerate(entries) if not entry.is_called]
         self._tasks = dict(zip(scheduled, build.load(module, scheduled)))
         plain = {entries[n].bindings[word][0] for n, task in self._tasks.items() for word in task.code.plainly_updated}
@@ -71,9 +71,9 @@ class CpuProgram(Program):
         return self.partial(module, ())(scalars, arrays, seed)
 
     def partial(self, module: Module, first: Sequence[Array]) -> PartialLaunch:
-        buffers, host, reply_bytes = module.kernel.buffers, self._host(module), module.layout.reply.size
+        buffers, host, reply_bytes = module.kernel.buffers, self._host(module), module.interface.reply.size
         given, later = pack_words(buffer_words(buffers, first)), buffers[len(first) :]
-        has_reply = module.layout.may_fail or bool(module.kernel.results)
+        has_reply = module.interface.may_fail or bool(module.kernel.results)
 
         def launch(scalars: Sequence[int], more: Sequence[Array], seed: int) -> bytes:
             scratch = self._scratch()

@@ -59,7 +59,7 @@ fill:
   %is_filled = icmp eq i64 %following, %ranges
   br i1 %is_filled, label %filled, label %fill
 filled:
-  ; A loop of unknown cost recruits at its first checkpoint, if it lasts that long.
+  ; A loop of unknown cost recruits at its first safepoint, if it lasts that long.
   %is_long = icmp ugt i64 %grains, $long_loop
   %is_known = xor i1 %is_unknown, true
   %now = or i1 %is_known, %is_long
@@ -102,12 +102,12 @@ cut:
   %before = load i64, ptr %worker->unchecked
   %unchecked = add i64 %before, %length
   store i64 %unchecked, ptr %worker->unchecked
-  %allowed = mul i64 %longest, $pieces_per_checkpoint
+  %allowed = mul i64 %longest, $pieces_per_safepoint
   %is_due = icmp ugt i64 %unchecked, %allowed
   br i1 %is_due, label %check, label %found
 check:
   store i64 0, ptr %worker->unchecked
-  %is_stopped = call preserve_allcc i1 @qd_checkpoint(ptr %worker)
+  %is_stopped = call preserve_allcc i1 @qd_safepoint(ptr %worker)
   br i1 %is_stopped, label %none, label %found
 found:
   ret i64 %first

@@ -45,7 +45,7 @@ class TaskRow(NamedTuple):
 
 
 class WrittenArray(NamedTuple):
-    """It tells the pool how to find the bytes that an array spans from the argument block."""
+    """It tells the pool how to find the bytes that an array spans from the argument pack."""
 
     is_plain: bool  # Whether some of its atomics are plain updates, so that no other launch may write it meanwhile.
     address_word: int
@@ -82,8 +82,8 @@ class Facts:
     """The head and its tables, in memory that native code reads for as long as this object lives."""
 
     def __init__(self, module: Module, build: Build, plain_words: Container[int]) -> None:
-        """`plain_words` are those of the argument block that hold the address of an array with plain updates."""
-        kernel, layout, manifest = module.kernel, module.layout, build.manifest
+        """`plain_words` are those of the argument pack that hold the address of an array with plain updates."""
+        kernel, interface, manifest = module.kernel, module.interface, build.manifest
         self._tables: list[array.array[int]] = []
         message = (
             f"\nQuadrants: the kernel `{kernel.name}` crashed, most likely at an index that is out of bounds. "
@@ -91,7 +91,7 @@ class Facts:
         ).encode(errors="replace")
         self._message = ctypes.create_string_buffer(message)
         packings = zip(kernel.buffers, build.variant.packing)
-        arrays = [_row(b, packing, layout.words, plain_words) for b, packing in packings if b in layout.written]
+        arrays = [_row(b, packing, interface.words, plain_words) for b, packing in packings if b in interface.written]
 
         # After the module's own scratch memory come the tasks' flags, and then their words.
         tasks, self.scratch_bytes = [], manifest.scratch_bytes + (len(manifest.tasks) + 7) // 8 * 8

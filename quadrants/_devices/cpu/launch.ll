@@ -135,7 +135,7 @@ fail:
 
 ; Long loops call this every so often. It says whether the launch has been stopped, and leaves the loop's
 ; registers as they are.
-define preserve_allcc i1 @qd_checkpoint(ptr %worker) noinline $keeping_vectors {
+define preserve_allcc i1 @qd_safepoint(ptr %worker) noinline $keeping_vectors {
   %launch = load ptr, ptr %worker->launch
   %number = load i64, ptr %worker->number
   %is_helper = icmp ne i64 %number, 0

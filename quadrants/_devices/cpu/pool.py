@@ -73,7 +73,7 @@ _CONSTANTS = {
     "most_iterations": MOST_ITERATIONS,
     "share": 1 << 14,  # The least work, in instructions, that is worth a thread or a chunk.
     "long_loop": 1 << 10,  # So many grains are worth it whatever they cost.
-    "pieces_per_checkpoint": 16,
+    "pieces_per_safepoint": 16,
     "pause_nanoseconds": 10_000,  # A waiting thread keeps its core for so long,
     "spin_nanoseconds": 200_000,  # and offers it to others until then. Afterwards it sleeps.
     "longest_sleep_nanoseconds": 2_000_000,
@@ -93,7 +93,7 @@ _WINDOWS = {"long": "i32", "offer_core": "SwitchToThread", "get_time": "_timespe
 _PARTS = ("launch", "tasks", "chunks", "helpers", "waiting", "turns", "copies", "faults")
 _CELLS = ("i8", "i16", "i32", "i64")
 _SERVICES = (
-    *("launch", "fork", "claim", "piece_end", "checkpoint", "wait", "call", "tell_host"),
+    *("launch", "fork", "claim", "piece_end", "safepoint", "wait", "call", "tell_host"),
     *("allocate", "allocate_copy", "next_stripe"),
     *(f"move_{cell}" for cell in _CELLS),
 )

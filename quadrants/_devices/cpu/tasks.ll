@@ -109,7 +109,7 @@ done:
   ret ptr %words
 }
 
-; Each word is a constant, plus a word of the argument block unless the number of that word is negative.
+; Each word is a constant, plus a word of the argument pack unless the number of that word is negative.
 define internal void @bind(ptr %launch, ptr %task, ptr %words) noinline optsize {
 entry:
   %arguments = load ptr, ptr %launch->arguments

@@ -53,7 +53,7 @@ try:
 wait:
   call void @unlock(ptr @queue->lock)
   call void @back_off(i64 %since)
-  %is_stopped = call preserve_allcc i1 @qd_checkpoint(ptr %worker)
+  %is_stopped = call preserve_allcc i1 @qd_safepoint(ptr %worker)
   br i1 %is_stopped, label %stopped, label %look
 look:
   call void @lock(ptr @queue->lock)
@@ -280,7 +280,7 @@ done:
   ret void
 }
 
-; The word of the argument block that lies `offset` words after the one whose number is at `%place`.
+; The word of the argument pack that lies `offset` words after the one whose number is at `%place`.
 define internal i64 @word(ptr %arguments, ptr %place, i64 %offset) {
   %first = load i64, ptr %place
   %number = add i64 %first, %offset

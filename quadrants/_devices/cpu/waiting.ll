@@ -92,7 +92,7 @@ look:
   br i1 %rests, label %rest, label %end
 rest:
   call void @doze(i64 %lost)
-  %is_stopped = call preserve_allcc i1 @qd_checkpoint(ptr %worker)
+  %is_stopped = call preserve_allcc i1 @qd_safepoint(ptr %worker)
   br i1 %is_stopped, label %end, label %look
 end:
   atomicrmw sub ptr %launch->resting, i64 1 seq_cst

@@ -22,10 +22,10 @@ def independent_branches(
     tasks = [step for step in manifest.steps if isinstance(step, int)]
     if len(tasks) < len(manifest.steps):
         return []
-    layout, aliased = module.layout, variant.aliased(module.kernel)
+    interface, aliased = module.interface, variant.aliased(module.kernel)
     contested = {
-        layout.words[Word("address", buffer)]: "aliased" if buffer in aliased else buffer
-        for buffer in layout.written | aliased
+        interface.words[Word("address", buffer)]: "aliased" if buffer in aliased else buffer
+        for buffer in interface.written | aliased
     }
     branches: list[tuple[set[Hashable], list[int]]] = []
     for number in tasks:

@@ -102,11 +102,11 @@ class _Ending:
 
     def _run_in_context(self, stream: Term) -> None:
         f, launch = self.f, self.launch
-        with f.block() as self.stopped:
+        with f.labelled() as self.stopped:
             with f.when(self.state["scratch_bytes"] < launch["scratch_bytes"]):
                 f.leave_if(~self._call_python(launch["grow"], stream), self.stopped)
             self._call("cuCtxPushCurrent", launch["context"])
-            with f.block() as self.stopped:
+            with f.labelled() as self.stopped:
                 self._run()
                 self.result.set(0)
             self._try("cuCtxPopCurrent", self.cells.address)
@@ -147,7 +147,7 @@ class _Ending:
                 self._dispatch(command, stream)
             with f.when(command["action"].eq(Action.ORDER)):
                 self._order(earlier, stream)
-            with f.when(command["action"].eq(Action.REPEAT)), f.block() as ended:
+            with f.when(command["action"].eq(Action.REPEAT)), f.labelled() as ended:
                 self._read(self.cells.address, command["flag"], 1)
                 f.leave_if(f.peek(self.cells.address, u8).ne(0), ended)
                 with f.when(self.launch["may_fail"].ne(0)):
@@ -172,7 +172,7 @@ class _Ending:
     def _iterations(self, command: Record) -> Term:
         """The native form of `Grid.iterations`."""
         f, values = self.f, self.values
-        with f.count(0, command["estimate_count"]) as number, f.block() as done:
+        with f.count(0, command["estimate_count"]) as number, f.labelled() as done:
             step = self._element(records.Estimate, command["estimates"], number)
             for position, name in enumerate(ESTIMATES):
                 with f.when(step["operation"].eq(position)):

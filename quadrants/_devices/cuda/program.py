@@ -61,13 +61,13 @@ class CudaProgram(GpuProgram):
             order(side, own)
 
     def ending(self, module: Module) -> Ending:
-        in_python, layout, context = super().ending(module), module.layout, self._streams.context
+        in_python, interface, context = super().ending(module), module.interface, self._streams.context
         operations = {step[0] for task in self.tasks for step in task.code[1].steps}
-        if layout.prints or not operations.issubset(ESTIMATES):
+        if interface.prints or not operations.issubset(ESTIMATES):
             return in_python
         assert callable(in_python)
         commands, torch = self._commands(module), sys.modules.get("torch")
-        values_offset = layout.reply.size + 8 * max((command.binding_count for command in commands), default=0)
+        values_offset = interface.reply.size + 8 * max((command.binding_count for command in commands), default=0)
         launch = records.Launch(
             functions=ctypes.pointer(context.functions),
             context=context.handle,
@@ -77,9 +77,9 @@ class CudaProgram(GpuProgram):
             commands=_table(Command, commands),
             command_count=len(commands),
             scratch_bytes=self.manifest.scratch_bytes,
-            reply_bytes=layout.reply.size * (layout.may_fail or bool(module.kernel.results)),
-            may_fail=layout.may_fail,
-            words_offset=layout.reply.size,
+            reply_bytes=interface.reply.size * (interface.may_fail or bool(module.kernel.results)),
+            may_fail=interface.may_fail,
+            words_offset=interface.reply.size,
             values_offset=values_offset,
             pytorchs_stream=dlpack.stream_reader(getattr(torch, "Tensor", object)) or 0,
             grow=functools.partial(_grow, self.device, self.manifest.scratch_bytes),

@@ -72,7 +72,7 @@ class Command(Structure):
 
 
 class Launch(Structure):
-    """All that the ending needs of a program. The argument block's "program" word is its address."""
+    """All that the ending needs of a program. The argument pack's "program" word is its address."""
 
     _fields_: ClassVar = fields(
         functions=POINTER(Functions),

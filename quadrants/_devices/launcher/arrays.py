@@ -34,14 +34,14 @@ class _View(NamedTuple):
 def take_array(m: Machine, step: Step) -> None:
     f, number = m.f, step.row["number"]
     wanted, descriptor = m.array_row(number), f.variable(0)
-    with f.block() as taken:
-        with f.block() as described:
+    with f.labelled() as taken:
+        with f.labelled() as described:
             descriptor.set(wanted["captured"])
             f.leave_if(descriptor.ne(0), described)
-            with f.block() as uncovered:
+            with f.labelled() as uncovered:
                 facts, view = m.element(ArrayFacts, m.foreign_facts, number), _View(*map(f.variable, [0] * 4))
                 kind = m.type_of(step.value)
-                with f.block() as read:
+                with f.labelled() as read:
                     with f.when(kind.eq(m.world["ndarray"])):
                         _read_numpy(m, step.value, wanted, facts, view, uncovered)
                         f.leave(read)

@@ -34,7 +34,7 @@ class Facts(NamedTuple):
 
 
 class Descriptor(bytes):
-    """An array's `Facts`, and then its words of the argument block. Fields and ndarrays each keep one."""
+    """An array's `Facts`, and then its words of the argument pack. Fields and ndarrays each keep one."""
 
     objects: tuple[Any, ...]  # Those that the facts know by identity.
 

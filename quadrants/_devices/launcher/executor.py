@@ -1,6 +1,6 @@
 """Builds the executor: `PyObject *launch(PyObject *plan_handle, PyObject *arguments)`.
 
-It executes the plan's steps, which fill the argument block, then finds the variant, and runs that variant's program.
+It executes the plan's steps, which fill the argument pack, then finds the variant, and runs that variant's program.
 If a guard fails, a step raises an exception, or an array needs a copy, it returns `NotImplemented` and has changed
 nothing. The Python executor then handles the launch, so every error message comes from there.
 """
@@ -31,8 +31,8 @@ def source(name: str, processor: Processor) -> str:
     with f.otherwise(has_no_memory):
         m.objects[0] = arguments
         # One lock for all launches guards the plans.
-        with m.holding(m.world["mismatch"]), f.block() as ended:
-            with f.block() as m.declined:
+        with m.holding(m.world["mismatch"]), f.labelled() as ended:
+            with f.labelled() as m.declined:
                 _execute_steps(m, started)
                 write_key(m)
                 _end(m, result, ended)
@@ -50,7 +50,7 @@ def source(name: str, processor: Processor) -> str:
 
 def _execute_steps(m: Machine, started: Variable) -> None:
     f = m.f
-    with f.count(0, m.plan["row_count"]) as number, f.block() as done:
+    with f.count(0, m.plan["row_count"]) as number, f.labelled() as done:
         step = Step(m, m.element(Row, m.plan["rows"], number), number)
         started.set(number + 1)
         opcode = step.row["opcode"]

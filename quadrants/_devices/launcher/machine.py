@@ -79,7 +79,7 @@ class Machine:
         for size in sizes[:-1]:
             starts.append(starts[-1] + size)
         self.temporaries = Record(f, Temporaries, starts[0])
-        self.block = Table(f, starts[1])  # The argument block.
+        self.block = Table(f, starts[1])  # The argument pack.
         self.objects = Table(f, starts[2])  # The arguments, and then a reference or 0 from each step.
         self.facts = Table(f, starts[3])  # The address of each array's `ArrayFacts`.
         self.order = Table(f, starts[4])  # The arrays' numbers, sorted by address.

@@ -2,7 +2,7 @@
 
 The arrays are sorted by address, starting from their order at the last launch, so the usual cost is linear. If the
 spans of two arrays meet but their elements may interleave, the executor asks `Plan.share`. That function is given one
-string of words: for each of the two arrays, its number and then its words of the argument block.
+string of words: for each of the two arrays, its number and then its words of the argument pack.
 """
 
 from quadrants._devices.launcher.arrays import ANY, PACKED

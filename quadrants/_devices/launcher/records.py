@@ -60,7 +60,7 @@ class ArrayRow(Structure):
         captured=py_object,  # The descriptor of a captured field. It is null for an array in the arguments.
         form=py_object,
         access=c_int64,
-        word=c_int64,  # The first of its words in the argument block.
+        word=c_int64,  # The first of its words in the argument pack.
         word_count=c_int64,  # 1 for a field, whose extents and strides are compiled in.
         short_word=c_int64,  # The word with the extent of `abi.short_axis`, or 0.
         record_bytes=c_int64,  # If it has a `Buffer.pitch`: the size of a record, and of its own part of one. Else 0.
@@ -89,7 +89,7 @@ class EndingRow(Structure):
         scratch_bytes=c_int64,
         host=py_object,
         program=c_int64,
-        call=py_object,  # Takes the argument block and a list of the arrays, and gives the launch's result.
+        call=py_object,  # Takes the argument pack and a list of the arrays, and gives the launch's result.
     )
 
 

@@ -90,8 +90,8 @@ def _number(m: Machine, step: Step) -> None:
 
 def _number_by(bits: Callable[[Machine, Step, Label], Term]) -> Callable[[Machine, Step], None]:
     def take(m: Machine, step: Step) -> None:
-        with m.f.block() as done:
-            with m.f.block() as uncovered:
+        with m.f.labelled() as done:
+            with m.f.labelled() as uncovered:
                 m.block[step.row["number"]] = bits(m, step, uncovered)
                 m.f.leave(done)
             _number(m, step)

@@ -146,7 +146,7 @@ class Step:
             with b.nested(ops.IF, (self.v.any(place.mask),), hints=(Hint.RARE,)):
                 run_one_by_one(self.values, region, branch, place.mask)
         elif branch in self.variation.exiting:
-            with b.block(place.rest):
+            with b.labelled(place.rest):
                 is_taken = Hint.WATERFALL in branch.hints or is_short_and_pure(region, self.short)
                 self.skip_unless_any(None if is_taken else place.mask, place.rest)
                 if Hint.WATERFALL in branch.hints:
@@ -190,7 +190,7 @@ class Step:
         if any(self.stride(bound) != 0 for bound in node.args):
             return self.loop_with_own_bounds(node, loop, staying)
         bounds = tuple(values[bound] for bound in node.args)
-        with b.block(loop.end), b.nested(node.op, bounds, None, hints) as values.made[node]:
+        with b.labelled(loop.end), b.nested(node.op, bounds, None, hints) as values.made[node]:
             mask = b.load(staying)
             self.skip_unless_any(None if running is staying else mask, loop.end)
             self.trip(node, loop, mask)
@@ -198,7 +198,7 @@ class Step:
     def loop_with_own_bounds(self, node: Node, loop: _Loop, staying: Buffer) -> None:
         b, v, values = self.b, self.v, self.values
         counter = b.variable("counter", values[node.args[0]])
-        with b.block(loop.end), b.nested(ops.LOOP, hints=(Hint.AS_WRITTEN,)):
+        with b.labelled(loop.end), b.nested(ops.LOOP, hints=(Hint.AS_WRITTEN,)):
             values.made[node] = b.load(counter)
             has_more = b(ops.LT, values.vector(node), values.vector(node.args[1]))
             b.store(staying, mask := b(ops.AND, b.load(staying), v.mask(has_more)))
@@ -212,7 +212,7 @@ class Step:
             b.store(loop.running, self.v.active(mask))
         if Hint.WATERFALL not in node.hints:  # A waterfall loop is counted at its branch instead.
             self.count_saving(node.regions[0], mask)
-        with b.block(loop.again):
+        with b.labelled(loop.again):
             rest = loop.end if loop.running and loop.running is loop.staying else loop.again
             self.region(node.regions[0], _Place(mask, loop, rest))
 

@@ -86,10 +86,10 @@ class _Widener(Rewriter):
         if row.attr.has_whole_steps_only:
             values = Values(self.vectors(narrow), self.outer.variation, self.outer)
             return self.steps_until(values, position, begin, end, {})
-        hints = (Hint.AS_WRITTEN,) if row.attr.is_inner else _OWN_LOOP  # An inner loop needs checkpoints.
-        with b.block(done := Label()), b.nested(ops.LOOP, hints=hints), b.block(again := Label()):
+        hints = (Hint.AS_WRITTEN,) if row.attr.is_inner else _OWN_LOOP  # An inner loop needs safepoints.
+        with b.labelled(done := Label()), b.nested(ops.LOOP, hints=hints), b.labelled(again := Label()):
             for width in wide:
-                with b.block(skipped := Label()):
+                with b.labelled(skipped := Label()):
                     variation = Variation(self.task, row, assumes=True)
                     self.whole_steps(Values(self.vectors(width), variation, self.outer), position, end, skipped)
                     if variation.assumed or row.attr.is_inner:
@@ -113,7 +113,7 @@ class _Widener(Rewriter):
         start = b.load(position)
         rest = b(ops.SUB, end, start)
         b.exit_if(b(ops.LT, b.bitcast(rest, unsigned(rest.type.bits)), width), ops.LEAVE, skipped)
-        if variation.row.attr.is_inner:  # It may have any length, and needs a checkpoint now and then.
+        if variation.row.attr.is_inner:  # It may have any length, and needs a safepoint now and then.
             rest = b.bitcast(b(ops.MIN, b.bitcast(rest, unsigned(rest.type.bits)), LONGEST_ROW), rest.type)
         length, anchors = b(ops.AND, rest, -width), dict[Node, Node]()
         if variation.assumed:

@@ -219,7 +219,7 @@ class _Translator:
         self.region(node.regions[1])
         self.jump(end, end)
 
-    def block(self, node: Node, operands: list[int]) -> None:
+    def labelled(self, node: Node, operands: list[int]) -> None:
         end = self.exits[node.attr] = Stretch()
         self.region(node.regions[0])
         self.jump(end, end)
@@ -266,7 +266,7 @@ class _Translator:
 
 _CONSTRUCTS = {
     ops.IF: _Translator.conditional,
-    ops.BLOCK: _Translator.block,
+    ops.LABELLED: _Translator.labelled,
     ops.LOOP: _Translator.repetition,
     ops.FOR: _Translator.repetition,
     ops.PARALLEL: _Translator.parallel,
