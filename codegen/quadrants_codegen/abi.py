@@ -25,9 +25,9 @@ HEAD = (Word("scratch"), Word("host"), Word("seed"), Word("program"))
 LONGEST_SHORT_AXIS, FEWEST_ROWS = 4, 256
 
 
-class Packing(enum.Enum):
-    PACKED = "row-major without gaps"
-    UNIT = "the last stride is one element"
+class Contiguity(enum.Enum):
+    CONTIGUOUS = "row-major without gaps"
+    UNIT_STRIDE = "the last stride is one element"
     ANY = "any strides"
 
 
@@ -35,32 +35,32 @@ class Packing(enum.Enum):
 class Variant:
     """What is known about one launch's arrays beyond their types. Code is compiled once for each variant."""
 
-    packing: tuple[Packing, ...] = ()  # One for each of `Kernel.buffers`.
+    contiguity: tuple[Contiguity, ...] = ()  # One for each of `Kernel.buffers`.
     overlapping: frozenset[int] = frozenset()  # Buffers that share written memory with another, or with themselves.
     short_extents: frozenset[tuple[int, int]] = frozenset()  # Buffers with a short last axis, each with its extent.
     contended: frozenset[int] = frozenset()  # Buffers with atomics, which a launch on another stream may also update.
 
     @staticmethod
     def plain(kernel: Kernel) -> "Variant":
-        return Variant((Packing.PACKED,) * len(kernel.buffers))
+        return Variant((Contiguity.CONTIGUOUS,) * len(kernel.buffers))
 
     def aliased(self, kernel: Kernel) -> set[Buffer]:
         return {kernel.buffers[number] for number in self.overlapping}
 
-    def of_part(self, numbers: Sequence[int | None]) -> "Variant":
+    def of_task(self, numbers: Sequence[int | None]) -> "Variant":
         """The variant of a task whose buffers have these numbers in the kernel. None stands for a scratch buffer."""
-        packing = tuple(Packing.PACKED if number is None else self.packing[number] for number in numbers)
+        contiguity = tuple(Contiguity.CONTIGUOUS if number is None else self.contiguity[number] for number in numbers)
         overlapping, contended = (
             frozenset(own for own, number in enumerate(numbers) if number in chosen)
             for chosen in (self.overlapping, self.contended)
         )
         extents: dict[int | None, int] = dict(self.short_extents)
         short = frozenset((own, extents[number]) for own, number in enumerate(numbers) if number in extents)
-        return Variant(packing, overlapping, short, contended)
+        return Variant(contiguity, overlapping, short, contended)
 
     def __str__(self) -> str:
-        packing = " ".join(packing.name for packing in self.packing)
-        return f"{packing} {sorted(self.overlapping)} {sorted(self.short_extents)} {sorted(self.contended)}"
+        contiguity = " ".join(contiguity.name for contiguity in self.contiguity)
+        return f"{contiguity} {sorted(self.overlapping)} {sorted(self.short_extents)} {sorted(self.contended)}"
 
 
 def short_axis(buffer: Buffer) -> int:
@@ -80,7 +80,7 @@ def _numbered(head: Sequence[Word], kernel: Kernel, has_strides: Sequence[bool])
 def task_words(task: Kernel, variant: Variant, callees: int = 0) -> dict[Word, int]:
     """The words that a task's code may read, in its own order, so that the code does not depend on the other tasks."""
     head = [Word("first_message"), Word("seed"), *(Word("callee", None, number) for number in range(callees))]
-    return _numbered(head, task, [packing is not Packing.PACKED for packing in variant.packing])
+    return _numbered(head, task, [contiguity is not Contiguity.CONTIGUOUS for contiguity in variant.contiguity])
 
 
 class Interface:

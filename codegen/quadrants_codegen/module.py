@@ -112,7 +112,7 @@ class Module:
         return Task(kernel, effects, first_message)
 
     def variant_of(self, task: Task, variant: Variant) -> Variant:
-        return variant.of_part([self._buffer_numbers.get(buffer) for buffer in task.kernel.buffers])
+        return variant.of_task([self._buffer_numbers.get(buffer) for buffer in task.kernel.buffers])
 
     def lowering_of(self, task: Task, variant: Variant) -> Lowering:
         """`variant` is that of the whole kernel, here and below."""
@@ -121,7 +121,7 @@ class Module:
         stages = None if self.lowering.stages is None else list[Stage]()
         return Lowering(self.target, own, task_words(task.kernel, own, len(callees)), numbers, callees, stages)
 
-    def bindings(self, task: Task, variant: Variant) -> list[tuple[int, int]]:
+    def word_sources(self, task: Task, variant: Variant) -> list[tuple[int, int]]:
         """Each word of the task is the sum of a word of the argument pack, given by its number, and a constant."""
         schedule, words, lowering = self.schedule, self.interface.words, self.lowering_of(task, variant)
 

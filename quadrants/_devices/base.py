@@ -19,7 +19,7 @@ from quadrants import _hooks
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.streams import DeviceEvent, DeviceStream
 from quadrants._errors import QuadrantsAssertionError, locate
-from quadrants_codegen.abi import DETAILS, Packing, Variant
+from quadrants_codegen.abi import DETAILS, Contiguity, Variant
 from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Kernel
 from quadrants_codegen.ir.types import ALL
@@ -82,15 +82,15 @@ def byte_span(array: Array) -> tuple[int, int]:
     return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + array.dtype.itemsize
 
 
-def packing_of(array: Array) -> Packing:
+def contiguity_of(array: Array) -> Contiguity:
     if (isinstance(array, np.ndarray) and array.flags.c_contiguous) or 0 in array.shape:
-        return Packing.PACKED
+        return Contiguity.CONTIGUOUS
     expected = array.dtype.itemsize
     for axis, (extent, stride) in enumerate(zip(reversed(array.shape), reversed(array.strides))):
         if extent != 1 and stride != expected:
-            return Packing.UNIT if axis else Packing.ANY
+            return Contiguity.UNIT_STRIDE if axis else Contiguity.ANY
         expected *= extent
-    return Packing.PACKED
+    return Contiguity.CONTIGUOUS
 
 
 def may_overlap_itself(array: Array) -> bool:

@@ -38,7 +38,7 @@ StoredStep = int | tuple[list[Any], int]
 
 class TaskEntry(NamedTuple):
     key: str  # Of its code.
-    bindings: list[tuple[int, int]]  # See `Module.bindings`.
+    bindings: list[tuple[int, int]]  # See `Module.word_sources`.
     is_called: bool  # Whether other tasks call it. Otherwise the schedule runs it.
     updated: list[int]  # The numbers of the kernel's buffers on which it does atomics.
 
@@ -112,7 +112,7 @@ class Programs:
         def entry(task: Task) -> tuple[Any, ...]:
             key = self.key("task", module.variant_of(task, variant), task.text)
             updated = [number for number, buffer in enumerate(module.kernel.buffers) if buffer in task.effects.updated]
-            return key, module.bindings(task, variant), Property.FUNCTION in task.kernel.properties, updated
+            return key, module.word_sources(task, variant), Property.FUNCTION in task.kernel.properties, updated
 
         manifest = list(map(stored, schedule.steps)), list(map(entry, schedule.tasks)), schedule.scratch.size
         return marshal.dumps(manifest, MARSHAL_VERSION)

@@ -13,7 +13,7 @@ from quadrants._devices import dlpack
 from quadrants._devices.aliasing import share_memory
 from quadrants._devices.base import Array, Ending, NativeEnding
 from quadrants._devices.launcher import records
-from quadrants._devices.launcher.descriptors import PACKINGS, Access
+from quadrants._devices.launcher.descriptors import CONTIGUITIES, Access
 from quadrants._devices.launcher.records import CONTENDED, OVERLAPS, SHORT_EXTENT, ArrayRow, EndingRow, Opcode, Row
 from quadrants._devices.streams import current_stream
 from quadrants._lang.matrix import Matrix
@@ -217,12 +217,12 @@ class _Endings(dict[bytes, Any]):
         self._ending_of, self._finish, self._has_tensors, self._contended = ending_of, finish, has_tensors, contended
 
     def __missing__(self, key: bytes) -> Any:
-        packing = tuple(PACKINGS[byte % OVERLAPS] for byte in key)
+        contiguity = tuple(CONTIGUITIES[byte % OVERLAPS] for byte in key)
         overlapping = frozenset(number for number, byte in enumerate(key) if byte & OVERLAPS)
         extents = (byte % CONTENDED // SHORT_EXTENT for byte in key)
         short = frozenset((number, extent) for number, extent in enumerate(extents) if extent)
         contended = self._contended if key and key[0] & CONTENDED else frozenset()
-        ending, finish = self._ending_of(Variant(packing, overlapping, short, contended)), self._finish
+        ending, finish = self._ending_of(Variant(contiguity, overlapping, short, contended)), self._finish
         row = EndingRow(*ending[:4]) if isinstance(ending, NativeEnding) else EndingRow()
         in_python = ending.fallback if isinstance(ending, NativeEnding) else ending
         if in_python and self._has_tensors:

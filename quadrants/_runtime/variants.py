@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from quadrants._devices.aliasing import share_memory
-from quadrants._devices.base import Array, address_of, byte_span, may_overlap_itself, packing_of
-from quadrants_codegen.abi import FEWEST_ROWS, LONGEST_SHORT_AXIS, Packing, Variant, short_axis
+from quadrants._devices.base import Array, address_of, byte_span, contiguity_of, may_overlap_itself
+from quadrants_codegen.abi import FEWEST_ROWS, LONGEST_SHORT_AXIS, Contiguity, Variant, short_axis
 from quadrants_codegen.ir.attributes import Buffer
 
 
 def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequence[bool]) -> Variant:
-    packing = tuple(map(_packing, buffers, arrays))
+    contiguity = tuple(map(_contiguity, buffers, arrays))
     overlapping = overlapping_arrays(arrays, written)
     overlapping.update(
         number
         for number, array in enumerate(arrays)
-        if written[number] and packing[number] is not Packing.PACKED and may_overlap_itself(array)
+        if written[number] and contiguity[number] is not Contiguity.CONTIGUOUS and may_overlap_itself(array)
     )
     last_axes = (
         (number, short_axis(buffer), array.shape) for number, (buffer, array) in enumerate(zip(buffers, arrays))
@@ -24,13 +24,13 @@ def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequ
         for number, axis, shape in last_axes
         if axis and 0 < shape[axis] <= LONGEST_SHORT_AXIS and shape[axis - 1] >= FEWEST_ROWS
     )
-    return Variant(packing, frozenset(overlapping), frozenset(short))
+    return Variant(contiguity, frozenset(overlapping), frozenset(short))
 
 
-def _packing(buffer: Buffer, array: Array) -> Packing:
+def _contiguity(buffer: Buffer, array: Array) -> Contiguity:
     if buffer.pitch:  # Its strides are compiled in, so the same code serves a single record, which has no gaps.
-        return Packing.ANY
-    return packing_of(array) if buffer.is_dynamic else Packing.PACKED
+        return Contiguity.ANY
+    return contiguity_of(array) if buffer.is_dynamic else Contiguity.CONTIGUOUS
 
 
 def overlapping_arrays(arrays: Sequence[Array], written: Sequence[bool]) -> set[int]:

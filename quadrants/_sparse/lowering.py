@@ -211,7 +211,7 @@ class Lowerer(Rewriter):
         self.examine(sharing, may_deactivate)
         uses_blocks = sharing.communicates or any(each.space is Space.SHARED for each in sharing.accesses)
         is_free = threads and not uses_blocks and not any(node.op is ops.PRINT for node in nodes)
-        appends = sum(self.is_append(node) and not sharing.is_fixed(node) for node in nodes)
+        appends = sum(self.is_append(node) and not sharing.has_invariant_cell(node) for node in nodes)
         if is_free and loops.is_quicker_alone(nodes, appends, threads):
             loop = Node(loop.op, void, loop.args, replace(loop.attr, threads=1), loop.regions, loop.position)
         visits = (node for node in loop.regions[0] if (meaning := self.meaning(node)) and meaning.role is Role.VISITS)

@@ -3,14 +3,14 @@
 The file of a pass is `<folder>/<pass>.ir`, or `<folder>/<pass>.<topic>.ir`. The folder is named after the pass's
 package, with `common` for `passes`. Comments of the form `#: name value` are options:
 
-    target    cpu, cuda or vulkan; by default the folder's target, and cuda for `common` and `gpu`
-    lacks     a feature that the Vulkan device lacks
-    packing   packed, unit or any, for every array; by default packed
-    short     the extent that the variant knows for the last axis of the first array
-    set       `NAME=number`, a threshold in the pass's module, so that a small input can cross it
-    grid      `blocks, threads`, for running a GPU's task that has no parallel loop any more
-    run       Python for the arguments, in the order of the header, on which both halves are interpreted
-    expect    Python that must be true of the arrays after a run; `given` holds them as they were before it
+    target      cpu, cuda or vulkan; by default the folder's target, and cuda for `common` and `gpu`
+    lacks       a feature that the Vulkan device lacks
+    contiguity  contiguous, unit_stride or any, for every array; by default contiguous
+    short       the extent that the variant knows for the last axis of the first array
+    set         `NAME=number`, a threshold in the pass's module, so that a small input can cross it
+    grid        `blocks, threads`, for running a GPU's task that has no parallel loop any more
+    run         Python for the arguments, in the order of the header, on which both halves are interpreted
+    expect      Python that must be true of the arrays after a run; `given` holds them as they were before it
 """
 
 import ast
@@ -25,7 +25,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import quadrants_codegen
-from quadrants_codegen.abi import DETAILS, STATUS, Packing, Variant, task_words
+from quadrants_codegen.abi import DETAILS, STATUS, Contiguity, Variant, task_words
 from quadrants_codegen.analysis.effects import effects_of
 from quadrants_codegen.cpu.target import CpuTarget
 from quadrants_codegen.cuda.target import CudaTarget
@@ -108,7 +108,7 @@ class Case:
             return self._apply(step, before, target)
 
     def _apply(self, step, before, target):
-        variant = Variant((Packing[self.option("packing", "packed").upper()],) * len(before.buffers))
+        variant = Variant((Contiguity[self.option("contiguity", "contiguous").upper()],) * len(before.buffers))
         variant = replace(variant, short_extents=frozenset((0, int(extent)) for extent in self.options("short")))
         numbers = {message: number for number, message in enumerate(effects_of(before.body).messages)}
         lowering = Lowering(target, variant, task_words(before, variant), numbers)

@@ -26,7 +26,7 @@ from quadrants._devices.base import argument_pack
 from quadrants._runtime import loader, steps
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage import pytorch
-from quadrants_codegen.abi import Packing
+from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.ir.attributes import Word
 
 torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
@@ -169,10 +169,10 @@ def test_arrays(backend, disguises):
             changed[position] = similar_array(draw, disguises, *kind) if is_similar else any_array(draw, *kind[:2])
             if executors.compare(tuple(changed)):
                 accepted, (_, variant) = changed, executors.natively(tuple(changed))
-                seen.update({*variant.packing, len(variant.overlapping)})
+                seen.update({*variant.contiguity, len(variant.overlapping)})
             else:
                 seen["declined"] += 1
-    assert min(seen[outcome] for outcome in ("declined", *Packing, 0, 1, 2, 3, 4)) >= 10, seen
+    assert min(seen[outcome] for outcome in ("declined", *Contiguity, 0, 1, 2, 3, 4)) >= 10, seen
 
 
 @on_cpu

@@ -11,7 +11,7 @@ from quadrants_codegen.ir.ops import Op
 Arm = tuple[Node, int]
 
 
-def holders(region: Region, is_sought: Callable[[Node], bool]) -> set[Node]:
+def nodes_containing(region: Region, is_sought: Callable[[Node], bool]) -> set[Node]:
     """The nodes of a region that are sought, and the nodes that enclose them."""
     found: set[Node] = set()
     for node in reversed(list(walk(region))):

@@ -108,11 +108,11 @@ class Sharing:
     def is_owned(self, buffer: Buffer) -> bool:
         return all(map(self.owns, self.accesses[buffer]))
 
-    def is_fixed(self, access: Node) -> bool:
+    def has_invariant_cell(self, access: Node) -> bool:
         """Whether every iteration that reaches `access` names the same cell."""
         return not any(index in self.varies for index in access.indices)
 
-    def fixed_operands(self, nodes: Region) -> Region:
+    def invariant_operands(self, nodes: Region) -> Region:
         """The nodes to repeat after the loop, so that `nodes` can have their fixed operands there."""
         needed, found = used_values(nodes) - set(walk(nodes)), []
         for node in reversed(self.fixed):
@@ -121,7 +121,7 @@ class Sharing:
                 needed.update(node.args)
         return found[::-1]
 
-    def obstacle_to_delaying(self, atomic: Node) -> str | None:
+    def reason_not_to_delay(self, atomic: Node) -> str | None:
         """Why an atomic's operands cannot be combined first and applied later; None if they can."""
         if atomic in self.used:
             return "its old value is used"

@@ -7,7 +7,7 @@ loop, which is not valid IR, so `without_branches_around_parallel_loops` must be
 import functools
 from collections.abc import Iterable
 
-from quadrants_codegen.analysis.control import holders
+from quadrants_codegen.analysis.control import nodes_containing
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Label
 from quadrants_codegen.ir.nodes import Node, Region, const
@@ -89,7 +89,7 @@ class _Flags(Rewriter):
 
 
 def without_branches_around_parallel_loops(body: Region) -> Region:
-    branches = {node for node in holders(body, lambda node: node.op is ops.PARALLEL) if node.op is ops.IF}
+    branches = {node for node in nodes_containing(body, lambda node: node.op is ops.PARALLEL) if node.op is ops.IF}
     return _Blocks(branches).region(body) if branches else body
 
 

@@ -5,7 +5,7 @@ one long axis, whenever the launch's strides allow it; and a loop that walks one
 in bands. An index may now pass its extent, so it is only good for finding an offset.
 """
 
-from quadrants_codegen.abi import Packing
+from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.cpu.blocks import OverBlocks
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
@@ -64,7 +64,7 @@ class _Reshaper(Rewriter):
     def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
         super().__init__()
         self.source, self.lowering = kernel, lowering
-        self.packing = dict(zip(kernel.buffers, lowering.variant.packing))
+        self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.indices: list[Node] = []
         self.lengths: dict[int, Node] = {}  # Of the merged axes. That of the first is not needed.
 
@@ -98,7 +98,7 @@ class _Reshaper(Rewriter):
             total = total * length
             fits &= (length > 0) & (total <= i32.highest)
         for buffer, column in dict.fromkeys((access.attr, column) for access, column in columns.items()):
-            strides = strides_of(b, buffer, self.packing.get(buffer, Packing.PACKED))[column:]
+            strides = strides_of(b, buffer, self.contiguity.get(buffer, Contiguity.CONTIGUOUS))[column:]
             for outer, inner, length in zip(strides, strides[1:], lengths[1:]):
                 fits &= (length * Term(b, inner)).eq(Term(b, outer))
         merged = [*(b(ops.ADD, begin, 1) for begin in begins[:-1]), total.cast(i32).node]

@@ -1,6 +1,6 @@
 """Analysis: what the working lanes of a block have, and do, alike."""
 
-from quadrants_codegen.analysis.control import holders, local_scopes
+from quadrants_codegen.analysis.control import local_scopes, nodes_containing
 from quadrants_codegen.cpu.blocks_lanes import BARRIERS
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Label, Space
@@ -13,7 +13,7 @@ class Uniformity:
 
     def __init__(self, body: Region) -> None:
         self.locals = {buffer: nodes for buffer, nodes in accesses(body).items() if buffer.space is Space.LOCAL}
-        self.holding = holders(body, lambda node: node.op in BARRIERS)
+        self.holding = nodes_containing(body, lambda node: node.op in BARRIERS)
         self.labels = {node.attr for node in self.holding if node.op is ops.LABELLED}
         self.scopes = {
             slot: id(path[-1][0].regions[path[-1][1]] if path else body) for slot, path in local_scopes(body).items()

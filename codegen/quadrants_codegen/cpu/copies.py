@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from quadrants_codegen.abi import Packing
+from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.analysis.linear import LinearForms
 from quadrants_codegen.analysis.sharing import Sharing, combining_op
 from quadrants_codegen.cpu.costs import trip_count
@@ -69,7 +69,7 @@ class _Copier(Rewriter):
         super().__init__()
         loop, row = parallel_loop(task), row_of(task)
         assert loop and row
-        self.packing = dict(zip(kernel.buffers, lowering.variant.packing))
+        self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.updates: dict[Buffer, float] = {}  # In one iteration.
         self.linear = LinearForms()
         self.ops: dict[Buffer, Op] = {}
@@ -85,7 +85,7 @@ class _Copier(Rewriter):
             everywhere[array] = [node for node in everywhere[array] if is_accumulation(node, sharing.used)]
         obstacles = {buffer: _obstacle(everywhere[buffer], sharing) for buffer in {atomic.attr for atomic in counts}}
         for atomic, count in counts.items():
-            if obstacle := sharing.obstacle_to_delaying(atomic) or obstacles[atomic.attr]:
+            if obstacle := sharing.reason_not_to_delay(atomic) or obstacles[atomic.attr]:
                 verdict = (
                     f"stays atomic: {obstacle}" if loop.attr.needs_atomics else "is a plain update: it has one thread"
                 )
@@ -125,8 +125,8 @@ class _Copier(Rewriter):
 
     def allocate(self, array: Buffer, iterations: Term, threads: Term) -> _Copy:
         b = self.b
-        packing, window = self.packing.get(array, Packing.PACKED), self.windows.get(array, ())
-        begin, end = (Term(b, node) for node in offset_range(b, array, packing, window))
+        contiguity, window = self.contiguity.get(array, Contiguity.CONTIGUOUS), self.windows.get(array, ())
+        begin, end = (Term(b, node) for node in offset_range(b, array, contiguity, window))
         cells = (end - begin) * threads
         quarters = int(4 * _CELLS_PER_UPDATE * self.updates[array])
         affordable = iterations.apply(ops.MIN, iterations, 1 << 32) * quarters
@@ -193,7 +193,7 @@ class _Copier(Rewriter):
         b, op = self.b, self.ops[array]
         begin, end = Term(b, copy.begin), Term(b, copy.end)
         stripes = (end - begin + (_STRIPE - 1)) >> _STRIPE.bit_length() - 1
-        is_dense = self.packing.get(array, Packing.PACKED) is Packing.PACKED and _is_row_major(array)
+        is_dense = self.contiguity.get(array, Contiguity.CONTIGUOUS) is Contiguity.CONTIGUOUS and _is_row_major(array)
         turns = b.variable("turns", const(i64, 0))
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):
             stripe = Term(b, b.emit(POOL, i64, (b.load(turns), stripes.node), "next_stripe"))

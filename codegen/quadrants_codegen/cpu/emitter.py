@@ -15,7 +15,7 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space, Word
 from quadrants_codegen.ir.nodes import FIRST_MESSAGE, Hint, Kernel, Node, Region, const, walk, writes
 from quadrants_codegen.ir.types import i64, void
-from quadrants_codegen.llvm.emitter import Emitter, llvm_type
+from quadrants_codegen.llvm.emitter import LlvmEmitter, llvm_type
 from quadrants_codegen.target import Lowering
 
 METADATA = """!0 = !{!"branch_weights", i32 1, i32 100000}
@@ -33,11 +33,11 @@ _SMALL_BYTES = 512  # An array of this size, such as a spilled vector, is no mor
 _STACK_BYTES = 32 << 10  # Arrays beyond this are on the heap, so that the stack of any thread will do.
 
 
-class TaskEmitter(Emitter):
+class TaskEmitter(LlvmEmitter):
     def __init__(self, kernel: Kernel, lowering: Lowering, processor: Processor) -> None:
         super().__init__(lowering)
         self.task = task = kernel.body
-        self.processor, self.packing = processor, dict(zip(kernel.buffers, lowering.variant.packing))
+        self.processor, self.contiguity = processor, dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.aliased = lowering.variant.aliased(kernel) | {node.attr[1] for node in task if node.op is ALLOCATE}
         self.costs = Costs()
         self.costs.of(task)

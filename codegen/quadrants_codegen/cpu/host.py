@@ -19,7 +19,7 @@ from quadrants_codegen.ir.nodes import Kernel, Node, Property, const
 from quadrants_codegen.ir.ops import Effect, Op
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, i64, signed, unsigned, void
-from quadrants_codegen.llvm.emitter import Emitter, llvm_type
+from quadrants_codegen.llvm.emitter import LlvmEmitter, llvm_type
 from quadrants_codegen.target import Lowering
 
 # These call the C function that the attribute names. Without a name, the first operand is the function's address.
@@ -140,7 +140,7 @@ class Record:
         self.f.poke(self.place(name), Term(self.f.b, _node(value)).cast(self._type(name)))
 
 
-class _HostEmitter(Emitter):
+class _HostEmitter(LlvmEmitter):
     def word(self, number: int) -> str:
         raise TypeError("A host function has no argument pack.")
 

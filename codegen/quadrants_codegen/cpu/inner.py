@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from quadrants_codegen.analysis.control import exits_of, holders, local_scopes
+from quadrants_codegen.analysis.control import exits_of, local_scopes, nodes_containing
 from quadrants_codegen.cpu.costs import trip_count
 from quadrants_codegen.cpu.filters import Filter, find_filter
 from quadrants_codegen.cpu.lanes.reductions import totals_of
@@ -136,7 +136,7 @@ class _InnerRow(Rewriter):
         self.lanes = {total: slot(f"{total.name}_lanes", total.type) for total in totals}
         # The outermost loop in which nothing else uses the totals, and which is always left at its end.
         self.outermost, own = loop, accesses([loop])
-        around = holders(row.regions[0], lambda node: node is loop)
+        around = nodes_containing(row.regions[0], lambda node: node is loop)
         for owner in reversed([node for node in walk(row.regions[0]) if node in around]):
             inside = accesses([owner])
             if exits_of([owner]) or any(len(inside[total]) > len(own[total]) for total in totals):

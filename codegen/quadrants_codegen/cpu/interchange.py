@@ -3,7 +3,7 @@
 `for k, j, i in ndrange(...)` over `u[i, j, k]` would otherwise use one cell of each cache line, and get no lanes.
 """
 
-from quadrants_codegen.abi import Packing
+from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.analysis.sharing import Sharing, combining_op
 from quadrants_codegen.cpu.blocks import OverBlocks
 from quadrants_codegen.ir import ops
@@ -21,27 +21,27 @@ def interchange_axes(kernel: Kernel, lowering: Lowering) -> Kernel:
     loop = parallel_loop(kernel.body)
     if not loop or len(axes(loop)) < 2 or isinstance(loop.attr, OverBlocks):
         return kernel
-    sharing, packing = lowering.sharing(kernel, loop), dict(zip(kernel.buffers, lowering.variant.packing))
-    order = _better_order(sharing, packing)
+    sharing, contiguity = lowering.sharing(kernel, loop), dict(zip(kernel.buffers, lowering.variant.contiguity))
+    order = _better_order(sharing, contiguity)
     if not order or not _is_long(*axes(loop)[order[-1]]) or not _has_no_order(sharing):
         return kernel
     lowering.remark(loop, "the axes are reordered, so that the last one walks through memory")
     return _Interchanger(order).kernel(kernel)
 
 
-def _memory_order(array: Buffer, packing: Packing) -> list[int]:
+def _memory_order(array: Buffer, contiguity: Contiguity) -> list[int]:
     """An array's axes from the longest stride to the shortest. It is empty if only the launch knows them."""
     dimensions = [axis for axis, extent in enumerate(array.shape) if extent != 1]
     if strides := array.strides:
         return sorted(dimensions, key=lambda axis: -abs(strides[axis]))
-    return dimensions if packing is not Packing.ANY else []
+    return dimensions if contiguity is not Contiguity.ANY else []
 
 
-def _better_order(sharing: Sharing, packing: dict[Buffer, Packing]) -> list[int] | None:
+def _better_order(sharing: Sharing, contiguity: dict[Buffer, Contiguity]) -> list[int] | None:
     """The loop's axes, if every access that uses several of them has the same other one as its fastest."""
     count, walks = len(axes(sharing.loop)), list[list[int]]()
     for array, accesses in sharing.accesses.items():
-        dimensions = _memory_order(array, packing[array]) if array.space is Space.GLOBAL else []
+        dimensions = _memory_order(array, contiguity[array]) if array.space is Space.GLOBAL else []
         for access in accesses:
             forms = (sharing.affine.get(access.indices[dimension]) for dimension in dimensions)
             walks.append(list(dict.fromkeys(form[0] for form in forms if form)))

@@ -29,7 +29,7 @@ from quadrants_codegen.ir.nodes import (
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i64
-from quadrants_codegen.passes.atomics import may_meet, remark_on
+from quadrants_codegen.passes.atomics import may_alias, remark_on
 from quadrants_codegen.target import Lowering, compiler_pass
 
 _MOST_QUEUES = 16  # In one loop. Each attempt reads the rest of the body.
@@ -86,7 +86,7 @@ class _Batcher(Rewriter):
                 self.search(inner, [*later, (region, after)], repeats or is_loop)
             is_count = node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB) and node.type.is_integer
             is_count &= bool(later) or not self.has_one_thread  # There, a queue pays only as a way to skip a branch.
-            if is_count and node in sharing.used and sharing.is_fixed(node) and self.attempts < _MOST_QUEUES:
+            if is_count and node in sharing.used and sharing.has_invariant_cell(node) and self.attempts < _MOST_QUEUES:
                 self.attempts += 1
                 rest, outer = region[after:], [inner for nodes, start in later for inner in nodes[start:]]
                 sequel = _sequel(node, rest)
@@ -112,7 +112,7 @@ class _Batcher(Rewriter):
                 if len(nodes) < len(everywhere[buffer]) or (is_changed and nodes[0].op is not ops.STORE):
                     return f"`{buffer.name}` is shared with the rest of the iteration"
             if any(
-                (writes(a) or writes(b)) and may_meet(a.indices, b.indices)
+                (writes(a) or writes(b)) and may_alias(a.indices, b.indices)
                 for a in nodes
                 for b in following.get(buffer, ())
             ):
@@ -151,7 +151,7 @@ class _Batcher(Rewriter):
 
     def drain(self, batch: _Batch, length: Node) -> None:
         b, atomic = self.b, batch.atomic
-        self.inline(self.sharing.fixed_operands([atomic, *batch.sequel]))
+        self.inline(self.sharing.invariant_operands([atomic, *batch.sequel]))
         self.renamed = {old: slot(old.name, old.type) for old in batch.slots}
 
         def step_of(entry: Node) -> Node:

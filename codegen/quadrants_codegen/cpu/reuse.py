@@ -5,14 +5,14 @@ become that value, and a cell that an inner loop keeps using is a slot meanwhile
 but it takes long, and cannot see through masks and gathers.
 """
 
-from quadrants_codegen.analysis.control import exits_of, holders
+from quadrants_codegen.analysis.control import exits_of, nodes_containing
 from quadrants_codegen.cpu.ops import WAIT, is_row
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, accesses, parallel_loop, walk, writes
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
-from quadrants_codegen.passes.atomics import may_meet
+from quadrants_codegen.passes.atomics import may_alias
 from quadrants_codegen.target import Lowering, compiler_pass
 
 Cell = tuple[Buffer, tuple[Node, ...]]
@@ -24,8 +24,8 @@ def reuse_cells(kernel: Kernel, lowering: Lowering) -> Kernel:
     reuser = _Reuser()
     if not parallel_loop(kernel.body):  # A row without obstacles has none of these hazards.
         reuser.is_active, reuser.aliased = True, lowering.variant.aliased(kernel)
-        reuser.opaque = holders(kernel.body, _lets_others_access)
-        reuser.escaping = holders(kernel.body, lambda node: node.op in (ops.LEAVE, ops.QUIT))
+        reuser.opaque = nodes_containing(kernel.body, _lets_others_access)
+        reuser.escaping = nodes_containing(kernel.body, lambda node: node.op in (ops.LEAVE, ops.QUIT))
     return reuser.kernel(kernel)
 
 
@@ -74,7 +74,7 @@ class _Reuser(Rewriter):
 
     def forget(self, buffer: Buffer, indices: tuple[Node, ...]) -> None:
         cells = self.known.get(buffer, {})
-        self.known[buffer] = {other: value for other, value in cells.items() if not may_meet(indices, other)}
+        self.known[buffer] = {other: value for other, value in cells.items() if not may_alias(indices, other)}
 
     def access(self, node: Node, args: tuple[Node, ...]) -> Node:
         if variable := self.kept.get((node.attr, node.indices)):
@@ -113,7 +113,7 @@ class _Reuser(Rewriter):
         stored = {(node.attr, node.indices) for node in certain if node.op is ops.STORE}
         everywhere, cells = accesses([loop]), {}
         for cell in dict.fromkeys((node.attr, node.indices) for node in certain if node.op is ops.LOAD):
-            rivals = [node for node in everywhere[cell[0]] if may_meet(cell[1], node.indices)]
+            rivals = [node for node in everywhere[cell[0]] if may_alias(cell[1], node.indices)]
             if not any(map(writes, rivals)):
                 if tuple(self.values.get(index, index) for index in cell[1]) not in self.known.get(cell[0], ()):
                     cells[cell] = False

@@ -8,7 +8,7 @@ from quadrants_codegen.ir.builder import Builder
 from quadrants_codegen.ir.nodes import Node
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import NUMBERS, void
-from quadrants_codegen.llvm.emitter import Emitter
+from quadrants_codegen.llvm.emitter import LlvmEmitter
 from quadrants_codegen.llvm.rules import (
     ARITHMETIC,
     INTEGER_ATOMICS,
@@ -28,7 +28,7 @@ _GLOBAL, _SHARED = (Space.GLOBAL,), (Space.SHARED,)
 def _method(instruction: str) -> Rule:
     """A rule whose code depends on the number of lanes, so that the emitter has it."""
 
-    def emit(e: Emitter, node: Node, args: list[str]) -> Any:
+    def emit(e: LlvmEmitter, node: Node, args: list[str]) -> Any:
         return getattr(e, f"emit_{node.op.name}")(node, args)
 
     return Rule(instruction, emit)
@@ -42,7 +42,7 @@ def _extreme(quick: str, reducible: str) -> Rule:
     """
     on_vectors, on_scalars = intrinsic(quick), intrinsic(reducible, flags="nsz ")
 
-    def emit(e: Emitter, node: Node, args: list[str]) -> Any:
+    def emit(e: LlvmEmitter, node: Node, args: list[str]) -> Any:
         rule = on_vectors if node.type.lanes else on_scalars
         return rule.emit(e, node, args)
 

@@ -8,7 +8,7 @@ one of them enter it.
 
 import contextlib
 
-from quadrants_codegen.analysis.control import exits_of, holders
+from quadrants_codegen.analysis.control import exits_of, nodes_containing
 from quadrants_codegen.analysis.sharing import Sharing
 from quadrants_codegen.cpu.costs import weight
 from quadrants_codegen.cpu.lanes.variation import Variation
@@ -92,7 +92,7 @@ class ScalarPart:
     """The statements of one region that hold all the nodes of a row that must be scalar."""
 
     def __init__(self, row: Node, scalar: dict[Node, str]) -> None:
-        found = holders(row.regions[0], scalar.__contains__)
+        found = nodes_containing(row.regions[0], scalar.__contains__)
         self.region, self.scalar = row.regions[0], scalar
         while True:  # It does not enter a loop, all of whose trips must come before those of the next lane.
             places = [number for number, node in enumerate(self.region) if node in found]

@@ -39,7 +39,7 @@ def find_windows(kernel: Kernel, lowering: Lowering) -> Kernel:
         outside = (linear[node.args[0]].constant for node in nodes if not is_accumulation(node, used))
         if not any(linear[first].constant <= other <= linear[last].constant for other in outside):
             top = b(ops.SUB, extent(array, 0), 1)
-            ends = (b(ops.MAX, b(ops.MIN, b.cast(b.again(index), i64), top), 0) for index in (first, last))
+            ends = (b(ops.MAX, b(ops.MIN, b.cast(b.rematerialise(index), i64), top), 0) for index in (first, last))
             b.emit(WINDOW, args=tuple(ends), attr=array)
     kernel = replace(kernel, body=[*b.region, *kernel.body])
     return _Guesses(kernel, used).kernel(kernel) if any(map(_bound_of, used)) else kernel

@@ -4,7 +4,7 @@ from quadrants_codegen.gpu.grid import padded_words
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, word_of, writes
-from quadrants_codegen.llvm.emitter import Emitter
+from quadrants_codegen.llvm.emitter import LlvmEmitter
 from quadrants_codegen.target import Lowering
 
 ENTRY = "task"
@@ -12,7 +12,7 @@ ENTRY = "task"
 _ADDRESS_SPACES = {Space.GLOBAL: 1, Space.SCRATCH: 1, Space.SHARED: 3, Space.LOCAL: 0}
 
 
-class PtxEmitter(Emitter):
+class PtxEmitter(LlvmEmitter):
     members: str  # The lanes of the next warp op, as a typed operand.
 
     def __init__(self, task: Kernel, block_dim: int, lowering: Lowering) -> None:

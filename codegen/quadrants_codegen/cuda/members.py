@@ -9,7 +9,7 @@ Requires: exits lowered. Ensures: an `among` stands before each of those ops, th
 from contextlib import nullcontext
 from dataclasses import replace
 
-from quadrants_codegen.analysis.control import holders
+from quadrants_codegen.analysis.control import nodes_containing
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Label
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, const, slot
@@ -39,7 +39,7 @@ class _Members(Rewriter):
 
     def __init__(self, task: Region) -> None:
         super().__init__()
-        self.holding = holders(task, lambda node: node.op in _WARP_OPS)
+        self.holding = nodes_containing(task, lambda node: node.op in _WARP_OPS)
         self.followed: set[Node] = set()  # Nodes that have one of those after them in their region.
         self.escaping: set[Node] = set()  # Exits, and the branches between them and their loop.
         self.survey(task)

@@ -56,7 +56,7 @@ def _accumulating_op(array: Buffer, nodes: list[Node], sharing: Sharing, lowerin
     op, rules = combining_op(nodes[0]), lowering.target.rules
     if not op or array.space is Space.SHARED or nodes != sharing.accesses.get(array) or not array.shape:
         return None
-    if any(combining_op(node) is not op or sharing.obstacle_to_delaying(node) for node in nodes):
+    if any(combining_op(node) is not op or sharing.reason_not_to_delay(node) for node in nodes):
         return None
     # An array that a loop's index runs along is as long as the loop, so few iterations meet in one cell.
     if any(index in sharing.affine for node in nodes for index in node.indices):

@@ -9,7 +9,7 @@ Requires: exits lowered. Ensures: only conditions that are the same in the whole
 
 from contextlib import nullcontext
 
-from quadrants_codegen.analysis.control import exits_of, holders
+from quadrants_codegen.analysis.control import exits_of, nodes_containing
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Label, Space
 from quadrants_codegen.ir.builder import Builder
@@ -62,7 +62,7 @@ class Lockstep:
 
 
 def _with_barriers(region: Region) -> set[Node]:
-    return holders(region, lambda node: node.op is ops.BLOCK_BARRIER)
+    return nodes_containing(region, lambda node: node.op is ops.BLOCK_BARRIER)
 
 
 class _Jumps(Rewriter):

@@ -58,7 +58,7 @@ def _along_rows(sharing: Sharing) -> dict[Node, Op]:
         if (op := combining_op(node))
         and node.attr.space in (Space.GLOBAL, Space.SCRATCH)
         and varying.isdisjoint(node.indices)
-        and not sharing.obstacle_to_delaying(node)
+        and not sharing.reason_not_to_delay(node)
     }
 
 

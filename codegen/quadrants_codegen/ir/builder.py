@@ -44,9 +44,13 @@ class Builder:
         self.region.append(node)
         return node
 
-    def again(self, value: Node) -> Node:
+    def rematerialise(self, value: Node) -> Node:
         """Emits once more a value that follows from leaves by pure ops."""
-        return self.emit(value.op, value.type, tuple(map(self.again, value.args)), value.attr) if value.args else value
+        return (
+            self.emit(value.op, value.type, tuple(map(self.rematerialise, value.args)), value.attr)
+            if value.args
+            else value
+        )
 
     def cast(self, value: Node, type: Type) -> Node:
         return self.emit(ops.CAST, type, (value,))

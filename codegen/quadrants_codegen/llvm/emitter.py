@@ -48,7 +48,7 @@ def literal(type: Type, value: Any) -> str:
     return f"0x{struct.pack('>d', value).hex().upper()}"
 
 
-class Emitter(ABC):
+class LlvmEmitter(ABC):
     def __init__(
         self,
         lowering: Lowering,

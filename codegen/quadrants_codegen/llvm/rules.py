@@ -11,7 +11,7 @@ from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Node
 from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.types import ALL, BITS, FLOATS, INTEGERS, NUMBERS, Type, f16, f32, f64, i32, u1
-from quadrants_codegen.llvm.emitter import Emitter, llvm_type, suffix
+from quadrants_codegen.llvm.emitter import LlvmEmitter, llvm_type, suffix
 from quadrants_codegen.target import Key, Rule
 
 SIGNED = tuple(type for type in INTEGERS if type.is_signed)
@@ -30,7 +30,7 @@ def rules_for(
 def intrinsic(name: str, *extra: str, flags: str = "") -> Rule:
     """A call of an overloaded intrinsic on the operands."""
 
-    def emit(e: Emitter, node: Node, args: list[str]) -> str:
+    def emit(e: LlvmEmitter, node: Node, args: list[str]) -> str:
         type = llvm_type(node.args[0].type)
         function = f"llvm.{name}.{suffix(node.args[0].type)}"
         result = e.call(type, function, *(f"{type} {arg}" for arg in args), *extra, flags=flags)
@@ -39,7 +39,7 @@ def intrinsic(name: str, *extra: str, flags: str = "") -> Rule:
     return Rule(f"llvm.{name}", emit)
 
 
-def _resize(e: Emitter, value: str, source: Type, result: Type, extend: str) -> str:
+def _resize(e: LlvmEmitter, value: str, source: Type, result: Type, extend: str) -> str:
     if source.bits == result.bits:
         return value
     return e.assign(
@@ -47,7 +47,7 @@ def _resize(e: Emitter, value: str, source: Type, result: Type, extend: str) -> 
     )
 
 
-def _cast(e: Emitter, node: Node, args: list[str]) -> str:
+def _cast(e: LlvmEmitter, node: Node, args: list[str]) -> str:
     source, result = node.args[0].type, node.type
     operand = f"{llvm_type(source)} {args[0]}"
     if result.element is u1:
@@ -65,14 +65,14 @@ def _cast(e: Emitter, node: Node, args: list[str]) -> str:
 
 
 def atomic_rmw(operation: str, instruction: str | None = None) -> Rule:
-    def emit(e: Emitter, node: Node, args: list[str]) -> str:
+    def emit(e: LlvmEmitter, node: Node, args: list[str]) -> str:
         operands = f"{e.pointer(node, args)}, {llvm_type(node.type)} {args[-1]}"
         return e.assign(f"atomicrmw {operation} {operands} {e.ordering(node.attr)}, align {node.type.size}")
 
     return Rule(instruction or f"atomicrmw {operation}", emit)
 
 
-def compare_exchange(e: Emitter, node: Node, args: list[str]) -> str:
+def compare_exchange(e: LlvmEmitter, node: Node, args: list[str]) -> str:
     type, bits = llvm_type(node.type), f"i{node.type.bits}"
     operands = ", ".join(f"{bits} {e.assign(f'bitcast {type} {value} to {bits}')}" for value in args[-2:])
     ordering = f"{e.ordering(node.attr)} monotonic, align {node.type.size}"
@@ -80,7 +80,7 @@ def compare_exchange(e: Emitter, node: Node, args: list[str]) -> str:
     return e.assign(f"bitcast {bits} {e.assign(f'extractvalue {{{bits}, i1}} {pair}, 0')} to {type}")
 
 
-def volatile_load(e: Emitter, node: Node, args: list[str]) -> str:
+def volatile_load(e: LlvmEmitter, node: Node, args: list[str]) -> str:
     operands = f"{llvm_type(node.type)}, {e.pointer(node, args)}"
     return e.assign(f"load atomic volatile {operands} {e.ordering(node.attr)}, align {node.type.size}")
 

@@ -82,7 +82,7 @@ def is_identity(b: Builder, op: Op, value: Node) -> Node:
     return same_bits(b, value, identity(op, value.type))
 
 
-def may_meet(a: Sequence[Node], b: Sequence[Node]) -> bool:
+def may_alias(a: Sequence[Node], b: Sequence[Node]) -> bool:
     """Whether two rows of indices may name the same cell."""
     return not any(x.op is y.op is ops.CONST and x.attr != y.attr for x, y in zip(a, b))
 
@@ -138,7 +138,7 @@ class _Reducer(Rewriter):
             self.copy(node, args)
             finished = dict.fromkeys(self.reductions.values())
             cells = [Node(ops.LOAD, first.type, first.indices, first.attr) for _, first, _ in finished]
-            self.inline(sharing.fixed_operands(cells))
+            self.inline(sharing.invariant_operands(cells))
             for reduction in finished:
                 self.apply(reduction)
             return None
@@ -157,7 +157,7 @@ class _Reducer(Rewriter):
         rivals: dict[Op, list[Node]] = {}
         for node in nodes:
             op = combining_op(node)
-            if not op or not sharing.is_fixed(node) or sharing.obstacle_to_delaying(node):
+            if not op or not sharing.has_invariant_cell(node) or sharing.reason_not_to_delay(node):
                 continue
             if self.among is not None and node not in self.among:
                 continue
@@ -166,7 +166,7 @@ class _Reducer(Rewriter):
             if (cell := (op, node.indices)) not in cells and len(cells) < _MOST_TOTALS:
                 # f16 runs out of digits after 2048 ones.
                 start = identity(op, f32 if node.type is f16 else node.type)
-                clear = not any(may_meet(node.indices, rival.indices) for rival in rivals[op])
+                clear = not any(may_alias(node.indices, rival.indices) for rival in rivals[op])
                 cells[cell] = _Reduction(op, node, self.b.variable("total", start)) if clear else None
             if reduction := cells.get(cell):
                 self.reductions[node] = reduction

@@ -4,7 +4,7 @@ Requires: nothing. Ensures: an access to a buffer of rank 1 or more has one inde
 or an i32 for local and shared arrays. Packed arrays get their strides from their extents, so that the last is 1.
 """
 
-from quadrants_codegen.abi import Packing
+from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.builder import Builder
@@ -18,16 +18,16 @@ _NEIGHBOURHOOD = 1 << 12
 
 @compiler_pass(requires=[Property.LOGICAL], breaks=[Property.LOGICAL])
 def lower_layouts(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Offsets(dict(zip(kernel.buffers, lowering.variant.packing))).kernel(kernel)
+    return _Offsets(dict(zip(kernel.buffers, lowering.variant.contiguity))).kernel(kernel)
 
 
-def strides_of(b: Builder, buffer: Buffer, packing: Packing) -> list[Node]:
+def strides_of(b: Builder, buffer: Buffer, contiguity: Contiguity) -> list[Node]:
     if buffer.strides is not None:
         return [const(i64, stride) for stride in buffer.strides]
     rank = len(buffer.shape)
-    if packing is not Packing.PACKED and not buffer.pitch:
+    if contiguity is not Contiguity.CONTIGUOUS and not buffer.pitch:
         given = [word_of("stride", buffer, axis) for axis in range(rank)]
-        return [*given[:-1], const(i64, 1)] if packing is Packing.UNIT else given
+        return [*given[:-1], const(i64, 1)] if contiguity is Contiguity.UNIT_STRIDE else given
     strides: list[Node] = []
     for axis in reversed(range(rank)):
         if buffer.pitch and axis == buffer.shape.count(None) - 1:
@@ -38,9 +38,9 @@ def strides_of(b: Builder, buffer: Buffer, packing: Packing) -> list[Node]:
 
 
 class _Offsets(Rewriter):
-    def __init__(self, packing: dict[Buffer, Packing]) -> None:
+    def __init__(self, contiguity: dict[Buffer, Contiguity]) -> None:
         super().__init__()
-        self.packing = packing
+        self.contiguity = contiguity
         # What the current region has computed already.
         self.strides: dict[Buffer, list[Node]] = {}
         self.offsets: dict[tuple[Buffer, tuple[Node, ...]], Node] = {}
@@ -56,7 +56,7 @@ class _Offsets(Rewriter):
             return self.copy(node, args)
         buffer, rank = node.attr, len(node.attr.shape)
         if buffer not in self.strides:
-            self.strides[buffer] = strides_of(self.b, buffer, self.packing.get(buffer, Packing.PACKED))
+            self.strides[buffer] = strides_of(self.b, buffer, self.contiguity.get(buffer, Contiguity.CONTIGUOUS))
         offset = self.offset(buffer, args[:rank])
         return self.b.emit(node.op, node.type, (offset, *args[rank:]), buffer)
 

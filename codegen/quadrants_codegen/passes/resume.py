@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from quadrants_codegen.analysis.control import holders
+from quadrants_codegen.analysis.control import nodes_containing
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Label, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, Region, accesses, const, slot, walk, writes
@@ -47,7 +47,7 @@ class _Resumer(Rewriter):
     def __init__(self, body: Region, label: Node, on_loss: Callable[[Node, Buffer], None]) -> None:
         super().__init__()
         self.on_loss, self.start = on_loss, self.b.variable("resume_at", label)
-        self.holding = holders(body, lambda node: node.op is CHECKPOINT)
+        self.holding = nodes_containing(body, lambda node: node.op is CHECKPOINT)
         self.ahead = sum(node.op is CHECKPOINT for node in self.holding)  # How many checkpoints are still to come.
         self.first_use: dict[Buffer, int] = {}  # Of each local, as the number of a segment.
         self.last_read: dict[Buffer, int] = {}

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from quadrants_codegen.analysis.control import holders
+from quadrants_codegen.analysis.control import nodes_containing
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Label
 from quadrants_codegen.ir.builder import Builder
@@ -33,7 +33,7 @@ def with_plain_loops(body: Region, is_stop: Callable[[Node], bool]) -> Region:
 
     Its body is a block too, followed by the only way round, so a caller may append what ends each round.
     """
-    rewriter = _PlainLoops(holders(body, is_stop))
+    rewriter = _PlainLoops(nodes_containing(body, is_stop))
     with rewriter.b.labelled(end := Label()):
         rewriter.within(body, {ops.CONTINUE: end})
     return rewriter.b.region
@@ -92,7 +92,7 @@ def resumable(body: Region, private: Collection[Buffer]) -> Resumable:
 class _Splitter(Rewriter):
     def __init__(self, body: Region, private: Collection[Buffer]) -> None:
         super().__init__()
-        self.holding = holders(body, lambda node: node.op is YIELD)
+        self.holding = nodes_containing(body, lambda node: node.op is YIELD)
         self.numbers = {node: n for n, node in enumerate((node for node in walk(body) if node.op is YIELD), 1)}
         self.carrier = Carrier(self, body, lambda value: slot("saved", value.type))
         self.touches = {buffer: len(nodes) for buffer, nodes in accesses(body).items() if buffer in private}

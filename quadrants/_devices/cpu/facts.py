@@ -10,7 +10,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from quadrants._devices.programs import Build, StoredStep
-from quadrants_codegen.abi import Packing
+from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.ir.attributes import Buffer, Word
 from quadrants_codegen.module import Module
 
@@ -39,7 +39,7 @@ class StepRow(NamedTuple):
 
 class TaskRow(NamedTuple):
     function: int  # 0 until the task is loaded.
-    bindings: int  # The address of a pair of words for each of its words. See `Module.bindings`.
+    bindings: int  # The address of a pair of words for each of its words. See `Module.word_sources`.
     word_count: int
     words_offset: int  # In scratch memory.
 
@@ -57,12 +57,14 @@ class WrittenArray(NamedTuple):
     first_stride_word: int = 0  # 0 for a packed array, whose strides a launch need not fill in.
 
 
-def _row(buffer: Buffer, packing: Packing, words: Mapping[Word, int], plain_words: Container[int]) -> WrittenArray:
+def _row(
+    buffer: Buffer, contiguity: Contiguity, words: Mapping[Word, int], plain_words: Container[int]
+) -> WrittenArray:
     address_word, size = words[Word("address", buffer)], buffer.type.size
     one_cell = WrittenArray(address_word in plain_words, address_word, 0, size, size)
     if buffer.is_dynamic and buffer.shape:
         first_extent = words[Word("extent", buffer)]
-        first_stride = 0 if packing is Packing.PACKED else words[Word("stride", buffer)]
+        first_stride = 0 if contiguity is Contiguity.CONTIGUOUS else words[Word("stride", buffer)]
         return one_cell._replace(rank=len(buffer.shape), first_extent_word=first_extent, first_stride_word=first_stride)
     reaches = [((extent or 1) - 1) * stride * size for extent, stride in zip(buffer.shape, buffer.strides or ())]
     return one_cell._replace(begin=sum(r for r in reaches if r < 0), end=size + sum(r for r in reaches if r > 0))
@@ -90,8 +92,12 @@ class Facts:
             "Run the program with QD_DEBUG=1, or pass debug=True to qd.init, to find the line.\n"
         ).encode(errors="replace")
         self._message = ctypes.create_string_buffer(message)
-        packings = zip(kernel.buffers, build.variant.packing)
-        arrays = [_row(b, packing, interface.words, plain_words) for b, packing in packings if b in interface.written]
+        contiguities = zip(kernel.buffers, build.variant.contiguity)
+        arrays = [
+            _row(b, contiguity, interface.words, plain_words)
+            for b, contiguity in contiguities
+            if b in interface.written
+        ]
 
         # After the module's own scratch memory come the tasks' flags, and then their words.
         tasks, self.scratch_bytes = [], manifest.scratch_bytes + (len(manifest.tasks) + 7) // 8 * 8

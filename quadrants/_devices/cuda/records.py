@@ -43,7 +43,7 @@ class StreamState(Structure):
 
 
 class Binding(Structure):
-    """See `Module.bindings`."""
+    """See `Module.word_sources`."""
 
     _fields_: ClassVar = fields(word=c_int64, constant=c_int64)
 

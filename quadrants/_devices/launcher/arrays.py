@@ -8,10 +8,10 @@ import ctypes
 from typing import NamedTuple
 
 from quadrants._devices.dlpack import CPU, DLTensor
-from quadrants._devices.launcher.descriptors import PACKINGS, Access
+from quadrants._devices.launcher.descriptors import CONTIGUITIES, Access
 from quadrants._devices.launcher.machine import Machine, Step, Table
 from quadrants._devices.launcher.records import ArrayFacts, NumpyHead
-from quadrants_codegen.abi import Packing
+from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.cpu.host import Record, Variable
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Label
@@ -19,7 +19,9 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, i64
 
 _ALIGNED, _WRITEABLE = 0x100, 0x400  # NumPy's flags.
-PACKED, _UNIT, ANY = (PACKINGS.index(packing) for packing in (Packing.PACKED, Packing.UNIT, Packing.ANY))
+CONTIGUOUS, _UNIT_STRIDE, ANY = (
+    CONTIGUITIES.index(contiguity) for contiguity in (Contiguity.CONTIGUOUS, Contiguity.UNIT_STRIDE, Contiguity.ANY)
+)
 
 
 class _View(NamedTuple):
@@ -121,10 +123,10 @@ def _read_pytorch(m: Machine, tensor: Term, wanted: Record, facts: Record, view:
 
 
 def _take_view(m: Machine, wanted: Record, facts: Record, view: _View) -> None:
-    """The native form of `array_words`, `byte_span` and `packing_of`."""
+    """The native form of `array_words`, `byte_span` and `contiguity_of`."""
     f, rank, first = m.f, wanted["rank"], wanted["word"]
     extents, strides = Table(f, m.block.place(first + 1)), Table(f, m.block.place(first + 1 + rank))
-    packing, packed_stride, below, above = map(f.variable, (PACKED, 1, 0, 1))
+    contiguity, packed_stride, below, above = map(f.variable, (CONTIGUOUS, 1, 0, 1))
     shortest, longest = f.variable(1), f.variable(0)
     with f.count(0, rank) as from_last:
         axis = rank - 1 - from_last
@@ -132,8 +134,8 @@ def _take_view(m: Machine, wanted: Record, facts: Record, view: _View) -> None:
         fixed = Table(f, wanted["extents"])[axis]
         m.require((fixed < 0) | extent.eq(fixed))
         extents[axis], strides[axis] = extent, stride
-        with f.when(packing.eq(PACKED) & extent.ne(1) & stride.ne(packed_stride)):
-            packing.set(from_last.eq(0).select(extent.constant(ANY), _UNIT))
+        with f.when(contiguity.eq(CONTIGUOUS) & extent.ne(1) & stride.ne(packed_stride)):
+            contiguity.set(from_last.eq(0).select(extent.constant(ANY), _UNIT_STRIDE))
         packed_stride.set(packed_stride * extent)
         reach = (extent - 1) * stride
         below.set(below + reach.apply(ops.MIN, reach, 0))
@@ -145,8 +147,8 @@ def _take_view(m: Machine, wanted: Record, facts: Record, view: _View) -> None:
     is_empty = shortest.eq(0)
     facts["begin"] = view.address + is_empty.select(0, below << wanted["size_shift"])
     facts["end"] = view.address + is_empty.select(0, above << wanted["size_shift"])
-    facts["packing"], facts["overlaps_itself"] = is_empty.select(PACKED, packing), 0
-    with f.when(facts["packing"].ne(PACKED)), f.count(0, rank) as axis, f.when(extents[axis] > 1):
+    facts["contiguity"], facts["overlaps_itself"] = is_empty.select(CONTIGUOUS, contiguity), 0
+    with f.when(facts["contiguity"].ne(CONTIGUOUS)), f.count(0, rank) as axis, f.when(extents[axis] > 1):
         # As in `may_overlap_itself`: a stride must step over all that the axes with smaller strides reach.
         reached = f.variable(1)
         with f.count(0, rank) as other, f.when(other.ne(axis) & (abs(strides[other]) <= abs(strides[axis]))):

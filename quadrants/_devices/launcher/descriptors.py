@@ -4,10 +4,18 @@ import enum
 import struct
 from typing import Any, NamedTuple
 
-from quadrants._devices.base import Array, Borrowed, DeviceArray, array_words, byte_span, may_overlap_itself, packing_of
-from quadrants_codegen.abi import Packing
+from quadrants._devices.base import (
+    Array,
+    Borrowed,
+    DeviceArray,
+    array_words,
+    byte_span,
+    contiguity_of,
+    may_overlap_itself,
+)
+from quadrants_codegen.abi import Contiguity
 
-PACKINGS = list(Packing)  # Native code knows a packing by its position here.
+CONTIGUITIES = list(Contiguity)  # Native code knows a contiguity by its position here.
 
 
 class Access(enum.IntEnum):
@@ -29,7 +37,7 @@ class Facts(NamedTuple):
     is_borrowed: bool  # Whether it is another library's memory on a GPU.
     begin: int  # With `end`, the addresses that it spans.
     end: int
-    packing: int
+    contiguity: int
     overlaps_itself: bool
 
 
@@ -40,7 +48,7 @@ class Descriptor(bytes):
 
     @staticmethod
     def of(array: Array, form: object, tensor: object, access: Access) -> "Descriptor":
-        words, (begin, end), packing = array_words(array), byte_span(array), packing_of(array)
+        words, (begin, end), contiguity = array_words(array), byte_span(array), contiguity_of(array)
         facts = Facts(
             id(form),
             id(array),
@@ -50,8 +58,8 @@ class Descriptor(bytes):
             isinstance(array, DeviceArray) and isinstance(array.memory, Borrowed),
             (words[0] + begin) % 2**64,
             (words[0] + end) % 2**64,
-            PACKINGS.index(packing),
-            packing is not Packing.PACKED and may_overlap_itself(array),
+            CONTIGUITIES.index(contiguity),
+            contiguity is not Contiguity.CONTIGUOUS and may_overlap_itself(array),
         )
         made = Descriptor(struct.pack(f"={len(facts) + len(words)}Q", *facts, *words))
         made.objects = form, array, tensor

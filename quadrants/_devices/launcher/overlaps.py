@@ -5,7 +5,7 @@ spans of two arrays meet but their elements may interleave, the executor asks `P
 string of words: for each of the two arrays, its number and then its words of the argument pack.
 """
 
-from quadrants._devices.launcher.arrays import ANY, PACKED
+from quadrants._devices.launcher.arrays import ANY, CONTIGUOUS
 from quadrants._devices.launcher.descriptors import Access
 from quadrants._devices.launcher.machine import Machine, Table
 from quadrants._devices.launcher.records import CONTENDED, OVERLAPS, SHORT_EXTENT
@@ -21,13 +21,13 @@ def write_key(m: Machine) -> None:
     with f.count(0, count) as number:
         wanted, facts = m.array_row(number), m.facts_of(number)
         overlaps = facts["overlaps_itself"].ne(0) & wanted["access"].eq(Access.WRITE)
-        packing = wanted["record_bytes"].ne(0).select(count.constant(ANY), facts["packing"])
-        key = f.variable(packing + overlaps.select(count.constant(OVERLAPS), 0))
+        contiguity = wanted["record_bytes"].ne(0).select(count.constant(ANY), facts["contiguity"])
+        key = f.variable(contiguity + overlaps.select(count.constant(OVERLAPS), 0))
         with f.when(wanted["short_word"].ne(0)):
             extent, rows = m.block[wanted["short_word"]], m.block[wanted["short_word"] - 1]
             is_short = (extent <= LONGEST_SHORT_AXIS) & (rows >= FEWEST_ROWS)
             key.set(key + is_short.select(extent * SHORT_EXTENT, 0))
-        f.poke(m.key + number, (wanted["word_count"] > 1).select(key, PACKED).cast(u8))
+        f.poke(m.key + number, (wanted["word_count"] > 1).select(key, CONTIGUOUS).cast(u8))
     with f.when(m.plan["order"].ne(0)):
         _sort(m, count)
         with f.count(0, count) as position:
@@ -65,7 +65,7 @@ def _compare(m: Machine, first: Term, second: Term) -> None:
     rows, (one, other) = (m.array_row(first), m.array_row(second)), (m.facts_of(first), m.facts_of(second))
     is_written = rows[0]["access"].eq(Access.WRITE) | rows[1]["access"].eq(Access.WRITE)
     with f.when(is_written & one["is_on_device"].eq(other["is_on_device"]) & (other["begin"] < other["end"])):
-        have_no_gaps = one["packing"].eq(PACKED) & other["packing"].eq(PACKED)
+        have_no_gaps = one["contiguity"].eq(CONTIGUOUS) & other["contiguity"].eq(CONTIGUOUS)
         shares = f.variable(have_no_gaps | m.block[rows[0]["word"]].eq(m.block[rows[1]["word"]]))
         # Fields may interleave, but two of them share no element.
         may_share = rows[0]["captured"].eq(0) | rows[1]["captured"].eq(0)

@@ -11,8 +11,9 @@ import numpy as np
 
 from quadrants._devices.launcher.descriptors import Facts
 
-# The key of a variant has a byte for each array: its packing, plus the first of these if it overlaps, plus the second
-# times the extent of its last axis if that is short. The third is added to the first byte if arrays are contended.
+# The key of a variant has a byte for each array: its contiguity, plus the first of these if it overlaps, plus the
+# second times the extent of its last axis if that is short. The third is added to the first byte if arrays are
+# contended.
 OVERLAPS, SHORT_EXTENT, CONTENDED = 4, 8, 64
 
 

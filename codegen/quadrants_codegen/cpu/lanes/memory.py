@@ -6,7 +6,7 @@ stores are scalar.
 
 from collections.abc import Mapping
 
-from quadrants_codegen.abi import Packing
+from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.cpu.lanes.emitter import PACKED_LANES
 from quadrants_codegen.cpu.lanes.interleaving import interleaved, side_by_side
 from quadrants_codegen.cpu.lanes.one_by_one import run_one_by_one
@@ -39,10 +39,10 @@ _DEEPEST_GUESS = 8
 
 
 class Memory:
-    def __init__(self, values: Values, packing: Mapping[Buffer, Packing], row_mask: Mask) -> None:
+    def __init__(self, values: Values, contiguity: Mapping[Buffer, Contiguity], row_mask: Mask) -> None:
         """`row_mask` has the lanes within the row. No other will read its locals."""
         self.values, self.b, self.v, self.stride = values, values.b, values.v, values.stride
-        self.packing, self.row_mask, self.processor = packing, row_mask, values.v.processor
+        self.contiguity, self.row_mask, self.processor = contiguity, row_mask, values.v.processor
         self.spans = find_spans(values.variation.row, values.variation)
         self.runs = find_runs(values.variation.row, values.variation, self.spans)
         self.loaded: dict[Span, list[Node]] = {}
@@ -219,7 +219,7 @@ class Memory:
             parts = zip(pieces, self.conditions(span, mask))
             return [b.emit(MASKED_LOAD, cells, (b(ops.ADD, start, first), each), array) for first, each in parts]
         if mask and array.space is Space.GLOBAL:
-            begin, end = offset_range(b, array, self.packing[array])
+            begin, end = offset_range(b, array, self.contiguity[array])
             tests += b(ops.LE, begin, start), b(ops.LE, start, b(ops.SUB, end, pieces[-1] + v.width))
         elif mask:
             tests.append(v.all(mask))

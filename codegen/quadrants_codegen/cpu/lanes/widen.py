@@ -44,7 +44,7 @@ class _Widener(Rewriter):
 
     def __init__(self, kernel: Kernel, lowering: Lowering, rows: list[Node]) -> None:
         super().__init__()
-        self.task, self.packing = kernel.body, dict(zip(kernel.buffers, lowering.variant.packing))
+        self.task, self.contiguity = kernel.body, dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
         first, *others = rows
         self.exact = {row: Variation(self.task, row) for row in others}
@@ -102,7 +102,7 @@ class _Widener(Rewriter):
 
     def step(self, values: Values, index: Node, mask: Mask, given: dict[Node, Node]) -> None:
         values.made[values.variation.row] = index
-        Step(values, Memory(values, self.packing, mask), self.costs.long_loops, given).emit(mask)
+        Step(values, Memory(values, self.contiguity, mask), self.costs.long_loops, given).emit(mask)
 
     def whole_steps(self, values: Values, position: Buffer, end: Node, skipped: Label) -> None:
         b, variation, width = self.b, values.variation, values.v.width
