@@ -98,7 +98,7 @@ from quadrants._errors import (
     QuadrantsTypeError,
     QuadrantsUnsupportedError,
 )
-from quadrants._frontend.func import func, pyfunc, real_func
+from quadrants._frontend.func_definition import func, pyfunc, real_func
 from quadrants._lang.graphs import (
     GraphStatus,
     checkpoint,

@@ -12,7 +12,7 @@ from quadrants._lang.dtypes import scalar_type
 from quadrants._lang.matrix import Matrix, make
 from quadrants._lang.matrix_algebra import to_scalars, to_terms
 from quadrants._lang.promotion import type_of
-from quadrants._lang.slices import OuterProduct, Slice
+from quadrants._lang.tile_operands import OuterProduct, Slice
 from quadrants._lang.trace import state, tracing
 from quadrants._lang.values import SCALARS, describe
 from quadrants_codegen.ir import ops

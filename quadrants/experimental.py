@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from quadrants import _hooks
-from quadrants._frontend import func as _func
+from quadrants._frontend import func_definition as _func
 
 __all__ = ["real_func"]
 

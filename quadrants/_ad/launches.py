@@ -83,7 +83,9 @@ class Operands:
         old = self.specialisation.translation
         inputs = dict(zip(self.kernel.buffers, old.arrays)) | dict(added)
         arrays, result = [inputs[buffer] for buffer in kernel.buffers], old.result if kernel.results else None
-        translation = Translation(kernel, old.values, arrays, result=result, place=old.place, parameters=old.parameters)
+        translation = Translation(
+            kernel, old.values, arrays, result=result, location=old.location, parameters=old.parameters
+        )
         return Specialisation(translation, self.specialisation.session)
 
     def companion_buffers(

@@ -19,7 +19,7 @@ from quadrants._errors import (
     locate,
     suggestion,
 )
-from quadrants._frontend.contents import is_library_name
+from quadrants._frontend.introspection import is_library_name
 from quadrants._frontend.source import PACKAGE_FOLDER, is_library
 from quadrants._lang.trace import Trace
 from quadrants._lang.values import Scalar, describe, is_array

@@ -9,19 +9,22 @@ from quadrants_codegen.ir.nodes import Node
 from quadrants_codegen.ir.types import void
 
 
-class Ended(Exception):
-    """Nothing that follows can be reached, up to the end of the runtime region or of an `Exit` that has been taken."""
+class Unreachable(Exception):
+    """Raised to stop tracing dead code, after a `return`, `break` or `continue`.
+
+    Tracing resumes at the end of the enclosing runtime branch or loop, or after an `EarlyExit` that has been taken.
+    """
 
 
-class Exit:
+class EarlyExit:
     """A stretch of code, and the point just after it."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace, self._b, self._label = trace, trace.b, Label()
         self._leaves: list[Node] = []
-        self.is_block = False
+        self.is_labelled = False
 
-    def __enter__(self) -> "Exit":
+    def __enter__(self) -> "EarlyExit":
         self._start = len(self._b.region)
         return self
 
@@ -31,14 +34,14 @@ class Exit:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> bool:
         self._trace.open_exits -= len(self._leaves)
-        if not self._leaves or kind not in (None, Ended):
+        if not self._leaves or kind not in (None, Unreachable):
             return False
         region = self._b.region
         if region[-1] is self._leaves[-1]:
             region.pop()
             self._leaves.pop()
         if self._leaves:
-            self.is_block = True
+            self.is_labelled = True
             region[self._start :] = [
                 Node(ops.LABELLED, void, (), self._label, (region[self._start :],), self._b.position)
             ]

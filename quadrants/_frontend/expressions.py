@@ -16,12 +16,12 @@ from quadrants._errors import (
     QuadrantsTypeError,
     QuadrantsUnsupportedError,
 )
-from quadrants._frontend.builtins import draws_in_python, substitute
-from quadrants._frontend.instruments import expect_to_fit, is_arithmetic
+from quadrants._frontend.instrumentation import expect_to_fit, is_arithmetic
 from quadrants._frontend.mistakes import not_assignable, refusal, warn_of_hidden_field, warn_of_operands
 from quadrants._frontend.names import UNBOUND, Names
 from quadrants._frontend.protocols import attribute_target, element_of, item_target, special_method, truth
 from quadrants._frontend.purity import may_have_effects
+from quadrants._frontend.python_builtins import is_python_random, substitute
 from quadrants._frontend.source import Source
 from quadrants._frontend.static import evaluate_static
 from quadrants._lang import arithmetic
@@ -36,7 +36,7 @@ from quadrants._lang.promotion import to_condition
 from quadrants._lang.references import reference_test
 from quadrants._lang.text import Text, format_percent
 from quadrants._lang.trace import MAX_UNROLL, Trace
-from quadrants._lang.values import NUMBERS, Container, Place, Scalar, Value, constant, describe, is_array, way_out
+from quadrants._lang.values import NUMBERS, Container, Place, Scalar, Value, advice_for, constant, describe, is_array
 from quadrants._storage import pytorch
 from quadrants._storage.ndarray import CAPTURED_NDARRAY, Ndarray
 from quadrants._storage.sparsity import LIST_METHODS, list_at
@@ -81,15 +81,15 @@ def _store(place: Place, value: Any) -> None:
 class Expressions:
     """One walk through a function. Each kind of node is handled by the method that bears its name."""
 
-    def __init__(self, source: Source, trace: Trace, is_hidden: bool = False) -> None:
+    def __init__(self, source: Source, trace: Trace, is_library: bool = False) -> None:
         self.source, self.trace, self.b = source, trace, trace.b
         self.names = Names(source.function, trace)
         self.indexed_arrays: dict[Place, str] = {}  # For the variable of a loop over an array, how that was written.
-        self.is_hidden = is_hidden  # If so, its code counts as standing where the user called it.
+        self.is_library = is_library  # If so, its code counts as standing where the user called it.
 
     def at(self, node: ast.AST) -> None:
         """What is emitted or raised from now on belongs to `node`."""
-        if not self.is_hidden:
+        if not self.is_library:
             self.b.position = self.source.position(node)
 
     def reference(self, node: ast.AST) -> Any:
@@ -200,7 +200,7 @@ class Expressions:
             return
         if isinstance(node, ast.Name) and node.id not in self.names.locals and isinstance(unwrap(storage), Ndarray):
             raise QuadrantsCompilationError(CAPTURED_NDARRAY)
-        if not self.is_hidden and id(storage) not in self.trace.storage_names:
+        if not self.is_library and id(storage) not in self.trace.storage_names:
             pending = [(storage, ast.unparse(node))]
             for named, name in pending:
                 self.trace.storage_names.setdefault(id(named), name)
@@ -244,7 +244,7 @@ class Expressions:
             else:
                 if (outer := self.source.function.__globals__.get(single.id)) is not None:
                     warn_of_hidden_field(self.trace, single.id, outer, self.source.tree)
-                self.names.bind(single.id, declare(single.id, share))
+                self.names.define(single.id, declare(single.id, share))
 
     def target(self, node: ast.expr) -> Any:
         """As `reference`, for an expression that is assigned to, and so may stand for a call of a setter."""
@@ -270,18 +270,18 @@ class Expressions:
         parameters = None if self.trace.calls else [parameter.arg for parameter in self.source.tree.args.args]
         raise not_assignable(target, thing, self.names, parameters)
 
-    def bind(self, target: ast.expr, value: Any) -> None:
+    def alias(self, target: ast.expr, value: Any) -> None:
         """Names the value itself, with no variable."""
         for single, share in self.targets(target, value):
             if not isinstance(single, ast.Name):
                 raise QuadrantsSyntaxError("Only a plain name can stand for a compile-time value or a loop's index.")
-            self.names.bind(single.id, constant(share) if isinstance(share, np.generic) else share)
+            self.names.define(single.id, constant(share) if isinstance(share, np.generic) else share)
 
     # ------------------------------------------------------------ operators
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
         """Calls a function that may do integer arithmetic, whose overflow debug mode then reports."""
-        if not self.trace.config.debug or self.is_hidden or not is_arithmetic(operands):
+        if not self.trace.config.debug or self.is_library or not is_arithmetic(operands):
             return function(*operands)
         start, result = len(self.b.region), function(*operands)
         expect_to_fit(self.b.region[start:])
@@ -289,7 +289,7 @@ class Expressions:
 
     def operate(self, node: ast.AST, op: ast.AST, *operands: Any) -> Any:
         self.at(node)
-        if not self.is_hidden:
+        if not self.is_library:
             warn_of_operands(self.trace, op, operands[0], operands[-1])
         if operands[0].__class__ is operands[-1].__class__ is Scalar and type(op) in OPERATORS:
             return self.compute(OPERATORS[type(op)], *operands)
@@ -306,7 +306,7 @@ class Expressions:
                     isinstance(other, (Value, int)) for other in operands
                 ):
                     raise QuadrantsTypeError(
-                        f"Operators work on the elements of {describe(operand)}.{way_out(operand)}"
+                        f"Operators work on the elements of {describe(operand)}.{advice_for(operand)}"
                     )
         if isinstance(op, (ast.Eq, ast.NotEq)) and all(type(operand) is tuple for operand in operands):
             pairs = [self.operate(node, ast.Eq(), a, b) for a, b in zip(*operands)]
@@ -402,7 +402,7 @@ class Expressions:
         made, first = [], generators[0]
         for item in self.unroll(self.value(first.iter)):
             with self.names.scope():
-                self.bind(first.target, item)
+                self.alias(first.target, item)
                 if all(self.value(test) for test in first.ifs):
                     made += self._comprehend(generators[1:], make)
         return made
@@ -454,7 +454,7 @@ class Expressions:
                 {keyword.arg: argument(keyword.arg, keyword.value)} if keyword.arg else self.value(keyword.value)
             )
         self.at(node)
-        if draws_in_python(args[0] if is_method else callee):
+        if is_python_random(args[0] if is_method else callee):
             self.trace.warn("This random number is drawn once, while the kernel compiles. Use qd.random().")
         self.trace.python_calls += may_have_effects(callee)
         if self.trace.config.debug and any(callee is function for function in _ARITHMETIC_CALLS):

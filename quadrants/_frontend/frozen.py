@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quadrants import _hooks
-from quadrants._frontend.contents import dotted_names, is_library_module, is_users
+from quadrants._frontend.introspection import dotted_names, is_library_module, is_users
 from quadrants._frontend.paths import Item, Path
 from quadrants._frontend.templates import template_key
 from quadrants._lang.dtypes import ValueType
@@ -57,7 +57,7 @@ class _Read(NamedTuple):
     value: Any
 
 
-class Reads:
+class ConstantReads:
     """Follows a translation from the globals and the templates to the constants that it takes from them."""
 
     def __init__(self, is_thorough: bool) -> None:
@@ -153,28 +153,28 @@ class Reads:
             _hooks.warn_at(reads[0].position, text, UserWarning)
         return bool(reads)
 
-    def settle(self, kernel: str, arguments: Sequence[Any]) -> "Frozen | None":
+    def finish(self, kernel: str, arguments: Sequence[Any]) -> "FrozenConstants | None":
         """Leaves out what the translation itself has changed, such as a counter of calls."""
         kept: list[Any] = []
-        entries: dict[int, _Entry] = {}
+        entries: dict[int, _FrozenConstant] = {}
         for read in filter(None, self._reads.values()):
             with suppress(*_UNREADABLE):
                 if (key := _key(read.value, kept)) == _key(read.origin.read(arguments), []):
                     old = repr(read.value) if isinstance(read.value, (*NUMBERS, str)) else ""
-                    entries[len(entries)] = _Entry(read.origin, read.position, key, old)
-        return Frozen(kernel, entries, kept) if entries else None
+                    entries[len(entries)] = _FrozenConstant(read.origin, read.position, key, old)
+        return FrozenConstants(kernel, entries, kept) if entries else None
 
 
-class _Entry(NamedTuple):
+class _FrozenConstant(NamedTuple):
     origin: _Origin
     position: Position | None
     key: Hashable
     shown: str  # The old value, if it is short enough to show.
 
 
-class Frozen(NamedTuple):
+class FrozenConstants(NamedTuple):
     kernel: str
-    entries: dict[int, _Entry]  # Those that have not had their warning.
+    entries: dict[int, _FrozenConstant]  # Those that have not had their warning.
     kept: list[Any]  # The objects that the keys know by identity.
 
     def warn_of_changes(self, arguments: Sequence[Any]) -> None:
@@ -186,7 +186,7 @@ class Frozen(NamedTuple):
             if _key(value, []) != entry.key and self.entries.pop(number, None) is not None:
                 _hooks.warn_at(entry.position, self._describe(entry, value), UserWarning)
 
-    def _describe(self, entry: _Entry, value: Any) -> str:
+    def _describe(self, entry: _FrozenConstant, value: Any) -> str:
         name, since = f"`{entry.origin.path.name}`", f"since the kernel `{self.kernel}` was compiled"
         if _function_of(value):
             return (

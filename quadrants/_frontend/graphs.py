@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from quadrants._errors import QuadrantsNameError, QuadrantsSyntaxError
-from quadrants._frontend.admission import KernelTrace
+from quadrants._frontend.binding import KernelTrace
 from quadrants._frontend.expressions import Expressions
 from quadrants._lang import graphs
 from quadrants._lang.arrays import ArrayView
@@ -34,7 +34,7 @@ _WITH_CHECKPOINTS = "@qd.kernel(graph=True, checkpoints=True)"
 _BARE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
 
 
-class Graph(Extension):
+class GraphState(Extension):
     """A kernel has this extension from the start if it is decorated with `graph=True` or `checkpoints=True`."""
 
     trace: KernelTrace
@@ -114,7 +114,7 @@ class GraphStatements(Expressions):
             self.at(call)
             b.exit_if(b(ops.NOT, flag()), ops.LEAVE, end)
 
-    def graph_block(self, function: Any, node: ast.With, run: Callable[[], object]) -> None:
+    def graph_with(self, function: Any, node: ast.With, run: Callable[[], object]) -> None:
         call = node.items[0].context_expr
         if len(node.items) > 1:
             raise QuadrantsSyntaxError("In a kernel, 'with' only supports a single context manager.")
@@ -126,15 +126,15 @@ class GraphStatements(Expressions):
             if function is graphs.parallel_context:
                 self._check_sections(node.body)
             if function is graphs.stream_parallel:
-                graph.trace.translation.has_stream_blocks = True
-                self._check_stream_blocks(node)
+                graph.trace.translation.uses_stream_parallel = True
+                self._check_stream_sections(node)
             run()
 
     @contextmanager
-    def _opened(self, function: Any, call: ast.expr) -> Iterator[tuple[Graph, dict[str, ast.expr]]]:
+    def _opened(self, function: Any, call: ast.expr) -> Iterator[tuple[GraphState, dict[str, ast.expr]]]:
         assert isinstance(call, ast.Call)
         self.at(call)
-        graph = self.trace.extension(Graph)
+        graph = self.trace.extension(GraphState)
         if problem := self._misplacement(function, graph):
             raise QuadrantsSyntaxError(f"{_NAMES[function]} {problem}.")
         graph.open.append(function)
@@ -143,7 +143,7 @@ class GraphStatements(Expressions):
         finally:
             graph.open.pop()
 
-    def _misplacement(self, function: Any, graph: Graph) -> str | None:
+    def _misplacement(self, function: Any, graph: GraphState) -> str | None:
         trace, is_checkpoint = self.trace, function is graphs.checkpoint
         if function is graphs.parallel:
             if graphs.parallel in graph.open:
@@ -212,7 +212,7 @@ class GraphStatements(Expressions):
                     "may stand under a static `if` or `for`. Put other work before the region or after it."
                 )
 
-    def _check_stream_blocks(self, block: ast.With) -> None:
+    def _check_stream_sections(self, block: ast.With) -> None:
         """A block among the kernel's own statements must have only such blocks beside it."""
         body = self.source.tree.body
         for statement in body if block in body else ():
@@ -224,7 +224,9 @@ class GraphStatements(Expressions):
                     "Move this one into a block, or into another kernel."
                 )
 
-    def _checkpoint(self, graph: Graph, node: ast.With, given: dict[str, ast.expr], run: Callable[[], object]) -> None:
+    def _checkpoint(
+        self, graph: GraphState, node: ast.With, given: dict[str, ast.expr], run: Callable[[], object]
+    ) -> None:
         b, label = self.b, self._label(given["cp_id"])
         if label in graph.labels:
             raise QuadrantsSyntaxError(

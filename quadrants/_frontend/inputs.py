@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from quadrants._devices.base import Array
-from quadrants._frontend.frozen import Frozen
+from quadrants._frontend.frozen import FrozenConstants
 from quadrants._frontend.guards import Guard
 from quadrants._frontend.paths import Path
 from quadrants._lang.dtypes import ValueType
@@ -53,11 +53,11 @@ class Translation:
     guards: list[Guard] = field(default_factory=list)
     watched: list[Any] = field(default_factory=list)  # The translation is void once any of these objects has died.
     kept: list[Any] = field(default_factory=list)  # These objects must live as long as the translation.
-    frozen: Frozen | None = None  # Under `debug=True`, the constants that it took from globals and members.
+    frozen: FrozenConstants | None = None  # Under `debug=True`, the constants that it took from globals and members.
     result: ValueType | None = None
     driver: Driver | None = None
-    has_stream_blocks: bool = False  # Whether it uses `qd.stream_parallel`.
-    place: tuple[str, int] = ("", 0)  # The file and the line of the `def`.
+    uses_stream_parallel: bool = False  # Whether it uses `qd.stream_parallel`.
+    location: tuple[str, int] = ("", 0)  # The file and the line of the `def`.
     parameters: Sequence[str] = ()
     sparse_trees: Sequence[Any] = ()  # Those that the kernel uses. Their pools may have to grow after a launch.
     # If it uses any: the body that reverse mode differentiates, given whether the launch is under a tape.

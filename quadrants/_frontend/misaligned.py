@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quadrants._frontend.instruments import expect_to_fit
+from quadrants._frontend.instrumentation import expect_to_fit
 from quadrants._frontend.paths import Apply, Path
 from quadrants._lang import arithmetic
 from quadrants._lang.trace import Extension, Trace
@@ -25,7 +25,7 @@ from quadrants_codegen.ir.types import Type, i32, unsigned
 from quadrants_codegen.target import Lowering
 
 
-class Member(NamedTuple):
+class RecordMember(NamedTuple):
     """A member of a record array, which is no struct."""
 
     records: Path
@@ -35,15 +35,15 @@ class Member(NamedTuple):
     record_size: int | None  # Set if the records are row-major.
 
 
-class Misaligned(Extension):
+class MisalignedMembers(Extension):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
-        self.members: dict[Buffer, Member] = {}
+        self.members: dict[Buffer, RecordMember] = {}
 
     @staticmethod
-    def of(trace: Trace) -> "Misaligned":
+    def of(trace: Trace) -> "MisalignedMembers":
         # `trace.extension` would tie the open funcs to this call.
-        return trace.extensions.setdefault(Misaligned, Misaligned(trace))  # type: ignore[no-any-return]
+        return trace.extensions.setdefault(MisalignedMembers, MisalignedMembers(trace))  # type: ignore[no-any-return]
 
     def restructure(self) -> None:
         split = {buffer: buffer.type for buffer, member in self.members.items() if member.word_size}
@@ -56,7 +56,7 @@ class Misaligned(Extension):
             self._retype(buffer)
         for loop in (node for node in nodes if node.op in (ops.PARALLEL, ops.FOR)):
             if any(node.op.effect in ops.ACCESSES and node.attr in split for node in walk_with_callees([loop])):
-                _keep_from_lanes(loop)
+                _disable_vectorisation(loop)
         functions = {node.attr.function for node in nodes if node.op is ops.CALL}
         inner = (region for node in nodes for region in node.regions)
         for region in (self.trace.kernel.body, *inner, *(function.body for function in functions)):
@@ -132,7 +132,7 @@ class Misaligned(Extension):
                     _store(b, buffer, indices, value)
 
 
-def _keep_from_lanes(loop: Node) -> None:
+def _disable_vectorisation(loop: Node) -> None:
     """LLVM joins the words of scalar code into one unaligned access. Lanes would gather each word by itself."""
     if loop.op is ops.FOR:
         loop.hints += (Hint.AS_WRITTEN,) * (Hint.AS_WRITTEN not in loop.hints)

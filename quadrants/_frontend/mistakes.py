@@ -9,7 +9,7 @@ from quadrants._frontend.names import Names
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.promotion import type_of
 from quadrants._lang.trace import Trace
-from quadrants._lang.values import SCALARS, Place, Scalar, Value, is_array, way_out
+from quadrants._lang.values import SCALARS, Place, Scalar, Value, advice_for, is_array
 from quadrants_codegen.ir.types import u1
 
 _COPY = "Copy it to a new variable"
@@ -49,7 +49,7 @@ def not_assignable(target: ast.expr, thing: Any, names: Names, parameters: Conta
     name = root.id if isinstance(root, ast.Name) else None
     is_local = name in names.locals
     if is_array(thing):
-        cause = f"it is a whole array.{way_out(thing, ast.unparse(target))}"
+        cause = f"it is a whole array.{advice_for(thing, ast.unparse(target))}"
     elif "shape" in attributes:
         cause = "a shape cannot change. Allocate another array, outside the kernel."
     elif callable(thing):
@@ -87,4 +87,4 @@ def warn_of_hidden_field(trace: Trace, name: str, outer: Any, function: ast.Func
     """For a new variable with the name of the global `outer`. It is no mistake if the function goes on to use it."""
     uses = (node for node in ast.walk(function) if isinstance(node, ast.Name) and node.id == name)
     if is_array(outer) and not any(isinstance(node.ctx, ast.Load) for node in uses):
-        trace.warn(f"This makes a new variable, and leaves the field `{name}` as it is.{way_out(outer, name)}")
+        trace.warn(f"This makes a new variable, and leaves the field `{name}` as it is.{advice_for(outer, name)}")

@@ -25,7 +25,7 @@ class Names:
         self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
         self._globals, self._is_library = function.__globals__, is_library(function.__code__.co_filename)
 
-    def bind(self, name: str, thing: Any) -> None:
+    def define(self, name: str, thing: Any) -> None:
         self._shadowed.append((name, self.locals.get(name, UNBOUND)))
         self.locals[name] = thing
         self._innermost.add(name)

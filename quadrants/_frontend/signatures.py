@@ -6,7 +6,7 @@ from typing import Any
 from quadrants._frontend.templates import template_key
 from quadrants._lang.local_arrays import LocalArray, LocalStructArray
 from quadrants._lang.matrix import MatrixPlace
-from quadrants._lang.places import Cell, Items, Table
+from quadrants._lang.places import Cell, DictPlace, ListPlace
 from quadrants._lang.struct import StructPlace
 from quadrants._lang.values import Place, Scalar, Value
 from quadrants_codegen.ir import ops
@@ -36,7 +36,7 @@ class Signature:
         return node.op.effect in ops.ACCESSES and node.attr in self.variables
 
     def key_of_reference(self, thing: Any) -> Hashable:
-        if isinstance(thing, (Items, Table)):  # The func could append to the caller's own list.
+        if isinstance(thing, (ListPlace, DictPlace)):  # The func could append to the caller's own list.
             raise NoSignature
         return self.key_of(thing)
 
@@ -55,7 +55,7 @@ class Signature:
         if isinstance(thing, LocalStructArray):
             self.kept.append(type := thing._struct_type)
             return LocalStructArray, id(type), *(self.key_of(thing._member(name)) for name in type._annotations)
-        if isinstance(thing, (Items, Table)):
+        if isinstance(thing, (ListPlace, DictPlace)):
             return self._container(thing)
         if isinstance(thing, Scalar) and thing.node.op.effect is Effect.LEAF and not thing._place:
             return thing.node, repr(thing.literal)
@@ -80,6 +80,6 @@ class Signature:
         whole = cell.buffer if cell.buffer.space is Space.GLOBAL else self._variable(cell)
         return whole, *(index.type for index in cell.indices)
 
-    def _container(self, container: Items | Table) -> Hashable:
-        items = container.items.items() if isinstance(container, Table) else enumerate(container.items)
+    def _container(self, container: ListPlace | DictPlace) -> Hashable:
+        items = container.items.items() if isinstance(container, DictPlace) else enumerate(container.items)
         return getattr(container, "kind", dict), *((name, self.key_of(item)) for name, item in items)

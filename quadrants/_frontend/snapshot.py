@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
-from quadrants._frontend.contents import class_members, globals_of, is_users, names_in
+from quadrants._frontend.introspection import class_members, globals_of, is_users, names_in
 from quadrants._frontend.paths import Path
 from quadrants._frontend.templates import state_key
 
@@ -62,7 +62,7 @@ class Snapshot:
         for cell in (function.__closure__ or ()) if is_users(function) else ():
             self.note_cell(cell)
 
-    def settle(self, arguments: Sequence[Any]) -> None:
+    def finish(self, arguments: Sequence[Any]) -> None:
         """Drops what changed during the translation, such as a counter of calls, and temporary objects."""
         self._reads = {place: read for place, read in self._reads.items() if _holds(*read, arguments, self.watched)}
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple, NoReturn
 
 from quadrants._errors import QuadrantsSyntaxError, counted
-from quadrants._frontend.exits import Ended, Exit
+from quadrants._frontend.exits import EarlyExit, Unreachable
 from quadrants._frontend.graphs import GraphStatements
-from quadrants._frontend.instruments import note_indices
+from quadrants._frontend.instrumentation import note_indices
 from quadrants._frontend.mistakes import refusal, warn_of_operands
 from quadrants._frontend.protocols import Accessor, special_method, truth
 from quadrants._frontend.source import Source
@@ -23,10 +23,10 @@ from quadrants._lang.loops import open_loop
 from quadrants._lang.matrix import Vector, make
 from quadrants._lang.places import Cell, declare, load
 from quadrants._lang.promotion import to_condition
-from quadrants._lang.spellings import meaning
 from quadrants._lang.struct import StructPlace
-from quadrants._lang.text import Text, say
+from quadrants._lang.text import Text, emit_message
 from quadrants._lang.trace import LoopOptions, Trace
+from quadrants._lang.typing_forms import normalised
 from quadrants._lang.values import NUMBERS, Place, Scalar, Value, is_array, place_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, Region, const, is_const
@@ -59,17 +59,19 @@ _FRAMES_PER_LEVEL = 32
 _LONGEST_NEST = 16  # Of `elif`s. The rest of a longer chain follows under a flag, so that the IR stays shallow.
 
 
-class _Loop(NamedTuple):
+class _LoopExits(NamedTuple):
     on_break: Callable[[], object]
     on_continue: Callable[[], object]
 
 
 class Statements(GraphStatements):
-    def __init__(self, source: Source, trace: Trace, on_return: Callable[[Any], None], is_hidden: bool = False) -> None:
-        super().__init__(source, trace, is_hidden)
-        self._on_return, self._exit = on_return, Exit(trace)
+    def __init__(
+        self, source: Source, trace: Trace, on_return: Callable[[Any], None], is_library: bool = False
+    ) -> None:
+        super().__init__(source, trace, is_library)
+        self._on_return, self._exit = on_return, EarlyExit(trace)
         self._callers_loop = trace.parallel
-        self._loops: list[_Loop] = []
+        self._loops: list[_LoopExits] = []
 
     def run_function(self, on_end: Callable[[], bool] = lambda: True) -> tuple[bool, bool]:
         """Whether the function's end can be reached, and whether it may return from several points.
@@ -78,16 +80,16 @@ class Statements(GraphStatements):
         """
         with self._exit:
             reaches_end = self._run_region(self.source.tree.body) and on_end()
-        return reaches_end, self._exit.is_block
+        return reaches_end, self._exit.is_labelled
 
     def _run(self, body: list[ast.stmt]) -> None:
         trace = self.trace
         trace.count_statements(len(body))
-        trace.reach = max(trace.reach, len(trace.calls) + trace.depth)
-        if (growth := len(trace.calls) + trace.depth - trace.deepest) > 0:
+        trace.func_nesting = max(trace.func_nesting, len(trace.calls) + trace.depth)
+        if (growth := len(trace.calls) + trace.depth - trace.deepest_nesting) > 0:
             # Only as much as our own frames need: with a high limit, runaway recursion in a helper would crash.
             sys.setrecursionlimit(sys.getrecursionlimit() + growth * _FRAMES_PER_LEVEL)
-            trace.deepest += growth
+            trace.deepest_nesting += growth
         with self.names.scope():
             for statement in body:
                 self.at(statement)
@@ -97,7 +99,7 @@ class Statements(GraphStatements):
         """Whether its end can be reached."""
         try:
             self._run(body)
-        except Ended:
+        except Unreachable:
             return False
         return True
 
@@ -126,15 +128,15 @@ class Statements(GraphStatements):
             for single, share in self.targets(target, value):
                 if isinstance(single, ast.Name) and self.names.is_in_innermost_scope(single.id):
                     raise QuadrantsSyntaxError(f"`{single.id}` already exists, so qd.static cannot define it again.")
-                self.bind(single, place_of(share) or share)
+                self.alias(single, place_of(share) or share)
 
     def AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value is None or not isinstance(node.target, ast.Name):
             raise QuadrantsSyntaxError("An annotation declares a variable, which needs a plain name and a first value.")
-        name, value, annotation = node.target.id, self.value(node.value), meaning(self.value(node.annotation))
+        name, value, annotation = node.target.id, self.value(node.value), normalised(self.value(node.annotation))
         self.at(node)
         if self.is_static(node.value) and not value_type(annotation):
-            return self.bind(node.target, value)
+            return self.alias(node.target, value)
         if type := value_type(annotation):
             value = type._filled(value) if isinstance(value, NUMBERS) else as_annotated(value, type)
             if name in self.names.locals:
@@ -158,7 +160,7 @@ class Statements(GraphStatements):
         if type(node.op) in _ATOMIC_ASSIGNMENTS and not isinstance(place, (Accessor, StructPlace)):
             operand = self.value(node.value)
             self.at(node)
-            if isinstance(place, Cell) and place.buffer.type is u1 and place.is_private and not self.is_hidden:
+            if isinstance(place, Cell) and place.buffer.type is u1 and place.is_private and not self.is_library:
                 warn_of_operands(self.trace, node.op, flag := Scalar(const(u1, True)), flag)
             self.compute(augment, _ATOMIC_ASSIGNMENTS[type(node.op)], place, operand)
         else:
@@ -168,12 +170,12 @@ class Statements(GraphStatements):
         with self.b.when(self.b(ops.NOT, self.condition(node.test))), self.trace.inside(self.b.region):
             message = self.value(node.msg) if node.msg else f"Assertion failed: {ast.unparse(node.test)}"
             self.at(node)
-            say(ops.FAIL, Text.of([(message, "")]))
+            emit_message(ops.FAIL, Text.of([(message, "")]))
 
     def With(self, node: ast.With) -> None:
         context = node.items[0].context_expr
         if (function := self.graph_function(context)) not in (None, do_while):
-            return self.graph_block(function, node, lambda: self._run(node.body))
+            return self.graph_with(function, node, lambda: self._run(node.body))
         modules = [self._peek(name) for name in ast.walk(context) if isinstance(name, ast.Name)]
         if any(module is sys.modules["quadrants"] for module in modules):
             self.value(context)  # Upstream's own contexts refuse by name.
@@ -206,7 +208,7 @@ class Statements(GraphStatements):
                 rest, nested = link.orelse, nested + 1
             continues |= self._run_region(rest)
         if not continues:
-            raise Ended
+            raise Unreachable
 
     def _branch(self, condition: Node) -> tuple[Region, ...]:
         self.b.region.append(node := Node(ops.IF, void, (condition,), None, ([], []), self.b.position))
@@ -214,7 +216,7 @@ class Statements(GraphStatements):
 
     # ------------------------------------------------------------ loops
 
-    def _run_body(self, node: ast.For | ast.While, loop: _Loop) -> None:
+    def _run_body(self, node: ast.For | ast.While, loop: _LoopExits) -> None:
         if node.orelse:
             raise QuadrantsSyntaxError("A loop in a kernel cannot have an `else`. Set a flag before the `break`.")
         self._loops.append(loop)
@@ -227,13 +229,13 @@ class Statements(GraphStatements):
         if self.graph_function(node.test) is do_while:
             return self.graph_loop(node.test, lambda: self._run_body(node, _GRAPH_LOOP))
         b, breaks = self.b, []
-        with b.loop(), self.trace.inside(b.region), self.names.scope(), suppress(Ended):
+        with b.loop(), self.trace.inside(b.region), self.names.scope(), suppress(Unreachable):
             condition = self.condition(node.test)
             if not is_const(condition, 1):
                 breaks.append(self._break_unless(condition))
-            self._run_body(node, _Loop(lambda: breaks.append(b.emit(ops.BREAK)), lambda: b.emit(ops.CONTINUE)))
+            self._run_body(node, _LoopExits(lambda: breaks.append(b.emit(ops.BREAK)), lambda: b.emit(ops.CONTINUE)))
         if not breaks:
-            raise Ended
+            raise Unreachable
 
     def _break_unless(self, condition: Node) -> Node:
         with self.b.when(self.b(ops.NOT, condition)):
@@ -249,13 +251,13 @@ class Statements(GraphStatements):
         if is_array(iterable):
             self.name_storage(iterable, node.iter)
         b, space, outer = self.b, index_space(iterable), self.trace.parallel
-        with Exit(self.trace) as after, open_loop(space) as indices, self.names.scope(), suppress(Ended):
+        with EarlyExit(self.trace) as after, open_loop(space) as indices, self.names.scope(), suppress(Unreachable):
             self._declare_indices(node.target, indices, space.is_grouped)
             if is_array(iterable) and isinstance(node.target, ast.Name):
                 self.indexed_arrays[self.names.locals[node.target.id]] = ast.unparse(node.iter)
             on_break = after.take if len(space.bounds) > 1 or space.opener else lambda: b.emit(ops.BREAK)
             is_parallel = self.trace.parallel is not outer
-            self._run_body(node, _Loop(_refuse_break if is_parallel else on_break, lambda: b.emit(ops.CONTINUE)))
+            self._run_body(node, _LoopExits(_refuse_break if is_parallel else on_break, lambda: b.emit(ops.CONTINUE)))
 
     def _declare_indices(self, target: ast.expr, indices: Sequence[Any], is_grouped: bool) -> None:
         self.at(target)
@@ -275,48 +277,50 @@ class Statements(GraphStatements):
             name = getattr(single, "id", "_")
             if name != "_" and name in self.names.locals:
                 raise QuadrantsSyntaxError(f"`{name}` is already a variable here. Give the loop's index another name.")
-            self.bind(single, index if is_empty else declare(name, index))
-        if not self.is_hidden and not is_empty:
+            self.alias(single, index if is_empty else declare(name, index))
+        if not self.is_library and not is_empty:
             note_indices(self.trace, [getattr(single, "id", "_") for single in targets], indices, self.source.name)
 
     def _unrolled_for(self, node: ast.For, iterable: Any) -> None:
         limit = self.trace.config.unrolling_limit
-        with Exit(self.trace) as after, closing(self.unroll(iterable)) as items:
+        with EarlyExit(self.trace) as after, closing(self.unroll(iterable)) as items:
             for count, item in enumerate(items):
-                if limit and count == limit and not self.is_hidden:
+                if limit and count == limit and not self.is_library:
                     self.at(node.iter)
                     self.trace.warn(
                         f"This loop is unrolled more than {limit} times, which makes compiling slow. Drop qd.static, "
                         "or raise the limit with qd.init(unrolling_limit=...); 0 turns this warning off.",
                         SyntaxWarning,
                     )
-                with Exit(self.trace) as following, self.names.scope():
-                    self.bind(node.target, item)
-                    self._run_body(node, _Loop(after.take, following.take))
+                with EarlyExit(self.trace) as following, self.names.scope():
+                    self.alias(node.target, item)
+                    self._run_body(node, _LoopExits(after.take, following.take))
 
     def Break(self, node: ast.Break) -> NoReturn:
         self._loops[-1].on_break()
-        raise Ended
+        raise Unreachable
 
     def Continue(self, node: ast.Continue) -> NoReturn:
         self._loops[-1].on_continue()
-        raise Ended
+        raise Unreachable
 
     def Return(self, node: ast.Return) -> NoReturn:
         if self.trace.parallel is not self._callers_loop:
-            raise QuadrantsSyntaxError(f"A parallel loop cannot be left with `return`. {_WAYS_OUT}")
+            raise QuadrantsSyntaxError(f"A parallel loop cannot be left with `return`. {_PARALLEL_EXIT_ADVICE}")
         value = self.value(node.value) if node.value else None
         self.at(node)
         self._on_return(value)
         self._exit.take()
-        raise Ended
+        raise Unreachable
 
 
-_WAYS_OUT = "Use `continue` to end one iteration, or put qd.loop_config(serialize=True) before the loop."
+_PARALLEL_EXIT_ADVICE = "Use `continue` to end one iteration, or put qd.loop_config(serialize=True) before the loop."
 
 
 def _refuse_break() -> NoReturn:
-    raise QuadrantsSyntaxError(f"The outermost loop is parallel, so it cannot be left with `break`. {_WAYS_OUT}")
+    raise QuadrantsSyntaxError(
+        f"The outermost loop is parallel, so it cannot be left with `break`. {_PARALLEL_EXIT_ADVICE}"
+    )
 
 
 def _refuse_in_graph_loop(statement: str) -> NoReturn:
@@ -325,4 +329,4 @@ def _refuse_in_graph_loop(statement: str) -> NoReturn:
     )
 
 
-_GRAPH_LOOP = _Loop(lambda: _refuse_in_graph_loop("Break"), lambda: _refuse_in_graph_loop("Continue"))
+_GRAPH_LOOP = _LoopExits(lambda: _refuse_in_graph_loop("Break"), lambda: _refuse_in_graph_loop("Continue"))

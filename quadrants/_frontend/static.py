@@ -13,7 +13,7 @@ from quadrants._lang.trace import Trace
 _NOWHERE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 
 
-class _Attributes(ast.NodeTransformer):
+class _HookInserter(ast.NodeTransformer):
     """Attributes still go through the trace, which knows those that come with the launch. It hears of calls too."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ def _call(name: str, *args: ast.expr) -> ast.Call:
 
 
 def _compile(call: ast.Call) -> tuple[CodeType, list[str]]:
-    rewriter = _Attributes()
+    rewriter = _HookInserter()
     arguments = ast.Tuple(list(map(rewriter.visit, call.args)), ast.Load(), **_NOWHERE)
     # Loading a variable emits IR, so the order of the names must not depend on their hashes.
     return compile(ast.Expression(arguments), __file__, "eval"), sorted(rewriter.names)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray as HostArray
 from quadrants._devices.base import address_of
 from quadrants._errors import QuadrantsRuntimeTypeError, also
 from quadrants._frontend.guards import HasKey
-from quadrants._frontend.misaligned import Member, Misaligned
+from quadrants._frontend.misaligned import MisalignedMembers, RecordMember
 from quadrants._frontend.paths import Apply, Item, Path, Step
 from quadrants._frontend.templates import template_key
 from quadrants._lang.annotations import NDArray
@@ -34,57 +34,57 @@ _MEMBERS, _SIGNATURE = (Apply(getattr(StructNdarray, slot).__get__) for slot in 
 _TARGETS_ON_HOST = ("cpu", "python")  # The others get a copy of a NumPy array, which is laid out as they see fit.
 
 
-def admit_structs(trace: Any, path: Path, annotation: NDArray, value: Any) -> StructArrayView | None:
+def bind_structs(trace: Any, path: Path, annotation: NDArray, value: Any) -> StructArrayView | None:
     """None unless `value` is an array of structs. `trace` is the `KernelTrace`."""
     if isinstance(value, StructNdarray):
-        return _admit_ndarray(trace, path, annotation, value)
+        return _bind_ndarray(trace, path, annotation, value)
     may_hold_records = isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__")  # DLPack has none.
     records = borrow(value) if may_hold_records else None
     if isinstance(records, np.ndarray) and is_record_dtype(records.dtype):
-        trace._guard_type(path, value)
+        trace.guard_type(path, value)
         steps = () if records is value else (Apply(np.asarray if isinstance(value, np.ndarray) else borrow),)
-        return _admit_records(trace, _extended(path, path.name, *steps), annotation, records)
+        return _bind_records(trace, _extended(path, path.name, *steps), annotation, records)
     return None
 
 
-def _admit_ndarray(trace: Any, path: Path, annotation: NDArray, array: StructNdarray) -> StructArrayView:
+def _bind_ndarray(trace: Any, path: Path, annotation: NDArray, array: StructNdarray) -> StructArrayView:
     type = checked_type(path.name, annotation, array._struct_type, len(array._member_fields()[0]._shape), WrongArray)
     if annotation.needs_grad and not array._has_companion("grad"):
         raise WrongArray(f"`{path.name}` has no gradient. Allocate it with needs_grad=True.")
-    trace._guard_type(path, array)
-    trace._guard_value(path.then(_SIGNATURE), array._signature)
+    trace.guard_type(path, array)
+    trace.guard_value(path.then(_SIGNATURE), array._signature)
     trace.translation.kept.append(array._struct_type)  # The signature may know it by its identity.
 
-    def admit_leaf(names: tuple[str, ...], member: ValueType) -> Any:
+    def bind_leaf(names: tuple[str, ...], member: ValueType) -> Any:
         steps = [step for name in names for step in (_MEMBERS, Item(name))]
         leaf = Path("", 0, tuple(steps)).follow([array])
-        return trace.admit(_member_path(path, names, *steps), _of_member(annotation, member), leaf)
+        return trace.bind(_member_path(path, names, *steps), _of_member(annotation, member), leaf)
 
-    return _view(path.name, type, annotation, admit_leaf)
+    return _view(path.name, type, annotation, bind_leaf)
 
 
-def _admit_records(trace: Any, path: Path, annotation: NDArray, records: HostArray[Any]) -> StructArrayView:
+def _bind_records(trace: Any, path: Path, annotation: NDArray, records: HostArray[Any]) -> StructArrayView:
     dtype = records.dtype
     type = checked_type(path.name, annotation, struct_type_of(dtype, f"`{path.name}`"), records.ndim, WrongArray)
     trace.translation.guards.append(HasKey(path.then("dtype"), template_key(dtype, []), (dtype,)))
     if is_in_place := trace.target.name in _TARGETS_ON_HOST:
-        trace._guard_value(path.then("flags").then("c_contiguous"), records.flags.c_contiguous)
+        trace.guard_value(path.then("flags").then("c_contiguous"), records.flags.c_contiguous)
     is_row_major = is_in_place and records.flags.c_contiguous
 
-    def admit_leaf(names: tuple[str, ...], member: ValueType) -> Any:
+    def bind_leaf(names: tuple[str, ...], member: ValueType) -> Any:
         leaf = Path("", 0, steps := tuple(map(Item, names))).follow([records])
         size, offset = leaf.itemsize, _offset(dtype, names)
         unit = math.gcd(size, dtype.itemsize, offset, address_of(records), *records.strides)  # It is aligned to this.
         has_gaps = is_row_major and records.ndim and dtype.itemsize > size * len(member._leaves())
         pitch = dtype.itemsize // size if has_gaps and unit == size else None
-        view = trace._array(_member_path(path, names, *steps), _of_member(annotation, member), leaf, pitch)
+        view = trace.bind_array(_member_path(path, names, *steps), _of_member(annotation, member), leaf, pitch)
         if is_in_place:
             words = leaf.dtype.isnative and unit < size and unit
-            placed = Member(path, names, offset, words or None, dtype.itemsize if is_row_major else None)
-            Misaligned.of(trace).members[view._buffer] = placed
+            placed = RecordMember(path, names, offset, words or None, dtype.itemsize if is_row_major else None)
+            MisalignedMembers.of(trace).members[view._buffer] = placed
         return view
 
-    return _view(path.name, type, annotation, admit_leaf)
+    return _view(path.name, type, annotation, bind_leaf)
 
 
 def _offset(dtype: Any, names: tuple[str, ...]) -> int:
@@ -108,14 +108,14 @@ def _view(
     name: str,
     type: StructType,
     annotation: NDArray,
-    admit_leaf: Callable[[tuple[str, ...], ValueType], Any],
+    bind_leaf: Callable[[tuple[str, ...], ValueType], Any],
     outer: tuple[str, ...] = (),
 ) -> StructArrayView:
-    """`admit_leaf` takes the names that lead to a member that is no struct, and that member's type."""
+    """`bind_leaf` takes the names that lead to a member that is no struct, and that member's type."""
 
     def find_member(key: str) -> Any:
         if isinstance(member := type.members[key], StructType):
-            return _view(f"{name}.{key}", member, annotation, admit_leaf, (*outer, key))
-        return admit_leaf((*outer, key), member)
+            return _view(f"{name}.{key}", member, annotation, bind_leaf, (*outer, key))
+        return bind_leaf((*outer, key), member)
 
     return StructArrayView(name, type, find_member, annotation.boundary == "clamp")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from quadrants._frontend.contents import attributes
+from quadrants._frontend.introspection import attributes
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.struct import Struct

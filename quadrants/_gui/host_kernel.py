@@ -10,7 +10,7 @@ from quadrants._config import HOST, Config
 from quadrants._devices import cpu
 from quadrants._devices.base import Program
 from quadrants._devices.cache import DiskCache
-from quadrants._frontend.definition import Definition
+from quadrants._frontend.kernel_definition import Definition
 from quadrants._runtime.compiling import in_backend, run_in_backend
 from quadrants._runtime.plan import Plan
 from quadrants_codegen.abi import Variant

@@ -9,7 +9,7 @@ from its lower left corner for a circle, because those are the pictures that Tai
 
 from typing import Any
 
-from quadrants._frontend.func import func
+from quadrants._frontend.func_definition import func
 from quadrants._gui.host_kernel import HostKernel
 from quadrants._lang import functions as fn
 from quadrants._lang.annotations import NDArray, Static

@@ -10,7 +10,7 @@ from typing import Any
 
 from quadrants._errors import QuadrantsSyntaxError
 from quadrants._lang.matrix_type import MatrixType
-from quadrants._lang.spellings import meaning, type_arguments
+from quadrants._lang.typing_forms import normalised, type_arguments
 
 
 class _Annotation:
@@ -98,7 +98,7 @@ def annotations_of(owner: Any, strict: bool = True, only: Collection[str] | None
     annotations = {name: value for name, value in inspect.get_annotations(owner).items() if not only or name in only}
     if postponed := [name for name, annotation in annotations.items() if isinstance(annotation, str)]:
         _evaluate(owner, annotations, postponed, strict)
-    return {name: meaning(annotation) for name, annotation in annotations.items()}
+    return {name: normalised(annotation) for name, annotation in annotations.items()}
 
 
 def _evaluate(owner: Any, annotations: dict[str, Any], postponed: list[str], strict: bool) -> None:

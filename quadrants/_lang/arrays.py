@@ -16,7 +16,7 @@ from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.places import Cell
 from quadrants._lang.promotion import entry_indices, to_index, to_node
 from quadrants._lang.ranges import axis
-from quadrants._lang.slices import slice_of
+from quadrants._lang.tile_operands import slice_of
 from quadrants._lang.trace import tracing
 from quadrants._lang.values import Described, Indexable, Place, Scalar, describe, is_array
 from quadrants_codegen.ir import ops
@@ -54,8 +54,13 @@ class Mapping(ABC):
         """Without what an ndarray brings to each launch, so that one kernel serves all of them."""
         return self
 
-    def in_kernel(self, admit: Callable[[str, Sequence[Any], Any], Any]) -> "Mapping":
-        """With that put back. `admit(name, (attribute, *items), annotation)` gives a part of the launch's mapping."""
+    def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "Mapping":
+        """Returns the mapping that a kernel uses, in which each part that `for_any_launch` removed is a kernel
+        argument.
+
+        `bind_part(name, (attribute, *items), annotation)` binds one part of the mapping that the launch passes, and
+        returns the kernel's value for that part.
+        """
         return self
 
 

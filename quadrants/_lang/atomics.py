@@ -10,7 +10,7 @@ from quadrants._lang.places import Cell
 from quadrants._lang.promotion import to_assigned, type_of
 from quadrants._lang.references import takes_place
 from quadrants._lang.trace import tracing
-from quadrants._lang.values import Described, Place, Scalar, describe, noun, place_of, way_out
+from quadrants._lang.values import Described, Place, Scalar, advice_for, describe, noun, place_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.types import u1
@@ -23,7 +23,7 @@ def _target(op: Op, x: Any) -> Place:
     tracing(f"qd.{op}")
     place = place_of(x)
     if place is None:
-        raise QuadrantsSyntaxError(f"{op} needs a variable or an array's element, not {describe(x)}.{way_out(x)}")
+        raise QuadrantsSyntaxError(f"{op} needs a variable or an array's element, not {describe(x)}.{advice_for(x)}")
     return place
 
 
@@ -64,7 +64,7 @@ def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Change:
+class AtomicUpdate:
     """What an atomic hands to `Place.update`. A place that is no `Cell` can read which op it is."""
 
     op: Op
@@ -78,12 +78,12 @@ class Change:
 
 
 def _atomic(op: Op, x: Any, *operands: Any) -> Any:
-    return _target(op, x).update(Change(op), *operands)
+    return _target(op, x).update(AtomicUpdate(op), *operands)
 
 
 def augment(op: Op, place: Place, operand: Any) -> None:
     """`+=` and its kin, whose old value nobody sees."""
-    place.update(Change(op, is_assignment=True), operand)
+    place.update(AtomicUpdate(op, is_assignment=True), operand)
 
 
 def _scale(cell: Cell, factor: Any) -> None:

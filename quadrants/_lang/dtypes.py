@@ -11,7 +11,7 @@ from quadrants._errors import QuadrantsTypeError, also
 from quadrants._lang.arithmetic import convert
 from quadrants._lang.promotion import to_scalar, type_of
 from quadrants._lang.trace import state, tracing
-from quadrants._lang.values import NUMBERS, Container, Scalar, describe, way_out
+from quadrants._lang.values import NUMBERS, Container, Scalar, advice_for, describe
 from quadrants_codegen.ir import types
 from quadrants_codegen.ir.nodes import const
 from quadrants_codegen.ir.types import Type
@@ -94,7 +94,7 @@ class DataType(ValueType):
 
     def _flatten(self, value: Any) -> list[Any]:
         if not isinstance(value, (Scalar, *NUMBERS)):
-            raise QuadrantsTypeError(f"Expected a scalar of type {self}, but got {describe(value)}.{way_out(value)}")
+            raise QuadrantsTypeError(f"Expected a scalar of type {self}, but got {describe(value)}.{advice_for(value)}")
         return [value]
 
     def _assemble(self, leaves: Iterator[Any]) -> Any:

@@ -11,7 +11,7 @@ from quadrants._errors import QuadrantsTypeError
 from quadrants._lang.choice import common_type
 from quadrants._lang.matrix import MatrixPlace
 from quadrants._lang.matrix_parts import subscript
-from quadrants._lang.places import Cell, Items, declare_scalar, load
+from quadrants._lang.places import Cell, ListPlace, declare_scalar, load
 from quadrants._lang.promotion import promote, to_node, to_scalar
 from quadrants._lang.struct import Struct, StructPlace
 from quadrants._lang.trace import tracing
@@ -21,12 +21,12 @@ from quadrants_codegen.ir.nodes import Node
 
 
 def needs_choosing(whole: Any, key: Any) -> bool:
-    return type(whole) in (Items, list, tuple) and isinstance(key, Scalar) and key.node.op is not ops.CONST
+    return type(whole) in (ListPlace, list, tuple) and isinstance(key, Scalar) and key.node.op is not ops.CONST
 
 
-def item_at(whole: Items | Sequence[Any], key: Scalar) -> Any:
+def item_at(whole: ListPlace | Sequence[Any], key: Scalar) -> Any:
     """A place if the list is in a variable, and otherwise a value."""
-    items = whole.items if isinstance(whole, Items) else whole
+    items = whole.items if isinstance(whole, ListPlace) else whole
     if not items:
         raise QuadrantsTypeError("This list is empty, so it has no item at any index.")
     (index,) = subscript((len(items),), key).locate(())
@@ -43,8 +43,8 @@ def _among(conditions: list[Node], items: Sequence[Any]) -> Any:
     if all(isinstance(item, StructPlace) and _kind_of(item) == _kind_of(first) for item in items):
         members = {name: _among(conditions, [item.members[name] for item in items]) for name in first.members}
         return StructPlace(members, first.type)
-    if all(isinstance(item, Items) and len(item.items) == len(first.items) for item in items):
-        return Items(first.kind, [_among(conditions, column) for column in zip(*(item.items for item in items))])
+    if all(isinstance(item, ListPlace) and len(item.items) == len(first.items) for item in items):
+        return ListPlace(first.kind, [_among(conditions, column) for column in zip(*(item.items for item in items))])
     values = list(map(load, items))
     type = None if isinstance(first, Place) else common_type(values)
     if type is None or len({value._struct_type for value in values if isinstance(value, Struct)}) > 1:

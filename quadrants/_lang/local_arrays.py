@@ -14,7 +14,7 @@ from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.places import Cell
 from quadrants._lang.struct import StructType, members_of
 from quadrants._lang.struct_arrays import StructArrayView
-from quadrants._lang.trace import MAX_LOCAL_BYTES, ParallelLoop, tracing
+from quadrants._lang.trace import MAX_LOCAL_BYTES, ParallelLoopState, tracing
 from quadrants._lang.values import SCALARS, Scalar, constant
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -29,7 +29,7 @@ _MOST_UNROLLED = 16  # Scalars. An array that only ever has constant indices is 
 class LocalArray(ArrayView):
     _kind = "local array"
 
-    _loop: ParallelLoop | None = None  # The one in which it was made.
+    _loop: ParallelLoopState | None = None  # The one in which it was made.
 
     def _cell(self, indices: tuple[Node, ...]) -> Cell:
         return Cell(self._buffer, indices, self._loop)

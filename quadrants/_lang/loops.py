@@ -6,7 +6,7 @@ from typing import Any
 
 from quadrants._lang.iteration import IndexSpace
 from quadrants._lang.ranges import axis
-from quadrants._lang.trace import LoopOptions, ParallelLoop, Trace, tracing
+from quadrants._lang.trace import LoopOptions, ParallelLoopState, Trace, tracing
 from quadrants._lang.values import Scalar
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import ParallelOptions
@@ -65,7 +65,7 @@ def _serial(trace: Trace, bounds: _Bounds, options: LoopOptions) -> Iterator[lis
 def _parallel(trace: Trace, bounds: _Bounds, options: LoopOptions) -> Iterator[list[Node]]:
     b, config = trace.b, trace.config
     runs_once = all(begin.op is end.op is ops.CONST and int(end.attr) - int(begin.attr) <= 1 for begin, end in bounds)
-    loop = trace.parallel = ParallelLoop(options.block_dim or config.default_gpu_block_dim, runs_once)
+    loop = trace.parallel = ParallelLoopState(options.block_dim or config.default_gpu_block_dim, runs_once)
     with b.nested(ops.PARALLEL, tuple(bound for pair in bounds for bound in pair)) as node, trace.inside(b.region):
         yield [b.emit(ops.INDEX, begin.type, attr=number) for number, (begin, _) in enumerate(bounds)]
     block_dim = loop.block_dim if loop.uses_blocks else options.block_dim

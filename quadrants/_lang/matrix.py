@@ -23,8 +23,8 @@ from quadrants._lang.dtypes import PUBLIC, DataType, PackedType, convert_scalar,
 from quadrants._lang.matrix_parts import Index, Part, Shape, describe_shape, indices_of, subscript, swizzle
 from quadrants._lang.places import Cell
 from quadrants._lang.promotion import entry_indices, promote, to_scalar, type_of
-from quadrants._lang.spellings import type_arguments
 from quadrants._lang.trace import MAX_MATRIX_ENTRIES, check_changeable, current_region, state, tracing
+from quadrants._lang.typing_forms import type_arguments
 from quadrants._lang.values import Container, Place, Scalar, constant, describe
 from quadrants._services import Services
 from quadrants_codegen.ir.attributes import Buffer, Space

@@ -5,8 +5,8 @@ from typing import Any
 
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError
 from quadrants._lang.promotion import to_assigned, to_scalar
-from quadrants._lang.trace import ParallelLoop, state, tracing
-from quadrants._lang.values import NUMBERS, SCALARS, Indexable, Place, Scalar, Value, describe, noun, way_out
+from quadrants._lang.trace import ParallelLoopState, state, tracing
+from quadrants._lang.values import NUMBERS, SCALARS, Indexable, Place, Scalar, Value, advice_for, describe, noun
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, slot
@@ -18,7 +18,7 @@ class Cell(Place):
 
     __slots__ = ("buffer", "indices", "loop")
 
-    def __init__(self, buffer: Buffer, indices: tuple[Node, ...] = (), loop: ParallelLoop | None = None) -> None:
+    def __init__(self, buffer: Buffer, indices: tuple[Node, ...] = (), loop: ParallelLoopState | None = None) -> None:
         self.buffer, self.indices, self.loop = buffer, indices, loop
 
     @property
@@ -41,7 +41,7 @@ class Cell(Place):
         trace, buffer = state.trace or tracing(), self.buffer
         if not isinstance(value, SCALARS):
             raise QuadrantsTypeError(
-                f"`{buffer.name}` holds {noun(buffer.type)}, and cannot be given {describe(value)}.{way_out(value)}"
+                f"`{buffer.name}` holds {noun(buffer.type)}, and cannot be given {describe(value)}.{advice_for(value)}"
             )
         loop = trace.parallel
         if loop is not self.loop and loop and self._common_name() in loop.cells_read:
@@ -89,7 +89,7 @@ def _level() -> tuple[int, int]:
     return tracing().depth, tracing().open_exits
 
 
-class Items(Place):
+class ListPlace(Place):
     """A list or tuple in a variable. Its length is fixed while compiling, and each item is a variable of its own."""
 
     def __init__(self, kind: Callable[[Iterable[Any]], Any], items: list[Any]) -> None:
@@ -109,7 +109,7 @@ class Items(Place):
             item.store(new)
 
     def subscript(self, key: Any) -> Any:
-        return Items(self.kind, self.items[key]) if isinstance(key, slice) else self.items[key]
+        return ListPlace(self.kind, self.items[key]) if isinstance(key, slice) else self.items[key]
 
     def member(self, name: str) -> Any:
         if name == "append":
@@ -124,7 +124,7 @@ class Items(Place):
         return super().member(name)
 
 
-class Table(Place):
+class DictPlace(Place):
     """A dict in a variable. Its keys are fixed while compiling."""
 
     def __init__(self, items: dict[Any, Any]) -> None:
@@ -138,7 +138,7 @@ class Table(Place):
             raise QuadrantsTypeError(
                 f"This variable holds a dict, and cannot be given {describe(value)} with other keys."
             )
-        Items(list, list(self.items.values())).store([value[key] for key in self.items])
+        ListPlace(list, list(self.items.values())).store([value[key] for key in self.items])
 
     def subscript(self, key: Any) -> Any:
         return self.items[key]
@@ -156,9 +156,9 @@ def declare(name: str, value: Any) -> Any:
     if isinstance(value, NUMBERS):
         return declare_scalar(to_scalar(value), name)
     if type(value) in (list, tuple):
-        return Items(type(value), [declare(name, item) for item in value])
+        return ListPlace(type(value), [declare(name, item) for item in value])
     if type(value) is dict:
-        return Table({key: declare(name, item) for key, item in value.items()})
+        return DictPlace({key: declare(name, item) for key, item in value.items()})
     if isinstance(value, Indexable):
         value._name_after(name)
     return value

@@ -10,7 +10,7 @@ import numpy as np
 from quadrants import _session
 from quadrants._errors import QuadrantsTypeError
 from quadrants._lang.trace import tracing
-from quadrants._lang.values import NUMBERS, Scalar, describe, noun, way_out
+from quadrants._lang.values import NUMBERS, Scalar, advice_for, describe, noun
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.types import ALL, Type, i32, i64, u1, u64
@@ -27,7 +27,7 @@ def type_of(value: Any) -> Type:
         return _session.config().default_ip
     if isinstance(value, (float, np.floating)):
         return _session.config().default_fp
-    raise QuadrantsTypeError(f"A number is needed here, not {describe(value)}.{way_out(value)}")
+    raise QuadrantsTypeError(f"A number is needed here, not {describe(value)}.{advice_for(value)}")
 
 
 def promote(*values: Any) -> Type:

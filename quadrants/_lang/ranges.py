@@ -11,7 +11,7 @@ from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.types import Type, i32, i64, u1, u64
 
 
-class Axis(NamedTuple):
+class RangeAxis(NamedTuple):
     """The bounds of a counter that rises by one, and the function that gives the loop's index from that counter."""
 
     bounds: tuple[Node, Node]
@@ -38,11 +38,11 @@ def axis(begin: Any, end: Any) -> tuple[Node, Node]:
     return to_node(begin, type), to_node(end, type)
 
 
-def range_axis(begin: Any, end: Any, step: Any = 1, is_reversed: bool = False) -> Axis:
+def range_axis(begin: Any, end: Any, step: Any = 1, is_reversed: bool = False) -> RangeAxis:
     """The axis whose indices are `range(begin, end, step)`, or the reverse of that."""
     is_unit = not isinstance(step, Scalar) and step == 1
     if is_unit and not is_reversed and _fits_i64(begin) and _fits_i64(end):
-        return Axis(axis(begin, end), lambda counter: counter)
+        return RangeAxis(axis(begin, end), lambda counter: counter)
     trace, type = tracing(), counter_type([begin, end, step])
     b, (start, stop, stride) = trace.b, map(_integer, (begin, end, step))
     moves = b(ops.NE, stride.bits, 0)
@@ -66,7 +66,7 @@ def range_axis(begin: Any, end: Any, step: Any = 1, is_reversed: bool = False) -
     if is_reversed:
         first, increment = b(ops.ADD, first, b(ops.MUL, later_steps, increment)), b(ops.SUB, 0, increment)
     first, increment = b.cast(first, type), b.cast(increment, type)
-    return Axis(
+    return RangeAxis(
         (const(i64, 0), b(ops.SELECT, has_steps, b.cast(count, i64), 0)),
         lambda counter: Scalar(b(ops.ADD, first, b(ops.MUL, b.cast(counter.node, type), increment))),
     )

@@ -122,7 +122,7 @@ class Struct(Value):
     def __getattr__(self, name: str) -> Any:
         if name[:2] == "__" or "_members" not in vars(self):
             raise AttributeError(name)
-        return _bind(self._struct_type, name, self, self._members)
+        return _method_of(self._struct_type, name, self, self._members)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self._members and isinstance(
@@ -156,7 +156,7 @@ def _member(value: Any) -> Any:
     return Struct(value) if isinstance(value, dict) else value
 
 
-def _bind(type: "StructType | None", name: str, receiver: Any, members: dict[str, Any]) -> Any:
+def _method_of(type: "StructType | None", name: str, receiver: Any, members: dict[str, Any]) -> Any:
     if not type or name not in type.methods:
         raise AttributeError(f"a struct of {', '.join(members)} has no member `{name}`")
     method = type.methods[name]
@@ -210,7 +210,7 @@ class StructPlace(Place):
         if name in self.members:
             return self.members[name]
         is_builtin = hasattr(Struct, name) and not (self.type and name in self.type.methods)
-        return super().member(name) if is_builtin else _bind(self.type, name, self, self.members)
+        return super().member(name) if is_builtin else _method_of(self.type, name, self, self.members)
 
 
 class StructType(ValueType):

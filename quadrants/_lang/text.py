@@ -144,7 +144,7 @@ def message_of(text: Text) -> tuple[tuple[Node, ...], Message]:
     return fields, Message(parts, tracing().b.position)
 
 
-def say(op: Op, text: Text) -> None:
+def emit_message(op: Op, text: Text) -> None:
     trace, (fields, message) = tracing(), message_of(text)
     if op is ops.FAIL and len(fields) > MESSAGE_FIELDS:
         raise QuadrantsSyntaxError(f"An assert's message can show at most {MESSAGE_FIELDS} values.")
@@ -159,4 +159,4 @@ def join(separator: str, items: Iterable[Any]) -> Text:
 def print_values(*values: Any, sep: str = " ", end: str = "\n", flush: bool = False, file: Any = None) -> None:
     if file is not None:
         raise QuadrantsSyntaxError("In a kernel, `print` takes no `file`: it writes to sys.stdout.")
-    say(ops.PRINT, join(sep, values) + end)
+    emit_message(ops.PRINT, join(sep, values) + end)

@@ -39,7 +39,7 @@ class LoopOptions:
 
 
 @dataclass(eq=False, repr=False)
-class ParallelLoop:
+class ParallelLoopState:
     block_dim: int  # As it will be if the loop uses blocks.
     runs_once: bool
     uses_blocks: bool = False
@@ -92,15 +92,15 @@ class Trace(ABC):
         self.b = _LimitedBuilder()
         self.kernel = Kernel(name, self.b.region)
         self.depth = 0  # How many runtime branches and loops are open.
-        self.deepest = 0  # The most that this and the number of calls have added up to.
+        self.deepest_nesting = 0  # The most that this and the number of calls have added up to.
         self.open_exits = 0  # How many ways there are to have skipped this point, with `break` and its kin.
-        self.parallel: ParallelLoop | None = None
+        self.parallel: ParallelLoopState | None = None
         self.loop_options = LoopOptions()
         self.calls: list[Position | None] = []  # Where each func that is being traced was called.
         self.storage_names: dict[int, str] = {}  # By identity.
         self.statements = 0
         self.variable_bytes = 0  # In all the vectors and matrices that have been declared.
-        self.reach = 0  # As `deepest`, but only since the innermost open func began.
+        self.func_nesting = 0  # As `deepest`, but only since the innermost open func began.
         self.python_calls = 0  # How often the program's own Python has run, which may have changed anything.
         self.context_uses = 0  # How often code has depended on its parallel loop's blocks, or on an extension.
         self.functions: dict[Hashable, Any] = {}  # What each func has become, by signature.
@@ -110,7 +110,7 @@ class Trace(ABC):
         self.can_fail = False  # Whether there is a check, an `assert` or a recursion.
         # For each loop: its body, where its variables are set, their names and values, and the func that holds it.
         self.notes: list[tuple[Region, int, list[tuple[str, Any]], str]] = []
-        self._lone_block = ParallelLoop(1, runs_once=True)
+        self._lone_block = ParallelLoopState(1, runs_once=True)
         self._warned: set[tuple[Position | None, str]] = set()
 
     def extension(self, kind: type[_Extension]) -> _Extension:
@@ -184,7 +184,7 @@ class Trace(ABC):
             with b.when(b(ops.NOT, condition)):
                 b.emit(ops.FAIL, args=fields, attr=message)
 
-    def blocks(self) -> ParallelLoop:
+    def blocks(self) -> ParallelLoopState:
         """The parallel loop, whose iterations from now on form blocks. Serial code is one block of one thread."""
         loop = self.parallel or self._lone_block
         loop.uses_blocks = True
@@ -205,11 +205,11 @@ class Trace(ABC):
             _hooks.warn_at(position, text, category, self.module)
 
 
-class _State(threading.local):
+class _ThreadState(threading.local):
     trace: Trace | None = None
 
 
-state = _State()
+state = _ThreadState()
 
 
 OutsideKernel = also(QuadrantsSyntaxError, AssertionError)  # Upstream raises an AssertionError.

@@ -230,7 +230,7 @@ def noun(type: Type) -> str:
     return "bool" if type is u1 else type.name
 
 
-def way_out(thing: Any, name: str = "") -> str:
+def advice_for(thing: Any, name: str = "") -> str:
     """A sentence for a message about something that stands where a number belongs, if the mistake is a common one."""
     if is_array(thing):
         rank = len(getattr(thing, "shape", None) or ())

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError
-from quadrants._frontend.admission import KernelTrace
-from quadrants._frontend.graphs import Graph
+from quadrants._frontend.binding import KernelTrace
+from quadrants._frontend.graphs import GraphState
 from quadrants._lang.iteration import IndexSpace, Loopable
-from quadrants._lang.trace import Extension, ParallelLoop, Trace, tracing
+from quadrants._lang.trace import Extension, ParallelLoopState, Trace, tracing
 from quadrants._lang.values import Scalar, constant, describe
 from quadrants._pipe.grid import Direction
 from quadrants._pipe.links import COLUMN, FREE, INCOMING, OUTGOING, READY, ROW, Links, Site
@@ -38,7 +38,7 @@ class _Buffers(NamedTuple):
 
 @dataclass
 class _OpenLoop:
-    parallel: ParallelLoop
+    parallel: ParallelLoopState
     cell: Node  # Its number among those of this process.
     code: CellLoop
 
@@ -60,7 +60,7 @@ class Pipes(Extension):
 
     def open(self, end: End, cell: Node) -> list[Scalar]:
         trace, table = self.trace, self.buffers_of(end.links).table
-        graph = trace.extensions.get(Graph)
+        graph = trace.extensions.get(GraphState)
         if trace.parallel is None or trace.depth > 1 or (graph and graph.open):
             raise QuadrantsSyntaxError(
                 "A loop over pipe.cells() must be parallel: put it at the top level of the kernel, outside every "
@@ -122,7 +122,7 @@ class Pipes(Extension):
             raise QuadrantsSyntaxError(
                 "Cells are suspended one by one, so a loop over pipe.cells() has no blocks or subgroups."
             )
-        if self.loops and (graph := trace.extensions.get(Graph)) and graph.labels:
+        if self.loops and (graph := trace.extensions.get(GraphState)) and graph.labels:
             raise QuadrantsSyntaxError("A kernel with a loop over pipe.cells() cannot have checkpoints.")
 
     def restructure(self) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from quadrants._config import HOST, Config
 from quadrants._devices.cores import usable_cores
-from quadrants._frontend.admission import KernelTrace
+from quadrants._frontend.binding import KernelTrace
 from quadrants._pipe.links import AWAITED, NUMBER, SEEN, SITE, STOP_FIELDS, Mirrored
 from quadrants._pipe.rounds import HAS_BEGUN, STAGE, HostDriver, Stage
 from quadrants._storage.base import Storage

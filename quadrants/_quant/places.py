@@ -7,7 +7,7 @@ from typing import Any
 
 from quadrants._errors import QuadrantsTypeError
 from quadrants._lang import arithmetic
-from quadrants._lang.atomics import Change
+from quadrants._lang.atomics import AtomicUpdate
 from quadrants._lang.matrix import Matrix, MatrixPlace, broadcast, make
 from quadrants._lang.matrix_parts import Index, Shape
 from quadrants._lang.places import declare_scalar
@@ -88,7 +88,7 @@ def _store(cells: Sequence[QuantCell], values: Sequence[Any]) -> None:
 
 def _update(cells: Sequence[QuantCell], change: Any, shares: Sequence[Sequence[Any]]) -> list[Scalar]:
     """Applies an atomic to cells that lie in one word, and gives their old values."""
-    assert isinstance(change, Change)
+    assert isinstance(change, AtomicUpdate)
     b, (word, move) = tracing().b, cells[0].locate()
     steps = [_step(cell, move(cell.stored_as), change, [*map(cell.check, share)]) for cell, share in zip(cells, shares)]
 
@@ -105,7 +105,9 @@ def _update(cells: Sequence[QuantCell], change: Any, shares: Sequence[Sequence[A
     return [Scalar(read(old, move(cell.stored_as)).node) for cell in cells]
 
 
-def _step(cell: QuantCell, member: Member, change: Change, operands: list[Any]) -> tuple[Member, Callable[..., Term]]:
+def _step(
+    cell: QuantCell, member: Member, change: AtomicUpdate, operands: list[Any]
+) -> tuple[Member, Callable[..., Term]]:
     """What an atomic changes, and the function that gives the new value of that from the old one."""
     b, format = tracing().b, member.format
     if isinstance(format, FixedFormat) and change.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB):

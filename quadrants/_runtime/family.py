@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from quadrants._frontend.frozen import Frozen
+from quadrants._frontend.frozen import FrozenConstants
 from quadrants._runtime import loader
 from quadrants._runtime.loader import Launcher
 from quadrants._runtime.plan import Bound
@@ -16,7 +16,7 @@ _LAUNCHES_BEFORE_LOADING = 4
 Match = tuple[Specialisation, Bound]
 
 
-def _launch_and_compare(launcher: Launcher, frozen: Frozen, arguments: tuple[Any, ...]) -> Any:
+def _launch_and_compare(launcher: Launcher, frozen: FrozenConstants, arguments: tuple[Any, ...]) -> Any:
     """Only a launch that the launcher has accepted uses those constants."""
     if (result := launcher(arguments)) is not NotImplemented:
         frozen.warn_of_changes(arguments)

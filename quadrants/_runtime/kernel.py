@@ -15,8 +15,8 @@ from quadrants._errors import (
     QuadrantsSyntaxError,
     also,
 )
-from quadrants._frontend.definition import Definition, ResumableDefinition
 from quadrants._frontend.graphs import is_label
+from quadrants._frontend.kernel_definition import Definition, ResumableDefinition
 from quadrants._frontend.snapshot import Snapshot
 from quadrants._frontend.templates import is_comparable, template_key
 from quadrants._lang.trace import state
@@ -158,7 +158,7 @@ class Kernel:
             if specialisation.plan.bind(args):
                 return specialisation
         specialisation = self._translate(args, snapshot)
-        snapshot.settle(args)
+        snapshot.finish(args)
         self._equals.add(key, snapshot, specialisation)
         return specialisation
 

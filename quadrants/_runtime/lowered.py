@@ -8,8 +8,8 @@ from typing import Any
 from quadrants import _progress, _session
 from quadrants._devices.base import DeviceUnavailable
 from quadrants._errors import QuadrantsUnsupportedError
-from quadrants._frontend.definition import Definition
 from quadrants._frontend.inputs import Translation
+from quadrants._frontend.kernel_definition import Definition
 from quadrants._runtime.compiling import compiling, in_backend, run_in_backend
 from quadrants._runtime.lifecycle import backend_module, candidates
 from quadrants._runtime.plan import Plan

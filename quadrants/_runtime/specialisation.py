@@ -54,7 +54,7 @@ class Specialisation:
         self.translation, self.session = translation, session
         run = functools.partial(run_in_backend, name=translation.kernel.name)
         self.module = Module(translation.kernel, session.device.target, run)
-        self.module.overlaps_tasks = translation.has_stream_blocks
+        self.module.overlaps_tasks = translation.uses_stream_parallel
         # A sparse tree's own code races in ways that do no harm, and its cells have no indices that users know.
         is_sparse = (each.is_bookkeeping or isinstance(each.form.mapping, SparseMapping) for each in translation.arrays)
         self.module.unwatched = set(itertools.compress(translation.kernel.buffers, is_sparse))

@@ -54,12 +54,12 @@ class Encoding(Mapping):
     def for_any_launch(self) -> "Encoding":
         return Encoding(self.layout, (None,) * len(self.extents), self.is_wide, self.table is not None or None)
 
-    def in_kernel(self, admit: Callable[[str, Sequence[Any], Any], Any]) -> "Encoding":
+    def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "Encoding":
         if None not in self.extents:
             return self
         type = i64 if self.is_wide else i32
-        extents = tuple(admit(f"shape[{axis}]", ["extents", axis], type) for axis in range(len(self.extents)))
-        return dataclasses.replace(self, extents=extents, table=self.table and admit("rows", ["table"], None))
+        extents = tuple(bind_part(f"shape[{axis}]", ["extents", axis], type) for axis in range(len(self.extents)))
+        return dataclasses.replace(self, extents=extents, table=self.table and bind_part("rows", ["table"], None))
 
 
 def over(

@@ -13,8 +13,8 @@ from quadrants._lang.iteration import IndexSpace, Loopable
 from quadrants._lang.matrix import MatrixPlace
 from quadrants._lang.promotion import to_index, to_node
 from quadrants._lang.ranges import axis
-from quadrants._lang.spellings import type_arguments
 from quadrants._lang.trace import state, tracing
+from quadrants._lang.typing_forms import type_arguments
 from quadrants._lang.values import Indexable, Scalar, describe
 from quadrants._storage.trees import Placeable
 
@@ -33,13 +33,13 @@ class BufferViewType:
         """`typing` accepts only what is callable as a type."""
         raise TypeError("this annotates a parameter; to make a view, slice a qd.ndarray")
 
-    def _admit(self, trace: Any, path: Any, value: Any) -> "BufferView":
+    def _bind(self, trace: Any, path: Any, value: Any) -> "BufferView":
         if not isinstance(value, BufferView):
             raise QuadrantsRuntimeTypeError(
                 f"`{path.name}` must be a BufferView, such as a[2:8], not {describe(value)}."
             )
-        array = trace.admit(path.then("_arr")._replace(name=path.name), NDArray(self.dtype, 1), value._arr)
-        offset, size = (trace.admit(path.then(name), i64 if array._is_wide else i32, None) for name in _BOUNDS)
+        array = trace.bind(path.then("_arr")._replace(name=path.name), NDArray(self.dtype, 1), value._arr)
+        offset, size = (trace.bind(path.then(name), i64 if array._is_wide else i32, None) for name in _BOUNDS)
         view = BufferView(array, offset, size)
         view._clamps = self.boundary == "clamp"
         return view

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from quadrants._frontend.func import func
+from quadrants._frontend.func_definition import func
 from quadrants._lang.dtypes import PUBLIC, i32, u32
 from quadrants._lang.functions import bit_cast, cast, select
 from quadrants._lang.iteration import loop_config, static

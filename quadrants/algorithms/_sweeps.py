@@ -6,7 +6,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from quadrants._frontend.func import func
+from quadrants._frontend.func_definition import func
 from quadrants._lang.dtypes import PUBLIC
 from quadrants._lang.functions import bit_cast, cast
 from quadrants._lang.iteration import loop_config, static

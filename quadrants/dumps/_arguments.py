@@ -38,7 +38,7 @@ def _reads(kernel: Kernel, buffer: Buffer) -> bool:
 
 def identity(launch: Launch) -> Record:
     """What every record of a launch begins with. The runtime sees a launch whole, so there is one subtask."""
-    name, (file, line) = launch.translation.kernel.name, launch.translation.place
+    name, (file, line) = launch.translation.kernel.name, launch.translation.location
     digest = hashlib.sha256(f"{name} {line} {file}".encode(errors="surrogatepass")).hexdigest()
     return {"task_id": word(launch.task_id), "subtask_id": word(0), "func_id": f"0x{digest[:16]}", "kernel": name}
 

@@ -136,7 +136,7 @@ class Recorder(observers.Observer):
 
     def _record_arguments(self, writer: Writer, launch: observers.Launch, arrays: list[Any]) -> list[Record]:
         """Gives the record of each array, for the list of tensors."""
-        head, (file, line) = _arguments.identity(launch) | {"stage": BEFORE}, launch.translation.place
+        head, (file, line) = _arguments.identity(launch) | {"stage": BEFORE}, launch.translation.location
         tensors = [array.describe(self._owners.of(array.array)) for array in arrays]
         scalars = list(_arguments.scalars(launch))
         origin = {"source": {"file": file, "line": line}, "backend": _session.config().arch.name}

@@ -7,7 +7,7 @@ from typing import Any, cast
 from quadrants import _session
 from quadrants._api.arrays import Tensor, wrap
 from quadrants._errors import QuadrantsSyntaxError
-from quadrants._frontend.func import func
+from quadrants._frontend.func_definition import func
 from quadrants._lang.annotations import Static
 from quadrants._lang.arrays import ArrayView
 from quadrants._lang.functions import min as smaller

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsSyntaxError, QuadrantsTypeError
 from quadrants._lang import arithmetic
 from quadrants._lang.arrays import index_list
-from quadrants._lang.atomics import Change, atomic_add
+from quadrants._lang.atomics import AtomicUpdate, atomic_add
 from quadrants._lang.dtypes import f32, i32, u32
 from quadrants._lang.functions import cast
 from quadrants._lang.iteration import Loopable
@@ -133,7 +133,9 @@ class _Entry(Place):
         _refuse("be assigned to")
 
     def update(self, change: Callable[..., Any], *operands: Any) -> None:
-        if not (isinstance(change, Change) and change.is_assignment and change.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB)):
+        if not (
+            isinstance(change, AtomicUpdate) and change.is_assignment and change.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB)
+        ):
             _refuse("be updated in this way")
         if not isinstance(operands[0], SCALARS):
             raise QuadrantsTypeError(f"An entry of a sparse matrix is a scalar, not {describe(operands[0])}.")

@@ -5,7 +5,7 @@ They take fields and ndarrays alike. The methods' scalars stay on the device, in
 
 from typing import Any
 
-from quadrants._frontend.func import func
+from quadrants._frontend.func_definition import func
 from quadrants._lang.annotations import Static
 from quadrants._lang.functions import cast
 from quadrants._lang.iteration import grouped

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from quadrants._frontend.func import func
+from quadrants._frontend.func_definition import func
 from quadrants._lang.annotations import Static
 from quadrants._lang.dtypes import f32, i32
 from quadrants._lang.functions import bit_cast, cast, clz, max, min, select

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError
 from quadrants._lang.arithmetic import maximum, minimum, select
-from quadrants._lang.atomics import Change
+from quadrants._lang.atomics import AtomicUpdate
 from quadrants._lang.choice import merge
 from quadrants._lang.dtypes import PUBLIC, i32, i64, scalar_type
 from quadrants._lang.functions import sqrt
 from quadrants._lang.matrix import Matrix, Vector
 from quadrants._lang.places import declare
-from quadrants._lang.slices import OuterProduct, Slice, Storable
+from quadrants._lang.tile_operands import OuterProduct, Slice, Storable
 from quadrants._lang.trace import tracing
 from quadrants._lang.values import SCALARS, Place, Scalar, constant, describe
 from quadrants.simt._support import when
@@ -172,7 +172,7 @@ class _Variable(Place):
         return _Contents(self)
 
     def update(self, change: Callable[..., Any], *operands: Any) -> None:
-        if change != Change(ops.ATOMIC_SUB, is_assignment=True) or not isinstance(operands[0], OuterProduct):
+        if change != AtomicUpdate(ops.ATOMIC_SUB, is_assignment=True) or not isinstance(operands[0], OuterProduct):
             raise QuadrantsTypeError("The only arithmetic on a whole tile is t -= qd.outer(u, v).")
         tile = self.load()
         lanes = tile._team()

@@ -7,7 +7,7 @@ from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError
 from quadrants._lang.arrays import ArrayView
 from quadrants._lang.dtypes import ValueType, scalar_type
 from quadrants._lang.matrix_type import MatrixType
-from quadrants._lang.trace import ParallelLoop, tracing
+from quadrants._lang.trace import ParallelLoopState, tracing
 from quadrants._lang.values import Place, Scalar, constant
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -53,7 +53,7 @@ class SharedArray(ArrayView):
         return self._unshared._subscript(key) if is_serial else super()._subscript(key)
 
 
-_workspaces: WeakKeyDictionary[ParallelLoop, dict[Any, SharedArray]] = WeakKeyDictionary()
+_workspaces: WeakKeyDictionary[ParallelLoopState, dict[Any, SharedArray]] = WeakKeyDictionary()
 
 
 def workspace(purpose: Any, shape: Any, dtype: Any) -> Any:

@@ -19,7 +19,7 @@ from quadrants._lang.matrix_parts import subscript
 from quadrants._lang.places import Cell
 from quadrants._lang.promotion import promote, to_assigned, to_node
 from quadrants._lang.ranges import axis
-from quadrants._lang.trace import ParallelLoop, tracing
+from quadrants._lang.trace import ParallelLoopState, tracing
 from quadrants._lang.values import NUMBERS, Container, Place, Scalar, describe, is_array, noun
 from quadrants.tile._formulas import (
     BadValue,
@@ -261,7 +261,7 @@ class TilePlace(Place):
     """A variable, or with `locate` a part of one. `loop` is the parallel loop in which it was declared."""
 
     def __init__(
-        self, shape: Shape, array: Buffer, loop: ParallelLoop | None, locate: Callable[[Index], Node] | None = None
+        self, shape: Shape, array: Buffer, loop: ParallelLoopState | None, locate: Callable[[Index], Node] | None = None
     ) -> None:
         self.shape, self.array, self.loop, self.is_whole = shape, array, loop, locate is None
         self.locate = locate or (lambda index: flat(index, shape).node)

@@ -10,43 +10,45 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from quadrants._frontend.contents import class_members, contents, globals_of
 from quadrants._frontend.guards import Guard, HasType, SameObject, guards_of_constant
+from quadrants._frontend.introspection import class_members, contents, globals_of
 from quadrants._frontend.paths import Apply, Path, Step
 
 
 @dataclass(eq=False, repr=False)
-class Route:
+class ArgumentObject:
     """An object inside the arguments. Holding it keeps its identity from passing to another object."""
 
     thing: Any
     path: Path  # The first that was found, by which launches reach it.
-    owners: dict[Path, "Route | None"] = field(default_factory=dict)  # For each path, the last object before it.
+    owners: dict[Path, "ArgumentObject | None"] = field(
+        default_factory=dict
+    )  # For each path, the last object before it.
     is_explored: bool = False
 
 
-class Routes:
+class ObjectGraph:
     def __init__(self) -> None:
-        self._routes: dict[int, Route] = {}
-        self._used: dict[Route, None] = {}
-        self._found: dict[Route, None] = {}  # Those that plain Python fetched.
+        self._routes: dict[int, ArgumentObject] = {}
+        self._used: dict[ArgumentObject, None] = {}
+        self._found: dict[ArgumentObject, None] = {}  # Those that plain Python fetched.
 
-    def add(self, thing: Any, path: Path, owner: Route | None = None) -> Route:
-        route = self._routes.get(id(thing)) or self._routes.setdefault(id(thing), Route(thing, path))
+    def add(self, thing: Any, path: Path, owner: ArgumentObject | None = None) -> ArgumentObject:
+        route = self._routes.get(id(thing)) or self._routes.setdefault(id(thing), ArgumentObject(thing, path))
         route.owners[path] = owner
         return route
 
-    def add_step(self, owner: Route, step: Step, thing: Any) -> Route:
+    def add_step(self, owner: ArgumentObject, step: Step, thing: Any) -> ArgumentObject:
         return self.add(thing, owner.path.then(step), owner)
 
-    def known(self, thing: Any) -> Route | None:
+    def known(self, thing: Any) -> ArgumentObject | None:
         return self._routes.get(id(thing))
 
-    def use(self, route: Route) -> None:
+    def use(self, route: ArgumentObject) -> None:
         """Notes that each launch will take something from this object."""
         self._used[route] = None
 
-    def find(self, thing: Any) -> Route | None:
+    def find(self, thing: Any) -> ArgumentObject | None:
         """The route to an object that plain Python may have fetched, if the templates hold it at all."""
         self._explore()
         if route := self.known(thing):
@@ -80,7 +82,7 @@ class Routes:
                 yield from guards_of_constant(route.path.then(outline), outline.function(route.thing), watched)
 
 
-def _with_owners(routes: Iterable[Route]) -> dict[Route, None]:
+def _with_owners(routes: Iterable[ArgumentObject]) -> dict[ArgumentObject, None]:
     found = dict.fromkeys(pending := list(routes))
     for route in pending:
         owners = [owner for owner in route.owners.values() if owner and owner not in found]

@@ -152,7 +152,7 @@ def substitute(callee: Any, args: list[Any]) -> Any:
     return _ALWAYS.get(callee, callee)
 
 
-def draws_in_python(callee: Any) -> bool:
+def is_python_random(callee: Any) -> bool:
     """Whether this is a generator of Python's or NumPy's random numbers, or a method of one."""
     owner = callee.__self__ if isinstance(callee, BuiltinMethodType) else callee
     return type(owner).__module__.startswith(("numpy.random.", "_random")) or type(owner).__module__ == "random"

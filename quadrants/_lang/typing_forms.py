@@ -7,16 +7,16 @@ from quadrants._errors import QuadrantsTypeError
 from quadrants._lang.dtypes import value_type
 
 
-def meaning(annotation: Any) -> Any:
+def normalised(annotation: Any) -> Any:
     """What the compiler takes an annotation for. In `Annotated[T, X]` that is `X`, unless `X` is another library's."""
     origin = get_origin(annotation)
     if origin is Annotated:
         checked, *metadata = get_args(annotation)
-        ours = [item for item in map(meaning, metadata) if _is_ours(item)]
-        return ours[-1] if ours else meaning(checked)
+        ours = [item for item in map(normalised, metadata) if _is_ours(item)]
+        return ours[-1] if ours else normalised(checked)
     if origin in (tuple, Union, UnionType):
         given = get_args(annotation)
-        parts = tuple(map(meaning, given))
+        parts = tuple(map(normalised, given))
         if any(part is not written for part, written in zip(parts, given)):
             return (tuple if origin is tuple else Union)[parts]
     return annotation
@@ -28,7 +28,7 @@ def _is_ours(item: Any) -> bool:
 
 def type_arguments(item: Any) -> list[Any]:
     """What stands between the brackets of a generic class: `Literal[3]` gives 3, and `Any` gives None."""
-    return [_type_argument(meaning(each)) for each in (item if isinstance(item, tuple) else (item,))]
+    return [_type_argument(normalised(each)) for each in (item if isinstance(item, tuple) else (item,))]
 
 
 def _type_argument(argument: Any) -> Any:

@@ -10,14 +10,14 @@ import numpy as np
 
 from quadrants._config import Config
 from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError, QuadrantsSyntaxError
-from quadrants._frontend.admission import KernelTrace, is_dataclass_instance
+from quadrants._frontend.binding import KernelTrace, is_dataclass_instance
 from quadrants._frontend.checks import check_kernel
 from quadrants._frontend.diagnostics import diagnose
-from quadrants._frontend.frozen import Reads
-from quadrants._frontend.func import resolved_annotations
-from quadrants._frontend.graphs import Graph
+from quadrants._frontend.frozen import ConstantReads
+from quadrants._frontend.func_definition import resolved_annotations
+from quadrants._frontend.graphs import GraphState
 from quadrants._frontend.inputs import Translation
-from quadrants._frontend.instruments import insert_checks, insert_notes
+from quadrants._frontend.instrumentation import insert_checks, insert_notes
 from quadrants._frontend.paths import Path
 from quadrants._frontend.snapshot import Snapshot
 from quadrants._frontend.source import Source, forget_trees
@@ -131,10 +131,10 @@ class Definition:
         state.trace = trace
         try:
             is_debugged, trace.module = trace.config.debug, self.source.function.__module__
-            trace.reads = reads = Reads(is_debugged) if is_debugged or self.checks_purity else None
+            trace.reads = reads = ConstantReads(is_debugged) if is_debugged or self.checks_purity else None
             trace.b.position = header = self.source.header
-            trace.translation.place, trace.translation.parameters = (header.file, header.line), self.names
-            parameters = {name: self._admit(trace, number, arguments[number]) for number, name in enumerate(self.names)}
+            trace.translation.location, trace.translation.parameters = (header.file, header.line), self.names
+            parameters = {name: self._bind(trace, number, arguments[number]) for number, name in enumerate(self.names)}
             try:
                 self._run(trace, parameters)
             except Exception as error:
@@ -144,7 +144,7 @@ class Definition:
             if reads and self.checks_purity:
                 self.checks_purity = not reads.warn_of_globals(self.name)
             if reads and is_debugged:
-                trace.translation.frozen = reads.settle(self.name, arguments)
+                trace.translation.frozen = reads.finish(self.name, arguments)
         finally:
             state.trace = None  # This comes first, since Ctrl-C may interrupt the next line.
             translation = trace.finish()
@@ -152,7 +152,7 @@ class Definition:
         untrack([translation.kernel.body], owner=translation.kernel)
         return translation
 
-    def _admit(self, trace: KernelTrace, number: int, value: Any) -> Any:
+    def _bind(self, trace: KernelTrace, number: int, value: Any) -> Any:
         name = self.names[number]
         annotation = self.annotations[name]
         if self.is_method and not number and not getattr(value, "_is_data_oriented", False):
@@ -164,7 +164,7 @@ class Definition:
             raise QuadrantsRuntimeTypeError(f"`{name}` is a template, which cannot be {describe(value)}. {way_out}.")
         if _is_dataclass_type(annotation) and not _has_members_of(value, annotation):
             raise QuadrantsRuntimeTypeError(f"`{name}` must be a {annotation.__name__}, not {describe(value)}.")
-        return trace.admit(Path(name, number), annotation, value)
+        return trace.bind(Path(name, number), annotation, value)
 
     def _run(self, trace: KernelTrace, parameters: dict[str, Any]) -> None:
         result = trace.translation.result = value_type(self.annotations.get("return"))
@@ -179,10 +179,10 @@ class Definition:
                 trace.b.store(cell, to_node(leaf, cell.type))
 
         if self.is_graph:
-            trace.extension(Graph).is_enabled = True
+            trace.extension(GraphState).is_enabled = True
         body = Statements(self.source, trace, on_return)
         for name, thing in parameters.items():
-            body.names.bind(name, declare(name, thing) if isinstance(self.annotations[name], StructType) else thing)
+            body.names.define(name, declare(name, thing) if isinstance(self.annotations[name], StructType) else thing)
         reaches_end, _ = body.run_function()
         if reaches_end and result:
             trace.b.position = self.source.header
@@ -210,7 +210,7 @@ class ResumableDefinition(Definition):
         return (*super().arrange(args, kwargs), FROM_THE_TOP)
 
     def _run(self, trace: KernelTrace, parameters: dict[str, Any]) -> None:
-        trace.extension(Graph).resume_label = to_node(parameters[self._LABEL])
+        trace.extension(GraphState).resume_label = to_node(parameters[self._LABEL])
         super()._run(trace, parameters)
 
 

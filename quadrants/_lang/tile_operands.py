@@ -39,7 +39,7 @@ class TileOperand(Opaque):
         tracing().context_uses += 1  # No function of the IR can return one, so a func that makes one is not shared.
 
     def _declare(self, name: str) -> Place:
-        return _Variable(self, name)
+        return _OperandVariable(self, name)
 
     def _form(self) -> Any:
         """What must stay the same when a variable that holds this is given another."""
@@ -80,7 +80,7 @@ class Storable(Opaque):
         raise NotImplementedError
 
 
-class _Variable(Place):
+class _OperandVariable(Place):
     def __init__(self, first: TileOperand, name: str) -> None:
         self.first, self.parts = first, declare(name, first.parts)
 

@@ -30,12 +30,12 @@ from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import u1, void
 
 
-class _NotClosed(Exception):
+class _CannotOutline(Exception):
     """The code, or its result, is tied to the place where it was traced."""
 
 
 @dataclass(eq=False, repr=False)
-class Traced:
+class TracedFunc:
     """One signature of a func."""
 
     function: Function
@@ -71,12 +71,12 @@ def _map_values(result: Any, change: Callable[[Scalar], Scalar], has_variable: b
     elif result is None or isinstance(result, NUMBERS) or type(result) is str or _is_whole_array(result):
         return result
     else:
-        raise _NotClosed
+        raise _CannotOutline
     # A result that was read from a variable can be passed by reference.
     return load(declare("result", made)) if has_variable and result._place else made
 
 
-def emit_call(trace: Trace, traced: Traced, signature: Signature, start: int) -> Any:
+def emit_call(trace: Trace, traced: TracedFunc, signature: Signature, start: int) -> Any:
     """Replaces the stores of the arguments, which stand in the current region from `start` on, by a call."""
     b = trace.b
     b.region[start:] = [node for node in b.region[start:] if not signature.is_in_func(node)]
@@ -90,10 +90,10 @@ def emit_call(trace: Trace, traced: Traced, signature: Signature, start: int) ->
     return _map_values(traced.result, take, has_variable=True)
 
 
-def reuse(trace: Trace, traced: Traced, signature: Signature, start: int) -> Any:
+def reuse(trace: Trace, traced: TracedFunc, signature: Signature, start: int) -> Any:
     trace.count_statements(traced.cost[0])
     trace.b.count_operation(traced.cost[1])
-    trace.reach = max(trace.reach, len(trace.calls) + trace.depth + traced.cost[2])
+    trace.func_nesting = max(trace.func_nesting, len(trace.calls) + trace.depth + traced.cost[2])
     return emit_call(trace, traced, signature, start)
 
 
@@ -103,28 +103,28 @@ def trace_function(
     key: Hashable,
     signature: Signature,
     start: int,
-    run: Callable[[Traced], Any],
-    is_hidden: bool,
+    run: Callable[[TracedFunc], Any],
+    is_library: bool,
 ) -> Any:
     """`run` emits the func's body into the current region, and gives its result."""
     b, site, first_body_node = trace.b, trace.b.position, len(trace.b.region)
     types = tuple(store.attr.type for store in signature.stores)
     function = Function(name, types, (), tuple(signature.references), [])
-    traced = trace.functions[key] = Traced(function, signature, trace.python_calls)
+    traced = trace.functions[key] = TracedFunc(function, signature, trace.python_calls)
     oldest, context_uses, level = slot("", u1).serial, trace.context_uses, len(trace.calls) + trace.depth
-    statements, operations, reach, trace.reach = trace.statements, b.operations, trace.reach, level
+    statements, operations, reach, trace.func_nesting = trace.statements, b.operations, trace.func_nesting, level
     traced.result = result = run(traced)
-    traced.cost = trace.statements - statements, b.operations - operations, trace.reach - level
-    traced.is_open, trace.reach = False, max(reach, trace.reach)
+    traced.cost = trace.statements - statements, b.operations - operations, trace.func_nesting - level
+    traced.is_open, trace.func_nesting = False, max(reach, trace.func_nesting)
 
     entry = [node for node in b.region[start:first_body_node] if signature.is_in_func(node)]
     body = b.region[first_body_node:]
     try:
         has_effects = trace.python_calls != traced.python_calls or trace.loop_options != LoopOptions()
         if trace.context_uses != context_uses or (has_effects and not traced.is_recursive):
-            raise _NotClosed
-        _close(traced, entry, body, oldest, site, is_hidden)
-    except _NotClosed:
+            raise _CannotOutline
+        _outline(traced, entry, body, oldest, site, is_library)
+    except _CannotOutline:
         del trace.functions[key]
         if traced.is_recursive:
             raise QuadrantsUnsupportedError(
@@ -137,7 +137,9 @@ def trace_function(
     return emit_call(trace, traced, signature, start)
 
 
-def _close(traced: Traced, entry: Region, body: Region, oldest: int, site: Position | None, is_hidden: bool) -> None:
+def _outline(
+    traced: TracedFunc, entry: Region, body: Region, oldest: int, site: Position | None, is_library: bool
+) -> None:
     """Fills in the function. A local whose serial number is below `oldest` was made before the func was traced."""
     function, signature, visible, attributes = traced.function, traced.signature, set(entry), set[Any]()
 
@@ -145,20 +147,20 @@ def _close(traced: Traced, entry: Region, body: Region, oldest: int, site: Posit
         return buffer.space is Space.LOCAL and (buffer.serial > oldest or buffer in signature.variables)
 
     if first_unreachable_use(body, visible, attributes):
-        raise _NotClosed
+        raise _CannotOutline
     buffers = [attr for attr in attributes if type(attr) is Buffer]
     buffers += (buffer for attr in attributes if type(attr) is Call for buffer in attr.references)
     if not all(buffer.space is Space.GLOBAL or is_own(buffer) or buffer in signature.references for buffer in buffers):
-        raise _NotClosed
+        raise _CannotOutline
     results: list[Node] = []
 
     def collect(scalar: Scalar) -> Scalar:
         place = scalar._place
         if place and not (isinstance(place, Cell) and is_own(place.buffer)):
-            raise _NotClosed  # The caller could assign to that place through the result.
+            raise _CannotOutline  # The caller could assign to that place through the result.
         if scalar.node.op.effect is not Effect.LEAF:
             if scalar.node not in visible:
-                raise _NotClosed
+                raise _CannotOutline
             results.append(scalar.node)
         return scalar
 
@@ -168,7 +170,7 @@ def _close(traced: Traced, entry: Region, body: Region, oldest: int, site: Posit
     for node in entry:
         is_store = node.op is ops.STORE
         b.region.append(Node(node.op, void, (*node.indices, next(parameters)), node.attr) if is_store else node)
-    for node in walk(body) if is_hidden else ():  # A library's code counts as standing where it is called.
+    for node in walk(body) if is_library else ():  # A library's code counts as standing where it is called.
         if node.position is site:
             node.position = None
             if type(node.attr) is Message:

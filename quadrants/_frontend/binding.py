@@ -13,15 +13,15 @@ import numpy as np
 
 from quadrants._config import Config
 from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError
-from quadrants._frontend.contents import is_users
-from quadrants._frontend.frozen import Reads
+from quadrants._frontend.frozen import ConstantReads
 from quadrants._frontend.guards import HasType, guards_of_constant
 from quadrants._frontend.inputs import ArrayInput, Translation, ValueInput
+from quadrants._frontend.introspection import is_users
+from quadrants._frontend.object_graph import ArgumentObject, ObjectGraph
 from quadrants._frontend.paths import Apply, Item, Path
 from quadrants._frontend.purity import hook_may_have_effects
-from quadrants._frontend.routes import Route, Routes
 from quadrants._frontend.snapshot import Snapshot
-from quadrants._frontend.struct_arguments import WrongArray, admit_structs
+from quadrants._frontend.struct_arguments import WrongArray, bind_structs
 from quadrants._lang.annotations import NDArray, annotations_of, is_template, required
 from quadrants._lang.arrays import ArrayView, ElementShape
 from quadrants._lang.dtypes import PUBLIC, ValueType, scalar_type, value_type
@@ -50,7 +50,7 @@ from quadrants_codegen.target import Target
 
 
 class KernelTrace(Trace):
-    """A member of an argument is admitted when it is first used, so a launch passes nothing that the kernel ignores."""
+    """A member of an argument is bindted when it is first used, so a launch passes nothing that the kernel ignores."""
 
     def __init__(
         self, name: str, config: Config, target: Target, snapshot: Snapshot | None, fixes_nested_numbers: bool
@@ -58,42 +58,44 @@ class KernelTrace(Trace):
         super().__init__(name, config, target)
         self.translation = Translation(self.kernel)
         self.has_nested_numbers = False  # Whether a number in a plain object comes with each launch.
-        self.reads: Reads | None = None  # Only if there may be a warning about them.
+        self.reads: ConstantReads | None = None  # Only if there may be a warning about them.
         self._snapshot, self._fixes_nested_numbers = snapshot, fixes_nested_numbers
-        self._admitted: dict[Path, Any] = {}
+        self._bound: dict[Path, Any] = {}
         self._views: dict[int, tuple[Storage, ArrayView]] = {}
-        self._routes = Routes()
+        self._routes = ObjectGraph()
         self._globals: dict[int, Any] = {}  # By identity, the objects that the kernel read from outside its arguments.
         self._members: dict[tuple[int, str], tuple[Any, Any, Any]] = {}  # An owner, its attribute, and how it is seen.
-        self._live: dict[Route, bool] = {}  # The objects whose numbers are read at each launch, and which are plain.
+        self._live: dict[
+            ArgumentObject, bool
+        ] = {}  # The objects whose numbers are read at each launch, and which are plain.
 
-    def admit(self, path: Path, annotation: Any, value: Any) -> Any:
+    def bind(self, path: Path, annotation: Any, value: Any) -> Any:
         """What the kernel sees of a parameter, or of a member of one."""
-        if path not in self._admitted:
-            self._admitted[path] = self._admit(path, annotation, value)
-        return self._admitted[path]
+        if path not in self._bound:
+            self._bound[path] = self._bind(path, annotation, value)
+        return self._bound[path]
 
-    def _admit(self, path: Path, annotation: Any, value: Any) -> Any:
+    def _bind(self, path: Path, annotation: Any, value: Any) -> Any:
         if value is None and (annotation is Tensor or annotation is not required(annotation)):
-            self._guard_type(path, value)
+            self.guard_type(path, value)
             return None
         annotation = required(annotation)
         if type := value_type(annotation):
-            return self._values(path, type)
+            return self._bind_scalars(path, type)
         if view := view_type(annotation):
-            return view._admit(self, path, value)
+            return view._bind(self, path, value)
         if annotation is NDArray or isinstance(annotation, NDArray):
-            return self._array(path, annotation if isinstance(annotation, NDArray) else NDArray(), value)
+            return self.bind_array(path, annotation if isinstance(annotation, NDArray) else NDArray(), value)
         is_constant = is_template(annotation) and not path.steps  # It is part of the kernel's key.
         is_array = isinstance(unwrap(value), Ndarray if is_constant else (Storage, Ndarray, np.ndarray))
         is_sparse = isinstance(field := unwrap(value), Storage) and field._sparse  # It has more than one array.
         if not is_sparse and (is_array or (annotation is Tensor and not isinstance(value, Field))):
-            return self._array(path, None, value)
+            return self.bind_array(path, None, value)
         if not is_constant:
             if is_dataclass_instance(value) and not is_template(annotation):
-                self._guard_type(path, value)
-                return _Members(self, path, value)
-            self._guard_value(path, value)
+                self.guard_type(path, value)
+                return DataclassView(self, path, value)
+            self.guard_value(path, value)
         if self.config.raise_on_templated_floats and isinstance(value, float):
             raise ValueError(f"`{path.name}` is a float template, which raise_on_templated_floats forbids.")
         self._routes.add(value, path)
@@ -104,25 +106,25 @@ class KernelTrace(Trace):
     def finish(self) -> Translation:
         """Lets go of the arguments, whose memory would otherwise wait for the cycle collector."""
         self.translation.guards += self._routes.guards(self._globals.values(), self.translation.watched)
-        self._admitted, self._views, self._routes = {}, {}, Routes()
+        self._bound, self._views, self._routes = {}, {}, ObjectGraph()
         self._globals, self._members, self._live, self.reads = {}, {}, {}, None
         return vars(self).pop("translation")  # type: ignore[no-any-return]
 
-    def _guard_value(self, path: Path, value: Any) -> None:
+    def guard_value(self, path: Path, value: Any) -> None:
         self.translation.guards += guards_of_constant(path, value, self.translation.watched)
 
-    def _guard_type(self, path: Path, value: Any) -> None:
+    def guard_type(self, path: Path, value: Any) -> None:
         self.translation.guards.append(HasType(path, type(value)))
 
-    def _values(self, path: Path, type: ValueType, is_inferred: bool = False) -> Any:
+    def _bind_scalars(self, path: Path, type: ValueType, is_inferred: bool = False) -> Any:
         first, leaves = len(self.kernel.scalars), type._leaves()
         self.kernel.scalars += (scalar(number, leaf) for number, leaf in enumerate(leaves, first))
         self.translation.values.append(ValueInput(path, type, is_inferred))
         return type._assemble(map(Scalar, self.kernel.scalars[first:]))
 
-    def _array(self, path: Path, annotation: NDArray | None, value: Any, pitch: int | None = None) -> Any:
+    def bind_array(self, path: Path, annotation: NDArray | None, value: Any, pitch: int | None = None) -> Any:
         """Without an annotation, a field will do too. Other guards must vouch for a `pitch`."""
-        if structs := admit_structs(self, path, annotation or NDArray(), value):
+        if structs := bind_structs(self, path, annotation or NDArray(), value):
             return structs
         rank = annotation.dtype.ndim if annotation and isinstance(annotation.dtype, MatrixType) else 0
         try:
@@ -149,14 +151,14 @@ class KernelTrace(Trace):
             if companion is None or not getattr(value, f"has_{name}", lambda: True)():
                 raise WrongArray(f"`{path.name}` has no {NOUNS[name]}. Allocate it with needs_{name}=True.")
             plain = annotation and dataclasses.replace(annotation, needs_grad=None)
-            return self.admit(route, plain, companion)
+            return self.bind(route, plain, companion)
 
-        def admit_part(name: str, steps: Sequence[Any], annotation: Any) -> Any:
+        def bind_part(name: str, steps: Sequence[Any], annotation: Any) -> Any:
             steps = ["_impl"] * isinstance(value, Tensor) + ["_mapping", steps[0], *map(Item, steps[1:])]
             part = Path(f"{path.name}.{name}", path.parameter, (*path.steps, *steps))
-            return self.admit(part, annotation, Path(name, 0, tuple(steps)).follow([value]))
+            return self.bind(part, annotation, Path(name, 0, tuple(steps)).follow([value]))
 
-        view._find_companion, view._mapping = find_companion, view._mapping and view._mapping.in_kernel(admit_part)
+        view._find_companion, view._mapping = find_companion, view._mapping and view._mapping.in_kernel(bind_part)
         if annotation:
             view._clamps = annotation.boundary == "clamp"
             check_array(path.name, annotation, view._buffer.type, view.element_shape, view.ndim, WrongArray)
@@ -182,7 +184,7 @@ class KernelTrace(Trace):
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = getattr(owner, name)
-        if type(owner) is _Members or isinstance(owner, (Value, ArrayView, StructArrayView)):
+        if type(owner) is DataclassView or isinstance(owner, (Value, ArrayView, StructArrayView)):
             return value
         self.python_calls += hook_may_have_effects(owner, name)
         known = self._members.get((id(owner), name))
@@ -206,7 +208,7 @@ class KernelTrace(Trace):
             self._globals[id(value)] = value
         elif isinstance(unwrap(value), (Ndarray, BufferView)):
             self._routes.use(route)
-            return self.admit(route.path.then(name), BufferView if isinstance(value, BufferView) else None, value)
+            return self.bind(route.path.then(name), BufferView if isinstance(value, BufferView) else None, value)
         elif route in self._live and not _is_final_member(owner, name):
             if (seen := self._live_member(route, name, value)) is not value:
                 return seen
@@ -216,7 +218,7 @@ class KernelTrace(Trace):
             self._snapshot.note_attribute(owner, route.path if route else None, name)
         return value
 
-    def _live_member(self, owner: Route, step: str | Item, value: Any) -> Any:
+    def _live_member(self, owner: ArgumentObject, step: str | Item, value: Any) -> Any:
         """A member of an object under `template_primitives=False`, or of an object inside one."""
         path, is_in_plain_object = owner.path.then(step), self._live[owner]
         if isinstance(value, (enum.Enum, MethodType, ArrayView)) or _is_traced(value):
@@ -224,14 +226,14 @@ class KernelTrace(Trace):
         is_fixed = is_in_plain_object and (self._fixes_nested_numbers or isinstance(step, Item))
         if isinstance(value, NUMBERS) and not is_fixed:
             self.has_nested_numbers |= is_in_plain_object
-            if path not in self._admitted:
+            if path not in self._bound:
                 self._routes.use(owner)
-                self._guard_type(path, value)
-                self._admitted[path] = self._values(path, PUBLIC[type_to_hold(value)], is_inferred=True)
-            return self._admitted[path]
+                self.guard_type(path, value)
+                self._bound[path] = self._bind_scalars(path, PUBLIC[type_to_hold(value)], is_inferred=True)
+            return self._bound[path]
         if _is_numeric(value):
             self._routes.use(owner)
-            self._guard_value(path, value)
+            self.guard_value(path, value)
             return value
         route = self._routes.add_step(owner, step, value)
         if route not in self._live and _may_hold_parameters(value):
@@ -252,11 +254,11 @@ class KernelTrace(Trace):
 
     def guard_attribute(self, owner: Any, name: str) -> None:
         if route := self._routes.find(owner):
-            self._guard_value(route.path.then(name), getattr(owner, name))
+            self.guard_value(route.path.then(name), getattr(owner, name))
 
     def current_view(self, view: BufferView) -> BufferView:
         route = self._routes.find(view)
-        return self.admit(route.path, BufferView, view) if route else view
+        return self.bind(route.path, BufferView, view) if route else view
 
     def view_of(self, storage: Storage) -> ArrayView:
         if id(storage) not in self._views:
@@ -292,7 +294,7 @@ class KernelTrace(Trace):
     def _find(self, ndarray: Ndarray) -> ArrayView:
         if not (route := self._routes.find(ndarray)):
             raise QuadrantsCompilationError(CAPTURED_NDARRAY)
-        return self.admit(route.path, None, ndarray)  # type: ignore[no-any-return]
+        return self.bind(route.path, None, ndarray)  # type: ignore[no-any-return]
 
 
 def _captured(array: Any, form: Form, field: Storage | None) -> ArrayInput:
@@ -335,7 +337,7 @@ def _member_annotations(kind: type) -> dict[str, Any]:
     return {member.name: found.get(member.name) for member in dataclasses.fields(kind)}
 
 
-class _Members(Described):
+class DataclassView(Described):
     """A Python dataclass, as a kernel sees it. Its methods and properties see it that way too."""
 
     _kind = "dataclass"
@@ -355,7 +357,7 @@ class _Members(Described):
             if hasattr(shared, "__get__") and not isinstance(shared, functools.cached_property):
                 return shared.__get__(self, kind)  # type: ignore[union-attr]
         annotation = annotations.get(name)
-        member = self.__trace.admit(path, None if _is_final(annotation) else annotation, getattr(self.__value, name))
+        member = self.__trace.bind(path, None if _is_final(annotation) else annotation, getattr(self.__value, name))
         vars(self)[name] = member  # Python then finds it without this method.
         return member
 

@@ -10,8 +10,8 @@ from types import MethodType
 from typing import Any, TypeVar, cast, overload
 
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError, QuadrantsUnsupportedError
-from quadrants._frontend.admission import check_array
-from quadrants._frontend.functions import Traced, emit_call, note_caller, reuse, trace_function
+from quadrants._frontend.binding import check_array
+from quadrants._frontend.func_outlining import TracedFunc, emit_call, note_caller, reuse, trace_function
 from quadrants._frontend.signatures import NoSignature, Signature
 from quadrants._frontend.source import Source, is_library
 from quadrants._frontend.statements import Statements
@@ -113,7 +113,7 @@ class Func(TakesReferences):
             start, result = len(trace.b.region), self._trace(trace, parameters)
             note_caller(trace.b.region[start:], trace.b.position)
             return result
-        traced: Traced | None = trace.functions.get(key)
+        traced: TracedFunc | None = trace.functions.get(key)
         if traced and traced.is_open and self._is_serial:
             self._begin_recursion(traced)
             trace.can_fail = True  # The stack may be too small.
@@ -148,7 +148,7 @@ class Func(TakesReferences):
         )
         return self, *context, *keys
 
-    def _trace(self, trace: Trace, parameters: dict[str, Any], traced: Traced | None = None) -> Any:
+    def _trace(self, trace: Trace, parameters: dict[str, Any], traced: TracedFunc | None = None) -> Any:
         trace.calls.append(trace.b.position)
         with trace.inside(trace.b.region) if self._is_serial else nullcontext():
             result = self._run(trace, parameters)
@@ -159,7 +159,7 @@ class Func(TakesReferences):
         trace.b.position = trace.calls.pop()
         return result
 
-    def _begin_recursion(self, traced: Traced) -> None:
+    def _begin_recursion(self, traced: TracedFunc) -> None:
         """The body is not whole yet, so the types of its results must come from the annotation."""
         type = value_type(self._annotations.get("return"))
         if type is None and any(isinstance(node, ast.Return) and node.value for node in ast.walk(self._source.tree)):
@@ -223,7 +223,7 @@ class Func(TakesReferences):
 
         body = Statements(self._source, trace, on_return, self._is_library)
         for name, thing in parameters.items():
-            body.names.bind(name, thing)
+            body.names.define(name, thing)
         reaches_end, has_branches = body.run_function(on_end)
         if all(value is None for _, value in outcomes):
             if reaches_end and not outcomes and value_type(self._annotations.get("return")):
