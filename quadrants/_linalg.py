@@ -20,7 +20,7 @@ from quadrants_codegen.ir.types import f64
 from quadrants_codegen.maths.composites.eigen import EIG, MAKE_SPD, SYM_EIG
 from quadrants_codegen.maths.composites.inverses import CHOLESKY, SOLVE
 from quadrants_codegen.maths.composites.singular import POLAR, SVD
-from quadrants_codegen.maths.matrices.grids import Row, Rows
+from quadrants_codegen.maths.matrices.terms import Row, Rows
 
 _ALL_SIZES = range(2, 13)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from quadrants._ad.launches import Operands, workspace_input
-from quadrants._ad.variables import Saved, Variable, adjoint_variable, allocate
+from quadrants._ad.variables import ArrayVariable, SavedBox, adjoint_variable, allocate
 from quadrants._runtime.plan import Bound
 from quadrants._runtime.repeats import Call
 from quadrants._runtime.specialisation import Specialisation
@@ -14,26 +14,26 @@ from quadrants._storage import memory
 from quadrants._storage.memory import Shape
 from quadrants_codegen.autodiff.footprints import Box, Intervals
 from quadrants_codegen.autodiff.gradient import gradient_of
-from quadrants_codegen.autodiff.reverse import Options
-from quadrants_codegen.autodiff.workspaces import Contents
+from quadrants_codegen.autodiff.reverse import ReverseOptions
+from quadrants_codegen.autodiff.workspaces import InitialContents
 from quadrants_codegen.ir.attributes import Buffer
 
-Grads = Sequence[Variable | None]  # One for each array of a launch.
-Logs = Mapping[Buffer, Variable]  # What a forward kernel has left for its adjoint.
+Grads = Sequence[ArrayVariable | None]  # One for each array of a launch.
+Logs = Mapping[Buffer, ArrayVariable]  # What a forward kernel has left for its adjoint.
 
 
-class _Sizes(NamedTuple):
+class _GradientSizes(NamedTuple):
     needed: list[tuple[int, Box]]  # What the adjoint reads of each array.
     logs: dict[Buffer, Shape]
     temporaries: dict[Buffer, Shape]  # The workspaces that only the adjoint uses.
 
 
-class _Compiled:
+class _CompiledGradient:
     """The kernels that give one kernel's gradient, for one choice of the arrays that have gradients."""
 
     def __init__(self, operands: Operands, grads: Grads, aliases: tuple[tuple[int, int], ...], is_taped: bool) -> None:
         session, added = operands.specialisation.session, operands.companion_buffers(grads, "grad")
-        options = Options(
+        options = ReverseOptions(
             session.config.fast_math, session.config.checks_derivatives, session.device.target.subgroup_size
         )
         adjoints, buffers = {buffer: adjoint for buffer, (adjoint, _) in added.items()}, operands.kernel.buffers
@@ -49,11 +49,11 @@ class _Compiled:
             kernel and operands.specialise(kernel, self.inputs) for kernel in (gradient.recording, gradient.adjoint)
         )
         self.measured = {each.buffer: (1, 1) for each in gradient.workspaces if each.shape is None}  # The latest.
-        self.leftovers: dict[Buffer, Variable] = {}
-        self.memo: dict[Hashable, _Sizes] = {}
+        self.leftovers: dict[Buffer, ArrayVariable] = {}
+        self.memo: dict[Hashable, _GradientSizes] = {}
 
 
-class _Derived(NamedTuple):
+class _DerivedKernel(NamedTuple):
     """A kernel of the gradient, with the arrays that it always has. Its workspaces come after those."""
 
     operands: Operands
@@ -66,11 +66,11 @@ class Adjoint:
     def __init__(self, operands: Operands, grads: Grads, is_taped: bool) -> None:
         self._is_taped, aliases = is_taped, operands.aliases(grads)
         key = ("grad", is_taped, aliases, *(grad and grad.form for grad in grads))
-        self._compiled = operands.derive(key, lambda: _Compiled(operands, grads, aliases, is_taped))
+        self._compiled = operands.derive(key, lambda: _CompiledGradient(operands, grads, aliases, is_taped))
         self.has_work = self._compiled.adjoint is not None
         self._attach(operands, grads)
 
-    def on(self, variables: list[Variable], grads: Grads) -> "Adjoint":
+    def on(self, variables: list[ArrayVariable], grads: Grads) -> "Adjoint":
         """The same kernels, for other arrays of the same forms."""
         made = copy.copy(self)
         made._attach(Operands(self._operands.specialisation, variables), grads)
@@ -80,10 +80,10 @@ class Adjoint:
         compiled, self._operands = self._compiled, operands
         given: list[Any] = [*operands.variables, *grads]
 
-        def derived(specialisation: Specialisation) -> _Derived:
+        def derived(specialisation: Specialisation) -> _DerivedKernel:
             buffers = specialisation.kernel.buffers
             variables = [given[compiled.numbers[each]] for each in buffers if each not in compiled.workspaces]
-            return _Derived(Operands(specialisation, variables), buffers[len(variables) :])
+            return _DerivedKernel(Operands(specialisation, variables), buffers[len(variables) :])
 
         self._recording, self._adjoint = (each and derived(each) for each in (compiled.recording, compiled.adjoint))
 
@@ -91,32 +91,32 @@ class Adjoint:
         """What the adjoint reads of each array."""
         return self._sizes(call).needed
 
-    def needed_companions(self) -> Iterator[tuple[Variable, str]]:
+    def needed_companions(self) -> Iterator[tuple[ArrayVariable, str]]:
         """Each `.grad` or `.dual` whose values the adjoint may read as the kernel's input, with its name."""
         for buffer, variable in zip(self._operands.kernel.buffers, self._operands.variables):
             if (whole := variable.part(())[0]).is_companion and buffer in self._compiled.gradient.needed.columns:
                 yield whole, buffer.name
 
-    def _sizes(self, call: Call) -> _Sizes:
+    def _sizes(self, call: Call) -> _GradientSizes:
         compiled = self._compiled
         return self._operands.by_integers(call, compiled.memo, compiled.gradient.loop_bounds, self._find_sizes)
 
-    def _find_sizes(self, intervals: Intervals) -> _Sizes:
-        sizes = _Sizes(self._operands.numbered(self._compiled.gradient.needed.boxes(intervals)), {}, {})
+    def _find_sizes(self, intervals: Intervals) -> _GradientSizes:
+        sizes = _GradientSizes(self._operands.numbered(self._compiled.gradient.needed.boxes(intervals)), {}, {})
         for buffer, workspace in self._compiled.workspaces.items():
             if workspace.shape is not None:
-                shapes = sizes.temporaries if workspace.contents is Contents.LEFTOVERS else sizes.logs
+                shapes = sizes.temporaries if workspace.contents is InitialContents.LEFTOVERS else sizes.logs
                 shapes[buffer] = tuple(intervals[size][1] for size in workspace.shape)
         return sizes
 
-    def _allocate(self, buffer: Buffer, shape: Shape) -> Variable:
+    def _allocate(self, buffer: Buffer, shape: Shape) -> ArrayVariable:
         type, form, contents = (
             buffer.type,
             self._compiled.inputs[buffer].form,
             self._compiled.workspaces[buffer].contents,
         )
-        dual = Variable(allocate(type, shape, True), form) if self._operands.has_duals and type.is_float else None
-        return Variable(allocate(type, shape, is_zeroed=contents is not Contents.ANYTHING), form, dual)
+        dual = ArrayVariable(allocate(type, shape, True), form) if self._operands.has_duals and type.is_float else None
+        return ArrayVariable(allocate(type, shape, is_zeroed=contents is not InitialContents.ANYTHING), form, dual)
 
     def forward(self, call: Call, is_silent: bool = False) -> tuple[Any, Logs]:
         """Under a tape this is the kernel's own launch, and otherwise its rehearsal. Its result comes first."""
@@ -126,7 +126,7 @@ class Adjoint:
         recording, workspaces = self._recording
         # If a log turns out to be too small, the launch is undone, and is repeated with a larger one.
         written = operands.boxes(call).written if compiled.measured and self._is_taped else []
-        before = [Saved(operands.variables[number], box) for number, box in written]
+        before = [SavedBox(operands.variables[number], box) for number, box in written]
         while True:
             shapes = self._sizes(call).logs | compiled.measured
             logs = {buffer: self._allocate(buffer, shape) for buffer, shape in shapes.items()}
@@ -156,7 +156,7 @@ class Adjoint:
         leftovers |= temporaries
 
 
-def grads_of(specialisation: Specialisation, bound: Bound, with_duals: bool) -> list[Variable | None]:
+def grads_of(specialisation: Specialisation, bound: Bound, with_duals: bool) -> list[ArrayVariable | None]:
     companions = zip(specialisation.companions(bound, "grad"), specialisation.translation.arrays)
     return [
         None if companion is None else adjoint_variable(companion, source.element_rank, with_duals)

@@ -3,7 +3,7 @@
 from quadrants._ad import context
 from quadrants._ad.adjoints import grads_of
 from quadrants._ad.launches import Operands, Refusal
-from quadrants._ad.prototypes import Prototype, kept_prototype
+from quadrants._ad.prepared import PreparedLaunch, prepared_launch
 from quadrants._runtime.plan import Bound
 from quadrants._runtime.repeats import Call
 from quadrants._runtime.specialisation import Specialisation, seed_key
@@ -12,11 +12,11 @@ from quadrants._runtime.specialisation import Specialisation, seed_key
 def launch_bare_adjoint(specialisation: Specialisation, bound: Bound) -> None:
     with_duals, seed = context.current().forward_mode is not None, 0
 
-    def make(holder: Specialisation) -> Prototype:
-        return Prototype(Operands.of(holder, bound, with_duals), grads_of(holder, bound, with_duals), True, False)
+    def make(holder: Specialisation) -> PreparedLaunch:
+        return PreparedLaunch(Operands.of(holder, bound, with_duals), grads_of(holder, bound, with_duals), True, False)
 
-    prototype = make(specialisation) if with_duals else kept_prototype(specialisation, bound, "bare", make)
-    if not (adjoint := prototype.adjoint):
+    prepared = make(specialisation) if with_duals else prepared_launch(specialisation, bound, "bare", make)
+    if not (adjoint := prepared.adjoint):
         return
     if specialisation.interface.is_random:
         if seed_key(bound) not in specialisation.seeds:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from quadrants._ad.events import Segment, WriteEvent
-from quadrants._ad.history import Originals
+from quadrants._ad.history import OriginalContents
 from quadrants._ad.launches import Operands, workspace_input
-from quadrants._ad.variables import Variable, allocate, variable_of
+from quadrants._ad.variables import ArrayVariable, allocate, variable_of
 from quadrants._errors import QuadrantsAssertionError
 from quadrants._lang.values import describe
 from quadrants._runtime.specialisation import Specialisation
@@ -26,11 +26,13 @@ _TOLERANCE = 0.01
 _MARGIN = 4  # On the estimate of a finite difference's own error.
 
 
-class Validator:
+class AccessRuleValidator:
     def __init__(self) -> None:
-        self._marks: dict[Hashable, Variable] = {}  # For each array that has a gradient, the cells that have been read.
+        self._marks: dict[Hashable, ArrayVariable] = {}  # For each array, the cells that have been read.
 
-    def watch(self, operands: Operands, grads: list[Variable | None]) -> tuple[Operands, list[Variable | None]]:
+    def watch(
+        self, operands: Operands, grads: list[ArrayVariable | None]
+    ) -> tuple[Operands, list[ArrayVariable | None]]:
         """Gives the kernel that also checks, with its arrays and their gradients."""
         watched = [number for number, grad in enumerate(grads) if grad]
 
@@ -42,18 +44,20 @@ class Validator:
 
         checking, variables = operands.derive(("validation", *watched), make), list(operands.variables)
         for number, source in zip(watched, checking.translation.arrays[len(variables) :]):
-            if (place := variables[number].place) not in self._marks:
-                self._marks[place] = Variable(allocate(i32, variables[number].value.shape, True), source.form)
-            variables.append(self._marks[place])
+            if (view_id := variables[number].view_id) not in self._marks:
+                self._marks[view_id] = ArrayVariable(allocate(i32, variables[number].value.shape, True), source.form)
+            variables.append(self._marks[view_id])
         return Operands(checking, variables, operands.has_tangents), grads + [None] * len(watched)
 
 
-def check_gradients(arrays: Sequence[Any], loss: Variable, segments: Sequence[Segment], final: Originals) -> None:
+def check_gradients(
+    arrays: Sequence[Any], loss: ArrayVariable, segments: Sequence[Segment], final: OriginalContents
+) -> None:
     """Compares each gradient, along a random direction, with central differences of the recorded launches."""
     if loss.form.type is not f64:
         raise QuadrantsAssertionError(f"grad_check needs a loss of f64, since {loss.form.type} rounds too much.")
 
-    def loss_at(variable: Variable, values: Any) -> float:
+    def loss_at(variable: ArrayVariable, values: Any) -> float:
         memory.write(memory.window(variable.value, [(0, extent) for extent in np.shape(values)]), np.asarray(values))
         for event in (event for segment in segments for event in segment.events):
             event.repeat_plainly()
@@ -69,7 +73,7 @@ def check_gradients(arrays: Sequence[Any], loss: Variable, segments: Sequence[Se
             )
         variable, name = variable_of(array), f"`{array._name}`" if array._name else f"array {number}"
         writes = (event for segment in segments for event in segment.events if isinstance(event, WriteEvent))
-        if any(not write.grad and write.written[0][0].place == variable.part(())[0].place for write in writes):
+        if any(not write.grad and write.written[0][0].view_id == variable.part(())[0].view_id for write in writes):
             raise QuadrantsAssertionError(f"grad_check cannot vary {name}, which is written from Python in the block.")
         final.save(variable, variable.whole)
         window = memory.window(variable.value, box := variable.in_use(variable.whole))

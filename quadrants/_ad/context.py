@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from quadrants import _hooks
 from quadrants._ad.launches import Operands
-from quadrants._ad.prototypes import Prototype, kept_prototype
-from quadrants._ad.variables import Variable, variable_of
+from quadrants._ad.prepared import PreparedLaunch, prepared_launch
+from quadrants._ad.variables import ArrayVariable, variable_of
 from quadrants._lang.functions import cast
 from quadrants._lang.iteration import grouped
 from quadrants._runtime.kernel import Kernel
@@ -23,11 +23,11 @@ from quadrants_codegen.autodiff.footprints import Box
 class OpenForwardMode(Protocol):
     def _before_launch(self, operands: Operands, call: Call) -> None: ...
 
-    def _before_write(self, variable: Variable, box: Box) -> None: ...
+    def _before_write(self, variable: ArrayVariable, box: Box) -> None: ...
 
 
 @dataclass(eq=False)
-class Context:
+class AdContext:
     tape: Any = None  # The open `Tape`, which is a layer above.
     forward_mode: OpenForwardMode | None = None
     is_recorded: bool = True  # Under `no_grad` and `grad_replaced`, the tape only keeps what is overwritten.
@@ -37,11 +37,11 @@ class Context:
         if self.tape:
             return self.tape._launch(self, specialisation, bound)
 
-        def make(holder: Specialisation) -> Prototype:
-            return Prototype(self.operands(holder, bound), (), is_differentiated=False)
+        def make(holder: Specialisation) -> PreparedLaunch:
+            return PreparedLaunch(self.operands(holder, bound), (), is_differentiated=False)
 
         assert self.forward_mode
-        operands = kept_prototype(specialisation, bound, self.has_tangents, make, "dual").operands
+        operands = prepared_launch(specialisation, bound, self.has_tangents, make, "dual").operands
         call = Call(bound.scalars, bound.arguments, specialisation.new_seed(bound))
         self.forward_mode._before_launch(operands, call)
         return operands.run(call)
@@ -89,18 +89,18 @@ def _copy_kernel(shift: tuple[int, ...]) -> Kernel:
     return Kernel(copy_from)
 
 
-_OUTSIDE = Context()
+_OUTSIDE = AdContext()
 
 
-def current() -> Context:
+def current() -> AdContext:
     found = _hooks.interceptor.get()
-    return found if isinstance(found, Context) else _OUTSIDE
+    return found if isinstance(found, AdContext) else _OUTSIDE
 
 
 class within:
     """Makes a context the thread's own, for a `with` block."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: AdContext) -> None:
         self._active = context if context.tape or context.forward_mode else None
 
     def __enter__(self) -> None:

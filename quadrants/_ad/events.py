@@ -6,19 +6,19 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from quadrants._ad.adjoints import Logs
-from quadrants._ad.history import Cells, ForeignCopies, History, Originals
+from quadrants._ad.history import CellSet, ForeignCopies, OriginalContents, TapeHistory
 from quadrants._ad.launches import Parts
-from quadrants._ad.prototypes import Prototype
-from quadrants._ad.variables import Saved, Variable, bytes_in
+from quadrants._ad.prepared import PreparedLaunch
+from quadrants._ad.variables import ArrayVariable, SavedBox, bytes_in
 from quadrants._runtime.repeats import Call
 from quadrants_codegen.autodiff.footprints import Box
 
 
-class Event(ABC):
+class TapeEvent(ABC):
     written: Parts
 
     @abstractmethod
-    def play(self, history: History, is_repeat: bool) -> Any:
+    def play(self, history: TapeHistory, is_repeat: bool) -> Any:
         """Makes the event happen, and adds what the backward pass must do for it."""
 
     @abstractmethod
@@ -26,12 +26,12 @@ class Event(ABC):
         """Makes it happen again, from memory as it is now and with no backward pass to follow."""
 
 
-class LaunchEvent(Event):
-    outcome: list[Saved] | None = None  # What it wrote, if to launch it again might write something else.
+class LaunchEvent(TapeEvent):
+    outcome: list[SavedBox] | None = None  # What it wrote, if to launch it again might write something else.
 
-    def __init__(self, prototype: Prototype, call: Call) -> None:
-        self.operands, self.adjoint, self.call = prototype.operands, prototype.adjoint, call
-        self.written, self.needed = prototype.footprint(call)
+    def __init__(self, prepared: PreparedLaunch, call: Call) -> None:
+        self.operands, self.adjoint, self.call = prepared.operands, prepared.adjoint, call
+        self.written, self.needed = prepared.footprint(call)
         self.logs: Logs = {}
 
     @property
@@ -49,7 +49,7 @@ class LaunchEvent(Event):
         result, self.logs = self.adjoint.forward(self.call, is_silent)
         return result
 
-    def play(self, history: History, is_repeat: bool) -> Any:
+    def play(self, history: TapeHistory, is_repeat: bool) -> Any:
         result = None
         history.before_write(self.written)
         if self.outcome is None:
@@ -70,14 +70,14 @@ class LaunchEvent(Event):
         self.operands.silent.run(self.call)
 
 
-class WriteEvent(Event):
+class WriteEvent(TapeEvent):
     """Python has written a box. `grad` is given if the old contents were used, so that their adjoint differs."""
 
-    def __init__(self, variable: Variable, grad: Variable | None, box: Box) -> None:
+    def __init__(self, variable: ArrayVariable, grad: ArrayVariable | None, box: Box) -> None:
         self.written, self.grad, self.box = [(variable, box)], grad, box
-        self.outcome: Saved | None = None  # Only a segment needs it.
+        self.outcome: SavedBox | None = None  # Only a segment needs it.
 
-    def play(self, history: History, is_repeat: bool) -> None:
+    def play(self, history: TapeHistory, is_repeat: bool) -> None:
         history.before_write(self.written)
         self.repeat_plainly()
         if grad := self.grad:
@@ -88,28 +88,28 @@ class WriteEvent(Event):
             self.outcome.restore()
 
 
-class Uses(NamedTuple):
+class CellUses(NamedTuple):
     read: Parts
     written: Parts
 
 
 def _apart(parts: Parts, others: Parts) -> Parts:
     """Those of `parts` that meet none of `others`. A `.grad` is left out, since the backward pass must not undo it."""
-    cells: dict[Hashable, Cells] = defaultdict(Cells)
+    cells: dict[Hashable, CellSet] = defaultdict(CellSet)
     for variable, box in others:
-        cells[variable.place].add(box)
-    return [(each, box) for each, box in parts if not each.is_companion and cells[each.place].within(box) is None]
+        cells[variable.view_id].add(box)
+    return [(each, box) for each, box in parts if not each.is_companion and cells[each.view_id].within(box) is None]
 
 
-class CustomEvent(Event):
+class CustomEvent(TapeEvent):
     """The end of a function whose gradient the program supplies."""
 
-    def __init__(self, backward: Callable[[], object], uses: Uses) -> None:
+    def __init__(self, backward: Callable[[], object], uses: CellUses) -> None:
         """Cells that were both read and written are not kept, since such a function often exists to recompute them."""
         self.backward, self.written = backward, []
         self.needed = [*_apart(uses.read, uses.written), *_apart(uses.written, uses.read)]
 
-    def play(self, history: History, is_repeat: bool) -> None:
+    def play(self, history: TapeHistory, is_repeat: bool) -> None:
         history.add(self.backward, self.needed)
 
     def repeat_plainly(self) -> None:
@@ -120,15 +120,15 @@ class Segment:
     """A run of events that keeps only the state before it. The backward pass runs it again to get its history."""
 
     def __init__(self, foreign: ForeignCopies) -> None:
-        self.events: list[Event] = []
-        self.start, self.foreign = Originals(), foreign
+        self.events: list[TapeEvent] = []
+        self.start, self.foreign = OriginalContents(), foreign
         self.launches, self._nbytes = 0, 0
 
     @property
     def nbytes(self) -> int:
         return self.start.nbytes + self._nbytes
 
-    def add(self, event: Event) -> Any:
+    def add(self, event: TapeEvent) -> Any:
         self.finish_write()
         for variable, box in event.written:
             self.start.save(variable, box)
@@ -143,26 +143,26 @@ class Segment:
         if event.operands.is_repeatable:
             return event.operands.run(event.call)
         result = event.launch()
-        event.outcome = [Saved(variable, box) for variable, box in event.written]
+        event.outcome = [SavedBox(variable, box) for variable, box in event.written]
         self._nbytes += sum(saved.nbytes for saved in event.outcome) + event.log_bytes
         return result
 
     def finish_write(self) -> None:
         """The tape is told of a write from Python before it happens, so its outcome is taken at the next event."""
         if self.events and isinstance(write := self.events[-1], WriteEvent) and not write.outcome:
-            write.outcome = Saved(*write.written[0])
+            write.outcome = SavedBox(*write.written[0])
             self._nbytes += write.outcome.nbytes
 
-    def rewind(self, final: Originals) -> None:
+    def rewind(self, final: OriginalContents) -> None:
         for event in self.events:
             for variable, box in event.written:
                 if variable.is_foreign:  # `final` does not know yet that these will be written.
                     final.save(variable, box)
         self.start.restore(through=final)
 
-    def replay(self, final: Originals) -> History:
+    def replay(self, final: OriginalContents) -> TapeHistory:
         self.rewind(final)
-        history = History()
+        history = TapeHistory()
         for event in self.events:
             event.play(history, is_repeat=True)
         return history

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from quadrants._ad import context
-from quadrants._ad.history import Cells
+from quadrants._ad.history import CellSet
 from quadrants._ad.launches import Operands
-from quadrants._ad.variables import Variable, variable_of
+from quadrants._ad.variables import ArrayVariable, variable_of
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._lang.values import describe
 from quadrants._runtime.repeats import Call
@@ -43,7 +43,7 @@ class FwdMode:
     def __init__(self, loss: Any, param: Any, seed: Any = None, clear_gradients: bool = True) -> None:
         self.loss, self.param, self.seed, self.clear_gradients = loss, param, seed, clear_gradients
         self._stack = contextlib.ExitStack()
-        self._cleared: dict[Hashable, Variable] = {}
+        self._cleared: dict[Hashable, ArrayVariable] = {}
 
     def __enter__(self) -> None:
         outer = context.current()
@@ -60,11 +60,11 @@ class FwdMode:
         if seed.size != math.prod(shape):
             raise _Misuse(f"FwdMode's seed has {seed.size} numbers, but its param has {math.prod(shape)}.")
         cleared = [*companions_in_use("dual"), *(each.dual for each in losses)] if self.clear_gradients else []
-        self._cleared = {variable.place: variable for variable in map(variable_of, (*cleared, param.dual))}
+        self._cleared = {variable.view_id: variable for variable in map(variable_of, (*cleared, param.dual))}
         for variable in self._cleared.values():
             variable.clear()
         param.dual.from_numpy(seed.reshape(shape))
-        self._param, self._param_place, self._used = param, variable_of(param).part(())[0].place, Cells()
+        self._param, self._param_view_id, self._used = param, variable_of(param).part(())[0].view_id, CellSet()
         self._clears_param = not any(each is param for each in losses)  # A state that is stepped in place is both.
         self._stack.enter_context(context.within(replace(outer, forward_mode=self)))
 
@@ -79,16 +79,16 @@ class FwdMode:
         for number, variable in enumerate(operands.variables):
             if not (dual := variable.dual):
                 continue
-            if self.clear_gradients and dual.place not in self._cleared:
-                self._cleared[dual.place] = dual
+            if self.clear_gradients and dual.view_id not in self._cleared:
+                self._cleared[dual.view_id] = dual
                 dual.clear()
-            if operands.has_tangents and variable.part(())[0].place == self._param_place:
+            if operands.has_tangents and variable.part(())[0].view_id == self._param_view_id:
                 for other, box in itertools.chain(*operands.boxes(call)):
                     if other == number:
                         # On the CPU, the index of a sparse cell may count through two axes, so its box says little.
                         self._used.add(variable.part(variable.whole if variable.sparse else box)[1])
 
-    def _before_write(self, variable: Variable, box: Box) -> None:
+    def _before_write(self, variable: ArrayVariable, box: Box) -> None:
         """What Python writes is a constant. As under a tape, a cell that no launch has used yet is given an input."""
-        if variable.dual and (variable.place != self._param_place or self._used.within(box) is not None):
+        if variable.dual and (variable.view_id != self._param_view_id or self._used.within(box) is not None):
             variable.dual.clear(box)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from quadrants._ad.launches import Parts
-from quadrants._ad.variables import Saved, Variable
+from quadrants._ad.variables import ArrayVariable, SavedBox
 from quadrants_codegen.autodiff.footprints import Box
 
 
@@ -21,7 +21,7 @@ def _hull(first: Box, second: Box) -> Box:
     return tuple([(min(a, c), max(b, d)) for (a, b), (c, d) in zip(first, second)])
 
 
-class Cells:
+class CellSet:
     """A set of the cells of one array, as a union of boxes."""
 
     def __init__(self) -> None:
@@ -46,25 +46,25 @@ class Cells:
         self.boxes = {own: None for own in self.boxes if _intersection(own, box) != own}
 
 
-class Originals:
+class OriginalContents:
     """What boxes held before they were first changed."""
 
     def __init__(self) -> None:
-        self.saved: dict[tuple[Hashable, Box], Saved] = {}
+        self.saved: dict[tuple[Hashable, Box], SavedBox] = {}
         self.nbytes = 0
 
-    def save(self, variable: Variable, box: Box) -> None:
-        if (key := (variable.place, box)) not in self.saved:
-            self.saved[key] = Saved(variable, box)
+    def save(self, variable: ArrayVariable, box: Box) -> None:
+        if (key := (variable.view_id, box)) not in self.saved:
+            self.saved[key] = SavedBox(variable, box)
             self.nbytes += self.saved[key].nbytes
 
-    def replace(self, saved: Saved) -> None:
+    def replace(self, saved: SavedBox) -> None:
         """Restores `saved`, and keeps what that overwrites."""
         if not (saved.variable.is_foreign and saved.is_current()):
             self.save(saved.variable, saved.box)
             saved.restore()
 
-    def restore(self, through: "Originals | None" = None) -> None:
+    def restore(self, through: "OriginalContents | None" = None) -> None:
         """Boxes may overlap, so the oldest comes last."""
         for saved in reversed(self.saved.values()):
             if through:
@@ -79,27 +79,27 @@ class ForeignCopies:
     nbytes = 0
 
     @functools.cached_property
-    def latest(self) -> "weakref.WeakValueDictionary[Hashable, Saved]":
+    def latest(self) -> "weakref.WeakValueDictionary[Hashable, SavedBox]":
         return weakref.WeakValueDictionary()
 
-    def copy(self, variable: Variable, box: Box) -> Saved:
-        key = variable.place, box
+    def copy(self, variable: ArrayVariable, box: Box) -> SavedBox:
+        key = variable.view_id, box
         if not (saved := self.latest.get(key)) or not saved.is_current():
-            saved = self.latest[key] = Saved(variable, box)
+            saved = self.latest[key] = SavedBox(variable, box)
             self.nbytes += saved.nbytes
         return saved
 
 
-class History:
+class TapeHistory:
     def __init__(self) -> None:
-        self._steps: list[Saved | Callable[[], object]] = []
-        self._needed: dict[Hashable, Cells] = defaultdict(Cells)  # By the place of the array.
+        self._steps: list[SavedBox | Callable[[], object]] = []
+        self._needed: dict[Hashable, CellSet] = defaultdict(CellSet)  # By the place of the array.
         self._foreign, self.nbytes = ForeignCopies(), 0
 
     def before_write(self, written: Parts) -> None:
         for variable, box in written:
-            if (cells := self._needed.get(variable.place)) and (part := cells.within(box)) is not None:
-                self._steps.append(saved := Saved(variable, part))
+            if (cells := self._needed.get(variable.view_id)) and (part := cells.within(box)) is not None:
+                self._steps.append(saved := SavedBox(variable, part))
                 self.nbytes += saved.nbytes
                 cells.remove_boxes_within(part)
 
@@ -113,12 +113,12 @@ class History:
                 self._steps.append(self._foreign.copy(variable, box))
                 self.nbytes += self._foreign.nbytes - before
             else:
-                self._needed[variable.place].add(box)
+                self._needed[variable.view_id].add(box)
 
-    def run_backward(self, final: Originals) -> None:
+    def run_backward(self, final: OriginalContents) -> None:
         """`final` gets the contents that this overwrites."""
         while self._steps:
-            if isinstance(step := self._steps.pop(), Saved):
+            if isinstance(step := self._steps.pop(), SavedBox):
                 final.replace(step)
             else:
                 step()

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from quadrants._ad.variables import Variable, variable_of
+from quadrants._ad.variables import ArrayVariable, variable_of
 from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsUnsupportedError, also
 from quadrants._frontend.inputs import ArrayInput, Translation
@@ -18,7 +18,7 @@ from quadrants._runtime.variants import overlapping_arrays
 from quadrants._storage.base import Storage
 from quadrants._storage.forms import Form
 from quadrants._storage.tensor import unwrap
-from quadrants_codegen.autodiff.footprints import Box, Intervals, Reach
+from quadrants_codegen.autodiff.footprints import Box, Intervals, KernelFootprint
 from quadrants_codegen.autodiff.forward import with_tangents
 from quadrants_codegen.autodiff.prepare import without_prints
 from quadrants_codegen.ir.attributes import Buffer
@@ -29,7 +29,7 @@ KEPT_SHAPES = 1 << 14  # For each kernel: how many results that follow from its 
 
 _dual_of = operator.attrgetter("dual")
 
-Parts = list[tuple[Variable, Box]]
+Parts = list[tuple[ArrayVariable, Box]]
 
 Refusal = also(QuadrantsUnsupportedError, RuntimeError)  # Upstream refuses with a RuntimeError.
 
@@ -47,7 +47,9 @@ class Operands:
     With `has_tangents`, a launch computes the tangents of the variables that have duals.
     """
 
-    def __init__(self, specialisation: Specialisation, variables: list[Variable], has_tangents: bool = True) -> None:
+    def __init__(
+        self, specialisation: Specialisation, variables: list[ArrayVariable], has_tangents: bool = True
+    ) -> None:
         self.specialisation, self.variables, self.has_tangents = specialisation, variables, has_tangents
         self.has_duals = any(map(_dual_of, variables))
         self._repeats = Repeats(specialisation, [variable.value for variable in variables])
@@ -89,7 +91,7 @@ class Operands:
         return Specialisation(translation, self.specialisation.session)
 
     def companion_buffers(
-        self, companions: Sequence[Variable | None], name: str
+        self, companions: Sequence[ArrayVariable | None], name: str
     ) -> dict[Buffer, tuple[Buffer, ArrayInput]]:
         """For each of the kernel's buffers that has this companion, the companion's buffer and how it is passed."""
         if self.specialisation.translation.driver:
@@ -104,19 +106,19 @@ class Operands:
                 found[buffer] = made, ArrayInput(source.path and source.path.then(name), form, source.element_rank)
         return found
 
-    def aliases(self, companions: Sequence[Variable | None]) -> tuple[tuple[int, int], ...]:
+    def aliases(self, companions: Sequence[ArrayVariable | None]) -> tuple[tuple[int, int], ...]:
         """The number of each array that is the same as an earlier one, with the number of that."""
         if self.specialisation.has_only_fields:
             return ()
-        places = tuple((each.place, other and other.place) for each, other in zip(self.variables, companions))
+        view_ids = tuple((each.view_id, other and other.view_id) for each, other in zip(self.variables, companions))
         latest = self.specialisation.derived.get("aliases")
-        if not latest or latest[0] != places:
-            latest = self.specialisation.derived["aliases"] = places, self._find_aliases(places)
+        if not latest or latest[0] != view_ids:
+            latest = self.specialisation.derived["aliases"] = view_ids, self._find_aliases(view_ids)
         return latest[1]
 
-    def _find_aliases(self, places: Sequence[Hashable]) -> tuple[tuple[int, int], ...]:
+    def _find_aliases(self, view_ids: Sequence[Hashable]) -> tuple[tuple[int, int], ...]:
         firsts: dict[Hashable, int] = {}
-        originals = [firsts.setdefault(place, number) for number, place in enumerate(places)]
+        originals = [firsts.setdefault(view_id, number) for number, view_id in enumerate(view_ids)]
         written = {original for original, is_written in zip(originals, self.specialisation.written) if is_written}
         distinct = list(firsts.values())
         if shared := overlapping_arrays([self.variables[n].value for n in distinct], [n in written for n in distinct]):
@@ -140,7 +142,7 @@ class Operands:
         specialisation = self.derive("silent", lambda: self.specialise(without_prints(self.kernel)))
         return Operands(specialisation, self.variables, self.has_tangents)
 
-    def run(self, call: Call, workspaces: Sequence[Variable] = ()) -> Any:
+    def run(self, call: Call, workspaces: Sequence[ArrayVariable] = ()) -> Any:
         if workspaces and (self.has_duals or any(map(_dual_of, workspaces))):
             return Operands(self.specialisation, [*self.variables, *workspaces], self.has_tangents).run(call)
         if self.has_duals and self.has_tangents:
@@ -154,7 +156,9 @@ class Operands:
         specialisation = self.derive(("dual", aliases, *forms), lambda: self._with_tangents(duals, aliases))
         return Repeats(specialisation, [each.value for each in (*self.variables, *duals) if each])
 
-    def _with_tangents(self, duals: Sequence[Variable | None], aliases: Iterable[tuple[int, int]]) -> Specialisation:
+    def _with_tangents(
+        self, duals: Sequence[ArrayVariable | None], aliases: Iterable[tuple[int, int]]
+    ) -> Specialisation:
         config, added = self.specialisation.session.config, self.companion_buffers(duals, "dual")
         buffers = {buffer: dual for buffer, (dual, _) in added.items()}
         kernel = with_tangents(
@@ -195,8 +199,10 @@ class Operands:
     def parts(self, boxes: Iterable[tuple[int, Box]]) -> Parts:
         return [self.variables[number].part(box) for number, box in boxes]
 
-    def _reach(self) -> tuple[Reach, dict[Hashable, Boxes]]:
-        return self.specialisation.derived.get("reach") or self.derive("reach", lambda: (Reach(self.kernel), {}))
+    def _reach(self) -> tuple[KernelFootprint, dict[Hashable, Boxes]]:
+        return self.specialisation.derived.get("reach") or self.derive(
+            "reach", lambda: (KernelFootprint(self.kernel), {})
+        )
 
     @property
     def is_repeatable(self) -> bool:
@@ -211,10 +217,12 @@ class Operands:
         return self.by_integers(call, memo, reach.loop_bounds, find)
 
 
-def _variable(array: Array, source: ArrayInput, dual: Storage | None, owner: Any) -> Variable:
+def _variable(array: Array, source: ArrayInput, dual: Storage | None, owner: Any) -> ArrayVariable:
     if source.path and isinstance(owner, Storage):
         return variable_of(owner, dual is not None)
-    return Variable(array, source.form, variable_of(dual) if dual else None, bool(source.path), source.is_companion)
+    return ArrayVariable(
+        array, source.form, variable_of(dual) if dual else None, bool(source.path), source.is_companion
+    )
 
 
 def _arrangement(form: Form) -> object:

@@ -8,9 +8,9 @@ import numpy as np
 
 from quadrants._ad import context
 from quadrants._ad.adjoints import Adjoint
-from quadrants._ad.history import ForeignCopies, Originals
+from quadrants._ad.history import ForeignCopies, OriginalContents
 from quadrants._ad.launches import Operands
-from quadrants._ad.variables import Variable, foreign_variable
+from quadrants._ad.variables import ArrayVariable, foreign_variable
 from quadrants._errors import QuadrantsRuntimeError
 from quadrants._lang.values import describe
 from quadrants._runtime.kernel import Kernel, _BoundKernel
@@ -39,14 +39,14 @@ def to_torch(kernel: Any) -> Callable[..., Any]:
                 "Launch the kernel itself."
             )
         specialisation, bound = plain._match((*first, *args), kwargs)  # type: ignore[attr-defined]
-        call = _Call(specialisation, bound, copies)
+        call = _TorchCall(specialisation, bound, copies)
         outputs = _function_class().apply(call, *call.tensors)
         return outputs[0] if len(outputs) == 1 else outputs
 
     return function
 
 
-class _Call:
+class _TorchCall:
     def __init__(self, specialisation: Specialisation, bound: Bound, copies: ForeignCopies) -> None:
         import torch
 
@@ -57,23 +57,23 @@ class _Call:
         # If an output is a view, PyTorch takes it that this is the function's first tensor.
         numbers.sort(key=lambda n: (not specialisation.written[n], sources[n].path.parameter))  # type: ignore[union-attr]
         self.tensors = list({id(owners[number]): owners[number] for number in numbers}.values())
-        places = {id(tensor): place for place, tensor in enumerate(self.tensors)}
-        self.places = {number: places[id(owners[number])] for number in numbers}  # Of each array, in `tensors`.
-        self.written = sorted({self.places[number] for number in numbers if specialisation.written[number]})
+        positions = {id(tensor): position for position, tensor in enumerate(self.tensors)}
+        self.positions = {number: positions[id(owners[number])] for number in numbers}  # Of each array, in `tensors`.
+        self.written = sorted({self.positions[number] for number in numbers if specialisation.written[number]})
         if not self.written:
             raise QuadrantsRuntimeError(
                 f"`{specialisation.kernel.name}` writes no PyTorch tensor, so it has no output."
             )
-        if any(self.tensors[place].is_leaf and self.tensors[place].requires_grad for place in self.written):
+        if any(self.tensors[position].is_leaf and self.tensors[position].requires_grad for position in self.written):
             if torch.is_grad_enabled():
                 raise QuadrantsRuntimeError(
                     f"`{specialisation.kernel.name}` writes a leaf tensor that requires a gradient. Pass a clone."
                 )
         self.active = {
-            number: place
-            for number, place in self.places.items()
-            if self.tensors[place].is_floating_point() and not sources[number].is_constant
-            if self.tensors[place].requires_grad or place in self.written
+            number: position
+            for number, position in self.positions.items()
+            if self.tensors[position].is_floating_point() and not sources[number].is_constant
+            if self.tensors[position].requires_grad or position in self.written
         }
         self.is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self.tensors)
         if self.is_recorded:
@@ -83,9 +83,9 @@ class _Call:
         operands, tensors = self.operands, self.tensors
         if self.is_recorded:
             # Until the backward pass brings the adjoints, only their forms matter, and which of them are the same.
-            stand_ins = [np.empty(1) for _ in tensors]
+            placeholders = [np.empty(1) for _ in tensors]
             grads = [
-                Variable(stand_ins[self.active[number]], variable.form) if number in self.active else None
+                ArrayVariable(placeholders[self.active[number]], variable.form) if number in self.active else None
                 for number, variable in enumerate(operands.variables)
             ]
             self.adjoint = Adjoint(operands, grads, is_taped=True)
@@ -93,7 +93,7 @@ class _Call:
             self._keep_what_is_needed(ctx)
         else:
             operands.run(self.call)
-        outputs = tuple(tensors[place] for place in self.written)
+        outputs = tuple(tensors[position] for position in self.written)
         ctx.mark_dirty(*outputs)
         self.shapes = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
         # The outputs refer to this object, which would make a cycle.
@@ -103,13 +103,13 @@ class _Call:
     def _keep_what_is_needed(self, ctx: Any) -> None:
         variables, saved, self.constants = self.operands.variables, [], []
         for number, box in self.adjoint.needed(self.call):
-            if number not in self.places:
+            if number not in self.positions:
                 self.constants.append(self.copies.copy(variables[number], box))
-            elif self.places[number] in self.written:  # The next step in place would overwrite it.
+            elif self.positions[number] in self.written:  # The next step in place would overwrite it.
                 rank = self.operands.specialisation.translation.arrays[number].element_rank
-                variables[number] = foreign_variable(self.tensors[self.places[number]].clone(), rank)
+                variables[number] = foreign_variable(self.tensors[self.positions[number]].clone(), rank)
             else:
-                saved.append(self.tensors[self.places[number]])
+                saved.append(self.tensors[self.positions[number]])
         ctx.save_for_backward(*saved)
 
     def backward(self, ctx: Any, seeds: tuple[Any, ...]) -> list[Any]:
@@ -123,12 +123,12 @@ class _Call:
             )
         ctx.saved_tensors  # noqa: B018  PyTorch now fails if a tensor that the adjoint reads has been overwritten.
         grads: list[Any] = [None] * len(self.shapes)
-        for place in self.active.values():
-            shape, dtype, device = self.shapes[place]
-            grads[place] = torch.zeros(shape, dtype=dtype, device=device)
-            if place in self.written:  # The adjoint consumes a seed, which other steps of the graph may share.
-                grads[place].copy_(seeds[self.written.index(place)])
-        sources, final = self.operands.specialisation.translation.arrays, Originals()
+        for position in self.active.values():
+            shape, dtype, device = self.shapes[position]
+            grads[position] = torch.zeros(shape, dtype=dtype, device=device)
+            if position in self.written:  # The adjoint consumes a seed, which other steps of the graph may share.
+                grads[position].copy_(seeds[self.written.index(position)])
+        sources, final = self.operands.specialisation.translation.arrays, OriginalContents()
         adjoints = [
             foreign_variable(grads[self.active[number]], source.element_rank) if number in self.active else None
             for number, source in enumerate(sources)
@@ -158,7 +158,7 @@ def _refuse_own_gradients(specialisation: Specialisation, bound: Bound) -> None:
 def _function_class() -> Any:
     import torch
 
-    def forward(ctx: Any, call: _Call, *tensors: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, call: _TorchCall, *tensors: Any) -> tuple[Any, ...]:
         ctx.call = call
         return call.forward(ctx)
 

@@ -14,13 +14,13 @@ import numpy as np
 from quadrants import _hooks, _session
 from quadrants._ad import context
 from quadrants._ad.adjoints import grads_of
-from quadrants._ad.checks import Validator, check_gradients
-from quadrants._ad.events import CustomEvent, Event, LaunchEvent, Segment, Uses, WriteEvent
-from quadrants._ad.history import Cells, ForeignCopies, History, Originals
-from quadrants._ad.prototypes import Prototype, kept_prototype
+from quadrants._ad.checks import AccessRuleValidator, check_gradients
+from quadrants._ad.events import CellUses, CustomEvent, LaunchEvent, Segment, TapeEvent, WriteEvent
+from quadrants._ad.history import CellSet, ForeignCopies, OriginalContents, TapeHistory
+from quadrants._ad.prepared import PreparedLaunch, prepared_launch
 from quadrants._ad.sparse_trees import RecordedTrees, as_recorded
-from quadrants._ad.variables import Variable, adjoint_variable, foreign_variable, variable_of
-from quadrants._ad.versions import Versions
+from quadrants._ad.variables import ArrayVariable, adjoint_variable, foreign_variable, variable_of
+from quadrants._ad.versions import TensorVersions
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._lang.values import describe
 from quadrants._runtime.plan import Bound
@@ -72,31 +72,31 @@ class Tape:
         self.loss, self.clear_gradients, self.peak_bytes = loss, clear_gradients, 0
         self._checked = list(grad_check or ())
         self._segment_length = checkpoint_every or (sys.maxsize if grad_check else None)
-        self._validator = Validator() if validation and _session.config().debug else None
+        self._validator = AccessRuleValidator() if validation and _session.config().debug else None
         self._block: context.within | None = None
         self._has_run = False
         self._failed: str | None = None  # The kernel that has left its arrays half written, if any.
         self._forget()
 
     def _forget(self) -> None:
-        self._history, self._foreign = History(), ForeignCopies()
+        self._history, self._foreign = TapeHistory(), ForeignCopies()
         self._segments: list[Segment] = []
         self._earlier_bytes = 0  # In the segments before the last.
-        self._cleared: dict[Hashable, Variable] = {}  # Holding an array keeps its place from passing to another.
-        self._versions = Versions()
+        self._cleared: dict[Hashable, ArrayVariable] = {}  # Holding an array keeps its place from passing to another.
+        self._versions = TensorVersions()
         self._trees = RecordedTrees()
         self._just_read: dict[Hashable, object] = {}  # What Python has read since the latest launch without a result.
         self._is_updating = False  # Whether Python is assigning to one of those.
-        self._grad_places: set[Hashable] = set()
-        self._prototypes: dict[Hashable, Prototype] = {}
+        self._grad_view_ids: set[Hashable] = set()
+        self._prepared: dict[Hashable, PreparedLaunch] = {}
         self._kernels: set[Specialisation] = set()  # A prototype does not keep its kernel alive.
-        self._used: dict[Hashable, Cells] = defaultdict(Cells)  # The cells that recorded launches have used,
-        self._not_in_used: list[LaunchEvent | Uses] = []  # but for these, since few programs ever ask.
-        self._replaced: Uses | None = None  # The cells that the running `grad_replaced` function has used so far.
+        self._used: dict[Hashable, CellSet] = defaultdict(CellSet)  # The cells that recorded launches have used,
+        self._not_in_used: list[LaunchEvent | CellUses] = []  # but for these, since few programs ever ask.
+        self._replaced: CellUses | None = None  # The cells that the running `grad_replaced` function has used so far.
         # For each `.grad` that a recorded kernel needs as an input: the kernel's name, and the array's.
         self._read_grads: dict[Hashable, tuple[str, str]] = {}
 
-    def _loss_variables(self) -> tuple[Variable, Variable]:
+    def _loss_variables(self) -> tuple[ArrayVariable, ArrayVariable]:
         loss, with_duals = unwrap(self.loss), context.current().forward_mode is not None
         is_ours = isinstance(loss, Storage)
         if not is_ours and not pytorch.is_tensor(loss):
@@ -120,7 +120,7 @@ class Tape:
             clear_all_gradients()
         self._loss.clear()
         self._outer = outer = context.current()
-        self._block = context.within(context.Context(self, outer.forward_mode, True, outer.has_tangents))
+        self._block = context.within(context.AdContext(self, outer.forward_mode, True, outer.has_tangents))
         self._block.__enter__()
         return self
 
@@ -139,7 +139,7 @@ class Tape:
         """Runs the backward pass. Leaving the `with` block does that, unless it ends with an exception."""
         if self._has_run or not self._block:
             raise _Misuse("A tape's backward pass runs once, at the end of its `with` block.")
-        self._has_run, final = True, Originals()
+        self._has_run, final = True, OriginalContents()
         self._check_recording()
         if not self.clear_gradients:
             self._trees.clear_lost_gradients()
@@ -158,19 +158,19 @@ class Tape:
             raise QuadrantsRuntimeError("qd.reset() or qd.init() has freed the arrays that this tape has recorded.")
         if self._failed:
             raise QuadrantsRuntimeError(f"A launch of `{self._failed}` has failed, so this tape has no gradient.")
-        for place, (kernel, name) in self._read_grads.items():
-            if place in self._grad_places:
+        for view_id, (kernel, name) in self._read_grads.items():
+            if view_id in self._grad_view_ids:
                 raise QuadrantsRuntimeError(
                     f"The gradient of `{kernel}` needs the values of `{name}`, a `.grad` that this tape's backward "
                     "pass changes. Copy it to another array before the tape."
                 )
-        if any(place in self._grad_places for segment in self._segments for place, _ in segment.start.saved):
+        if any(view_id in self._grad_view_ids for segment in self._segments for view_id, _ in segment.start.saved):
             raise QuadrantsRuntimeError(
                 "The tape's block writes to a `.grad`, and checkpoint_every and grad_check would repeat that during "
                 "the backward pass. A tape clears gradients itself, so leave the write out."
             )
 
-    def _run_backward(self, final: Originals) -> None:
+    def _run_backward(self, final: OriginalContents) -> None:
         self._history.run_backward(final)
         for segment in reversed(self._segments):
             segment.finish_write()
@@ -185,7 +185,7 @@ class Tape:
         in_segments = self._earlier_bytes + self._segments[-1].nbytes + self._foreign.nbytes
         self.peak_bytes = max(self.peak_bytes, in_segments + more)
 
-    def _add(self, event: Event) -> Any:
+    def _add(self, event: TapeEvent) -> Any:
         if self._segment_length is None:
             result = event.play(self._history, False)
             self.peak_bytes = self._history.nbytes
@@ -199,35 +199,35 @@ class Tape:
         self._note_bytes()
         return result
 
-    def _prototype(self, where: context.Context, specialisation: Specialisation, bound: Bound) -> Prototype:
-        def make(holder: Specialisation) -> Prototype:
+    def _prepare(self, where: context.AdContext, specialisation: Specialisation, bound: Bound) -> PreparedLaunch:
+        def make(holder: Specialisation) -> PreparedLaunch:
             operands, grads = where.operands(holder, bound), grads_of(holder, bound, where.forward_mode is not None)
             if where.is_recorded and self._validator:
                 operands, grads = self._validator.watch(operands, grads)
-            return Prototype(operands, grads, where.is_recorded)
+            return PreparedLaunch(operands, grads, where.is_recorded)
 
         if where.forward_mode or self._validator:
             return make(specialisation)
-        return kept_prototype(specialisation, bound, where.is_recorded, make)
+        return prepared_launch(specialisation, bound, where.is_recorded, make)
 
-    def _launch(self, where: context.Context, specialisation: Specialisation, bound: Bound) -> Any:
+    def _launch(self, where: context.AdContext, specialisation: Specialisation, bound: Bound) -> Any:
         specialisation = as_recorded(specialisation)
         # Simulations repeat launches that differ only in their scalars. A prototype keeps the arrays, and so their ids.
         key = specialisation, where.is_recorded, where.has_tangents, *map(id, bound.arrays)
-        if not (prototype := self._prototypes.get(key)):
-            prototype = self._prototype(where, specialisation, bound)
+        if not (prepared := self._prepared.get(key)):
+            prepared = self._prepare(where, specialisation, bound)
             self._kernels.add(specialisation)
             self._trees.add(specialisation.translation.sparse_trees)
-            for grad in filter(None, prototype.grads):
+            for grad in filter(None, prepared.grads):
                 self._clear_once(grad)
-                self._grad_places.add(grad.place)
-            for variable, name in prototype.needed_companions:
-                self._read_grads[variable.place] = specialisation.kernel.name, name
-            if not prototype.has_foreign:
-                self._prototypes[key] = prototype
-        if prototype.has_foreign and prototype.adjoint:
-            self._versions.check(prototype.operands, prototype.grads)
-        event = LaunchEvent(prototype, Call(bound.scalars, bound.arguments, specialisation.new_seed(bound)))
+                self._grad_view_ids.add(grad.view_id)
+            for variable, name in prepared.needed_companions:
+                self._read_grads[variable.view_id] = specialisation.kernel.name, name
+            if not prepared.has_foreign:
+                self._prepared[key] = prepared
+        if prepared.has_foreign and prepared.adjoint:
+            self._versions.check(prepared.operands, prepared.grads)
+        event = LaunchEvent(prepared, Call(bound.scalars, bound.arguments, specialisation.new_seed(bound)))
         if where.forward_mode:
             where.forward_mode._before_launch(event.operands, event.call)
         if not specialisation.translation.result:  # Otherwise the launch may be the middle of `x[i] += kernel()`.
@@ -242,24 +242,24 @@ class Tape:
         except BaseException:
             self._failed = specialisation.kernel.name
             raise
-        if prototype.has_foreign:
-            self._versions.note(prototype.operands, prototype.grads)
+        if prepared.has_foreign:
+            self._versions.note(prepared.operands, prepared.grads)
         return result
 
-    def _clear_once(self, grad: Variable) -> None:
+    def _clear_once(self, grad: ArrayVariable) -> None:
         """No list of all ndarrays and tensors exists, so the gradient of each is cleared when it is first used."""
-        if self.clear_gradients and grad.form.strides is None and grad.place not in self._cleared:
-            self._cleared[grad.place] = grad
+        if self.clear_gradients and grad.form.strides is None and grad.view_id not in self._cleared:
+            self._cleared[grad.view_id] = grad
             grad.clear()
 
-    def _before_write(self, variable: Variable, grad: Variable | None, box: Box) -> None:
+    def _before_write(self, variable: ArrayVariable, grad: ArrayVariable | None, box: Box) -> None:
         """A cell that no launch has used yet is being given an input, and keeps the gradient by that."""
         self._trees.add([variable.sparse.tree] if variable.sparse else [])
         while self._not_in_used:
             event = self._not_in_used.pop()
             for other, part in (*event.read, *event.written):
-                self._used[other.place].add(part)
-        is_used = variable.place in self._used and self._used[variable.place].within(box) is not None
+                self._used[other.view_id].add(part)
+        is_used = variable.view_id in self._used and self._used[variable.view_id].within(box) is not None
         if grad and is_used and self._is_updating:
             raise QuadrantsRuntimeError(
                 "Python reads this element and then writes it, as `+=` does, and a tape cannot differentiate that. "
@@ -286,7 +286,7 @@ class Tape:
 
     @contextlib.contextmanager
     def _replacing(self, backward: Callable[[], object]) -> Iterator[None]:
-        uses = self._replaced = Uses([], [])
+        uses = self._replaced = CellUses([], [])
         try:
             yield
             self._add(CustomEvent(backward, uses))

@@ -22,16 +22,16 @@ from quadrants_codegen.ir.types import BY_DTYPE, Type
 
 
 @dataclass(eq=False)
-class Variable:
+class ArrayVariable:
     value: Array
     form: Form
-    dual: "Variable | None" = None
+    dual: "ArrayVariable | None" = None
     is_foreign: bool = False  # Whether another library owns it, which can write it without the runtime's knowledge.
     is_companion: bool = False  # Whether it is the `.grad` or the `.dual` of other storage.
-    entry_of: "tuple[Variable, tuple[int, ...]] | None" = None  # For one component of a field of vectors or matrices.
+    entry_of: "tuple[ArrayVariable, tuple[int, ...]] | None" = None  # For one component of a field.
 
     @functools.cached_property
-    def place(self) -> Hashable:
+    def view_id(self) -> Hashable:
         """It is equal for two variables that are the same view of the same memory."""
         return address_of(self.value), self.value.shape, self.value.strides, self.value.dtype
 
@@ -39,13 +39,13 @@ class Variable:
     def whole(self) -> Box:
         return tuple((0, extent) for extent in self.value.shape)
 
-    def part(self, box: Box) -> "tuple[Variable, Box]":
+    def part(self, box: Box) -> "tuple[ArrayVariable, Box]":
         """A tape knows a component's cells as those of the whole field, so that it sees a write through either."""
         if not self.entry_of:
             return self, box
         return self.entry_of[0], (*box, *((k, k + 1) for k in self.entry_of[1]))
 
-    def cells(self, index: tuple[int, ...]) -> "tuple[Variable, Box]":
+    def cells(self, index: tuple[int, ...]) -> "tuple[ArrayVariable, Box]":
         """The part whose indices begin with `index`."""
         return self.part((*((k, k + 1) for k in index), *self.whole[len(index) :]))
 
@@ -76,29 +76,29 @@ class Variable:
             self.dual.clear(box)
 
 
-def variable_of(storage: Storage, with_dual: bool = False) -> Variable:
+def variable_of(storage: Storage, with_dual: bool = False) -> ArrayVariable:
     array, form = storage._live(), storage._form
     assert form
     dual = variable_of(storage.dual) if with_dual and storage.has_dual() else None
     if type(storage) is ComponentField:  # `isinstance` is slow for an abstract class.
-        return Variable(array, form, dual, entry_of=(variable_of(storage._whole, with_dual), storage._entry))
+        return ArrayVariable(array, form, dual, entry_of=(variable_of(storage._whole, with_dual), storage._entry))
     if dual:
-        return Variable(array, form, dual, is_companion=bool(storage._primal))
-    storage._variable = variable = storage._variable or Variable(array, form, is_companion=bool(storage._primal))
+        return ArrayVariable(array, form, dual, is_companion=bool(storage._primal))
+    storage._variable = variable = storage._variable or ArrayVariable(array, form, is_companion=bool(storage._primal))
     return variable
 
 
-def adjoint_variable(companion: Any, element_rank: int, with_dual: bool) -> Variable:
+def adjoint_variable(companion: Any, element_rank: int, with_dual: bool) -> ArrayVariable:
     """`companion` is what `Specialisation.companions` gives. A PyTorch tensor without a `.grad` gets one of zeros."""
     if isinstance(companion, Storage):
         return variable_of(companion, with_dual)
     return foreign_variable(pytorch.gradient(companion), element_rank)
 
 
-def foreign_variable(value: Any, element_rank: int) -> Variable:
+def foreign_variable(value: Any, element_rank: int) -> ArrayVariable:
     found = array_and_form(value, element_rank)
     assert found
-    return Variable(*found, is_foreign=True)
+    return ArrayVariable(*found, is_foreign=True)
 
 
 def allocate(type: Type, shape: tuple[int, ...], is_zeroed: bool) -> Array:
@@ -108,14 +108,14 @@ def allocate(type: Type, shape: tuple[int, ...], is_zeroed: bool) -> Array:
     return memory.allocate(shape, [(type, ())])[0]
 
 
-def bytes_in(variable: Variable) -> int:
+def bytes_in(variable: ArrayVariable) -> int:
     return math.prod(variable.value.shape) * variable.value.dtype.itemsize * (2 if variable.dual else 1)
 
 
-class Saved:
+class SavedBox:
     """What a box of a variable held at one time."""
 
-    def __init__(self, variable: Variable, box: Box) -> None:
+    def __init__(self, variable: ArrayVariable, box: Box) -> None:
         self.variable, self.box, self._in_use = variable, box, variable.in_use(box)
         self._windows = variable.windows(self._in_use)
         self._copies = list(map(_duplicate, self._windows))

@@ -9,7 +9,7 @@ from quadrants._errors import QuadrantsRuntimeError
 from quadrants._storage import pytorch
 
 
-class Versions:
+class TensorVersions:
     """The version counter of each tensor that has a gradient, as the latest launch to write it has left that."""
 
     def __init__(self) -> None:

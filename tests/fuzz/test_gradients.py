@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from quadrants_codegen.autodiff import forward, overwrites, scatters
+from quadrants_codegen.autodiff import forward, scatters, to_be_recorded
 from quadrants_codegen.autodiff.checkpoints import Checkpoints
 from tests.fuzz import gradients
 from tests.fuzz.gradients.compare import WrongDerivative
@@ -58,7 +58,7 @@ def test_differences_notice_a_kink_or_a_jump(function, at):
     ("features", "owner", "method", "fault"),
     [
         ({"loops"}, Checkpoints, "_restore", lambda self, row: None),
-        ({"in_place"}, overwrites.Overwrites, "overwriters", lambda self, load: []),
+        ({"in_place"}, to_be_recorded.ToBeRecorded, "overwriters", lambda self, load: []),
         ({"stencils"}, scatters._Gathers, "gather", lambda *arguments: None),
     ],
 )

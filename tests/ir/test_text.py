@@ -13,7 +13,7 @@ from quadrants._runtime import lowered
 from quadrants_codegen.abi import STATUS, Variant
 from quadrants_codegen.cpu import ops as cpu_ops
 from quadrants_codegen.cpu.target import CpuTarget
-from quadrants_codegen.cuda import members
+from quadrants_codegen.cuda import member_masks
 from quadrants_codegen.cuda.target import CudaTarget
 from quadrants_codegen.gpu import grid
 from quadrants_codegen.ir import ops, types
@@ -171,7 +171,9 @@ def test_the_canonical_text_holds_all_that_code_depends_on(kernel, arch):
 
 def test_the_kernels_reach_what_is_particular_to_each_target():
     text = "".join(to_text(ir) for case in CASES for ir in stages(*case))
-    own = {op.name for module in (cpu_ops, members, grid) for op in vars(module).values() if isinstance(op, ops.Op)}
+    own = {
+        op.name for module in (cpu_ops, member_masks, grid) for op in vars(module).values() if isinstance(op, ops.Op)
+    }
     assert own and {name for name in own if not re.search(rf"(^ +|= ){name}\b", text, re.MULTILINE)} == set()
     attributes = ["Row(", "Plan(", "Queue(", "Word(", "OverBlocks(", "{add}", "{&", "{^", "message0(", " of @"]
     assert [each for each in attributes if each not in text] == []

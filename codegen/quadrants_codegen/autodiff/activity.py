@@ -9,11 +9,11 @@ from quadrants_codegen.ir.nodes import Hint, Node, Region, walk
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.target import Unsupported
 
-Holder = Node | Buffer  # A buffer stands for all of its cells, at all times.
-_Edges = dict[Holder, list[Holder]]
+ValueOrBuffer = Node | Buffer  # A buffer stands for all of its cells, at all times.
+_Edges = dict[ValueOrBuffer, list[ValueOrBuffer]]
 
 
-def active_values(body: Region, inputs: Collection[Buffer], outputs: Collection[Buffer]) -> set[Holder]:
+def active_values(body: Region, inputs: Collection[Buffer], outputs: Collection[Buffer]) -> set[ValueOrBuffer]:
     """Other global buffers hold constants, even if the kernel has written them."""
     forward, backward, of_bits = _Edges(), _Edges(), _Edges()
     bit_casts = []
@@ -21,31 +21,31 @@ def active_values(body: Region, inputs: Collection[Buffer], outputs: Collection[
         if node.op.effect in ops.ACCESSES and node.attr.space is Space.GLOBAL and node.attr.type.is_float:
             if node.attr not in inputs:
                 continue
-        for source, goal in _flows(node):
-            forward.setdefault(source, []).append(goal)
-            backward.setdefault(goal, []).append(source)
+        for source, user in _flows(node):
+            forward.setdefault(source, []).append(user)
+            backward.setdefault(user, []).append(source)
         if node.op is ops.BITCAST and node.args[0].type.is_float and Hint.NO_GRADIENT not in node.hints:
             bit_casts.append(node)
     varied, useful = reached(inputs, forward), reached(outputs, backward)
     if sources := [node for node in bit_casts if node.args[0] in varied]:
         for node in walk(body):
-            for source, goal in _flows_of_bits(node):
-                of_bits.setdefault(source, []).append(goal)
+            for source, user in _flows_of_bits(node):
+                of_bits.setdefault(source, []).append(user)
         lost = reached(sources, of_bits) & useful
-        if culprit := next((node for node in walk(body) if node in lost), None):
-            raise Unsupported("This float is made from the bits of another, so it has no derivative.", culprit.position)
+        if first := next((node for node in walk(body) if node in lost), None):
+            raise Unsupported("This float is made from the bits of another, so it has no derivative.", first.position)
     return varied & useful
 
 
 def forward_edges(body: Region) -> _Edges:
     """For each value and buffer, those that depend on it smoothly."""
     edges = _Edges()
-    for source, goal in (flow for node in walk(body) for flow in _flows(node)):
-        edges.setdefault(source, []).append(goal)
+    for source, user in (flow for node in walk(body) for flow in _flows(node)):
+        edges.setdefault(source, []).append(user)
     return edges
 
 
-def _flows(node: Node) -> Iterator[tuple[Holder, Holder]]:
+def _flows(node: Node) -> Iterator[tuple[ValueOrBuffer, ValueOrBuffer]]:
     """The pairs of which the second depends smoothly on the first, because of this node."""
     op = node.op
     if op.effect is Effect.PURE:
@@ -61,7 +61,7 @@ def _flows(node: Node) -> Iterator[tuple[Holder, Holder]]:
         yield from ((arg, node) for arg in node.args[-1:])
 
 
-def _flows_of_bits(node: Node) -> Iterator[tuple[Holder, Holder]]:
+def _flows_of_bits(node: Node) -> Iterator[tuple[ValueOrBuffer, ValueOrBuffer]]:
     """As `_flows`, through integers and up to the bit cast that makes a float of them again."""
     if node.op.effect in ops.ACCESSES:
         if node.attr.type.is_integer:
@@ -71,10 +71,10 @@ def _flows_of_bits(node: Node) -> Iterator[tuple[Holder, Holder]]:
         yield from ((arg, node) for arg in node.args)
 
 
-def reached(sources: Iterable[Holder], edges: _Edges) -> set[Holder]:
-    found, pending = set[Holder](), list(sources)
+def reached(sources: Iterable[ValueOrBuffer], edges: _Edges) -> set[ValueOrBuffer]:
+    found, pending = set[ValueOrBuffer](), list(sources)
     while pending:
-        if (holder := pending.pop()) not in found:
-            found.add(holder)
-            pending += edges.get(holder, ())
+        if (each := pending.pop()) not in found:
+            found.add(each)
+            pending += edges.get(each, ())
     return found

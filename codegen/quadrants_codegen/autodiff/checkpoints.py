@@ -39,8 +39,8 @@ class Checkpoints:
     def __init__(self, b: Builder, state: Sequence[Buffer], room: int, most_trips: int | None) -> None:
         """`room` is in bytes."""
         self.b, size = b, sum(variable.cells * variable.type.size for variable in state)
-        self.are_enough = most_trips is not None and most_trips <= max(room // size, _LEAST_STATES)
-        self.count = max(most_trips or 0, 1) if self.are_enough else max(room // (size + i64.size), _LEAST_STATES)
+        self.saves_every_trip = most_trips is not None and most_trips <= max(room // size, _LEAST_STATES)
+        self.count = max(most_trips or 0, 1) if self.saves_every_trip else max(room // (size + i64.size), _LEAST_STATES)
         self.stacks: Mapping[Buffer, Buffer] = {
             variable: Buffer(f"{variable.name}.saved", variable.type, Space.LOCAL, (self.count, *variable.shape))
             for variable in state
@@ -59,18 +59,18 @@ class Checkpoints:
     def begin_trip(self, trip: Node) -> None:
         """In the forward run."""
         b = self.b
-        with b.when(b(ops.LT, trip, self.count)) if not self.are_enough else ExitStack():
+        with b.when(b(ops.LT, trip, self.count)) if not self.saves_every_trip else ExitStack():
             self._save(b.cast(trip, i32))
 
     def begin_reverse(self) -> None:
-        if not self.are_enough:
+        if not self.saves_every_trip:
             self.b.store(self.top, 0)
             self.b.store(self.trips, 0, [const(i32, 0)])
 
     def go_to(self, goal: Node, total: Node, run_trip: Callable[[Node], None]) -> None:
         """Gives the variables the values that they had when the trip `goal` began, of `total` in all."""
         b = self.b
-        if self.are_enough:
+        if self.saves_every_trip:
             return self._restore(b.cast(goal, i32))
         with b.nested(ops.IF, (b(ops.LT, self.count, total),), hints=(Hint.RARE,)) as branch:
             self._recompute(Term(b, goal), run_trip)

@@ -15,38 +15,42 @@ from quadrants_codegen.ir.ops import Effect, Op
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import u1
 
-Goal = Op | Label  # `break` and `continue` stand for those of the innermost loop.
-Goals = dict[Goal, None]
+Destination = Op | Label  # `break` and `continue` stand for those of the innermost loop.
+Destinations = dict[Destination, None]
 
 
 def without_exits(body: Region) -> Region:
-    return _Flags(body).region(body)
+    return _ExitFlags(body).region(body)
 
 
-class _Flags(Rewriter):
+class _ExitFlags(Rewriter):
     def __init__(self, body: Region) -> None:
         super().__init__()
-        self.flags: dict[Goal, Buffer] = {}
-        self.inner: dict[Node, Goals] = {}  # The exits that end a region of each node,
-        self.escaping: dict[Node, Goals] = {}  # and those of them that go on beyond it.
+        self.flags: dict[Destination, Buffer] = {}
+        self.inner: dict[Node, Destinations] = {}  # The exits that end a region of each node,
+        self.escaping: dict[Node, Destinations] = {}  # and those of them that go on beyond it.
         self.survey(body)
 
-    def survey(self, region: Region) -> Goals:
-        found = Goals()
+    def survey(self, region: Region) -> Destinations:
+        found = Destinations()
         for node in region:
             if node.op.effect is Effect.EXIT:
                 found[node.attr or node.op] = None
             elif node.regions:
-                goals = self.inner[node] = {goal: None for inner in node.regions for goal in self.survey(inner)}
+                destinations = self.inner[node] = {
+                    destination: None for inner in node.regions for destination in self.survey(inner)
+                }
                 caught = (
                     () if node.op is ops.IF else (node.attr,) if node.op is ops.LABELLED else (ops.BREAK, ops.CONTINUE)
                 )
-                self.escaping[node] = {goal: None for goal in goals if goal not in caught}
+                self.escaping[node] = {destination: None for destination in destinations if destination not in caught}
                 found |= self.escaping[node]
         return found
 
-    def is_taken(self, goals: Iterable[Goal]) -> Node:
-        return functools.reduce(functools.partial(self.b, ops.OR), [self.b.load(self.flags[goal]) for goal in goals])
+    def is_taken(self, destinations: Iterable[Destination]) -> Node:
+        return functools.reduce(
+            functools.partial(self.b, ops.OR), [self.b.load(self.flags[destination]) for destination in destinations]
+        )
 
     def inline(self, region: Region) -> None:
         b = self.b
@@ -54,7 +58,7 @@ class _Flags(Rewriter):
             b.position = node.position
             if node.op.effect is Effect.EXIT:
                 return b.store(self.flags[node.attr or node.op], True)
-            if not (goals := self.escaping.get(node)) or node is region[-1]:
+            if not (destinations := self.escaping.get(node)) or node is region[-1]:
                 super().inline([node])
                 continue
             rest = region[number + 1 :]
@@ -66,23 +70,23 @@ class _Flags(Rewriter):
                     )
             else:
                 super().inline([node])
-                with b.when(b(ops.NOT, self.is_taken(goals))):
+                with b.when(b(ops.NOT, self.is_taken(destinations))):
                     self.inline(rest)
             return None
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        b, goals = self.b, self.inner.get(node)
+        b, destinations = self.b, self.inner.get(node)
         if node.op is ops.LABELLED:
             self.flags[node.attr] = b.variable("has_left", const(u1, False))
             self.inline(node.regions[0])
             return None
-        if not goals or node.op is ops.IF:
+        if not destinations or node.op is ops.IF:
             return self.copy(node, args)
         outer = self.flags
         with b.nested(node.op, args, node.attr, node.hints) as self.values[node]:
             self.flags = outer | {op: b.variable(op.name, const(u1, False)) for op in (ops.BREAK, ops.CONTINUE)}
             self.inline(node.regions[0])
-            if ends := [goal for goal in goals if goal is not ops.CONTINUE]:
+            if ends := [destination for destination in destinations if destination is not ops.CONTINUE]:
                 b.exit_if(self.is_taken(ends))
         self.flags = outer
         return None
@@ -90,10 +94,10 @@ class _Flags(Rewriter):
 
 def without_branches_around_parallel_loops(body: Region) -> Region:
     branches = {node for node in nodes_containing(body, lambda node: node.op is ops.PARALLEL) if node.op is ops.IF}
-    return _Blocks(branches).region(body) if branches else body
+    return _BranchesToLabelled(branches).region(body) if branches else body
 
 
-class _Blocks(Rewriter):
+class _BranchesToLabelled(Rewriter):
     def __init__(self, branches: set[Node]) -> None:
         super().__init__()
         self.branches = branches

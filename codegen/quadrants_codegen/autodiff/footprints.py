@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from quadrants_codegen.autodiff.overwrites import is_unrepeatable
 from quadrants_codegen.autodiff.prepare import flattened
 from quadrants_codegen.autodiff.structure import Structure
+from quadrants_codegen.autodiff.to_be_recorded import is_unrepeatable
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, axes, extent, used_values, walk, writes
@@ -99,7 +99,7 @@ def loop_bounds(structure: Structure) -> dict[Node, tuple[Node, Node]]:
     return found
 
 
-class Reach:
+class KernelFootprint:
     """What any launch of a kernel may do to its arrays."""
 
     def __init__(self, kernel: Kernel) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from quadrants_codegen.autodiff.activity import Holder, active_values
+from quadrants_codegen.autodiff.activity import ValueOrBuffer, active_values
 from quadrants_codegen.autodiff.nans import TangentChecks
 from quadrants_codegen.autodiff.prepare import flattened, with_simple_atomics
 from quadrants_codegen.autodiff.rules import Calculus, differentiable_operands
@@ -31,7 +31,7 @@ def with_tangents(
 
 
 class _Tangents(Rewriter):
-    def __init__(self, active: set[Holder], duals: Mapping[Buffer, Buffer], is_fast: bool) -> None:
+    def __init__(self, active: set[ValueOrBuffer], duals: Mapping[Buffer, Buffer], is_fast: bool) -> None:
         super().__init__()
         self.active, self.duals, self.calculus = active, dict(duals), Calculus(self.b, is_fast, checks_nan=False)
         self.nans: TangentChecks | None = None

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from quadrants_codegen.analysis.effects import effects_of
 from quadrants_codegen.analysis.uniformity import is_known_at_launch
 from quadrants_codegen.autodiff.activity import active_values
-from quadrants_codegen.autodiff.demands import Demands
 from quadrants_codegen.autodiff.exits import without_branches_around_parallel_loops, without_exits
 from quadrants_codegen.autodiff.footprints import Footprint, loop_bounds
-from quadrants_codegen.autodiff.overwrites import Overwrites, Rehearsal
+from quadrants_codegen.autodiff.liveness import AdjointLiveness
 from quadrants_codegen.autodiff.prepare import flattened, with_fewer_loads, with_simple_atomics
-from quadrants_codegen.autodiff.recording import Recorder, Rehearser
-from quadrants_codegen.autodiff.reverse import Options, Reverser
+from quadrants_codegen.autodiff.recording import DryRunRecorder, PrimalRecorder
+from quadrants_codegen.autodiff.reverse import ReverseOptions, Reverser
 from quadrants_codegen.autodiff.scatters import with_gathers, with_sums_in_registers
 from quadrants_codegen.autodiff.spectra import separate_spectra
 from quadrants_codegen.autodiff.stores import remove_needless_stores
 from quadrants_codegen.autodiff.structure import Structure
+from quadrants_codegen.autodiff.to_be_recorded import DryRunPlan, ToBeRecorded
 from quadrants_codegen.autodiff.workspaces import Workspace
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -43,7 +43,7 @@ def gradient_of(
     adjoints: Mapping[Buffer, Buffer],
     aliases: Mapping[Buffer, Buffer],
     is_taped: bool,
-    options: Options,
+    options: ReverseOptions,
 ) -> Gradient:
     """`adjoints` has a buffer for each array that has a gradient. `aliases` merges buffers that are the same array."""
     body = flattened(kernel, aliases)
@@ -56,15 +56,17 @@ def gradient_of(
     body = with_simple_atomics(body, outputs, lambda atomic, is_shared: is_shared or not is_taped, is_taped)
     body = with_fewer_loads(simplified(without_exits(body)), adjoints)
     active = active_values(body, adjoints, outputs) | set(outputs)
-    demands = Demands(Structure(body), active)
-    _check_order(demands)
-    overwrites = Overwrites(demands) if is_taped else Rehearsal(demands, adjoints)
-    recorder = (Recorder if is_taped else Rehearser)(overwrites)
+    liveness = AdjointLiveness(Structure(body), active)
+    _check_order(liveness)
+    analysis = ToBeRecorded(liveness) if is_taped else DryRunPlan(liveness, adjoints)
+    recorder = (PrimalRecorder if is_taped else DryRunRecorder)(analysis)
     recording = recorder.body() if recorder.is_needed() else None
 
     separate_spectra(body, active, is_reverse=True)
     structure = Structure(body)  # The recorder has added to it.
-    reverser = Reverser(Demands(structure, active), adjoints, recorder.stand_ins, recorder.contests, options)
+    reverser = Reverser(
+        AdjointLiveness(structure, active), adjoints, recorder.substitutes, recorder.candidates, options
+    )
     remove_needless_stores(adjoint := simplified(reverser.reverse(kernel.results[:is_seeded])))
     adjoint, temporaries = with_gathers(with_sums_in_registers(adjoint, options.is_fast), options.is_fast)
 
@@ -73,9 +75,9 @@ def gradient_of(
     buffers = [*kernel.buffers, *adjoints.values(), *(each.buffer for each in (*workspaces, recorder.sizes))]
     gradient = Gradient(_kernel(kernel, ".grad", adjoint, buffers), None, workspaces, sizes)
     if recording is not None:
-        gradient.recording = _kernel(kernel, "" if is_taped else ".rehearsal", recording, buffers)
+        gradient.recording = _kernel(kernel, "" if is_taped else ".dry_run", recording, buffers)
         gradient.recording.results = kernel.results if is_taped else []
-    reloaded = (node for node in overwrites.needed if node.op is ops.LOAD and node not in recorder.stand_ins)
+    reloaded = (node for node in analysis.needed if node.op is ops.LOAD and node not in recorder.substitutes)
     gradient.needed, gradient.loop_bounds = Footprint(reloaded), loop_bounds(structure)
     return gradient
 
@@ -88,16 +90,16 @@ def _kernel(original: Kernel, suffix: str, body: Region, buffers: list[Buffer]) 
     )
 
 
-def _check_order(demands: Demands) -> None:
+def _check_order(liveness: AdjointLiveness) -> None:
     """Refuses the two kinds of loop whose reverse would run in the wrong order."""
-    structure = demands.structure
+    structure = liveness.structure
     for node in structure.paths:
         if node.op is ops.PARALLEL and structure.loops(node):
             raise Unsupported(
                 "A loop of qd.graph has no gradient. Launch its body from a Python loop under a qd.ad.Tape.",
                 structure.loops(node)[0].position,
             )
-        if node.op is ops.LOAD and node.attr.space is Space.GLOBAL and node in demands.swept:
+        if node.op is ops.LOAD and node.attr.space is Space.GLOBAL and node in liveness.swept:
             for write in structure.writes[node.attr]:
                 if _is_race(structure, node, write):
                     raise Unsupported(
@@ -118,7 +120,7 @@ def _is_race(structure: Structure, load: Node, write: Node) -> bool:
     for first, second in zip(load.indices, write.indices):
         a, b = structure.linear[first], structure.linear[second]
         shift = a.constant - b.constant
-        inner = ((term, factor) for term, factor in a.terms if structure.holds(loop, term))
+        inner = ((term, factor) for term, factor in a.terms if structure.contains(loop, term))
         match [(term, factor) for term, factor in inner if not is_known_at_launch(term)]:
             case [] if a == b:
                 pass

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from quadrants_codegen.analysis.uniformity import is_known_at_launch
 from quadrants_codegen.autodiff.structure import Structure
-from quadrants_codegen.autodiff.workspaces import Contents, Workspace
+from quadrants_codegen.autodiff.workspaces import InitialContents, Workspace
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.builder import Builder
@@ -34,7 +34,9 @@ def add_logs(structure: Structure, sites: Mapping[Node, Type]) -> tuple[list[Log
     logs, loads, before = [], {}, dict[Node, Region]()
     for (parallel, type), by_loop in groups.items():
         log = Workspace(
-            Buffer("log", type, Space.GLOBAL, (None, None)), _shape(structure, parallel, by_loop), Contents.ANYTHING
+            Buffer("log", type, Space.GLOBAL, (None, None)),
+            _shape(structure, parallel, by_loop),
+            InitialContents.ANYTHING,
         )
         outermost = parallel.regions[0] if parallel else structure.body
         b = Builder(outermost[0].position)

@@ -27,7 +27,7 @@ _LINEAR_ATOMICS = (ops.ATOMIC_ADD, ops.ATOMIC_SUB, ops.ATOMIC_EXCHANGE)
 _MOST_KNOWN = 64  # Cells of one array.
 
 
-class _Differentiator(Target):
+class _InliningTarget(Target):
     """Tells the inliner what to leave."""
 
     name = "autodiff"
@@ -40,21 +40,21 @@ class _Differentiator(Target):
 
 def flattened(kernel: Kernel, aliases: Mapping[Buffer, Buffer]) -> Region:
     """The body with no `random`, and no calls but those of composite functions. `aliases` merges equal buffers."""
-    body = Lowering(_Differentiator()).run(kernel, inline_calls, attach_notes, lower_random).body
-    return simplified(_Renamer(aliases).region(body) if aliases else body)
+    body = Lowering(_InliningTarget()).run(kernel, inline_calls, attach_notes, lower_random).body
+    return simplified(_AliasMerger(aliases).region(body) if aliases else body)
 
 
 def without_prints(kernel: Kernel) -> Kernel:
     """For a launch that is repeated."""
-    return replace(kernel, body=_Silencer().region(flattened(kernel, {})))
+    return replace(kernel, body=_PrintRemover().region(flattened(kernel, {})))
 
 
-class _Silencer(Rewriter):
+class _PrintRemover(Rewriter):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         return None if node.op is ops.PRINT else self.copy(node, args)
 
 
-class _Renamer(Rewriter):
+class _AliasMerger(Rewriter):
     def __init__(self, aliases: Mapping[Buffer, Buffer]) -> None:
         super().__init__()
         self.aliases = aliases
@@ -94,7 +94,7 @@ def with_simple_atomics(
                 serial.add(loop)
         elif is_private or (not is_shared and atomic in used and not may_serialise):
             plain.add(atomic)
-    body = simplified(_Updates(plain, serial).region(body)) if plain else body
+    body = simplified(_AtomicSimplifier(plain, serial).region(body)) if plain else body
     # The other atomics of a loop that has become serial no longer share their cells.
     return with_simple_atomics(body, arrays, is_kept, may_serialise) if serial else body
 
@@ -124,7 +124,7 @@ def _check_serial(atomic: Node, may_serialise: bool, is_independent: bool) -> No
         raise Unsupported(f"{cause}, which `.grad` cannot know. Launch the kernel under a qd.ad.Tape.", atomic.position)
 
 
-class _Updates(Rewriter):
+class _AtomicSimplifier(Rewriter):
     def __init__(self, plain: set[Node], serial: set[Node]) -> None:
         super().__init__()
         self.plain, self.serial = plain, serial
@@ -154,10 +154,10 @@ def with_fewer_loads(body: Region, arrays: Container[Buffer]) -> Region:
 
     One load of a cell needs one update of its adjoint, and a value that is not loaded cannot have been overwritten.
     """
-    return simplified(_Loads(arrays).region(body))
+    return simplified(_RedundantLoads(arrays).region(body))
 
 
-class _Loads(Rewriter):
+class _RedundantLoads(Rewriter):
     def __init__(self, arrays: Container[Buffer]) -> None:
         super().__init__()
         self.arrays, self.linear = arrays, LinearForms()

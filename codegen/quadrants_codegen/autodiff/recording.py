@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from quadrants_codegen.autodiff.logs import add_logs, insert_before
-from quadrants_codegen.autodiff.overwrites import MAY_BE_LOST, Overwrites, Rehearsal, lost_value
-from quadrants_codegen.autodiff.reverse import Contest
+from quadrants_codegen.autodiff.reverse import Candidate
 from quadrants_codegen.autodiff.structure import Structure
-from quadrants_codegen.autodiff.workspaces import Contents, Workspace
+from quadrants_codegen.autodiff.to_be_recorded import MAY_BE_LOST, DryRunPlan, ToBeRecorded, lost_value
+from quadrants_codegen.autodiff.workspaces import InitialContents, Workspace
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Message, ParallelOptions, Space
 from quadrants_codegen.ir.builder import Builder
@@ -36,47 +36,49 @@ def copy_array(b: Builder, source: Buffer, goal: Buffer) -> None:
         b.store(goal, b.load(source, indices), indices)
 
 
-class Recorder(Rewriter):
+class PrimalRecorder(Rewriter):
     """Its constructor inserts the adjoint's stand-ins into the IR, and `body` then gives the forward launch."""
 
-    def __init__(self, overwrites: Overwrites) -> None:
+    def __init__(self, analysis: ToBeRecorded) -> None:
         super().__init__()
-        self.overwrites, self.source = overwrites, overwrites.structure.body
+        self.analysis, self.source = analysis, analysis.structure.body
         self.workspaces: list[Workspace] = []
-        self.stand_ins: dict[Node, Node] = {}
+        self.substitutes: dict[Node, Node] = {}
         self.snapshots: dict[Node, dict[Buffer, Buffer]] = {}  # The arrays that are copied before each parallel loop.
-        self.add_stand_ins()
-        sites = {node: node.type for node in overwrites.logged if node not in self.stand_ins}
-        self.logs, self.cells = add_logs(overwrites.structure, sites | {n: _key_type(n) for n in overwrites.contests})
-        insert_before(overwrites.structure, {load: [stand_in] for load, stand_in in self.stand_ins.items()})
-        self.stand_ins |= {site: self.cells[site] for site in sites}
+        self.add_substitutes()
+        sites = {node: node.type for node in analysis.logged if node not in self.substitutes}
+        self.logs, self.cells = add_logs(analysis.structure, sites | {n: _key_type(n) for n in analysis.extrema})
+        insert_before(analysis.structure, {load: [substitute] for load, substitute in self.substitutes.items()})
+        self.substitutes |= {site: self.cells[site] for site in sites}
         self.workspaces += [log.workspace for log in self.logs]
-        self.contests: dict[Node, Contest] = {}
+        self.candidates: dict[Node, Candidate] = {}
         highest: dict[object, Buffer] = {}
-        for atomic in overwrites.contests:
-            if (key := (overwrites.structure.stage(atomic), atomic.op, atomic.attr)) not in highest:
+        for atomic in analysis.extrema:
+            if (key := (analysis.structure.top_level(atomic), atomic.op, atomic.attr)) not in highest:
                 highest[key] = self.like(atomic.attr, "highest", _key_type(atomic))
-            self.contests[atomic] = Contest(self.cells[atomic], highest[key])
-        self.skipped = {*self.stand_ins.values(), *self.cells.values()}
+            self.candidates[atomic] = Candidate(self.cells[atomic], highest[key])
+        self.skipped = {*self.substitutes.values(), *self.cells.values()}
         self.measured = [log for log in self.logs if log.workspace.shape is None]
-        self.sizes = Workspace.of("log_sizes", i64, (const(i64, len(self.measured)), const(i64, 2)), Contents.ZEROS)
+        self.sizes = Workspace.of(
+            "log_sizes", i64, (const(i64, len(self.measured)), const(i64, 2)), InitialContents.ZEROS
+        )
 
-    def like(self, array: Buffer, role: str, type: Type, contents: Contents = Contents.ZEROS) -> Buffer:
+    def like(self, array: Buffer, role: str, type: Type, contents: InitialContents = InitialContents.ZEROS) -> Buffer:
         self.workspaces.append(Workspace.like(array, role, type, contents))
         return self.workspaces[-1].buffer
 
-    def add_stand_ins(self) -> None:
+    def add_substitutes(self) -> None:
         """An inner loop may read each cell many times, so there a copy of the array is smaller than a log."""
-        structure = self.overwrites.structure
-        for load in self.overwrites.logged:
+        structure = self.analysis.structure
+        for load in self.analysis.logged:
             loop = structure.parallel(load)
             if loop and load.op is ops.LOAD and load.attr.space is Space.GLOBAL and structure.loops(load):
-                if not any(structure.holds(loop, write) for write in structure.writes[load.attr]):
+                if not any(structure.contains(loop, write) for write in structure.writes[load.attr]):
                     copies = self.snapshots.setdefault(loop, {})
                     copies[load.attr] = copies.get(load.attr) or self.like(
-                        load.attr, "before", load.type, Contents.ANYTHING
+                        load.attr, "before", load.type, InitialContents.ANYTHING
                     )
-                    self.stand_ins[load] = Node(ops.LOAD, load.type, load.args, copies[load.attr], (), load.position)
+                    self.substitutes[load] = Node(ops.LOAD, load.type, load.args, copies[load.attr], (), load.position)
 
     def is_needed(self) -> bool:
         return bool(self.workspaces)
@@ -97,8 +99,8 @@ class Recorder(Rewriter):
                 self.report_sizes(node, args)
             return None
         made = self.execute(node, args)
-        if node in self.contests:
-            self.log(node, self.compete(node, args, made))
+        if node in self.candidates:
+            self.log(node, self.candidate_key(node, args, made))
         elif node in self.cells:
             self.log(node, made)
         return made
@@ -122,7 +124,7 @@ class Recorder(Rewriter):
                 for axis, size in enumerate((b.load(log.rows), count_iterations(b, bounds, extents_of(b, bounds)))):
                     b.access(ops.ATOMIC_MAX, self.sizes.buffer, [const(i32, number), const(i32, axis)], size)
 
-    def compete(self, atomic: Node, args: tuple[Node, ...], old: Node) -> Node:
+    def candidate_key(self, atomic: Node, args: tuple[Node, ...], old: Node) -> Node:
         """Gives the candidate's key: an unsigned integer that is higher for a better one, or 0 if it has lost."""
         b, type, sign = self.b, f64 if atomic.type is f64 else f32, 1 if atomic.op is ops.ATOMIC_MAX else -1
         candidate, bar = (Term(b, value).cast(type) * sign + 0.0 for value in (args[-1], old))
@@ -131,36 +133,36 @@ class Recorder(Rewriter):
         bits = candidate.bitcast(signed(type.bits))
         ordered = (bits ^ ((bits >> type.bits - 1) | bits.type.lowest)).bitcast(_key_type(atomic))
         key = ((candidate < bar) | candidate.ne(candidate)).select(0, ordered).node
-        b.access(ops.ATOMIC_MAX, self.contests[atomic].highest, args[:-1], key)
+        b.access(ops.ATOMIC_MAX, self.candidates[atomic].highest, args[:-1], key)
         return key
 
 
-class Rehearser(Recorder):
-    overwrites: Rehearsal
+class DryRunRecorder(PrimalRecorder):
+    analysis: DryRunPlan
 
-    def add_stand_ins(self) -> None:
-        plan = self.overwrites
-        self.copies = {array: self.like(array, "copy", array.type, Contents.ANYTHING) for array in plan.repeated}
+    def add_substitutes(self) -> None:
+        plan = self.analysis
+        self.copies = {array: self.like(array, "copy", array.type, InitialContents.ANYTHING) for array in plan.repeated}
         watched = (node.attr for node in plan.structure.paths if node in plan.watched)
         self.states = {array: self.like(array, "state", i32) for array in dict.fromkeys((*plan.repeated, *watched))}
         for load in plan.needed:
             if load.op is ops.LOAD and load.attr in self.copies and not plan.overwriters(load) and plan.is_stale(load):
-                self.stand_ins[load] = Node(ops.LOAD, load.type, load.args, self.copies[load.attr], (), load.position)
+                self.substitutes[load] = Node(ops.LOAD, load.type, load.args, self.copies[load.attr], (), load.position)
 
     def is_needed(self) -> bool:
-        return bool(self.overwrites.kept)
+        return bool(self.analysis.kept)
 
     def body(self) -> Region:
         for array, copy in self.copies.items():
             copy_array(self.b, array, copy)
-        plan, structure = self.overwrites, Structure(self.source)
+        plan, structure = self.analysis, Structure(self.source)
         bookkeeping = [node for log in self.logs for node in structure.accesses[log.rows]]
         bookkeeping += [index for cell in self.cells.values() for index in cell.args]
         self.skipped |= structure.paths.keys() - plan.kept - structure.slice(bookkeeping, lambda node: node.args)
         return super().body()
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        if node in self.overwrites.doubtful and node not in self.skipped:
+        if node in self.analysis.doubtful and node not in self.skipped:
             if node.op.effect in ops.ACCESSES:
                 return self.access_if_in_bounds(node, args)
             if node.op is ops.FAIL:
@@ -179,7 +181,7 @@ class Rehearser(Recorder):
         return b.load(found)
 
     def execute(self, node: Node, args: tuple[Node, ...]) -> Node:
-        b, plan = self.b, self.overwrites
+        b, plan = self.b, self.analysis
         if node.op.effect not in ops.ACCESSES or node.attr.space is not Space.GLOBAL:
             return self.copy(node, args)
         array, indices = node.attr, args[: len(node.indices)]

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from quadrants_codegen.autodiff.checkpoints import copy_cells, each_cell
-from quadrants_codegen.autodiff.demands import BARRIERS, Demands
-from quadrants_codegen.autodiff.replay import Replay
+from quadrants_codegen.autodiff.liveness import BARRIERS, AdjointLiveness
+from quadrants_codegen.autodiff.recomputation import Recomputer
 from quadrants_codegen.autodiff.rules import Calculus, differentiable_operands, zero
 from quadrants_codegen.autodiff.structure import Path
 from quadrants_codegen.ir import ops
@@ -24,13 +24,13 @@ from quadrants_codegen.ir.types import i32, i64, u1, u64
 from quadrants_codegen.target import Unsupported
 
 
-class Options(NamedTuple):
+class ReverseOptions(NamedTuple):
     is_fast: bool  # Whether the arithmetic may be fused and reassociated.
     checks_nan: bool
     subgroup_size: int
 
 
-class Contest(NamedTuple):
+class Candidate(NamedTuple):
     """An `atomic_min` or `atomic_max` has won if its key is not zero, and is the highest for its cell."""
 
     key: Node
@@ -50,16 +50,18 @@ class _Sweep:
 class Reverser:
     def __init__(
         self,
-        demands: Demands,
+        liveness: AdjointLiveness,
         adjoints: Mapping[Buffer, Buffer],
-        stand_ins: Mapping[Node, Node],
-        contests: Mapping[Node, Contest],
-        options: Options,
+        substitutes: Mapping[Node, Node],
+        candidates: Mapping[Node, Candidate],
+        options: ReverseOptions,
     ) -> None:
-        self.demands, self.structure, self.active = demands, demands.structure, demands.active
-        self.adjoints, self.contests, self.options = dict(adjoints), contests, options
-        self.replay = Replay(demands, stand_ins, {node: contest.key for node, contest in contests.items()})
-        self.b, self.value = self.replay.b, self.replay.value
+        self.liveness, self.structure, self.active = liveness, liveness.structure, liveness.active
+        self.adjoints, self.candidates, self.options = dict(adjoints), candidates, options
+        self.recomputer = Recomputer(
+            liveness, substitutes, {node: candidate.key for node, candidate in candidates.items()}
+        )
+        self.b, self.value = self.recomputer.b, self.recomputer.value
         self.calculus = Calculus(self.b, options.is_fast, options.checks_nan)
         self.sweeps: list[_Sweep] = []  # One for each open region, from the outermost.
         self.of_results: dict[Node, dict[int, Node]] = {}  # The adjoints of the results of each call.
@@ -67,19 +69,19 @@ class Reverser:
     def reverse(self, seeded: list[Buffer]) -> Region:
         """`seeded` are results of the kernel, whose adjoints start as 1."""
         self.adjoints |= {result: self.b.variable("result.grad", const(result.type, 1)) for result in seeded}
-        self.replay.run(None, is_for_reverse=True)
+        self.recomputer.run(None, is_for_reverse=True)
         self.sweep(self.structure.body, ())
         return self.b.region
 
     def sweep(self, region: Region, path: Path) -> None:
         b = self.b
-        for local in self.replay.declared.get(path, ()):
+        for local in self.recomputer.declared.get(path, ()):
             if local in self.active:
                 self.adjoints[local] = replace(local, name=f"{local.name}.grad")
                 with each_cell(b, local) as indices:
                     b.store(self.adjoints[local], zero(local.type), indices)
         self.sweeps.append(_Sweep(b.region, next((owner for owner, _ in path if owner.op is ops.PARALLEL), None)))
-        for node in filter(self.demands.swept.__contains__, reversed(region)):
+        for node in filter(self.liveness.swept.__contains__, reversed(region)):
             b.position = node.position
             if node.regions:
                 with b.into([]) as code:  # The slots that it adds to are cleared before it.
@@ -146,7 +148,7 @@ class Reverser:
         """Transposes the rule of a composite function, which is linear in the tangents."""
         b, function, rule = self.b, node.attr.function, Builder(node.position)
         arguments = list(map(self.value, node.args))
-        results = self.replay.results[node]
+        results = self.recomputer.results[node]
         tangents = [Node(ops.PARAMETER, arg.type) if arg in self.active else const(arg.type, 0) for arg in node.args]
         terms = function.derivative(*([Term(rule, value) for value in each] for each in (arguments, results, tangents)))
         linear = {tangent for tangent in tangents if tangent.op is ops.PARAMETER}
@@ -191,8 +193,8 @@ class Reverser:
         elif node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB):
             part = b.load(adjoint, indices)
             self.accumulate(node.args[-1], part if node.op is ops.ATOMIC_ADD else b(ops.NEG, part))
-        elif node in self.contests:
-            key, highest = self.value(self.contests[node].key), self.contests[node].highest
+        elif node in self.candidates:
+            key, highest = self.value(self.candidates[node].key), self.candidates[node].highest
             taken = b.variable("grad", zero(adjoint.type))
             with b.when(b(ops.AND, b(ops.NE, key, 0), b(ops.EQ, key, b.load(highest, indices)))):
                 b.store(taken, self.take(adjoint, indices))
@@ -210,23 +212,23 @@ class Reverser:
         with self.b.when(self.value(node.args[0])) as made:
             for arm, region in enumerate(node.regions):
                 with self.b.into(made.regions[arm]):
-                    self.replay.restore_values(region, loop)
+                    self.recomputer.restore_values(region, loop)
                     self.sweep(region, (*path, (node, arm)))
 
     def restore_arrays(self, loop: Node) -> None:
-        for local, copy in self.replay.runs[loop].arrays.items():
-            copy_cells(self.b, copy, self.replay.variables[local])
+        for local, copy in self.recomputer.runs[loop].arrays.items():
+            copy_cells(self.b, copy, self.recomputer.variables[local])
 
     def loop(self, node: Node, path: Path) -> None:
-        b, replay, bounds = self.b, self.replay, list(map(self.value, node.args))
-        run = replay.runs[node]
+        b, recomputer, bounds = self.b, self.recomputer, list(map(self.value, node.args))
+        run = recomputer.runs[node]
         self.restore_arrays(node)
         total = b.load(run.trips) if run.trips else extents_of(b, bounds)[0]
 
         def run_trip(trip: Node, is_for_reverse: bool = False) -> None:
             if bounds:
-                replay.values[node] = b(ops.ADD, bounds[0], b.cast(trip, node.type))
-            replay.run(node, is_for_reverse)
+                recomputer.values[node] = b(ops.ADD, bounds[0], b.cast(trip, node.type))
+            recomputer.run(node, is_for_reverse)
 
         if run.checkpoints:
             run.checkpoints.begin_reverse()
@@ -243,7 +245,7 @@ class Reverser:
         with b.nested(ops.PARALLEL, bounds, replace(node.attr, checked=False)):
             if shared := [each for each in accesses([node]) if each.space is Space.SHARED and each in self.active]:
                 self.clear_shared(shared, bounds, node.attr.block_dim)
-            self.replay.run(node, is_for_reverse=True)
+            self.recomputer.run(node, is_for_reverse=True)
             self.sweep(node.regions[0], (*path, (node, 0)))
 
     def clear_shared(self, arrays: list[Buffer], bounds: tuple[Node, ...], block_dim: int) -> None:

@@ -6,7 +6,7 @@ from quadrants_codegen.analysis.linear import Linear
 from quadrants_codegen.analysis.uniformity import is_known_at_launch, varying_values
 from quadrants_codegen.autodiff.rules import zero
 from quadrants_codegen.autodiff.structure import Structure
-from quadrants_codegen.autodiff.workspaces import Contents, Workspace
+from quadrants_codegen.autodiff.workspaces import InitialContents, Workspace
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.extents import extents_of
@@ -20,7 +20,7 @@ _MOST_TEMPORARIES = 32  # For one loop.
 _EDGE_RULES = (ops.MIN, ops.MAX, ops.FLOOR_MOD, ops.TRUNC_MOD, ops.SELECT)
 
 
-class _Delayer(Rewriter):
+class _AtomicDelayer(Rewriter):
     def __init__(self, body: Region, is_fast: bool) -> None:
         super().__init__()
         self.structure, self.fast = Structure(body), is_fast or None
@@ -31,12 +31,12 @@ class _Delayer(Rewriter):
         if node.op is not ops.ATOMIC_ADD or node.attr.space is not Space.GLOBAL:
             return False
         readers = (other for other in structure.accesses[node.attr] if other.op is not ops.ATOMIC_ADD)
-        is_read = any(structure.holds(loop, other) and structure.may_follow(node, other) for other in readers)
+        is_read = any(structure.contains(loop, other) and structure.may_follow(node, other) for other in readers)
         return not is_read and structure.parallel(node) not in structure.communicating
 
     def recomputed(self, value: Node, loop: Node) -> Node:
         """A pure value of a loop, emitted again outside it."""
-        if not self.structure.holds(loop, value):
+        if not self.structure.contains(loop, value):
             return self.values.get(value, value)
         return self.b.emit(value.op, value.type, tuple(self.recomputed(arg, loop) for arg in value.args), value.attr)
 
@@ -46,7 +46,7 @@ def with_sums_in_registers(body: Region, is_fast: bool) -> Region:
     return _Sums(body, is_fast).region(body)
 
 
-class _Sums(_Delayer):
+class _Sums(_AtomicDelayer):
     def __init__(self, body: Region, is_fast: bool) -> None:
         super().__init__(body, is_fast)
         self.totals: dict[Node, tuple[Buffer, Buffer]] = {}  # For each atomic, its sum and whether any trip came by.
@@ -93,7 +93,7 @@ class _Neighbour(NamedTuple):
     is_certain: bool  # Otherwise the indices are clamped or wrapped at the edges, where the atomic must stay.
 
 
-class _Gathers(_Delayer):
+class _Gathers(_AtomicDelayer):
     def __init__(self, body: Region, is_fast: bool) -> None:
         super().__init__(body, is_fast)
         self.workspaces: list[Workspace] = []
@@ -160,7 +160,7 @@ class _Gathers(_Delayer):
         borders = [max(column) - min(column) for column in columns]
         shape = [b(ops.ADD, length, 2 * border) for length, border in zip(extents_of(b, args), borders)]
         temporaries = {
-            key: Workspace.of("parts", each.atomic.type, shape, Contents.LEFTOVERS) for each, key in keys.items()
+            key: Workspace.of("parts", each.atomic.type, shape, InitialContents.LEFTOVERS) for each, key in keys.items()
         }
         self.workspaces += temporaries.values()
         origins = [b(ops.SUB, begin, border) for begin, border in zip(args[::2], borders)]

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from quadrants_codegen.autodiff.activity import Holder, forward_edges, reached
+from quadrants_codegen.autodiff.activity import ValueOrBuffer, forward_edges, reached
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Call, Function, Space
 from quadrants_codegen.ir.builder import Builder
@@ -31,7 +31,7 @@ _WITH_VECTORS = (
 )
 
 
-def separate_spectra(body: Region, active: set[Holder], is_reverse: bool) -> None:
+def separate_spectra(body: Region, active: set[ValueOrBuffer], is_reverse: bool) -> None:
     """Changes the IR in place."""
     calls = [node for node in walk(body) if node.op is ops.CALL and _kind(node.attr.function) in _DIAGONALS]
     if not calls:
@@ -56,7 +56,7 @@ def _is_array(holder: object) -> bool:
 class _Spectrum:
     """How a kernel uses the results of one decomposition."""
 
-    def __init__(self, call: Node, edges: dict[Holder, list[Holder]], products: list[Node]) -> None:
+    def __init__(self, call: Node, edges: dict[ValueOrBuffer, list[ValueOrBuffer]], products: list[Node]) -> None:
         self.edges, self.products, (matrix, diagonal) = edges, products, _cells(call.attr.function)
         results = [node for node in edges.get(call, ()) if isinstance(node, Node)]
         self.values = {node for node in results if node.attr in diagonal}
@@ -72,7 +72,7 @@ class _Spectrum:
     def users(self, value: Node) -> list[Node]:
         return [user for user in self.edges.get(value, ()) if isinstance(user, Node)]
 
-    def multiplies(self, first: set[Holder], second: set[Holder]) -> bool:
+    def multiplies(self, first: set[ValueOrBuffer], second: set[ValueOrBuffer]) -> bool:
         factors = (product.args[:2] for product in self.products if product not in self.whole)
         return any((a in first and b in second) or (a in second and b in first) for a, b in factors)
 

@@ -27,14 +27,14 @@ class Structure:
         self.paths: dict[Node, Path] = {}  # In program order.
         self.spans: dict[Node, range] = {}  # The numbers, in that order, of a node and of those in its regions.
         self.accesses: dict[Buffer, list[Node]] = {}
-        self.homes: dict[Buffer, Path] = {}  # The innermost region that holds all accesses to a local.
+        self.scopes: dict[Buffer, Path] = {}  # The innermost region that holds all accesses to a local.
         self.breaks: dict[Node, list[Node]] = {}
         self.communicating: set[Node | None] = set()  # The parallel loops that have a barrier or a fence.
         self._survey(body, ())
         self.writes = {buffer: list(filter(writes, nodes)) for buffer, nodes in self.accesses.items()}
         self.variables = {
             buffer
-            for buffer in self.homes
+            for buffer in self.scopes
             if buffer.cells <= _LARGEST_VARIABLE and not any(map(self.is_contended, self.writes[buffer]))
         }
 
@@ -47,7 +47,7 @@ class Structure:
             if node.op.effect in ops.ACCESSES:
                 self.accesses.setdefault(node.attr, []).append(node)
                 if node.attr.space is Space.LOCAL:
-                    self.homes[node.attr] = _common(self.homes.get(node.attr, path), path)
+                    self.scopes[node.attr] = _common(self.scopes.get(node.attr, path), path)
             elif node.op is ops.BREAK:
                 self.breaks.setdefault(self.loops(node)[-1], []).append(node)
             elif node.op.effect is ops.Effect.SYNC:
@@ -60,13 +60,13 @@ class Structure:
     def parallel(self, node: Node) -> Node | None:
         return next((owner for owner, _ in self.paths[node] if owner.op is ops.PARALLEL), None)
 
-    def holds(self, construct: Node, node: Node) -> bool:
+    def contains(self, construct: Node, node: Node) -> bool:
         return node is not construct and node in self.spans and self.spans[node].start in self.spans[construct]
 
     def is_contended(self, access: Node) -> bool:
         """Whether other threads can reach the buffer of an access while it runs."""
         loop = self.parallel(access)
-        return loop is not None and (loop, 0) not in self.homes.get(access.attr, ())
+        return loop is not None and (loop, 0) not in self.scopes.get(access.attr, ())
 
     def may_follow(self, first: Node, second: Node) -> bool:
         """Whether the access `second` may reach a cell after `first` has.
@@ -75,7 +75,7 @@ class Structure:
         """
         common = _common(self.paths[first], self.paths[second])
         forms = [(self.linear[a], self.linear[b]) for a, b in zip(first.indices, second.indices)]
-        for owner, _ in common[len(self.homes.get(first.attr, ())) :]:
+        for owner, _ in common[len(self.scopes.get(first.attr, ())) :]:
             if owner.op in ops.LOOPS or owner in self.communicating:
                 if not any(self._differ_in_a_later_trip(a, b, owner) for a, b in forms):
                     return True
@@ -84,18 +84,18 @@ class Structure:
             return False
         return not self.linear.are_apart(first.indices, second.indices)
 
-    def stage(self, node: Node) -> Node:
+    def top_level(self, node: Node) -> Node:
         """The parallel loop or the outermost serial loop around a node, or else the node."""
         return self.parallel(node) or (*self.loops(node), node)[0]
 
     def is_interrupted(self, atomic: Node) -> bool:
         """Whether its stage may use its cell in another way, between it and another atomic of its kind."""
-        same_stage = [node for node in self.accesses[atomic.attr] if self.stage(node) is self.stage(atomic)]
-        others = [node for node in same_stage if node.op is not atomic.op and self.may_follow(atomic, node)]
-        return any(self.may_follow(other, rival) for other in others for rival in same_stage if rival.op is atomic.op)
+        alongside = [node for node in self.accesses[atomic.attr] if self.top_level(node) is self.top_level(atomic)]
+        others = [node for node in alongside if node.op is not atomic.op and self.may_follow(atomic, node)]
+        return any(self.may_follow(other, rival) for other in others for rival in alongside if rival.op is atomic.op)
 
     def _differ_in_a_later_trip(self, earlier: Linear, later: Linear, loop: Node) -> bool:
-        if earlier.terms != later.terms or any(self.holds(loop, term) for term, _ in earlier.terms):
+        if earlier.terms != later.terms or any(self.contains(loop, term) for term, _ in earlier.terms):
             return False
         step, gap = dict(earlier.terms).get(loop, 0), earlier.constant - later.constant
         return gap % step != 0 or gap // step <= 0 if step else gap != 0
@@ -111,13 +111,13 @@ class Structure:
         unseen = {variable: self.writes[variable][::-1] for variable in self.variables}
         while pending:
             node = pending.pop()
-            if node in found or not (self.holds(within, node) if within else node in self.spans):
+            if node in found or not (self.contains(within, node) if within else node in self.spans):
                 continue
             found.add(node)
             pending += (*sources(node), *self.breaks.get(node, ()), *(owner for owner, _ in self.paths[node][-1:]))
             if node.op is ops.LOAD and (stores := unseen.get(node.attr)):
                 repeated = (
-                    owner for owner, _ in self.paths[node][len(self.homes[node.attr]) :] if owner.op in ops.LOOPS
+                    owner for owner, _ in self.paths[node][len(self.scopes[node.attr]) :] if owner.op in ops.LOOPS
                 )
                 limit = self.spans[next(repeated, node)].stop
                 while stores and self.spans[stores[-1]].start < limit:

@@ -12,11 +12,11 @@ from quadrants_codegen.ir.rewriter import Rewriter
 
 def with_validation(kernel: Kernel, marks: Mapping[Buffer, Buffer]) -> Kernel:
     """`marks` has a buffer for each watched array, which is 1 where that was read. They follow the kernel's own."""
-    body = _Validator(marks).region(flattened(kernel, {}))
+    body = _AccessRuleChecker(marks).region(flattened(kernel, {}))
     return replace(kernel, body=body, buffers=[*kernel.buffers, *marks.values()])
 
 
-class _Validator(Rewriter):
+class _AccessRuleChecker(Rewriter):
     def __init__(self, marks: Mapping[Buffer, Buffer]) -> None:
         super().__init__()
         self.marks = marks

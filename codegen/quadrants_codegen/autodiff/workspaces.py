@@ -10,7 +10,7 @@ from quadrants_codegen.ir.nodes import Node, extent
 from quadrants_codegen.ir.types import Type
 
 
-class Contents(enum.Enum):
+class InitialContents(enum.Enum):
     """What a workspace must hold when its first kernel begins."""
 
     ANYTHING = enum.auto()
@@ -22,15 +22,15 @@ class Contents(enum.Enum):
 class Workspace:
     buffer: Buffer
     shape: tuple[Node, ...] | None  # Values that are known at launch. None if only running the kernel can tell.
-    contents: Contents
+    contents: InitialContents
 
     @staticmethod
-    def of(name: str, type: Type, shape: Iterable[Node], contents: Contents) -> "Workspace":
+    def of(name: str, type: Type, shape: Iterable[Node], contents: InitialContents) -> "Workspace":
         shape = tuple(shape)
         known = tuple(int(size.attr) if size.op is ops.CONST else None for size in shape)
         return Workspace(Buffer(name, type, Space.GLOBAL, known), shape, contents)
 
     @staticmethod
-    def like(array: Buffer, role: str, type: Type, contents: Contents) -> "Workspace":
+    def like(array: Buffer, role: str, type: Type, contents: InitialContents) -> "Workspace":
         shape = (extent(array, axis) for axis in range(len(array.shape)))
         return Workspace.of(f"{array.name}.{role}", type, shape, contents)

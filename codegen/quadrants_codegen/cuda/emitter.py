@@ -53,7 +53,7 @@ class PtxEmitter(LlvmEmitter):
         tag = self.alias_tag(None if buffer in self.aliased else buffer)
         return f"{tag}, !invariant.load !{{}}" if is_load and buffer not in self.changing else tag
 
-    def emit_among(self, node: Node, args: list[str]) -> None:
+    def emit_member_mask(self, node: Node, args: list[str]) -> None:
         self.members = f"i32 {args[0]}"
 
     def emit_block_dim(self, node: Node, args: list[str]) -> str:

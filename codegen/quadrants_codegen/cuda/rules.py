@@ -94,7 +94,7 @@ def _ballot(e: PtxEmitter, node: Node, args: list[str]) -> str:
     return e.assign(f"zext i32 {e.call('i32', 'llvm.nvvm.vote.ballot.sync', e.members, f'i1 {args[0]}')} to i64")
 
 
-_LANES = {
+_THREAD_RULES = {
     ops.THREAD: _register("tid.x"),
     BLOCK_INDEX: _register("ctaid.x"),
     BLOCK_COUNT: _register("nctaid.x"),
@@ -155,7 +155,7 @@ RULES: dict[Key, Rule] = {
     **{(op, type, None): _renamed(op, type, mnemonic) for op, types, mnemonic in _MNEMONICS for type in types},
     (ops.RSQRT, f32, None): _function("llvm.nvvm.rsqrt.approx.f", "rsqrt.approx.f32"),
     **LIBDEVICE,
-    **{(op, op.types[0], None): rule for op, rule in _LANES.items()},
+    **{(op, op.types[0], None): rule for op, rule in _THREAD_RULES.items()},
     **{(ops.SHUFFLE, type, None): Rule("shfl.sync.idx.b32", _shuffle) for type in (i32, u32, f32)},
     **{
         (op, type, space): rule

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from quadrants_codegen.cuda.emitter import PtxEmitter
-from quadrants_codegen.cuda.members import WARP_SIZE, track_members
+from quadrants_codegen.cuda.member_masks import WARP_SIZE, add_member_masks
 from quadrants_codegen.cuda.ptx import PTX_VERSIONS, to_ptx
 from quadrants_codegen.cuda.rules import DECOMPOSITIONS, RULES
 from quadrants_codegen.gpu.frames import LARGEST_FRAME, move_large_frames
@@ -24,7 +24,7 @@ class CudaTarget(GpuTarget):
     subgroup_size = WARP_SIZE
     local_bytes = LARGEST_FRAME
     kernel_passes = (*GpuTarget.kernel_passes, move_large_frames)
-    legalizing_passes = (legalize, track_members, lower_exits)
+    legalizing_passes = (legalize, add_member_masks, lower_exits)
 
     def __init__(self, capability: int = 75, libdevice: Path | None = None) -> None:
         """A GPU that is newer than LLVM gets the PTX of the newest before it, which its driver also compiles."""

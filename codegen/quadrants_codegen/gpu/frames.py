@@ -27,42 +27,44 @@ def move_large_frames(kernel: Kernel, lowering: Lowering) -> Kernel:
     if bytes_of(everywhere := arrays_in(kernel.body, Space.LOCAL)) <= LARGEST_FRAME:
         return kernel
     counts = {array: len(nodes) for array, nodes in accesses(kernel.body).items()}
-    mover, serial, moved = _Mover(), dict(everywhere), dict[Node, list[Buffer]]()
+    mover, serial, moved = _FrameMover(), dict(everywhere), dict[Node, list[Buffer]]()
     for loop in (node for node in kernel.nodes() if node.op is ops.PARALLEL):
         own = [array for array, nodes in accesses([loop]).items() if array in serial and len(nodes) == counts[array]]
         serial = {array: first for array, first in serial.items() if array not in own}
-        if large := _excess(own):
+        if large := _arrays_to_move(own):
             moved[loop] = large
     for loop, arrays in moved.items():
         block_dim = block_dim_of([loop], lowering)
-        blocks = max(1, min(_KERNEL_BYTES // len(moved) // bytes_of(arrays) // block_dim, _blocks(loop, block_dim)))
+        blocks = max(
+            1, min(_KERNEL_BYTES // len(moved) // bytes_of(arrays) // block_dim, _most_blocks(loop, block_dim))
+        )
         mover.grids[loop] = blocks, block_dim
         for array in arrays:
-            mover.homes[array] = replace(array, space=Space.SCRATCH, shape=(*array.shape, blocks * block_dim))
+            mover.moved_to[array] = replace(array, space=Space.SCRATCH, shape=(*array.shape, blocks * block_dim))
         lowering.remark(loop, f"its large arrays are in global memory, with room for {blocks * block_dim:,} threads")
-    mover.homes |= {array: replace(array, space=Space.SCRATCH) for array in _excess(list(serial))}
+    mover.moved_to |= {array: replace(array, space=Space.SCRATCH) for array in _arrays_to_move(list(serial))}
     return mover.kernel(kernel)
 
 
-def _excess(arrays: list[Buffer]) -> list[Buffer]:
+def _arrays_to_move(arrays: list[Buffer]) -> list[Buffer]:
     """The largest arrays, as many as must go for the rest to fit in a frame."""
     arrays = sorted(arrays, key=lambda array: bytes_of([array]))
     return [array for count, array in enumerate(arrays, 1) if bytes_of(arrays[:count]) > LARGEST_FRAME]
 
 
-def _blocks(loop: Node, block_dim: int) -> int:
+def _most_blocks(loop: Node, block_dim: int) -> int:
     """The most that the loop can fill."""
     if any(bound.op is not ops.CONST for bound in loop.args):
         return i32.highest
     return -(-math.prod(max(0, int(end.attr) - int(begin.attr)) for begin, end in axes(loop)) // block_dim)
 
 
-class _Mover(Rewriter):
+class _FrameMover(Rewriter):
     thread: Node  # The number in the grid of the thread that runs the current loop.
 
     def __init__(self) -> None:
         super().__init__()
-        self.homes: dict[Buffer, Buffer] = {}
+        self.moved_to: dict[Buffer, Buffer] = {}
         self.grids: dict[Node, tuple[int, int]] = {}  # The number of blocks and their size.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
@@ -73,9 +75,9 @@ class _Mover(Rewriter):
                 self.thread = b(ops.ADD, b(ops.MUL, b.emit(BLOCK_INDEX, i32), block_dim), b.emit(ops.THREAD, i32))
                 self.inline(node.regions[0])
             return None
-        if node.op.effect not in ops.ACCESSES or node.attr not in self.homes:
+        if node.op.effect not in ops.ACCESSES or node.attr not in self.moved_to:
             return self.copy(node, args)
-        home, rank = self.homes[node.attr], len(node.attr.shape)
+        home, rank = self.moved_to[node.attr], len(node.attr.shape)
         if len(home.shape) == rank:
             return b.emit(node.op, node.type, args, home, node.hints)
         args = (*args[:rank], self.thread, *args[rank:])

@@ -26,46 +26,46 @@ class Lockstep:
     """Serves one parallel loop. Values from outside its body must be the same in all lanes of a block."""
 
     def __init__(self) -> None:
-        self.ballot_box = Buffer("votes", u32, Space.SHARED, (2,))
+        self.vote_cells = Buffer("votes", u32, Space.SHARED, (2,))
         self.votes_held = slot("votes_held", u32)
-        self.votes = False
+        self.has_votes = False
 
     def body(self, body: Region) -> Region:
-        jumps = _Jumps(body)
+        jumps = _JumpLowerer(body)
         with jumps.b.labelled(end := Label()):
             jumps.within(body, (end, end))
-        masks = _Masks(jumps.b.region, self)
+        masks = _PhaseMasker(jumps.b.region, self)
         masks.b.store(masks.parked, 0)
-        masks.together(jumps.b.region)
+        masks.emit_for_all(jumps.b.region)
         return masks.b.region
 
     def prologue(self) -> Region:
         b = Builder()
-        if self.votes:
+        if self.has_votes:
             b.store(self.votes_held, 0)
             with b.when(b(ops.EQ, b.emit(ops.THREAD, i32), 0)):
                 for cell in range(2):
-                    b.store(self.ballot_box, 0, (const(i32, cell),))
+                    b.store(self.vote_cells, 0, (const(i32, cell),))
             b.emit(ops.BLOCK_BARRIER)
         return b.region
 
-    def any_lane(self, b: Builder, condition: Node) -> Node:
+    def any_thread(self, b: Builder, condition: Node) -> Node:
         """Votes are numbered, so that no cell needs clearing, and alternate between two cells, so one barrier does."""
-        self.votes = True
+        self.has_votes = True
         number = b(ops.ADD, b.load(self.votes_held), 1)
         b.store(self.votes_held, number)
         cell = (b(ops.AND, number, 1),)
         with b.when(condition):
-            b.store(self.ballot_box, number, cell)
+            b.store(self.vote_cells, number, cell)
         b.emit(ops.BLOCK_BARRIER)
-        return b(ops.EQ, b.load(self.ballot_box, cell), number)
+        return b(ops.EQ, b.load(self.vote_cells, cell), number)
 
 
 def _with_barriers(region: Region) -> set[Node]:
     return nodes_containing(region, lambda node: node.op is ops.BLOCK_BARRIER)
 
 
-class _Jumps(Rewriter):
+class _JumpLowerer(Rewriter):
     """Leaves `leave` as the only way in which lanes can part around a barrier: a loop there has no exit of its own."""
 
     def __init__(self, body: Region) -> None:
@@ -128,7 +128,7 @@ class _Jumps(Rewriter):
                     self.within(body, (end, again))
 
 
-class _Masks(Rewriter):
+class _PhaseMasker(Rewriter):
     """Puts each stretch of work between barriers under a test that the lane is not parked."""
 
     def __init__(self, body: Region, lockstep: Lockstep) -> None:
@@ -139,22 +139,22 @@ class _Masks(Rewriter):
         self.parked = slot("parked", i32)  # The number of the block at whose end the lane goes on, or 0.
         self.numbers: dict[Label, int] = {}
         self.masked: set[Node] = set()  # Values that parked lanes do not have.
-        self.end_of_stretch = Label()
+        self.end_of_phase = Label()
 
-    def together(self, region: Region) -> None:
+    def emit_for_all(self, region: Region) -> None:
         """Emits a region that all lanes enter."""
-        stretch: Region = []
+        phase: Region = []
         for node in region:
             if node in self.with_barriers:
-                self.stretch(stretch)
-                stretch = []
+                self.emit_phase(phase)
+                phase = []
                 self.construct(node)
             elif node.op.effect in (Effect.PURE, Effect.POSITION) and self.masked.isdisjoint(node.args):
                 self.inline([node])
             else:
-                stretch.append(node)
+                phase.append(node)
                 self.masked.add(node)
-        self.stretch(stretch)
+        self.emit_phase(phase)
 
     def is_working(self) -> Node:
         return self.b(ops.EQ, self.b.load(self.parked), 0)
@@ -164,13 +164,13 @@ class _Masks(Rewriter):
         b.position = node.position
         if node.op is ops.LABELLED:
             number = self.numbers[node.attr] = len(self.numbers) + 1
-            self.together(node.regions[0])
+            self.emit_for_all(node.regions[0])
             parked = b.load(self.parked)
             b.store(self.parked, b(ops.SELECT, b(ops.EQ, parked, number), 0, parked))
         elif node.op is ops.LOOP:
             with b.loop():
-                b.exit_if(b(ops.NOT, self.lockstep.any_lane(b, self.is_working())))
-                self.together(node.regions[0])
+                b.exit_if(b(ops.NOT, self.lockstep.any_thread(b, self.is_working())))
+                self.emit_for_all(node.regions[0])
         elif node.op is ops.BLOCK_BARRIER:
             b.emit(node.op, attr=node.attr)
         else:
@@ -178,14 +178,14 @@ class _Masks(Rewriter):
                 pass
             for old, new in zip(node.regions, self.values[node].regions):
                 with b.into(new):
-                    self.together(old)
+                    self.emit_for_all(old)
 
-    def stretch(self, nodes: Region) -> None:
+    def emit_phase(self, nodes: Region) -> None:
         if not nodes:
             return
-        b, self.end_of_stretch = self.b, Label()
+        b, self.end_of_phase = self.b, Label()
         parks = any(node.op is ops.LEAVE and node.attr in self.numbers for node in walk(nodes))
-        with b.when(self.is_working()), b.labelled(self.end_of_stretch) if parks else nullcontext():
+        with b.when(self.is_working()), b.labelled(self.end_of_phase) if parks else nullcontext():
             self.carrier.restore(nodes)
             self.carrier.emit(nodes)
 
@@ -193,4 +193,4 @@ class _Masks(Rewriter):
         if node.op is not ops.LEAVE or node.attr not in self.numbers:
             return self.copy(node, args)
         self.b.store(self.parked, self.numbers[node.attr])
-        return self.b.emit(ops.LEAVE, attr=self.end_of_stretch)
+        return self.b.emit(ops.LEAVE, attr=self.end_of_phase)

@@ -29,10 +29,10 @@ _LARGE_BODY = 500  # In nodes. Beyond this a division hardly counts, and a colum
 def lower_parallel(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not (loop := parallel_loop(kernel.body)):
         return kernel
-    lasting = accesses([node for node in kernel.body if node is not loop])
+    outer_buffers = accesses([node for node in kernel.body if node is not loop])
     if by_columns := _suits_columns(loop):
-        lowering.remark(loop, "each lane keeps to one column, and steps along the first axis")
-    return _Strides(block_dim_of(kernel.body, lowering), lasting, by_columns).kernel(kernel)
+        lowering.remark(loop, "each thread keeps to one column, and steps along the first axis")
+    return _GridStrideLoop(block_dim_of(kernel.body, lowering), outer_buffers, by_columns).kernel(kernel)
 
 
 def _suits_columns(loop: Node) -> bool:
@@ -43,14 +43,14 @@ def _suits_columns(loop: Node) -> bool:
     return not communicates(loop) and not waiting_loops([loop])
 
 
-class _Strides(Rewriter):
+class _GridStrideLoop(Rewriter):
     iteration: Node
     indices: list[Node]
 
-    def __init__(self, block_dim: int, lasting: Container[Buffer], keeps_columns: bool) -> None:
+    def __init__(self, block_dim: int, outer_buffers: Container[Buffer], keeps_columns: bool) -> None:
         super().__init__()
         self.block_dim, self.keeps_columns = block_dim, keeps_columns
-        self.lasting = lasting  # The buffers that the code around the loop uses, and that so outlive a round.
+        self.outer_buffers = outer_buffers  # Those that the code around the loop uses.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op is ops.INDEX:
@@ -66,7 +66,7 @@ class _Strides(Rewriter):
         if node.attr.most_blocks:  # The host may start more, if it cannot count the iterations.
             stride = b(ops.MIN, stride, node.attr.most_blocks * self.block_dim)
             first = b(ops.SELECT, b(ops.LT, first, stride), first, self.total)
-        shares_memory = any(buffer not in self.lasting for buffer in arrays_in([node], Space.SHARED))
+        shares_memory = any(buffer not in self.outer_buffers for buffer in arrays_in([node], Space.SHARED))
         if shares_memory or any(inner.op is ops.BLOCK_BARRIER for inner in walk([node])):
             self.by_blocks(node, first, stride, shares_memory)
         elif self.keeps_columns:
@@ -91,8 +91,8 @@ class _Strides(Rewriter):
         """The outer loop repeats only if there are more columns than lanes in the grid."""
         b, type = self.b, bounds[0].type
         columns = b.cast(count_iterations(b, bounds[2:], self.extents[1:]), u64)
-        lanes, width = (b.cast(b(ops.MIN, count, u32.highest), u32) for count in (stride, columns))
-        rows = b.cast(b(ops.MAX, b(ops.QUOTIENT, lanes, b(ops.MAX, width, 1)), 1), u64)
+        threads, width = (b.cast(b(ops.MIN, count, u32.highest), u32) for count in (stride, columns))
+        rows = b.cast(b(ops.MAX, b(ops.QUOTIENT, threads, b(ops.MAX, width, 1)), 1), u64)
         rows = b(ops.MIN, b(ops.MIN, rows, type.highest), b.cast(self.extents[0], u64))
         step, covered = b.cast(rows, type), b(ops.MUL, rows, columns)
         with self.strides(first, stride, covered) as start:

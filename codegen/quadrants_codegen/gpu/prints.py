@@ -25,7 +25,7 @@ COUNTER_BYTES = 16
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
 def lower_prints(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Prints(lowering).kernel(kernel) if LOG in kernel.buffers else kernel
+    return _PrintLowerer(lowering).kernel(kernel) if LOG in kernel.buffers else kernel
 
 
 def read_log(find_message: Callable[[int], Message], words: Sequence[int]) -> Iterator[str]:
@@ -37,7 +37,7 @@ def read_log(find_message: Callable[[int], Message], words: Sequence[int]) -> It
         at = end
 
 
-class _Prints(Rewriter):
+class _PrintLowerer(Rewriter):
     def __init__(self, lowering: Lowering) -> None:
         super().__init__()
         self.lowering = lowering

@@ -29,10 +29,10 @@ def reduce_in_blocks(kernel: Kernel, lowering: Lowering) -> Kernel:
         if (room := room - bytes_of([buffer])) >= 0:
             parts[total] = buffer
             lowering.remark(total, "a total is gathered in shared memory, and applied once for each block")
-    return _Gatherer(parts, target.subgroup_size).kernel(kernel)
+    return _BlockReducer(parts, target.subgroup_size).kernel(kernel)
 
 
-class _Gatherer(Rewriter):
+class _BlockReducer(Rewriter):
     def __init__(self, parts: dict[Node, Buffer], width: int) -> None:
         super().__init__()
         self.parts, self.width = parts, width

@@ -19,19 +19,19 @@ def accumulate_in_results(kernel: Kernel, lowering: Lowering) -> Kernel:
         return kernel
     uses, outermost = accesses(kernel.body), set(kernel.body)
     shared = {node.attr for loop in kernel.nodes() if loop.op is ops.PARALLEL for node in walk([loop]) if writes(node)}
-    homes: dict[Buffer, tuple[Buffer, tuple[Node, ...]]] = {}
+    result_cells: dict[Buffer, tuple[Buffer, tuple[Node, ...]]] = {}
     dropped: set[Node] = set()
     for store in (store for result in kernel.results for store in _sole_stores(uses.get(result, []), outermost)):
         load = store.args[-1]
-        if load.op is not ops.LOAD or not load.attr.is_slot or load.attr not in shared or load.attr in homes:
+        if load.op is not ops.LOAD or not load.attr.is_slot or load.attr not in shared or load.attr in result_cells:
             continue
         nodes = uses[load.attr]
         if any(map(writes, nodes[nodes.index(load) :])):
             continue
-        homes[load.attr] = store.attr, store.indices
+        result_cells[load.attr] = store.attr, store.indices
         dropped.update([store, nodes[0]] if nodes[0] in outermost and _stores_zero(nodes[0]) else [store])
         lowering.remark(store, f"`{load.attr.name}` is kept in the cell that returns it")
-    return simplify(_Mover(homes, dropped).kernel(kernel), lowering) if homes else kernel
+    return simplify(_ResultMover(result_cells, dropped).kernel(kernel), lowering) if result_cells else kernel
 
 
 def _sole_stores(nodes: list[Node], outermost: set[Node]) -> list[Node]:
@@ -47,15 +47,15 @@ def _stores_zero(node: Node) -> bool:
     return node.op is ops.STORE and node.args[-1].op is ops.CONST and not node.attr.type.to_bits(node.args[-1].attr)
 
 
-class _Mover(Rewriter):
-    def __init__(self, homes: dict[Buffer, tuple[Buffer, tuple[Node, ...]]], dropped: set[Node]) -> None:
+class _ResultMover(Rewriter):
+    def __init__(self, result_cells: dict[Buffer, tuple[Buffer, tuple[Node, ...]]], dropped: set[Node]) -> None:
         super().__init__()
-        self.homes, self.dropped = homes, dropped
+        self.result_cells, self.dropped = result_cells, dropped
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node in self.dropped:
             return None
-        if node.op.effect in ops.ACCESSES and node.attr in self.homes:
-            result, indices = self.homes[node.attr]
+        if node.op.effect in ops.ACCESSES and node.attr in self.result_cells:
+            result, indices = self.result_cells[node.attr]
             return self.b.emit(node.op, node.type, (*indices, *args), result, node.hints)
         return self.copy(node, args)

@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 
-from quadrants_codegen.gpu.copies import copy_to_shared
+from quadrants_codegen.gpu.aggregation import aggregate_atomics
 from quadrants_codegen.gpu.grid import Grid, check_memory, plan_grid
 from quadrants_codegen.gpu.parallel import lower_parallel
 from quadrants_codegen.gpu.prints import DROPPED, LOG, RESERVED, lower_prints
+from quadrants_codegen.gpu.privatisation import privatise_in_shared
 from quadrants_codegen.gpu.reductions import lower_lane_reductions, reduce_in_blocks
 from quadrants_codegen.gpu.results import accumulate_in_results
-from quadrants_codegen.gpu.runs import combine_in_subgroups
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Kernel
 from quadrants_codegen.passes.atomics import relax_atomics
@@ -31,12 +31,12 @@ class GpuTarget(Target):
 
     def compile(self, task: Kernel, lowering: Lowering) -> Code:
         task = lowering.run(
-            task, relax_atomics, reduce_in_blocks, copy_to_shared, lower_failures, lower_reports, lower_exits
+            task, relax_atomics, reduce_in_blocks, privatise_in_shared, lower_failures, lower_reports, lower_exits
         )
         grid = plan_grid(task.body, lowering)
         task = lowering.run(
             task,
-            combine_in_subgroups,
+            aggregate_atomics,
             lower_prints,
             lower_lane_reductions,
             lower_parallel,

@@ -20,13 +20,13 @@ from quadrants_codegen.maths.floats import (
     nearest_whole,
     odd_series,
     polynomial,
-    unless,
+    with_rare_case,
 )
 
 _LN2 = math.log(2)
 
 
-def _remove_doublings(x: Term, offset: int) -> tuple[Term, Term]:
+def _reduce_by_ln2(x: Term, offset: int) -> tuple[Term, Term]:
     """r and the bits of `n + offset`, where x = n ln 2 + r."""
     n, exponent = nearest_whole(x, 1 / _LN2, offset)
     high, low = LN2[x.type]
@@ -46,7 +46,7 @@ def _scale(x: Term, exponent: Term) -> Term:
 
 
 def exp(x: Term) -> Term:
-    r, exponent = _remove_doublings(_clamp_exponent(x), 2 * BIAS[x.type])
+    r, exponent = _reduce_by_ln2(_clamp_exponent(x), 2 * BIAS[x.type])
     return _scale(polynomial(r, (1, 1, *EXP[x.type])), exponent)
 
 
@@ -59,7 +59,7 @@ def exp2(x: Term) -> Term:
 def expm1(x: Term) -> Term:
     """It is 2 (s expm1(r) + s - 1/2), where s is 2^(n - 1), which stays finite for every finite result."""
     bias, digits = BIAS[x.type], FRACTION_BITS[x.type]
-    r, exponent = _remove_doublings(at_least(at_most(x, (bias + 1.4) * _LN2), -digits), bias - 1)
+    r, exponent = _reduce_by_ln2(at_least(at_most(x, (bias + 1.4) * _LN2), -digits), bias - 1)
     scale = (exponent << digits).bitcast(x.type)
     half = mul_add(mul_add(r * r, polynomial(r, EXP[x.type]), r), scale, scale - 0.5)
     return (abs(x) < 2.0 ** -(digits + 2)).select(x, half + half)
@@ -67,7 +67,7 @@ def expm1(x: Term) -> Term:
 
 def _half_exp(size: Term) -> Term:
     """exp(size) / 2, which is finite a little beyond where exp is."""
-    r, exponent = _remove_doublings(at_most(size, (BIAS[size.type] + 3) * _LN2), 2 * BIAS[size.type] - 1)
+    r, exponent = _reduce_by_ln2(at_most(size, (BIAS[size.type] + 3) * _LN2), 2 * BIAS[size.type] - 1)
     return _scale(polynomial(r, (1, 1, *EXP[size.type])), exponent)
 
 
@@ -85,7 +85,7 @@ def cosh(x: Term) -> Term:
 def tanh(x: Term) -> Term:
     """With g = expm1(2|x|), it is g / (g + 2), which rounds to 1 long before |x| is 20."""
     size = at_most(abs(x), 20)
-    r, exponent = _remove_doublings(size + size, BIAS[x.type])
+    r, exponent = _reduce_by_ln2(size + size, BIAS[x.type])
     scale = (exponent << FRACTION_BITS[x.type]).bitcast(x.type)
     grown = mul_add(mul_add(r * r, polynomial(r, EXP[x.type]), r), scale, scale - 1)
     return flip_sign(grown / (grown + 2), bits_of(x))
@@ -111,7 +111,7 @@ def _split_exponent(x: Term) -> list[Term]:
         return [((x > 0) & (x < 1)).select(e - shift, special), f]
 
     is_unusual = bits_of(x) - (1 << shift) >= 2 * BIAS[type] << shift  # Anything but a positive normal number.
-    return unless(is_unusual, split(x), split_unusual)
+    return with_rare_case(is_unusual, split(x), split_unusual)
 
 
 def log(x: Term) -> Term:

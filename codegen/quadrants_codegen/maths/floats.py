@@ -27,7 +27,7 @@ def odd_series(x: Term, square: Term, coefficients: Sequence[float]) -> Term:
     return mul_add(x * square, polynomial(square, coefficients), x)
 
 
-def unless(rare: Term, usual: Sequence[Term], instead: Callable[[], Sequence[Term]]) -> list[Term]:
+def with_rare_case(rare: Term, usual: Sequence[Term], instead: Callable[[], Sequence[Term]]) -> list[Term]:
     """The `usual` values, but where `rare` holds those of `instead`, which is computed only then."""
     b = rare.b
     slots = [b.variable("usual", value.node) for value in usual]

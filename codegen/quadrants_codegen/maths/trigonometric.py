@@ -16,7 +16,7 @@ from quadrants_codegen.maths.floats import (
     mul_add,
     nearest_whole,
     polynomial,
-    unless,
+    with_rare_case,
 )
 
 _LARGE = {f32: 2**13, f64: 2**24}  # Up to here, n times the pieces of pi/2 is exact.
@@ -34,7 +34,9 @@ def _reduced(x: Term, function: Callable[[Term, Term, Term], Term]) -> Term:
     exact = mul_add(n, -second, mul_add(n, -first, size))
     r = mul_add(n, -third, exact)
     tail = mul_add(n, -fourth, mul_add(n, -third, exact - r))
-    return unless(size > _LARGE[x.type], [function(r, tail, quadrant)], lambda: [function(*_reduce_large(size))])[0]
+    return with_rare_case(
+        size > _LARGE[x.type], [function(r, tail, quadrant)], lambda: [function(*_reduce_large(size))]
+    )[0]
 
 
 def _reduce_large(x: Term) -> list[Term]:

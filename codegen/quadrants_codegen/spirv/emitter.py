@@ -16,7 +16,7 @@ from quadrants_codegen.ir.nodes import FIRST_MESSAGE, Kernel, Node, Region, is_c
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import Type, f32, u1, u8, u32, u64, unsigned, void
 from quadrants_codegen.spirv.division import ROUGH_DIV
-from quadrants_codegen.spirv.module import GLOBAL_MEMORY, Module, identifier
+from quadrants_codegen.spirv.shader import GLOBAL_MEMORY, Shader, identifier
 from quadrants_codegen.target import Lowering, key_of
 
 _STORAGE_CLASSES = {Space.SHARED: "Workgroup", Space.LOCAL: "Function"}
@@ -24,7 +24,7 @@ _ORDERING = {ops.SUBGROUP_BARRIER, ops.BLOCK_BARRIER, ops.BLOCK_FENCE, ops.GRID_
 _ARITHMETIC = {ops.ADD, ops.SUB, ops.MUL, ROUGH_DIV, ops.NEG, ops.MUL_ADD}
 # With 64 bits and a constant operand, a driver may do these on the two halves apart.
 _SPLIT_BY_DRIVERS = {ops.AND, ops.OR, ops.XOR, ops.RAW_SHL, ops.RAW_SHR, ops.QUOTIENT}
-_UNSHIELDED_EXITS = 1  # In each region. The first is often a loop's own test, which drivers should see.
+_PLAIN_EXITS = 1  # In each region. The first is often a loop's own test, which drivers should see.
 
 
 def stored_type(buffer: Buffer) -> Type:
@@ -50,7 +50,7 @@ def _origin(buffer: Buffer) -> Buffer:
     return buffer.of or buffer
 
 
-class Abilities(Protocol):
+class VulkanProperties(Protocol):
     features: frozenset[str]
     pushed_words: int
     subgroup_size: int
@@ -59,8 +59,8 @@ class Abilities(Protocol):
     is_translated: bool
 
 
-class Emitter:
-    def __init__(self, target: Abilities, kernel: Kernel, block_dim: int, lowering: Lowering) -> None:
+class SpirvEmitter:
+    def __init__(self, target: VulkanProperties, kernel: Kernel, block_dim: int, lowering: Lowering) -> None:
         task = kernel.body
         self.target, self.task, self.block_dim, self.words = target, task, block_dim, lowering.words
         self.rules = lowering.target.rules
@@ -70,8 +70,8 @@ class Emitter:
         if self.used_ops & _ORDERING:
             self.coherent = {_origin(node.attr) for node in walk(task) if writes(node)}
             self.coherent |= lowering.variant.aliased(kernel)
-        self.module = Module()
-        self.type, self.constant = self.module.type, self.module.constant
+        self.shader = Shader()
+        self.type, self.constant = self.shader.type, self.shader.constant
         self.variables: list[str] = []
         self.entry: list[str] = []
         self.lines: list[str] = []
@@ -82,7 +82,7 @@ class Emitter:
 
     def text(self, name: str) -> str:
         self.region(self.task)
-        return self.module.text(name, self.block_dim, self.target.features, self.variables + self.entry + self.lines)
+        return self.shader.text(name, self.block_dim, self.target.features, self.variables + self.entry + self.lines)
 
     # ------------------------------------------------------------ instructions
 
@@ -91,7 +91,7 @@ class Emitter:
 
     def assign(self, opcode: str, type: Type | str, *operands: str, name: str = "") -> str:
         self.count += 1
-        result = self.module.fresh(name) if name else f"%{self.count}"
+        result = self.shader.fresh(name) if name else f"%{self.count}"
         self.do(result, "=", opcode, type if isinstance(type, str) else self.type(type), *operands)
         return result
 
@@ -109,7 +109,7 @@ class Emitter:
 
     def labels(self, *hints: str) -> list[str]:
         self.count += 1
-        return [self.module.fresh(f"{hint}_{self.count}") for hint in hints]
+        return [self.shader.fresh(f"{hint}_{self.count}") for hint in hints]
 
     def comment(self, position: Position) -> None:
         self.line = position.line
@@ -124,7 +124,7 @@ class Emitter:
         return self.names[key]
 
     def variable(self, name: str, type: str) -> str:
-        pointer, name = self.module.pointer("Function", type), self.module.fresh(name)
+        pointer, name = self.shader.pointer("Function", type), self.shader.fresh(name)
         self.variables.append(f"  {name} = OpVariable {pointer} Function")
         return name
 
@@ -132,9 +132,9 @@ class Emitter:
         """A u32 that tells a lane where it is. Of a vector, the first."""
 
         def load() -> str:
-            type = self.module.vector(3) if is_vector else self.type(u32)
-            variable = self.module.variable(name, "Input", type)
-            self.module.annotations.append(f"OpDecorate {variable} BuiltIn {name}")
+            type = self.shader.vector(3) if is_vector else self.type(u32)
+            variable = self.shader.variable(name, "Input", type)
+            self.shader.annotations.append(f"OpDecorate {variable} BuiltIn {name}")
             value = self.assign("OpLoad", type, variable)
             return self.assign("OpCompositeExtract", u32, value, "0") if is_vector else value
 
@@ -147,7 +147,7 @@ class Emitter:
             return self.names.get(node) or self.names.setdefault(node, self.constant(node.type, node.attr))
         return self.argument(node.attr, node.type) if node.op is ops.ARGUMENT else self.names[node]
 
-    def hidden(self, node: Node) -> str:
+    def opaque_value(self, node: Node) -> str:
         """As `value`, but an integer or a zero is a constant that the driver cannot see. No grid has 2**31 blocks."""
         if node.op is not ops.CONST:
             return self.value(node)
@@ -171,12 +171,12 @@ class Emitter:
         if count <= self.target.pushed_words:
             return self.pushed(number, count, name)
         address = self.add_bytes(self.once("arguments", lambda: self.pushed(0, 1, "arguments")), 8 * number)
-        pointer = self.assign("OpConvertUToPtr", self.module.global_pointer(u64), address)
+        pointer = self.assign("OpConvertUToPtr", self.shader.global_pointer(u64), address)
         return self.assign("OpLoad", u64, pointer, "Aligned 8", name=name)
 
     def pushed(self, number: int, count: int, name: str) -> str:
-        variable = self.once("pushed", lambda: self.module.push_constants(count))
-        type = self.module.pointer("PushConstant", self.type(u64))
+        variable = self.once("pushed", lambda: self.shader.push_constants(count))
+        type = self.shader.pointer("PushConstant", self.type(u64))
         pointer = self.assign("OpAccessChain", type, variable, self.zero(), self.constant(u32, number))
         return self.assign("OpLoad", u64, pointer, name=name)
 
@@ -201,10 +201,10 @@ class Emitter:
         """The variable of a local or shared buffer, and the address of any other."""
         if buffer.space in _STORAGE_CLASSES:
             element = stored_type(buffer)
-            type = self.module.array(element, buffer.cells) if buffer.shape else self.type(element)
+            type = self.shader.array(element, buffer.cells) if buffer.shape else self.type(element)
             if buffer.space is Space.LOCAL:
                 return self.variable(buffer.name, type)
-            return self.module.variable(buffer.name, "Workgroup", type)
+            return self.shader.variable(buffer.name, "Workgroup", type)
         if whole := buffer.of:
             address = self.once(whole, lambda: self.base(whole))
             return self.assign("OpBitwiseAnd", u64, address, self.constant(u64, u64.convert(-4)))
@@ -212,13 +212,13 @@ class Emitter:
 
     def pointer(self, access: Node, args: list[str]) -> str:
         """To the cell of an access whose operands are `args`."""
-        buffer, module = access.attr, self.module
+        buffer, shader = access.attr, self.shader
         base, type = self.once(buffer, lambda: self.base(buffer)), stored_type(buffer)
         if buffer.space in _STORAGE_CLASSES:
             if not buffer.shape:
                 return base
             return self.assign(
-                "OpAccessChain", module.pointer(_STORAGE_CLASSES[buffer.space], self.type(type)), base, args[0]
+                "OpAccessChain", shader.pointer(_STORAGE_CLASSES[buffer.space], self.type(type)), base, args[0]
             )
         if buffer.shape and (index := access.args[0]).op is ops.CONST:
             base = self.add_bytes(base, u64.convert(int(index.attr) * type.size))
@@ -227,10 +227,10 @@ class Emitter:
             base = self.assign("OpIAdd", u64, base, offset)
         is_plain = access.op.effect is not Effect.UPDATE
         if access.op is ops.VOLATILE_LOAD or (is_plain and _origin(buffer) in self.coherent):
-            block = module.pointer(GLOBAL_MEMORY, module.block(f"coherent_{type}", self.type(type), "Coherent"))
+            block = shader.pointer(GLOBAL_MEMORY, shader.block_struct(f"coherent_{type}", self.type(type), "Coherent"))
             struct = self.assign("OpConvertUToPtr", block, base)
-            return self.assign("OpAccessChain", module.global_pointer(type), struct, self.zero())
-        return self.assign("OpConvertUToPtr", module.global_pointer(type), base)
+            return self.assign("OpAccessChain", shader.global_pointer(type), struct, self.zero())
+        return self.assign("OpConvertUToPtr", shader.global_pointer(type), base)
 
     def memory_operands(self, access: Node) -> list[str]:
         flags = ["Volatile"] * (access.op is ops.VOLATILE_LOAD)
@@ -242,10 +242,10 @@ class Emitter:
         type = stored_type(node.attr)
         value = self.assign("OpLoad", type, self.pointer(node, args), *self.memory_operands(node), name=node.attr.name)
         if self.target.is_translated and node.attr.space not in _STORAGE_CLASSES:
-            value = self.pinned(value, type)
+            value = self.through_variable(value, type)
         return value if type is node.type else self.assign("OpINotEqual", u1, value, self.constant(type, 0))
 
-    def pinned(self, loaded: str, type: Type) -> str:
+    def through_variable(self, loaded: str, type: Type) -> str:
         """SPIRV-Cross, which translates to Metal, moves a load from an address to where its value is used, even past a
         store. So the load's only use is to set a variable, at once."""
         variable = self.variable("loaded", self.type(type))
@@ -262,16 +262,16 @@ class Emitter:
 
     def region(self, region: Region, then: str | None = None) -> None:
         """Goes on to the label `then`, unless the region ends with an exit of its own."""
-        shielded = self.in_need_of_shields(region) if self.target.is_lavapipe else ()
+        wrapped = self.needing_opaque_branches(region) if self.target.is_lavapipe else ()
         for node in region:
             if node.position and node.position.line != self.line:
                 self.comment(node.position)
-            args = [self.hidden(arg) if self.must_hide(node, arg) else self.value(arg) for arg in node.args]
-            emit = self.rules[key_of(node)].emit if node.op.types else getattr(Emitter, f"emit_{node.op.name}")
-            with self.shield(node) if node in shielded else contextlib.nullcontext():
+            args = [self.opaque_value(arg) if self.must_hide(node, arg) else self.value(arg) for arg in node.args]
+            emit = self.rules[key_of(node)].emit if node.op.types else getattr(SpirvEmitter, f"emit_{node.op.name}")
+            with self.opaque_branch(node) if node in wrapped else contextlib.nullcontext():
                 result = self.names[node] = emit(self, node, args)
             if _must_stay_as_written(node):
-                self.module.annotations.append(f"OpDecorate {result} NoContraction")
+                self.shader.annotations.append(f"OpDecorate {result} NoContraction")
         if then and not (region and region[-1].op.effect is Effect.EXIT):
             self.do("OpBranch", then)
 
@@ -292,7 +292,7 @@ class Emitter:
         yield no, end
         self.label(end)
 
-    def in_need_of_shields(self, region: Region) -> set[Node]:
+    def needing_opaque_branches(self, region: Region) -> set[Node]:
         """lavapipe gets two things wrong, unless they stand in a branch that it cannot see through.
 
         It finishes an outer loop's body with no lane active, and would then load from an address that an inner loop
@@ -300,10 +300,10 @@ class Emitter:
         """
         exits = [node for node in region if node.op is ops.IF and exits_of([node])]
         loops = [node for node in region if node.op in ops.LOOPS and self.loops]
-        return {*loops, *exits[_UNSHIELDED_EXITS:]}
+        return {*loops, *exits[_PLAIN_EXITS:]}
 
     @contextlib.contextmanager
-    def shield(self, node: Node) -> Iterator[None]:
+    def opaque_branch(self, node: Node) -> Iterator[None]:
         never = self.constant(u32, u32.highest - self.count)  # The driver would merge branches on one condition.
         always = self.assign("OpINotEqual", u1, self.value(FIRST_MESSAGE), never)
         with self.branch(always, has_else=node.op is ops.IF) as (no, end):

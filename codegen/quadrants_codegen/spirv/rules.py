@@ -32,7 +32,7 @@ from quadrants_codegen.ir.types import (
     void,
 )
 from quadrants_codegen.spirv.division import CORRECTED_DIVISION, ROUGH_DIV
-from quadrants_codegen.spirv.emitter import Emitter
+from quadrants_codegen.spirv.emitter import SpirvEmitter
 from quadrants_codegen.spirv.words import WORD_ATOMICS
 from quadrants_codegen.target import Key, Rule
 
@@ -56,7 +56,7 @@ def glsl(name: str) -> Rule:
     return Rule(name, lambda e, node, args: e.assign("OpExtInst", node.type, "%glsl", name, *args))
 
 
-def _clz(e: Emitter, node: Node, args: list[str]) -> str:
+def _clz(e: SpirvEmitter, node: Node, args: list[str]) -> str:
     highest = e.assign("OpExtInst", i32, "%glsl", "FindUMsb", *args)  # -1 for zero.
     return e.assign("OpISub", i32, e.constant(i32, 31), highest)
 
@@ -88,11 +88,11 @@ def _cast_rule(source: Type, result: Type) -> Rule:
 
 
 def _atomic_rule(opcode: str, needs: str = "", capability: str | None = None, extension: str | None = None) -> Rule:
-    def emit(e: Emitter, node: Node, args: list[str]) -> str:
-        e.module.require(capability, extension)
-        scope = e.module.named("Workgroup" if node.attr.space is Space.SHARED else "Device")
+    def emit(e: SpirvEmitter, node: Node, args: list[str]) -> str:
+        e.shader.require(capability, extension)
+        scope = e.shader.named("Workgroup" if node.attr.space is Space.SHARED else "Device")
         values = args[len(node.indices) :][::-1]  # A compare-exchange takes the new value first, and two semantics.
-        semantics = [e.module.named("Relaxed")] * len(values)
+        semantics = [e.shader.named("Relaxed")] * len(values)
         return e.assign(opcode, node.type, e.pointer(node, args), scope, *semantics, *values, name=node.attr.name)
 
     return Rule(opcode, emit, needs)
@@ -130,31 +130,31 @@ def _atomic_rules(space: Space, memory: str) -> Iterable[tuple[Key, Rule]]:
                 _atomic_rule(opcode, feature, capability, f"SPV_EXT_shader_atomic_float_{extension}"),
             )
     for type in NUMBERS:
-        yield (ops.VOLATILE_LOAD, type, space), Rule("Volatile", Emitter.emit_load)
+        yield (ops.VOLATILE_LOAD, type, space), Rule("Volatile", SpirvEmitter.emit_load)
 
 
 # ---------------------------------------------------------------- lanes
 
 
 def _barrier(opcode: str, *scopes: str) -> Rule:
-    def emit(e: Emitter, node: Node, args: list[str]) -> None:
+    def emit(e: SpirvEmitter, node: Node, args: list[str]) -> None:
         if "Subgroup" in scopes:  # This capability is what makes the device pin the subgroup size.
-            e.module.require("GroupNonUniform")
-        e.do(opcode, *map(e.module.named, (*scopes, "AcquireRelease")))
+            e.shader.require("GroupNonUniform")
+        e.do(opcode, *map(e.shader.named, (*scopes, "AcquireRelease")))
 
     return Rule(f"{opcode} %{scopes[0]}", emit)
 
 
-def _position(name: str, read: Callable[[Emitter], str] | None = None) -> Rule:
+def _position(name: str, read: Callable[[SpirvEmitter], str] | None = None) -> Rule:
     return Rule(name, lambda e, node, args: e.convert(read(e) if read else e.builtin(name, is_vector=True), u32, i32))
 
 
-def _lane(e: Emitter) -> str:
-    e.module.require("GroupNonUniform")
+def _lane(e: SpirvEmitter) -> str:
+    e.shader.require("GroupNonUniform")
     return e.builtin("SubgroupLocalInvocationId")
 
 
-def _thread(e: Emitter) -> str:
+def _thread(e: SpirvEmitter) -> str:
     """Vulkan does not promise that a subgroup is consecutive invocations, so where it matters we count by subgroups."""
     uses_subgroups = e.used_ops & {ops.LANE, ops.SHUFFLE, ops.BALLOT, ops.SUBGROUP_BARRIER}
     if not uses_subgroups or "computeFullSubgroups" not in e.target.features or e.block_dim % e.target.subgroup_size:
@@ -163,29 +163,29 @@ def _thread(e: Emitter) -> str:
     return e.assign("OpIAdd", u32, first, _lane(e), name="thread")
 
 
-def _subgroup(e: Emitter, capability: str) -> str:
-    e.module.require("GroupNonUniform")
-    e.module.require(f"GroupNonUniform{capability}")
-    return e.module.named("Subgroup")
+def _subgroup(e: SpirvEmitter, capability: str) -> str:
+    e.shader.require("GroupNonUniform")
+    e.shader.require(f"GroupNonUniform{capability}")
+    return e.shader.named("Subgroup")
 
 
-def _shuffle(e: Emitter, node: Node, args: list[str]) -> str:
+def _shuffle(e: SpirvEmitter, node: Node, args: list[str]) -> str:
     lane = e.convert(args[0], node.args[0].type, u32)
     lane = e.assign("OpBitwiseAnd", u32, lane, e.constant(u32, e.target.subgroup_size - 1))
     return e.assign("OpGroupNonUniformShuffle", node.type, _subgroup(e, "Shuffle"), args[1], lane)
 
 
-def _ballot(e: Emitter, node: Node, args: list[str]) -> str:
-    votes = e.assign("OpGroupNonUniformBallot", e.module.vector(4), _subgroup(e, "Ballot"), *args)
+def _ballot(e: SpirvEmitter, node: Node, args: list[str]) -> str:
+    votes = e.assign("OpGroupNonUniformBallot", e.shader.vector(4), _subgroup(e, "Ballot"), *args)
     halves = [e.assign("OpCompositeExtract", u32, votes, index) for index in "01"]
-    return e.assign("OpBitcast", u64, e.assign("OpCompositeConstruct", e.module.vector(2), *halves))
+    return e.assign("OpBitcast", u64, e.assign("OpCompositeConstruct", e.shader.vector(2), *halves))
 
 
-def _clock(e: Emitter, node: Node, args: list[str]) -> str:
+def _clock(e: SpirvEmitter, node: Node, args: list[str]) -> str:
     """To Mesa a reading has no effect, so without the barrier it would drop a loop that only waits for the clock."""
-    e.do("OpMemoryBarrier", *map(e.module.named, ("Workgroup", "AcquireRelease")))
-    e.module.require("ShaderClockKHR", "SPV_KHR_shader_clock")
-    return e.convert(e.assign("OpReadClockKHR", u64, e.module.named("Subgroup")), u64, node.type)
+    e.do("OpMemoryBarrier", *map(e.shader.named, ("Workgroup", "AcquireRelease")))
+    e.shader.require("ShaderClockKHR", "SPV_KHR_shader_clock")
+    return e.convert(e.assign("OpReadClockKHR", u64, e.shader.named("Subgroup")), u64, node.type)
 
 
 # ---------------------------------------------------------------- the table

@@ -11,9 +11,9 @@ from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Kernel, Node
 from quadrants_codegen.ir.types import Type
 from quadrants_codegen.passes.legalize import legalize
-from quadrants_codegen.spirv.emitter import Emitter, stored_type
-from quadrants_codegen.spirv.module import FLOAT_MODES
+from quadrants_codegen.spirv.emitter import SpirvEmitter, stored_type
 from quadrants_codegen.spirv.rules import DECOMPOSITIONS, RULES, STORAGE_FEATURES, TYPE_FEATURES
+from quadrants_codegen.spirv.shader import FLOAT_MODES
 from quadrants_codegen.spirv.words import share_as_words
 from quadrants_codegen.target import Lowering, Unsupported, compiler_pass
 
@@ -65,7 +65,7 @@ class SpirvTarget(GpuTarget):
         return kernel
 
     def emit(self, task: Kernel, grid: Grid, lowering: Lowering) -> str:
-        return Emitter(self, task, grid.block_dim, lowering).text(task.name)
+        return SpirvEmitter(self, task, grid.block_dim, lowering).text(task.name)
 
 
 def type_features(node: Node) -> Iterator[tuple[Type, str | None]]:

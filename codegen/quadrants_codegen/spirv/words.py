@@ -26,7 +26,7 @@ def words_of(buffer: Buffer) -> Buffer:
     return Buffer(buffer.name, word, space, (-(-buffer.cells * buffer.type.size // word.size),), of=buffer)
 
 
-class _Cell:
+class _CellInWord:
     """Where the cell of an access lies in its word."""
 
     def __init__(self, b: Builder, access: Node, words: Buffer) -> None:
@@ -43,7 +43,7 @@ class _Cell:
     def extract(self, word: Node) -> Node:
         return (Term(self.b, word) >> self.shift).cast(unsigned(self.type.bits)).bitcast(self.type).node
 
-    def place(self, value: Node) -> Term:
+    def positioned(self, value: Node) -> Term:
         """A word with zeros outside the cell."""
         return Term(self.b, value).bitcast(unsigned(self.type.bits)).cast(self.word) << self.shift
 
@@ -51,12 +51,12 @@ class _Cell:
 def through_words(b: Builder, access: Node, words: Buffer | None = None) -> Node:
     """Any access, as accesses to whole words that leave the neighbouring cells as they are."""
     words = words or words_of(access.attr)
-    op, cell = access.op, _Cell(b, access, words)
+    op, cell = access.op, _CellInWord(b, access, words)
     if op.effect is Effect.READ or op in _BITWISE or (op in _MOVES and access.attr.type.bits >= 32):
         if op is ops.ATOMIC_AND:
-            values = [~cell.place(b(ops.NOT, *access.values))]
+            values = [~cell.positioned(b(ops.NOT, *access.values))]
         else:
-            values = [cell.place(value) for value in access.values]
+            values = [cell.positioned(value) for value in access.values]
         result = b.access(op, words, cell.index, *(value.node for value in values))
         return result if op is ops.STORE else cell.extract(result)
 
@@ -64,7 +64,9 @@ def through_words(b: Builder, access: Node, words: Buffer | None = None) -> Node
     with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
         word = b.load(guess)
         old = cell.extract(word)
-        change = cell.place(old) ^ cell.place(access.values[0] if op is ops.STORE else updated(b, access, old))
+        change = cell.positioned(old) ^ cell.positioned(
+            access.values[0] if op is ops.STORE else updated(b, access, old)
+        )
         b.exit_if(change.eq(0).node)
         seen = b.access(ops.ATOMIC_CAS, words, cell.index, word, b(ops.XOR, word, change.node))
         b.exit_if(b(ops.EQ, seen, word))
@@ -97,10 +99,10 @@ def share_as_words(kernel: Kernel, lowering: Lowering) -> Kernel:
         return space is Space.SHARED and not is_native and (type.is_float or type.bits < 32)
 
     buffers = {node.attr for node in kernel.nodes() if node.op.effect is Effect.UPDATE and needs_words(node)}
-    return _Retyper({buffer: words_of(buffer) for buffer in buffers}).kernel(kernel) if buffers else kernel
+    return _WordRetyper({buffer: words_of(buffer) for buffer in buffers}).kernel(kernel) if buffers else kernel
 
 
-class _Retyper(Rewriter):
+class _WordRetyper(Rewriter):
     def __init__(self, words: dict[Buffer, Buffer]) -> None:
         super().__init__()
         self.words = words

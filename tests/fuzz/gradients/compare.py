@@ -12,7 +12,7 @@ import numpy as np
 import quadrants as qd
 from quadrants import _session
 from quadrants._ad.launches import Refusal
-from quadrants_codegen.autodiff import replay
+from quadrants_codegen.autodiff import recomputation
 from tests.fuzz.compare import PLANNED_FOR, backend_of, settings_of, started
 from tests.fuzz.gradients import plain
 from tests.fuzz.gradients.differences import derivative
@@ -249,7 +249,9 @@ def check(program, runners):
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
             if settings["room"] is not None:
-                stack.enter_context(mock.patch.multiple(replay, _ROOM=settings["room"], _SERIAL_ROOM=settings["room"]))
+                stack.enter_context(
+                    mock.patch.multiple(recomputation, _ROOM=settings["room"], _SERIAL_ROOM=settings["room"])
+                )
             exec(compile(program, _FILE, "exec"), names := {"qd": qd})
             _Trial(program, names, slice(None), runner, cache, tally).check_launches()
             one = slice(settings["bare"], settings["bare"] + 1)

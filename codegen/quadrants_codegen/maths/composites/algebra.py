@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.maths.matrices.grids import dot, transpose
+from quadrants_codegen.maths.matrices.terms import dot, transpose
 
 Sparse = list[list[Any]]  # Of terms and None.
 

@@ -25,7 +25,7 @@ def _nested(types: Any, items: Iterable[Term]) -> Any:
     return [_nested(branch, remaining) for branch in types] if isinstance(types, tuple) else next(remaining)
 
 
-class Instance(NamedTuple):
+class CompositeInstance(NamedTuple):
     """A composite for arguments of one size and type."""
 
     function: Function
@@ -41,7 +41,7 @@ class Composite:
 
     def __init__(self, name: str, body: Callable[..., Any], rule: Callable[[Any, Any, Any], Any]) -> None:
         self.name, self.body, self.rule = name, body, rule
-        self._instances: dict[Any, Instance] = {}
+        self._instances: dict[Any, CompositeInstance] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         """Emits a call."""
@@ -50,12 +50,12 @@ class Composite:
         results = b.call(Call(instance.function), [term.node for term in terms])
         return _nested(instance.result_types, (Term(b, node) for node in results))
 
-    def instance(self, *arguments: Any) -> Instance:
+    def instance(self, *arguments: Any) -> CompositeInstance:
         """All kernels share it, so no pass may change its function in place."""
         types = _types(arguments)
         return self._instances.get(types) or self._instances.setdefault(types, self._build(types))
 
-    def _build(self, types: Any) -> Instance:
+    def _build(self, types: Any) -> CompositeInstance:
         b = Builder()
         parameters = [Term(b, b.emit(ops.PARAMETER, type, attr=number)) for number, type in enumerate(leaves(types))]
         found = self.body(*_nested(types, parameters))
@@ -68,4 +68,4 @@ class Composite:
 
         signature = tuple(leaves(types)), tuple(leaves(result_types))
         function = Function(self.name, *signature, (), b.region, derivative=derivative)
-        return Instance(function, result_types, sum(1 for _ in walk(b.region)))
+        return CompositeInstance(function, result_types, sum(1 for _ in walk(b.region)))

@@ -21,7 +21,7 @@ from quadrants_codegen.maths.composites.algebra import (
 )
 from quadrants_codegen.maths.composites.base import Composite
 from quadrants_codegen.maths.matrices import eigen
-from quadrants_codegen.maths.matrices.grids import Rows, choose, diagonal, mirrored, sqrt, transpose
+from quadrants_codegen.maths.matrices.terms import Rows, choose, diagonal, mirrored, sqrt, transpose
 
 
 def _congruent(Q: Rows, middle: Sparse) -> Sparse:

@@ -8,7 +8,7 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.maths.composites.algebra import Sparse, difference, product, symmetric
 from quadrants_codegen.maths.composites.base import Composite, leaves
 from quadrants_codegen.maths.matrices import cholesky, elimination, inverses
-from quadrants_codegen.maths.matrices.grids import Rows, dot, transpose
+from quadrants_codegen.maths.matrices.terms import Rows, dot, transpose
 
 
 def _trace_of_product(first: Rows, second: Rows) -> Term:

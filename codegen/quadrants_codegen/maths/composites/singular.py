@@ -17,7 +17,7 @@ from quadrants_codegen.maths.composites.algebra import (
 )
 from quadrants_codegen.maths.composites.base import Composite
 from quadrants_codegen.maths.matrices import singular
-from quadrants_codegen.maths.matrices.grids import Row, Rows, transpose
+from quadrants_codegen.maths.matrices.terms import Row, Rows, transpose
 
 
 def _svd(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> list[Sparse]:

@@ -1,16 +1,16 @@
 """The Cholesky factorisation."""
 
 from quadrants_codegen.maths.floats import mul_add
-from quadrants_codegen.maths.matrices.grids import Grid, Rows, sqrt
+from quadrants_codegen.maths.matrices.terms import LocalMatrix, Rows, sqrt
 
 
 def cholesky(matrix: Rows) -> Rows:
     """The lower triangular factor, from the lower triangle. Each column is taken out of the columns after it."""
-    grid, size, zero = Grid(matrix), len(matrix), matrix[0][0].constant(0)
-    for p in grid.span(0, size):
-        grid[p, p] = pivot = sqrt(grid[p, p])
-        for i in grid.span(p + 1, size):
-            grid[i, p] = entry = grid[i, p] / pivot
-            for j in grid.span(p + 1, i + 1):
-                grid[i, j] = mul_add(-entry, grid[j, p], grid[i, j])
-    return [[grid[i, j] if j <= i else zero for j in range(size)] for i in range(size)]
+    work, size, zero = LocalMatrix(matrix), len(matrix), matrix[0][0].constant(0)
+    for p in work.span(0, size):
+        work[p, p] = pivot = sqrt(work[p, p])
+        for i in work.span(p + 1, size):
+            work[i, p] = entry = work[i, p] / pivot
+            for j in work.span(p + 1, i + 1):
+                work[i, j] = mul_add(-entry, work[j, p], work[i, j])
+    return [[work[i, j] if j <= i else zero for j in range(size)] for i in range(size)]

@@ -3,8 +3,9 @@
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import u1
 from quadrants_codegen.maths.floats import mul_add
-from quadrants_codegen.maths.matrices.grids import (
-    Grid,
+from quadrants_codegen.maths.matrices.rotations import diagonalising, is_diagonal, sweeps
+from quadrants_codegen.maths.matrices.terms import (
+    LocalMatrix,
     Row,
     Rows,
     choose,
@@ -16,13 +17,12 @@ from quadrants_codegen.maths.matrices.grids import (
     sqrt,
     transpose,
 )
-from quadrants_codegen.maths.matrices.rotations import diagonalising, is_diagonal, sweeps
 
 
-def _eigenpairs(matrix: Rows) -> Grid:
+def _eigenpairs(matrix: Rows) -> LocalMatrix:
     """In each row an eigenvalue, then its vector. Cyclic Jacobi rotations are accurate for repeated values too."""
     scaled, scale = rescaled(mirrored(matrix))
-    a, vectors, b = Grid(scaled), Grid(identity(matrix)), scale.b
+    a, vectors, b = LocalMatrix(scaled), LocalMatrix(identity(matrix)), scale.b
 
     def sweep() -> None:
         for p, q in a.pairs():
@@ -45,7 +45,7 @@ def _eigenpairs(matrix: Rows) -> Grid:
                 b.store(is_done, (Term(b, b.load(is_done)) & is_diagonal(a[p, p], a[q, q], a[p, q])).node)
             b.exit_if(b.load(is_done))
             sweep()
-    return Grid([[a[k, k] * scale, *vector] for k, vector in enumerate(vectors.rows())])
+    return LocalMatrix([[a[k, k] * scale, *vector] for k, vector in enumerate(vectors.rows())])
 
 
 def symmetric(matrix: Rows) -> tuple[Row, Rows]:
@@ -58,7 +58,7 @@ def symmetric(matrix: Rows) -> tuple[Row, Rows]:
 
 def nearest_semidefinite(matrix: Rows) -> Rows:
     found, size = _eigenpairs(matrix), len(matrix)
-    total = Grid([[matrix[0][0].constant(0)] * size] * size)
+    total = LocalMatrix([[matrix[0][0].constant(0)] * size] * size)
     for k in found.span(0, size):
         value, *vector = found.row(k)
         kept = (value < 0).select(0, value)

@@ -6,51 +6,51 @@ from itertools import accumulate
 
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.maths.floats import mul_add
-from quadrants_codegen.maths.matrices.grids import Grid, Row, Rows, choose, identity
+from quadrants_codegen.maths.matrices.terms import LocalMatrix, Row, Rows, choose, identity
 
 
-def _triangular(rows: Rows) -> Grid:
+def _triangular(rows: Rows) -> LocalMatrix:
     """Selects swap the rows, so that all lanes use the same indices. Negating one keeps the determinant."""
-    grid = Grid(rows)
-    for p in grid.span(0, grid.height - 1):
-        for q in grid.span(p + 1, grid.height):
-            swaps, upper, lower = abs(grid[q, p]) > abs(grid[p, p]), grid.row(p), grid.row(q)
-            grid.set_row(p, choose(swaps, lower, upper))
-            grid.set_row(q, choose(swaps, [-x for x in upper], lower))
-        for q in grid.span(p + 1, grid.height):
-            factor = grid[q, p].eq(0).select(0, -grid[q, p] / grid[p, p])
-            grid.set_row(q, [mul_add(factor, x, y) for x, y in zip(grid.row(p), grid.row(q))])
-    return grid
+    work = LocalMatrix(rows)
+    for p in work.span(0, work.height - 1):
+        for q in work.span(p + 1, work.height):
+            swaps, upper, lower = abs(work[q, p]) > abs(work[p, p]), work.row(p), work.row(q)
+            work.set_row(p, choose(swaps, lower, upper))
+            work.set_row(q, choose(swaps, [-x for x in upper], lower))
+        for q in work.span(p + 1, work.height):
+            factor = work[q, p].eq(0).select(0, -work[q, p] / work[p, p])
+            work.set_row(q, [mul_add(factor, x, y) for x, y in zip(work.row(p), work.row(q))])
+    return work
 
 
 def determinant(matrix: Rows) -> Term:
-    grid = _triangular(matrix)
-    return reduce(operator.mul, [grid[p, p] for p in range(grid.height)])
+    work = _triangular(matrix)
+    return reduce(operator.mul, [work[p, p] for p in range(work.height)])
 
 
 def adjugate(matrix: Rows) -> Rows:
     """The inverse times the determinant. Its back substitution never divides, so the matrix may be singular."""
-    grid, size = _triangular([row + unit for row, unit in zip(matrix, identity(matrix))]), len(matrix)
-    sides = range(size, grid.width)
-    for step in grid.span(0, size):  # Each row becomes that of the inverse, times the pivots from its own on.
+    work, size = _triangular([row + unit for row, unit in zip(matrix, identity(matrix))]), len(matrix)
+    sides = range(size, work.width)
+    for step in work.span(0, size):  # Each row becomes that of the inverse, times the pivots from its own on.
         p = size - 1 - step
-        for later in grid.span(0, step):
+        for later in work.span(0, step):
             q = size - 1 - later
             for k in sides:
-                grid[p, k] = mul_add(-grid[p, q], grid[q, k], grid[p, k] * grid[q, q])
-    earlier = accumulate((grid[p, p] for p in range(size - 1)), operator.mul, initial=matrix[0][0].constant(1))
-    return [[x * pivots for x in row[size:]] for row, pivots in zip(grid.rows(), earlier)]
+                work[p, k] = mul_add(-work[p, q], work[q, k], work[p, k] * work[q, q])
+    earlier = accumulate((work[p, p] for p in range(size - 1)), operator.mul, initial=matrix[0][0].constant(1))
+    return [[x * pivots for x in row[size:]] for row, pivots in zip(work.rows(), earlier)]
 
 
 def solve(matrix: Rows, right_sides: Rows) -> tuple[Rows, Row]:
     """The solutions, and the pivots."""
-    grid, size = _triangular([row + sides for row, sides in zip(matrix, right_sides)]), len(matrix)
-    sides = range(size, grid.width)
-    for step in grid.span(0, size):
+    work, size = _triangular([row + sides for row, sides in zip(matrix, right_sides)]), len(matrix)
+    sides = range(size, work.width)
+    for step in work.span(0, size):
         p = size - 1 - step
-        for q in grid.span(p + 1, size):
+        for q in work.span(p + 1, size):
             for k in sides:
-                grid[p, k] = mul_add(-grid[p, q], grid[q, k], grid[p, k])
+                work[p, k] = mul_add(-work[p, q], work[q, k], work[p, k])
         for k in sides:
-            grid[p, k] /= grid[p, p]
-    return [row[size:] for row in grid.rows()], [grid[p, p] for p in range(size)]
+            work[p, k] /= work[p, p]
+    return [row[size:] for row in work.rows()], [work[p, p] for p in range(size)]

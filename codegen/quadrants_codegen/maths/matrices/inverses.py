@@ -3,9 +3,9 @@
 from typing import Any
 
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.maths.floats import BIAS, unless
+from quadrants_codegen.maths.floats import BIAS, with_rare_case
 from quadrants_codegen.maths.matrices import elimination
-from quadrants_codegen.maths.matrices.grids import Rows, identity, rescaled
+from quadrants_codegen.maths.matrices.terms import Rows, identity, rescaled
 
 LARGEST_EXPANSION = 4
 
@@ -39,5 +39,5 @@ def inverse(matrix: Rows) -> Rows:
 
     # The determinant leaves the range of floats long before the entries or their inverses do.
     volume, limit = abs(expansion(matrix)), 2.0 ** (BIAS[matrix[0][0].type] * 3 // 4)
-    entries = unless(~((volume > 1 / limit) & (volume < limit)), over_determinant(matrix), with_rows_rescaled)
+    entries = with_rare_case(~((volume > 1 / limit) & (volume < limit)), over_determinant(matrix), with_rows_rescaled)
     return [entries[start : start + size] for start in range(0, size * size, size)]

@@ -8,7 +8,7 @@ from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32
 from quadrants_codegen.maths.floats import FRACTION_BITS, mul_add
-from quadrants_codegen.maths.matrices.grids import Row, dot, negligible, sqrt
+from quadrants_codegen.maths.matrices.terms import Row, dot, negligible, sqrt
 
 _MOST_SWEEPS = 30  # Convergence is quadratic, and takes 3 to 8.
 

@@ -1,8 +1,9 @@
 """The singular value and polar decompositions of 2x2 and 3x3 matrices."""
 
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.maths.matrices.grids import (
-    Grid,
+from quadrants_codegen.maths.matrices.rotations import aligning, diagonalising, is_diagonal, sweeps
+from quadrants_codegen.maths.matrices.terms import (
+    LocalMatrix,
     Row,
     Rows,
     choose,
@@ -13,7 +14,6 @@ from quadrants_codegen.maths.matrices.grids import (
     rescaled,
     transpose,
 )
-from quadrants_codegen.maths.matrices.rotations import aligning, diagonalising, is_diagonal, sweeps
 
 _PAIRS = ((0, 1), (0, 2), (1, 2))
 
@@ -31,8 +31,8 @@ def polar(matrix: Rows) -> tuple[Rows, Rows]:
     else:
         left, _, right = _svd_3(scaled)
         turn = _times(transpose(right), transpose(left))
-    stretch = _times(turn, transpose(scaled))
-    return transpose(turn), mirrored([[x * scale for x in row] for row in stretch])
+    symmetric_factor = _times(turn, transpose(scaled))
+    return transpose(turn), mirrored([[x * scale for x in row] for row in symmetric_factor])
 
 
 def _times(rows: Rows, columns: Rows) -> Rows:
@@ -87,18 +87,18 @@ def _svd_3(matrix: Rows) -> tuple[Rows, Row, Rows]:
 
 def _orthogonal_columns(matrix: Rows) -> Rows:
     """Each column of AV followed by that of V, by one-sided Jacobi rotations, which never square A's condition."""
-    grid = Grid([column + unit for column, unit in zip(transpose(matrix), identity(matrix))])
+    work = LocalMatrix([column + unit for column, unit in zip(transpose(matrix), identity(matrix))])
 
     def gram(p: int, q: int) -> tuple[Term, Term, Term]:
         first, second = columns[p][:3], columns[q][:3]
         return dot(first, first), dot(second, second), dot(first, second)
 
-    with sweeps(grid.b):
-        columns = grid.rows()
+    with sweeps(work.b):
+        columns = work.rows()
         first, second, third = (is_diagonal(*gram(p, q)) for p, q in _PAIRS)
-        grid.b.exit_if((first & second & third).node)
+        work.b.exit_if((first & second & third).node)
         for p, q in _PAIRS:
             columns[p], columns[q] = diagonalising(*gram(p, q))[0].turn(columns[p], columns[q])
         for p, column in enumerate(columns):
-            grid.set_row(p, column)
-    return grid.rows()
+            work.set_row(p, column)
+    return work.rows()

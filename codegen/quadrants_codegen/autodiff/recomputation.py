@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from quadrants_codegen.autodiff.checkpoints import Checkpoints, copy_cells
-from quadrants_codegen.autodiff.demands import Demands
+from quadrants_codegen.autodiff.liveness import AdjointLiveness
 from quadrants_codegen.autodiff.structure import Path
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer
@@ -22,7 +22,7 @@ _SERIAL_ROOM = 16 << 10
 
 
 @dataclass
-class Run:
+class LoopRecord:
     """What the forward run of a loop leaves for its reverse."""
 
     trips: Buffer | None = None  # A slot that counts them, if the loop can end early.
@@ -30,28 +30,28 @@ class Run:
     arrays: dict[Buffer, Buffer] = field(default_factory=dict)  # Copies of those that it reads, and later code changes.
 
 
-class Replay(Rewriter):
-    def __init__(self, demands: Demands, stand_ins: Mapping[Node, Node], keys: Mapping[Node, Node]) -> None:
+class Recomputer(Rewriter):
+    def __init__(self, liveness: AdjointLiveness, substitutes: Mapping[Node, Node], keys: Mapping[Node, Node]) -> None:
         """`keys` has one more forward value for the reverse of some nodes."""
         super().__init__()
-        self.demands, self.structure, self.stand_ins = demands, demands.structure, stand_ins
+        self.liveness, self.structure, self.substitutes = liveness, liveness.structure, substitutes
         structure = self.structure
         self.slices: dict[Node | None, set[Node]] = {}  # For the kernel, and for one trip of each loop.
-        for loop in (None, *(node for node in demands.swept if node.regions and node.op is not ops.IF)):
-            extra = [key for node, key in keys.items() if loop is None or structure.holds(loop, node)]
-            self.slices[loop] = demands.slice(self.sources, loop) | structure.slice(extra, self.sources, loop)
+        for loop in (None, *(node for node in liveness.swept if node.regions and node.op is not ops.IF)):
+            extra = [key for node, key in keys.items() if loop is None or structure.contains(loop, node)]
+            self.slices[loop] = liveness.slice(self.sources, loop) | structure.slice(extra, self.sources, loop)
         self.declared: dict[Path, list[Buffer]] = {}
-        for local, home in structure.homes.items():
+        for local, home in structure.scopes.items():
             self.declared.setdefault(home, []).append(local)
         self.kept: set[Node] = set()  # The slice that is being emitted.
         self.is_for_reverse = False  # Whether the reverse of the same region follows.
         self.variables: dict[Buffer, Buffer] = {}  # Each copy of a region has its own, which therefore end with it.
-        self.runs: dict[Node, Run] = {}
+        self.runs: dict[Node, LoopRecord] = {}
         self.results: dict[Node, list[Node]] = {}  # Of each call.
         self.saved: dict[Node, list[Buffer]] = {}  # The slots that carry values from an arm of a branch to its reverse.
 
     def sources(self, node: Node) -> Sequence[Node]:
-        return [self.stand_ins[node]] if node in self.stand_ins else node.args
+        return [self.substitutes[node]] if node in self.substitutes else node.args
 
     def value(self, node: Node) -> Node:
         return self.values.get(node, node)
@@ -69,9 +69,9 @@ class Replay(Rewriter):
         self.inline([node for node in region if node in self.kept])
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        b, is_reversed = self.b, self.is_for_reverse and node in self.demands.swept
-        if node in self.stand_ins:
-            return self.value(self.stand_ins[node])
+        b, is_reversed = self.b, self.is_for_reverse and node in self.liveness.swept
+        if node in self.substitutes:
+            return self.value(self.substitutes[node])
         if node.op.effect in ops.ACCESSES:
             return b.emit(node.op, node.type, args, self.variables.get(node.attr, node.attr), node.hints)
         if node.op is ops.CALL:
@@ -81,7 +81,7 @@ class Replay(Rewriter):
             return self.results[node.args[0]][node.attr]  # type: ignore[no-any-return]
         if not node.regions:
             return self.copy(node, args)
-        run = self.prepare(node, args) if is_reversed and node.op is not ops.IF else Run()
+        run = self.prepare(node, args) if is_reversed and node.op is not ops.IF else LoopRecord()
         if node.op is ops.PARALLEL:
             return None
         outer, self.is_for_reverse = self.is_for_reverse, is_reversed and node.op is ops.IF
@@ -118,15 +118,17 @@ class Replay(Rewriter):
     def state(self, loop: Node) -> tuple[list[Buffer], list[Buffer]]:
         """The variables from outside a loop that the reverse of a trip reads: those that it changes, and the others."""
         structure, kept = self.structure, self.slices[loop]
-        loads = (node for node in walk([loop]) if node.op is ops.LOAD and node in kept and node not in self.stand_ins)
+        loads = (node for node in walk([loop]) if node.op is ops.LOAD and node in kept and node not in self.substitutes)
         read = [local for local in dict.fromkeys(load.attr for load in loads) if local in structure.variables]
-        outer = [local for local in read if (loop, 0) not in structure.homes[local]]
-        changed = [local for local in outer if any(structure.holds(loop, store) for store in structure.writes[local])]
+        outer = [local for local in read if (loop, 0) not in structure.scopes[local]]
+        changed = [
+            local for local in outer if any(structure.contains(loop, store) for store in structure.writes[local])
+        ]
         return changed, [local for local in outer if local not in changed]
 
-    def prepare(self, loop: Node, bounds: tuple[Node, ...]) -> Run:
+    def prepare(self, loop: Node, bounds: tuple[Node, ...]) -> LoopRecord:
         b, structure, (changed, constant) = self.b, self.structure, self.state(loop)
-        run = self.runs[loop] = Run()
+        run = self.runs[loop] = LoopRecord()
         for local in constant:
             if any(structure.spans[store].start > structure.spans[loop].start for store in structure.writes[local]):
                 run.arrays[local] = replace(local)
@@ -143,7 +145,7 @@ class Replay(Rewriter):
             run.checkpoints = Checkpoints(b, [self.variables[local] for local in changed], room, most_trips)
         return run
 
-    def begin_trip(self, loop: Node, run: Run) -> None:
+    def begin_trip(self, loop: Node, run: LoopRecord) -> None:
         b = self.b
         if run.checkpoints:
             trip = b.load(run.trips) if run.trips else b(ops.SUB, b.cast(loop, i64), b.cast(loop.args[0], i64))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from quadrants_codegen.autodiff.activity import Holder
+from quadrants_codegen.autodiff.activity import ValueOrBuffer
 from quadrants_codegen.autodiff.rules import differentiable_operands, values_used
 from quadrants_codegen.autodiff.structure import Structure
 from quadrants_codegen.ir import ops
@@ -12,8 +12,8 @@ from quadrants_codegen.ir.ops import Effect
 BARRIERS = (ops.BLOCK_BARRIER, ops.SUBGROUP_BARRIER, ops.BLOCK_FENCE, ops.GRID_FENCE)
 
 
-class Demands:
-    def __init__(self, structure: Structure, active: set[Holder]) -> None:
+class AdjointLiveness:
+    def __init__(self, structure: Structure, active: set[ValueOrBuffer]) -> None:
         self.structure, self.active = structure, active
         self.swept = {node for node in structure.paths if self._has_work(node)}
         loops = set(map(structure.parallel, self.swept))
@@ -42,5 +42,5 @@ class Demands:
     def slice(self, sources: Callable[[Node], Sequence[Node]], within: Node | None = None) -> set[Node]:
         """The nodes that must run again for the reverse of the whole kernel, or of one trip of the loop `within`."""
         structure = self.structure
-        swept = [node for node in self.swept if within is None or structure.holds(within, node)]
+        swept = [node for node in self.swept if within is None or structure.contains(within, node)]
         return structure.slice([value for node in swept for value in self.of(node)], sources, within)

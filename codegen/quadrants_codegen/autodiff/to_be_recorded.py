@@ -8,8 +8,8 @@ what the kernel had stored, and which fails if the adjoint would need a value th
 import graphlib
 from collections.abc import Container, Sequence
 
-from quadrants_codegen.autodiff.activity import Holder, reached
-from quadrants_codegen.autodiff.demands import BARRIERS, Demands
+from quadrants_codegen.autodiff.activity import ValueOrBuffer, reached
+from quadrants_codegen.autodiff.liveness import BARRIERS, AdjointLiveness
 from quadrants_codegen.autodiff.prepare import EXTREMA
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -33,18 +33,18 @@ def is_unrepeatable(node: Node) -> bool:
     return node.op.effect is Effect.UPDATE or node.op in (ops.VOLATILE_LOAD, ops.CLOCK)
 
 
-class Overwrites:
+class ToBeRecorded:
     """For a launch under a tape."""
 
-    def __init__(self, demands: Demands) -> None:
-        self.structure = structure = demands.structure
+    def __init__(self, liveness: AdjointLiveness) -> None:
+        self.structure = structure = liveness.structure
         self._overwriters: dict[Node, list[Node]] = {}
-        needed = demands.slice(lambda node: () if self.is_logged(node) else node.args)
+        needed = liveness.slice(lambda node: () if self.is_logged(node) else node.args)
         self.needed = [node for node in structure.paths if node in needed]
         self.logged = list(filter(self.is_logged, self.needed))
-        self.contests = [node for node in structure.paths if node.op in EXTREMA and node in demands.swept]
-        for atomic in self.contests:
-            self.check_contest(atomic)
+        self.extrema = [node for node in structure.paths if node.op in EXTREMA and node in liveness.swept]
+        for atomic in self.extrema:
+            self.check_extremum(atomic)
 
     def overwriters(self, load: Node) -> list[Node]:
         if load not in self._overwriters:
@@ -61,7 +61,7 @@ class Overwrites:
             return bool(self.overwriters(node))
         return is_unrepeatable(node) or self.is_private_load(node)
 
-    def check_contest(self, atomic: Node) -> None:
+    def check_extremum(self, atomic: Node) -> None:
         """The winner is found for a whole stage, so nothing else may use the cell between two of its candidates."""
         structure, cause = self.structure, f"The winner of this {atomic.op} cannot be found"
         if atomic.attr.space is Space.SHARED:
@@ -74,7 +74,7 @@ class Overwrites:
             )
 
 
-class Rehearsal(Overwrites):
+class DryRunPlan(ToBeRecorded):
     """For a bare `.grad`. The kernel's stores to a *repeated* array go to a copy of it, from which it is also read.
 
     In `t[i] = 2 * x[i]` followed by `y[i] = sin(t[j])`, where `t` has no gradient, a later launch may have used `t`
@@ -82,15 +82,15 @@ class Rehearsal(Overwrites):
     *watched* and the store is *checked*: the rehearsal fails if that names a cell which the load has read.
     """
 
-    def __init__(self, demands: Demands, arrays: Container[Buffer]) -> None:
+    def __init__(self, liveness: AdjointLiveness, arrays: Container[Buffer]) -> None:
         self.arrays = arrays
-        super().__init__(demands)
+        super().__init__(liveness)
         structure = self.structure
         self.repeated: dict[Buffer, None] = {}
         self.executed: set[Node] = set()  # The writes to memory whose values matter.
         self.watched: set[Node] = set()  # The loads of values that may be lost,
         self.checked: set[Node] = set()  # and the writes that may lose them.
-        roots = [*filter(self.is_at_risk, filter(self.is_memory_load, self.needed)), *self.contests]
+        roots = [*filter(self.is_at_risk, filter(self.is_memory_load, self.needed)), *self.extrema]
         self.kept: set[Node] = set()  # What the rehearsal runs.
         self.keep(roots)
         self.keep([*roots, *(node for node in structure.paths if node.op is ops.FAIL and self.can_check_again(node))])
@@ -142,11 +142,11 @@ class Rehearsal(Overwrites):
         return super().is_logged(node) and (not is_global_load or self.is_stale(node))
 
     def sources(self, node: Node) -> Sequence[Node]:
-        is_only_checked = node in self.checked and node not in self.executed and node not in self.contests
+        is_only_checked = node in self.checked and node not in self.executed and node not in self.extrema
         return node.indices if is_only_checked else node.args
 
     def examine(self, node: Node) -> None:
-        if self.is_private_load(node) or (node in self.contests and node.attr.space is Space.LOCAL):
+        if self.is_private_load(node) or (node in self.extrema and node.attr.space is Space.LOCAL):
             self.executed.update(self.structure.writes[node.attr])
         elif node.op is ops.LOAD and node.attr.space is Space.GLOBAL:
             if self.is_stale(node):
@@ -166,7 +166,7 @@ class Rehearsal(Overwrites):
                     f"The gradient needs the value of this {node.op}, which varies between launches. {_USE_A_TAPE}.",
                     node.position,
                 )
-        for atomic in self.contests:
+        for atomic in self.extrema:
             for other in self.overwriters(atomic) if atomic.attr.space is Space.GLOBAL else ():
                 if other.op is not atomic.op:
                     raise Unsupported(lost_value(atomic.attr), other.position)
@@ -191,16 +191,16 @@ class Rehearsal(Overwrites):
                 graph[write] = [other for other in watched if other in reasons]
         while cycle := _find_cycle(graph):
             if not (stale := next((node for node in cycle if not writes(node) and self.is_stale(node)), None)):
-                culprit = next(filter(writes, cycle))
-                raise Unsupported(lost_value(culprit.attr), culprit.position)
+                destroyer = next(filter(writes, cycle))
+                raise Unsupported(lost_value(destroyer.attr), destroyer.position)
             self.must_be_stored.add(stale)
             del graph[stale]
 
-    def influences(self) -> dict[Holder, list[Holder]]:
+    def influences(self) -> dict[ValueOrBuffer, list[ValueOrBuffer]]:
         """For each node and buffer, those in the rehearsal whose values depend on it, or whether they run."""
-        structure, edges = self.structure, dict[Holder, list[Holder]]()
+        structure, edges = self.structure, dict[ValueOrBuffer, list[ValueOrBuffer]]()
         for node in self.kept:
-            causes: list[Holder] = [*self.sources(node), *structure.breaks.get(node, ())]
+            causes: list[ValueOrBuffer] = [*self.sources(node), *structure.breaks.get(node, ())]
             causes += (owner for owner, _ in structure.paths[node][-1:])
             if node.op.effect in ops.ACCESSES and node.op is not ops.STORE:
                 causes.append(node.attr)
@@ -210,7 +210,7 @@ class Rehearsal(Overwrites):
                 edges.setdefault(cause, []).append(node)
         return edges
 
-    def check_for_endless_loops(self, influences: dict[Holder, list[Holder]]) -> None:
+    def check_for_endless_loops(self, influences: dict[ValueOrBuffer, list[ValueOrBuffer]]) -> None:
         """A `while` that follows lost values might never reach the write that tells of the loss."""
         loops = (node for node in self.kept if node.op is ops.LOOP)
         exits = {exit for loop in loops for exit in self.structure.breaks.get(loop, ())} & self.doubtful

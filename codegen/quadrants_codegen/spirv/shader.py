@@ -39,7 +39,7 @@ def literal(type: Type, value: Any) -> str:
     return f"{'-' * (bits >> type.bits - 1)}0x1{'.' * bool(fraction)}{fraction}p+{limits.maxexp}"
 
 
-class Module:
+class Shader:
     """A compute shader, whose entry point is `%main`."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class Module:
         self.require(_STORAGE_CAPABILITIES.get(type.bits))
         return self.pointer(GLOBAL_MEMORY, self.type(type))
 
-    def block(self, hint: str, member: str, *decorations: str) -> str:
+    def block_struct(self, hint: str, member: str, *decorations: str) -> str:
         """A struct of one member: what push constants must be, and the only thing that can be marked coherent."""
         is_new = (definition := f"OpTypeStruct {member}") not in self.ids
         name = self.declare(hint, definition)
@@ -112,7 +112,7 @@ class Module:
         definition = f"OpTypeArray {self.type(u64)} {self.constant(u32, count)}"
         self.declarations.append(f"{words} = {definition}")
         self.annotations.append(f"OpDecorate {words} ArrayStride 8")
-        return self.variable("pushed", "PushConstant", self.block("constants", words))
+        return self.variable("pushed", "PushConstant", self.block_struct("constants", words))
 
     def constant(self, type: Type, value: Any) -> str:
         if type is u1:

@@ -20,7 +20,7 @@ Index = Term | int
 _UNROLLED = 4  # Loops over a larger matrix stay loops, since unrolled code grows with the cube of the size.
 
 
-class Grid:
+class LocalMatrix:
     """A matrix that can change in a loop. If all its indices are constants, it ends up in registers."""
 
     def __init__(self, rows: Rows) -> None:

@@ -14,15 +14,15 @@ from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage.base import Storage
 from quadrants._storage.tensor import unwrap
 
-_KEPT_PROTOTYPES = 1 << 12  # For each kernel.
+_MOST_PREPARED = 1 << 12  # For each kernel.
 
 
-class Footprint(NamedTuple):
+class LaunchFootprint(NamedTuple):
     written: Parts  # By the launch.
     needed: Parts  # By its adjoint.
 
 
-class Prototype:
+class PreparedLaunch:
     """It holds no argument and no log. `adjoint` is None if the launches pass no gradient on."""
 
     def __init__(self, operands: Operands, grads: Grads, is_differentiated: bool, is_taped: bool = True) -> None:
@@ -31,40 +31,40 @@ class Prototype:
         self.has_foreign = any(variable.is_foreign for variable in operands.variables)
         self.needed_companions = list(self.adjoint.needed_companions()) if self.adjoint and is_taped else []
         self.anchors: list[Any] = []
-        self._footprints: dict[Hashable, Footprint] = {}
+        self._footprints: dict[Hashable, LaunchFootprint] = {}
 
-    def footprint(self, call: Call) -> Footprint:
+    def footprint(self, call: Call) -> LaunchFootprint:
         operands, adjoint = self.operands, self.adjoint
         if not (found := self._footprints.get(key := operands.integers(call.scalars))):
             if len(self._footprints) >= KEPT_SHAPES:
                 self._footprints.clear()
             boxes = operands.boxes(call).written, adjoint.needed(call) if adjoint else []
-            found = self._footprints[key] = Footprint(*map(operands.parts, boxes))
+            found = self._footprints[key] = LaunchFootprint(*map(operands.parts, boxes))
         return found
 
 
-def kept_prototype(
+def prepared_launch(
     specialisation: Specialisation,
     bound: Bound,
     kind: Hashable,
-    make: Callable[[Specialisation], Prototype],
+    make: Callable[[Specialisation], PreparedLaunch],
     companion: str = "grad",
-) -> Prototype:
+) -> PreparedLaunch:
     """A prototype keeps its arrays and these companions, and so their ids. It is kept until an owner of one dies."""
-    kept, companions = specialisation.derived.setdefault("prototypes", {}), specialisation.companions(bound, companion)
+    kept, companions = specialisation.derived.setdefault("prepared", {}), specialisation.companions(bound, companion)
     key = kind, companion, *map(id, bound.arrays), *[id(getattr(each, "_array", each)) for each in companions]
-    if not (prototype := kept.get(key)):
-        prototype = make(weakref.proxy(specialisation))  # A cycle would keep the memory until the collector runs.
-        if not prototype.has_foreign:
-            if len(kept) >= _KEPT_PROTOTYPES:
+    if not (prepared := kept.get(key)):
+        prepared = make(weakref.proxy(specialisation))  # A cycle would keep the memory until the collector runs.
+        if not prepared.has_foreign:
+            if len(kept) >= _MOST_PREPARED:
                 kept.clear()
             owners = [*map(unwrap, specialisation.plan.owners(bound)), *companions]
             forget = functools.partial(_forget, weakref.ref(specialisation), key)
-            prototype.anchors = anchors.watch([each for each in owners if isinstance(each, Storage)], forget)
-            kept[key] = prototype
-    return prototype  # type: ignore[no-any-return]
+            prepared.anchors = anchors.watch([each for each in owners if isinstance(each, Storage)], forget)
+            kept[key] = prepared
+    return prepared  # type: ignore[no-any-return]
 
 
 def _forget(reference: "weakref.ref[Specialisation]", key: Hashable, dead: object) -> None:
     if specialisation := reference():
-        specialisation.derived["prototypes"].pop(key, None)
+        specialisation.derived["prepared"].pop(key, None)

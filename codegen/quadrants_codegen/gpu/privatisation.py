@@ -26,13 +26,13 @@ _GUESSED_CELLS = 1024  # The room for an array whose size comes with the launch.
 _MOST_THREADS = 1 << 18  # About what the largest GPUs run at once. Each further block would only add a merge.
 
 
-class _Copy(NamedTuple):
+class _SharedCopy(NamedTuple):
     cells: Buffer
     op: Op
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
-def copy_to_shared(kernel: Kernel, lowering: Lowering) -> Kernel:
+def privatise_in_shared(kernel: Kernel, lowering: Lowering) -> Kernel:
     task, loop = kernel.body, parallel_loop(kernel.body)
     if not loop or not any(map(combining_op, kernel.nodes())):
         return kernel
@@ -44,11 +44,11 @@ def copy_to_shared(kernel: Kernel, lowering: Lowering) -> Kernel:
         cells = Buffer(array.name, array.type, Space.SHARED, (_GUESSED_CELLS if None in array.shape else array.cells,))
         if cells.cells and bytes_of([cells]) <= room:
             room -= bytes_of([cells])
-            copies[array] = _Copy(cells, op)
+            copies[array] = _SharedCopy(cells, op)
             limit = f", if the array has at most {cells.cells:,} cells" * (None in array.shape)
             for atomic in nodes:
                 remark_on(atomic, f"goes to a copy in shared memory{limit}", lowering)
-    return _Copier(copies, block_dim_of(task, lowering)).kernel(kernel) if copies else kernel
+    return _SharedPrivatiser(copies, block_dim_of(task, lowering)).kernel(kernel) if copies else kernel
 
 
 def _accumulating_op(array: Buffer, nodes: list[Node], sharing: Sharing, lowering: Lowering) -> Op | None:
@@ -65,8 +65,8 @@ def _accumulating_op(array: Buffer, nodes: list[Node], sharing: Sharing, lowerin
     return op if has_atomics else None
 
 
-class _Copier(Rewriter):
-    def __init__(self, copies: dict[Buffer, _Copy], block_dim: int) -> None:
+class _SharedPrivatiser(Rewriter):
+    def __init__(self, copies: dict[Buffer, _SharedCopy], block_dim: int) -> None:
         super().__init__()
         self.copies, self.block_dim = copies, block_dim
         self.sizes: dict[Buffer, Node] = {}  # The number of cells in each copy, which is 0 if the array does not fit.

@@ -19,7 +19,7 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, u32, u64, void
 from quadrants_codegen.target import Lowering, compiler_pass
 
-AMONG = Op("among", Effect.ACTION, 1, result=void)  # The mask of the lanes that take part in the next op.
+MEMBER_MASK = Op("member_mask", Effect.ACTION, 1, result=void)  # The mask of the lanes that take part in the next op.
 BLOCK_DIM = Op("block_dim", Effect.POSITION, 0, result=i32)
 WARP_SIZE = 32
 
@@ -28,18 +28,18 @@ _RUNNING, _CONTINUED, _BROKE = range(3)
 
 
 @compiler_pass(requires=[Property.NO_LEAVE], breaks=[Property.NO_LEAVE])
-def track_members(kernel: Kernel, lowering: Lowering) -> Kernel:
+def add_member_masks(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not any(node.op in _WARP_OPS for node in kernel.nodes()):
         return kernel
-    return replace(kernel, body=_Members(kernel.body).task(kernel.body))
+    return replace(kernel, body=_MemberMasks(kernel.body).task(kernel.body))
 
 
-class _Members(Rewriter):
+class _MemberMasks(Rewriter):
     members: Node
 
     def __init__(self, task: Region) -> None:
         super().__init__()
-        self.holding = nodes_containing(task, lambda node: node.op in _WARP_OPS)
+        self.with_warp_ops = nodes_containing(task, lambda node: node.op in _WARP_OPS)
         self.followed: set[Node] = set()  # Nodes that have one of those after them in their region.
         self.escaping: set[Node] = set()  # Exits, and the branches between them and their loop.
         self.survey(task)
@@ -54,7 +54,7 @@ class _Members(Rewriter):
             children = [child for inner in node.regions for child in inner]
             if is_followed:
                 self.followed.add(node)
-            is_followed |= node in self.holding
+            is_followed |= node in self.with_warp_ops
             if node.op.effect is Effect.EXIT or (node.op is ops.IF and not self.escaping.isdisjoint(children)):
                 self.escaping.add(node)
 
@@ -68,12 +68,12 @@ class _Members(Rewriter):
         return b.region
 
     def vote(self, members: Node, condition: Node) -> Node:
-        self.b.emit(AMONG, args=(members,))
+        self.b.emit(MEMBER_MASK, args=(members,))
         return self.b.cast(self.b.emit(ops.BALLOT, u64, (condition,)), u32)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op in _WARP_OPS:
-            self.b.emit(AMONG, args=(self.members,))
+            self.b.emit(MEMBER_MASK, args=(self.members,))
         elif node.op.effect is Effect.EXIT and self.join:
             self.b.store(self.state, _BROKE if node.op is ops.BREAK else _CONTINUED)
             return self.b.emit(ops.LEAVE, attr=self.join)
@@ -92,12 +92,12 @@ class _Members(Rewriter):
         rejoins = node in self.escaping and node in self.followed
         self.join = Label() if rejoins else outer_join
         with b.labelled(self.join) if rejoins and self.join else nullcontext():
-            taken = self.vote(members, condition) if node in self.holding else members
+            taken = self.vote(members, condition) if node in self.with_warp_ops else members
             with b.when(condition) as branch:
                 self.members = taken
                 self.inline(node.regions[0])
             with b.otherwise(branch):
-                self.members = b(ops.XOR, members, taken) if node in self.holding else members
+                self.members = b(ops.XOR, members, taken) if node in self.with_warp_ops else members
                 self.inline(node.regions[1])
         self.members, self.join = members, outer_join
         if rejoins:
@@ -108,11 +108,11 @@ class _Members(Rewriter):
     def loop(self, node: Node, args: tuple[Node, ...]) -> None:
         b, body = self.b, node.regions[0]
         is_uniform = all(arg.op.effect is Effect.LEAF for arg in args) and self.escaping.isdisjoint(body)
-        if node not in self.holding or is_uniform:
+        if node not in self.with_warp_ops or is_uniform:
             self.join = None
             self.copy(node, args)
         elif Hint.ONCE in node.hints:
-            self.round(body)
+            self.trip(body)
         else:
             members = b.variable("members", self.members)
             counter = b.variable("counter", args[0]) if node.op is ops.FOR else None
@@ -120,20 +120,20 @@ class _Members(Rewriter):
                 self.members = b.load(members)
                 if counter:
                     index = self.values[node] = b.load(counter)
-                    self.keep(b(ops.LT, index, args[1]))
+                    self.leave_unless(b(ops.LT, index, args[1]))
                     b.store(counter, b(ops.ADD, index, 1))
-                self.round(body)
-                self.keep(b(ops.NE, b.load(self.state), _BROKE))
+                self.trip(body)
+                self.leave_unless(b(ops.NE, b.load(self.state), _BROKE))
                 b.store(members, self.members)
 
-    def round(self, body: Region) -> None:
+    def trip(self, body: Region) -> None:
         members, self.join = self.members, Label()
         self.state = self.b.variable("state", const(i32, _RUNNING))
         with self.b.labelled(self.join):
             self.inline(body)
         self.members = members
 
-    def keep(self, stays: Node) -> None:
+    def leave_unless(self, stays: Node) -> None:
         """The other lanes leave the loop."""
         self.members = self.vote(self.members, stays)
         self.b.exit_if(self.b(ops.NOT, stays))

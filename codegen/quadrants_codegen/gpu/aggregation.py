@@ -23,7 +23,7 @@ _SHORTEST_ROW = 4  # A row that is known to be shorter saves too few atomics.
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
-def combine_in_subgroups(kernel: Kernel, lowering: Lowering) -> Kernel:
+def aggregate_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
     loop = parallel_loop(kernel.body)
     if not loop or not _has_long_rows(loop) or not any(map(combining_op, walk([loop]))):
         return kernel
@@ -33,7 +33,7 @@ def combine_in_subgroups(kernel: Kernel, lowering: Lowering) -> Kernel:
     chosen = _along_rows(lowering.sharing(kernel, loop))
     for atomic in chosen:
         remark_on(atomic, "is combined within each subgroup, along the last axis", lowering)
-    return _Runs(chosen, lowering.target.subgroup_size).kernel(kernel) if chosen else kernel
+    return _Aggregator(chosen, lowering.target.subgroup_size).kernel(kernel) if chosen else kernel
 
 
 def _has_long_rows(loop: Node) -> bool:
@@ -62,7 +62,7 @@ def _along_rows(sharing: Sharing) -> dict[Node, Op]:
     }
 
 
-class _Runs(Rewriter):
+class _Aggregator(Rewriter):
     def __init__(self, chosen: dict[Node, Op], width: int) -> None:
         super().__init__()
         self.chosen, self.width = chosen, width
