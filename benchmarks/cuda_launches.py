@@ -1,7 +1,7 @@
 """The host's time for one CUDA launch, over a driver that does nothing, and the driver calls that the launch makes.
 
 It needs no GPU. The tests' stand-in for the driver counts the calls of one launch. Then each function that the native
-ending calls is replaced by a C function that only returns success, and the launch is timed. A real driver adds its own
+stub calls is replaced by a C function that only returns success, and the launch is timed. A real driver adds its own
 time for each call. The last column is the same kernel's whole launch on the CPU backend, from the same run.
 """
 

@@ -28,14 +28,14 @@ class Implementation:
 
 
 @dataclass
-class _Contest:
+class _TrialRound:
     """One round of trials, for one geometry."""
 
     warmup: int
-    trials: collections.Counter[Implementation] = field(default_factory=collections.Counter)
+    calls: collections.Counter[Implementation] = field(default_factory=collections.Counter)
     seconds: dict[Implementation, float] = field(default_factory=dict)
     winner: Implementation | None = None
-    won_at: float = 0.0
+    chosen_at: float = 0.0
     calls_since: int = 0
 
 
@@ -52,7 +52,7 @@ class Dispatcher:
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.prototype)
         self._implementations: list[Implementation] = []
-        self._contests: dict[Hashable, _Contest] = {}
+        self._rounds: dict[Hashable, _TrialRound] = {}
         choices = (entry.strip().partition(":") for entry in os.environ.get("QD_PERFDISPATCH_FORCE", "").split(","))
         self._forced = next((choice for name, _, choice in choices if name == self.prototype.__name__), None)
 
@@ -73,16 +73,20 @@ class Dispatcher:
         if self._forced and (forced := self._find_forced()):
             return forced(*args, **kwargs)
         geometry = self.get_geometry_hash(*args, **kwargs)
-        contest = self._contests.get(geometry)
-        if contest is None or self._is_stale(contest):
-            contest = self._contests[geometry] = _Contest(self.warmup if contest else self.first_warmup)
-        winner = contest.winner
+        trials = self._rounds.get(geometry)
+        if trials is None or self._is_stale(trials):
+            trials = self._rounds[geometry] = _TrialRound(self.warmup if trials else self.first_warmup)
+        winner = trials.winner
         if winner and (not winner.is_compatible or winner.is_compatible(*args, **kwargs)):
             return winner.function(*args, **kwargs)
-        able = [one for one in self._implementations if not one.is_compatible or one.is_compatible(*args, **kwargs)]
-        if not able:
+        compatible = [
+            one for one in self._implementations if not one.is_compatible or one.is_compatible(*args, **kwargs)
+        ]
+        if not compatible:
             raise QuadrantsRuntimeError(f"No implementation of `{self.prototype.__name__}` can take these arguments.")
-        return able[0](*args, **kwargs) if len(able) == 1 else self._try_next(contest, able, args, kwargs)
+        return (
+            compatible[0](*args, **kwargs) if len(compatible) == 1 else self._try_next(trials, compatible, args, kwargs)
+        )
 
     def _find_forced(self) -> Implementation | None:
         named = {one.function.__name__: one for one in self._implementations}
@@ -96,26 +100,26 @@ class Dispatcher:
             self._forced = None
         return named.get(self._forced or "")
 
-    def _is_stale(self, contest: _Contest) -> bool:
-        if not contest.winner:
+    def _is_stale(self, trials: _TrialRound) -> bool:
+        if not trials.winner:
             return False
-        contest.calls_since += 1
-        is_old = 0 < self.repeat_after_seconds <= time.perf_counter() - contest.won_at
-        return is_old or 0 < self.repeat_after_count <= contest.calls_since
+        trials.calls_since += 1
+        is_old = 0 < self.repeat_after_seconds <= time.perf_counter() - trials.chosen_at
+        return is_old or 0 < self.repeat_after_count <= trials.calls_since
 
-    def _try_next(self, contest: _Contest, able: list[Implementation], args: Any, kwargs: Any) -> Any:
-        chosen = min(able, key=lambda one: contest.trials[one])
-        if contest.trials[chosen] < contest.warmup:
+    def _try_next(self, trials: _TrialRound, compatible: list[Implementation], args: Any, kwargs: Any) -> Any:
+        chosen = min(compatible, key=lambda one: trials.calls[one])
+        if trials.calls[chosen] < trials.warmup:
             result = chosen(*args, **kwargs)
         else:
             sync()
             start = time.perf_counter()
             result = chosen(*args, **kwargs)
             sync()
-            contest.seconds[chosen] = min(time.perf_counter() - start, contest.seconds.get(chosen, float("inf")))
-        contest.trials[chosen] += 1
-        if all(contest.trials[one] >= contest.warmup + self.active for one in able):
-            contest.winner, contest.won_at = min(able, key=contest.seconds.__getitem__), time.perf_counter()
+            trials.seconds[chosen] = min(time.perf_counter() - start, trials.seconds.get(chosen, float("inf")))
+        trials.calls[chosen] += 1
+        if all(trials.calls[one] >= trials.warmup + self.active for one in compatible):
+            trials.winner, trials.chosen_at = min(compatible, key=trials.seconds.__getitem__), time.perf_counter()
         return result
 
 

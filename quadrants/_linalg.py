@@ -25,7 +25,7 @@ from quadrants_codegen.maths.matrices.terms import Row, Rows
 _ALL_SIZES = range(2, 13)
 
 
-class _Call:
+class _DecompositionCall:
     """Checks the arguments of one function, and converts between the language's values and terms."""
 
     def __init__(self, name: str, dt: Any, *arguments: Any) -> None:
@@ -59,13 +59,13 @@ def svd(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
 
     V is a rotation. A negative determinant makes U a reflection for 2x2, and the last value of S negative for 3x3.
     """
-    call = _Call("svd", dt, A)
+    call = _DecompositionCall("svd", dt, A)
     return tuple(map(call.matrix, composites.call(SVD, call.square(A, (2, 3)))))
 
 
 def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
     """(R, S) such that `A` is `R @ S`, for 2x2 and 3x3. R is `U @ V.transpose()` of `svd`, and S is symmetric."""
-    call = _Call("polar_decompose", dt, A)
+    call = _DecompositionCall("polar_decompose", dt, A)
     return tuple(map(call.matrix, composites.call(POLAR, call.square(A, (2, 3)))))
 
 
@@ -75,20 +75,20 @@ def eig(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
     Row k of the first result is (real, imaginary) of a value. Column k of the second, which is 4x2, is its vector:
     (real, imaginary) of x, then of y.
     """
-    call = _Call("eig", dt, A)
+    call = _DecompositionCall("eig", dt, A)
     return tuple(map(call.matrix, composites.call(EIG, call.square(A, (2,)))))
 
 
 def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
     """The rising eigenvalues of a symmetric matrix up to 12x12, and a matrix whose columns are their unit vectors."""
-    call = _Call("sym_eig", dt, A)
+    call = _DecompositionCall("sym_eig", dt, A)
     values, vectors = composites.call(SYM_EIG, call.square(A, _ALL_SIZES))
     return call.vector([row[k] for k, row in enumerate(values)]), call.matrix(vectors)
 
 
 def make_spd(A: Any, dt: Any = None) -> Matrix:
     """The nearest positive semi-definite matrix to a symmetric one up to 12x12: negative eigenvalues become 0."""
-    call = _Call("make_spd", dt, A)
+    call = _DecompositionCall("make_spd", dt, A)
     return call.matrix(composites.call(MAKE_SPD, call.square(A, _ALL_SIZES)))
 
 
@@ -97,7 +97,7 @@ def cholesky(A: Any, dt: Any = None) -> Matrix:
 
     A matrix that is not positive definite gives NaN, or fails under `debug`.
     """
-    call = _Call("cholesky", dt, A)
+    call = _DecompositionCall("cholesky", dt, A)
     factor = composites.call(CHOLESKY, call.square(A, _ALL_SIZES))
     if call.trace.config.debug:  # NaN spreads to the last pivot.
         call.trace.check((factor[-1][-1] > 0).node, "qd.cholesky was given a matrix that is not positive definite.")
@@ -106,7 +106,7 @@ def cholesky(A: Any, dt: Any = None) -> Matrix:
 
 def solve(A: Any, b: Any, dt: Any = None) -> Matrix:
     """x such that `A @ x` is `b`, up to 12x12. A singular `A` gives infinities or NaN, or fails under `debug`."""
-    call = _Call("solve", dt, A, b)
+    call = _DecompositionCall("solve", dt, A, b)
     rows = call.square(A, _ALL_SIZES)
     if not isinstance(b, Matrix) or (b.n, b.m) != (len(rows), 1):
         raise QuadrantsTypeError(f"qd.solve needs a vector of {len(rows)} beside {describe(A)}, not {describe(b)}.")

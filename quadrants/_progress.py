@@ -25,7 +25,7 @@ _ERASE = "\x1b[K"
 _DRAW = f"\x1b7\x1b[?7l{{}}{_ERASE}\x1b[?7h\x1b8"
 
 
-class _Line:
+class _StatusLine:
     """The state is that of the process, since one thread compiles at a time."""
 
     is_open = False  # Whether `shown` is running a function.
@@ -36,17 +36,17 @@ class _Line:
 
 def shown(name: str, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
     """Calls a function that compiles the kernel `name`. The caller holds the compiler's lock."""
-    if _Line.is_open or (terminal := _terminal()) is None:
+    if _StatusLine.is_open or (terminal := _terminal()) is None:
         return function(*args, **kwargs)
     (running := threading.Lock()).acquire()
     painter = threading.Thread(target=_paint, args=(terminal, name, running), name="quadrants-progress", daemon=True)
     try:
-        _Line.is_open = True
+        _StatusLine.is_open = True
         painter.start()
         return function(*args, **kwargs)
     finally:
         # Ctrl-C cannot strike before these two are done, and the painter then erases the line whatever happens here.
-        _Line.is_open = False
+        _StatusLine.is_open = False
         running.release()
         if painter.is_alive():
             painter.join()
@@ -54,7 +54,7 @@ def shown(name: str, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P
 
 def erase() -> None:
     """Makes way for other output. The line comes back if the compile goes on."""
-    terminal, _Line.drawn_on = _Line.drawn_on, None
+    terminal, _StatusLine.drawn_on = _StatusLine.drawn_on, None
     if terminal is not None:
         _write(terminal, _ERASE)
 
@@ -69,14 +69,14 @@ def _terminal() -> int | None:
 
 def _paint(terminal: int, name: str, running: "threading.Lock") -> None:
     start = time.monotonic()
-    earlier = _Line.waited if start - _Line.last_end <= _LONGEST_GAP else 0.0
+    earlier = _StatusLine.waited if start - _StatusLine.last_end <= _LONGEST_GAP else 0.0
     pause = max(0.0, DELAY - earlier)
     while not running.acquire(timeout=pause):
         _write(terminal, _DRAW.format(f"Compiling the kernel {name} ({earlier + time.monotonic() - start:.0f} s)"))
-        _Line.drawn_on, pause = terminal, _PERIOD
+        _StatusLine.drawn_on, pause = terminal, _PERIOD
     erase()
-    _Line.last_end = time.monotonic()
-    _Line.waited = earlier + _Line.last_end - start
+    _StatusLine.last_end = time.monotonic()
+    _StatusLine.waited = earlier + _StatusLine.last_end - start
 
 
 def _write(terminal: int, text: str) -> None:

@@ -6,6 +6,7 @@ it.
 """
 
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 
@@ -45,3 +46,6 @@ class Services:
 
     # An option of `qd.init` starts a dump. The service takes the options and returns the recorder.
     start_dump: Callable[[Any], Any]
+
+    # The package `quadrants` itself. The frontend looks at its public names in order to word some errors.
+    package: ModuleType

@@ -26,7 +26,7 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import u1
 
 
-class _Stop(NamedTuple):
+class _StoppedArray(NamedTuple):
     buffer: Buffer
     entry: tuple[int, ...] = ()  # Of each element, for a component field.
 
@@ -36,7 +36,7 @@ class _Stop(NamedTuple):
         return all(map(is_const, node.args[::-1], self.entry[::-1]))
 
 
-_Stops = frozenset[_Stop]
+_Stops = frozenset[_StoppedArray]
 
 
 def stop_grad(*args: Any) -> None:
@@ -46,15 +46,15 @@ def stop_grad(*args: Any) -> None:
     """
     if (trace := state.trace) and (stops := frozenset(stop for arg in args for stop in _stops_of(arg, trace))):
         # `trace.extension` would tie the open funcs to this call, and then none of them could be recursive.
-        marking = trace.extensions.setdefault(_Marking, _Marking(trace))
+        marking = trace.extensions.setdefault(_StopGradExtension, _StopGradExtension(trace))
         with trace.b.when(const(u1, False)) as marker:
             marking.markers[marker] = stops
 
 
-def _stops_of(thing: Any, trace: Trace) -> list[_Stop]:
+def _stops_of(thing: Any, trace: Trace) -> list[_StoppedArray]:
     thing = unwrap(thing)
     if isinstance(thing, ArrayView):
-        return [_Stop(thing._buffer)]
+        return [_StoppedArray(thing._buffer)]
     if isinstance(thing, StructField):
         return [stop for member in thing._member_fields() for stop in _stops_of(member, trace)]
     if isinstance(thing, StructArrayView):
@@ -70,7 +70,7 @@ def _stops_of(thing: Any, trace: Trace) -> list[_Stop]:
     return []
 
 
-class _Marking(Extension):
+class _StopGradExtension(Extension):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self.markers: dict[Node, _Stops] = {}

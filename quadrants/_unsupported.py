@@ -44,7 +44,7 @@ class ImportRefuser:
             refuse(inner, also(QuadrantsUnsupportedError, ModuleNotFoundError))
 
 
-class Unsupported:
+class UnsupportedName:
     """Stands in for a function or a class."""
 
     def __init__(self, name: str) -> None:
@@ -69,7 +69,7 @@ class Unsupported:
 
 def stand_ins(owner: str = "") -> dict[str, Any]:
     """For the names in one namespace under `qd`."""
-    return {name.rpartition(".")[2]: Unsupported(name) for name in _CAUSES if name.rpartition(".")[0] == owner}
+    return {name.rpartition(".")[2]: UnsupportedName(name) for name in _CAUSES if name.rpartition(".")[0] == owner}
 
 
 def add_stand_ins(kind: type) -> None:

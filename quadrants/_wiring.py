@@ -51,6 +51,7 @@ def provide_services() -> None:
     Services.add_sparse_kinds = _add_sparse_kinds
     Services.start_dump = _start_dump
     Services.launch_adjoint = _launch_adjoint
+    Services.package = sys.modules["quadrants"]
     quant_pickling.add_kinds()
     add_stand_ins(Field)
     add_stand_ins(StructField)

@@ -12,7 +12,7 @@ import numpy as np
 from quadrants import _hooks, _session
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsUnsupportedError
 from quadrants._runtime import observers
-from quadrants._runtime.timeline import Span, Timeline
+from quadrants._runtime.timeline import Timeline, TimeSpan
 from quadrants._storage.base import Storage
 from quadrants._unsupported import stand_ins as _stand_ins
 from quadrants.dumps._format import word
@@ -58,14 +58,14 @@ def _running_or_warn() -> Timeline | None:
     return timeline
 
 
-def _summary(spans: Iterable[Span]) -> KernelProfilerQueryResult:
+def _summary(spans: Iterable[TimeSpan]) -> KernelProfilerQueryResult:
     times = [1e3 * span.seconds for span in spans]
     low, high = min(times, default=0.0), max(times, default=0.0)
     return KernelProfilerQueryResult(len(times), low, high, min(max(sum(times) / (len(times) or 1), low), high))
 
 
-def _print_totals(title: str, spans: Iterable[tuple[str, Span]]) -> None:
-    groups: dict[str, list[Span]] = {}
+def _print_totals(title: str, spans: Iterable[tuple[str, TimeSpan]]) -> None:
+    groups: dict[str, list[TimeSpan]] = {}
     for name, span in spans:
         groups.setdefault(name, []).append(span)
     totals = {name: sum(span.seconds for span in group) for name, group in groups.items()}

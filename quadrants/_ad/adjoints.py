@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from quadrants._ad.launches import Operands, workspace_input
 from quadrants._ad.variables import ArrayVariable, SavedBox, adjoint_variable, allocate
-from quadrants._runtime.plan import Bound
-from quadrants._runtime.repeats import Call
+from quadrants._runtime.plan import BoundArguments
+from quadrants._runtime.prebound import CallValues
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage import memory
 from quadrants._storage.memory import Shape
@@ -87,7 +87,7 @@ class Adjoint:
 
         self._recording, self._adjoint = (each and derived(each) for each in (compiled.recording, compiled.adjoint))
 
-    def needed(self, call: Call) -> list[tuple[int, Box]]:
+    def needed(self, call: CallValues) -> list[tuple[int, Box]]:
         """What the adjoint reads of each array."""
         return self._sizes(call).needed
 
@@ -97,7 +97,7 @@ class Adjoint:
             if (whole := variable.part(())[0]).is_companion and buffer in self._compiled.gradient.needed.columns:
                 yield whole, buffer.name
 
-    def _sizes(self, call: Call) -> _GradientSizes:
+    def _sizes(self, call: CallValues) -> _GradientSizes:
         compiled = self._compiled
         return self._operands.by_integers(call, compiled.memo, compiled.gradient.loop_bounds, self._find_sizes)
 
@@ -118,7 +118,7 @@ class Adjoint:
         dual = ArrayVariable(allocate(type, shape, True), form) if self._operands.has_duals and type.is_float else None
         return ArrayVariable(allocate(type, shape, is_zeroed=contents is not InitialContents.ANYTHING), form, dual)
 
-    def forward(self, call: Call, is_silent: bool = False) -> tuple[Any, Logs]:
+    def forward(self, call: CallValues, is_silent: bool = False) -> tuple[Any, Logs]:
         """Under a tape this is the kernel's own launch, and otherwise its rehearsal. Its result comes first."""
         compiled, operands = self._compiled, self._operands
         if not self._recording:
@@ -142,7 +142,7 @@ class Adjoint:
                 saved.restore()
             is_silent = True
 
-    def backward(self, call: Call, logs: Logs) -> None:
+    def backward(self, call: CallValues, logs: Logs) -> None:
         if not self._adjoint:
             return
         (adjoint, workspaces), leftovers, temporaries = self._adjoint, self._compiled.leftovers, {}
@@ -156,7 +156,7 @@ class Adjoint:
         leftovers |= temporaries
 
 
-def grads_of(specialisation: Specialisation, bound: Bound, with_duals: bool) -> list[ArrayVariable | None]:
+def grads_of(specialisation: Specialisation, bound: BoundArguments, with_duals: bool) -> list[ArrayVariable | None]:
     companions = zip(specialisation.companions(bound, "grad"), specialisation.translation.arrays)
     return [
         None if companion is None else adjoint_variable(companion, source.element_rank, with_duals)

@@ -4,12 +4,12 @@ from quadrants._ad import context
 from quadrants._ad.adjoints import grads_of
 from quadrants._ad.launches import Operands, Refusal
 from quadrants._ad.prepared import PreparedLaunch, prepared_launch
-from quadrants._runtime.plan import Bound
-from quadrants._runtime.repeats import Call
+from quadrants._runtime.plan import BoundArguments
+from quadrants._runtime.prebound import CallValues
 from quadrants._runtime.specialisation import Specialisation, seed_key
 
 
-def launch_bare_adjoint(specialisation: Specialisation, bound: Bound) -> None:
+def launch_bare_adjoint(specialisation: Specialisation, bound: BoundArguments) -> None:
     with_duals, seed = context.current().forward_mode is not None, 0
 
     def make(holder: Specialisation) -> PreparedLaunch:
@@ -25,5 +25,5 @@ def launch_bare_adjoint(specialisation: Specialisation, bound: Bound) -> None:
                 "Launch it with the same arguments first, or use a qd.ad.Tape."
             )
         seed = specialisation.seeds[seed_key(bound)]
-    call = Call(bound.scalars, bound.arguments, seed)
+    call = CallValues(bound.scalars, bound.arguments, seed)
     adjoint.backward(call, adjoint.forward(call)[1])

@@ -12,8 +12,8 @@ from quadrants._ad.variables import ArrayVariable, variable_of
 from quadrants._lang.functions import cast
 from quadrants._lang.iteration import grouped
 from quadrants._runtime.kernel import Kernel
-from quadrants._runtime.plan import Bound
-from quadrants._runtime.repeats import Call
+from quadrants._runtime.plan import BoundArguments
+from quadrants._runtime.prebound import CallValues
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage.base import Storage
 from quadrants._storage.tensor import Tensor
@@ -21,7 +21,7 @@ from quadrants_codegen.autodiff.footprints import Box
 
 
 class OpenForwardMode(Protocol):
-    def _before_launch(self, operands: Operands, call: Call) -> None: ...
+    def _before_launch(self, operands: Operands, call: CallValues) -> None: ...
 
     def _before_write(self, variable: ArrayVariable, box: Box) -> None: ...
 
@@ -33,7 +33,7 @@ class AdContext:
     is_recorded: bool = True  # Under `no_grad` and `grad_replaced`, the tape only keeps what is overwritten.
     has_tangents: bool = True  # Under `no_grad`, forward mode leaves the duals as they are.
 
-    def launch(self, specialisation: Specialisation, bound: Bound) -> Any:
+    def launch(self, specialisation: Specialisation, bound: BoundArguments) -> Any:
         if self.tape:
             return self.tape._launch(self, specialisation, bound)
 
@@ -42,11 +42,11 @@ class AdContext:
 
         assert self.forward_mode
         operands = prepared_launch(specialisation, bound, self.has_tangents, make, "dual").operands
-        call = Call(bound.scalars, bound.arguments, specialisation.new_seed(bound))
+        call = CallValues(bound.scalars, bound.arguments, specialisation.new_seed(bound))
         self.forward_mode._before_launch(operands, call)
         return operands.run(call)
 
-    def operands(self, specialisation: Specialisation, bound: Bound) -> Operands:
+    def operands(self, specialisation: Specialisation, bound: BoundArguments) -> Operands:
         operands = Operands.of(specialisation, bound, self.forward_mode is not None)
         operands.has_tangents = self.has_tangents
         return operands

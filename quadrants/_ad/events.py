@@ -10,7 +10,7 @@ from quadrants._ad.history import CellSet, ForeignCopies, OriginalContents, Tape
 from quadrants._ad.launches import Parts
 from quadrants._ad.prepared import PreparedLaunch
 from quadrants._ad.variables import ArrayVariable, SavedBox, bytes_in
-from quadrants._runtime.repeats import Call
+from quadrants._runtime.prebound import CallValues
 from quadrants_codegen.autodiff.footprints import Box
 
 
@@ -29,7 +29,7 @@ class TapeEvent(ABC):
 class LaunchEvent(TapeEvent):
     outcome: list[SavedBox] | None = None  # What it wrote, if to launch it again might write something else.
 
-    def __init__(self, prepared: PreparedLaunch, call: Call) -> None:
+    def __init__(self, prepared: PreparedLaunch, call: CallValues) -> None:
         self.operands, self.adjoint, self.call = prepared.operands, prepared.adjoint, call
         self.written, self.needed = prepared.footprint(call)
         self.logs: Logs = {}

@@ -16,7 +16,7 @@ from quadrants._ad.launches import Operands
 from quadrants._ad.variables import ArrayVariable, variable_of
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._lang.values import describe
-from quadrants._runtime.repeats import Call
+from quadrants._runtime.prebound import CallValues
 from quadrants._storage.base import Storage
 from quadrants._storage.companions import companions_in_use
 from quadrants._storage.tensor import unwrap
@@ -74,7 +74,7 @@ class FwdMode:
         if self._clears_param and self._param.has_dual():  # `qd.reset` may have freed it.
             variable_of(self._param.dual).clear()
 
-    def _before_launch(self, operands: Operands, call: Call) -> None:
+    def _before_launch(self, operands: Operands, call: CallValues) -> None:
         """No list of all ndarrays exists, so the dual of each is cleared when it is first used."""
         for number, variable in enumerate(operands.variables):
             if not (dual := variable.dual):

@@ -11,8 +11,8 @@ from quadrants._errors import QuadrantsRuntimeError, QuadrantsUnsupportedError, 
 from quadrants._frontend.inputs import ArrayInput, Translation
 from quadrants._runtime import observers
 from quadrants._runtime.compiling import run_in_backend
-from quadrants._runtime.plan import Bound
-from quadrants._runtime.repeats import Call, Repeats
+from quadrants._runtime.plan import BoundArguments
+from quadrants._runtime.prebound import CallValues, PreboundLauncher
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._runtime.variants import overlapping_arrays
 from quadrants._storage.base import Storage
@@ -52,10 +52,10 @@ class Operands:
     ) -> None:
         self.specialisation, self.variables, self.has_tangents = specialisation, variables, has_tangents
         self.has_duals = any(map(_dual_of, variables))
-        self._repeats = Repeats(specialisation, [variable.value for variable in variables])
+        self._repeats = PreboundLauncher(specialisation, [variable.value for variable in variables])
 
     @staticmethod
-    def of(specialisation: Specialisation, bound: Bound, with_duals: bool) -> "Operands":
+    def of(specialisation: Specialisation, bound: BoundArguments, with_duals: bool) -> "Operands":
         duals = specialisation.companions(bound, "dual") if with_duals else [None] * len(bound.arrays)
         variables = [
             _variable(array, source, dual, unwrap(owner))
@@ -142,7 +142,7 @@ class Operands:
         specialisation = self.derive("silent", lambda: self.specialise(without_prints(self.kernel)))
         return Operands(specialisation, self.variables, self.has_tangents)
 
-    def run(self, call: Call, workspaces: Sequence[ArrayVariable] = ()) -> Any:
+    def run(self, call: CallValues, workspaces: Sequence[ArrayVariable] = ()) -> Any:
         if workspaces and (self.has_duals or any(map(_dual_of, workspaces))):
             return Operands(self.specialisation, [*self.variables, *workspaces], self.has_tangents).run(call)
         if self.has_duals and self.has_tangents:
@@ -150,11 +150,11 @@ class Operands:
         return self._repeats.launch(call, [each.value for each in workspaces] if workspaces else ())
 
     @functools.cached_property
-    def _repeats_with_tangents(self) -> Repeats:
+    def _repeats_with_tangents(self) -> PreboundLauncher:
         duals = [variable.dual for variable in self.variables]
         aliases, forms = self.aliases(duals), (dual and dual.form for dual in duals)
         specialisation = self.derive(("dual", aliases, *forms), lambda: self._with_tangents(duals, aliases))
-        return Repeats(specialisation, [each.value for each in (*self.variables, *duals) if each])
+        return PreboundLauncher(specialisation, [each.value for each in (*self.variables, *duals) if each])
 
     def _with_tangents(
         self, duals: Sequence[ArrayVariable | None], aliases: Iterable[tuple[int, int]]
@@ -179,7 +179,11 @@ class Operands:
         return None if self.specialisation.has_only_fields else tuple([each.value.shape for each in self.variables])
 
     def by_integers(
-        self, call: Call, memo: dict[Hashable, _T], loop_bounds: Mapping[Node, Any], find: Callable[[Intervals], _T]
+        self,
+        call: CallValues,
+        memo: dict[Hashable, _T],
+        loop_bounds: Mapping[Node, Any],
+        find: Callable[[Intervals], _T],
     ) -> _T:
         """What `find` makes of a launch's integer arguments and extents. `memo` keeps the latest results."""
         if (found := memo.get(key := (self.integers(call.scalars), self._shapes))) is None:
@@ -208,7 +212,7 @@ class Operands:
     def is_repeatable(self) -> bool:
         return self._reach()[0].is_repeatable and not self.specialisation.translation.driver
 
-    def boxes(self, call: Call) -> Boxes:
+    def boxes(self, call: CallValues) -> Boxes:
         reach, memo = self._reach()
 
         def find(intervals: Intervals) -> Boxes:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from quadrants._ad.adjoints import Adjoint, Grads
 from quadrants._ad.launches import KEPT_SHAPES, Operands, Parts
-from quadrants._runtime import anchors
-from quadrants._runtime.plan import Bound
-from quadrants._runtime.repeats import Call
+from quadrants._runtime import weakrefs
+from quadrants._runtime.plan import BoundArguments
+from quadrants._runtime.prebound import CallValues
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage.base import Storage
 from quadrants._storage.tensor import unwrap
@@ -30,10 +30,10 @@ class PreparedLaunch:
         self.adjoint = Adjoint(operands, grads, is_taped) if is_differentiated and any(grads) else None
         self.has_foreign = any(variable.is_foreign for variable in operands.variables)
         self.needed_companions = list(self.adjoint.needed_companions()) if self.adjoint and is_taped else []
-        self.anchors: list[Any] = []
+        self.watchers: list[Any] = []
         self._footprints: dict[Hashable, LaunchFootprint] = {}
 
-    def footprint(self, call: Call) -> LaunchFootprint:
+    def footprint(self, call: CallValues) -> LaunchFootprint:
         operands, adjoint = self.operands, self.adjoint
         if not (found := self._footprints.get(key := operands.integers(call.scalars))):
             if len(self._footprints) >= KEPT_SHAPES:
@@ -45,7 +45,7 @@ class PreparedLaunch:
 
 def prepared_launch(
     specialisation: Specialisation,
-    bound: Bound,
+    bound: BoundArguments,
     kind: Hashable,
     make: Callable[[Specialisation], PreparedLaunch],
     companion: str = "grad",
@@ -60,7 +60,7 @@ def prepared_launch(
                 kept.clear()
             owners = [*map(unwrap, specialisation.plan.owners(bound)), *companions]
             forget = functools.partial(_forget, weakref.ref(specialisation), key)
-            prepared.anchors = anchors.watch([each for each in owners if isinstance(each, Storage)], forget)
+            prepared.watchers = weakrefs.watch([each for each in owners if isinstance(each, Storage)], forget)
             kept[key] = prepared
     return prepared  # type: ignore[no-any-return]
 

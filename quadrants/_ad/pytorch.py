@@ -14,8 +14,8 @@ from quadrants._ad.variables import ArrayVariable, foreign_variable
 from quadrants._errors import QuadrantsRuntimeError
 from quadrants._lang.values import describe
 from quadrants._runtime.kernel import Kernel, _BoundKernel
-from quadrants._runtime.plan import Bound
-from quadrants._runtime.repeats import Call
+from quadrants._runtime.plan import BoundArguments
+from quadrants._runtime.prebound import CallValues
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage import pytorch
 from quadrants._storage.base import Storage
@@ -47,11 +47,11 @@ def to_torch(kernel: Any) -> Callable[..., Any]:
 
 
 class _TorchCall:
-    def __init__(self, specialisation: Specialisation, bound: Bound, copies: ForeignCopies) -> None:
+    def __init__(self, specialisation: Specialisation, bound: BoundArguments, copies: ForeignCopies) -> None:
         import torch
 
         self.operands = Operands.of(specialisation, bound, with_duals=False)
-        self.call = Call(bound.scalars, bound.arguments, specialisation.new_seed(bound))
+        self.call = CallValues(bound.scalars, bound.arguments, specialisation.new_seed(bound))
         self.copies, sources, owners = copies, specialisation.translation.arrays, specialisation.plan.owners(bound)
         numbers = [number for number, owner in enumerate(owners) if pytorch.is_tensor(owner)]
         # If an output is a view, PyTorch takes it that this is the function's first tensor.
@@ -143,7 +143,7 @@ class _TorchCall:
         return grads
 
 
-def _refuse_own_gradients(specialisation: Specialisation, bound: Bound) -> None:
+def _refuse_own_gradients(specialisation: Specialisation, bound: BoundArguments) -> None:
     """A gradient that passed through a field or an ndarray would be lost."""
     grads = specialisation.companions(bound, "grad")
     for buffer, grad, is_written in zip(specialisation.kernel.buffers, grads, specialisation.written):

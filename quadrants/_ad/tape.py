@@ -23,8 +23,8 @@ from quadrants._ad.variables import ArrayVariable, adjoint_variable, foreign_var
 from quadrants._ad.versions import TensorVersions
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._lang.values import describe
-from quadrants._runtime.plan import Bound
-from quadrants._runtime.repeats import Call
+from quadrants._runtime.plan import BoundArguments
+from quadrants._runtime.prebound import CallValues
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage import memory, pytorch
 from quadrants._storage.base import Storage
@@ -199,7 +199,9 @@ class Tape:
         self._note_bytes()
         return result
 
-    def _prepare(self, where: context.AdContext, specialisation: Specialisation, bound: Bound) -> PreparedLaunch:
+    def _prepare(
+        self, where: context.AdContext, specialisation: Specialisation, bound: BoundArguments
+    ) -> PreparedLaunch:
         def make(holder: Specialisation) -> PreparedLaunch:
             operands, grads = where.operands(holder, bound), grads_of(holder, bound, where.forward_mode is not None)
             if where.is_recorded and self._validator:
@@ -210,7 +212,7 @@ class Tape:
             return make(specialisation)
         return prepared_launch(specialisation, bound, where.is_recorded, make)
 
-    def _launch(self, where: context.AdContext, specialisation: Specialisation, bound: Bound) -> Any:
+    def _launch(self, where: context.AdContext, specialisation: Specialisation, bound: BoundArguments) -> Any:
         specialisation = as_recorded(specialisation)
         # Simulations repeat launches that differ only in their scalars. A prototype keeps the arrays, and so their ids.
         key = specialisation, where.is_recorded, where.has_tangents, *map(id, bound.arrays)
@@ -227,7 +229,7 @@ class Tape:
                 self._prepared[key] = prepared
         if prepared.has_foreign and prepared.adjoint:
             self._versions.check(prepared.operands, prepared.grads)
-        event = LaunchEvent(prepared, Call(bound.scalars, bound.arguments, specialisation.new_seed(bound)))
+        event = LaunchEvent(prepared, CallValues(bound.scalars, bound.arguments, specialisation.new_seed(bound)))
         if where.forward_mode:
             where.forward_mode._before_launch(event.operands, event.call)
         if not specialisation.translation.result:  # Otherwise the launch may be the middle of `x[i] += kernel()`.

@@ -146,7 +146,7 @@ class _Collector(observers.Observer):
         self.kernels: list[Kernel] = []
 
     @contextlib.contextmanager
-    def launching(self, launch: observers.Launch) -> Iterator[None]:
+    def launching(self, launch: observers.ObservedLaunch) -> Iterator[None]:
         self.kernels.append(launch.translation.kernel)
         yield
 

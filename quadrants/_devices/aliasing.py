@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadrants._devices.base import Array, DeviceArray, address_of
-from quadrants._devices.dlpack import Loan
+from quadrants._devices.dlpack import BorrowedArray
 
 _MOST_WORK: Any = 1000  # NumPy's exact test can take exponential time.
 
@@ -16,7 +16,7 @@ def as_if_on_host(array: Array) -> NDArray[Any]:
     if not isinstance(array, DeviceArray):
         return array
     is_writeable = getattr(array.memory, "is_writeable", True)
-    return np.asarray(Loan(address_of(array), array.dtype, array.shape, array.strides, is_writeable, array))
+    return np.asarray(BorrowedArray(address_of(array), array.dtype, array.shape, array.strides, is_writeable, array))
 
 
 def share_memory(first: Array, second: Array) -> bool:

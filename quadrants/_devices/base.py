@@ -44,7 +44,7 @@ class Memory(ABC):
     def write(self, offset: int, data: NDArray[np.uint8]) -> None: ...
 
 
-class Borrowed(Memory):
+class BorrowedMemory(Memory):
     """Another library's memory. A launch that uses it must be ordered with that library's work."""
 
     is_writeable: bool
@@ -104,12 +104,12 @@ def may_overlap_itself(array: Array) -> bool:
 
 # Takes the argument pack and the arrays, and returns what `Program.launch` does. Of the block's head, it is given the
 # seed only.
-PythonEnding = Callable[[bytes, list[Array]], bytes]
+PythonLaunchStub = Callable[[bytes, list[Array]], bytes]
 
 DECLINED = 1
 
 
-class NativeEnding(NamedTuple):
+class NativeLaunchStub(NamedTuple):
     """`function` is the address of `int32 function(uint64 *argument_pack, int64 tensors)`, which runs a program.
 
     Any thread may call it, with the GIL held, and with scratch memory on the host whose reply is zeroed. It returns 0,
@@ -122,10 +122,11 @@ class NativeEnding(NamedTuple):
     program: int  # The block's "program" word.
     # On a GPU, this serves a launch that has an array on the host or one from a library other than PyTorch, and a
     # launch for which `function` has done nothing and returned `DECLINED`.
-    fallback: PythonEnding | None = None
+    fallback: PythonLaunchStub | None = None
 
 
-Ending = NativeEnding | PythonEnding  # The last step of a native launch, which runs a program with an argument pack.
+# The device's part of a native launch. It is given the finished argument pack, and starts the program's tasks.
+LaunchStub = NativeLaunchStub | PythonLaunchStub
 
 
 PartialLaunch = Callable[[Sequence[int], Sequence[Array], int], bytes]  # Takes the scalars, more arrays and the seed.
@@ -146,8 +147,8 @@ class Program(ABC):
         """`launch`, with the arrays of the first buffers given once. A device may prepare their words."""
         return lambda scalars, more, seed: self.launch(module, scalars, [*first, *more], seed)
 
-    def ending(self, module: Module) -> Ending:
-        """It is valid for as long as this program lives. Only a device that `has_endings` is asked for it."""
+    def launch_stub(self, module: Module) -> LaunchStub:
+        """It is valid for as long as this program lives. Only a device that `has_launch_stubs` is asked for it."""
         raise NotImplementedError
 
 
@@ -158,9 +159,9 @@ class Device(ABC):
     description: str
     target: Target
     uses_host_memory = False  # If so, storage is NumPy arrays, and `allocate` is never called.
-    has_endings = False  # If so, launches may take the native executor.
+    has_launch_stubs = False  # If so, launches may take the native executor.
     overlaps_streams = False  # If so, launches on two created streams may run at the same time.
-    dlpack_device = 0  # If it has native endings, DLPack's number for the memory that they can use.
+    dlpack_device = 0  # If it has native stubs, DLPack's number for the memory that they can use.
     clock_hz: float | None = None  # The rate of `ops.CLOCK`, if it is known.
 
     @abstractmethod

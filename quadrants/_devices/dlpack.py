@@ -71,7 +71,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class Loan(NamedTuple):
+class BorrowedArray(NamedTuple):
     """Memory that another library has lent us. It stays valid for as long as this object lives."""
 
     address: int
@@ -84,12 +84,12 @@ class Loan(NamedTuple):
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        """NumPy makes an array from this, and keeps the loan as that array's `base`."""
+        """NumPy makes an array from this, and keeps the borrowed as that array's `base`."""
         data = self.address, not self.is_writeable
         return {"version": 3, "data": data, "typestr": self.dtype.str, "shape": self.shape, "strides": self.strides}
 
 
-def borrow(producer: Any, device_types: tuple[int, ...], **options: Any) -> Loan:
+def borrow(producer: Any, device_types: tuple[int, ...], **options: Any) -> BorrowedArray:
     """Asks `producer` for its memory, which must be on one of `device_types`. `options` go to its `__dlpack__`."""
     try:
         try:
@@ -116,13 +116,15 @@ def borrow(producer: Any, device_types: tuple[int, ...], **options: Any) -> Loan
         raise _refusal(producer, "it has no memory for its elements. Pass a copy.")
     # What a kernel wrote to a copy would be lost.
     is_writeable = not _has_read_only_buffer(producer) if flags is None else not flags & (_READ_ONLY | _IS_COPIED)
-    return Loan((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, is_writeable, producer, capsule)
+    return BorrowedArray(
+        (tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, is_writeable, producer, capsule
+    )
 
 
 def borrow_on_host(producer: Any) -> NDArray[Any]:
-    """A NumPy view of the producer's memory. Its `base` is the `Loan`."""
-    loan = borrow(producer, _HOST_CAN_READ)
-    return np.asarray(loan) if loan.address else np.empty(loan.shape, loan.dtype)
+    """A NumPy view of the producer's memory. Its `base` is the `BorrowedArray`."""
+    borrowed = borrow(producer, _HOST_CAN_READ)
+    return np.asarray(borrowed) if borrowed.address else np.empty(borrowed.shape, borrowed.dtype)
 
 
 def tensor_reader(kind: type) -> int | None:

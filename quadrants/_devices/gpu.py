@@ -15,7 +15,16 @@ from typing import Any
 import numpy as np
 
 from quadrants import _hooks
-from quadrants._devices.base import Array, Borrowed, DeviceArray, Ending, Memory, Program, argument_pack, pack_words
+from quadrants._devices.base import (
+    Array,
+    BorrowedMemory,
+    DeviceArray,
+    LaunchStub,
+    Memory,
+    Program,
+    argument_pack,
+    pack_words,
+)
 from quadrants._devices.programs import MARSHAL_VERSION, Build, CompilingDevice, LoadedTask, Manifest, StoredStep
 from quadrants._devices.staging import GpuMemory, Staging
 from quadrants._errors import QuadrantsRuntimeError
@@ -40,7 +49,7 @@ class GpuDevice(CompilingDevice):
     """Transfers, and the dispatches of one stream, take effect in order, whichever thread gave them."""
 
     target: GpuTarget
-    has_endings = True
+    has_launch_stubs = True
     max_blocks: int  # In one dispatch.
     filling_blocks: int  # Enough to keep the whole device busy. Beyond that, lanes take several iterations each.
 
@@ -96,7 +105,7 @@ class GpuDevice(CompilingDevice):
     def flush(self) -> None:
         """Starts what has been queued, without waiting for it."""
 
-    def borrowing(self, borrowed: list[Borrowed]) -> AbstractContextManager[object]:
+    def borrowing(self, borrowed: list[BorrowedMemory]) -> AbstractContextManager[object]:
         """Surrounds the dispatches of a launch that uses other libraries' memory, and orders them with their work."""
         raise NotImplementedError
 
@@ -128,11 +137,11 @@ class GpuDevice(CompilingDevice):
         return self.max_blocks if grid.communicates else self.filling_blocks
 
 
-def _check_borrowed(kernel: Kernel, interface: Interface, arrays: Sequence[Array]) -> list[Borrowed]:
+def _check_borrowed(kernel: Kernel, interface: Interface, arrays: Sequence[Array]) -> list[BorrowedMemory]:
     """The memory that is borrowed. Refuses to write to an array that was lent for reading."""
     borrowed = []
     for buffer, array in zip(kernel.buffers, arrays):
-        if isinstance(array, DeviceArray) and isinstance(array.memory, Borrowed):
+        if isinstance(array, DeviceArray) and isinstance(array.memory, BorrowedMemory):
             borrowed.append(array.memory)
             if buffer in interface.written and not array.memory.is_writeable:
                 raise QuadrantsRuntimeError(f"kernel `{kernel.name}` writes to `{buffer.name}`, which is read-only")
@@ -147,10 +156,10 @@ class GpuProgram(Program):
         sizes = (8 * len(task.bindings) for task in manifest.tasks)
         *self.offsets, self.workspace_bytes = itertools.accumulate(sizes, initial=manifest.scratch_bytes)
 
-    def _dispatches(self, block: list[int], workspace: Memory) -> Iterator[tuple[Any, int, int, Any]]:
+    def _dispatches(self, pack: list[int], workspace: Memory) -> Iterator[tuple[Any, int, int, Any]]:
         """For each task, the arguments of `dispatch`."""
         for entry, task, offset in zip(self.manifest.tasks, self.tasks, self.offsets):
-            words = [constant if word == CONSTANT else block[word] + constant for word, constant in entry.bindings]
+            words = [constant if word == CONSTANT else pack[word] + constant for word, constant in entry.bindings]
             handle, grid = task.code
             arguments = self.device.send_arguments(pack_words(words), workspace, offset)
             yield handle, self.device.blocks_for(grid, words), grid.block_dim, arguments
@@ -172,13 +181,13 @@ class GpuProgram(Program):
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
         return self._launch(module, [0, 0, seed, 0, *scalars], arrays, must_stage=True)
 
-    def ending(self, module: Module) -> Ending:
-        def end(block: bytes, arrays: list[Array]) -> bytes:
-            return self._launch(module, memoryview(block).cast("Q").tolist(), arrays, np.ndarray in map(type, arrays))
+    def launch_stub(self, module: Module) -> LaunchStub:
+        def stub(pack: bytes, arrays: list[Array]) -> bytes:
+            return self._launch(module, memoryview(pack).cast("Q").tolist(), arrays, np.ndarray in map(type, arrays))
 
-        return end
+        return stub
 
-    def _launch(self, module: Module, block: list[int], arrays: Sequence[Any], must_stage: bool) -> bytes:
+    def _launch(self, module: Module, pack: list[int], arrays: Sequence[Any], must_stage: bool) -> bytes:
         """If `must_stage`, host arrays are copied to the device, and the block's words for arrays are made afresh."""
         device, kernel, interface = self.device, module.kernel, module.interface
         replies = bool(kernel.results) or interface.may_fail or interface.prints
@@ -190,11 +199,11 @@ class GpuProgram(Program):
             if must_stage:
                 staging = Staging(arrays, [buffer in interface.written for buffer in kernel.buffers], device.reserve)
                 arrays = staging.arrays
-                block = argument_pack(kernel, block[: len(HEAD)], block[len(HEAD) :][: len(kernel.scalars)], arrays)
+                pack = argument_pack(kernel, pack[: len(HEAD)], pack[len(HEAD) :][: len(kernel.scalars)], arrays)
             if head_bytes:
                 device.clear(workspace, head_bytes)
-            block[_SCRATCH] = workspace.address
-            dispatches = list(self._dispatches(block, workspace))
+            pack[_SCRATCH] = workspace.address
+            dispatches = list(self._dispatches(pack, workspace))
             in_use = [workspace, *(array.memory for array in arrays)]
 
             def has_ended(flag: int) -> bool:

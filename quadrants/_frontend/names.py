@@ -1,13 +1,13 @@
 """What each name in a function means at one point of the walk."""
 
 import builtins
-import sys
 from types import FunctionType
 from typing import Any
 
 from quadrants._errors import QuadrantsNameError, suggestion
 from quadrants._frontend.source import is_library
 from quadrants._lang.trace import Trace
+from quadrants._services import Services
 
 UNBOUND: Any = object()
 
@@ -70,6 +70,6 @@ class Names:
     def missing(self, name: str) -> QuadrantsNameError:
         hint = " It was set inside a branch or a loop, and ended with it. Give it a value before that block."
         if name not in self._ended:
-            is_ours = len(name) > 2 and name in sys.modules["quadrants"].__all__
+            is_ours = len(name) > 2 and name in Services.package.__all__
             hint = f" Did you mean `qd.{name}`?" if is_ours else suggestion(name, [*self.locals, *self._globals])
         return QuadrantsNameError(f'Name "{name}" is not defined.{hint}')

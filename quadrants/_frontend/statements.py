@@ -28,6 +28,7 @@ from quadrants._lang.text import Text, emit_message
 from quadrants._lang.trace import LoopOptions, Trace
 from quadrants._lang.typing_forms import normalised
 from quadrants._lang.values import NUMBERS, Place, Scalar, Value, is_array, place_of
+from quadrants._services import Services
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, Region, const, is_const
 from quadrants_codegen.ir.types import u1, void
@@ -177,7 +178,7 @@ class Statements(GraphStatements):
         if (function := self.graph_function(context)) not in (None, do_while):
             return self.graph_with(function, node, lambda: self._run(node.body))
         modules = [self._peek(name) for name in ast.walk(context) if isinstance(name, ast.Name)]
-        if any(module is sys.modules["quadrants"] for module in modules):
+        if any(module is Services.package for module in modules):
             self.value(context)  # Upstream's own contexts refuse by name.
         raise refusal(node)
 

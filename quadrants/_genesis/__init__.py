@@ -10,7 +10,7 @@ from quadrants import _hooks
 from quadrants._genesis import impl, logging
 
 
-class _Listener:
+class _GenesisListener:
     def before_use(self) -> None:
         impl.get_runtime().materialize()
 
@@ -25,7 +25,7 @@ class _Listener:
         return True
 
 
-_hooks.listener = _Listener()
+_hooks.listener = _GenesisListener()
 
 # Genesis sets `__builtins__["__debug__"]` in this module. With a dict of its own, that leaves Python's built-ins alone.
 template_mapper = ModuleType("quadrants.lang._template_mapper")

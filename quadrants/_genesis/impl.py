@@ -5,14 +5,14 @@ from quadrants._lang.dtypes import PUBLIC, DataType
 from quadrants._runtime.lifecycle import sync
 
 
-class _Program:
+class _GenesisProgram:
     synchronize = staticmethod(sync)
 
 
 class PyQuadrants:
     """Genesis replaces `materialize` and `clear` with functions of its own, which the runtime then calls."""
 
-    prog = _Program()
+    prog = _GenesisProgram()
 
     @property
     def default_fp(self) -> DataType:

@@ -12,7 +12,7 @@ from quadrants._devices.base import Program
 from quadrants._devices.cache import DiskCache
 from quadrants._frontend.kernel_definition import Definition
 from quadrants._runtime.compiling import in_backend, run_in_backend
-from quadrants._runtime.plan import Plan
+from quadrants._runtime.plan import LaunchPlan
 from quadrants_codegen.abi import Variant
 from quadrants_codegen.module import Module
 
@@ -26,7 +26,7 @@ class HostKernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self._definition = Definition(function)
-        self._compiled: dict[tuple[Any, ...], tuple[Plan, Module, Program]] = {}
+        self._compiled: dict[tuple[Any, ...], tuple[LaunchPlan, Module, Program]] = {}
 
     def __call__(self, *args: Any) -> None:
         dtypes = [arg.dtype for arg in args if isinstance(arg, np.ndarray)]
@@ -39,9 +39,9 @@ class HostKernel:
         program.launch(module, bound.scalars, bound.arrays, seed=0)
 
     @in_backend
-    def _compile(self, args: tuple[Any, ...]) -> tuple[Plan, Module, Program]:
+    def _compile(self, args: tuple[Any, ...]) -> tuple[LaunchPlan, Module, Program]:
         device = cpu.open_device(_session.config())
         translation = self._definition.translate(args, Config(HOST, fast_math=False), device.target)
         module = Module(translation.kernel, device.target, lambda load: run_in_backend(load, translation.kernel.name))
         programs = device.programs(DiskCache.for_config(_session.config()))
-        return Plan(translation), module, programs(module, Variant.plain(translation.kernel))
+        return LaunchPlan(translation), module, programs(module, Variant.plain(translation.kernel))

@@ -21,7 +21,7 @@ from quadrants._pipe.grid import Cell, Direction, Partition
 from quadrants._pipe.links import Links
 from quadrants._pipe.rounds import End
 from quadrants._pipe.transport import Alone, Idle, Transport
-from quadrants._runtime.peers import SharedWithPeers
+from quadrants._runtime.shared_arguments import SharedArgument
 from quadrants._storage.base import Storage, integers
 from quadrants._storage.tensor import Tensor
 from quadrants.tile._formulas import checked_shape
@@ -39,7 +39,7 @@ class _Port(NamedTuple):
     idle: Idle
 
 
-class GridPipe(SharedWithPeers):
+class GridPipe(SharedArgument):
     """A grid of cells, in which each can pass tiles of one dtype and shape to its four neighbours.
 
     Each link holds `slots` tiles. With `comm`, an mpi4py communicator, each rank owns a rectangle of cells, and every

@@ -6,14 +6,14 @@ from typing import Any
 from quadrants._frontend.frozen import FrozenConstants
 from quadrants._runtime import loader
 from quadrants._runtime.loader import Launcher
-from quadrants._runtime.plan import Bound
+from quadrants._runtime.plan import BoundArguments
 from quadrants._runtime.specialisation import Specialisation
 
 # A program whose kernels run fewer times never loads the native executor. One that goes on waits for it once, since a
 # thread that compiled it meanwhile would compete with the launches for the GIL, and slow down many of them.
 _LAUNCHES_BEFORE_LOADING = 4
 
-Match = tuple[Specialisation, Bound]
+Match = tuple[Specialisation, BoundArguments]
 
 
 def _launch_and_compare(launcher: Launcher, frozen: FrozenConstants, arguments: tuple[Any, ...]) -> Any:
@@ -26,15 +26,15 @@ def _launch_and_compare(launcher: Launcher, frozen: FrozenConstants, arguments: 
 class Family:
     """Its members differ in the forms of their arrays, and in what they assume about dataclasses."""
 
-    def __init__(self, anchors: list[Any]) -> None:
+    def __init__(self, watchers: list[Any]) -> None:
         self.launchers: tuple[Launcher, ...] = ()
         self._launchers: dict[Specialisation, Launcher] = {}
         self._members: tuple[Specialisation, ...] = ()
-        self._anchors = anchors  # They watch the objects that the family's key knows by identity.
+        self._watchers = watchers  # They watch the objects that the family's key knows by identity.
 
     def add(self, specialisation: Specialisation) -> None:
         self._members = (specialisation, *self._members)
-        specialisation.holders.add(self)
+        specialisation.caches.add(self)
 
     def discard(self, specialisation: Specialisation) -> None:
         self._members = tuple(member for member in self._members if member is not specialisation)

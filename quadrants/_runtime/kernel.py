@@ -20,11 +20,11 @@ from quadrants._frontend.kernel_definition import Definition, ResumableDefinitio
 from quadrants._frontend.snapshot import Snapshot
 from quadrants._frontend.templates import is_comparable, template_key
 from quadrants._lang.trace import state
-from quadrants._runtime import anchors, loader, observers
+from quadrants._runtime import loader, observers, weakrefs
 from quadrants._runtime.compiling import compiling
-from quadrants._runtime.equals import Equals, key_of_equals
+from quadrants._runtime.equal_templates import EqualTemplateCache, equality_key
 from quadrants._runtime.family import Family, Match
-from quadrants._runtime.peers import SharedWithPeers
+from quadrants._runtime.shared_arguments import SharedArgument
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._runtime.streams import device_stream
 from quadrants._services import Services
@@ -51,7 +51,7 @@ class Kernel:
         self._templates: list[int] = []  # Known once the annotations are resolved, at the first call.
         self._families: dict[Hashable, Family] = {}
         self._identities: Counter[Hashable] = Counter()  # The parts of those keys that are identities of live objects.
-        self._equals = Equals()
+        self._equal_templates = EqualTemplateCache()
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"
@@ -80,7 +80,7 @@ class Kernel:
             return self._launch(args, family)
         except (QuadrantsCompilationError, QuadrantsRuntimeError) as error:
             for arg in args:
-                if isinstance(arg, SharedWithPeers):
+                if isinstance(arg, SharedArgument):
                     arg._abandon(error)
             if _session.config().print_full_traceback:
                 raise
@@ -92,22 +92,26 @@ class Kernel:
         if "qd_stream" in self._definition.names or (stream := kwargs.pop("qd_stream", None)) is None:
             return None
         if is_gradient:
-            obstacle = "autodiff kernels"
+            conflict = "autodiff kernels"
         elif _hooks.intercepting and _hooks.interceptor.get():
-            obstacle = "autograd Tape or FwdMode, under which launches are autodiff kernels"
+            conflict = "autograd Tape or FwdMode, under which launches are autodiff kernels"
         elif self._definition.is_graph or isinstance(self._definition, ResumableDefinition):
-            obstacle = "graph=True kernels"
+            conflict = "graph=True kernels"
         else:
             return device_stream(stream)
         raise QuadrantsRuntimeError(
-            f"qd_stream is not compatible with {obstacle}. Launch `{self.__name__}` without it."
+            f"qd_stream is not compatible with {conflict}. Launch `{self.__name__}` without it."
         )
 
     def _key(self, args: tuple[Any, ...], watched: list[Any]) -> tuple[Hashable, ...]:
         return tuple([template_key(args[number], watched) for number in self._templates])
 
     def _known_key(self, args: tuple[Any, ...]) -> Hashable:
-        """Equals `_key`. It is quicker, since an object that is in some family's key needs no second look."""
+        """Returns the same key as `_key`, but more quickly.
+
+        A template whose identity is already part of some family's key is known to count by identity, so it is not
+        examined.
+        """
         parts: list[Hashable] = []
         known = self._identities
         for number in self._templates:
@@ -138,7 +142,7 @@ class Kernel:
         key = self._key(args, watched)
         family = self._families.get(key)
         if family is None:
-            family = Family(anchors.watch(watched, functools.partial(_forget, weakref.ref(self), key)))
+            family = Family(weakrefs.watch(watched, functools.partial(_forget, weakref.ref(self), key)))
         if match := family.match(args):  # Another thread was first.
             return family, match
         is_comparable_template = any(map(is_comparable, watched))
@@ -153,13 +157,13 @@ class Kernel:
 
     def _share_or_translate(self, args: tuple[Any, ...]) -> Specialisation:
         snapshot = Snapshot()
-        key = key_of_equals([args[number] for number in self._templates], _session.config(), snapshot.watched)
-        for specialisation in self._equals.candidates(key, args):
+        key = equality_key([args[number] for number in self._templates], _session.config(), snapshot.watched)
+        for specialisation in self._equal_templates.candidates(key, args):
             if specialisation.plan.bind(args):
                 return specialisation
         specialisation = self._translate(args, snapshot)
         snapshot.finish(args)
-        self._equals.add(key, snapshot, specialisation)
+        self._equal_templates.add(key, snapshot, specialisation)
         return specialisation
 
     def _translate(self, args: tuple[Any, ...], snapshot: Snapshot | None = None) -> Specialisation:
@@ -173,7 +177,7 @@ class Kernel:
         return Specialisation(translation, session)
 
     def _release(self) -> None:
-        self._families, self._identities, self._equals = {}, Counter(), Equals()
+        self._families, self._identities, self._equal_templates = {}, Counter(), EqualTemplateCache()
 
     def lower(self, /, *args: Any, arch: Any = None, **kwargs: Any) -> "Lowered":
         """Compiles for these arguments without running. `arch` needs neither its hardware nor its driver."""

@@ -13,14 +13,14 @@ from quadrants._devices.base import Device, DeviceUnavailable
 from quadrants._errors import QuadrantsRuntimeError
 from quadrants._lang.dtypes import PUBLIC, DataType, scalar_type
 from quadrants._runtime.compiling import lock
-from quadrants._runtime.switches import switching
+from quadrants._runtime.init_observers import switch_observers
 from quadrants_codegen.ir.types import Type, f64
 
 __version__ = (1, 3, 3)  # Of the upstream release whose programs run here.
 
 _BACKENDS = {HOST: "cpu", Arch.python: "python", Arch.cuda: "cuda", Arch.vulkan: "vulkan"}
 _READ_AT_START = ("default_fp", "default_ip", "random_seed", "cpu_max", "offline_cache", "kernel_profiler", "dump_")
-_STAND_INS = {
+_ALTERNATIVES = {
     Arch.metal: "Try qd.vulkan, with MoltenVK",
     **dict.fromkeys((Arch.amdgpu, Arch.opengl, Arch.gles, Arch.dx11, Arch.dx12), "Try qd.vulkan"),
 }
@@ -28,7 +28,7 @@ _STAND_INS = {
 
 def backend_module(arch: Arch) -> ModuleType:
     if arch not in _BACKENDS:
-        raise DeviceUnavailable(f"it is not supported here. {_STAND_INS.get(arch, 'Use qd.cpu')}.")
+        raise DeviceUnavailable(f"it is not supported here. {_ALTERNATIVES.get(arch, 'Use qd.cpu')}.")
     return importlib.import_module(f"quadrants._devices.{_BACKENDS[arch]}")
 
 
@@ -75,7 +75,7 @@ def init(
     wanted = candidates(os.environ.get("QD_ARCH") or (HOST if arch is None else arch))
     with lock:
         config.arch, device = _open(wanted, config, enable_fallback, notes)
-        with switching(config, is_dump_an_argument=kwargs.get("dump_tensor") is not None):
+        with switch_observers(config, is_dump_an_argument=kwargs.get("dump_tensor") is not None):
             reset()
             _session.active = _session.Session(config, device)
     if is_logging_effective("warn"):
@@ -113,7 +113,7 @@ def _to_internal(value: Any) -> Any:
     return scalar_type(value) if isinstance(value, DataType) else value
 
 
-class _Options:
+class _LiveOptions:
     """The options in force, by the names that `qd.init` takes. A change applies to kernels compiled after it."""
 
     def __getattr__(self, name: str) -> Any:
@@ -133,7 +133,7 @@ class _Options:
         return [*(option.name for option in dataclasses.fields(config) if option.name != "ignored"), *config.ignored]
 
 
-cfg = _Options()
+cfg = _LiveOptions()
 
 
 def dump_compile_config() -> None:

@@ -27,7 +27,7 @@ _first_launch_seconds = 0.0  # What the process has spent on those launches that
 def beside_first_launch(session: Session) -> Iterator[None]:
     """In a program that has compiled for long, a thread loads the executor while the next kernel compiles."""
     global _first_launch_seconds, _has_thread
-    is_wanted = not (make_launcher or _has_thread) and session.device.has_endings
+    is_wanted = not (make_launcher or _has_thread) and session.device.has_launch_stubs
     if is_wanted and _first_launch_seconds >= _LONG_COMPILE_SECONDS and threading.main_thread().is_alive():
         _has_thread = True
         with contextlib.suppress(RuntimeError):  # If the system has no thread to spare, a later launch loads it.

@@ -12,7 +12,7 @@ from quadrants._frontend.inputs import Translation
 from quadrants._frontend.kernel_definition import Definition
 from quadrants._runtime.compiling import compiling, in_backend, run_in_backend
 from quadrants._runtime.lifecycle import backend_module, candidates
-from quadrants._runtime.plan import Plan
+from quadrants._runtime.plan import LaunchPlan
 from quadrants._runtime.variants import variant_of
 from quadrants_codegen.abi import Variant
 from quadrants_codegen.ir.nodes import Kernel
@@ -59,7 +59,7 @@ def lower(definition: Definition, arguments: Sequence[Any], arch: Any) -> Lowere
 
 
 def _lower(translation: Translation, arguments: Sequence[Any], target: Target) -> Lowered:
-    kernel, bound = translation.kernel, Plan(translation).bind(arguments)
+    kernel, bound = translation.kernel, LaunchPlan(translation).bind(arguments)
     assert bound
     module = Module(kernel, target)
     variant = variant_of(

@@ -11,10 +11,18 @@ import numpy as np
 
 from quadrants._devices import dlpack
 from quadrants._devices.aliasing import share_memory
-from quadrants._devices.base import Array, Ending, NativeEnding
+from quadrants._devices.base import Array, LaunchStub, NativeLaunchStub
 from quadrants._devices.launcher import records
-from quadrants._devices.launcher.descriptors import CONTIGUITIES, Access
-from quadrants._devices.launcher.records import CONTENDED, OVERLAPS, SHORT_EXTENT, ArrayRow, EndingRow, Opcode, Row
+from quadrants._devices.launcher.descriptors import CONTIGUITIES, Permission
+from quadrants._devices.launcher.records import (
+    CONTENDED,
+    OVERLAPS,
+    SHORT_EXTENT,
+    ArrayRecord,
+    Opcode,
+    StepRecord,
+    StubRecord,
+)
 from quadrants._devices.streams import current_stream
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.matrix_type import MatrixType
@@ -31,9 +39,9 @@ from quadrants_codegen.ir.attributes import Buffer, Word
 from quadrants_codegen.ir.types import f16, i64
 
 _EXACT_IN_F64 = 2**53
-_KEPT_ANSWERS = 1024  # For each kernel, on whether two strided arrays share an element.
+_CACHED_OVERLAP_TESTS = 1024  # For each kernel, on whether two strided arrays share an element.
 
-_world = records.World(
+_known = records.KnownObjects(
     none=None,
     not_implemented=NotImplemented,
     exception=Exception,
@@ -45,7 +53,7 @@ _world = records.World(
     numpy_f32=np.float32,
     numpy_f64=np.float64,
     ndarray=np.ndarray,
-    loan=dlpack.Loan,
+    borrowed_array=dlpack.BorrowedArray,
     storage=Storage,
     tensor=Tensor,
     matrix=Matrix,
@@ -57,42 +65,44 @@ _world = records.World(
 
 
 @functools.cache
-def _learn_pytorch() -> None:
+def _register_pytorch() -> None:
     """The classes come last, since the executor uses the rest as soon as it knows them."""
     torch = sys.modules["torch"]
-    _world.is_negated, _world.mark_written = torch.Tensor.is_neg, pytorch.version_incrementer()
+    _known.is_negated, _known.mark_written = torch.Tensor.is_neg, pytorch.version_incrementer()
     if reader := dlpack.tensor_reader(torch.Tensor):
-        _world.read_tensor, _world.torch_tensor, _world.torch_parameter = reader, torch.Tensor, torch.nn.Parameter
+        _known.read_tensor, _known.torch_tensor, _known.torch_parameter = reader, torch.Tensor, torch.nn.Parameter
 
 
-def encode(specialisation: Specialisation) -> records.Plan:
+def encode(specialisation: Specialisation) -> records.PlanRecord:
     session, interface, buffers = specialisation.session, specialisation.interface, specialisation.kernel.buffers
     all_steps = specialisation.plan.steps
     takers = [step for step in all_steps if isinstance(step, steps.TakeArray)]
     if has_tensors := any(step.form.is_pytorch for step in takers):
-        _learn_pytorch()
-    rows = [Row(source=step.source, **{"definition": step.run} | _ENCODERS[type(step)](step)) for step in all_steps]
-    rows += (
-        Row(source=step.source, opcode=Opcode.CALL, definition=_check_gradient)
+        _register_pytorch()
+    step_records = [
+        StepRecord(source=step.source, **{"definition": step.run} | _ENCODERS[type(step)](step)) for step in all_steps
+    ]
+    step_records += (
+        StepRecord(source=step.source, opcode=Opcode.CALL, definition=_check_gradient)
         for step, is_written in zip(takers, specialisation.written)
         if is_written and step.form.is_pytorch and step.form.type.is_float
     )
     arrays = [
-        _array_row(step, interface.words[Word("address", buffer)], buffer, is_written)
+        _array_record(step, interface.words[Word("address", buffer)], buffer, is_written)
         for step, buffer, is_written in zip(takers, buffers, specialisation.written)
     ]
     may_overlap = any(specialisation.written) and len(takers) > 1 and not specialisation.has_only_fields
-    plan = records.Plan(
-        world=ctypes.pointer(_world),
-        rows=_table(Row, rows),
-        row_count=len(rows),
-        arrays=_table(ArrayRow, arrays),
+    plan = records.PlanRecord(
+        known=ctypes.pointer(_known),
+        steps=_table(StepRecord, step_records),
+        step_count=len(step_records),
+        arrays=_table(ArrayRecord, arrays),
         array_count=len(arrays),
         word_count=len(interface.words),
         dlpack_device=session.device.dlpack_device,
         order=_table(ctypes.c_int64, range(len(arrays))) if may_overlap else None,
-        share=functools.lru_cache(_KEPT_ANSWERS)(functools.partial(_share, buffers)),
-        endings=_Endings(specialisation.ending, specialisation.result, has_tensors, specialisation.contended),
+        share=functools.lru_cache(_CACHED_OVERLAP_TESTS)(functools.partial(_share_memory, buffers)),
+        stubs=_StubsByKey(specialisation.launch_stub, specialisation.result, has_tensors, specialisation.contended),
         latest_key=_table(ctypes.c_uint8, bytes(len(arrays))),
         reply_bytes=interface.reply.size,
         has_results=bool(specialisation.kernel.results or specialisation.kernel.warnings),
@@ -138,12 +148,12 @@ def _get_leaves(step: steps.GetLeaves) -> dict[str, Any]:
 
 
 def _take_number(step: steps.TakeNumber) -> dict[str, Any]:
-    type, row = step.type, {"number": len(HEAD) + step.number, "mask": int(i64.convert((1 << step.type.bits) - 1))}
+    type, record = step.type, {"number": len(HEAD) + step.number, "mask": int(i64.convert((1 << step.type.bits) - 1))}
     if type is f16 or (step.is_inferred and type not in (type_to_hold(0), type_to_hold(0.0))):
-        return row | {"opcode": Opcode.NUMBER}
+        return record | {"opcode": Opcode.NUMBER}
     if type.is_float:
-        return row | {"opcode": Opcode.REAL, "lowest": -_EXACT_IN_F64, "highest": _EXACT_IN_F64}
-    return row | {"opcode": Opcode.INTEGER, "lowest": type.lowest, "highest": min(type.highest, i64.highest)}
+        return record | {"opcode": Opcode.REAL, "lowest": -_EXACT_IN_F64, "highest": _EXACT_IN_F64}
+    return record | {"opcode": Opcode.INTEGER, "lowest": type.lowest, "highest": min(type.highest, i64.highest)}
 
 
 def _take_array(step: steps.TakeArray) -> dict[str, Any]:
@@ -157,7 +167,7 @@ def _take_array(step: steps.TakeArray) -> dict[str, Any]:
 _ENCODERS: dict[type, Callable[[Any], dict[str, Any]]] = {
     steps.GetAttribute: lambda step: {"opcode": Opcode.ATTRIBUTE, "operand": sys.intern(str(step.name))},
     steps.GetItem: _get_item,
-    steps.Call: lambda step: {"opcode": Opcode.CALL, "definition": step.function},
+    steps.CallFunction: lambda step: {"opcode": Opcode.CALL, "definition": step.function},
     steps.CheckType: lambda step: {"opcode": Opcode.HAS_TYPE, "operand": step.kind},
     steps.CheckKey: _check_key,
     steps.CheckSame: lambda step: {"opcode": Opcode.IS_SAME, "number": step.other},
@@ -167,25 +177,29 @@ _ENCODERS: dict[type, Callable[[Any], dict[str, Any]]] = {
 }
 
 
-def _array_row(step: steps.TakeArray, word: int, buffer: Buffer, is_written: bool) -> ArrayRow:
+def _array_record(step: steps.TakeArray, word: int, buffer: Buffer, is_written: bool) -> ArrayRecord:
     form, rank, axis = step.form, len(step.form.shape), short_axis(buffer)
     word_count = 1 + 2 * rank if form.strides is None else 1
-    row = ArrayRow(form=form, access=Access.WRITE if is_written else Access.READ, word=word, word_count=word_count)
-    row.short_word = axis and word + 1 + axis
+    record = ArrayRecord(
+        form=form, access=Permission.WRITE if is_written else Permission.READ, word=word, word_count=word_count
+    )
+    record.short_word = axis and word + 1 + axis
     if buffer.pitch:
-        row.record_bytes, row.member_bytes = (n * form.type.size for n in (buffer.pitch, math.prod(form.element_shape)))
+        record.record_bytes, record.member_bytes = (
+            n * form.type.size for n in (buffer.pitch, math.prod(form.element_shape))
+        )
     if step.captured is not None:
-        row.captured = descriptor_of(step.captured, form)
+        record.captured = descriptor_of(step.captured, form)
     is_plain = form.strides is None and form.mapping is None and form.offset is None and form.pitch is None
     if is_plain and len(form.element_shape) == min(step.element_rank, rank):
-        row.takes_numpy, row.takes_pytorch = not form.is_pytorch, form.is_pytorch
-        row.dtype, row.dlpack_code = form.type.dtype, dlpack.TYPE_CODES[form.type.dtype.kind]
-        row.size_shift, row.rank, row.is_wide = form.type.size.bit_length() - 1, rank, form.is_wide
-        row.extents = _table(ctypes.c_int64, [-1 if extent is None else extent for extent in form.shape])
-    return row
+        record.takes_numpy, record.takes_pytorch = not form.is_pytorch, form.is_pytorch
+        record.dtype, record.dlpack_code = form.type.dtype, dlpack.TYPE_CODES[form.type.dtype.kind]
+        record.size_shift, record.rank, record.is_wide = form.type.size.bit_length() - 1, rank, form.is_wide
+        record.extents = _table(ctypes.c_int64, [-1 if extent is None else extent for extent in form.shape])
+    return record
 
 
-def _share(buffers: Sequence[Buffer], question: bytes) -> bool:
+def _share_memory(buffers: Sequence[Buffer], question: bytes) -> bool:
     """Answers the question that `overlaps.py` describes."""
     words = iter(memoryview(question).cast("q"))
 
@@ -194,7 +208,7 @@ def _share(buffers: Sequence[Buffer], question: bytes) -> bool:
         shape: Any = tuple(next(words) for _ in buffer.shape) if buffer.is_dynamic else buffer.shape
         strides = [next(words) for _ in shape] if buffer.strides is None else buffer.strides
         in_bytes = tuple(stride * buffer.type.size for stride in strides)
-        return np.asarray(dlpack.Loan(address, buffer.type.dtype, shape, in_bytes, False, None))
+        return np.asarray(dlpack.BorrowedArray(address, buffer.type.dtype, shape, in_bytes, False, None))
 
     return share_memory(next_array(), next_array())
 
@@ -204,17 +218,17 @@ def _as_array(given: Any) -> Any:
     return borrow(given) if pytorch.is_tensor(given) else given
 
 
-class _Endings(dict[bytes, Any]):
+class _StubsByKey(dict[bytes, Any]):
     """By the key of a variant. Looking up a new one compiles its program."""
 
     def __init__(
         self,
-        ending_of: Callable[[Variant], Ending],
+        stub_of: Callable[[Variant], LaunchStub],
         finish: Callable[[bytes], Any],
         has_tensors: bool,
         contended: frozenset[int],
     ) -> None:
-        self._ending_of, self._finish, self._has_tensors, self._contended = ending_of, finish, has_tensors, contended
+        self._stub_of, self._finish, self._has_tensors, self._contended = stub_of, finish, has_tensors, contended
 
     def __missing__(self, key: bytes) -> Any:
         contiguity = tuple(CONTIGUITIES[byte % OVERLAPS] for byte in key)
@@ -222,11 +236,11 @@ class _Endings(dict[bytes, Any]):
         extents = (byte % CONTENDED // SHORT_EXTENT for byte in key)
         short = frozenset((number, extent) for number, extent in enumerate(extents) if extent)
         contended = self._contended if key and key[0] & CONTENDED else frozenset()
-        ending, finish = self._ending_of(Variant(contiguity, overlapping, short, contended)), self._finish
-        row = EndingRow(*ending[:4]) if isinstance(ending, NativeEnding) else EndingRow()
-        in_python = ending.fallback if isinstance(ending, NativeEnding) else ending
+        stub, finish = self._stub_of(Variant(contiguity, overlapping, short, contended)), self._finish
+        record = StubRecord(*stub[:4]) if isinstance(stub, NativeLaunchStub) else StubRecord()
+        in_python = stub.fallback if isinstance(stub, NativeLaunchStub) else stub
         if in_python and self._has_tensors:
-            row.call = lambda block, arrays: finish(in_python(block, list(map(_as_array, arrays))))
+            record.call = lambda pack, arrays: finish(in_python(pack, list(map(_as_array, arrays))))
         elif in_python:
-            row.call = lambda block, arrays: finish(in_python(block, arrays))
-        return self.setdefault(key, records.Handle.of(row))
+            record.call = lambda pack, arrays: finish(in_python(pack, arrays))
+        return self.setdefault(key, records.Handle.of(record))

@@ -11,7 +11,7 @@ from quadrants._devices.base import Array, Device
 from quadrants._frontend.inputs import Translation
 
 
-class Launch(NamedTuple):
+class ObservedLaunch(NamedTuple):
     translation: Translation
     device: Device
     scalars: Sequence[int]  # The bits of each of the kernel's scalars.
@@ -30,7 +30,7 @@ class Observer:
         """Without a translation it is the frontend that runs, and with one, the backend."""
         return contextlib.nullcontext()
 
-    def launching(self, launch: Launch) -> AbstractContextManager[object]:
+    def launching(self, launch: ObservedLaunch) -> AbstractContextManager[object]:
         return contextlib.nullcontext()
 
 
@@ -62,5 +62,5 @@ def compiling(translation: Translation | None, name: str) -> AbstractContextMana
     return _all(observer.compiling(translation, name) for observer in active)
 
 
-def launching(launch: Launch) -> AbstractContextManager[None]:
+def launching(launch: ObservedLaunch) -> AbstractContextManager[None]:
     return _all(observer.launching(launch) for observer in active)

@@ -1,6 +1,6 @@
 """A launch plan: the one list of steps that checks a call's arguments, and takes the scalars and arrays from them.
 
-`Plan.bind` executes the list in Python, and `native.py` hands the same list to the native executor.
+`LaunchPlan.bind` executes the list in Python, and `native.py` hands the same list to the native executor.
 """
 
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from quadrants._frontend.inputs import Translation, ValueInput
 from quadrants._frontend.paths import Apply, Item, Path
 from quadrants._lang.dtypes import DataType
 from quadrants._runtime import steps
-from quadrants._runtime.steps import MISMATCH, Step
+from quadrants._runtime.steps import MISMATCH, PlanStep
 
 
-class Bound(NamedTuple):
+class BoundArguments(NamedTuple):
     scalars: list[int]  # Bit patterns.
     arrays: list[Array]
     arguments: Sequence[Any] = ()
@@ -25,11 +25,11 @@ class Bound(NamedTuple):
     seed: int | None = None  # For a launch that must draw the random numbers of an earlier one.
 
 
-class Plan:
+class LaunchPlan:
     """Object 0 is the tuple of arguments, and object n + 1 is what step n gives. Paths share their common steps."""
 
     def __init__(self, translation: Translation) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[PlanStep] = []
         self._reached: dict[tuple[int, paths.Step], int] = {}
         self._arrays: list[int] = []  # The numbers of the objects that are the kernel's arrays,
         self._scalars: list[int] = []  # and of those that are its scalars.
@@ -42,7 +42,7 @@ class Plan:
             self._take_scalars(value)
         self._reached.clear()
 
-    def _add(self, step: Step) -> int:
+    def _add(self, step: PlanStep) -> int:
         self.steps.append(step)
         return len(self.steps)
 
@@ -54,7 +54,7 @@ class Plan:
             source = self._reached[source, part]
         return source
 
-    def _check(self, guard: Guard) -> Step:
+    def _check(self, guard: Guard) -> PlanStep:
         source = self._reach(guard.path)
         if isinstance(guard, HasType):
             return steps.CheckType(source, guard.kind)
@@ -69,7 +69,7 @@ class Plan:
             source = whole if is_scalar else self._add(steps.GetItem(leaves, position))
             self._scalars.append(self._add(steps.TakeNumber(source, len(self._scalars), name, type, value.is_inferred)))
 
-    def bind(self, arguments: Sequence[Any]) -> Bound | None:
+    def bind(self, arguments: Sequence[Any]) -> BoundArguments | None:
         """None if the plan was made for other arguments."""
         objects: list[Any] = [arguments]
         try:
@@ -81,14 +81,16 @@ class Plan:
             if isinstance(error, QuadrantsRuntimeTypeError):
                 raise
             return None
-        return Bound([objects[n] for n in self._scalars], [objects[n] for n in self._arrays], arguments, objects)
+        return BoundArguments(
+            [objects[n] for n in self._scalars], [objects[n] for n in self._arrays], arguments, objects
+        )
 
-    def owners(self, bound: Bound) -> list[Any]:
+    def owners(self, bound: BoundArguments) -> list[Any]:
         """For each array that the arguments have brought, the object that they hold: an ndarray, say, or a tensor."""
         return [bound.objects[self.steps[number - 1].source] for number in self._arrays]
 
 
-def _step_along(source: int, part: paths.Step) -> Step:
+def _step_along(source: int, part: paths.Step) -> PlanStep:
     if isinstance(part, Item):
         return steps.GetItem(source, part.key)
-    return steps.Call(source, part.function) if isinstance(part, Apply) else steps.GetAttribute(source, part)
+    return steps.CallFunction(source, part.function) if isinstance(part, Apply) else steps.GetAttribute(source, part)

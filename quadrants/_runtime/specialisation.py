@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadrants import _progress
-from quadrants._devices.base import Array, Ending, Program, address_of, may_overlap_itself, read_reply
+from quadrants._devices.base import Array, LaunchStub, Program, address_of, may_overlap_itself, read_reply
 from quadrants._devices.streams import current_stream
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._frontend.inputs import Translation
-from quadrants._runtime import anchors, observers
+from quadrants._runtime import observers, weakrefs
 from quadrants._runtime.compiling import in_backend, run_in_backend
-from quadrants._runtime.plan import Bound, Plan
+from quadrants._runtime.plan import BoundArguments, LaunchPlan
 from quadrants._runtime.variants import overlapping_arrays, variant_of
 from quadrants._session import Session
 from quadrants._storage import pytorch
@@ -31,22 +31,22 @@ from quadrants_codegen.module import Module
 
 _ReadOnly = also(QuadrantsRuntimeError, ValueError)
 _KEPT_SEEDS = 1 << 16
-_KEPT_PLACES = 16
+_KEPT_RECENT = 16
 
 
-def seed_key(bound: Bound) -> Hashable:
+def seed_key(bound: BoundArguments) -> Hashable:
     return *bound.scalars, *map(address_of, bound.arrays)
 
 
-class Holder(Protocol):
+class SpecialisationCache(Protocol):
     def discard(self, specialisation: "Specialisation") -> None:
         """Lets go of a specialisation whose guards know a dead object by its identity."""
 
 
 def _retire(reference: "weakref.ref[Specialisation]", dead: object) -> None:
     if specialisation := reference():
-        for holder in list(specialisation.holders):
-            holder.discard(specialisation)
+        for cache in list(specialisation.caches):
+            cache.discard(specialisation)
 
 
 class Specialisation:
@@ -63,14 +63,14 @@ class Specialisation:
         # On a created stream, these arrays keep their real atomics.
         updated = self.interface.updated if session.device.overlaps_streams else ()
         self.contended = frozenset(number for number, buffer in enumerate(self.kernel.buffers) if buffer in updated)
-        self.plan = Plan(translation)
+        self.plan = LaunchPlan(translation)
         self.launches = 0  # Those through Python.
-        self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
-        self._anchors = anchors.watch(translation.watched, functools.partial(_retire, weakref.ref(self)))
+        self.caches: weakref.WeakSet[SpecialisationCache] = weakref.WeakSet()
+        self._watchers = weakrefs.watch(translation.watched, functools.partial(_retire, weakref.ref(self)))
         translation.watched.clear()
         self._shares_seed = bool(translation.driver and translation.driver.is_random)
         self._growing = [tree for tree in translation.sparse_trees if tree.may_grow and any(self.written)]
-        self.can_launch_natively = session.device.has_endings and not (self._shares_seed or self._growing)
+        self.can_launch_natively = session.device.has_launch_stubs and not (self._shares_seed or self._growing)
         self._has_tensors = any(source.form.is_pytorch for source in translation.arrays)
         # Whether a launch only runs the program.
         self.is_plain = not (self._has_tensors or translation.driver or self._growing)
@@ -94,8 +94,8 @@ class Specialisation:
             self._compile(variant)
         return self._programs[variant]
 
-    def ending(self, variant: Variant) -> Ending:
-        return self.program(variant).ending(self.module)
+    def launch_stub(self, variant: Variant) -> LaunchStub:
+        return self.program(variant).launch_stub(self.module)
 
     @in_backend
     def _compile(self, variant: Variant) -> None:
@@ -105,14 +105,14 @@ class Specialisation:
 
     def _program_for(self, arrays: Sequence[Array]) -> Program:
         """Most launches repeat a recent one, and then their arrays need no second examination."""
-        places = () if self._only_variant else tuple([(address_of(a), type(a), a.shape, a.strides) for a in arrays])
-        if (program := self._recent.get(key := (places, self._is_contended()))) is None:
-            if len(self._recent) >= _KEPT_PLACES:
+        views = () if self._only_variant else tuple([(address_of(a), type(a), a.shape, a.strides) for a in arrays])
+        if (program := self._recent.get(key := (views, self._is_contended()))) is None:
+            if len(self._recent) >= _KEPT_RECENT:
                 self._recent.clear()
             program = self._recent[key] = self.program(self.variant(arrays))
         return program
 
-    def offer_gradients(self, bound: Bound) -> None:
+    def offer_gradients(self, bound: BoundArguments) -> None:
         """A program seeds the `.grad` of an output before it calls `kernel.grad`, so a launch makes what is missing."""
         if self._has_tensors:
             owners = self.plan.owners(bound)
@@ -120,7 +120,7 @@ class Specialisation:
                 for owner in filter(pytorch.awaits_gradient, owners):
                     pytorch.gradient(owner)
 
-    def launch(self, bound: Bound) -> Any:
+    def launch(self, bound: BoundArguments) -> Any:
         try:
             if not self._has_tensors:
                 return self._launch(bound)
@@ -130,17 +130,17 @@ class Specialisation:
             for tree in self._growing:
                 tree.grow()
 
-    def _launch(self, bound: Bound) -> Any:
+    def _launch(self, bound: BoundArguments) -> Any:
         arrays = bound.arrays if self._only_variant else self.usable(bound.arrays)
         program = self._program_for(arrays)
         self.launches += 1
         if not (observers.active and observers.is_watching.get()):
             return self._run(program, bound, arrays)
         given = bound.scalars, bound.arrays, self.written, bound.arguments, next(observers.task_ids)
-        with observers.launching(observers.Launch(self.translation, self.session.device, *given)):
+        with observers.launching(observers.ObservedLaunch(self.translation, self.session.device, *given)):
             return self._run(program, bound, arrays)
 
-    def _run(self, program: Program, bound: Bound, arrays: list[Array]) -> Any:
+    def _run(self, program: Program, bound: BoundArguments, arrays: list[Array]) -> Any:
         driver, seed = self.translation.driver, self.new_seed(bound) if bound.seed is None else bound.seed
 
         def launch() -> Any:
@@ -153,7 +153,7 @@ class Specialisation:
                 if copy is not given and is_written:
                     given[...] = copy  # type: ignore[index]
 
-    def new_seed(self, bound: Bound) -> int:
+    def new_seed(self, bound: BoundArguments) -> int:
         """`.grad` must draw the same numbers, so it is kept by `seed_key` if an array has a gradient."""
         if not (self.interface.is_random or self._shares_seed):
             return 0
@@ -166,7 +166,7 @@ class Specialisation:
                 del self.seeds[next(iter(self.seeds))]
         return seed
 
-    def companions(self, bound: Bound, name: str, is_needed: bool = True) -> list[Any]:
+    def companions(self, bound: BoundArguments, name: str, is_needed: bool = True) -> list[Any]:
         """The `.grad` or the `.dual` of each array, or None. A PyTorch tensor stands for its own `.grad`."""
         found = []
         for buffer, source, owner in zip(self.kernel.buffers, self.translation.arrays, self.plan.owners(bound)):

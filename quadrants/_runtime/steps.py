@@ -45,7 +45,7 @@ class GetItem(NamedTuple):
         return value[self.key]
 
 
-class Call(NamedTuple):
+class CallFunction(NamedTuple):
     source: int
     function: Callable[[Any], Any]
 
@@ -152,4 +152,4 @@ def _wrong_value(name: str, type: ValueType | Type, value: Any) -> Exception:
     return QuadrantsRuntimeTypeError(f"`{name}` must be {wanted}, not {describe(value)}.{advice}")
 
 
-Step = GetAttribute | GetItem | Call | CheckType | CheckKey | CheckSame | TakeArray | GetLeaves | TakeNumber
+PlanStep = GetAttribute | GetItem | CallFunction | CheckType | CheckKey | CheckSame | TakeArray | GetLeaves | TakeNumber

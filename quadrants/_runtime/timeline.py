@@ -11,7 +11,7 @@ from quadrants._runtime import observers
 
 
 @dataclass(slots=True)
-class Span:
+class TimeSpan:
     kernel: str
     phase: str  # "translate", "compile" or "launch"
     begin: float  # In seconds since qd.init.
@@ -24,13 +24,13 @@ class Timeline(observers.Observer):
     is_innermost = True
 
     def __init__(self) -> None:
-        self.compilations: list[Span] = []
-        self.launches: list[Span] = []
+        self.compilations: list[TimeSpan] = []
+        self.launches: list[TimeSpan] = []
         self._origin, self._local = time.perf_counter(), threading.local()
 
     @contextlib.contextmanager
-    def _timed(self, spans: list[Span], kernel: str, phase: str) -> Iterator[Span]:
-        span = Span(kernel, phase, 0.0, 0.0, threading.get_native_id())
+    def _timed(self, spans: list[TimeSpan], kernel: str, phase: str) -> Iterator[TimeSpan]:
+        span = TimeSpan(kernel, phase, 0.0, 0.0, threading.get_native_id())
         span.begin = time.perf_counter() - self._origin
         try:
             yield span
@@ -46,7 +46,7 @@ class Timeline(observers.Observer):
         self._local.waiting = [*earlier, span]
 
     @contextlib.contextmanager
-    def launching(self, launch: observers.Launch) -> Iterator[None]:
+    def launching(self, launch: observers.ObservedLaunch) -> Iterator[None]:
         name = launch.translation.kernel.name
         for span in vars(self._local).pop("waiting", ()):
             span.task_id = launch.task_id if span.kernel == name else None

@@ -33,7 +33,7 @@ def copy_elements(target: NDArray, source: NDArray) -> None:
         arrays[0][index] = cast(arrays[1][index], target.dtype)
 
 
-class _Walk(NamedTuple):
+class _CopyLoop(NamedTuple):
     """A copy as a loop. Strides and offsets count cells, and each pair has the target's first."""
 
     extents: tuple[int, ...]
@@ -48,14 +48,14 @@ class _Walk(NamedTuple):
         return written.issuperset(range(self.target_strides[-1])) and self.source_strides[-1] <= _MOST_UNROLLED
 
 
-def copy_cells(target: NDArray, source: NDArray, walk: Template, target_step: i32, source_step: i32) -> None:  # type: ignore[valid-type]
+def copy_cells(target: NDArray, source: NDArray, loop: Template, target_step: i32, source_step: i32) -> None:  # type: ignore[valid-type]
     """Constant strides let the vectoriser move the entries of several elements at once.
 
     Where it cannot, LLVM would turn them into scatters and gathers, which take several times as long as scalar moves.
     There the last strides come with the launch.
     """
     arrays: Any = target, source
-    plan: Any = walk
+    plan: Any = loop
     for index in grouped(ndrange(*plan.extents)):
         to = index.dot(plan.target_strides if static(plan.suits_lanes) else (*plan.target_strides[:-1], target_step))
         of = index.dot(plan.source_strides if static(plan.suits_lanes) else (*plan.source_strides[:-1], source_step))
@@ -97,24 +97,24 @@ def copy_on_device(target: DeviceArray, source: Array) -> bool:
 
 def copy_on_host(target: HostArray[Any], source: HostArray[Any], axes: tuple[Axis, ...]) -> None:
     """Both arrays are flat, and the strides of `axes` count their cells."""
-    walk, (extent, to, of) = _walk(axes), axes[-1]
-    if len(walk.offsets) == 1 and not walk.suits_lanes and extent > _MOST_UNROLLED:
+    loop, (extent, to, of) = _copy_loop(axes), axes[-1]
+    if len(loop.offsets) == 1 and not loop.suits_lanes and extent > _MOST_UNROLLED:
         # LLVM scatters single cells whatever their stride, so an iteration takes a group of them.
         groups, rest = divmod(extent, _GROUP)
-        _launch(target, source, _walk((*axes[:-1], Axis(groups, to * _GROUP, of * _GROUP), Axis(_GROUP, to, of))))
+        _launch(target, source, _copy_loop((*axes[:-1], Axis(groups, to * _GROUP, of * _GROUP), Axis(_GROUP, to, of))))
         if rest:
             done = extent - rest
-            _launch(target[done * to :], source[done * of :], _walk((*axes[:-1], Axis(rest, to, of))))
+            _launch(target[done * to :], source[done * of :], _copy_loop((*axes[:-1], Axis(rest, to, of))))
     else:
-        _launch(target, source, walk)
+        _launch(target, source, loop)
 
 
-def _launch(target: Array, source: Array, walk: _Walk) -> None:
-    _launch_unrecorded(copy_cells, target, source, walk, walk.target_strides[-1], walk.source_strides[-1])
+def _launch(target: Array, source: Array, loop: _CopyLoop) -> None:
+    _launch_unrecorded(copy_cells, target, source, loop, loop.target_strides[-1], loop.source_strides[-1])
 
 
 @functools.lru_cache(maxsize=256)
-def _walk(axes: tuple[Axis, ...]) -> _Walk:
+def _copy_loop(axes: tuple[Axis, ...]) -> _CopyLoop:
     """The shortest axes are unrolled, so that lanes run along a long one."""
     looped, unrolled = list(axes), list[Axis]()
     for axis in sorted(axes)[:-1]:
@@ -124,4 +124,4 @@ def _walk(axes: tuple[Axis, ...]) -> _Walk:
     steps = itertools.product(*([(k * to, k * of) for k in range(extent)] for extent, to, of in unrolled))
     offsets = sorted((sum(to for to, _ in step), sum(of for _, of in step)) for step in steps)
     extents, target_strides, source_strides = zip(*looped)
-    return _Walk(extents, target_strides, source_strides, tuple(offsets))
+    return _CopyLoop(extents, target_strides, source_strides, tuple(offsets))

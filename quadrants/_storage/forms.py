@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quadrants._devices.base import Array
-from quadrants._devices.launcher.descriptors import Access, Descriptor
+from quadrants._devices.launcher.descriptors import Descriptor, Permission
 from quadrants._lang.arrays import Mapping
 from quadrants._storage.pytorch import has_lazy_negation, tensor_behind
 from quadrants._storage.sparsity import SparseMapping
@@ -60,10 +60,10 @@ def _interned(form: Form) -> Form:
 
 def descriptor_of(array: Array, form: Form) -> Descriptor:
     """All that the native executor needs of an array."""
-    tensor, access = tensor_behind(array) if form.is_pytorch else None, Access.WRITE
+    tensor, access = tensor_behind(array) if form.is_pytorch else None, Permission.WRITE
     if isinstance(array, np.ndarray):
         flags = array.flags
-        access = (Access.WRITE if flags.writeable else Access.READ) if flags.aligned else Access.NOTHING
+        access = (Permission.WRITE if flags.writeable else Permission.READ) if flags.aligned else Permission.NOTHING
     if not array.dtype.isnative or (tensor is not None and has_lazy_negation(tensor)):
-        access = Access.NOTHING
+        access = Permission.NOTHING
     return Descriptor.of(array, form, tensor, access)

@@ -56,8 +56,8 @@ def tensor_behind(array: Array) -> Any:
     owner: Any = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    loan = owner if isinstance(array, np.ndarray) else getattr(array.memory, "loan", None)
-    return loan.producer if isinstance(loan, dlpack.Loan) and is_tensor(loan.producer) else None
+    borrowed = owner if isinstance(array, np.ndarray) else getattr(array.memory, "borrowed", None)
+    return borrowed.producer if isinstance(borrowed, dlpack.BorrowedArray) and is_tensor(borrowed.producer) else None
 
 
 def mark_written(array: Array) -> None:

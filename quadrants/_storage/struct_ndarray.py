@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadrants._devices.base import address_of
-from quadrants._devices.dlpack import Loan
+from quadrants._devices.dlpack import BorrowedArray
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._lang.dtypes import ValueType, scalar_type
 from quadrants._lang.iteration import IndexSpace
@@ -70,8 +70,8 @@ class StructNdarray(StructStorage):
             raise ValueError("Only storage on the host can be viewed by NumPy.")
         values = [leaf._values(None, None) for leaf in leaves]  # A tape is told of these reads.
         if isinstance(first, np.ndarray) and not copy:
-            loan = Loan(address_of(first), np.dtype(f"V{own.itemsize}"), shape, None, True, values)
-            made = np.asarray(loan).view(own)
+            borrowed = BorrowedArray(address_of(first), np.dtype(f"V{own.itemsize}"), shape, None, True, values)
+            made = np.asarray(borrowed).view(own)
         else:
             made = np.zeros(shape, own)
             for (_, _, member), value in zip(self._paired(made), values):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from quadrants._devices.base import address_of, byte_span
 from quadrants._frontend.inputs import ArrayInput
-from quadrants._runtime.observers import Launch
+from quadrants._runtime.observers import ObservedLaunch
 from quadrants._storage import memory
 from quadrants._storage.base import Storage, logical_values, logical_view
 from quadrants._storage.memory import Shape
@@ -36,14 +36,14 @@ def _reads(kernel: Kernel, buffer: Buffer) -> bool:
     return _is_read[buffer]
 
 
-def identity(launch: Launch) -> Record:
+def identity(launch: ObservedLaunch) -> Record:
     """What every record of a launch begins with. The runtime sees a launch whole, so there is one subtask."""
     name, (file, line) = launch.translation.kernel.name, launch.translation.location
     digest = hashlib.sha256(f"{name} {line} {file}".encode(errors="surrogatepass")).hexdigest()
     return {"task_id": word(launch.task_id), "subtask_id": word(0), "func_id": f"0x{digest[:16]}", "kernel": name}
 
 
-def scalars(launch: Launch) -> Iterator[Record]:
+def scalars(launch: ObservedLaunch) -> Iterator[Record]:
     """Each entry of a vector, matrix or struct is one."""
     words = iter(launch.scalars)
     for path, type, _ in launch.translation.values:
@@ -63,7 +63,7 @@ def _readable(type: Type, bits: int) -> Any:
 
 
 class ArrayArgument:
-    def __init__(self, launch: Launch, number: int, arg_index: int, name: str) -> None:
+    def __init__(self, launch: ObservedLaunch, number: int, arg_index: int, name: str) -> None:
         kernel, source = launch.translation.kernel, launch.translation.arrays[number]
         self.array, self.is_written = launch.arrays[number], launch.written[number]
         # None for a captured field, and in PyTorch's backward pass, which no longer has the arguments.
@@ -137,7 +137,7 @@ class ArrayArgument:
         return base.shape, tuple(map(int, np.unravel_index(start, base.shape, "C" if base.flags.c_contiguous else "F")))
 
 
-def arrays(launch: Launch) -> list[ArrayArgument]:
+def arrays(launch: ObservedLaunch) -> list[ArrayArgument]:
     """Captured fields are numbered after the parameters. No two arrays have the same name."""
     captured, names, found = itertools.count(len(launch.arguments)), Counter[str](), []
     for number, buffer in enumerate(launch.translation.kernel.buffers):
@@ -152,7 +152,7 @@ def arrays(launch: Launch) -> list[ArrayArgument]:
     return found
 
 
-def _parameter(launch: Launch, source: ArrayInput, name: str) -> int | None:
+def _parameter(launch: ObservedLaunch, source: ArrayInput, name: str) -> int | None:
     """The compiler also captures a field that is a template or lies in one, though a user sees an argument."""
     if source.path:
         return source.path.parameter

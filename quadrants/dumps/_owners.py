@@ -14,7 +14,7 @@ from quadrants.dumps._format import NO_TASK
 _REMEMBERED = 4096  # Different arrays and views. It bounds the time of a search.
 
 
-class _Place(NamedTuple):
+class _ArrayLocation(NamedTuple):
     """An array, without keeping it alive."""
 
     begin: int
@@ -26,11 +26,13 @@ class _Place(NamedTuple):
     typestr: str
 
     @staticmethod
-    def of(array: Array) -> "_Place":
+    def of(array: Array) -> "_ArrayLocation":
         address, (begin, end), is_on_host = address_of(array), byte_span(array), isinstance(array, np.ndarray)
-        return _Place(address + begin, address + end, is_on_host, address, array.shape, array.strides, array.dtype.str)
+        return _ArrayLocation(
+            address + begin, address + end, is_on_host, address, array.shape, array.strides, array.dtype.str
+        )
 
-    def shadow(self) -> Any:
+    def as_numpy(self) -> Any:
         """For NumPy's test of overlap, which reads no element."""
         interface = {"version": 3, "data": (self.address, True), **self._asdict()}
         return np.asarray(SimpleNamespace(__array_interface__=interface))
@@ -38,15 +40,17 @@ class _Place(NamedTuple):
 
 class _Write(NamedTuple):
     task_id: int
-    place: _Place
+    location: _ArrayLocation
     alive: Callable[[], Any]
 
 
-class Owners:
+class LastWriters:
     def __init__(self) -> None:
-        self._slots: dict[_Place, int] = {}  # The oldest write first.
-        self._writes: dict[int, _Write] = {}  # By slot.
-        self._spans = np.zeros((2, _REMEMBERED), np.uint64)  # Each slot's begin and end, so that NumPy can search them.
+        self._positions: dict[_ArrayLocation, int] = {}  # The oldest write first.
+        self._writes: dict[int, _Write] = {}  # By position.
+        self._spans = np.zeros(
+            (2, _REMEMBERED), np.uint64
+        )  # Each position's begin and end, so that NumPy can search them.
 
     def note(self, array: Array, given: Any, task_id: int) -> None:
         """An address means nothing once its memory is freed, so each write is tied to whatever owns that."""
@@ -59,16 +63,19 @@ class Owners:
             alive = weakref.ref(given if is_lent and given is not None else keeper)
         except TypeError:
             alive = weakref.ref(keeper)
-        if (slot := self._slots.pop(place := _Place.of(array), len(self._writes))) == _REMEMBERED:
-            slot = self._slots.pop(next(iter(self._slots)))
-        self._slots[place], self._writes[slot] = slot, _Write(task_id, place, alive)
-        self._spans[:, slot] = place.begin, place.end
+        if (position := self._positions.pop(location := _ArrayLocation.of(array), len(self._writes))) == _REMEMBERED:
+            position = self._positions.pop(next(iter(self._positions)))
+        self._positions[location], self._writes[position] = position, _Write(task_id, location, alive)
+        self._spans[:, position] = location.begin, location.end
 
     def of(self, array: Array) -> int:
-        place, (begins, ends) = _Place.of(array), self._spans
-        near = [self._writes[slot] for slot in np.flatnonzero((begins < place.end) & (ends > place.begin)).tolist()]
+        location, (begins, ends) = _ArrayLocation.of(array), self._spans
+        near = [
+            self._writes[position]
+            for position in np.flatnonzero((begins < location.end) & (ends > location.begin)).tolist()
+        ]
         for task_id, other, alive in sorted(near, key=lambda write: -write.task_id):
-            if other.is_on_host == place.is_on_host and alive() is not None:
-                if other == place or share_memory(other.shadow(), place.shadow()):
+            if other.is_on_host == location.is_on_host and alive() is not None:
+                if other == location or share_memory(other.as_numpy(), location.as_numpy()):
                     return task_id
         return NO_TASK

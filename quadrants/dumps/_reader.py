@@ -71,7 +71,7 @@ def _finding(record: Record, detail: str, index: tuple[int, ...] | None = None) 
     return Finding(record["task_id"], record["kernel"], record.get("name"), record["stage"], index, detail)
 
 
-def _first(marks: Any) -> tuple[tuple[int, ...], str]:
+def _first_marked(marks: Any) -> tuple[tuple[int, ...], str]:
     """The index of the first mark, and the words for where it is."""
     index = tuple(map(int, np.unravel_index(np.argmax(marks), marks.shape)))
     return index, f" at {list(index)} ({np.count_nonzero(marks)} of {marks.size} elements)" if index else ""
@@ -216,7 +216,7 @@ class Dump:
         for _, records in self._launches():
             for record in filter(self._keeps, records):
                 if BY_NAME[record["dtype"]].is_float and (marks := ~np.isfinite(values := self.read(record))).any():
-                    index, place = _first(marks)
+                    index, place = _first_marked(marks)
                     return _finding(record, f"{values[index]}{place}", index)
         return None
 
@@ -244,7 +244,7 @@ class Dump:
             if not (ours and theirs):
                 detail = f"only {(self if ours else other).folder} has this launch"
                 return Comparison(_finding((ours or theirs)[0], detail))
-            if found := _other_call(ours[0], theirs[0]):
+            if found := _call_difference(ours[0], theirs[0]):
                 return Comparison(found)
             launches += 1
             our_records, their_records = dict(_keyed(ours[1])), dict(_keyed(theirs[1]))
@@ -254,7 +254,9 @@ class Dump:
             for key, record in both.items():
                 if self._keeps(record):
                     compared += 1
-                    if found := _other_values(record, self.read(record), other.read(their_records[key]), rtol, atol):
+                    if found := _value_difference(
+                        record, self.read(record), other.read(their_records[key]), rtol, atol
+                    ):
                         return Comparison(found)
             unsaved += sum(self._keeps(record, *_OF_ARGUMENTS) for key, record in expected.items() if key not in both)
         chooses_arguments = any(key in _OF_ARGUMENTS for key, _ in self._filters)
@@ -287,7 +289,7 @@ def _keyed(records: list[Record]) -> Iterator[tuple[Any, Record]]:
     return (((record["stage"], _is_scalar(record), record["name"]), record) for record in records)
 
 
-def _other_call(ours: Record, theirs: Record) -> Finding | None:
+def _call_difference(ours: Record, theirs: Record) -> Finding | None:
     if ours["kernel"] != theirs["kernel"]:
         return _finding(ours, f"the other dump has the kernel {theirs['kernel']} here")
     our_arguments, their_arguments = (dict(_keyed(_arguments(each, "tensors", "scalars"))) for each in (ours, theirs))
@@ -301,7 +303,7 @@ def _other_call(ours: Record, theirs: Record) -> Finding | None:
     return None
 
 
-def _other_values(record: Record, ours: Any, theirs: Any, rtol: float, atol: float) -> Finding | None:
+def _value_difference(record: Record, ours: Any, theirs: Any, rtol: float, atol: float) -> Finding | None:
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return _finding(record, f"{ours.dtype} {ours.shape} here, {theirs.dtype} {theirs.shape} in the other dump")
     with np.errstate(all="ignore"):
@@ -309,11 +311,11 @@ def _other_values(record: Record, ours: Any, theirs: Any, rtol: float, atol: flo
         marks = ~np.isclose(ours.astype("f8"), theirs.astype("f8"), rtol, atol, True) if is_float else ours != theirs
     if not marks.any():
         return None
-    index, place = _first(marks)
+    index, place = _first_marked(marks)
     return _finding(record, f"{ours[index]!s} against {theirs[index]!s}{place}", index)
 
 
-def _tamed(name: str) -> str:
+def _safe_for_file_name(name: str) -> str:
     """As part of a file's name, which may have 255 bytes."""
     return re.sub(r"[^\w.-]", "_", name).encode()[:80].decode(errors="ignore")
 
@@ -321,9 +323,13 @@ def _tamed(name: str) -> str:
 def _file_names(records: list[Record]) -> Iterator[str]:
     taken: set[str] = set()  # In lower case, as some file systems see them.
     for record in records:
-        stem = f"{int(record['task_id'], 16):06}-{_tamed(record['kernel'])}-{_tamed(record['name'])}-{record['stage']}"
-        names = (f"{stem}{f'-{number}' * (number > 1)}.npy" for number in itertools.count(1))
-        taken.add((name := next(name for name in names if name.lower() not in taken)).lower())
+        kernel, argument = _safe_for_file_name(record["kernel"]), _safe_for_file_name(record["name"])
+        stem = f"{int(record['task_id'], 16):06}-{kernel}-{argument}-{record['stage']}"
+        name, number = f"{stem}.npy", 1
+        while name.lower() in taken:
+            number += 1
+            name = f"{stem}-{number}.npy"
+        taken.add(name.lower())
         yield name
 
 

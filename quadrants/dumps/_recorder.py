@@ -18,8 +18,8 @@ from quadrants._runtime import observers
 from quadrants._runtime.kernel import Kernel, _BoundKernel
 from quadrants.dumps import _arguments
 from quadrants.dumps._format import AFTER, BEFORE, OUTPUT, DumpError, Record, word
-from quadrants.dumps._owners import Owners
-from quadrants.dumps._writer import Writer
+from quadrants.dumps._owners import LastWriters
+from quadrants.dumps._writer import DumpWriter
 
 # Each launcher's variables for the rank and the number of ranks.
 _MPI_VARIABLES = (
@@ -72,7 +72,7 @@ def _numbers(launches: Any) -> Container[int]:
     raise ValueError(f"launches must be numbers from 0, as in range(10, 20), [3, 5] or '10:20', not {launches!r}.")
 
 
-class Recorder(observers.Observer):
+class DumpRecorder(observers.Observer):
     def __init__(self, folder: Any, kernels: Any, launches: Any, metadata_only: bool, max_bytes: int | None) -> None:
         if not isinstance(folder, (str, os.PathLike)) or folder == "":
             raise TypeError(f"A dump needs the path of a folder, not {folder!r}.")
@@ -80,11 +80,11 @@ class Recorder(observers.Observer):
             raise ValueError(f"max_bytes must be a whole number of bytes, not {max_bytes!r}.")
         self._patterns, self._numbers = _patterns(kernels), _numbers(launches)
         self._has_bytes, self._max_bytes = not metadata_only, sys.maxsize if max_bytes is None else max_bytes
-        self._counter, self._owners = itertools.count(), Owners()
+        self._counter, self._owners = itertools.count(), LastWriters()
         self._lock, self._process = threading.RLock(), os.getpid()
         rank = _mpi_rank()
         self.folder = Path(folder).expanduser().absolute() / ("" if rank is None else f"rank_{rank}")
-        self._writer: Writer | None = Writer(self.folder, rank, self._has_bytes)
+        self._writer: DumpWriter | None = DumpWriter(self.folder, rank, self._has_bytes)
         atexit.register(self.close)
 
     def close(self, is_finished: bool = True) -> None:
@@ -99,7 +99,7 @@ class Recorder(observers.Observer):
     _release = close
 
     @contextlib.contextmanager
-    def launching(self, launch: observers.Launch) -> Iterator[None]:
+    def launching(self, launch: observers.ObservedLaunch) -> Iterator[None]:
         if os.getpid() != self._process:  # A forked child would write over its parent's records.
             observers.remove(self)
             yield
@@ -119,7 +119,7 @@ class Recorder(observers.Observer):
                     self._record_tensor(writer, array, record | {"stage": AFTER, "owner_task_id": word(launch.task_id)})
 
     @contextlib.contextmanager
-    def _writing(self, moment: str) -> Iterator[Writer | None]:
+    def _writing(self, moment: str) -> Iterator[DumpWriter | None]:
         with self._lock:
             writer = self._writer
             try:
@@ -134,7 +134,9 @@ class Recorder(observers.Observer):
                 self.close(is_finished=False)
                 raise
 
-    def _record_arguments(self, writer: Writer, launch: observers.Launch, arrays: list[Any]) -> list[Record]:
+    def _record_arguments(
+        self, writer: DumpWriter, launch: observers.ObservedLaunch, arrays: list[Any]
+    ) -> list[Record]:
         """Gives the record of each array, for the list of tensors."""
         head, (file, line) = _arguments.identity(launch) | {"stage": BEFORE}, launch.translation.location
         tensors = [array.describe(self._owners.of(array.array)) for array in arrays]
@@ -148,7 +150,7 @@ class Recorder(observers.Observer):
                 self._record_tensor(writer, array, record)
         return records
 
-    def _record_tensor(self, writer: Writer, array: _arguments.ArrayArgument, record: Record) -> None:
+    def _record_tensor(self, writer: DumpWriter, array: _arguments.ArrayArgument, record: Record) -> None:
         if not self._has_bytes:
             return
         if writer.nbytes + array.nbytes > self._max_bytes or (array.is_sparse and array.nbytes > _MOST_SPARSE_BYTES):
@@ -171,7 +173,7 @@ def dump(
     `kernels` is a kernel, a name, a pattern such as "solve_*", or a list of these. `launches` chooses among their
     launches, which count from 0. `metadata_only` saves no array's contents, and `max_bytes` limits those.
     """
-    recorder = Recorder(folder, kernels, launches, metadata_only, max_bytes)
+    recorder = DumpRecorder(folder, kernels, launches, metadata_only, max_bytes)
     observers.add(recorder)
     try:
         yield recorder.folder
@@ -179,6 +181,6 @@ def dump(
         recorder.close()
 
 
-def for_init(config: Config) -> Recorder:
+def for_init(config: Config) -> DumpRecorder:
     options = config.dump_kernels or None, config.dump_launches or None, config.dump_metadata_only
-    return Recorder(config.dump_tensor, *options, config.dump_max_bytes or None)
+    return DumpRecorder(config.dump_tensor, *options, config.dump_max_bytes or None)

@@ -31,7 +31,7 @@ def _write(file: FileIO, position: int, data: Any) -> None:
         remaining = remaining[file.write(remaining) :]
 
 
-class Writer:
+class DumpWriter:
     """Once it is open, a failure is an `OSError`, and leaves what was written readable."""
 
     def __init__(self, folder: Path, rank: int | None, has_bytes: bool) -> None:

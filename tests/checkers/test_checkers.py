@@ -22,7 +22,7 @@ import quadrants as qd
 from quadrants._config import IGNORED
 from quadrants._lang.arrays import ArrayView
 from quadrants._runtime.kernel import Kernel
-from quadrants._unsupported import Unsupported
+from quadrants._unsupported import UnsupportedName
 from tests.test_docs import BLOCK, PAGES, ROOT
 
 HERE = Path(__file__).parent
@@ -87,7 +87,9 @@ def use_of(name):
 def public_names_in_use():
     names = (ROOT / "tests/public_names.txt").read_text().split()
     # To a checker, an `NDArray` is the array. The members of the annotation itself are also listed under `ndarray`.
-    uses = [use_of(name) for name in names if not isinstance(resolve(name), Unsupported) and ".NDArray." not in name]
+    uses = [
+        use_of(name) for name in names if not isinstance(resolve(name), UnsupportedName) and ".NDArray." not in name
+    ]
     uses += [f"qd.init({name}=qd.cfg.{name})" for name in dir(qd.cfg) if name[0] != "_"]
     header = "from typing import Any, cast\nimport quadrants as qd\n"
     return header + "".join(f"def use_{number}(value: Any): {use}\n" for number, use in enumerate(uses))

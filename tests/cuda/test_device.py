@@ -16,14 +16,14 @@ from quadrants._devices.base import DeviceUnavailable
 cu = pytest.importorskip("cuda.bindings.driver")
 
 from quadrants._devices.cuda.device import CudaDevice  # noqa: E402
-from quadrants._devices.cuda.driver import Context  # noqa: E402
+from quadrants._devices.cuda.driver import CudaContext  # noqa: E402
 
 pytestmark = [pytest.mark.backends("cuda"), pytest.mark.usefixtures("backend")]
 Floats = qd.types.ndarray(qd.f32, 1)
 
 
 def new_device():
-    return CudaDevice(Context(), cuda.find_libdevice())
+    return CudaDevice(CudaContext(), cuda.find_libdevice())
 
 
 def calls_during(simulator, action):

@@ -77,7 +77,7 @@ class PretendedGpu:
 
 
 def _learn_pytorch_again():
-    native._world.torch_tensor = native._world.torch_parameter = None
+    native._known.torch_tensor = native._known.torch_parameter = None
     native._learn_pytorch.cache_clear()
 
 

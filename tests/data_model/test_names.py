@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import quadrants as qd
-from quadrants._unsupported import FEATURES, Unsupported
+from quadrants._unsupported import FEATURES, UnsupportedName
 
 pytestmark = [pytest.mark.backends("cpu"), pytest.mark.usefixtures("backend")]
 
@@ -35,7 +35,7 @@ def test_every_name_exists():
 
 
 def test_what_is_missing_refuses_by_name_and_is_in_the_guide():
-    missing = [name for name in upstream_names() if isinstance(find(name), Unsupported)]
+    missing = [name for name in upstream_names() if isinstance(find(name), UnsupportedName)]
     assert {name[3:] for name in missing} == {name for name in UNSUPPORTED if not name.startswith(("SNode.", "field."))}
     for name in missing:
         for use in (lambda thing: thing(1, x=2), lambda thing: thing.member, lambda thing: thing[0]):

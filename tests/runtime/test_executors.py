@@ -44,7 +44,7 @@ class Executors:
         _, (self.specialisation, _) = kernel._specialise(arguments)
         if self.specialisation not in self.made:
             seen = []
-            self.specialisation.ending = lambda variant: lambda block, _: seen.append((block, variant))
+            self.specialisation.launch_stub = lambda variant: lambda pack, _: seen.append((pack, variant))
             self.made[self.specialisation] = loader.make_launcher(self.specialisation), seen
         self.launcher, self.seen = self.made[self.specialisation]
 
@@ -64,23 +64,23 @@ class Executors:
         outputs = itertools.compress(specialisation.plan.owners(bound), specialisation.written)
         if any(map(pytorch.awaits_gradient, outputs)):
             return None
-        block = argument_pack(specialisation.kernel, (0, 0, 0, 0), bound.scalars, bound.arrays)
-        return block, specialisation.variant(bound.arrays)
+        pack = argument_pack(specialisation.kernel, (0, 0, 0, 0), bound.scalars, bound.arrays)
+        return pack, specialisation.variant(bound.arrays)
 
     def natively(self, arguments):
         if self.launcher(arguments) is NotImplemented:
             return None
-        block, variant = self.seen.pop()
-        return memoryview(block).cast("Q").tolist(), variant
+        pack, variant = self.seen.pop()
+        return memoryview(pack).cast("Q").tolist(), variant
 
     def compare(self, arguments):
         """Returns whether they accept the arguments."""
         outcomes = self.in_python(arguments), self.natively(arguments)
         words = self.specialisation.interface.words
-        for block, _ in filter(None, outcomes):  # An empty tensor has no address, so each launch makes one up.
+        for pack, _ in filter(None, outcomes):  # An empty tensor has no address, so each launch makes one up.
             for word, number in words.items():
-                if word.role == "extent" and block[number] == 0:
-                    block[words[Word("address", word.buffer)]] = 0
+                if word.role == "extent" and pack[number] == 0:
+                    pack[words[Word("address", word.buffer)]] = 0
         assert outcomes[0] == outcomes[1], "\n".join(map(str, outcomes))
         return outcomes[0] is not None
 

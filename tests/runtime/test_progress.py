@@ -22,7 +22,7 @@ from quadrants import _progress
 qd.init(qd.python)
 
 def until_drawn():
-    while _progress._Line.drawn_on is None:
+    while _progress._StatusLine.drawn_on is None:
         time.sleep(0.01)
 
 @qd.kernel
@@ -99,7 +99,7 @@ def test_short_compiles_in_a_row_add_up(tmp_path):
 
 def test_a_short_compile_after_a_pause_shows_nothing(tmp_path):
     program = """
-        _progress._LONGEST_GAP, _progress.DELAY, _progress._Line.waited = 0, 1000, 2000
+        _progress._LONGEST_GAP, _progress.DELAY, _progress._StatusLine.waited = 0, 1000, 2000
         slow(lambda: time.sleep(0.05), 0)
         print("done")
     """

@@ -9,7 +9,7 @@ import os
 import pytest
 
 from quadrants._devices.vulkan import api, connection
-from quadrants._devices.vulkan.queue import Queue
+from quadrants._devices.vulkan.queue import VulkanQueue
 from quadrants_codegen.spirv.encoder import encode
 from quadrants_codegen.spirv.target import SpirvTarget
 from tests.optional import IN_CI
@@ -53,7 +53,7 @@ def install():
         connection.open_queue()
     except api.VulkanError as error:
         return f"{error} (source .ci/install-vulkan)"
-    emit, submit = SpirvTarget.emit, Queue.submit
+    emit, submit = SpirvTarget.emit, VulkanQueue.submit
 
     def checked_emit(target, *arguments):
         text = emit(target, *arguments)
@@ -66,5 +66,5 @@ def install():
         tools.assert_no_validation_messages(queue.adapter.instance)
         return ticket
 
-    SpirvTarget.emit, Queue.submit = checked_emit, checked_submit
+    SpirvTarget.emit, VulkanQueue.submit = checked_emit, checked_submit
     return None

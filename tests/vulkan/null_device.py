@@ -15,7 +15,7 @@ import types
 import pytest
 
 from quadrants._devices.vulkan import connection
-from quadrants._devices.vulkan.queue import Queue
+from quadrants._devices.vulkan.queue import VulkanQueue
 from tests.vulkan import tools
 
 (os.environ["VK_ICD_FILENAMES"],) = glob.glob("/usr/share/vulkan/icd.d/radeon_icd*.json")
@@ -27,7 +27,7 @@ class NeedsResult(BaseException):
     """No test catches this by accident."""
 
 
-class NullQueue(Queue):
+class NullQueue(VulkanQueue):
     compiled = 0
 
     def __init__(self, adapter):
@@ -52,7 +52,7 @@ class NullQueue(Queue):
     zero = write = copy = dispatch = submit = submit_unless_small = synchronize = lambda *arguments: None
 
 
-connection.Queue = NullQueue
+connection.VulkanQueue = NullQueue
 
 
 def pytest_collection_modifyitems(items):

@@ -12,7 +12,11 @@ from quadrants._devices.vulkan import api
 from tests.optional import unavailable
 
 HEADER = Path("/usr/include/vulkan/vulkan_core.h")
-STRUCTS = [v for v in vars(api).values() if isinstance(v, type) and issubclass(v, api.Struct) and v is not api.Struct]
+STRUCTS = [
+    v
+    for v in vars(api).values()
+    if isinstance(v, type) and issubclass(v, api.VulkanStruct) and v is not api.VulkanStruct
+]
 
 
 @pytest.fixture

@@ -86,7 +86,7 @@ def test_the_device_never_sees_a_host_address(device, monkeypatch):
     addresses = {word for word in memoryview(words).cast("Q") if word > 9}
     assert len(addresses) == 2 and addresses.isdisjoint(map(address_of, (target, source)))
     assert all(any(0 <= address - m.address < m.nbytes for m in in_use) for address in addresses)
-    assert {type(memory.cell) for memory in in_use} == {memory_module.Memory}
+    assert {type(memory.range) for memory in in_use} == {memory_module.BufferRange}
     assert target.tolist() == source.tolist()
 
 
@@ -127,7 +127,9 @@ def test_launches_leak_nothing(device):
     def census():
         k.run(device)
         device.sync()
-        return sum(isinstance(thing, memory_module.Memory | memory_module.Allocation) for thing in gc.get_objects())
+        return sum(
+            isinstance(thing, memory_module.BufferRange | memory_module.BufferAllocation) for thing in gc.get_objects()
+        )
 
     gc.collect()
     before = census()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from quadrants._config import Config
 from quadrants._devices import dlpack
-from quadrants._devices.base import Array, Device, NativeEnding, PartialLaunch, Program, buffer_words, pack_words
+from quadrants._devices.base import Array, Device, NativeLaunchStub, PartialLaunch, Program, buffer_words, pack_words
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.cpu import jit
 from quadrants._devices.cpu.facts import Facts
@@ -33,7 +33,7 @@ class _Task(NamedTuple):
 
 
 class CpuProgram(Program):
-    """The pool's `qd_launch` runs it, as `NativeEnding` describes, and releases the GIL meanwhile."""
+    """The pool's `qd_launch` runs it, as `NativeLaunchStub` describes, and releases the GIL meanwhile."""
 
     def __init__(self, module: Module, build: Build, pool: Pool) -> None:
         self._entry, self._build = pool.symbols["qd_launch"], build
@@ -83,12 +83,12 @@ class CpuProgram(Program):
 
         return launch
 
-    def ending(self, module: Module) -> NativeEnding:
-        return NativeEnding(self._entry, self.facts.scratch_bytes, self._host(module), self.facts.address)
+    def launch_stub(self, module: Module) -> NativeLaunchStub:
+        return NativeLaunchStub(self._entry, self.facts.scratch_bytes, self._host(module), self.facts.address)
 
 
 class CpuDevice(CompilingDevice):
-    uses_host_memory = has_endings = True
+    uses_host_memory = has_launch_stubs = True
     dlpack_device = dlpack.CPU
 
     def __init__(self, processor: Processor, cache: DiskCache) -> None:

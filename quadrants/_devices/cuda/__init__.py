@@ -24,10 +24,10 @@ def _open(process: int) -> Device:
     """Once in each process. In a forked one, the driver refuses."""
     try:
         from quadrants._devices.cuda.device import CudaDevice
-        from quadrants._devices.cuda.driver import Context
+        from quadrants._devices.cuda.driver import CudaContext
     except ImportError as error:
         raise DeviceUnavailable(f"NVIDIA's cuda-bindings cannot be imported ({error}). {_INSTALL}") from None
-    context = Context()
+    context = CudaContext()
     if (libdevice := find_libdevice()) is None:
         raise DeviceUnavailable(f"NVIDIA's maths library, libdevice, is missing. {_INSTALL}")
     return CudaDevice(context, libdevice)

@@ -23,14 +23,14 @@ def independent_branches(
     if len(tasks) < len(manifest.steps):
         return []
     interface, aliased = module.interface, variant.aliased(module.kernel)
-    contested = {
+    written = {
         interface.words[Word("address", buffer)]: "aliased" if buffer in aliased else buffer
         for buffer in interface.written | aliased
     }
     branches: list[tuple[set[Hashable], list[int]]] = []
     for number in tasks:
         bindings = manifest.tasks[number].bindings
-        used: set[Hashable] = {contested[word] for word, _ in bindings if word in contested}
+        used: set[Hashable] = {written[word] for word, _ in bindings if word in written}
         used |= {offset for word, offset in bindings if word == _SCRATCH}
         if grids[number].communicates and not grids[number].steps:  # All its blocks must be on the GPU at once.
             used.add("the whole GPU")

@@ -13,8 +13,8 @@ import llvmlite
 from cuda.bindings import driver as cu
 
 from quadrants._devices import dlpack
-from quadrants._devices.base import Borrowed, DeviceArray, Memory
-from quadrants._devices.cuda.driver import DEFAULT_STREAMS, STREAM, Context
+from quadrants._devices.base import BorrowedMemory, DeviceArray, Memory
+from quadrants._devices.cuda.driver import DEFAULT_STREAMS, STREAM, CudaContext
 from quadrants._devices.cuda.foreign import adopt
 from quadrants._devices.cuda.memory import CudaMemory, ForeignMemory, open_pool, reserve
 from quadrants._devices.cuda.program import CudaProgram
@@ -34,8 +34,8 @@ _LOG_BYTES = 4096
 _SIDE_STREAMS = 8  # By default, the driver has this many queues of work to the GPU.
 
 
-class _Module:
-    def __init__(self, context: Context, ptx: bytes) -> None:
+class _LoadedModule:
+    def __init__(self, context: CudaContext, ptx: bytes) -> None:
         log, kinds = bytearray(_LOG_BYTES), cu.CUjit_option
         options = [kinds.CU_JIT_ERROR_LOG_BUFFER, kinds.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         try:
@@ -46,8 +46,8 @@ class _Module:
         context.retire_with(self, "cuModuleUnload", self.handle)
 
 
-class _Task(NamedTuple):
-    module: _Module
+class _LoadedFunction(NamedTuple):
+    module: _LoadedModule
     function: Any
     max_blocks: int
 
@@ -57,14 +57,17 @@ class CudaDevice(GpuDevice):
     dlpack_device = dlpack.CUDA
     overlaps_streams = True
 
-    def __init__(self, context: Context, libdevice: Path) -> None:
+    def __init__(self, context: CudaContext, libdevice: Path) -> None:
         super().__init__()
         self.context, self.target = context, UninterruptedCudaTarget(context.capability, libdevice)
         gibibytes = context.total_bytes / 2**30
         self.description = f"{context.name} (sm_{context.capability}, {gibibytes:.0f} GiB, CUDA {context.version})"
         self.processors = context.attribute("MULTIPROCESSOR_COUNT")
-        lanes = self.processors * context.attribute("MAX_THREADS_PER_MULTIPROCESSOR")
-        self.max_blocks, self.filling_blocks = context.attribute("MAX_GRID_DIM_X"), _WAVES * lanes // DEFAULT_BLOCK_DIM
+        threads = self.processors * context.attribute("MAX_THREADS_PER_MULTIPROCESSOR")
+        self.max_blocks, self.filling_blocks = (
+            context.attribute("MAX_GRID_DIM_X"),
+            _WAVES * threads // DEFAULT_BLOCK_DIM,
+        )
         self.clock_hz = 1000.0 * context.attribute("CLOCK_RATE")
         self._pool, self.default_stream = open_pool(context), CudaStream(context, is_default=True)
         maths = zlib.crc32(libdevice.read_bytes())
@@ -116,10 +119,10 @@ class CudaDevice(GpuDevice):
             self.context.order(stream, STREAM)
 
     @contextlib.contextmanager
-    def borrowing(self, borrowed: list[Borrowed]) -> Iterator[None]:
+    def borrowing(self, borrowed: list[BorrowedMemory]) -> Iterator[None]:
         """No library but PyTorch says on which stream it will use an array next, so for the others the host waits."""
         tensor_class, stream = getattr(sys.modules.get("torch"), "Tensor", ()), self._stream
-        is_tensor = [isinstance(cast(ForeignMemory, memory).loan.producer, tensor_class) for memory in borrowed]
+        is_tensor = [isinstance(cast(ForeignMemory, memory).borrowed.producer, tensor_class) for memory in borrowed]
         with within_pytorchs_stream(self.context, stream.handle) if any(is_tensor) else contextlib.nullcontext():
             yield
         if not all(is_tensor):
@@ -138,11 +141,11 @@ class CudaDevice(GpuDevice):
         """The driver compiles PTX itself, and keeps its own cache of the result."""
         return text.encode("ascii")
 
-    def load_task(self, binary: bytes, grid: Grid) -> _Task:
+    def load_task(self, binary: bytes, grid: Grid) -> _LoadedFunction:
         self.context.collect()
-        module = _Module(self.context, binary)
+        module = _LoadedModule(self.context, binary)
         function = self.context("cuModuleGetFunction", module.handle, ENTRY.encode())
-        return _Task(module, function, self._most_blocks(function, grid))
+        return _LoadedFunction(module, function, self._most_blocks(function, grid))
 
     def _most_blocks(self, function: Any, grid: Grid) -> int:
         """If blocks take several rounds and wait for each other, none may be left queued behind the rest."""
@@ -158,6 +161,8 @@ class CudaDevice(GpuDevice):
     def clear(self, workspace: Memory, nbytes: int) -> None:
         self.context("cuMemsetD8Async", workspace.address, 0, nbytes, self._stream.handle)
 
-    def dispatch(self, task: _Task, blocks: int, block_dim: int, arguments: Any, in_use: list[Memory]) -> None:
+    def dispatch(
+        self, task: _LoadedFunction, blocks: int, block_dim: int, arguments: Any, in_use: list[Memory]
+    ) -> None:
         shape = min(blocks, task.max_blocks), 1, 1, block_dim, 1, 1
         self.context("cuLaunchKernel", task.function, *shape, 0, self._stream.handle, ctypes.addressof(arguments), 0)

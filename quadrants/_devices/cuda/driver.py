@@ -48,13 +48,13 @@ def _error(name: str, status: Any) -> Exception:
     return error(f"{name} failed with {status.name}: {text.decode(errors='replace')}{advice}")
 
 
-class Context:
+class CudaContext:
     """The context is current only during a call, so any thread may call, and other libraries find theirs unchanged."""
 
     _process: int | None = None  # The one in which CUDA has started.
 
     def __init__(self) -> None:
-        if Context._process not in (None, os.getpid()):
+        if CudaContext._process not in (None, os.getpid()):
             raise DeviceUnavailable(_FORKED)
         try:
             checked("cuInit", 0)
@@ -76,7 +76,7 @@ class Context:
             raise DeviceUnavailable(f"the NVIDIA driver found no usable GPU: {error}") from None
         except RuntimeError:  # How the bindings say that there is no library to load.
             raise DeviceUnavailable("there is no NVIDIA driver. Install one for CUDA 12.1 or later.") from None
-        Context._process = os.getpid()
+        CudaContext._process = os.getpid()
         self.handle, self._has_streams = int(self._context), False
         self._retired: deque[tuple[str, Any]] = deque()
         self._taking = threading.Lock()
@@ -138,7 +138,7 @@ class Context:
 
     @functools.cached_property
     def functions(self) -> Functions:
-        """For the native ending. The version selects the form of each function that `SIGNATURES` describes."""
+        """For the native launch stub. The version selects the form of each function that `SIGNATURES` describes."""
         flags = int(cu.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM)
         found = {name: int(checked("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, flags)) for name in SIGNATURES}
         if missing := [name for name, address in found.items() if not address]:
@@ -146,7 +146,7 @@ class Context:
         return Functions(**found)
 
     def fail(self, name: str, status: int) -> NoReturn:
-        """Raises the error for a call that the native ending has made."""
+        """Raises the error for a call that the native launch stub has made."""
         raise QuadrantsRuntimeError(_FORKED) if os.getpid() != self._process else _error(name, cu.CUresult(status))
 
 

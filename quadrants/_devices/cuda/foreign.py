@@ -9,7 +9,7 @@ from cuda.bindings import driver as cu
 from quadrants import _missing_dtypes
 from quadrants._devices import dlpack
 from quadrants._devices.base import DeviceArray, byte_span
-from quadrants._devices.cuda.driver import STREAM, Context
+from quadrants._devices.cuda.driver import STREAM, CudaContext
 from quadrants._devices.cuda.memory import ForeignMemory
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsRuntimeTypeError
 from quadrants_codegen.ir.types import BY_DTYPE
@@ -17,15 +17,15 @@ from quadrants_codegen.ir.types import BY_DTYPE
 _DEVICE_TYPES = (dlpack.CUDA, dlpack.CUDA_MANAGED)
 
 
-def adopt(context: Context, foreign: Any) -> DeviceArray | None:
+def adopt(context: CudaContext, foreign: Any) -> DeviceArray | None:
     if hasattr(foreign, "__dlpack_device__") and foreign.__dlpack_device__()[0] in _DEVICE_TYPES:
-        loan = dlpack.borrow(foreign, _DEVICE_TYPES, stream=STREAM)
+        borrowed = dlpack.borrow(foreign, _DEVICE_TYPES, stream=STREAM)
     elif interface := getattr(foreign, "__cuda_array_interface__", None):
-        loan = _from_interface(context, interface, foreign)
+        borrowed = _from_interface(context, interface, foreign)
     else:
         return None
-    address, dtype, shape = loan.address, loan.dtype, loan.shape
-    strides = loan.strides or tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    address, dtype, shape = borrowed.address, borrowed.dtype, borrowed.shape
+    strides = borrowed.strides or tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     if dtype not in BY_DTYPE:
         advice = _missing_dtypes.for_array(getattr(foreign, "dtype", dtype))  # The interface has no name for bfloat16.
         raise _refusal(f"its elements are {dtype}, which is no type of the kernel language.{advice}")
@@ -33,7 +33,7 @@ def adopt(context: Context, foreign: Any) -> DeviceArray | None:
         if any(count % dtype.itemsize for count in (address, *strides)):
             raise _refusal("its elements are not aligned")
         _check_device(context, address)
-    memory = ForeignMemory(context, address, 0, loan)
+    memory = ForeignMemory(context, address, 0, borrowed)
     begin, end = byte_span(DeviceArray(memory, 0, dtype, shape, strides))
     memory.address, memory.nbytes = address + begin, end - begin
     return DeviceArray(memory, -begin, dtype, shape, strides)
@@ -43,7 +43,7 @@ def _refusal(cause: str) -> Exception:
     return QuadrantsRuntimeTypeError(f"this CUDA array cannot be used: {cause}")
 
 
-def _check_device(context: Context, address: int) -> None:
+def _check_device(context: CudaContext, address: int) -> None:
     kinds = cu.CUpointer_attribute
     try:
         ordinal = context("cuPointerGetAttribute", kinds.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
@@ -53,13 +53,13 @@ def _check_device(context: Context, address: int) -> None:
         raise _refusal(f"it is on GPU {ordinal}, and kernels run on GPU 0. Set CUDA_VISIBLE_DEVICES to choose another")
 
 
-def _from_interface(context: Context, interface: dict[str, Any], owner: object) -> dlpack.Loan:
+def _from_interface(context: CudaContext, interface: dict[str, Any], owner: object) -> dlpack.BorrowedArray:
     if interface.get("mask") is not None:
         raise _refusal("it has a mask")
     if (stream := interface.get("stream")) not in (None, STREAM):
         context.order(stream, STREAM)
     address, is_read_only = interface["data"]
     strides = tuple(interface["strides"]) if interface.get("strides") else None
-    return dlpack.Loan(
+    return dlpack.BorrowedArray(
         address or 0, np.dtype(interface["typestr"]), tuple(interface["shape"]), strides, not is_read_only, owner
     )

@@ -6,16 +6,16 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from quadrants._devices.base import Borrowed
-from quadrants._devices.cuda.driver import STREAM, Context
-from quadrants._devices.dlpack import Loan
+from quadrants._devices.base import BorrowedMemory
+from quadrants._devices.cuda.driver import STREAM, CudaContext
+from quadrants._devices.dlpack import BorrowedArray
 from quadrants._devices.staging import GpuMemory
 
 
 class CudaMemory(GpuMemory):
     """Each copy is waited for, since the driver may return from one before it has finished with the host's bytes."""
 
-    def __init__(self, context: Context, address: int, nbytes: int) -> None:
+    def __init__(self, context: CudaContext, address: int, nbytes: int) -> None:
         self.context, self.address, self.nbytes = context, address, nbytes
         self.is_lent = False
 
@@ -40,13 +40,13 @@ class CudaMemory(GpuMemory):
             self.context.sync()
 
 
-class ForeignMemory(CudaMemory, Borrowed):
-    def __init__(self, context: Context, address: int, nbytes: int, loan: Loan) -> None:
+class ForeignMemory(CudaMemory, BorrowedMemory):
+    def __init__(self, context: CudaContext, address: int, nbytes: int, borrowed: BorrowedArray) -> None:
         super().__init__(context, address, nbytes)
-        self.loan, self.is_writeable = loan, loan.is_writeable
+        self.borrowed, self.is_writeable = borrowed, borrowed.is_writeable
 
 
-def open_pool(context: Context) -> Any:
+def open_pool(context: CudaContext) -> Any:
     """The GPU's memory pool, or None. Unless told otherwise, a pool gives its free memory back at every wait."""
     if not context.attribute("MEMORY_POOLS_SUPPORTED"):
         return None
@@ -58,7 +58,7 @@ def open_pool(context: Context) -> Any:
     return pool
 
 
-def reserve(context: Context, nbytes: int, pooled: bool) -> CudaMemory:
+def reserve(context: CudaContext, nbytes: int, pooled: bool) -> CudaMemory:
     """From the stream's pool, allocating and freeing wait for nothing."""
     size = max(8, -(-nbytes // 8) * 8)
     refusal = f"cannot allocate {nbytes:,} bytes on {context.name}, which has {context.total_bytes:,} in all"

@@ -1,4 +1,4 @@
-"""A program on CUDA: its branches on streams, and its encoding for the native ending."""
+"""A program on CUDA: its branches on streams, and its encoding for the native launch stub."""
 
 import ctypes
 import functools
@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from quadrants._devices import dlpack
-from quadrants._devices.base import Ending, NativeEnding
+from quadrants._devices.base import LaunchStub, NativeLaunchStub
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.cuda import records
 from quadrants._devices.cuda.branches import independent_branches
-from quadrants._devices.cuda.driver import Context
+from quadrants._devices.cuda.driver import CudaContext
 from quadrants._devices.cuda.records import ESTIMATES, SIGNATURES, Action, Command
 from quadrants._devices.cuda.streams import CudaStream
 from quadrants._devices.gpu import GpuDevice, GpuProgram
@@ -21,11 +21,11 @@ from quadrants._devices.programs import Build, StoredStep
 from quadrants._devices.streams import current_stream
 from quadrants_codegen.module import Module
 
-_endings: list[int] = []  # The address of the native ending, once it has been loaded.
+_loaded_stubs: list[int] = []  # The address of the native launch stub, once it has been loaded.
 
 
-class Streams(Protocol):
-    context: Context
+class StreamOwner(Protocol):
+    context: CudaContext
     default_stream: CudaStream
 
     @property
@@ -33,7 +33,7 @@ class Streams(Protocol):
 
 
 class CudaProgram(GpuProgram):
-    def __init__(self, device: GpuDevice, streams: Streams, module: Module, build: Build) -> None:
+    def __init__(self, device: GpuDevice, streams: StreamOwner, module: Module, build: Build) -> None:
         super().__init__(device, build.manifest, build.load(module, range(len(build.manifest.tasks))))
         self._streams, self._variant, self._cache = streams, build.variant, build.cache
         self._known_branches: list[tuple[CudaStream, list[int]]] | None = None
@@ -60,15 +60,15 @@ class CudaProgram(GpuProgram):
         for side in sides:
             order(side, own)
 
-    def ending(self, module: Module) -> Ending:
-        in_python, interface, context = super().ending(module), module.interface, self._streams.context
+    def launch_stub(self, module: Module) -> LaunchStub:
+        in_python, interface, context = super().launch_stub(module), module.interface, self._streams.context
         operations = {step[0] for task in self.tasks for step in task.code[1].steps}
         if interface.prints or not operations.issubset(ESTIMATES):
             return in_python
         assert callable(in_python)
         commands, torch = self._commands(module), sys.modules.get("torch")
         values_offset = interface.reply.size + 8 * max((command.binding_count for command in commands), default=0)
-        launch = records.Launch(
+        record = records.ProgramRecord(
             functions=ctypes.pointer(context.functions),
             context=context.handle,
             current_stream=current_stream,
@@ -86,8 +86,8 @@ class CudaProgram(GpuProgram):
             fail=lambda function, status: context.fail(list(SIGNATURES)[function], status),
         )
         host_bytes = values_offset + 8 * max((command.estimate_count for command in commands), default=0)
-        function = _endings[0] if _endings else module.run(lambda: _load_ending(self._cache))
-        return NativeEnding(function, host_bytes, Handle.of(launch), ctypes.addressof(launch), in_python)
+        function = _loaded_stubs[0] if _loaded_stubs else module.run(lambda: _load_stub(self._cache))
+        return NativeLaunchStub(function, host_bytes, Handle.of(record), ctypes.addressof(record), in_python)
 
     def _commands(self, module: Module) -> list[Command]:
         """The native form of `run_schedule`."""
@@ -118,9 +118,9 @@ class CudaProgram(GpuProgram):
             function=int(task.function),
             block_dim=grid.block_dim,
             most_blocks=min(task.max_blocks, self.device.most_blocks(grid)),
-            bindings=_table(records.Binding, [tuple(binding) for binding in bindings]),
+            bindings=_table(records.BindingRecord, [tuple(binding) for binding in bindings]),
             binding_count=len(bindings),
-            estimates=_table(records.Estimate, [(ESTIMATES.index(name), *operands) for name, *operands in steps]),
+            estimates=_table(records.GridStepRecord, [(ESTIMATES.index(name), *operands) for name, *operands in steps]),
             estimate_count=len(steps),
         )
 
@@ -133,16 +133,16 @@ def _grow(device: GpuDevice, nbytes: int, stream: CudaStream) -> None:
     stream.give_scratch(device.allocate(nbytes + 4096))
 
 
-def _load_ending(cache: DiskCache) -> int:
+def _load_stub(cache: DiskCache) -> int:
     from quadrants._devices.cpu import jit
 
     def compile() -> bytes:
-        from quadrants._devices.cuda import ending
+        from quadrants._devices.cuda import launch_stub
 
-        return jit.compile(ending.source("end", jit.host()))
+        return jit.compile(launch_stub.source("launch_stub", jit.host()))
 
-    if not _endings:  # Another thread may have been first.
-        library = jit.link(cache.fetch(f"CUDA's ending for {jit.identity()}", compile), ["end"])
+    if not _loaded_stubs:  # Another thread may have been first.
+        library = jit.link(cache.fetch(f"CUDA's stub for {jit.identity()}", compile), ["launch_stub"])
         library.detach()
-        _endings.append(library["end"])
-    return _endings[0]
+        _loaded_stubs.append(library["launch_stub"])
+    return _loaded_stubs[0]

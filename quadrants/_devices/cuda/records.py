@@ -1,4 +1,4 @@
-"""The C structures and the driver's functions through which the native ending runs a program."""
+"""The C structures and the driver's functions through which the native launch stub runs a program."""
 
 import ctypes
 import enum
@@ -19,7 +19,7 @@ SIGNATURES = {
     "cuStreamWaitEvent": (8, 8, 4),
 }
 
-# The operations of `Grid.steps` that the ending computes. It knows each by its position here.
+# The operations of `Grid.steps` that the stub computes. It knows each by its position here.
 ESTIMATES = (
     *("const", "argument", "add", "sub", "mul", "neg", "abs", "min", "max", "cast"),
     *("floor_div", "trunc_div", "shl", "shr", "eq", "ne", "lt", "le", "select"),
@@ -42,13 +42,13 @@ class StreamState(Structure):
     )
 
 
-class Binding(Structure):
+class BindingRecord(Structure):
     """See `Module.word_sources`."""
 
     _fields_: ClassVar = fields(word=c_int64, constant=c_int64)
 
 
-class Estimate(Structure):
+class GridStepRecord(Structure):
     """One of `Grid.steps`."""
 
     _fields_: ClassVar = fields(operation=c_int64, a=c_int64, b=c_int64, c=c_int64)
@@ -66,13 +66,13 @@ class Command(Structure):
     _fields_: ClassVar = fields(
         **dict.fromkeys(("action", "stream", "earlier_stream", "first", "flag"), c_int64),
         **dict.fromkeys(("function", "block_dim", "most_blocks", "binding_count", "estimate_count"), c_int64),
-        bindings=POINTER(Binding),
-        estimates=POINTER(Estimate),
+        bindings=POINTER(BindingRecord),
+        estimates=POINTER(GridStepRecord),
     )
 
 
-class Launch(Structure):
-    """All that the ending needs of a program. The argument pack's "program" word is its address."""
+class ProgramRecord(Structure):
+    """All that the stub needs of a program. The argument pack's "program" word is its address."""
 
     _fields_: ClassVar = fields(
         functions=POINTER(Functions),

@@ -16,14 +16,14 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from quadrants._devices.base import Memory
-from quadrants._devices.cuda.driver import DEFAULT_STREAMS, STREAM, Context
+from quadrants._devices.cuda.driver import DEFAULT_STREAMS, STREAM, CudaContext
 from quadrants._devices.cuda.records import StreamState
 from quadrants._devices.launcher.records import Handle
 from quadrants._devices.streams import DeviceEvent, DeviceStream
 
 
 class CudaEvent(DeviceEvent):
-    def __init__(self, context: Context, handle: int | None = None) -> None:
+    def __init__(self, context: CudaContext, handle: int | None = None) -> None:
         """With a `handle`, the event is another library's."""
         self.context = context
         if handle is None:
@@ -40,7 +40,7 @@ class CudaEvent(DeviceEvent):
 class CudaStream(DeviceStream):
     """Launches on two streams may run at once, so each stream has scratch memory of its own."""
 
-    def __init__(self, context: Context, is_default: bool = False) -> None:
+    def __init__(self, context: CudaContext, is_default: bool = False) -> None:
         handle = STREAM if is_default else context.new_stream(int(cu.CUstream_flags.CU_STREAM_DEFAULT))
         if not is_default:
             context.release_with(self, context.destroy_stream, handle)
@@ -48,7 +48,7 @@ class CudaStream(DeviceStream):
         self.workspace: Memory | None = None  # For launches through Python.
         self._event, self._scratch = CudaEvent(context), list[Memory]()
         self._state = StreamState(handle=self.handle, event=self._event.handle)
-        self.state = Handle.of(self._state)  # The native ending reads this attribute.
+        self.state = Handle.of(self._state)  # The native launch stub reads this attribute.
 
     def give_scratch(self, memory: Memory) -> None:
         """Replaces the scratch memory of native launches."""
@@ -64,7 +64,7 @@ class CudaStream(DeviceStream):
 class ForeignStream(DeviceStream):
     """Another library's stream."""
 
-    def __init__(self, context: Context, handle: int) -> None:
+    def __init__(self, context: CudaContext, handle: int) -> None:
         super().__init__(functools.partial(context, "cuStreamSynchronize", handle), handle)
         self._context, self._own = context, CudaStream(context)
 
@@ -73,12 +73,12 @@ class ForeignStream(DeviceStream):
             return self._own.run(launch, args, kwargs)
 
 
-def within_pytorchs_stream(context: Context, stream: int) -> AbstractContextManager[None]:
+def within_pytorchs_stream(context: CudaContext, stream: int) -> AbstractContextManager[None]:
     return _within(context, sys.modules["torch"].cuda.current_stream(0).cuda_stream, stream)
 
 
 @contextlib.contextmanager
-def _within(context: Context, theirs: int, stream: int) -> Iterator[None]:
+def _within(context: CudaContext, theirs: int, stream: int) -> Iterator[None]:
     """What is queued on `stream` meanwhile takes effect as if it had been queued on `theirs`."""
     if theirs in DEFAULT_STREAMS:
         yield

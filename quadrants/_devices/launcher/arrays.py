@@ -1,4 +1,4 @@
-"""The native form of the step that takes an array. It stores the array's words, and finds its `ArrayFacts`.
+"""The native form of the step that takes an array. It stores the array's words, and finds its `ArrayInfoRecord`.
 
 Fields and ndarrays keep a descriptor, which holds both. A NumPy array is read through NumPy's C structure, and a
 PyTorch tensor through DLPack's exchange API. For anything else, the step's Python definition makes a descriptor.
@@ -8,9 +8,9 @@ import ctypes
 from typing import NamedTuple
 
 from quadrants._devices.dlpack import CPU, DLTensor
-from quadrants._devices.launcher.descriptors import CONTIGUITIES, Access
-from quadrants._devices.launcher.machine import Machine, Step, Table
-from quadrants._devices.launcher.records import ArrayFacts, NumpyHead
+from quadrants._devices.launcher.descriptors import CONTIGUITIES, Permission
+from quadrants._devices.launcher.machine import CurrentStep, Machine, WordTable
+from quadrants._devices.launcher.records import ArrayInfoRecord, NumpyHead
 from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.cpu.host import Record, Variable
 from quadrants_codegen.ir import ops
@@ -24,7 +24,7 @@ CONTIGUOUS, _UNIT_STRIDE, ANY = (
 )
 
 
-class _View(NamedTuple):
+class _ForeignView(NamedTuple):
     """Another library's array."""
 
     address: Variable
@@ -33,105 +33,108 @@ class _View(NamedTuple):
     stride_shift: Variable  # A right shift by this turns a stride into elements.
 
 
-def take_array(m: Machine, step: Step) -> None:
-    f, number = m.f, step.row["number"]
-    wanted, descriptor = m.array_row(number), f.variable(0)
+def take_array(m: Machine, step: CurrentStep) -> None:
+    f, number = m.f, step.record["number"]
+    wanted, descriptor = m.array_record(number), f.variable(0)
     with f.labelled() as taken:
         with f.labelled() as described:
             descriptor.set(wanted["captured"])
             f.leave_if(descriptor.ne(0), described)
             with f.labelled() as uncovered:
-                facts, view = m.element(ArrayFacts, m.foreign_facts, number), _View(*map(f.variable, [0] * 4))
+                info, view = (
+                    m.element(ArrayInfoRecord, m.foreign_infos, number),
+                    _ForeignView(*map(f.variable, [0] * 4)),
+                )
                 kind = m.type_of(step.value)
                 with f.labelled() as read:
-                    with f.when(kind.eq(m.world["ndarray"])):
-                        _read_numpy(m, step.value, wanted, facts, view, uncovered)
+                    with f.when(kind.eq(m.known["ndarray"])):
+                        _read_numpy(m, step.value, wanted, info, view, uncovered)
                         f.leave(read)
-                    with f.when(kind.eq(m.world["torch_tensor"]) | kind.eq(m.world["torch_parameter"])):
-                        _read_pytorch(m, step.value, wanted, facts, view, uncovered)
+                    with f.when(kind.eq(m.known["torch_tensor"]) | kind.eq(m.known["torch_parameter"])):
+                        _read_pytorch(m, step.value, wanted, info, view, uncovered)
                         f.leave(read)
                     descriptor.set(_own_descriptor(m, step, uncovered))
                     f.leave(described)
-                facts["array"] = step.value
-                _take_view(m, wanted, facts, view)
-                m.facts[number] = facts.address
+                info["array"] = step.value
+                _take_view(m, wanted, info, view)
+                m.infos[number] = info.address
                 f.leave(taken)
             descriptor.set(step.run_definition())
-        m.facts[number] = _take_descriptor(m, wanted, descriptor)
-    facts = m.facts_of(number)
-    m.require(facts["access"] >= wanted["access"])
-    with f.when(facts["tensor"].ne(0) & wanted["access"].eq(Access.WRITE)):
+        m.infos[number] = _take_descriptor(m, wanted, descriptor)
+    info = m.info_of(number)
+    m.require(info["access"] >= wanted["access"])
+    with f.when(info["tensor"].ne(0) & wanted["access"].eq(Permission.WRITE)):
         with f.when(m.written_tensors.eq(0)):
             m.written_tensors.set(f.call("PyList_New", 0))
             m.require(m.written_tensors.ne(0))
-        m.require(f.call("PyList_Append", m.written_tensors, facts["tensor"], result=i32).eq(0))
+        m.require(f.call("PyList_Append", m.written_tensors, info["tensor"], result=i32).eq(0))
 
 
-def _own_descriptor(m: Machine, step: Step, uncovered: Label) -> Term:
+def _own_descriptor(m: Machine, step: CurrentStep, uncovered: Label) -> Term:
     """That of a field, an ndarray or a `qd.Tensor`."""
     f, storage = m.f, m.f.variable(step.value)
     with f.when(m.is_subclass(m.type_of(storage), "tensor")):
-        storage.set(f.peek(storage + m.world["impl_offset"]))
+        storage.set(f.peek(storage + m.known["impl_offset"]))
         m.require(storage.ne(0))
     f.leave_if(~m.is_subclass(m.type_of(storage), "storage"), uncovered)
     with m.holding(storage):  # Another thread could replace the descriptor, and free it.
-        descriptor = m.retain(f.peek(storage + m.world["descriptor_offset"]))
+        descriptor = m.retain(f.peek(storage + m.known["descriptor_offset"]))
     step.give(descriptor)
-    m.require(descriptor.ne(m.world["none"]))
+    m.require(descriptor.ne(m.known["none"]))
     return descriptor
 
 
 def _take_descriptor(m: Machine, wanted: Record, descriptor: Term) -> Term:
-    facts = Record(m.f, ArrayFacts, m.f.call("PyBytes_AsString", descriptor))
-    m.require(m.compare(facts["form"], wanted["form"]))
-    words, first = Table(m.f, facts.address + ctypes.sizeof(ArrayFacts)), wanted["word"]
+    info = Record(m.f, ArrayInfoRecord, m.f.call("PyBytes_AsString", descriptor))
+    m.require(m.compare(info["form"], wanted["form"]))
+    words, first = WordTable(m.f, info.address + ctypes.sizeof(ArrayInfoRecord)), wanted["word"]
     with m.f.count(0, wanted["word_count"]) as word:
-        m.block[first + word] = words[word]
-    return facts.address
+        m.pack[first + word] = words[word]
+    return info.address
 
 
-def _read_numpy(m: Machine, array: Term, wanted: Record, facts: Record, view: _View, uncovered: Label) -> None:
+def _read_numpy(m: Machine, array: Term, wanted: Record, info: Record, view: _ForeignView, uncovered: Label) -> None:
     f, head = m.f, Record(m.f, NumpyHead, array)
     base = f.variable(head["base"])
-    with f.loop():  # The memory of a loan may be that of a PyTorch tensor.
+    with f.loop():  # The memory of a borrowed may be that of a PyTorch tensor.
         f.break_if(base.eq(0))
-        f.leave_if(m.type_of(base).eq(m.world["loan"]), uncovered)
+        f.leave_if(m.type_of(base).eq(m.known["borrowed_array"]), uncovered)
         f.break_if(~m.is_subclass(m.type_of(base), "ndarray"))
         base.set(Record(f, NumpyHead, base)["base"])
     m.require(wanted["takes_numpy"].ne(0) & head["rank"].eq(wanted["rank"]) & (head["flags"] & _ALIGNED).ne(0))
     m.require(m.compare(head["dtype"], wanted["dtype"]))
-    facts["access"] = (head["flags"] & _WRITEABLE).ne(0).select(array.constant(Access.WRITE), Access.READ)
-    facts["tensor"] = facts["is_on_device"] = facts["is_borrowed"] = 0
+    info["access"] = (head["flags"] & _WRITEABLE).ne(0).select(array.constant(Permission.WRITE), Permission.READ)
+    info["tensor"] = info["is_on_device"] = info["is_borrowed"] = 0
     for variable, value in zip(view, (head["data"], head["shape"], head["strides"], wanted["size_shift"])):
         variable.set(value)
 
 
-def _read_pytorch(m: Machine, tensor: Term, wanted: Record, facts: Record, view: _View, uncovered: Label) -> None:
+def _read_pytorch(m: Machine, tensor: Term, wanted: Record, info: Record, view: _ForeignView, uncovered: Label) -> None:
     f, found = m.f, Record(m.f, DLTensor, m.temporaries.place("tensor"))
     f.leave_if(m.plan["dlpack_device"].eq(0), uncovered)
-    f.leave_if(m.truth(m.call(m.world["is_negated"], tensor)), uncovered)
-    m.require(f.call(m.world["read_tensor"], tensor, found.address, result=i32).eq(0))
+    f.leave_if(m.truth(m.call(m.known["is_negated"], tensor)), uncovered)
+    m.require(f.call(m.known["read_tensor"], tensor, found.address, result=i32).eq(0))
     is_elsewhere = found["device_type"].ne(m.plan["dlpack_device"]) | (found["device_id"] > 0)
     f.leave_if(is_elsewhere | found["data"].eq(0) | found["strides"].eq(0), uncovered)
     address, size = found["data"] + found["byte_offset"], tensor.constant(1) << wanted["size_shift"]
     has_type = found["code"].eq(wanted["dlpack_code"]) & found["bits"].eq(size * 8) & found["lanes"].eq(1)
     m.require(wanted["takes_pytorch"].ne(0) & has_type & found["ndim"].eq(wanted["rank"]) & (address & size - 1).eq(0))
-    facts["access"], facts["tensor"] = Access.WRITE, tensor
-    facts["is_on_device"] = facts["is_borrowed"] = found["device_type"].ne(CPU)
+    info["access"], info["tensor"] = Permission.WRITE, tensor
+    info["is_on_device"] = info["is_borrowed"] = found["device_type"].ne(CPU)
     for variable, value in zip(view, (address, found["shape"], found["strides"])):
         variable.set(value)
 
 
-def _take_view(m: Machine, wanted: Record, facts: Record, view: _View) -> None:
+def _take_view(m: Machine, wanted: Record, info: Record, view: _ForeignView) -> None:
     """The native form of `array_words`, `byte_span` and `contiguity_of`."""
     f, rank, first = m.f, wanted["rank"], wanted["word"]
-    extents, strides = Table(f, m.block.place(first + 1)), Table(f, m.block.place(first + 1 + rank))
+    extents, strides = WordTable(f, m.pack.place(first + 1)), WordTable(f, m.pack.place(first + 1 + rank))
     contiguity, packed_stride, below, above = map(f.variable, (CONTIGUOUS, 1, 0, 1))
     shortest, longest = f.variable(1), f.variable(0)
     with f.count(0, rank) as from_last:
         axis = rank - 1 - from_last
-        extent, stride = Table(f, view.shape)[axis], Table(f, view.strides)[axis] >> view.stride_shift
-        fixed = Table(f, wanted["extents"])[axis]
+        extent, stride = WordTable(f, view.shape)[axis], WordTable(f, view.strides)[axis] >> view.stride_shift
+        fixed = WordTable(f, wanted["extents"])[axis]
         m.require((fixed < 0) | extent.eq(fixed))
         extents[axis], strides[axis] = extent, stride
         with f.when(contiguity.eq(CONTIGUOUS) & extent.ne(1) & stride.ne(packed_stride)):
@@ -143,15 +146,15 @@ def _take_view(m: Machine, wanted: Record, facts: Record, view: _View) -> None:
         shortest.set(extent.apply(ops.MIN, extent, shortest))
         longest.set(extent.apply(ops.MAX, extent, longest))
     m.require((longest > i32.highest).cast(i64).eq(wanted["is_wide"]))
-    m.block[first] = view.address
+    m.pack[first] = view.address
     is_empty = shortest.eq(0)
-    facts["begin"] = view.address + is_empty.select(0, below << wanted["size_shift"])
-    facts["end"] = view.address + is_empty.select(0, above << wanted["size_shift"])
-    facts["contiguity"], facts["overlaps_itself"] = is_empty.select(CONTIGUOUS, contiguity), 0
-    with f.when(facts["contiguity"].ne(CONTIGUOUS)), f.count(0, rank) as axis, f.when(extents[axis] > 1):
+    info["begin"] = view.address + is_empty.select(0, below << wanted["size_shift"])
+    info["end"] = view.address + is_empty.select(0, above << wanted["size_shift"])
+    info["contiguity"], info["overlaps_itself"] = is_empty.select(CONTIGUOUS, contiguity), 0
+    with f.when(info["contiguity"].ne(CONTIGUOUS)), f.count(0, rank) as axis, f.when(extents[axis] > 1):
         # As in `may_overlap_itself`: a stride must step over all that the axes with smaller strides reach.
         reached = f.variable(1)
         with f.count(0, rank) as other, f.when(other.ne(axis) & (abs(strides[other]) <= abs(strides[axis]))):
             reached.set(reached + abs(strides[other]) * (extents[other] - 1))
         with f.when(abs(strides[axis]) < reached):
-            facts["overlaps_itself"] = 1
+            info["overlaps_itself"] = 1

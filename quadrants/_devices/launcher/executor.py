@@ -6,9 +6,9 @@ nothing. The Python executor then handles the launch, so every error message com
 """
 
 from quadrants._devices.base import DECLINED
-from quadrants._devices.launcher.machine import Allocation, Machine, Step
+from quadrants._devices.launcher.machine import CurrentStep, Machine, TemporaryMemory
 from quadrants._devices.launcher.overlaps import write_key
-from quadrants._devices.launcher.records import EndingRow, Row
+from quadrants._devices.launcher.records import StepRecord, StubRecord
 from quadrants._devices.launcher.steps import NATIVE_FORMS
 from quadrants_codegen.abi import HEAD
 from quadrants_codegen.cpu.host import HostFunction, Record, Variable
@@ -31,16 +31,16 @@ def source(name: str, processor: Processor) -> str:
     with f.otherwise(has_no_memory):
         m.objects[0] = arguments
         # One lock for all launches guards the plans.
-        with m.holding(m.world["mismatch"]), f.labelled() as ended:
+        with m.holding(m.known["mismatch"]), f.labelled() as ended:
             with f.labelled() as m.declined:
                 _execute_steps(m, started)
                 write_key(m)
-                _end(m, result, ended)
+                _run_program(m, result, ended)
                 f.leave(ended)
             with f.when(f.call("PyErr_Occurred").ne(0)):  # KeyboardInterrupt and its kin must not be lost.
-                f.leave_if(f.call("PyErr_ExceptionMatches", m.world["exception"], result=i32).eq(0), ended)
+                f.leave_if(f.call("PyErr_ExceptionMatches", m.known["exception"], result=i32).eq(0), ended)
                 f.call("PyErr_Clear", result=void)
-            result.set(m.retain(m.world["not_implemented"]))
+            result.set(m.retain(m.known["not_implemented"]))
         with f.count(0, started) as number:
             m.release(m.objects[number + 1])
         m.release(m.written_tensors)
@@ -50,83 +50,83 @@ def source(name: str, processor: Processor) -> str:
 
 def _execute_steps(m: Machine, started: Variable) -> None:
     f = m.f
-    with f.count(0, m.plan["row_count"]) as number, f.labelled() as done:
-        step = Step(m, m.element(Row, m.plan["rows"], number), number)
+    with f.count(0, m.plan["step_count"]) as number, f.labelled() as done:
+        step = CurrentStep(m, m.element(StepRecord, m.plan["steps"], number), number)
         started.set(number + 1)
-        opcode = step.row["opcode"]
+        opcode = step.record["opcode"]
         for case, native_form in NATIVE_FORMS.items():
             with f.when(opcode.eq(case)):
                 native_form(m, step)
                 f.leave(done)
 
 
-def _find_ending(m: Machine, ended: Label) -> Record:
+def _find_stub(m: Machine, ended: Label) -> Record:
     """Most launches have the variant of the one before. Looking up another may compile its program."""
     f, plan, count = m.f, m.plan, m.plan["array_count"]
-    with f.when(plan["latest_ending"].eq(0) | f.call("memcmp", m.key, plan["latest_key"], count, result=i32).ne(0)):
+    with f.when(plan["latest_stub"].eq(0) | f.call("memcmp", m.key, plan["latest_key"], count, result=i32).ne(0)):
         key = f.call("PyBytes_FromStringAndSize", m.key, count)
         f.leave_if(key.eq(0), ended)
-        handle = f.call("PyObject_GetItem", plan["endings"], key)
+        handle = f.call("PyObject_GetItem", plan["stubs"], key)
         m.release(key)
         f.leave_if(handle.eq(0), ended)
-        plan["latest_ending"] = m.open(handle)
+        plan["latest_stub"] = m.open(handle)
         f.call("memcpy", plan["latest_key"], m.key, count)
         m.release(handle)
-    return Record(f, EndingRow, plan["latest_ending"])
+    return Record(f, StubRecord, plan["latest_stub"])
 
 
-def _end(m: Machine, result: Variable, ended: Label) -> None:
+def _run_program(m: Machine, result: Variable, ended: Label) -> None:
     """Runs the variant's program. From here on, an exception is the launch's own."""
-    f, plan, ending = m.f, m.plan, _find_ending(m, ended)
+    f, plan, stub = m.f, m.plan, _find_stub(m, ended)
     with f.when(m.written_tensors.ne(0)):  # This comes first, since a kernel that fails may have written already.
-        marked = m.call(m.world["mark_written"], m.written_tensors)
+        marked = m.call(m.known["mark_written"], m.written_tensors)
         f.leave_if(marked.eq(0), ended)
         m.release(marked)
-    m.block[_SCRATCH] = m.block[_HOST] = m.block[_SEED] = m.block[_PROGRAM] = 0
+    m.pack[_SCRATCH] = m.pack[_HOST] = m.pack[_SEED] = m.pack[_PROGRAM] = 0
     with f.when(plan["next_seed"].ne(0)):
         seed = f.call("PyObject_CallNoArgs", plan["next_seed"])
         f.leave_if(seed.eq(0), ended)
-        m.block[_SEED] = f.call("PyLong_AsUnsignedLongLongMask", seed)
+        m.pack[_SEED] = f.call("PyLong_AsUnsignedLongLongMask", seed)
         m.release(seed)
-    is_native, tensors = f.variable(ending["function"].ne(0)), f.variable(0)
-    with f.when(is_native & ending["call"].ne(0)), f.count(0, plan["array_count"]) as number:
-        facts = m.facts_of(number)  # See `NativeEnding.fallback`.
-        is_native.set(is_native & facts["is_on_device"].ne(0) & (facts["is_borrowed"].eq(0) | facts["tensor"].ne(0)))
-        tensors.set(tensors + facts["is_borrowed"])
+    is_native, tensors = f.variable(stub["function"].ne(0)), f.variable(0)
+    with f.when(is_native & stub["call"].ne(0)), f.count(0, plan["array_count"]) as number:
+        info = m.info_of(number)  # See `NativeLaunchStub.fallback`.
+        is_native.set(is_native & info["is_on_device"].ne(0) & (info["is_borrowed"].eq(0) | info["tensor"].ne(0)))
+        tensors.set(tensors + info["is_borrowed"])
     with f.when(is_native):
-        _run_natively(m, ending, tensors, is_native, result)
+        _run_natively(m, stub, tensors, is_native, result)
     with f.when(~is_native):
-        _run_in_python(m, ending, result)
+        _run_in_python(m, stub, result)
 
 
-def _run_natively(m: Machine, ending: Record, tensors: Term, is_native: Variable, result: Variable) -> None:
+def _run_natively(m: Machine, stub: Record, tensors: Term, is_native: Variable, result: Variable) -> None:
     f, plan = m.f, m.plan
-    memory = Allocation(f, ending["scratch_bytes"] + _CACHE_LINE)
+    memory = TemporaryMemory(f, stub["scratch_bytes"] + _CACHE_LINE)
     with f.when(memory.address.eq(0)) as has_no_memory:
         f.call("PyErr_NoMemory")
     with f.otherwise(has_no_memory):
         scratch = (memory.address + (_CACHE_LINE - 1)) & -_CACHE_LINE
         f.call("memset", scratch, scratch.constant(0, i32), plan["reply_bytes"])
-        m.block[_SCRATCH], m.block[_HOST], m.block[_PROGRAM] = scratch, ending["host"], ending["program"]
-        status = f.call(ending["function"], m.block.address, tensors, result=i32)
+        m.pack[_SCRATCH], m.pack[_HOST], m.pack[_PROGRAM] = scratch, stub["host"], stub["program"]
+        status = f.call(stub["function"], m.pack.address, tensors, result=i32)
         is_native.set(status.ne(DECLINED))
         with f.when(status.eq(0)):
             with f.when(f.peek(scratch, u32).ne(0) | plan["has_results"].ne(0)) as has_news:
                 reply = f.call("PyBytes_FromStringAndSize", scratch, plan["reply_bytes"])
                 _call_and_release(m, plan["finish"], result, reply)
             with f.otherwise(has_news):
-                result.set(m.retain(m.world["none"]))
+                result.set(m.retain(m.known["none"]))
         memory.free()
 
 
-def _run_in_python(m: Machine, ending: Record, result: Variable) -> None:
+def _run_in_python(m: Machine, stub: Record, result: Variable) -> None:
     f, count = m.f, m.plan["array_count"]
     arrays = f.call("PyList_New", count)
     with f.when(arrays.ne(0)):
         with f.count(0, count) as number:
-            f.call("PyList_SetItem", arrays, number, m.retain(m.facts_of(number)["array"]), result=i32)
-        block = f.call("PyBytes_FromStringAndSize", m.block.address, m.plan["word_count"] * 8)
-        _call_and_release(m, ending["call"], result, block, arrays)
+            f.call("PyList_SetItem", arrays, number, m.retain(m.info_of(number)["array"]), result=i32)
+        pack = f.call("PyBytes_FromStringAndSize", m.pack.address, m.plan["word_count"] * 8)
+        _call_and_release(m, stub["call"], result, pack, arrays)
 
 
 def _call_and_release(m: Machine, function: Term, result: Variable, *arguments: Term) -> None:

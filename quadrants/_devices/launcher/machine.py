@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from quadrants._devices.dlpack import DLTensor
-from quadrants._devices.launcher.records import ArrayFacts, ArrayRow, ObjectHead, Plan, World
+from quadrants._devices.launcher.records import ArrayInfoRecord, ArrayRecord, KnownObjects, ObjectHead, PlanRecord
 from quadrants_codegen.cpu.host import HostFunction, Record, Value
 from quadrants_codegen.ir.attributes import Label
 from quadrants_codegen.ir.term import Term
@@ -24,7 +24,7 @@ class Temporaries(ctypes.Structure):
     _fields_: ClassVar = [("arguments", ctypes.c_int64 * 2), ("overflow", ctypes.c_int), ("tensor", DLTensor)]
 
 
-class Table:
+class WordTable:
     """Consecutive words at an address that is known at run time."""
 
     def __init__(self, f: HostFunction, address: Term) -> None:
@@ -40,7 +40,7 @@ class Table:
         self.f.poke(self.place(index), value)
 
 
-class Allocation:
+class TemporaryMemory:
     """Memory on the stack if it is small, and otherwise on the heap. `address` is 0 if there is none."""
 
     def __init__(self, f: HostFunction, nbytes: Term) -> None:
@@ -62,28 +62,28 @@ class Machine:
 
     def __init__(self, f: HostFunction, plan_handle: Term) -> None:
         self.f = f
-        self.plan = plan = Record(f, Plan, self.open(plan_handle))
-        self.world = Record(f, World, plan["world"])
+        self.plan = plan = Record(f, PlanRecord, self.open(plan_handle))
+        self.known = Record(f, KnownObjects, plan["known"])
         arrays = plan["array_count"]
         sizes = [
             arrays.constant(ctypes.sizeof(Temporaries)),
             plan["word_count"] * 8,
-            (plan["row_count"] + 1) * 8,
+            (plan["step_count"] + 1) * 8,
             arrays * 8,
             arrays * 8,
-            arrays * ctypes.sizeof(ArrayFacts),
+            arrays * ctypes.sizeof(ArrayInfoRecord),
             arrays,
         ]
-        self.workspace = Allocation(f, sum(sizes[1:], sizes[0]))
+        self.workspace = TemporaryMemory(f, sum(sizes[1:], sizes[0]))
         starts = [self.workspace.address]
         for size in sizes[:-1]:
             starts.append(starts[-1] + size)
         self.temporaries = Record(f, Temporaries, starts[0])
-        self.block = Table(f, starts[1])  # The argument pack.
-        self.objects = Table(f, starts[2])  # The arguments, and then a reference or 0 from each step.
-        self.facts = Table(f, starts[3])  # The address of each array's `ArrayFacts`.
-        self.order = Table(f, starts[4])  # The arrays' numbers, sorted by address.
-        self.foreign_facts = starts[5]  # Room for the `ArrayFacts` of arrays that have no descriptor.
+        self.pack = WordTable(f, starts[1])  # The argument pack.
+        self.objects = WordTable(f, starts[2])  # The arguments, and then a reference or 0 from each step.
+        self.infos = WordTable(f, starts[3])  # The address of each array's `ArrayInfoRecord`.
+        self.order = WordTable(f, starts[4])  # The arrays' numbers, sorted by address.
+        self.foreign_infos = starts[5]  # Room for the `ArrayInfoRecord` of arrays that have no descriptor.
         self.key = starts[6]  # Of the variant.
         self.written_tensors = f.variable(0)  # A list, once there is one.
 
@@ -94,11 +94,11 @@ class Machine:
     def element(self, layout: type[ctypes.Structure], table: Term, number: Term) -> Record:
         return Record(self.f, layout, table + number * ctypes.sizeof(layout))
 
-    def array_row(self, number: Term) -> Record:
-        return self.element(ArrayRow, self.plan["arrays"], number)
+    def array_record(self, number: Term) -> Record:
+        return self.element(ArrayRecord, self.plan["arrays"], number)
 
-    def facts_of(self, number: Term) -> Record:
-        return Record(self.f, ArrayFacts, self.facts[number])
+    def info_of(self, number: Term) -> Record:
+        return Record(self.f, ArrayInfoRecord, self.infos[number])
 
     def require(self, condition: Term) -> None:
         self.f.leave_if(~condition, self.declined)
@@ -121,8 +121,8 @@ class Machine:
         return Record(self.f, ObjectHead, thing)["type"]
 
     def is_subclass(self, kind: Term, name: str) -> Term:
-        """`name` is that of a class in `World`."""
-        return self.f.call("PyType_IsSubtype", kind, self.world[name], result=i32).ne(0)
+        """`name` is that of a class in `KnownObjects`."""
+        return self.f.call("PyType_IsSubtype", kind, self.known[name], result=i32).ne(0)
 
     def compare(self, first: Term, second: Term) -> Term:
         """Whether the two are identical or equal."""
@@ -134,14 +134,14 @@ class Machine:
 
     def call(self, function: Term, *arguments: Term) -> Term:
         """A new reference, or 0 with an exception set."""
-        table = Table(self.f, self.temporaries.place("arguments"))
+        table = WordTable(self.f, self.temporaries.place("arguments"))
         for number, argument in enumerate(arguments):
             table[number] = argument
         return self.f.call("PyObject_VectorcallDict", function, table.address, len(arguments), 0)
 
     def attribute(self, owner: Term, name: str) -> Term:
-        """`name` is that of a string in `World`. The result is as that of `call`."""
-        return self.f.call("PyObject_GetAttr", owner, self.world[name])
+        """`name` is that of a string in `KnownObjects`. The result is as that of `call`."""
+        return self.f.call("PyObject_GetAttr", owner, self.known[name])
 
     def retain(self, thing: Term) -> Term:
         self.f.call("Py_IncRef", thing, result=void)
@@ -160,25 +160,25 @@ class Machine:
         return answer.ne(0)
 
 
-class Step:
+class CurrentStep:
     """The step that is being executed: its row, the object that it acts on, and the cell for the one that it gives."""
 
-    def __init__(self, m: Machine, row: Record, number: Term) -> None:
-        self.m, self.row, self._cell = m, row, number + 1
-        self.value = m.objects[row["source"]]
-        m.objects[self._cell] = 0
+    def __init__(self, m: Machine, record: Record, number: Term) -> None:
+        self.m, self.record, self._position = m, record, number + 1
+        self.value = m.objects[record["source"]]
+        m.objects[self._position] = 0
 
     def give(self, owned: Term) -> Term:
         """The launch holds this reference until it ends, in place of any that the step gave before."""
         m = self.m
         m.require(owned.ne(0))
-        m.release(m.objects[self._cell])
-        m.objects[self._cell] = owned
+        m.release(m.objects[self._position])
+        m.objects[self._position] = owned
         return owned
 
     def run_definition(self) -> Term:
         """Executes the step in Python."""
         m = self.m
-        found = self.give(m.call(self.row["definition"], self.value))
-        m.require(found.ne(m.world["mismatch"]))
+        found = self.give(m.call(self.record["definition"], self.value))
+        m.require(found.ne(m.known["mismatch"]))
         return found

@@ -1,13 +1,14 @@
-"""The native form of `variant_of`: it finds which arrays overlap, and writes the key of the variant.
+"""The native form of `variant_of`: finds which arrays overlap, and writes the key of the variant.
 
 The arrays are sorted by address, starting from their order at the last launch, so the usual cost is linear. If the
-spans of two arrays meet but their elements may interleave, the executor asks `Plan.share`. That function is given one
-string of words: for each of the two arrays, its number and then its words of the argument pack.
+address ranges of two arrays intersect but their elements may interleave, the executor calls the Python function
+`PlanRecord.share`. That function's argument is a `bytes` of words: for each of the two arrays, its number and then its
+words of the argument pack.
 """
 
 from quadrants._devices.launcher.arrays import ANY, CONTIGUOUS
-from quadrants._devices.launcher.descriptors import Access
-from quadrants._devices.launcher.machine import Machine, Table
+from quadrants._devices.launcher.descriptors import Permission
+from quadrants._devices.launcher.machine import Machine, WordTable
 from quadrants._devices.launcher.records import CONTENDED, OVERLAPS, SHORT_EXTENT
 from quadrants_codegen.abi import FEWEST_ROWS, LONGEST_SHORT_AXIS
 from quadrants_codegen.cpu.host import Record
@@ -19,26 +20,26 @@ from quadrants_codegen.ir.types import i32, u8
 def write_key(m: Machine) -> None:
     f, count = m.f, m.plan["array_count"]
     with f.count(0, count) as number:
-        wanted, facts = m.array_row(number), m.facts_of(number)
-        overlaps = facts["overlaps_itself"].ne(0) & wanted["access"].eq(Access.WRITE)
-        contiguity = wanted["record_bytes"].ne(0).select(count.constant(ANY), facts["contiguity"])
+        wanted, info = m.array_record(number), m.info_of(number)
+        overlaps = info["overlaps_itself"].ne(0) & wanted["access"].eq(Permission.WRITE)
+        contiguity = wanted["record_bytes"].ne(0).select(count.constant(ANY), info["contiguity"])
         key = f.variable(contiguity + overlaps.select(count.constant(OVERLAPS), 0))
         with f.when(wanted["short_word"].ne(0)):
-            extent, rows = m.block[wanted["short_word"]], m.block[wanted["short_word"] - 1]
-            is_short = (extent <= LONGEST_SHORT_AXIS) & (rows >= FEWEST_ROWS)
+            extent, outer_extent = m.pack[wanted["short_word"]], m.pack[wanted["short_word"] - 1]
+            is_short = (extent <= LONGEST_SHORT_AXIS) & (outer_extent >= FEWEST_ROWS)
             key.set(key + is_short.select(extent * SHORT_EXTENT, 0))
         f.poke(m.key + number, (wanted["word_count"] > 1).select(key, CONTIGUOUS).cast(u8))
     with f.when(m.plan["order"].ne(0)):
         _sort(m, count)
         with f.count(0, count) as position:
             first = m.order[position]
-            end = m.facts_of(first)["end"]
+            end = m.info_of(first)["end"]
             with f.count(position + 1, count) as later:
                 second = m.order[later]
-                f.break_if(m.facts_of(second)["begin"] >= end)
-                _compare(m, first, second)
+                f.break_if(m.info_of(second)["begin"] >= end)
+                _mark_if_shared(m, first, second)
     with f.when(m.plan["current_stream"].ne(0)):
-        found = Table(f, f.reserve(8))
+        found = WordTable(f, f.reserve(8))
         m.require(f.call("PyContextVar_Get", m.plan["current_stream"], 0, found.address, result=i32).eq(0))
         with f.when(found[0].ne(0)):
             m.release(found[0])
@@ -47,30 +48,30 @@ def write_key(m: Machine) -> None:
 
 def _sort(m: Machine, count: Term) -> None:
     """An insertion sort. It runs no Python code, so the GIL, or the launch's lock, guards the plan's order."""
-    f, kept = m.f, Table(m.f, m.plan["order"])
+    f, kept = m.f, WordTable(m.f, m.plan["order"])
     with f.count(0, count) as position:
         number, gap = kept[position], f.variable(position)
-        begin = m.facts_of(number)["begin"]
+        begin = m.info_of(number)["begin"]
         with f.loop():
             f.break_if(gap.eq(0))
-            f.break_if(m.facts_of(m.order[gap - 1])["begin"] <= begin)
+            f.break_if(m.info_of(m.order[gap - 1])["begin"] <= begin)
             m.order[gap] = kept[gap] = m.order[gap - 1]
             gap.set(gap - 1)
         m.order[gap] = kept[gap] = number
 
 
-def _compare(m: Machine, first: Term, second: Term) -> None:
+def _mark_if_shared(m: Machine, first: Term, second: Term) -> None:
     """The second array begins within the span of the first."""
     f = m.f
-    rows, (one, other) = (m.array_row(first), m.array_row(second)), (m.facts_of(first), m.facts_of(second))
-    is_written = rows[0]["access"].eq(Access.WRITE) | rows[1]["access"].eq(Access.WRITE)
+    records, (one, other) = (m.array_record(first), m.array_record(second)), (m.info_of(first), m.info_of(second))
+    is_written = records[0]["access"].eq(Permission.WRITE) | records[1]["access"].eq(Permission.WRITE)
     with f.when(is_written & one["is_on_device"].eq(other["is_on_device"]) & (other["begin"] < other["end"])):
         have_no_gaps = one["contiguity"].eq(CONTIGUOUS) & other["contiguity"].eq(CONTIGUOUS)
-        shares = f.variable(have_no_gaps | m.block[rows[0]["word"]].eq(m.block[rows[1]["word"]]))
+        shares = f.variable(have_no_gaps | m.pack[records[0]["word"]].eq(m.pack[records[1]["word"]]))
         # Fields may interleave, but two of them share no element.
-        may_share = rows[0]["captured"].eq(0) | rows[1]["captured"].eq(0)
-        with f.when(~shares & may_share & ~_are_other_members(m, *rows)):
-            shares.set(_ask(m, first, second))
+        may_share = records[0]["captured"].eq(0) | records[1]["captured"].eq(0)
+        with f.when(~shares & may_share & ~_are_other_members(m, *records)):
+            shares.set(_ask_python(m, first, second))
         with f.when(shares):
             for number in (first, second):
                 f.poke(m.key + number, f.peek(m.key + number, u8) | OVERLAPS)
@@ -80,21 +81,21 @@ def _are_other_members(m: Machine, first: Record, second: Record) -> Term:
     """Whether the two lie at different places in records of one size, as the members of one array do."""
     size, are_apart = first["record_bytes"], m.f.variable(first["record_bytes"] < 0)
     with m.f.when(size.ne(0) & size.eq(second["record_bytes"])):
-        distance = m.block[second["word"]] - m.block[first["word"]]  # The sort has made it positive or zero.
+        distance = m.pack[second["word"]] - m.pack[first["word"]]  # The sort has made it positive or zero.
         distance -= size * size.apply(ops.QUOTIENT, distance, size)
         are_apart.set((distance >= first["member_bytes"]) & (distance + second["member_bytes"] <= size))
     return are_apart
 
 
-def _ask(m: Machine, first: Term, second: Term) -> Term:
-    f, rows = m.f, (m.array_row(first), m.array_row(second))
-    question = f.call("PyBytes_FromStringAndSize", 0, (rows[0]["word_count"] + rows[1]["word_count"] + 2) * 8)
+def _ask_python(m: Machine, first: Term, second: Term) -> Term:
+    f, records = m.f, (m.array_record(first), m.array_record(second))
+    question = f.call("PyBytes_FromStringAndSize", 0, (records[0]["word_count"] + records[1]["word_count"] + 2) * 8)
     m.require(question.ne(0))
     place = f.call("PyBytes_AsString", question)
-    for number, row in zip((first, second), rows):
+    for number, record in zip((first, second), records):
         f.poke(place, number)
-        f.call("memcpy", place + 8, m.block.place(row["word"]), row["word_count"] * 8)
-        place += (row["word_count"] + 1) * 8
+        f.call("memcpy", place + 8, m.pack.place(record["word"]), record["word_count"] * 8)
+        place += (record["word_count"] + 1) * 8
     answer = m.call(m.plan["share"], question)
     m.release(question)
     return m.truth(answer)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from quadrants._devices.launcher.descriptors import Facts
+from quadrants._devices.launcher.descriptors import ArrayInfo
 
 # The key of a variant has a byte for each array: its contiguity, plus the first of these if it overlaps, plus the
 # second times the extent of its last axis if that is short. The third is added to the first byte if arrays are
@@ -18,7 +18,11 @@ OVERLAPS, SHORT_EXTENT, CONTENDED = 4, 8, 64
 
 
 class Opcode(enum.IntEnum):
-    """The native form of a step. If that form does not cover the source object, the executor calls `Row.definition`."""
+    """Selects the native form of a step, which is a fast path for the common kinds of object.
+
+    For an object that the native form does not cover, the executor calls `StepRecord.definition`. The names in the
+    comments below are fields of `StepRecord`.
+    """
 
     ARGUMENT = enum.auto()  # Gives the argument `number`.
     ATTRIBUTE = enum.auto()  # Gives the attribute whose name is `operand`.
@@ -31,7 +35,7 @@ class Opcode(enum.IntEnum):
     ENTRIES = enum.auto()  # Gives the entries of a matrix whose shape is `operand`.
     INTEGER = enum.auto()  # Covers `lowest` to `highest`, and stores the bits that `mask` has in the word `number`.
     REAL = enum.auto()  # As INTEGER, but it covers floats too. `mask` tells an f32 from an f64.
-    NUMBER = enum.auto()  # Stores the bits that `Row.definition` gives in the word `number`.
+    NUMBER = enum.auto()  # Stores the bits that `StepRecord.definition` gives in the word `number`.
     ARRAY = enum.auto()  # Stores the words of the array `number`.
 
 
@@ -39,7 +43,7 @@ def fields(**kinds: Any) -> list[tuple[str, Any]]:
     return list(kinds.items())
 
 
-class Row(Structure):
+class StepRecord(Structure):
     """One step. Object 0 is the tuple of arguments, and object n + 1 is what step n gave."""
 
     _fields_: ClassVar = fields(
@@ -54,7 +58,7 @@ class Row(Structure):
     )
 
 
-class ArrayRow(Structure):
+class ArrayRecord(Structure):
     """What the kernel needs of one array."""
 
     _fields_: ClassVar = fields(
@@ -78,12 +82,12 @@ class ArrayRow(Structure):
     )
 
 
-class ArrayFacts(Structure):
-    _fields_: ClassVar = [(name, c_int64) for name in Facts._fields]
+class ArrayInfoRecord(Structure):
+    _fields_: ClassVar = [(name, c_int64) for name in ArrayInfo._fields]
 
 
-class EndingRow(Structure):
-    """How to run one program. See `base.NativeEnding` for the first four fields."""
+class StubRecord(Structure):
+    """How to run one program. See `base.NativeLaunchStub` for the first four fields."""
 
     _fields_: ClassVar = fields(
         function=c_int64,  # If it is 0, or if it does not cover the launch, the executor calls `call` instead.
@@ -94,13 +98,13 @@ class EndingRow(Structure):
     )
 
 
-class World(Structure):
+class KnownObjects(Structure):
     """The objects of the process that the executor recognises or calls."""
 
     _fields_: ClassVar = fields(
         **dict.fromkeys(("none", "not_implemented", "exception", "mismatch"), py_object),
         **dict.fromkeys(("int", "bool", "float", "numpy_integer", "numpy_f32", "numpy_f64"), py_object),
-        **dict.fromkeys(("ndarray", "loan", "storage", "tensor", "matrix"), py_object),
+        **dict.fromkeys(("ndarray", "borrowed_array", "storage", "tensor", "matrix"), py_object),
         **dict.fromkeys(("shape_name", "entries_name"), py_object),
         impl_offset=c_int64,  # Of the slot in which a `qd.Tensor` has its storage.
         descriptor_offset=c_int64,  # Of the slot in which storage has its descriptor.
@@ -110,12 +114,12 @@ class World(Structure):
     )
 
 
-class Plan(Structure):
+class PlanRecord(Structure):
     _fields_: ClassVar = fields(
-        world=ctypes.POINTER(World),
-        rows=ctypes.POINTER(Row),
-        row_count=c_int64,
-        arrays=ctypes.POINTER(ArrayRow),
+        known=ctypes.POINTER(KnownObjects),
+        steps=ctypes.POINTER(StepRecord),
+        step_count=c_int64,
+        arrays=ctypes.POINTER(ArrayRecord),
         array_count=c_int64,
         word_count=c_int64,
         dlpack_device=c_int64,  # See `Device.dlpack_device`.
@@ -123,9 +127,9 @@ class Plan(Structure):
             c_int64
         ),  # The arrays' numbers by address, as of the last launch. Null if none can overlap.
         share=py_object,  # See `overlaps.py`.
-        endings=py_object,  # Maps the key of a variant to a `Handle` of its `EndingRow`, and never drops one.
+        stubs=py_object,  # Maps the key of a variant to a `Handle` of its `StubRecord`, and never drops one.
         latest_key=ctypes.POINTER(ctypes.c_uint8),  # That of the last launch,
-        latest_ending=c_int64,  # and the address of its `EndingRow`. It is 0 before the first launch.
+        latest_stub=c_int64,  # and the address of its `StubRecord`. It is 0 before the first launch.
         current_stream=py_object,  # The context variable. Null if no array is contended on a created stream.
         next_seed=py_object,  # Null if the kernel draws no random numbers.
         reply_bytes=c_int64,
@@ -185,7 +189,7 @@ class _MethodDef(Structure):
 _METH_O = 8
 
 
-def launcher_maker(executor: int) -> Callable[[Plan], Any]:
+def launcher_maker(executor: int) -> Callable[[PlanRecord], Any]:
     """Given the address of the executor, gives the function that makes a launcher: it, bound to one plan."""
     definition = _MethodDef(b"launch", executor, _METH_O, None)
     ctypes.pythonapi.Py_IncRef(py_object(definition))  # Launchers read it even as the interpreter ends.

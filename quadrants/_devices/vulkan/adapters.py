@@ -70,7 +70,7 @@ def float_modes(controls: Any, features: set[str]) -> set[str]:
     return modes
 
 
-class Instance:
+class VulkanInstance:
     """The connection to the loader. With `validate`, the validation layer's complaints collect in `messages`."""
 
     def __init__(self, validate: bool) -> None:
@@ -132,7 +132,7 @@ class Instance:
 class Adapter:
     """One physical device. `lacks` lists what keeps us from using it; only if it is empty is the rest filled in."""
 
-    def __init__(self, instance: Instance, handle: int) -> None:
+    def __init__(self, instance: VulkanInstance, handle: int) -> None:
         self.instance, self.handle = instance, handle
         vk = instance.vk
         properties = api.PhysicalDeviceProperties()

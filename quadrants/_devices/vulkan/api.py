@@ -72,7 +72,7 @@ VK_SUBGROUP_FEATURE_BALLOT_BIT = 0x8
 VK_SUBGROUP_FEATURE_SHUFFLE_BIT = 0x10
 
 
-class Struct(ctypes.Structure):
+class VulkanStruct(ctypes.Structure):
     """A C struct that fills in its own `sType`, and keeps alive the structs that its fields point to."""
 
     structure_type: int | None = None
@@ -96,7 +96,7 @@ def _struct(name: str, structure_type: int | None = None, /, **fields: Any) -> A
     """Declare `Vk<name>`. Fields that start with `_` stand for runs of members that we never touch."""
     header = [] if structure_type is None else [("sType", u32), ("pNext", pointer)]
     members = {"_fields_": header + list(fields.items()), "structure_type": structure_type}
-    return type("Vk" + name, (Struct,), members)
+    return type("Vk" + name, (VulkanStruct,), members)
 
 
 def strings(names: list[str]) -> Any:

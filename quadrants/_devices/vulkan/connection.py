@@ -14,16 +14,16 @@ import numpy as np
 from quadrants_codegen.spirv.encoder import encode
 
 from . import api
-from .adapters import Adapter, Instance, choose
-from .queue import Queue
+from .adapters import Adapter, VulkanInstance, choose
+from .queue import VulkanQueue
 
 _lock = threading.RLock()
-_queues: dict[int, Queue] = {}
+_queues: dict[int, VulkanQueue] = {}
 
 
 @cache
-def _connect() -> tuple[int, Instance, list[Adapter]]:
-    instance = Instance(validate=os.environ.get("QD_VULKAN_VALIDATE", "") not in ("", "0"))
+def _connect() -> tuple[int, VulkanInstance, list[Adapter]]:
+    instance = VulkanInstance(validate=os.environ.get("QD_VULKAN_VALIDATE", "") not in ("", "0"))
     if sys.platform == "linux":
         os.register_at_fork(after_in_child=_skip_exit_handlers)
     return os.getpid(), instance, instance.adapters()
@@ -45,12 +45,12 @@ def adapters() -> list[Adapter]:
     return found
 
 
-def open_queue() -> Queue:
+def open_queue() -> VulkanQueue:
     """The queue of the best device. Raises `VulkanError`, saying what to install, if there is none."""
     adapter = choose(adapters())
     with _lock:
         if adapter.handle not in _queues:
-            _queues[adapter.handle] = Queue(adapter)
+            _queues[adapter.handle] = VulkanQueue(adapter)
         return _queues[adapter.handle]
 
 
@@ -101,7 +101,7 @@ OpFunctionEnd
 
 
 @cache
-def loop_cap(queue: Queue) -> int | None:
+def loop_cap(queue: VulkanQueue) -> int | None:
     """How often the driver repeats a loop before it silently leaves it, as older lavapipe does; None if never."""
     if queue.adapter.kind != "software":
         return None

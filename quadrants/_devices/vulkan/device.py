@@ -16,7 +16,7 @@ from quadrants_codegen.gpu.grid import Grid
 from quadrants_codegen.spirv.encoder import encode
 from quadrants_codegen.spirv.target import SpirvTarget
 
-from .queue import Pipeline, Queue
+from .queue import Pipeline, VulkanQueue
 
 _CACHED_PIPELINES = 256  # Beyond those that a live program holds. They outlast `qd.reset()`.
 # Vulkan does not say how many cores a device has. This is a few times what the largest GPUs run at once.
@@ -26,25 +26,25 @@ _DEEPEST_ON_LAVAPIPE = 72  # It goes wrong beyond 80 nested branches, and adds a
 
 
 class VulkanMemory(GpuMemory):
-    def __init__(self, queue: Queue, nbytes: int) -> None:
+    def __init__(self, queue: VulkanQueue, nbytes: int) -> None:
         self.queue, self.nbytes = queue, -(-nbytes // 8) * 8
-        self.cell = queue.allocate(self.nbytes)
-        self.address = self.cell.address
+        self.range = queue.allocate(self.nbytes)
+        self.address = self.range.address
 
     def zero(self) -> None:
-        self.queue.zero(self.cell)
+        self.queue.zero(self.range)
 
     def read_into(self, offset: int, out: NDArray[np.uint8]) -> None:
-        self.queue.read(self.cell, offset, out)
+        self.queue.read(self.range, offset, out)
 
     def write(self, offset: int, data: NDArray[np.uint8]) -> None:
-        self.queue.write(self.cell, offset, data)
+        self.queue.write(self.range, offset, data)
 
 
 class VulkanDevice(GpuDevice):
     target: SpirvTarget
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: VulkanQueue) -> None:
         super().__init__()
         self.queue, adapter = queue, queue.adapter
         self.description = str(adapter)

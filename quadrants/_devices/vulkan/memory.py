@@ -21,10 +21,10 @@ from . import api
 from .adapters import Adapter
 
 # Drivers may allow as few as 4096 allocations, so small requests are cells, sized in powers of two, of larger ones.
-_SMALLEST_CELL = 256
-_LARGEST_CELL = 1 << 20
+_SMALLEST_SIZE_CLASS = 256
+_LARGEST_SIZE_CLASS = 1 << 20
 _SMALLEST_SLAB = 1 << 18
-_CELLS_IN_SLAB = 8
+_RANGES_IN_SLAB = 8
 # Allocating takes milliseconds, and a launch on host arrays wants the same sizes again, so the last few are kept.
 _LARGEST_SPARE = 32 << 20
 _SPARES = 6
@@ -36,7 +36,7 @@ def when_collected(owner: object, release: Callable[[], object]) -> None:
     weakref.finalize(owner, lambda: os.getpid() == process and release()).atexit = False
 
 
-class Allocation:
+class BufferAllocation:
     """A `VkBuffer` with its own memory: `address` is for shaders if it is on the device, else for the host."""
 
     def __init__(self, adapter: Adapter, device: int, size: int, staging: bool) -> None:
@@ -80,16 +80,16 @@ def _memory_type(memory: Any, needs: Any, staging: bool) -> int:
     raise api.VulkanError("no memory heap is large enough", api.VK_ERROR_OUT_OF_DEVICE_MEMORY)
 
 
-class Memory:
+class BufferRange:
     """`size` bytes, a multiple of four so that atomics can reach the word around any byte, within an allocation."""
 
-    def __init__(self, allocation: Allocation, offset: int, size: int) -> None:
+    def __init__(self, allocation: BufferAllocation, offset: int, size: int) -> None:
         self.allocation, self.offset, self.size = allocation, offset, size
         self.address = allocation.address + offset
 
 
-class StagingMemory(Memory):
-    """Memory that the host can reach. Device memory is never mapped, whether or not the device would allow it."""
+class StagingRange(BufferRange):
+    """BufferRange that the host can reach. Device memory is never mapped, whether or not the device would allow it."""
 
     def view(self, size: int) -> NDArray[np.uint8]:
         return np.asarray((ctypes.c_uint8 * size).from_address(self.address))
@@ -98,37 +98,37 @@ class StagingMemory(Memory):
 class Allocator:
     """Hands out memory of one kind. Slabs stay for reuse, so they take as much as the small requests did at most."""
 
-    def __init__(self, adapter: Adapter, device: int, kind: type[Memory]) -> None:
+    def __init__(self, adapter: Adapter, device: int, kind: type[BufferRange]) -> None:
         self._adapter, self._device, self._kind = adapter, device, kind
-        self._free_cells: dict[int, list[tuple[Allocation, int]]] = defaultdict(list)
-        self._spares: deque[Allocation] = deque(maxlen=_SPARES)
+        self._free_ranges: dict[int, list[tuple[BufferAllocation, int]]] = defaultdict(list)
+        self._spares: deque[BufferAllocation] = deque(maxlen=_SPARES)
         self._lock = threading.Lock()
 
     def allocate(self, size: int) -> Any:
         size = max(4, -(-size // 4) * 4)
-        if size > _LARGEST_CELL:
+        if size > _LARGEST_SIZE_CLASS:
             return self._whole(size)
-        cell_size = max(_SMALLEST_CELL, 1 << (size - 1).bit_length())
+        size_class = max(_SMALLEST_SIZE_CLASS, 1 << (size - 1).bit_length())
         with self._lock:
-            free = self._free_cells[cell_size]
+            free = self._free_ranges[size_class]
             if not free:
-                slab_size = max(_SMALLEST_SLAB, cell_size * _CELLS_IN_SLAB)
+                slab_size = max(_SMALLEST_SLAB, size_class * _RANGES_IN_SLAB)
                 slab = self._allocation(slab_size)
-                free.extend([(slab, offset) for offset in range(0, slab_size, cell_size)])
-            cell = free.pop()
-        memory = self._kind(*cell, size)
+                free.extend([(slab, offset) for offset in range(0, slab_size, size_class)])
+            taken = free.pop()
+        memory = self._kind(*taken, size)
         # The collector can run this while the lock is held; appending needs none.
-        when_collected(memory, lambda: free.append(cell))
+        when_collected(memory, lambda: free.append(taken))
         return memory
 
-    def _whole(self, size: int) -> Memory:
+    def _whole(self, size: int) -> BufferRange:
         allocation = self._spare(size) or self._allocation(size)
         memory = self._kind(allocation, 0, size)
         if size <= _LARGEST_SPARE:
             when_collected(memory, lambda: self._spares.append(allocation))
         return memory
 
-    def _spare(self, size: int) -> Allocation | None:
+    def _spare(self, size: int) -> BufferAllocation | None:
         with self._lock:
             for _ in range(len(self._spares)):  # No iterator, since the collector may append at any moment.
                 if (allocation := self._spares.popleft()).size == size:
@@ -140,8 +140,8 @@ class Allocator:
         with self._lock:
             self._spares.clear()
 
-    def _allocation(self, size: int) -> Allocation:
+    def _allocation(self, size: int) -> BufferAllocation:
         if size > self._adapter.max_allocation:
             cause = f"too large, as the device allows {self._adapter.max_allocation:,} bytes in one allocation"
             raise api.VulkanError(cause, api.VK_ERROR_OUT_OF_DEVICE_MEMORY)
-        return Allocation(self._adapter, self._device, size, staging=self._kind is StagingMemory)
+        return BufferAllocation(self._adapter, self._device, size, staging=self._kind is StagingRange)

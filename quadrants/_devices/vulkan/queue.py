@@ -21,7 +21,7 @@ from quadrants_codegen.spirv.encoder import has_capability
 
 from . import api
 from .adapters import Adapter
-from .memory import Allocator, Memory, StagingMemory, when_collected
+from .memory import Allocator, BufferRange, StagingRange, when_collected
 
 _INLINE_BYTES = 4096  # Up to this size, data rides in the command buffer and needs no staging.
 _STAGING_BYTES = 32 << 20  # Larger transfers go in pieces.
@@ -51,7 +51,7 @@ class Pipeline:
 
 
 @dataclass
-class _Batch:
+class _CommandBatch:
     commands: int
     in_use: list[object] = field(default_factory=list)
     staged_bytes: int = 0
@@ -59,7 +59,7 @@ class _Batch:
     ticket: int = 0  # The value that the queue's semaphore takes when the batch has finished.
 
 
-class Queue:
+class VulkanQueue:
     def __init__(self, adapter: Adapter) -> None:
         self._open_device(adapter)
         vk, device = self._vk, self._device
@@ -73,12 +73,12 @@ class Queue:
             pNext=api.SemaphoreTypeCreateInfo(semaphoreType=api.VK_SEMAPHORE_TYPE_TIMELINE)
         )
         self._semaphore = api.handle(api.create(vk.vkCreateSemaphore, device, timeline))
-        self._device_memory = Allocator(adapter, device, Memory)
-        self._staging_memory = Allocator(adapter, device, StagingMemory)
+        self._device_memory = Allocator(adapter, device, BufferRange)
+        self._staging_memory = Allocator(adapter, device, StagingRange)
 
         self._lock = threading.RLock()
-        self._open: _Batch | None = None
-        self._running: deque[_Batch] = deque()
+        self._open: _CommandBatch | None = None
+        self._running: deque[_CommandBatch] = deque()
         self._spare_commands: list[int] = []
         # These differ only if a submission was interrupted, and then the next one makes up for it.
         self._last_ticket, self._last_submitted = api.handle(), 0
@@ -104,16 +104,16 @@ class Queue:
         layout = api.PipelineLayoutCreateInfo(pushConstantRangeCount=1, pPushConstantRanges=pushed)
         self._layout = api.create(vk.vkCreatePipelineLayout, device, layout)
 
-    def allocate(self, size: int) -> Memory:
+    def allocate(self, size: int) -> BufferRange:
         """Device memory with undefined contents."""
         return self._allocate(self._device_memory, size)  # type: ignore[no-any-return]
 
-    def zero(self, memory: Memory) -> None:
+    def zero(self, memory: BufferRange) -> None:
         api.check_process(self._process)
         with self._lock:
             self._vk.vkCmdFillBuffer(self._record(memory), memory.allocation.buffer, memory.offset, memory.size, 0)
 
-    def write(self, memory: Memory, offset: int, data: NDArray[np.uint8]) -> None:
+    def write(self, memory: BufferRange, offset: int, data: NDArray[np.uint8]) -> None:
         """Queue a copy of contiguous bytes to the device. The caller may change `data` as soon as this returns."""
         self._check_range(memory, offset, data.size)
         if 0 < data.size <= _INLINE_BYTES and offset % 4 == data.size % 4 == 0:
@@ -127,7 +127,7 @@ class Queue:
             staging.view(piece.size)[:] = piece
             self.copy(staging, 0, memory, offset + start, piece.size)
 
-    def read(self, memory: Memory, offset: int, out: NDArray[np.uint8]) -> None:
+    def read(self, memory: BufferRange, offset: int, out: NDArray[np.uint8]) -> None:
         """Wait for every earlier command, and copy bytes from the device."""
         self._check_range(memory, offset, out.size)
         for start in range(0, out.size, _STAGING_BYTES):
@@ -137,7 +137,7 @@ class Queue:
             self.synchronize()
             piece[:] = staging.view(piece.size)
 
-    def copy(self, source: Memory, source_offset: int, target: Memory, target_offset: int, size: int) -> None:
+    def copy(self, source: BufferRange, source_offset: int, target: BufferRange, target_offset: int, size: int) -> None:
         """Queue a copy between ranges that do not overlap."""
         self._check_range(source, source_offset, size)
         self._check_range(target, target_offset, size)
@@ -149,7 +149,7 @@ class Queue:
         with self._lock:
             commands = self._record(source, target)
             self._vk.vkCmdCopyBuffer(commands, source.allocation.buffer, target.allocation.buffer, 1, byref(region))
-            if isinstance(source, StagingMemory):
+            if isinstance(source, StagingRange):
                 batch = self._batch()
                 batch.staged_bytes += size
                 if batch.staged_bytes >= _STAGING_BYTES:
@@ -243,7 +243,7 @@ class Queue:
             self._vk.vkGetSemaphoreCounterValue(self._device, self._semaphore, byref(reached))
             self._retire(reached.value)
 
-    def _batch(self) -> _Batch:
+    def _batch(self) -> _CommandBatch:
         if self._open is None:
             if not self._spare_commands:
                 self._retire_finished()
@@ -252,7 +252,7 @@ class Queue:
                 info = api.CommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
                 self._vk.vkAllocateCommandBuffers(self._device, byref(info), byref(commands))
             self._vk.vkBeginCommandBuffer(commands, byref(_BEGIN))
-            self._open = _Batch(commands.value)
+            self._open = _CommandBatch(commands.value)
         return self._open
 
     def _record(self, *in_use: object) -> int:
@@ -282,7 +282,7 @@ class Queue:
         except api.VulkanError as error:
             raise MemoryError(f"cannot allocate {size:,} bytes on {self.adapter.name}: {error}") from None
 
-    def _check_range(self, memory: Memory, offset: int, size: int) -> None:
+    def _check_range(self, memory: BufferRange, offset: int, size: int) -> None:
         api.check_process(self._process)
         if offset < 0 or offset + size > memory.size:
             raise IndexError(f"bytes {offset} to {offset + size} are outside device memory of {memory.size} bytes")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 
-class _Holder:
+class _WeakrefTarget:
     """Stands in for an object that allows no weak reference: it dies when the object has no other owner."""
 
     def __init__(self, thing: Any) -> None:
@@ -21,24 +21,24 @@ class _Holder:
         return sys.getrefcount(self.thing)
 
 
-_holders: dict[int, _Holder] = {}
-_SOLE_OWNER = _Holder(object()).references()
+_targets: dict[int, _WeakrefTarget] = {}
+_SOLE_OWNER = _WeakrefTarget(object()).references()
 
 
 def watch(things: Iterable[Any], on_death: Callable[[Any], None]) -> list[Any]:
     """Calls `on_death` when one of `things` dies, for as long as the result is kept."""
     release_unused()
-    return [weakref.ref(_stand_in(thing), on_death) for thing in things]
+    return [weakref.ref(_weakly_referable(thing), on_death) for thing in things]
 
 
-def _stand_in(thing: Any) -> Any:
-    return thing if type(thing).__weakrefoffset__ else _holders.setdefault(id(thing), _Holder(thing))
+def _weakly_referable(thing: Any) -> Any:
+    return thing if type(thing).__weakrefoffset__ else _targets.setdefault(id(thing), _WeakrefTarget(thing))
 
 
 def release_unused() -> None:
-    for address, holder in list(_holders.items()):
-        if holder.references() <= _SOLE_OWNER:
-            _holders.pop(address, None)
+    for address, target in list(_targets.items()):
+        if target.references() <= _SOLE_OWNER:
+            _targets.pop(address, None)
 
 
 def _on_collection(phase: str, details: dict[str, int]) -> None:

@@ -1,4 +1,4 @@
-"""Builds the native ending of CUDA launches: one function, which interprets a program's `records.Launch`.
+"""Builds the native launch stub of CUDA launches: one function, which interprets a program's `records.ProgramRecord`.
 
 It is the native form of `GpuProgram._launch`, for a kernel that does not print and whose arrays are all on the GPU. It
 keeps the GIL while it queues work, and releases it while it waits for the GPU.
@@ -13,7 +13,7 @@ from quadrants._devices import dlpack
 from quadrants._devices.base import DECLINED
 from quadrants._devices.cuda import records
 from quadrants._devices.cuda.records import ESTIMATES, SIGNATURES, Action
-from quadrants._devices.launcher.machine import Table
+from quadrants._devices.launcher.machine import WordTable
 from quadrants_codegen.abi import HEAD
 from quadrants_codegen.cpu.host import HostFunction, Record, Value
 from quadrants_codegen.cpu.processor import Processor
@@ -54,36 +54,42 @@ _ARITHMETIC: dict[str, Callable[..., Term]] = {
 
 def source(name: str, processor: Processor) -> str:
     f = HostFunction(name, 2)
-    return f.finish(_Ending(f).build(), processor)
+    return f.finish(_StubBuilder(f).build(), processor)
 
 
-class _Ending:
+class _StubBuilder:
     state: Record  # That of the launch's stream.
     stopped: Label  # Leaving this block abandons the launch.
 
     def __init__(self, f: HostFunction) -> None:
-        self.f, self.block, self.has_tensors = f, Table(f, f.parameters[0]), f.parameters[1].ne(0)
-        self.launch = launch = Record(f, records.Launch, self.block[_PROGRAM])
-        self.functions = Record(f, records.Functions, launch["functions"])
-        self.reply = self.block[_SCRATCH]
-        self.words, self.values = (Table(f, self.reply + launch[name]) for name in ("words_offset", "values_offset"))
-        self.cells = Table(f, f.reserve(16))  # Room for what C functions take or give by address.
+        self.f, self.pack, self.has_tensors = f, WordTable(f, f.parameters[0]), f.parameters[1].ne(0)
+        self.program = program = Record(f, records.ProgramRecord, self.pack[_PROGRAM])
+        self.functions = Record(f, records.Functions, program["functions"])
+        self.reply = self.pack[_SCRATCH]
+        self.words, self.values = (
+            WordTable(f, self.reply + program[name]) for name in ("words_offset", "values_offset")
+        )
+        self.temporaries = WordTable(f, f.reserve(16))  # Room for what C functions take or give by address.
         self.status, self.failed = f.variable(0), f.variable(0)  # Of the driver's first failure, and its function.
         self.result = f.variable(-1)
 
     def build(self) -> Term:
-        f, launch = self.f, self.launch
+        f, program = self.f, self.program
         found = f.call(
-            "PyContextVar_Get", launch["current_stream"], launch["default_stream"], self.cells.address, result=i32
+            "PyContextVar_Get",
+            program["current_stream"],
+            program["default_stream"],
+            self.temporaries.address,
+            result=i32,
         )
         with f.when(found.eq(0)):
-            stream = self.cells[0]
-            handle = f.call("PyObject_GetAttr", stream, launch["state_name"])
+            stream = self.temporaries[0]
+            handle = f.call("PyObject_GetAttr", stream, program["state_name"])
             with f.when(handle.ne(0)):
                 self.state = Record(f, records.StreamState, f.peek(f.call("PyBytes_AsString", handle)))
                 f.call("Py_DecRef", handle, result=void)
                 with f.when(
-                    self.state["is_busy"].ne(0) | (self.has_tensors & launch["pytorchs_stream"].eq(0))
+                    self.state["is_busy"].ne(0) | (self.has_tensors & program["pytorchs_stream"].eq(0))
                 ) as cannot:
                     self.result.set(DECLINED)
                 with f.otherwise(cannot):
@@ -95,40 +101,40 @@ class _Ending:
             self.result.set(-1)
             numbers = [f.call("PyLong_FromLongLong", number) for number in (self.failed, self.status)]
             with f.when(numbers[0].ne(0) & numbers[1].ne(0)):
-                self._call_python(launch["fail"], *numbers)
+                self._call_python(program["fail"], *numbers)
             for number in numbers:
                 f.call("Py_DecRef", number, result=void)
         return self.result
 
     def _run_in_context(self, stream: Term) -> None:
-        f, launch = self.f, self.launch
+        f, program = self.f, self.program
         with f.labelled() as self.stopped:
-            with f.when(self.state["scratch_bytes"] < launch["scratch_bytes"]):
-                f.leave_if(~self._call_python(launch["grow"], stream), self.stopped)
-            self._call("cuCtxPushCurrent", launch["context"])
+            with f.when(self.state["scratch_bytes"] < program["scratch_bytes"]):
+                f.leave_if(~self._call_python(program["grow"], stream), self.stopped)
+            self._call("cuCtxPushCurrent", program["context"])
             with f.labelled() as self.stopped:
                 self._run()
                 self.result.set(0)
-            self._try("cuCtxPopCurrent", self.cells.address)
+            self._try("cuCtxPopCurrent", self.temporaries.address)
 
     def _run(self) -> None:
-        f, launch, own, scratch = self.f, self.launch, self.state["handle"], self.state["scratch"]
-        self.block[_SCRATCH] = scratch
+        f, program, own, scratch = self.f, self.program, self.state["handle"], self.state["scratch"]
+        self.pack[_SCRATCH] = scratch
         with self._within_pytorchs_stream(own):
-            with f.when(launch["reply_bytes"].ne(0)):
-                self._call("cuMemsetD8Async", scratch, 0, launch["reply_bytes"], own)
+            with f.when(program["reply_bytes"].ne(0)):
+                self._call("cuMemsetD8Async", scratch, 0, program["reply_bytes"], own)
             self._run_commands(own)
-        with f.when(launch["reply_bytes"].ne(0)):
-            self._read(self.reply, 0, launch["reply_bytes"])
+        with f.when(program["reply_bytes"].ne(0)):
+            self._read(self.reply, 0, program["reply_bytes"])
 
     @contextlib.contextmanager
     def _within_pytorchs_stream(self, own: Term) -> Iterator[None]:
         f, theirs = self.f, self.f.variable(0)
         with f.when(self.has_tensors):
             device = own.constant(dlpack.CUDA, i32), own.constant(0, i32)
-            status = f.call(self.launch["pytorchs_stream"], *device, self.cells.address, result=i32)
+            status = f.call(self.program["pytorchs_stream"], *device, self.temporaries.address, result=i32)
             f.leave_if(status.ne(0), self.stopped)
-            theirs.set(self.cells[0])
+            theirs.set(self.temporaries[0])
         is_separate = theirs.cast(u64) > 1  # 0 and 1 both name the default stream.
         with f.when(is_separate):
             self._order(theirs, own)
@@ -139,8 +145,8 @@ class _Ending:
     def _run_commands(self, own: Term) -> None:
         f, position = self.f, self.f.variable(0)
         with f.loop():
-            f.break_if(position >= self.launch["command_count"])
-            command = self._element(records.Command, self.launch["commands"], position)
+            f.break_if(position >= self.program["command_count"])
+            command = self._element(records.Command, self.program["commands"], position)
             position.set(position + 1)
             stream, earlier = (command[name].eq(0).select(own, command[name]) for name in ("stream", "earlier_stream"))
             with f.when(command["action"].eq(Action.DISPATCH)):
@@ -148,32 +154,32 @@ class _Ending:
             with f.when(command["action"].eq(Action.ORDER)):
                 self._order(earlier, stream)
             with f.when(command["action"].eq(Action.REPEAT)), f.labelled() as ended:
-                self._read(self.cells.address, command["flag"], 1)
-                f.leave_if(f.peek(self.cells.address, u8).ne(0), ended)
-                with f.when(self.launch["may_fail"].ne(0)):
-                    self._read(self.cells.address, 0, 4)
-                    f.leave_if(f.peek(self.cells.address, u32).ne(0), ended)
+                self._read(self.temporaries.address, command["flag"], 1)
+                f.leave_if(f.peek(self.temporaries.address, u8).ne(0), ended)
+                with f.when(self.program["may_fail"].ne(0)):
+                    self._read(self.temporaries.address, 0, 4)
+                    f.leave_if(f.peek(self.temporaries.address, u32).ne(0), ended)
                 f.leave_if(f.call("PyErr_CheckSignals", result=i32).ne(0), self.stopped)
                 position.set(command["first"])
 
     def _dispatch(self, command: Record, stream: Term) -> None:
         f, block_dim = self.f, command["block_dim"]
         with f.count(0, command["binding_count"]) as number:
-            binding = self._element(records.Binding, command["bindings"], number)
+            binding = self._element(records.BindingRecord, command["bindings"], number)
             self.words[number] = binding["constant"]
             with f.when(binding["word"].ne(CONSTANT)):
-                self.words[number] = self.words[number] + self.block[binding["word"]]
+                self.words[number] = self.words[number] + self.pack[binding["word"]]
         blocks = _quotient(self._iterations(command) + (block_dim - 1), block_dim)
         blocks = blocks.apply(ops.MAX, blocks.apply(ops.MIN, blocks, command["most_blocks"]), 1)
-        self.cells[0] = self.words.address  # The task has one parameter, which holds all its words.
+        self.temporaries[0] = self.words.address  # The task has one parameter, which holds all its words.
         shape = blocks, 1, 1, block_dim, 1, 1
-        self._call("cuLaunchKernel", command["function"], *shape, 0, stream, self.cells.address, 0)
+        self._call("cuLaunchKernel", command["function"], *shape, 0, stream, self.temporaries.address, 0)
 
     def _iterations(self, command: Record) -> Term:
         """The native form of `Grid.iterations`."""
         f, values = self.f, self.values
         with f.count(0, command["estimate_count"]) as number, f.labelled() as done:
-            step = self._element(records.Estimate, command["estimates"], number)
+            step = self._element(records.GridStepRecord, command["estimates"], number)
             for position, name in enumerate(ESTIMATES):
                 with f.when(step["operation"].eq(position)):
                     values[number] = self._estimate(name, step["a"], step["b"], step["c"]).cast(i64)
@@ -221,8 +227,8 @@ class _Ending:
     def _call_python(self, function: Term, *arguments: Term) -> Term:
         """Whether the function returned. Otherwise an exception is set."""
         for number, argument in enumerate(arguments):
-            self.cells[number] = argument
-        returned = self.f.call("PyObject_VectorcallDict", function, self.cells.address, len(arguments), 0)
+            self.temporaries[number] = argument
+        returned = self.f.call("PyObject_VectorcallDict", function, self.temporaries.address, len(arguments), 0)
         self.f.call("Py_DecRef", returned, result=void)
         return returned.ne(0)
 

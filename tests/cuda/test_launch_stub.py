@@ -1,4 +1,4 @@
-"""The native ending of a launch, against the Python one."""
+"""The native launch stub, against the Python one."""
 
 import ctypes
 import os
@@ -60,7 +60,7 @@ def test_every_estimate_of_a_grid_has_a_native_form():
         "x",
     ],
 )
-def test_both_endings_give_the_driver_the_same_launches(simulator, launches, define, monkeypatch, loop):
+def test_both_launch_stubs_give_the_driver_the_same_launches(simulator, launches, define, monkeypatch, loop):
     source = (
         f"def walk(x: qd.types.ndarray(), m: int, n: int, small: qd.i8):\n  for _ in qd.grouped({loop}):\n    x[0] = m"
     )
@@ -105,7 +105,7 @@ def test_results_failures_and_graph_loops_are_native(simulator):
         halve(x, more)
 
 
-def test_what_the_native_ending_leaves_to_python(simulator, capsys):
+def test_what_the_native_stub_leaves_to_python(simulator, capsys):
     @qd.kernel
     def add(x: Integers, y: Integers, is_loud: qd.template()):
         x[0] += y[0] + 1

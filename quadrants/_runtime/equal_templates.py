@@ -8,34 +8,34 @@ from typing import Any, NamedTuple
 from quadrants._config import Config
 from quadrants._frontend.snapshot import Snapshot
 from quadrants._frontend.templates import state_key
-from quadrants._runtime import anchors
+from quadrants._runtime import weakrefs
 from quadrants._runtime.specialisation import Specialisation
 
 _MOST_ENTRIES = 256  # For one kernel. An entry outlives its templates, since an equal one may yet be made.
 
 
-class _Entry(NamedTuple):
+class _TemplateRecord(NamedTuple):
     key: Hashable
     snapshot: Snapshot
-    anchors: list[Any]
+    watchers: list[Any]
 
 
-def key_of_equals(templates: Sequence[Any], config: Config, watched: list[Any]) -> Hashable:
+def equality_key(templates: Sequence[Any], config: Config, watched: list[Any]) -> Hashable:
     """Equal templates have the same key. The options count too, since `qd.cfg` can change them."""
     return repr(config), state_key(tuple(templates), watched)
 
 
-class Equals:
+class EqualTemplateCache:
     """The specialisations of one kernel that were made for comparable templates."""
 
     def __init__(self) -> None:
-        self._entries: dict[Specialisation, _Entry] = {}
+        self._entries: dict[Specialisation, _TemplateRecord] = {}
 
     def add(self, key: Hashable, snapshot: Snapshot, specialisation: Specialisation) -> None:
         on_death = functools.partial(_discard, weakref.ref(self), weakref.ref(specialisation))
-        self._entries[specialisation] = _Entry(key, snapshot, anchors.watch(snapshot.watched, on_death))
+        self._entries[specialisation] = _TemplateRecord(key, snapshot, weakrefs.watch(snapshot.watched, on_death))
         snapshot.watched.clear()
-        specialisation.holders.add(self)
+        specialisation.caches.add(self)
         for oldest in list(self._entries)[:-_MOST_ENTRIES]:
             self.discard(oldest)
 
@@ -49,6 +49,6 @@ class Equals:
                 yield specialisation
 
 
-def _discard(owner: "weakref.ref[Equals]", member: "weakref.ref[Specialisation]", dead: object) -> None:
-    if (equals := owner()) and (specialisation := member()):
-        equals.discard(specialisation)
+def _discard(owner: "weakref.ref[EqualTemplateCache]", member: "weakref.ref[Specialisation]", dead: object) -> None:
+    if (cache := owner()) and (specialisation := member()):
+        cache.discard(specialisation)

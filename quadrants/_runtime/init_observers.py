@@ -10,23 +10,23 @@ from quadrants._runtime import observers
 from quadrants._runtime.timeline import Timeline
 from quadrants._services import Services
 
-_lasting: dict[str, Any] = {}  # The dump of QD_DUMP_TENSOR, by its folder. A program may call qd.init many times.
+_process_dumps: dict[str, Any] = {}  # The dump of QD_DUMP_TENSOR, by its folder. A program may call qd.init many times.
 
 
 @contextlib.contextmanager
-def switching(config: Config, is_dump_an_argument: bool) -> Iterator[None]:
+def switch_observers(config: Config, is_dump_an_argument: bool) -> Iterator[None]:
     """Surrounds the change of sessions. A dump that cannot start is refused before the old session ends."""
     folder = config.dump_tensor
-    is_lasting = bool(folder) and not is_dump_an_argument
-    is_new = bool(folder) and not (is_lasting and folder in _lasting)
+    spans_sessions = bool(folder) and not is_dump_an_argument
+    is_new = bool(folder) and not (spans_sessions and folder in _process_dumps)
     recorder = Services.start_dump(config) if is_new else None
-    for other in [other for other in _lasting if not is_lasting or other != folder]:
-        _lasting.pop(other).close()
+    for other in [other for other in _process_dumps if not spans_sessions or other != folder]:
+        _process_dumps.pop(other).close()
     yield
     if recorder:
         observers.add(recorder)
-        if is_lasting:
-            _lasting[folder] = recorder
+        if spans_sessions:
+            _process_dumps[folder] = recorder
         else:
             _session.current().own(recorder)
     if config.kernel_profiler:
