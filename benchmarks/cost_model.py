@@ -28,7 +28,7 @@ from quadrants._devices.cpu import jit
 from quadrants._devices.programs import Build, LoadedTask
 from quadrants_codegen.abi import DETAILS, STATUS
 from quadrants_codegen.cpu import vectorise
-from quadrants_codegen.cpu.lanes import widths
+from quadrants_codegen.cpu.lanes import cost_model
 from quadrants_codegen.ir.nodes import parallel_loop
 from quadrants_codegen.ir.parser import parse
 
@@ -94,7 +94,7 @@ def recording(path, program):
 
 
 def estimated(loops, weights):
-    with mock.patch.object(widths, "WEIGHTS", weights):
+    with mock.patch.object(cost_model, "WEIGHTS", weights):
         for model in (loop["model"] for loop in loops):  # Its analyses do not depend on the weights.
             model.addresses.clear()
             model.estimate = model.of(model.row.regions[0])
@@ -107,7 +107,7 @@ def measured(loops):
 
 def losses(loops, gains):
     """For each loop, the logarithm of its time over that of its faster version."""
-    return np.maximum(0, np.log(measured(loops)) * np.where(gains >= widths.LEAST_GAIN, -1, 1))
+    return np.maximum(0, np.log(measured(loops)) * np.where(gains >= cost_model.LEAST_GAIN, -1, 1))
 
 
 def fit(loops, start):
@@ -115,7 +115,7 @@ def fit(loops, start):
     actual = np.log(measured(loops))
 
     def objective(weights):
-        margins = np.sign(actual) * np.log(estimated(loops, weights) / widths.LEAST_GAIN)
+        margins = np.sign(actual) * np.log(estimated(loops, weights) / cost_model.LEAST_GAIN)
         moved = np.log(np.divide(dataclasses.astuple(weights), dataclasses.astuple(start)))
         return np.abs(actual) @ np.logaddexp(0, -4 * margins) / 4 + PRIOR * len(loops) ** 0.5 * moved @ moved
 
@@ -140,7 +140,7 @@ def report(path):
         loops = [loop for loop in map(json.loads, file) if loop["scalar"] >= SHORTEST_SECONDS]
     for loop in loops:
         loop["model"] = vectorise.model_of(parse(loop["ir"], (STATUS, DETAILS)).body, jit.host())
-    gains = estimated(loops, widths.WEIGHTS)
+    gains = estimated(loops, cost_model.WEIGHTS)
     for lost, gain, actual, loop in sorted(
         zip(losses(loops, gains), gains, measured(loops), loops), key=lambda x: -x[0]
     ):
@@ -150,10 +150,10 @@ def report(path):
     programs, held_out = sorted({loop["program"] for loop in loops}), []
     for fold in range(FOLDS):
         unseen = [loop for loop in loops if loop["program"] in programs[fold::FOLDS]]
-        weights = fit([loop for loop in loops if loop["program"] not in programs[fold::FOLDS]], widths.WEIGHTS)
+        weights = fit([loop for loop in loops if loop["program"] not in programs[fold::FOLDS]], cost_model.WEIGHTS)
         held_out += list(losses(unseen, estimated(unseen, weights)))
     print(f"Fitted to other programs, {summary(np.array(held_out))}.")
-    weights = fit(loops, widths.WEIGHTS)
+    weights = fit(loops, cost_model.WEIGHTS)
     print(f"Fitted to all, {summary(losses(loops, estimated(loops, weights)))}.\n{weights}")
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import quadrants as qd
-from quadrants_codegen.cpu import copies
+from quadrants_codegen.cpu import privatisation
 from tests.cpu.processors import PROCESSORS, running_as
 
 Array = qd.types.ndarray()
@@ -176,7 +176,7 @@ def test_copies_are_made_only_within_their_cap_and_when_they_pay(monkeypatch):
 
     def is_copied(cells, cap):
         """Ones that are added to 2^25 singly are all rounded away."""
-        monkeypatch.setattr(copies, "MOST_BYTES", cap)
+        monkeypatch.setattr(privatisation, "MOST_BYTES", cap)
         qd.init(arch=qd.cpu, cpu_max_num_threads=2)
         count(numbers(2), out := np.full(cells, 2**25, np.float32))
         return out[0] > 2**25

@@ -42,4 +42,4 @@ def test_a_large_serial_kernel_sees_its_own_writes_through_overlapping_arguments
     accumulate(x, x, 3)
     accumulate(apart, np.full(1, 5, np.int32), 3)
     assert [x[0], apart[0]] == [pow(2, 30 * 3 * 12, 1009), (1 + 5 * 30 * 3 * 12) % 1009]
-    assert any(stage.name == "reuse_cells" for stage in accumulate.lower(x, x, 3).stages)
+    assert any(stage.name == "eliminate_redundant_loads" for stage in accumulate.lower(x, x, 3).stages)

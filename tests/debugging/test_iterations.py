@@ -114,7 +114,7 @@ def test_the_indices_cost_a_loop_nothing(backend, define):
     assert "note" not in plain.lower(x).ir
     lowered = checked.lower(x)
     assert "is vectorised" in lowered.remarks[0]
-    assert re.search(r"parallel i32\(0\), %\d+, i32\(0\), %\d+", stage := _stage(lowered, "reshape_loops"))
+    assert re.search(r"parallel i32\(0\), %\d+, i32\(0\), %\d+", stage := _stage(lowered, "collapse_axes"))
     assert stage.count("select") == 2, "the axes are no longer merged"
     # The divisions that tell the axes apart stand only in loops over the lanes that have failed.
     loops = []

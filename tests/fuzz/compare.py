@@ -17,8 +17,8 @@ from quadrants._config import HOST, Config
 from quadrants._devices import cpu
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.cpu import jit, pool
-from quadrants_codegen.cpu import filters, inner, rows, scalar_parts, slp
-from quadrants_codegen.cpu.lanes import widths
+from quadrants_codegen.cpu import legality, scalar_parts, slp, stream_compaction, vectorise_inner
+from quadrants_codegen.cpu.lanes import cost_model
 from quadrants_codegen.cpu.target import CpuTarget
 from quadrants_codegen.cuda import ptx
 from quadrants_codegen.gpu import frames
@@ -72,13 +72,13 @@ def started(runner, **options):
         if runner in PLANNED_FOR:
             _disguised().target = CpuTarget(PLANNED_FOR[runner])
             stack.enter_context(mock.patch.dict(cpu._devices, {jit.host(): _disguised()}))
-            stack.enter_context(mock.patch.object(inner, "_LONGEST_LIST", 5))  # So that queues fill up.
-            stack.enter_context(mock.patch.object(filters, "_LEAST_WORK", -100))
-            stack.enter_context(mock.patch.object(slp._Finder, "saving", lambda *_: 10))
+            stack.enter_context(mock.patch.object(vectorise_inner, "_TRIPS_PER_BATCH", 5))  # So that queues fill up.
+            stack.enter_context(mock.patch.object(stream_compaction, "_LEAST_WORK", -100))
+            stack.enter_context(mock.patch.object(slp._ChainFinder, "saving", lambda *_: 10))
         if runner == "cpu-neon":  # So that parts of ordinary bodies run lane by lane.
-            stack.enter_context(mock.patch.object(rows, "scalar_nodes", _with_a_scalar_end))
+            stack.enter_context(mock.patch.object(legality, "scalar_nodes", _with_a_scalar_end))
             stack.enter_context(mock.patch.object(scalar_parts, "_LEAST_FREE_SHARE", 0))
-            stack.enter_context(mock.patch.object(widths, "_LEAST_LOSS", 0.5))
+            stack.enter_context(mock.patch.object(cost_model, "_LEAST_LOSS", 0.5))
         if runner == "cpu-calls":  # Only large programs would otherwise have calls.
             stack.enter_context(mock.patch.multiple(inline, LARGE_TASK=0, _LEAST_CALLED=0))
             stack.enter_context(mock.patch.multiple(outline, LARGE_TASK=0, _LEAST_OUTLINED=12, _MOST_PASSED=4))

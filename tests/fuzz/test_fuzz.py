@@ -9,8 +9,8 @@ import pytest
 from quadrants._frontend.signatures import Signature
 from quadrants._frontend.statements import Statements
 from quadrants_codegen.analysis.effects import effects_of
-from quadrants_codegen.cpu import inner
-from quadrants_codegen.cpu.lanes.variation import Variation
+from quadrants_codegen.cpu import vectorise_inner
+from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.ir.nodes import const
 from quadrants_codegen.ir.types import u1
 from quadrants_codegen.ir.verifier import InvalidIR
@@ -73,7 +73,8 @@ def test_vector_code_agrees_with_the_interpreter(runner):
 
 
 @pytest.mark.parametrize(
-    ("runner", "owner", "method"), [("plain", Statements, "AugAssign"), ("cpu-avx2", Variation, "must_spare")]
+    ("runner", "owner", "method"),
+    [("plain", Statements, "AugAssign"), ("cpu-avx2", Divergence, "must_preserve_inactive_lanes")],
 )
 def test_a_search_finds_a_fault(runner, owner, method, monkeypatch, tmp_path):
     monkeypatch.setattr(owner, method, lambda *arguments: None)
@@ -87,7 +88,7 @@ def test_a_search_finds_a_fault(runner, owner, method, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("owner", "method", "fault"),
     [
-        (inner, "identity", lambda op, type: const(type, 3)),
+        (vectorise_inner, "identity", lambda op, type: const(type, 3)),
         (divisions._Folder, "total", lambda self, terms, constant, divisor=1: const(constant.type, 0)),
     ],
 )

@@ -175,7 +175,7 @@ def test_the_kernels_reach_what_is_particular_to_each_target():
         op.name for module in (cpu_ops, member_masks, grid) for op in vars(module).values() if isinstance(op, ops.Op)
     }
     assert own and {name for name in own if not re.search(rf"(^ +|= ){name}\b", text, re.MULTILINE)} == set()
-    attributes = ["Row(", "Plan(", "Queue(", "Word(", "OverBlocks(", "{add}", "{&", "{^", "message0(", " of @"]
+    attributes = ["Row(", "ChunkPlan(", "WorkQueue(", "Word(", "OverBlocks(", "{add}", "{&", "{^", "message0(", " of @"]
     assert [each for each in attributes if each not in text] == []
 
 
@@ -283,7 +283,10 @@ def test_bad_text_is_refused_at_its_line(text, line, cause):
 
 
 def test_damaged_text_never_raises_anything_else():
-    texts = [to_text(stages(call, "cpu")[0]), next(t for t in map(to_text, stages(scatter, "cpu")) if "Queue(" in t)]
+    texts = [
+        to_text(stages(call, "cpu")[0]),
+        next(t for t in map(to_text, stages(scatter, "cpu")) if "WorkQueue(" in t),
+    ]
     rng, refused = np.random.default_rng(0), 0
     for text in texts * 60:
         words = re.findall(r"\w+|\s+|.", re.sub(r" +# \w+:\d+", "", text))

@@ -135,7 +135,7 @@ class _Plain(Rewriter):
         b = self.b
         return b.cast(b(ops.POPCNT, b(ops.AND, b(ops.NOT, bits), b(ops.SUB, bits, 1))), i64)
 
-    def on_window(self, node, first, last):
+    def on_accumulation_range(self, node, first, last):
         """It only tells a later pass something."""
 
     def on_fork(self, node, iterations):

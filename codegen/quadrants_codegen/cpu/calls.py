@@ -62,9 +62,9 @@ class CallEmitter(TaskEmitter):
         """Large programs have many short innermost loops, whose safepoints would double the time to compile them."""
         return super().burns(loop) and not self.pays_afterwards(loop)
 
-    def is_stripped(self, loop: Node) -> bool:
+    def is_strip_mined(self, loop: Node) -> bool:
         """Strips serve LLVM's vectoriser, which does not run on a large program."""
-        return not self.is_large and super().is_stripped(loop)
+        return not self.is_large and super().is_strip_mined(loop)
 
     def pays_afterwards(self, loop: Node) -> bool:
         cost = self.costs.long_loops.get(loop)
@@ -95,12 +95,12 @@ class CallEmitter(TaskEmitter):
     def metadata(self, buffer: Buffer, is_load: bool) -> str:
         return "" if buffer.space is Space.LOCAL else self.alias_tag(None if buffer in self.aliased else buffer)
 
-    def place_in(self, frame: str, number: int) -> str:
+    def frame_address(self, frame: str, number: int) -> str:
         return self.assign(f"getelementptr inbounds i64, ptr {frame}, i64 {number}")
 
     def fill(self, frame: str, node: Node, args: list[str]) -> None:
         for number, (operand, value) in enumerate(zip(node.args, args)):
-            self.do(f"store {llvm_type(operand.type)} {value}, ptr {self.place_in(frame, number)}")
+            self.do(f"store {llvm_type(operand.type)} {value}, ptr {self.frame_address(frame, number)}")
 
     def emit_call(self, node: Node, args: list[str]) -> str:
         function = node.attr.function
@@ -111,10 +111,10 @@ class CallEmitter(TaskEmitter):
         return frame
 
     def emit_result(self, node: Node, args: list[str]) -> str:
-        return self.assign(f"load {llvm_type(node.type)}, ptr {self.place_in(args[0], node.attr)}")
+        return self.assign(f"load {llvm_type(node.type)}, ptr {self.frame_address(args[0], node.attr)}")
 
     def emit_parameter(self, node: Node, args: list[str]) -> str:
-        return self.assign(f"load {llvm_type(node.type)}, ptr {self.place_in('%frame', node.attr)}")
+        return self.assign(f"load {llvm_type(node.type)}, ptr {self.frame_address('%frame', node.attr)}")
 
     def emit_return(self, node: Node, args: list[str]) -> None:
         self.fill("%frame", node, args)

@@ -19,7 +19,7 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass()
 def compare_squares(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Squares().kernel(kernel) if any(map(_squared, kernel.nodes())) else kernel
+    return _SquareComparer().kernel(kernel) if any(map(_squared, kernel.nodes())) else kernel
 
 
 def _squared(node: Node) -> tuple[ops.Op, Node, Node] | None:
@@ -54,7 +54,7 @@ def _is_never_negative(value: Node, depth: int = 6) -> bool:
     return (value.op is ops.MUL and value.args[0] is value.args[1]) or (value.op is ops.CONST and value.attr >= 0)
 
 
-class _Squares(Rewriter):
+class _SquareComparer(Rewriter):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if not (found := _squared(node)):
             return self.copy(node, args)
@@ -63,18 +63,18 @@ class _Squares(Rewriter):
 
 
 @compiler_pass()
-def chain_extremes(kernel: Kernel, lowering: Lowering) -> Kernel:
+def order_min_max(kernel: Kernel, lowering: Lowering) -> Kernel:
     if lowering.target.processor.ignores_nans_at_no_cost:  # type: ignore[attr-defined]
         return kernel
     nodes = list(kernel.nodes())
-    return _Chains(nodes).kernel(kernel) if any(map(_is_extreme, nodes)) else kernel
+    return _MinMaxOrderer(nodes).kernel(kernel) if any(map(_is_min_max, nodes)) else kernel
 
 
-def _is_extreme(node: Node) -> bool:
+def _is_min_max(node: Node) -> bool:
     return node.op in (ops.MIN, ops.MAX) and node.type in (f32, f64)
 
 
-class _Chains(Rewriter):
+class _MinMaxOrderer(Rewriter):
     def __init__(self, nodes: list[Node]) -> None:
         super().__init__()
         self.users: dict[Node, list[Node]] = {}
@@ -83,33 +83,35 @@ class _Chains(Rewriter):
                 self.users.setdefault(arg, []).append(node)
         # LLVM would no longer see a reduction in a loop that it may yet vectorise.
         simple = (node for node in nodes if node.op is ops.FOR and not getattr(node.attr, "widths", ()))
-        self.spared = {x for loop in simple if not any(x.regions for x in loop.regions[0]) for x in walk([loop])}
-        self.doubtful: set[Buffer] = set()  # The slots that may hold NaN.
+        self.left_to_llvm = {x for loop in simple if not any(x.regions for x in loop.regions[0]) for x in walk([loop])}
+        self.maybe_nan: set[Buffer] = set()  # The slots that may hold NaN.
         while True:
             self.numbers: set[Node] = set()
             for node in nodes:
-                if (node.op is ops.LOAD and node.attr.is_slot and node.attr not in self.doubtful) or self.follows(node):
+                if (
+                    node.op is ops.LOAD and node.attr.is_slot and node.attr not in self.maybe_nan
+                ) or self.is_number_by_operands(node):
                     self.numbers.add(node)
             stores = (node for node in nodes if node.op is ops.STORE and node.attr.is_slot and node.attr.type.is_float)
-            if not (more := {node.attr for node in stores if not self.is_number(node.args[0])} - self.doubtful):
+            if not (more := {node.attr for node in stores if not self.is_number(node.args[0])} - self.maybe_nan):
                 break
-            self.doubtful |= more
+            self.maybe_nan |= more
 
     def is_number(self, value: Node) -> bool:
         return bool(value.attr == value.attr) if value.op is ops.CONST else value in self.numbers
 
-    def follows(self, node: Node) -> bool:
+    def is_number_by_operands(self, node: Node) -> bool:
         """Whether a value is never NaN, given what is known of its operands."""
         if node.op is ops.SELECT:
             return all(map(self.is_number, node.args[1:]))
-        return any(map(self.is_number, node.args)) if _is_extreme(node) else False
+        return any(map(self.is_number, node.args)) if _is_min_max(node) else False
 
     def leaves(self, value: Node, op: ops.Op) -> list[Node]:
         is_inner = value.op is op and len(self.users[value]) == 1 and not self.is_number(value)
         return [leaf for arg in value.args for leaf in self.leaves(arg, op)] if is_inner else [value]
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        if not (_is_extreme(node) and self.is_number(node)) or node in self.spared:
+        if not (_is_min_max(node) and self.is_number(node)) or node in self.left_to_llvm:
             return self.copy(node, args)
         b, (known, other) = self.b, node.args[::-1] if self.is_number(node.args[1]) else node.args
         result = self.values.get(known, known)

@@ -27,7 +27,7 @@ METADATA = """!0 = !{!"branch_weights", i32 1, i32 100000}
 AS_WRITTEN, _NOT_UNROLLED, _NOT_VECTORISED = ", !llvm.loop !3", ", !llvm.loop !4", ", !llvm.loop !5"
 
 _FIRST_FUEL, _FUEL = 1 << 14, 1 << 20
-_LONGEST_BLOCK = 1000  # Lines.
+_LONGEST_BASIC_BLOCK = 1000  # Lines.
 _OPAQUE = "load volatile ptr, ptr %worker"
 _SMALL_BYTES = 512  # An array of this size, such as a spilled vector, is no more than a few variables.
 _STACK_BYTES = 32 << 10  # Arrays beyond this are on the heap, so that the stack of any thread will do.
@@ -47,7 +47,7 @@ class TaskEmitter(LlvmEmitter):
         )
         self.parameters: list[tuple[str, str]] = []  # Each with what the outer function passes for it.
         self.outer: list[str] = []
-        self.stack_bytes = self.block_start = 0
+        self.stack_bytes = self.basic_block_start = 0
         self.fuel = self.alloca("i64")
 
     def function(self) -> str:
@@ -80,8 +80,8 @@ class TaskEmitter(LlvmEmitter):
     def ordering(self, buffer: Buffer) -> str:
         return "seq_cst" if self.communicates else "monotonic"
 
-    def parameter(self, pointer: str, is_alone: bool) -> str:
-        self.parameters.append((f"ptr {'noalias ' * is_alone}{pointer}", f"ptr {pointer}"))
+    def parameter(self, pointer: str, is_unaliased: bool) -> str:
+        self.parameters.append((f"ptr {'noalias ' * is_unaliased}{pointer}", f"ptr {pointer}"))
         return pointer
 
     def base(self, buffer: Buffer) -> str:
@@ -132,12 +132,12 @@ class TaskEmitter(LlvmEmitter):
 
     def label(self, name: str) -> None:
         super().label(name)
-        self.block_start = len(self.lines)
+        self.basic_block_start = len(self.lines)
 
     def region(self, region: Region) -> None:
         """LLVM schedules a basic block in more than linear time, so a branch that it cannot remove ends a long one."""
         for node in region:
-            if len(self.lines) - self.block_start > _LONGEST_BLOCK and self.lines is not self.entry:
+            if len(self.lines) - self.basic_block_start > _LONGEST_BASIC_BLOCK and self.lines is not self.entry:
                 never, go_on = self.fresh("never"), self.fresh("go_on")
                 self.branch(self.assign(f"icmp eq ptr {self.assign(_OPAQUE)}, null"), never, go_on, then=never)
                 self.assign(_OPAQUE)
@@ -149,7 +149,7 @@ class TaskEmitter(LlvmEmitter):
         self.do(f"br i1 {condition}, label %stop, label %{go_on}, !prof !0")
         self.label(go_on)
 
-    def call_aside(self, result: str, function: str, *args: str, effects: str = "") -> str:
+    def cold_call(self, result: str, function: str, *args: str, effects: str = "") -> str:
         """For a rare call from a hot loop: the function saves every register that it uses."""
         types = ", ".join(arg.rpartition(" ")[0] for arg in args)
         self.declarations[function] = f"declare preserve_allcc {result} @{function}({types}) nounwind {effects}"
@@ -201,7 +201,7 @@ class TaskEmitter(LlvmEmitter):
         self.do(f"br i1 {self.assign(f'icmp slt i64 {left}, 0')}, label %{empty}, label %{go_on}, !prof !0")
         self.label(empty)
         self.do(f"store i64 {_FUEL}, ptr {self.fuel}")
-        self.branch(self.call_aside("i1", "qd_safepoint", "ptr %worker"), "stop", after_safepoint or go_on, go_on)
+        self.branch(self.cold_call("i1", "qd_safepoint", "ptr %worker"), "stop", after_safepoint or go_on, go_on)
 
     def emit_burn(self, node: Node, args: list[str]) -> None:
         self.burn(args[0])
@@ -214,7 +214,7 @@ class TaskEmitter(LlvmEmitter):
         return loop in self.costs.long_loops and Hint.BOOKKEEPING not in loop.hints and not is_row(loop)
 
     def burn_for(self, loop: Node) -> None:
-        if self.burns(loop) and not self.is_stripped(loop):
+        if self.burns(loop) and not self.is_strip_mined(loop):
             self.burn(str(self.fuel_of(loop)))
 
     def loop_body(self, node: Node, again: str, end: str) -> None:
@@ -243,7 +243,7 @@ class TaskEmitter(LlvmEmitter):
         rereads = any(node.op is ops.LOAD and memory[node] in written for node in in_arrays)
         return rereads and any(node.regions for node in nodes)
 
-    def is_stripped(self, loop: Node) -> bool:
+    def is_strip_mined(self, loop: Node) -> bool:
         """An innermost counted loop runs in strips, which stay simple enough for LLVM to vectorise.
 
         A whole strip burns all the fuel, so only a safepoint need go on to the next.
@@ -253,7 +253,7 @@ class TaskEmitter(LlvmEmitter):
         return loop.type.bits >= 32 and ops.BREAK not in exits_of(loop.regions[0])
 
     def emit_for(self, node: Node, args: list[str]) -> None:
-        if not self.is_stripped(node):
+        if not self.is_strip_mined(node):
             return super().emit_for(node, args)
         top, strip, end = self.fresh("strips"), self.fresh("strip"), self.fresh("done")
         type, sign = llvm_type(node.type), "s" if node.type.is_signed else "u"

@@ -5,7 +5,7 @@
 
 from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.analysis.sharing import Sharing, combining_op
-from quadrants_codegen.cpu.blocks import OverBlocks
+from quadrants_codegen.cpu.blocks.lowering import OverBlocks
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, Property, axes, parallel_loop, walk, writes

@@ -33,7 +33,7 @@ Bounds = tuple[int, int]
 @compiler_pass(requires=[Property.TASK])
 def narrow_integers(kernel: Kernel, lowering: Lowering) -> Kernel:
     row, bounds, types = row_of(kernel.body), dict[Node, Bounds](), dict[Node, Type]()
-    for node in walk([row]) if row and not row.attr.obstacle else ():
+    for node in walk([row]) if row and not row.attr.why_scalar else ():
         if not node.type.is_integer or node.type.bits < 32:
             continue
         if node.op is ops.CAST and (source := node.args[0].type).is_integer and source.bits == 8:

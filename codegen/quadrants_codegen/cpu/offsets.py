@@ -11,16 +11,22 @@ from quadrants_codegen.ir.types import i64
 from quadrants_codegen.passes.layouts import strides_of
 
 
-def offset_range(b: Builder, buffer: Buffer, contiguity: Contiguity, window: Sequence[Node] = ()) -> tuple[Node, Node]:
+def offset_range(
+    b: Builder, buffer: Buffer, contiguity: Contiguity, index_range: Sequence[Node] = ()
+) -> tuple[Node, Node]:
     """Where the offsets of a buffer's cells begin and end, provided that it has any.
 
     `window` limits that to a first and a last index along the first axis.
     """
     strides = strides_of(b, buffer, contiguity)
-    begin = b(ops.MUL, window[0], strides[0]) if window else const(i64, 0)
+    begin = b(ops.MUL, index_range[0], strides[0]) if index_range else const(i64, 0)
     end = b(ops.ADD, begin, 1)
     for axis, stride in enumerate(strides):
-        last = b(ops.SUB, window[1], window[0]) if window and not axis else b(ops.SUB, extent(buffer, axis), 1)
+        last = (
+            b(ops.SUB, index_range[1], index_range[0])
+            if index_range and not axis
+            else b(ops.SUB, extent(buffer, axis), 1)
+        )
         reach = b(ops.MUL, last, stride)
         if contiguity is not Contiguity.CONTIGUOUS or buffer.strides:
             begin, reach = b(ops.ADD, begin, b(ops.MIN, reach, 0)), b(ops.MAX, reach, 0)

@@ -25,16 +25,16 @@ class Row(LoopPlan):
     """
 
     widths: tuple[int, ...] = ()
-    obstacle: str | None = None  # Why it must stay scalar.
+    why_scalar: str | None = None  # Why it must stay scalar.
     likely_extents: tuple[tuple[Word, int], ...] = ()  # 3, for an array that is indexed as `x[i, 0]` to `x[i, 2]`.
     is_forced: bool = False  # Whether the program has asked for lanes, whatever they cost.
     allows_inner_lanes: bool = False  # Whether a loop within it may get lanes, if it does not.
-    has_whole_steps_only: bool = False  # Whether its length is a positive multiple of its one width.
+    has_full_steps_only: bool = False  # Whether its length is a positive multiple of its one width.
     is_inner: bool = False  # Whether it is a loop of the program's, within an iteration. It may then have any length.
 
 
 @dataclass(frozen=True)
-class Queue:
+class WorkQueue:
     length: Buffer
     columns: tuple[Buffer, ...]
 
@@ -53,7 +53,7 @@ ALLOCATE = Op("allocate", Effect.ACTION, 3, result=i64, attribute=(tuple,))
 
 # (first, last): along the first axis of the array `attr`, the loop's accumulations stay within these indices, and its
 # other accesses outside them. With the hint USUAL_BOUND, it has no other accesses, and a few go past the last index.
-WINDOW = Op("window", Effect.ACTION, 2, result=void, attribute=(Buffer,))
+ACCUMULATION_RANGE = Op("accumulation_range", Effect.ACTION, 2, result=void, attribute=(Buffer,))
 
 BURN = Op("burn", Effect.ACTION, 1, result=void)  # (fuel): calls the pool's safepoint if that uses up the fuel.
 FIRST_ACTIVE = Op("first_active", Effect.ACTION, 1)  # The operand of the first active lane, for every lane.
@@ -63,7 +63,7 @@ ROW_END = Op("row_end", Effect.POSITION, 0)  # Where the last index of the paral
 EACH_LANE = Op("each_lane", Effect.REGION, 0, result=void, regions=1)  # Runs it for one active lane after another.
 # (offset, values): adds the values to consecutive cells of a worker's own array. It stands directly in an `each_lane`.
 ADD_RUN = Op("add_run", Effect.ACTION, result=void, attribute=(Buffer,))
-PUSH = Op("push", Effect.ACTION, result=void, attribute=(Queue,))  # Each active lane appends the operands.
+PUSH = Op("push", Effect.ACTION, result=void, attribute=(WorkQueue,))  # Each active lane appends the operands.
 
 
 def is_row(node: Node) -> bool:

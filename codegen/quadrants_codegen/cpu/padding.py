@@ -13,33 +13,33 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass()
 def end_padded_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
-    guards = {node.regions[0][-1] for node in kernel.nodes() if node.op is ops.FOR and _is_padded(node)}
-    return _Breaker(guards).kernel(kernel) if guards else kernel
+    branches = {node.regions[0][-1] for node in kernel.nodes() if node.op is ops.FOR and _is_padded(node)}
+    return _BreakInserter(branches).kernel(kernel) if branches else kernel
 
 
 def _is_padded(loop: Node) -> bool:
     if not loop.regions[0]:
         return False
-    *opening, guard = loop.regions[0]
-    if guard.op is not ops.IF or guard.regions[1] or (test := guard.args[0]).op not in (ops.LT, ops.LE):
+    *opening, branch = loop.regions[0]
+    if branch.op is not ops.IF or branch.regions[1] or (test := branch.args[0]).op not in (ops.LT, ops.LE):
         return False
-    moving = {loop}
+    varying = {loop}
     for node in opening:
         if node.op.effect is not Effect.PURE and node.op is not ops.LOAD:
             return False
-        if not moving.isdisjoint(node.args):
-            moving.add(node)
-    return test.args[0] is loop and test.args[1] not in moving
+        if not varying.isdisjoint(node.args):
+            varying.add(node)
+    return test.args[0] is loop and test.args[1] not in varying
 
 
-class _Breaker(Rewriter):
-    def __init__(self, guards: set[Node]) -> None:
+class _BreakInserter(Rewriter):
+    def __init__(self, branches: set[Node]) -> None:
         super().__init__()
-        self.guards = guards
+        self.branches = branches
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         made = self.copy(node, args)
-        if node in self.guards:
+        if node in self.branches:
             with self.b.otherwise(made):
                 self.b.emit(ops.BREAK)
         return made

@@ -15,10 +15,10 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass(requires=[Property.TASK], ensures=[Property.NO_PARALLEL])
 def lower_parallel(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Chunks().kernel(kernel)
+    return _PieceClaimer().kernel(kernel)
 
 
-class _Chunks(Rewriter):
+class _PieceClaimer(Rewriter):
     iteration: Node
     indices: list[Node]
     row_end: Node

@@ -1,41 +1,43 @@
 """The CPU's pipeline, and the module that it ends in."""
 
-from quadrants_codegen.cpu.axes import reshape_loops
-from quadrants_codegen.cpu.blocks import lower_blocks
-from quadrants_codegen.cpu.branches import flatten_branches
+from quadrants_codegen.cpu.accumulation_ranges import find_accumulation_ranges
+from quadrants_codegen.cpu.backoff import insert_waits
+from quadrants_codegen.cpu.blocks.lowering import lower_blocks
 from quadrants_codegen.cpu.calls import CallEmitter, is_large
-from quadrants_codegen.cpu.comparisons import chain_extremes, compare_squares
-from quadrants_codegen.cpu.conjunctions import nest_conjunctions
+from quadrants_codegen.cpu.chunking import plan_chunks
+from quadrants_codegen.cpu.comparisons import compare_squares, order_min_max
 from quadrants_codegen.cpu.conventions import FEW_PASSES, SCALAR_PASSES
-from quadrants_codegen.cpu.copies import copy_arrays
-from quadrants_codegen.cpu.elements import promote_elements
 from quadrants_codegen.cpu.emitter import METADATA, TaskEmitter
-from quadrants_codegen.cpu.extents import fix_short_extents
-from quadrants_codegen.cpu.hoist import hoist_invariants
-from quadrants_codegen.cpu.inner import vectorise_inner_loop
-from quadrants_codegen.cpu.inner_sums import reduce_inner_loops
+from quadrants_codegen.cpu.if_conversion import if_convert
+from quadrants_codegen.cpu.inner_reductions import reduce_inner_loops
 from quadrants_codegen.cpu.interchange import interchange_axes
+from quadrants_codegen.cpu.jump_threading import nest_conjunctions
+from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.lanes.emitter import VectorEmitter
-from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.cpu.lanes.widen import widen_rows
-from quadrants_codegen.cpu.lists import join_lists
+from quadrants_codegen.cpu.legality import check_legality
+from quadrants_codegen.cpu.loop_collapsing import collapse_axes
+from quadrants_codegen.cpu.loop_invariants import hoist_invariants
+from quadrants_codegen.cpu.loop_tiling import tile_transpositions
 from quadrants_codegen.cpu.narrowing import narrow_integers
 from quadrants_codegen.cpu.ops import is_row
 from quadrants_codegen.cpu.padding import end_padded_loops
 from quadrants_codegen.cpu.parallel import lower_parallel
-from quadrants_codegen.cpu.plans import plan_loops
+from quadrants_codegen.cpu.privatisation import privatise_arrays
 from quadrants_codegen.cpu.processor import Processor
+from quadrants_codegen.cpu.range_coalescing import coalesce_ranges
+from quadrants_codegen.cpu.redundant_loads import eliminate_redundant_loads
+from quadrants_codegen.cpu.register_promotion import promote_elements
 from quadrants_codegen.cpu.reservations import batch_reservations
-from quadrants_codegen.cpu.reuse import reuse_cells
-from quadrants_codegen.cpu.rows import find_obstacles, form_rows, reduce_rows
+from quadrants_codegen.cpu.rows import form_rows, reduce_rows
 from quadrants_codegen.cpu.scalar_parts import isolate_slow_loops
-from quadrants_codegen.cpu.serial_lanes import declined, dependence, vectorise_serial_loop
-from quadrants_codegen.cpu.slp import pack_entries
+from quadrants_codegen.cpu.short_extents import fold_short_extents
+from quadrants_codegen.cpu.slp import vectorise_slp
 from quadrants_codegen.cpu.unroll import unroll_loops
 from quadrants_codegen.cpu.vectorise import remark_on_serial_loops, vectorise
-from quadrants_codegen.cpu.waits import insert_waits
+from quadrants_codegen.cpu.vectorise_inner import vectorise_inner_loop
+from quadrants_codegen.cpu.vectorise_serial import declined, dependence, vectorise_serial_loop
 from quadrants_codegen.cpu.waterfalls import insert_waterfalls
-from quadrants_codegen.cpu.windows import find_windows
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, is_source_loop, parallel_loop, walk
 from quadrants_codegen.passes.atomics import relax_atomics
@@ -62,13 +64,13 @@ _SERIAL_PASSES = (
     simplify,
 )
 # For the parts of a large serial program. Its further passes do most of what LLVM would, in a fraction of its time.
-_CALLING_PASSES = (
+_LARGE_SERIAL_PASSES = (
     insert_waits,
     relax_atomics,
     lower_failures,
     lower_reports,
     end_padded_loops,
-    reuse_cells,
+    eliminate_redundant_loads,
     legalize,
     lower_layouts,
     split_constants,
@@ -76,13 +78,14 @@ _CALLING_PASSES = (
     simplify,
 )
 _PARALLEL_PASSES = (
-    fix_short_extents,
+    fold_short_extents,
     insert_waits,
     lower_blocks,
     nest_conjunctions,
     fold_divisions,
     interchange_axes,
-    reshape_loops,
+    tile_transpositions,
+    collapse_axes,
     unroll_loops,
     reduce_inner_loops,
     relax_atomics,
@@ -91,25 +94,25 @@ _PARALLEL_PASSES = (
     form_rows,
     reduce_rows,
     batch_reservations,
-    find_obstacles,
+    check_legality,
     promote_elements,
-    join_lists,
+    coalesce_ranges,
     hoist_invariants,
-    reuse_cells,
+    eliminate_redundant_loads,
     compare_squares,
-    flatten_branches,
-    find_windows,
+    if_convert,
+    find_accumulation_ranges,
     lower_layouts,
-    fix_short_extents,
+    fold_short_extents,
     split_constants,
     narrow_integers,
     simplify,
-    plan_loops,
-    copy_arrays,
+    plan_chunks,
+    privatise_arrays,
     isolate_slow_loops,
     vectorise,
     vectorise_inner_loop,
-    chain_extremes,
+    order_min_max,
     lower_parallel,
     lower_reports,
     legalize,
@@ -117,17 +120,17 @@ _PARALLEL_PASSES = (
     simplify,
 )
 # For the vector version of a serial loop, once its iterations have been proved independent.
-_LANES_PASSES = (
+_SERIAL_VECTOR_PASSES = (
     nest_conjunctions,
     unroll_loops,
     relax_atomics,
     lower_failures,
     lower_exits,
     form_rows,
-    find_obstacles,
+    check_legality,
     hoist_invariants,
-    reuse_cells,
-    flatten_branches,
+    eliminate_redundant_loads,
+    if_convert,
     simplify,
     insert_waterfalls,
     lower_layouts,
@@ -158,11 +161,11 @@ def compile_task(task: Kernel, lowering: Lowering, processor: Processor) -> Code
     if parallel_loop(task.body) and Property.FUNCTION in task.properties:
         task = lowering.run(task, simplify, fold_divisions)
         cause = dependence(task, lowering)
-        task = declined(task, lowering, cause) if cause else lowering.run(task, *_LANES_PASSES)
+        task = declined(task, lowering, cause) if cause else lowering.run(task, *_SERIAL_VECTOR_PASSES)
     elif parallel_loop(task.body):
         task = lowering.run(task, *_PARALLEL_PASSES)
     else:
-        task = lowering.run(task, *(_CALLING_PASSES if is_large(task, lowering) else _SERIAL_PASSES))
+        task = lowering.run(task, *(_LARGE_SERIAL_PASSES if is_large(task, lowering) else _SERIAL_PASSES))
         remark_on_serial_loops(task.body, lowering)
     heading = FEW_PASSES
     if _needs_all_passes(task.body):
@@ -170,11 +173,11 @@ def compile_task(task: Kernel, lowering: Lowering, processor: Processor) -> Code
     if any(is_row(node) and node.attr.widths for node in task.nodes()):
         task = lowering.run(task, widen_rows)
     if not heading:
-        task = lowering.run(task, pack_entries)
+        task = lowering.run(task, vectorise_slp)
     has_vectors = any(value.type.lanes for node in task.nodes() for value in node.args)
     emitter = _EMITTERS[has_vectors, _has_calls(task, lowering)](task, lowering, processor)
     for loop, cost in emitter.costs.long_loops.items() if not heading else ():
-        if not (cost.is_bounded and _repays_llvm(loop)):
+        if not (cost.is_bounded and _is_worth_llvm_vectorising(loop)):
             loop.hints += (Hint.AS_WRITTEN,)  # To try to vectorise it would double the time to compile it.
     attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{processor.vector_bits}" }}'
     parts = [emitter.function(), "\n".join(emitter.declarations.values()), attributes, METADATA]
@@ -186,15 +189,15 @@ def _has_calls(task: Kernel, lowering: Lowering) -> bool:
     return bool(lowering.callees) or Property.FUNCTION in task.properties
 
 
-def _repays_llvm(loop: Node) -> bool:
+def _is_worth_llvm_vectorising(loop: Node) -> bool:
     """Whether a loop is counted, and either is tiny or walks through each of its arrays in short, constant steps."""
     if loop.op is not ops.FOR:
         return False
     if len(nodes := list(walk(loop.regions[0]))) <= _TINY_BODY:
         return True
-    variation = Variation([loop], loop)
+    divergence = Divergence([loop], loop)
     in_arrays = (node for node in nodes if node.op.effect in ops.ACCESSES and node.indices)
-    strides = [variation.stride(node.args[0]) for node in in_arrays]
+    strides = [divergence.stride(node.args[0]) for node in in_arrays]
     return all(stride is not None and abs(stride) <= _LONGEST_STEP for stride in strides)
 
 

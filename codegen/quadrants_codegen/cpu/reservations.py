@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from quadrants_codegen.analysis.control import exits_of
 from quadrants_codegen.analysis.sharing import Sharing
 from quadrants_codegen.analysis.waiting import waiting_loops
-from quadrants_codegen.cpu.ops import LONGEST_ROW, MOST_LANES, PUSH, Queue, row_of
+from quadrants_codegen.cpu.ops import LONGEST_ROW, MOST_LANES, PUSH, WorkQueue, row_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import (
@@ -36,12 +36,12 @@ _MOST_QUEUES = 16  # In one loop. Each attempt reads the rest of the body.
 
 
 @dataclass
-class _Batch:
+class _Reservation:
     atomic: Node
-    sequel: Region
+    forward_slice: Region
     values: list[Node]  # What the atomic and its sequel need from the iteration.
     slots: list[Buffer]
-    queue: Queue
+    queue: WorkQueue
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_LEAVE])
@@ -54,24 +54,24 @@ def batch_reservations(kernel: Kernel, lowering: Lowering) -> Kernel:
     return batcher.kernel(kernel) if batcher.batches else kernel
 
 
-def _sequel(atomic: Node, rest: Region) -> Region:
-    sequel: Region = []
+def _forward_slice(atomic: Node, rest: Region) -> Region:
+    forward_slice: Region = []
     tainted: set[object] = {atomic}
     for node in rest:
         inside = list(walk([node]))
         local = [inner for inner in inside if inner.op.effect in ops.ACCESSES and inner.attr.space is Space.LOCAL]
         if any(arg in tainted for inner in inside for arg in inner.args) or any(n.attr in tainted for n in local):
-            sequel.append(node)
+            forward_slice.append(node)
             tainted.update([node], (access.attr for access in local if writes(access)))
-    return sequel
+    return forward_slice
 
 
 class _Batcher(Rewriter):
     def __init__(self, sharing: Sharing, lowering: Lowering, has_one_thread: bool) -> None:
         super().__init__()
         self.sharing, self.lowering, self.has_one_thread = sharing, lowering, has_one_thread
-        self.batches: list[_Batch] = []
-        self.deferred: dict[Node, _Batch] = {}
+        self.batches: list[_Reservation] = []
+        self.deferred: dict[Node, _Reservation] = {}
         self.attempts = 0
         self.renamed: dict[Buffer, Buffer] = {}
 
@@ -89,20 +89,24 @@ class _Batcher(Rewriter):
             if is_count and node in sharing.used and sharing.has_invariant_cell(node) and self.attempts < _MOST_QUEUES:
                 self.attempts += 1
                 rest, outer = region[after:], [inner for nodes, start in later for inner in nodes[start:]]
-                sequel = _sequel(node, rest)
-                if obstacle := "it is in an inner loop" if repeats else self.obstacle(node, sequel, rest, outer):
-                    remark_on(node, f"reserves one by one: {obstacle}", self.lowering)
+                forward_slice = _forward_slice(node, rest)
+                if (
+                    why_not_deferrable := "it is in an inner loop"
+                    if repeats
+                    else self.why_not_deferrable(node, forward_slice, rest, outer)
+                ):
+                    remark_on(node, f"reserves one by one: {why_not_deferrable}", self.lowering)
                 else:
                     remark_on(node, "reserves for many iterations at once", self.lowering)
-                    self.defer(node, sequel)
+                    self.defer(node, forward_slice)
 
-    def obstacle(self, atomic: Node, sequel: Region, rest: Region, outer: Region) -> str | None:
-        if exits_of(rest[: rest.index(sequel[-1]) + 1]):
+    def why_not_deferrable(self, atomic: Node, forward_slice: Region, rest: Region, outer: Region) -> str | None:
+        if exits_of(rest[: rest.index(forward_slice[-1]) + 1]):
             return "the iteration may end before it has used the old value"
-        if any(node in self.deferred or node.op.effect is Effect.ACTION for node in walk(sequel)):
+        if any(node in self.deferred or node.op.effect is Effect.ACTION for node in walk(forward_slice)):
             return "what uses the old value cannot wait"
-        moved, everywhere = accesses([atomic, *sequel]), accesses([self.sharing.loop])
-        deferred = set(sequel)
+        moved, everywhere = accesses([atomic, *forward_slice]), accesses([self.sharing.loop])
+        deferred = set(forward_slice)
         following = accesses([*(node for node in rest if node not in deferred), *outer])
         for buffer, nodes in moved.items():
             if buffer in self.sharing.aliased:
@@ -119,20 +123,26 @@ class _Batcher(Rewriter):
                 return f"the iteration goes on to use `{buffer.name}`"
         return None
 
-    def defer(self, atomic: Node, sequel: Region) -> None:
-        inside = dict.fromkeys(walk([atomic, *sequel]))
+    def defer(self, atomic: Node, forward_slice: Region) -> None:
+        inside = dict.fromkeys(walk([atomic, *forward_slice]))
         needed = (arg for node in inside for arg in node.args if arg not in inside and arg in self.sharing.varies)
         values = list(dict.fromkeys(needed))
-        slots = [buffer for buffer, nodes in accesses(sequel).items() if buffer.is_slot and not any(map(writes, nodes))]
+        slots = [
+            buffer
+            for buffer, nodes in accesses(forward_slice).items()
+            if buffer.is_slot and not any(map(writes, nodes))
+        ]
         types = [*(value.type for value in values), *(buffer.type for buffer in slots)]
         columns = tuple(Buffer("queued", type, Space.SHARED, (LONGEST_ROW + MOST_LANES,)) for type in types)
-        self.batches.append(_Batch(atomic, sequel, values, slots, Queue(Buffer("queue", i64, Space.SHARED), columns)))
-        self.deferred.update(dict.fromkeys([atomic, *sequel], self.batches[-1]))
+        self.batches.append(
+            _Reservation(atomic, forward_slice, values, slots, WorkQueue(Buffer("queue", i64, Space.SHARED), columns))
+        )
+        self.deferred.update(dict.fromkeys([atomic, *forward_slice], self.batches[-1]))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b
         if batch := self.deferred.pop(node, None):
-            if node is batch.sequel[-1]:
+            if node is batch.forward_slice[-1]:
                 entry = (*(self.values[value] for value in batch.values), *map(b.load, batch.slots))
                 b.emit(PUSH, args=entry, attr=batch.queue)
             return None
@@ -149,9 +159,9 @@ class _Batcher(Rewriter):
                 self.drain(batch, length)
         return None
 
-    def drain(self, batch: _Batch, length: Node) -> None:
+    def drain(self, batch: _Reservation, length: Node) -> None:
         b, atomic = self.b, batch.atomic
-        self.inline(self.sharing.invariant_operands([atomic, *batch.sequel]))
+        self.inline(self.sharing.invariant_operands([atomic, *batch.forward_slice]))
         self.renamed = {old: slot(old.name, old.type) for old in batch.slots}
 
         def step_of(entry: Node) -> Node:
@@ -169,4 +179,4 @@ class _Batcher(Rewriter):
         with b.nested(ops.FOR, (const(i64, 0), length), hints=(Hint.BOOKKEEPING,)) as entry:
             old = self.values[atomic] = b.load(following)
             b.store(following, b(ops.ADD if atomic.op is ops.ATOMIC_ADD else ops.SUB, old, step_of(entry)))
-            self.inline(batch.sequel)
+            self.inline(batch.forward_slice)

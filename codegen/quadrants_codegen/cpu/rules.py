@@ -34,7 +34,7 @@ def _method(instruction: str) -> Rule:
     return Rule(instruction, emit)
 
 
-def _extreme(quick: str, reducible: str) -> Rule:
+def _min_max(quick: str, reducible: str) -> Rule:
     """LLVM 22 can abort the process when it vectorises a loop that reduces by `minnum` or `maxnum`.
 
     Its two cost models then disagree, which an assertion forbids. So scalars, which LLVM may vectorise, get intrinsics
@@ -50,8 +50,8 @@ def _extreme(quick: str, reducible: str) -> Rule:
 
 
 RULES: dict[Key, Rule] = dict(ARITHMETIC)
-RULES |= rules_for(ops.MIN, WIDE_FLOATS, _extreme("minnum", "minimumnum"))
-RULES |= rules_for(ops.MAX, WIDE_FLOATS, _extreme("maxnum", "maximumnum"))
+RULES |= rules_for(ops.MIN, WIDE_FLOATS, _min_max("minnum", "minimumnum"))
+RULES |= rules_for(ops.MAX, WIDE_FLOATS, _min_max("maxnum", "maximumnum"))
 # Minima and maxima are left to the CAS loop, which seldom has to write.
 for _op, _types, _operation in INTEGER_ATOMICS:
     if _op not in (ops.ATOMIC_MIN, ops.ATOMIC_MAX):
@@ -81,9 +81,9 @@ def _divide(b: Builder, node: Node) -> Node:
     return (quotient if node.op in (ops.FLOOR_DIV, ops.TRUNC_DIV) else rest).node
 
 
-def _is_no_shift(node: Node) -> bool:
+def _is_not_a_shift(node: Node) -> bool:
     divisor = node.args[1]
     return not (divisor.op is ops.CONST and divisor.attr > 0 and int(divisor.attr).bit_count() == 1)
 
 
-DECOMPOSITIONS = [Decomposition([ops.FLOOR_DIV, ops.FLOOR_MOD, ops.TRUNC_DIV, ops.TRUNC_MOD], _divide, _is_no_shift)]
+DECOMPOSITIONS = [Decomposition([ops.FLOOR_DIV, ops.FLOOR_MOD, ops.TRUNC_DIV, ops.TRUNC_MOD], _divide, _is_not_a_shift)]

@@ -11,8 +11,8 @@ import contextlib
 from quadrants_codegen.analysis.control import exits_of, nodes_containing
 from quadrants_codegen.analysis.sharing import Sharing
 from quadrants_codegen.cpu.costs import weight
-from quadrants_codegen.cpu.lanes.variation import Variation
-from quadrants_codegen.cpu.lanes.widths import Model
+from quadrants_codegen.cpu.lanes.cost_model import CostModel
+from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.ops import EACH_LANE, row_of
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
@@ -42,10 +42,10 @@ _LEAST_FREE_WORK, _LEAST_FREE_SHARE = 12, 0.4
 def isolate_slow_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
     """Puts an `each_lane` around each inner loop that the cost model expects lanes to slow down, such as a search."""
     row = row_of(kernel.body)
-    if not row or row.attr.obstacle or not any(map(is_source_loop, walk([row]))):
+    if not row or row.attr.why_scalar or not any(map(is_source_loop, walk([row]))):
         return kernel
     processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
-    slow = Model(row, Variation(kernel.body, row, assumes=True), processor).slow_loops
+    slow = CostModel(row, Divergence(kernel.body, row, assumes=True), processor).slow_loops
     return _LoopIsolator(slow).kernel(kernel) if slow else kernel
 
 
@@ -116,8 +116,8 @@ class ScalarPart:
         """Finds what can move in front. From an arm, which may not be taken, that is only the test of an `elif`."""
         for node in region:
             is_ready = node not in self.scalar and all(arg in self.early or arg not in self.inside for arg in node.args)
-            is_steady = is_certain and node.op is ops.LOAD and node.attr not in self.changed
-            if is_ready and (node.op.effect is Effect.PURE or is_steady):
+            is_invariant = is_certain and node.op is ops.LOAD and node.attr not in self.changed
+            if is_ready and (node.op.effect is Effect.PURE or is_invariant):
                 self.early[node] = None
             elif is_ready and node.op is ops.IF and node.regions[1][-1:] and node.regions[1][-1].op is ops.IF:
                 self.find_early(node.regions[1], is_certain=False)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from quadrants_codegen.cpu.costs import weight
 from quadrants_codegen.cpu.lanes.ops import EXTRACT, INSERT, SPLAT, WIDE_LOAD
-from quadrants_codegen.cpu.lanes.spans import expand
+from quadrants_codegen.cpu.lanes.spans import expand_offset
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, const, walk, writes
@@ -30,14 +30,14 @@ Pack = tuple[Node, ...]
 
 
 @compiler_pass(requires=[Property.LEGAL])
-def pack_entries(kernel: Kernel, lowering: Lowering) -> Kernel:
-    finder = _Finder(kernel, lowering.target.processor.vector_bits)  # type: ignore[attr-defined]
+def vectorise_slp(kernel: Kernel, lowering: Lowering) -> Kernel:
+    finder = _ChainFinder(kernel, lowering.target.processor.vector_bits)  # type: ignore[attr-defined]
     packs: list[Pack] = []
     for chain in finder.chains_in(kernel.body, None):
         if kept := finder.best_prefix(chain):
             lowering.remark(kept[0][0], "the entries of small vectors are computed side by side from here")
             packs += kept
-    return _Packer(packs).kernel(kernel) if packs else kernel
+    return _SlpRewriter(packs).kernel(kernel) if packs else kernel
 
 
 def _columns(pack: Pack) -> list[Pack]:
@@ -46,12 +46,12 @@ def _columns(pack: Pack) -> list[Pack]:
 
 
 @dataclass
-class _Chain:
+class _PackChain:
     packs: list[Pack]
     changing: set[Node]  # What the innermost loop around the chain computes. LLVM hoists a vector of anything else.
 
 
-class _Finder:
+class _ChainFinder:
     def __init__(self, kernel: Kernel, vector_bits: int) -> None:
         self.vector_bits, nodes = vector_bits, list(kernel.nodes())
         self.place = {node: number for number, node in enumerate(nodes)}
@@ -66,10 +66,10 @@ class _Finder:
         """Where a pack's vector node goes, which is at the first of its members."""
         return min(map(self.place.__getitem__, pack))
 
-    def chains_in(self, region: Region, changing: set[Node] | None) -> Iterator[_Chain]:
+    def chains_in(self, region: Region, changing: set[Node] | None) -> Iterator[_PackChain]:
         """`changing` is None outside all loops, where nothing is worth packing."""
         if changing is not None:
-            yield from (_Chain(packs, changing) for packs in self.grow(list(self.loads(region)), set(region)))
+            yield from (_PackChain(packs, changing) for packs in self.grow(list(self.loads(region)), set(region)))
         for node in region:
             for inner in node.regions if Hint.RARE not in node.hints else ():
                 yield from self.chains_in(inner, set(walk([node])) if node.op in ops.LOOPS else changing)
@@ -77,15 +77,15 @@ class _Finder:
     def loads(self, region: Region) -> Iterator[Pack]:
         """Loads of neighbouring cells, with nothing between them that could change a cell or leave the region."""
         groups: dict[object, dict[int, Node]] = defaultdict(dict)
-        barriers = 0
+        clobbers = 0
         for node in region:
             if node.op is not ops.LOAD:
-                barriers += node.op.effect is not Effect.PURE and not (node.op is ops.STORE and node.attr.is_slot)
+                clobbers += node.op.effect is not Effect.PURE and not (node.op is ops.STORE and node.attr.is_slot)
             elif node.type in (f32, f64) and node.indices and node.attr.space is Space.GLOBAL:
                 if node.attr not in self.written:
                     terms: dict[Node, int] = {}
-                    cell = expand(node.args[0], terms)
-                    groups[node.attr, frozenset(terms.items()), barriers].setdefault(cell, node)
+                    cell = expand_offset(node.args[0], terms)
+                    groups[node.attr, frozenset(terms.items()), clobbers].setdefault(cell, node)
         for cells in groups.values():
             loads = list(cells.items())  # In the program's order, so that a pack's first load has its lowest offset.
             while loads:
@@ -103,7 +103,7 @@ class _Finder:
         chains, pending = {pack: [pack] for pack in seeds}, list(seeds)
         for source in pending:  # The list grows.
             for first in self.users[source[0]]:
-                pack = self.alike(first, source, free) if first in free and first.op in _PACKED_OPS else None
+                pack = self.isomorphic_pack(first, source, free) if first in free and first.op in _PACKED_OPS else None
                 if pack and all(self.is_ready(column, pack, chains) for column in _columns(pack)):
                     feeding = {id(chains[column]): chains[column] for column in _columns(pack) if column in chains}
                     joined = [*(each for chain in feeding.values() for each in chain), pack]
@@ -112,7 +112,7 @@ class _Finder:
                     pending.append(pack)
         return [sorted(chain, key=self.start) for chain in {id(chain): chain for chain in chains.values()}.values()]
 
-    def alike(self, first: Node, source: Pack, free: set[Node]) -> Pack | None:
+    def isomorphic_pack(self, first: Node, source: Pack, free: set[Node]) -> Pack | None:
         """For each member of `source`, a node that uses it as `first` uses the first member."""
         pack, operand = [first], first.args.index(source[0])
         for member in source[1:]:
@@ -129,7 +129,7 @@ class _Finder:
             return self.start(column) < self.start(pack)
         return all(self.place.get(value, -1) < self.start(pack) for value in column)
 
-    def best_prefix(self, chain: _Chain) -> list[Pack]:
+    def best_prefix(self, chain: _PackChain) -> list[Pack]:
         """The first packs of a chain, as many as save the most."""
         saving, best, length = 0.0, float(_LEAST_SAVING), 0
         built: set[Pack] = set()
@@ -162,7 +162,7 @@ class _Finder:
         return cost * (len(pack) - 1)
 
 
-class _Packer(Rewriter):
+class _SlpRewriter(Rewriter):
     """Every member is extracted again, and LLVM drops those that nothing uses."""
 
     def __init__(self, packs: list[Pack]) -> None:
@@ -184,8 +184,8 @@ class _Packer(Rewriter):
         if column in self.vectors:
             return self.vectors[column]
         first, *others = (self.values.get(value, value) for value in column)
-        whole = self.b.emit(SPLAT, vector(first.type, len(column)), (first,))
+        vec = self.b.emit(SPLAT, vector(first.type, len(column)), (first,))
         for lane, value in enumerate(others, 1):
             if value is not first:
-                whole = self.b.emit(INSERT, whole.type, (whole, const(i32, lane), value))
-        return whole
+                vec = self.b.emit(INSERT, vec.type, (vec, const(i32, lane), value))
+        return vec

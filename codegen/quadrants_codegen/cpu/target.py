@@ -29,7 +29,7 @@ class CpuTarget(Target):
 
     @cached_property
     def decompositions(self) -> Sequence[Any]:  # type: ignore[override]
-        from quadrants_codegen.cpu.blocks_lanes import BLOCK_DECOMPOSITIONS
+        from quadrants_codegen.cpu.blocks.threads import BLOCK_DECOMPOSITIONS
         from quadrants_codegen.cpu.rules import DECOMPOSITIONS
 
         return (*BLOCK_DECOMPOSITIONS, *DECOMPOSITIONS)

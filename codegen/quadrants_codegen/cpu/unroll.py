@@ -5,7 +5,7 @@ each access names, and a local array that they index can become slots. The same 
 axis of the parallel loop itself, so that the axis before it gets the lanes.
 """
 
-from quadrants_codegen.cpu.blocks import OverBlocks
+from quadrants_codegen.cpu.blocks.lowering import OverBlocks
 from quadrants_codegen.cpu.costs import trip_count, weight
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region

@@ -9,12 +9,12 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from quadrants_codegen.analysis.sharing import combining_op
+from quadrants_codegen.cpu.chunking import ChunkPlan
+from quadrants_codegen.cpu.lanes.cost_model import LEAST_GAIN, CostModel
+from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.lanes.ops import RUN
 from quadrants_codegen.cpu.lanes.scatters import runs_of
-from quadrants_codegen.cpu.lanes.variation import Variation
-from quadrants_codegen.cpu.lanes.widths import LEAST_GAIN, Model
 from quadrants_codegen.cpu.ops import ADD_RUN, EACH_LANE, FORK, MOST_LANES, Row, is_row, row_of
-from quadrants_codegen.cpu.plans import Plan
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
@@ -44,7 +44,7 @@ def vectorise(kernel: Kernel, lowering: Lowering) -> Kernel:
     return _Vectoriser(kernel.body, lowering).kernel(kernel)
 
 
-def model_of(task: Region, processor: Processor) -> Model | None:
+def model_of(task: Region, processor: Processor) -> CostModel | None:
     """The cost model of a task's parallel loop; None if its rows are too short for lanes."""
     loop, row = parallel_loop(task), row_of(task)
     assert loop and row
@@ -52,7 +52,7 @@ def model_of(task: Region, processor: Processor) -> Model | None:
     length = int(end.attr) - int(begin.attr) if begin.op is end.op is ops.CONST else MOST_LANES
     if length < _SHORTEST_ROW:
         return None
-    return Model(row, Variation(task, row, assumes=True), processor, length, loop.attr.needs_atomics)
+    return CostModel(row, Divergence(task, row, assumes=True), processor, length, loop.attr.needs_atomics)
 
 
 def remark_on_serial_loops(task: Region, lowering: Lowering) -> None:
@@ -66,23 +66,23 @@ def remark_on_serial_loops(task: Region, lowering: Lowering) -> None:
 
 
 class _Vectoriser(Rewriter):
-    variation: Variation
+    divergence: Divergence
 
     def __init__(self, task: Region, lowering: Lowering) -> None:
         super().__init__()
         loop, row = parallel_loop(task), row_of(task)
         assert loop and row
         self.row, self.used, self.lowering = row, used_values([row]), lowering
-        self.plan: Plan = loop.attr
+        self.plan: ChunkPlan = loop.attr
         self.widths = tuple[int, ...]()
         self.in_lanes = False
         self.open: Node | None = None  # An `each_lane` that the next atomic may join.
         processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
-        verdict = f"not vectorised: {row.attr.obstacle}" if row.attr.obstacle else self.choose(task, processor)
+        verdict = f"not vectorised: {row.attr.why_scalar}" if row.attr.why_scalar else self.choose(task, processor)
         lowering.remark(loop, f"the parallel loop is {verdict}")
         apart = set(walk([node for node in walk([row]) if node.op is EACH_LANE]))
         for inner in filter(is_source_loop, walk([row]) if self.widths else ()):
-            pace = "until the last of them leaves" if self.variation.diverges(inner) else "in step"
+            pace = "until the last of them leaves" if self.divergence.diverges(inner) else "in step"
             way = "for one lane after another" if inner in apart else f"in all lanes, {pace}"
             lowering.remark(inner, f"the inner loop runs {way}")
 
@@ -90,7 +90,7 @@ class _Vectoriser(Rewriter):
         """Gives the verdict."""
         if not (model := model_of(task, processor)):
             return "not vectorised: its last axis is too short"
-        self.variation = Variation(task, self.row)
+        self.divergence = Divergence(task, self.row)
         if model.gain < LEAST_GAIN and not (processor.always_vectorises or self.row.attr.is_forced):
             return f"not vectorised: lanes would have {model}"
         self.widths = model.widths()
@@ -117,7 +117,7 @@ class _Vectoriser(Rewriter):
     def is_scattered_addition(self, node: Node) -> bool:
         is_addition = node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB) and node.type.size == 4 and node not in self.used
         is_in_copy = is_addition and node.attr.space is Space.SHARED and len(node.indices) == 1
-        return is_in_copy and self.variation.stride(node.args[0]) is None
+        return is_in_copy and self.divergence.stride(node.args[0]) is None
 
     def in_each_lane(self) -> AbstractContextManager[Region]:
         """Consecutive atomics share one loop over the lanes."""
@@ -155,7 +155,7 @@ class _Vectoriser(Rewriter):
 
     def in_vectors(self, node: Node, atomic: Node) -> Node | None:
         b, op = self.b, combining_op(node)
-        stride = self.variation.stride(node.args[0]) if node.indices else 0
+        stride = self.divergence.stride(node.args[0]) if node.indices else 0
         if stride and node.attr.space is Space.SHARED:
             return self.apply(atomic)
         if stride == 0 and op and node not in self.used:

@@ -17,7 +17,7 @@ Requires: obstacles found, and logical indices.
 from collections.abc import Iterator
 
 from quadrants_codegen.analysis.control import exits_of
-from quadrants_codegen.cpu.lanes.variation import Variation
+from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.ops import FIRST_ACTIVE, row_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -32,34 +32,34 @@ _ONE_TO_ONE = (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.CAST)
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_LEAVE])
 def insert_waterfalls(kernel: Kernel, lowering: Lowering) -> Kernel:
     row = row_of(kernel.body)
-    if not row or row.attr.obstacle:
+    if not row or row.attr.why_scalar:
         return kernel
-    variation, users = Variation(kernel.body, row), dict[Node, set[Node]]()
+    divergence, users = Divergence(kernel.body, row), dict[Node, set[Node]]()
     for access in walk([row]):
-        for index in _indices_in_the_way(access, variation):
-            users.setdefault(_origin(index, variation), set()).add(access)
-    return _Waterfalls(users).kernel(kernel) if users else kernel
+        for index in _blocking_indices(access, divergence):
+            users.setdefault(_origin(index, divergence), set()).add(access)
+    return _WaterfallInserter(users).kernel(kernel) if users else kernel
 
 
-def _indices_in_the_way(access: Node, variation: Variation) -> Iterator[Node]:
+def _blocking_indices(access: Node, divergence: Divergence) -> Iterator[Node]:
     """The varying indices of an access whose cells would lie side by side without them."""
     if access.op.effect not in ops.ACCESSES or access.attr.space is not Space.GLOBAL:
         return
-    strides = list(map(variation.stride, access.indices))
+    strides = list(map(divergence.stride, access.indices))
     if [stride for stride in strides if stride] == [1] and None not in access.attr.shape[strides.index(1) + 1 :]:
         yield from (index for index, stride in zip(access.indices, strides) if stride is None)
 
 
-def _origin(index: Node, variation: Variation) -> Node:
+def _origin(index: Node, divergence: Divergence) -> Node:
     """The value from which a varying index follows, so that `k`, `k + 1` and a loop from `k` share one waterfall."""
     operands = index.args[:1] if index.op is ops.FOR else index.args if index.op in _ONE_TO_ONE else ()
-    moving = [arg for arg in operands if variation.stride(arg) != 0]
-    if len(moving) == 1 and moving[0].type.is_integer and variation.stride(moving[0]) is None:
-        return _origin(moving[0], variation)
+    moving = [arg for arg in operands if divergence.stride(arg) != 0]
+    if len(moving) == 1 and moving[0].type.is_integer and divergence.stride(moving[0]) is None:
+        return _origin(moving[0], divergence)
     return index
 
 
-class _Waterfalls(Rewriter):
+class _WaterfallInserter(Rewriter):
     def __init__(self, users: dict[Node, set[Node]]) -> None:
         super().__init__()
         self.users = users  # For each origin, the accesses that need it to be uniform.

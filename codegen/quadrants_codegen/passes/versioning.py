@@ -5,8 +5,8 @@ called for the largest multiple of the lanes, and returns where it stopped. The 
 function reports that lanes did not pay, the loops around it do not call it again.
 
 A function is compiled when it is first called, so a loop that turns out to be short never pays for vector code. Only
-then is it known which arrays overlap, so the proof of independence waits until then too (`cpu/serial_lanes.py`). This
-pass only leaves out the loops that are plainly not worth that attempt.
+then is it known which arrays overlap, so the proof of independence waits until then too (`cpu/vectorise_serial.py`).
+This pass only leaves out the loops that are plainly not worth that attempt.
 """
 
 from collections import Counter

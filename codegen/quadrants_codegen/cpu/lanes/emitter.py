@@ -41,8 +41,8 @@ class VectorEmitter(TaskEmitter):
         return self.assign(f"extractelement {', '.join(_typed(node, args))}")
 
     def emit_insert(self, node: Node, args: list[str]) -> str:
-        whole, lane, value = _typed(node, args)
-        return self.assign(f"insertelement {whole}, {value}, {lane}")
+        vec, lane, value = _typed(node, args)
+        return self.assign(f"insertelement {vec}, {value}, {lane}")
 
     def emit_permute(self, node: Node, args: list[str]) -> str:
         type, (first, second, *_) = llvm_type(node.args[0].type), (*args, "poison")
@@ -167,4 +167,4 @@ class VectorEmitter(TaskEmitter):
         pointers = (f"ptr captures(none) {pointer}" for pointer in (array, offsets, first))
         numbers = (f"i64 {number}" for number in (self.bits(args[1], lanes), runs.length, runs.stride))
         operands = *pointers, *numbers, f"i1 {int(runs.is_store)}"
-        self.call_aside("void", f"qd_move_i{8 * runs.array.type.size}", *operands, effects="memory(argmem: readwrite)")
+        self.cold_call("void", f"qd_move_i{8 * runs.array.type.size}", *operands, effects="memory(argmem: readwrite)")

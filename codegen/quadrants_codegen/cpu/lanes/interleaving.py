@@ -7,29 +7,29 @@ are computed side by side. This is a simple case of superword-level parallelism.
 from collections.abc import Mapping
 
 from quadrants_codegen.cpu.lanes.ops import INSERT
-from quadrants_codegen.cpu.lanes.spans import Span
-from quadrants_codegen.cpu.lanes.values import Values
+from quadrants_codegen.cpu.lanes.spans import AccessSpan
+from quadrants_codegen.cpu.lanes.values import StepValues
 from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.ops import CONST, Effect
 from quadrants_codegen.ir.types import i32, u1, vector
 
-_DEEPEST_ALIKE = 7
+_DEEPEST_MATCH = 7
 
 
-def _stored(span: Span) -> list[Node]:
+def _stored(span: AccessSpan) -> list[Node]:
     return [member.args[1] for member in sorted(span.members, key=span.members.__getitem__)]
 
 
 def side_by_side(
-    values: Values, span: Span, spans: Mapping[Node, Span], loaded: Mapping[Span, list[Node]]
+    values: StepValues, span: AccessSpan, spans: Mapping[Node, AccessSpan], loaded: Mapping[AccessSpan, list[Node]]
 ) -> list[Node]:
     """As `interleaved`, if the components are computed alike, and otherwise empty. `loaded` has each span of loads."""
-    packer, stored = _Packer(values, spans, loaded), _stored(span)
-    is_possible = span.stride > 1 and stored[0].type is not u1 and packer.are_alike(stored, _DEEPEST_ALIKE)
+    packer, stored = _ComponentPacker(values, spans, loaded), _stored(span)
+    is_possible = span.stride > 1 and stored[0].type is not u1 and packer.are_isomorphic(stored, _DEEPEST_MATCH)
     return packer.side_by_side(stored) if is_possible else []
 
 
-def interleaved(values: Values, span: Span) -> list[Node]:
+def interleaved(values: StepValues, span: AccessSpan) -> list[Node]:
     """Gives vectors that follow each other in memory."""
     v = values.v
     parts = [v.to_memory(values.vector(value)) for value in _stored(span)]
@@ -37,8 +37,10 @@ def interleaved(values: Values, span: Span) -> list[Node]:
     return [v.pick(cells[start : start + v.width]) for start in range(0, len(cells), v.width)]
 
 
-class _Packer:
-    def __init__(self, values: Values, spans: Mapping[Node, Span], loaded: Mapping[Span, list[Node]]) -> None:
+class _ComponentPacker:
+    def __init__(
+        self, values: StepValues, spans: Mapping[Node, AccessSpan], loaded: Mapping[AccessSpan, list[Node]]
+    ) -> None:
         self.values, self.spans, self.loaded = values, spans, loaded
 
     def are_uniform(self, components: list[Node]) -> bool:
@@ -50,7 +52,7 @@ class _Packer:
             return False
         return [span.members.get(each) for each in components] == [span.lowest + k for k in range(span.stride)]
 
-    def are_alike(self, components: list[Node], depth: int) -> bool:
+    def are_isomorphic(self, components: list[Node], depth: int) -> bool:
         first = components[0]
         if any(each.type is not first.type for each in components):
             return False
@@ -59,21 +61,21 @@ class _Packer:
         if not depth or any(each.op is not first.op or each.attr != first.attr for each in components):
             return False
         operands = zip(*(each.args for each in components))
-        return first.op.effect is Effect.PURE and all(self.are_alike(list(args), depth - 1) for args in operands)
+        return first.op.effect is Effect.PURE and all(self.are_isomorphic(list(args), depth - 1) for args in operands)
 
     def side_by_side(self, components: list[Node]) -> list[Node]:
         values, first, count = self.values, components[0], len(components)
         b, v = values.b, values.v
-        pieces = [range(start, start + v.width) for start in range(0, count * v.width, v.width)]
+        parts = [range(start, start + v.width) for start in range(0, count * v.width, v.width)]
         if first.type is u1 and first.op is CONST and len(set(components)) == 1:
             return [v.splat(first)] * count
         if self.are_uniform(components):
             row = const(vector(first.type, count), 0)
             for number, each in enumerate(components):
                 row = b.emit(INSERT, row.type, (row, const(i32, number), values[each]))
-            return [v.permute((cell % count for cell in piece), row) for piece in pieces]
+            return [v.permute((cell % count for cell in part), row) for part in parts]
         if len(set(components)) == 1:
-            return [v.permute((cell // count for cell in piece), values.vector(first)) for piece in pieces]
+            return [v.permute((cell // count for cell in part), values.vector(first)) for part in parts]
         if self.is_whole_span(components):
             return self.loaded[self.spans[first]]
         operands = [self.side_by_side(list(args)) for args in zip(*(each.args for each in components))]

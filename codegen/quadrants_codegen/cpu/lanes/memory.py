@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.cpu.lanes.emitter import PACKED_LANES
 from quadrants_codegen.cpu.lanes.interleaving import interleaved, side_by_side
-from quadrants_codegen.cpu.lanes.one_by_one import run_one_by_one
 from quadrants_codegen.cpu.lanes.ops import (
     COMPRESS,
     FREEZE,
@@ -21,11 +20,12 @@ from quadrants_codegen.cpu.lanes.ops import (
     RUN,
     WIDE_LOAD,
     WIDE_STORE,
-    Runs,
+    RunTransfer,
     in_memory,
 )
-from quadrants_codegen.cpu.lanes.spans import Span, expand, find_runs, find_spans, is_evenly_spaced
-from quadrants_codegen.cpu.lanes.values import Values
+from quadrants_codegen.cpu.lanes.scalarisation import scalarise
+from quadrants_codegen.cpu.lanes.spans import AccessSpan, expand_offset, find_runs, find_spans, is_evenly_spaced
+from quadrants_codegen.cpu.lanes.values import StepValues
 from quadrants_codegen.cpu.lanes.vectors import Mask
 from quadrants_codegen.cpu.offsets import offset_range
 from quadrants_codegen.ir import ops
@@ -38,16 +38,16 @@ _LINEAR = (ops.ADD, ops.SUB, ops.MUL, ops.CAST)
 _DEEPEST_GUESS = 8
 
 
-class Memory:
-    def __init__(self, values: Values, contiguity: Mapping[Buffer, Contiguity], row_mask: Mask) -> None:
+class VectorMemory:
+    def __init__(self, values: StepValues, contiguity: Mapping[Buffer, Contiguity], row_mask: Mask) -> None:
         """`row_mask` has the lanes within the row. No other will read its locals."""
         self.values, self.b, self.v, self.stride = values, values.b, values.v, values.stride
         self.contiguity, self.row_mask, self.processor = contiguity, row_mask, values.v.processor
-        self.spans = find_spans(values.variation.row, values.variation)
-        self.runs = find_runs(values.variation.row, values.variation, self.spans)
-        self.loaded: dict[Span, list[Node]] = {}
+        self.spans = find_spans(values.divergence.row, values.divergence)
+        self.runs = find_runs(values.divergence.row, values.divergence, self.spans)
+        self.loaded: dict[AccessSpan, list[Node]] = {}
         self.scattered: list[Node] = []  # The stores that have yet to be emitted.
-        self.private = values.variation.arrays  # Each lane has its own copy of these.
+        self.private = values.divergence.arrays  # Each lane has its own copy of these.
 
     def differs(self, access: Node) -> bool:
         """Whether an access to an array differs between lanes."""
@@ -75,10 +75,10 @@ class Memory:
             if node is next(reversed(span.members)):
                 self.store_span(node, span, mask)
         elif node.attr in self.private and self.stride(node.args[0]) == 0:
-            whole = v.to_memory(values.vector(node.args[1]))
+            vec = v.to_memory(values.vector(node.args[1]))
             if mask is not self.row_mask:  # A masked store is slow on some processors.
-                whole = v.where(mask, whole, lambda: self.load_local(node))
-            b.emit(WIDE_STORE, args=(self.local_offset(node), whole), attr=values.array(node.attr))
+                vec = v.where(mask, vec, lambda: self.load_local(node))
+            b.emit(WIDE_STORE, args=(self.local_offset(node), vec), attr=values.array(node.attr))
         else:
             self.scattered.append(node)
 
@@ -91,7 +91,7 @@ class Memory:
             if joins or all(store.attr is not node.attr for store in self.scattered):
                 return
         stores, self.scattered = self.scattered, []
-        run_one_by_one(self.values, stores, None, mask)
+        scalarise(self.values, stores, None, mask)
 
     def local_offset(self, access: Node) -> Node:
         return self.b(ops.MUL, self.values[access.args[0]], self.v.width)
@@ -112,10 +112,10 @@ class Memory:
         if load.attr.space is Space.LOCAL:
             return load.attr, const(i64, 0), v.cast(values.vector(load.args[0]), i64)
         terms: dict[Node, int] = {}
-        base, offsets = const(i64, expand(load.args[0], terms)), const(v.type(i64), 0)
+        base, offsets = const(i64, expand_offset(load.args[0], terms)), const(v.type(i64), 0)
         step = const(i64, 0)  # From one lane to the next, as far as the terms are evenly spaced.
         for term, factor in terms.items():
-            if not is_evenly_spaced(term, values.variation):
+            if not is_evenly_spaced(term, values.divergence):
                 offsets = b(ops.ADD, offsets, b(ops.MUL, values.vector(term), factor))
                 continue
             if (stride := self.stride(term)) is None:
@@ -130,7 +130,7 @@ class Memory:
             return load.attr, base, v.multiples(step)
         return load.attr, base, b(ops.ADD, offsets, v.multiples(step))
 
-    def made_safe(self, offsets: Node, mask: Mask) -> Node:
+    def safe_offsets(self, offsets: Node, mask: Mask) -> Node:
         """Inactive lanes read what the first active one does."""
         v = self.v
         return v.where(mask, offsets, lambda: v.splat(v.extract(offsets, v.first_active(v.bits(mask)))))
@@ -138,15 +138,15 @@ class Memory:
     def gather(self, load: Node, mask: Mask) -> Node:
         array, base, offsets = self.address(load)
         if not self.processor.has_mask_registers:
-            offsets, mask = self.made_safe(offsets, mask), None
+            offsets, mask = self.safe_offsets(offsets, mask), None
         return self.b.emit(GATHER, self.cells(load), (base, offsets, self.v.condition(mask)), array)
 
-    def gather_run(self, load: Node, run: Span, mask: Mask) -> Node:
+    def gather_run(self, load: Node, run: AccessSpan, mask: Mask) -> Node:
         """One load for each lane, and a transposition, are faster than a gather for each member."""
         b, v = self.b, self.v
         if load is next(iter(run.members)):
             array, base, offsets = self.address(load)
-            base, offsets = b(ops.ADD, base, run.lowest - run.members[load]), self.made_safe(offsets, mask)
+            base, offsets = b(ops.ADD, base, run.lowest - run.members[load]), self.safe_offsets(offsets, mask)
             quarters = [v.permute(range(first, v.width, RUN), offsets) for first in range(RUN)]
             rows = [b.emit(GATHER_RUNS[run.length], self.cells(load), (base, each), array) for each in quarters]
             self.loaded[run] = v.transposed(rows)
@@ -156,11 +156,11 @@ class Memory:
 
     def usual_first_lane(self, value: Node, mask: Mask, tests: list[Node], depth: int = 0) -> Node:
         """Lane 0 of a value. It has its usual stride if all `tests` hold, which this adds to."""
-        b, v, values, variation = self.b, self.v, self.values, self.values.variation
+        b, v, values, divergence = self.b, self.v, self.values, self.values.divergence
         if self.stride(value) is not None:
             return values[value]
-        stride = variation.usual[value] or 0
-        if value.op in _LINEAR and depth < _DEEPEST_GUESS and variation.linear(value, variation.usual):
+        stride = divergence.usual[value] or 0
+        if value.op in _LINEAR and depth < _DEEPEST_GUESS and divergence.linear(value, divergence.usual):
             operands = [self.usual_first_lane(arg, mask, tests, depth + 1) for arg in value.args]
             return values.first_lane(value, operands, stride)
         first = v.extract(values[value])
@@ -168,90 +168,90 @@ class Memory:
         tests.append(b(ops.NOT, v.any(v.both(mask, misses))))
         return first
 
-    def position(self, span: Span, lane: int) -> int:
+    def position(self, span: AccessSpan, lane: int) -> int:
         """Where a lane's cells begin within the wide access."""
         return (lane - (self.v.width - 1) * (span.stride < 0)) * span.stride
 
-    def start(self, access: Node, span: Span, mask: Mask, tests: list[Node]) -> Node:
+    def start(self, access: Node, span: AccessSpan, mask: Mask, tests: list[Node]) -> Node:
         """The lowest offset of any member in any lane."""
         first = self.usual_first_lane(access.args[0], mask, tests)
         return self.b(ops.ADD, first, span.lowest - span.members[access] - self.position(span, 0))
 
-    def is_maskable(self, access: Node, span: Span) -> bool:
+    def is_maskable(self, access: Node, span: AccessSpan) -> bool:
         """Without mask registers, a span of vectors is worth masking only for a store, since a load can be whole."""
         is_certain = self.stride(access.args[0]) is not None and self.processor.masks_accesses_of(access.attr.type.size)
         is_worth_it = self.processor.has_mask_registers or access.op is ops.STORE
         return is_certain and (span.stride == 1 or (is_worth_it and span.length == span.stride))
 
-    def pieces(self, span: Span) -> list[int]:
+    def parts(self, span: AccessSpan) -> list[int]:
         """Where each vector of a wide access begins. The last may overlap the one before, lest it pass the end."""
         width = self.v.width
         cells = (width - 1) * abs(span.stride) + span.length
         return [min(first, cells - width) for first in range(0, cells, width)]
 
-    def conditions(self, span: Span, mask: Node) -> list[Node]:
+    def conditions(self, span: AccessSpan, mask: Node) -> list[Node]:
         """For each piece, which of its cells belong to active lanes."""
         v, condition = self.v, self.v.condition(mask)
         return [
-            v.permute(((first + k) // span.stride for k in range(v.width)), condition) for first in self.pieces(span)
+            v.permute(((first + k) // span.stride for k in range(v.width)), condition) for first in self.parts(span)
         ]
 
-    def copy_of(self, access: Node, span: Span) -> Buffer:
-        return Buffer("copy", in_memory(access.attr.type), Space.LOCAL, (self.pieces(span)[-1] + self.v.width,))
+    def staging_buffer(self, access: Node, span: AccessSpan) -> Buffer:
+        return Buffer("copy", in_memory(access.attr.type), Space.LOCAL, (self.parts(span)[-1] + self.v.width,))
 
-    def move_runs(self, access: Node, span: Span, mask: Mask, copy: Buffer) -> None:
-        runs = Runs(
+    def move_runs(self, access: Node, span: AccessSpan, mask: Mask, copy: Buffer) -> None:
+        runs = RunTransfer(
             access.attr, copy, span.lowest - span.members[access], span.length, span.stride, access.op is ops.STORE
         )
         self.b.emit(MOVE_RUNS, args=(self.values.vector(access.args[0]), self.v.condition(mask)), attr=runs)
 
-    def load_span(self, load: Node, span: Span, mask: Mask) -> Node:
+    def load_span(self, load: Node, span: AccessSpan, mask: Mask) -> Node:
         if load is next(iter(span.members)):
-            self.loaded[span] = self.load_pieces(load, span, mask)
-        width, pieces, loaded = self.v.width, self.pieces(span), self.loaded[span]
+            self.loaded[span] = self.load_parts(load, span, mask)
+        width, parts, loaded = self.v.width, self.parts(span), self.loaded[span]
         cells = (self.position(span, lane) + span.members[load] - span.lowest for lane in range(width))
-        return self.v.pick((loaded[cell // width], cell - pieces[cell // width]) for cell in cells)
+        return self.v.pick((loaded[cell // width], cell - parts[cell // width]) for cell in cells)
 
-    def load_pieces(self, load: Node, span: Span, mask: Mask) -> list[Node]:
+    def load_parts(self, load: Node, span: AccessSpan, mask: Mask) -> list[Node]:
         b, v, array, tests = self.b, self.v, load.attr, list[Node]()
-        cells, pieces, start = self.cells(load), self.pieces(span), self.start(load, span, mask, tests)
+        cells, parts, start = self.cells(load), self.parts(span), self.start(load, span, mask, tests)
         if mask and self.is_maskable(load, span):
-            parts = zip(pieces, self.conditions(span, mask))
-            return [b.emit(MASKED_LOAD, cells, (b(ops.ADD, start, first), each), array) for first, each in parts]
+            masked_parts = zip(parts, self.conditions(span, mask))
+            return [b.emit(MASKED_LOAD, cells, (b(ops.ADD, start, first), each), array) for first, each in masked_parts]
         if mask and array.space is Space.GLOBAL:
             begin, end = offset_range(b, array, self.contiguity[array])
-            tests += b(ops.LE, begin, start), b(ops.LE, start, b(ops.SUB, end, pieces[-1] + v.width))
+            tests += b(ops.LE, begin, start), b(ops.LE, start, b(ops.SUB, end, parts[-1] + v.width))
         elif mask:
             tests.append(v.all(mask))
 
         def read(source: Buffer, offset: Node) -> list[Node]:
-            return [b.emit(WIDE_LOAD, cells, (b(ops.ADD, offset, first),), source) for first in pieces]
+            return [b.emit(WIDE_LOAD, cells, (b(ops.ADD, offset, first),), source) for first in parts]
 
         def through_copy() -> list[Node]:
-            self.move_runs(load, span, mask, copy := self.copy_of(load, span))
-            return [b.emit(FREEZE, cells, (piece,)) for piece in read(copy, const(i64, 0))]
+            self.move_runs(load, span, mask, copy := self.staging_buffer(load, span))
+            return [b.emit(FREEZE, cells, (part,)) for part in read(copy, const(i64, 0))]
 
         return v.either(tests, lambda: read(array, start), through_copy)
 
-    def store_span(self, store: Node, span: Span, mask: Mask) -> None:
+    def store_span(self, store: Node, span: AccessSpan, mask: Mask) -> None:
         b, v, array, tests = self.b, self.v, store.attr, list[Node]()
-        if wholes := side_by_side(self.values, span, self.spans, self.loaded):
-            self.share_stored(span, wholes)
-        wholes, start = wholes or interleaved(self.values, span), self.start(store, span, mask, tests)
+        if vecs := side_by_side(self.values, span, self.spans, self.loaded):
+            self.share_stored(span, vecs)
+        vecs, start = vecs or interleaved(self.values, span), self.start(store, span, mask, tests)
 
-        def write(goal: Buffer, offset: Node) -> list[Node]:
-            for first, whole in zip(self.pieces(span), wholes):
-                b.emit(WIDE_STORE, args=(b(ops.ADD, offset, first), whole), attr=goal)
+        def write(destination: Buffer, offset: Node) -> list[Node]:
+            for first, vec in zip(self.parts(span), vecs):
+                b.emit(WIDE_STORE, args=(b(ops.ADD, offset, first), vec), attr=destination)
             return []
 
         def partly() -> list[Node]:
             if mask and self.is_maskable(store, span):
-                for first, condition, whole in zip(self.pieces(span), self.conditions(span, mask), wholes):
-                    b.emit(MASKED_STORE, args=(b(ops.ADD, start, first), condition, whole), attr=array)
+                for first, condition, vec in zip(self.parts(span), self.conditions(span, mask), vecs):
+                    b.emit(MASKED_STORE, args=(b(ops.ADD, start, first), condition, vec), attr=array)
             elif span.length == 1:
-                run_one_by_one(self.values, [store], None, mask)
+                scalarise(self.values, [store], None, mask)
             else:
-                write(copy := self.copy_of(store, span), const(i64, 0))
+                write(copy := self.staging_buffer(store, span), const(i64, 0))
                 self.move_runs(store, span, mask, copy)
             return []
 
@@ -260,28 +260,28 @@ class Memory:
         else:
             v.either([*tests, v.all(mask)] if mask else tests, lambda: write(array, start), partly)
 
-    def share_stored(self, span: Span, wholes: list[Node]) -> None:
+    def share_stored(self, span: AccessSpan, vecs: list[Node]) -> None:
         """Later code takes components that were computed side by side from there, and need not compute them again."""
         v, made = self.v, self.values.made
         for member, cell in span.members.items():
             value = member.args[1]
             if value.op.effect is Effect.PURE and self.stride(value) is None and made[value] in self.b.region:
                 cells = (divmod(lane * span.stride + cell - span.lowest, v.width) for lane in range(v.width))
-                made[value] = v.pick((wholes[piece], lane) for piece, lane in cells)
+                made[value] = v.pick((vecs[part], lane) for part, lane in cells)
 
     # ------------------------------------------------------------ queues
 
     def push(self, node: Node, mask: Mask) -> None:
         """Stores whole vectors with the active lanes in front. The next push overwrites the rest."""
         b, v, processor, queue = self.b, self.v, self.processor, node.attr
-        wholes = [v.to_memory(self.values.vector(value)) for value in node.args]
+        vecs = [v.to_memory(self.values.vector(value)) for value in node.args]
         # Each part must fit in one register: LLVM compresses a longer vector with a misaligned store, which faults.
         fitting = processor.vector_bits // (8 * max([4, *(column.type.size for column in queue.columns)]))
         step, length = min(v.width, fitting if processor.has_mask_registers else PACKED_LANES), b.load(queue.length)
         for lanes in (range(start, start + step) for start in range(0, v.width, step)):
             part = v.permute(lanes, v.active(mask))
-            for column, whole in zip(queue.columns, wholes):
-                operands = v.permute(lanes, whole), v.condition(part)
+            for column, vec in zip(queue.columns, vecs):
+                operands = v.permute(lanes, vec), v.condition(part)
                 b.emit(WIDE_STORE, args=(length, b.emit(COMPRESS, operands[0].type, operands)), attr=column)
             length = b(ops.ADD, length, b.cast(b(ops.POPCNT, v.bits(part)), i64))
         b.store(queue.length, length)

@@ -89,7 +89,7 @@ GATHER_RUNS = {n: Op(f"gather_runs_{n}", Effect.READ, 1, attribute=(Buffer,), fi
 
 
 @dataclass(frozen=True)
-class Runs:
+class RunTransfer:
     """Each lane has a run of cells in `array`. In `copy`, they begin `stride` cells apart, and the lowest at cell 0."""
 
     array: Buffer
@@ -106,6 +106,6 @@ MOVE_RUNS = Op(
     Effect.ACTION,
     2,
     result=void,
-    attribute=(Runs,),
+    attribute=(RunTransfer,),
     fits=lambda node: _types(node) == [vector(each, node.args[0].type.lanes) for each in (i64, u1)],
 )

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from quadrants_codegen.analysis.control import Arm, exits_of
 from quadrants_codegen.cpu.costs import trip_count
-from quadrants_codegen.cpu.lanes.spans import expand
-from quadrants_codegen.cpu.lanes.variation import Variation
+from quadrants_codegen.cpu.lanes.divergence import Divergence
+from quadrants_codegen.cpu.lanes.spans import expand_offset
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, Region, accesses, walk, writes
@@ -15,7 +15,7 @@ _FEWEST_TRIPS = 4
 _ALLOWED = (Effect.PURE, Effect.REGION, Effect.EXIT)
 
 
-def totals_of(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_store: bool) -> dict[Buffer, Op] | None:
+def find_reductions(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_store: bool) -> dict[Buffer, Op] | None:
     """The slots that a loop accumulates in, each with its op. None if the trips depend on each other in another way.
 
     Requires offsets. `may_store` says that no two arrays overlap.
@@ -31,7 +31,7 @@ def totals_of(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_store: b
             return None
     totals, found = {}, accesses(loop.regions[0])
     stored = [nodes for array, nodes in found.items() if not array.is_slot and any(map(writes, nodes))]
-    if stored and not all(_are_own(nodes, Variation([loop], loop)) for nodes in stored):
+    if stored and not all(_are_owned(nodes, Divergence([loop], loop)) for nodes in stored):
         return None
     for variable, nodes in found.items():
         if variable.is_slot and (loop, 0) not in scopes[variable] and any(node.op is ops.STORE for node in nodes):
@@ -41,14 +41,16 @@ def totals_of(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_store: b
     return totals if totals or stored else None
 
 
-def _are_own(nodes: list[Node], variation: Variation) -> bool:
+def _are_owned(nodes: list[Node], divergence: Divergence) -> bool:
     """Whether no two trips reach the same cell: all offsets move alike, and lie within one stride of each other."""
-    if not all(node.indices and variation.stride(node.args[0]) for node in nodes):
+    if not all(node.indices and divergence.stride(node.args[0]) for node in nodes):
         return False
     sums: list[dict[Node, int]] = [{} for _ in nodes]
-    constants = [expand(node.args[0], terms) for node, terms in zip(nodes, sums)]
-    is_fixed = all(term not in variation.late for term in sums[0])  # A load may give another value in each trip.
-    is_close = max(constants) - min(constants) < abs(variation.stride(nodes[0].args[0]) or 0)
+    constants = [expand_offset(node.args[0], terms) for node, terms in zip(nodes, sums)]
+    is_fixed = all(
+        term not in divergence.unpredictable for term in sums[0]
+    )  # A load may give another value in each trip.
+    is_close = max(constants) - min(constants) < abs(divergence.stride(nodes[0].args[0]) or 0)
     return is_fixed and is_close and all(terms == sums[0] for terms in sums)
 
 
@@ -63,8 +65,10 @@ def _combining_op(variable: Buffer, nodes: list[Node], body: Region) -> Op | Non
         if node.op is ops.SUB and places != [0]:
             return None
         op = ops.ADD if node.op is ops.SUB else node.op
-        is_exact = node.type.is_float and op in (ops.ADD, ops.MUL) and not node.attr
-        if not (op is ops.SELECT and places == [1, 2]) and (op not in ops.ATOMIC_OF or len(places) > 1 or is_exact):
+        must_keep_order = node.type.is_float and op in (ops.ADD, ops.MUL) and not node.attr
+        if not (op is ops.SELECT and places == [1, 2]) and (
+            op not in ops.ATOMIC_OF or len(places) > 1 or must_keep_order
+        ):
             return None
         held.add(node)
         found.update([op] if op is not ops.SELECT else [])

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from quadrants_codegen.cpu.lanes.ops import RUN, WIDE_LOAD, WIDE_STORE
-from quadrants_codegen.cpu.lanes.spans import expand
-from quadrants_codegen.cpu.lanes.values import Values
+from quadrants_codegen.cpu.lanes.spans import expand_offset
+from quadrants_codegen.cpu.lanes.values import StepValues
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.builder import Builder
@@ -22,7 +22,7 @@ def runs_of(atomics: Sequence[Node]) -> Iterator[list[Node]]:
     groups: dict[object, list[tuple[int, Node]]] = {}
     for atomic in atomics:
         terms: dict[Node, int] = {}
-        constant = expand(atomic.args[0], terms)
+        constant = expand_offset(atomic.args[0], terms)
         groups.setdefault((atomic.attr, frozenset(terms.items())), []).append((constant, atomic))
     for members in groups.values():
         run, last = list[Node](), 0
@@ -34,7 +34,7 @@ def runs_of(atomics: Sequence[Node]) -> Iterator[list[Node]]:
         yield run
 
 
-class _Place(NamedTuple):
+class _OperandLocation(NamedTuple):
     memory: Buffer
     first: int  # Among a lane's RUN cells.
 
@@ -42,15 +42,15 @@ class _Place(NamedTuple):
 class TransposedOperands:
     """The operands of some `add_run` nodes, in memory, with those of each lane side by side."""
 
-    def __init__(self, values: Values, runs: Sequence[Node]) -> None:
+    def __init__(self, values: StepValues, runs: Sequence[Node]) -> None:
         b, v, self.width = values.b, values.v, values.v.width
-        self.places: dict[Node, _Place] = {}
+        self.locations: dict[Node, _OperandLocation] = {}
         groups: dict[Buffer, list[Node]] = {}  # Short runs share one transposition.
         for run in runs:
             type, operands = run.attr.type, run.args[1:]
             roomy = (each for each, held in groups.items() if each.type is type and len(held) + len(operands) <= RUN)
             memory = next(roomy, None) or Buffer("transposed", type, Space.LOCAL, (RUN * v.width,))
-            self.places[run] = _Place(memory, len(groups.setdefault(memory, [])))
+            self.locations[run] = _OperandLocation(memory, len(groups.setdefault(memory, [])))
             groups[memory] += operands
         for memory, held in groups.items():
             rows = list(map(values.vector, held))
@@ -59,7 +59,7 @@ class TransposedOperands:
 
     def add(self, b: Builder, run: Node, offset: Node, lane: Node) -> None:
         """Emits the addition of one lane."""
-        (memory, first), type = self.places[run], vector(run.attr.type, len(run.args) - 1)
+        (memory, first), type = self.locations[run], vector(run.attr.type, len(run.args) - 1)
         start = b(ops.ADD, b(ops.MUL, b(ops.AND, lane, RUN - 1), self.width), b(ops.AND, lane, -RUN))
         operand = b.emit(WIDE_LOAD, type, (b(ops.ADD, start, first),), memory)
         total = b(ops.ADD, b.emit(WIDE_LOAD, type, (offset,), run.attr), operand)

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.lanes.ops import RUN
-from quadrants_codegen.cpu.lanes.variation import Variation
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, Region, walk, writes
@@ -18,7 +18,7 @@ _LONGEST_STRIDE = 16
 
 
 @dataclass(eq=False)
-class Span:
+class AccessSpan:
     key: object  # Equal for accesses whose offsets differ by less than a stride.
     stride: int
     members: dict[Node, int] = field(default_factory=dict)  # Each with the constant part of its offset.
@@ -34,41 +34,41 @@ class Span:
         return max(self.members.values()) - self.lowest + 1
 
 
-def find_spans(row: Node, variation: Variation) -> dict[Node, Span]:
-    spans: dict[Node, Span] = {}
-    _search(row.regions[0], variation, spans)
+def find_spans(row: Node, divergence: Divergence) -> dict[Node, AccessSpan]:
+    spans: dict[Node, AccessSpan] = {}
+    _search(row.regions[0], divergence, spans)
     # A store may not touch the cells between those that it is given.
     return {n: span for n, span in spans.items() if n.op is ops.LOAD or len(span.members) == abs(span.stride)}
 
 
-def _search(region: Region, variation: Variation, spans: dict[Node, Span]) -> None:
-    loading: dict[Buffer, dict[object, Span]] = {}
-    storing: dict[Buffer, Span] = {}
+def _search(region: Region, divergence: Divergence, spans: dict[Node, AccessSpan]) -> None:
+    loading: dict[Buffer, dict[object, AccessSpan]] = {}
+    storing: dict[Buffer, AccessSpan] = {}
     for node in region:
         for inner in node.regions:  # The mask may differ afterwards.
-            _search(inner, variation, spans)
+            _search(inner, divergence, spans)
             loading.clear()
             storing.clear()
         if node.op.effect not in ops.ACCESSES or node.attr.space is Space.LOCAL:
             continue
-        buffer, stride = node.attr, variation.usual.get(node.args[0]) if node.indices else None
+        buffer, stride = node.attr, divergence.usual.get(node.args[0]) if node.indices else None
         if not stride or abs(stride) > _LONGEST_STRIDE or node.op not in (ops.LOAD, ops.STORE):
             loading.pop(buffer, None)
             storing.pop(buffer, None)
             continue
         terms: dict[Node, int] = {}
-        constant = expand(node.args[0], terms)
+        constant = expand_offset(node.args[0], terms)
         key = frozenset(terms.items()), constant // abs(stride)
         if buffer in storing and (storing[buffer].key != key or constant in storing[buffer].members.values()):
             del storing[buffer]
         loads = loading.setdefault(buffer, {})
         if node.op is ops.LOAD:
             if key not in loads or constant in loads[key].overwritten:
-                loads[key] = Span(key, stride)
+                loads[key] = AccessSpan(key, stride)
                 loads[key].overwritten.update(storing[buffer].members.values() if buffer in storing else ())
             span = loads[key]
         else:
-            span = storing.setdefault(buffer, Span(key, stride))
+            span = storing.setdefault(buffer, AccessSpan(key, stride))
             loading[buffer] = {key: loads[key]} if key in loads else {}
             if key in loads:
                 loads[key].overwritten.add(constant)
@@ -76,45 +76,45 @@ def _search(region: Region, variation: Variation, spans: dict[Node, Span]) -> No
         spans[node] = span
 
 
-def find_runs(row: Node, variation: Variation, spans: Container[Node]) -> dict[Node, Span]:
+def find_runs(row: Node, divergence: Divergence, spans: Container[Node]) -> dict[Node, AccessSpan]:
     """The loads that are scattered between lanes but side by side within each, as in `x[index[i]]` of vectors."""
-    runs: dict[Node, Span] = {}
+    runs: dict[Node, AccessSpan] = {}
     for region in (inner for node in walk([row]) for inner in node.regions):
         groups: dict[object, dict[Node, int]] = {}
-        barriers = Counter[object]()  # Loads that a write or a construct separates get different keys.
+        clobbers = Counter[object]()  # Loads that a write or a construct separates get different keys.
         for node in region:
             if node.regions or writes(node):
-                barriers[None if node.regions else node.attr] += 1
+                clobbers[None if node.regions else node.attr] += 1
             elif node.op is ops.LOAD and node.attr.space is Space.GLOBAL and node.type.size == 4 and node not in spans:
-                if node.indices and variation.stride(node.args[0]) != 0:
+                if node.indices and divergence.stride(node.args[0]) != 0:
                     terms: dict[Node, int] = {}
-                    constant = expand(node.args[0], terms)
-                    key = node.attr, frozenset(terms.items()), barriers[None], barriers[node.attr]
+                    constant = expand_offset(node.args[0], terms)
+                    key = node.attr, frozenset(terms.items()), clobbers[None], clobbers[node.attr]
                     groups.setdefault(key, {})[node] = constant
         for members in groups.values():
             while members:
                 lowest = min(members.values())
-                run = Span(None, 0, {node: cell for node, cell in members.items() if cell < lowest + RUN})
+                run = AccessSpan(None, 0, {node: cell for node, cell in members.items() if cell < lowest + RUN})
                 runs |= dict.fromkeys(run.members if run.length > 1 else (), run)
                 members = {node: cell for node, cell in members.items() if node not in run.members}
     return runs
 
 
-def is_evenly_spaced(term: Node, variation: Variation) -> bool:
+def is_evenly_spaced(term: Node, divergence: Divergence) -> bool:
     """Whether a term of an offset is uniform or linear, or is linear times a stride that only the launch knows."""
-    if variation.stride(term) is not None:
+    if divergence.stride(term) is not None:
         return True
-    strides = [variation.stride(arg) for arg in term.args]
+    strides = [divergence.stride(arg) for arg in term.args]
     return term.op is ops.MUL and None not in strides and 0 in strides
 
 
-def expand(offset: Node, terms: dict[Node, int], factor: int = 1, depth: int = 0) -> int:
+def expand_offset(offset: Node, terms: dict[Node, int], factor: int = 1, depth: int = 0) -> int:
     """Adds `factor * offset` to a sum of terms, and returns the constant that is left over."""
     if offset.op is ops.CONST:
         return factor * int(offset.attr)
     if offset.op is ops.ADD and depth < 12:
-        return sum(expand(arg, terms, factor, depth + 1) for arg in offset.args)
+        return sum(expand_offset(arg, terms, factor, depth + 1) for arg in offset.args)
     if offset.op is ops.MUL and offset.args[1].op is ops.CONST and depth < 12:
-        return expand(offset.args[0], terms, factor * int(offset.args[1].attr), depth + 1)
+        return expand_offset(offset.args[0], terms, factor * int(offset.args[1].attr), depth + 1)
     terms[offset] = terms.get(offset, 0) + factor
     return 0

@@ -3,8 +3,8 @@
 A uniform or linear value becomes a scalar, that of lane 0, and a varying one becomes a vector.
 """
 
-from quadrants_codegen.cpu.lanes.variation import Variation
-from quadrants_codegen.cpu.lanes.vectors import Mask, Vectors
+from quadrants_codegen.cpu.lanes.divergence import Divergence
+from quadrants_codegen.cpu.lanes.vectors import Mask, VectorBuilder
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, slot
@@ -14,12 +14,12 @@ from quadrants_codegen.passes.atomics import identity
 _LOGIC, _DEEPEST_LOGIC = (ops.AND, ops.OR, ops.NOT, ops.SELECT), 3
 
 
-class Values:
-    def __init__(self, v: Vectors, variation: Variation, outer: "Values | None") -> None:
+class StepValues:
+    def __init__(self, v: VectorBuilder, divergence: Divergence, outer: "StepValues | None") -> None:
         """`outer` has the code around the row, whose vectors have the row's first width."""
-        self.v, self.b, self.variation, self.stride = v, v.b, variation, variation.stride
+        self.v, self.b, self.divergence, self.stride = v, v.b, divergence, divergence.stride
         self.made: dict[Node, Node] = dict(outer.made) if outer else {}
-        self.outer: Values = outer or self
+        self.outer: StepValues = outer or self
         self.slots: dict[Buffer, Buffer] = {}
         self.arrays: dict[Buffer, Buffer] = outer.arrays if outer else {}
         self.saving: Buffer | None = outer.saving if outer else None  # If kept, the work that lanes have saved so far.
@@ -82,7 +82,7 @@ class Values:
 
     def _lanes_of(self, variable: Buffer) -> Buffer:
         """A slot that outlives the row has the row's first width, and narrower steps use its first lanes."""
-        owner = self.outer if self.variation.outlives(variable, self.variation.row) else self
+        owner = self.outer if self.divergence.outlives(variable, self.divergence.row) else self
         if variable not in owner.slots:
             owner.slots[variable] = slot(variable.name, vector(variable.type, owner.v.width))
         return owner.slots[variable]
@@ -91,11 +91,11 @@ class Values:
         return self.v.permute(range(self.v.width), self.b.load(self._lanes_of(variable)))
 
     def write(self, variable: Buffer, value: Node) -> None:
-        v, whole = self.v, self._lanes_of(variable)
-        if (count := whole.type.lanes) > v.width:
+        v, vec = self.v, self._lanes_of(variable)
+        if (count := vec.type.lanes) > v.width:
             padded = v.permute((lane % v.width for lane in range(count)), value)
-            value = v.permute((lane + count * (lane >= v.width) for lane in range(count)), padded, self.b.load(whole))
-        self.b.store(whole, value)
+            value = v.permute((lane + count * (lane >= v.width) for lane in range(count)), padded, self.b.load(vec))
+        self.b.store(vec, value)
 
     def array(self, local: Buffer) -> Buffer:
         """A local array whose contents vary has a vector for each of its cells."""

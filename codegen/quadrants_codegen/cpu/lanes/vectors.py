@@ -17,7 +17,7 @@ from quadrants_codegen.ir.types import Type, i32, i64, u1, u64, vector
 Mask = Node | None  # None if every lane is active.
 
 
-class Vectors:
+class VectorBuilder:
     def __init__(self, b: Builder, width: int, mask_element: Type, processor: Processor) -> None:
         self.b, self.width, self.processor = b, width, processor
         self.mask_type = vector(mask_element, width)
@@ -37,35 +37,35 @@ class Vectors:
 
     def multiples(self, step: Node) -> Node:
         """Lane k has `k * step`. Where a gather takes the vector apart again, LLVM never builds it."""
-        b, whole = self.b, self.splat(step)
+        b, vec = self.b, self.splat(step)
         if step.op is ops.CONST:
             return self.integers(step.type, (lane * int(step.attr) for lane in range(self.width)))
         if self.processor.has_mask_registers:
-            return b(ops.MUL, whole, self.integers(step.type, range(self.width)))
+            return b(ops.MUL, vec, self.integers(step.type, range(self.width)))
         for lane in range(self.width):
-            whole = b.emit(INSERT, whole.type, (whole, const(i32, lane), b(ops.MUL, step, lane)))
-        return whole
+            vec = b.emit(INSERT, vec.type, (vec, const(i32, lane), b(ops.MUL, step, lane)))
+        return vec
 
-    def extract(self, whole: Node, lane: Node | int = 0) -> Node:
-        return self.b.emit(EXTRACT, whole.type.element, (whole, lane if isinstance(lane, Node) else const(i32, lane)))
+    def extract(self, vec: Node, lane: Node | int = 0) -> Node:
+        return self.b.emit(EXTRACT, vec.type.element, (vec, lane if isinstance(lane, Node) else const(i32, lane)))
 
-    def permute(self, lanes: Iterable[int], *wholes: Node) -> Node:
+    def permute(self, lanes: Iterable[int], *vecs: Node) -> Node:
         lanes = tuple(lanes)
-        if len(wholes) == 1 and lanes == tuple(range(wholes[0].type.lanes)):
-            return wholes[0]
-        return self.b.emit(PERMUTE, vector(wholes[0].type.element, len(lanes)), wholes, lanes)
+        if len(vecs) == 1 and lanes == tuple(range(vecs[0].type.lanes)):
+            return vecs[0]
+        return self.b.emit(PERMUTE, vector(vecs[0].type.element, len(lanes)), vecs, lanes)
 
-    def cast(self, whole: Node, element: Type) -> Node:
-        return self.b.cast(whole, element.shaped_as(whole.type))
+    def cast(self, vec: Node, element: Type) -> Node:
+        return self.b.cast(vec, element.shaped_as(vec.type))
 
-    def to_memory(self, whole: Node) -> Node:
-        return self.b.cast(whole, in_memory(whole.type))
+    def to_memory(self, vec: Node) -> Node:
+        return self.b.cast(vec, in_memory(vec.type))
 
-    def fold(self, op: Op, whole: Node, lanes: int = 1) -> Node:
+    def fold(self, op: Op, vec: Node, lanes: int = 1) -> Node:
         """Combines the two halves of a vector until only so many lanes are left."""
-        while (half := whole.type.lanes // 2) >= lanes:
-            whole = self.b(op, *(self.permute(range(start, start + half), whole) for start in (0, half)))
-        return whole
+        while (half := vec.type.lanes // 2) >= lanes:
+            vec = self.b(op, *(self.permute(range(start, start + half), vec) for start in (0, half)))
+        return vec
 
     def pick(self, cells: Iterable[tuple[Node, int]]) -> Node:
         """A vector of these lanes of other vectors, which all have its type.

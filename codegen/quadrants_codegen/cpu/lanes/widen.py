@@ -7,12 +7,12 @@ assume that they are far from any edge. *Narrow steps* have a mask and assume no
 from collections import Counter
 
 from quadrants_codegen.cpu.costs import Costs
-from quadrants_codegen.cpu.lanes.assumptions import Check, check_assumptions, is_exact
-from quadrants_codegen.cpu.lanes.memory import Memory
-from quadrants_codegen.cpu.lanes.steps import Step
-from quadrants_codegen.cpu.lanes.values import Values
-from quadrants_codegen.cpu.lanes.variation import Variation
-from quadrants_codegen.cpu.lanes.vectors import Mask, Vectors
+from quadrants_codegen.cpu.lanes.assumptions import AssumptionTest, cannot_wrap, check_assumptions
+from quadrants_codegen.cpu.lanes.divergence import Divergence
+from quadrants_codegen.cpu.lanes.memory import VectorMemory
+from quadrants_codegen.cpu.lanes.steps import VectorStep
+from quadrants_codegen.cpu.lanes.values import StepValues
+from quadrants_codegen.cpu.lanes.vectors import Mask, VectorBuilder
 from quadrants_codegen.cpu.ops import LONGEST_ROW, WERE_LANES_IDLE, is_row
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
@@ -22,7 +22,7 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import Type, i32, i64, signed, u1, unsigned
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_EDGE = 4  # How many iterations at the end of a row are likely to be at an edge.
+_MARGIN = 4  # How many iterations at the end of a row are likely to be at an edge.
 _OWN_LOOP = (Hint.BOOKKEEPING, Hint.AS_WRITTEN)
 _NO_WRAP = (Hint.NO_WRAP,)
 
@@ -33,8 +33,8 @@ def widen_rows(kernel: Kernel, lowering: Lowering) -> Kernel:
     return _Widener(kernel, lowering, rows).kernel(kernel) if rows else kernel
 
 
-def _mask_element(variation: Variation, processor: Processor) -> Type:
-    comparisons = (node for node in walk([variation.row]) if node.op.result is u1 and variation.stride(node) != 0)
+def _mask_element(divergence: Divergence, processor: Processor) -> Type:
+    comparisons = (node for node in walk([divergence.row]) if node.op.result is u1 and divergence.stride(node) != 0)
     sizes = Counter(node.args[0].type.bits for node in comparisons) or Counter([32])
     return u1 if processor.has_mask_registers else signed(max(8, sizes.most_common()[0][0]))
 
@@ -47,19 +47,19 @@ class _Widener(Rewriter):
         self.task, self.contiguity = kernel.body, dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
         first, *others = rows
-        self.exact = {row: Variation(self.task, row) for row in others}
+        self.exact = {row: Divergence(self.task, row) for row in others}
         totals = [total for row, each in self.exact.items() for total in each.slots if each.outlives(total, row)]
-        variation = self.exact[first] = Variation(self.task, first, varying=totals)
+        divergence = self.exact[first] = Divergence(self.task, first, varying=totals)
         self.costs = Costs()
         self.costs.of(self.task)
-        self.mask_element = _mask_element(variation, self.processor)
-        self.outer = Values(self.vectors(max(row.attr.widths[0] for row in rows)), variation, None)
+        self.mask_element = _mask_element(divergence, self.processor)
+        self.outer = StepValues(self.vectors(max(row.attr.widths[0] for row in rows)), divergence, None)
         self.values = self.outer.made
         if any(node.op is WERE_LANES_IDLE for node in kernel.nodes()):
             self.outer.saving = slot("saving", i64)
 
-    def vectors(self, width: int) -> Vectors:
-        return Vectors(self.b, width, self.mask_element, self.processor)
+    def vectors(self, width: int) -> VectorBuilder:
+        return VectorBuilder(self.b, width, self.mask_element, self.processor)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         outer = self.outer
@@ -70,9 +70,9 @@ class _Widener(Rewriter):
             return self.copy(node, args)
         elif outer.saving and node.op is WERE_LANES_IDLE:
             return self.b(ops.LT, self.b.load(outer.saving), 0)
-        elif node.op is ops.LOAD and node.attr in outer.variation.slots:
+        elif node.op is ops.LOAD and node.attr in outer.divergence.slots:
             return outer.read(node.attr)
-        elif node.op is ops.STORE and node.attr in outer.variation.slots:
+        elif node.op is ops.STORE and node.attr in outer.divergence.slots:
             outer.write(node.attr, outer.vector(node.args[0]))
         elif node.op is ops.LANE_REDUCE and outer.stride(node.args[0]) is None:
             return outer.reduce(node, None)
@@ -83,69 +83,73 @@ class _Widener(Rewriter):
     def row(self, row: Node, begin: Node, end: Node) -> None:
         b, (*wide, narrow) = self.b, row.attr.widths
         position = b.variable("position", begin)
-        if row.attr.has_whole_steps_only:
-            values = Values(self.vectors(narrow), self.outer.variation, self.outer)
+        if row.attr.has_full_steps_only:
+            values = StepValues(self.vectors(narrow), self.outer.divergence, self.outer)
             return self.steps_until(values, position, begin, end, {})
         hints = (Hint.AS_WRITTEN,) if row.attr.is_inner else _OWN_LOOP  # An inner loop needs safepoints.
         with b.labelled(done := Label()), b.nested(ops.LOOP, hints=hints), b.labelled(again := Label()):
             for width in wide:
                 with b.labelled(skipped := Label()):
-                    variation = Variation(self.task, row, assumes=True)
-                    self.whole_steps(Values(self.vectors(width), variation, self.outer), position, end, skipped)
-                    if variation.assumed or row.attr.is_inner:
+                    divergence = Divergence(self.task, row, assumes=True)
+                    self.full_steps(StepValues(self.vectors(width), divergence, self.outer), position, end, skipped)
+                    if divergence.assumed or row.attr.is_inner:
                         b.emit(ops.LEAVE, attr=again)
-            values, index = Values(v := self.vectors(narrow), self.exact[row], self.outer), b.load(position)
+            values, index = StepValues(v := self.vectors(narrow), self.exact[row], self.outer), b.load(position)
             b.exit_if(b(ops.EQ, index, end), ops.LEAVE, done)
             count = b.bitcast(b(ops.MIN, b.bitcast(b(ops.SUB, end, index), unsigned(end.type.bits)), narrow), end.type)
             self.step(values, index, v.mask(b(ops.LT, v.integers(i32, range(narrow)), v.splat(b.cast(count, i32)))), {})
             b.store(position, b(ops.ADD, index, count, hints=_NO_WRAP))
 
-    def step(self, values: Values, index: Node, mask: Mask, given: dict[Node, Node]) -> None:
-        values.made[values.variation.row] = index
-        Step(values, Memory(values, self.contiguity, mask), self.costs.long_loops, given).emit(mask)
+    def step(self, values: StepValues, index: Node, mask: Mask, given: dict[Node, Node]) -> None:
+        values.made[values.divergence.row] = index
+        VectorStep(values, VectorMemory(values, self.contiguity, mask), self.costs.long_loops, given).emit(mask)
 
-    def whole_steps(self, values: Values, position: Buffer, end: Node, skipped: Label) -> None:
-        b, variation, width = self.b, values.variation, values.v.width
-        for is_plain in dict.fromkeys(node.args[0] for node in walk([variation.row]) if Hint.IS_PLAIN in node.hints):
+    def full_steps(self, values: StepValues, position: Buffer, end: Node, skipped: Label) -> None:
+        b, divergence, width = self.b, values.divergence, values.v.width
+        for is_plain in dict.fromkeys(node.args[0] for node in walk([divergence.row]) if Hint.IS_PLAIN in node.hints):
             b.exit_if(
                 b(ops.NOT, values[is_plain]), ops.LEAVE, skipped
             )  # Real atomics are too slow to need whole steps.
         start = b.load(position)
         rest = b(ops.SUB, end, start)
         b.exit_if(b(ops.LT, b.bitcast(rest, unsigned(rest.type.bits)), width), ops.LEAVE, skipped)
-        if variation.row.attr.is_inner:  # It may have any length, and needs a safepoint now and then.
+        if divergence.row.attr.is_inner:  # It may have any length, and needs a safepoint now and then.
             rest = b.bitcast(b(ops.MIN, b.bitcast(rest, unsigned(rest.type.bits)), LONGEST_ROW), rest.type)
-        length, anchors = b(ops.AND, rest, -width), dict[Node, Node]()
-        if variation.assumed:
-            length, anchors = self.assume(variation, start, rest, width, skipped)
-        self.steps_until(values, position, start, b(ops.ADD, start, length), anchors)
+        length, initial = b(ops.AND, rest, -width), dict[Node, Node]()
+        if divergence.assumed:
+            length, initial = self.speculate(divergence, start, rest, width, skipped)
+        self.steps_until(values, position, start, b(ops.ADD, start, length), initial)
 
-    def steps_until(self, values: Values, position: Buffer, start: Node, stop: Node, anchors: dict[Node, Node]) -> None:
+    def steps_until(
+        self, values: StepValues, position: Buffer, start: Node, stop: Node, initial: dict[Node, Node]
+    ) -> None:
         """At least one whole step. `anchors` has each assumed value at the first."""
-        b, variation, width = self.b, values.variation, values.v.width
-        steady = self.steady_values(values, anchors)
+        b, divergence, width = self.b, values.divergence, values.v.width
+        invariant = self.invariant_values(values, initial)
         with b.nested(ops.LOOP, hints=_OWN_LOOP):
             index = b.load(position)
-            gone = b(ops.SUB, index, start, hints=_NO_WRAP)
-            given = {node: self.advanced(node, first, gone, variation.assumed[node]) for node, first in anchors.items()}
-            self.step(values, index, None, given | steady)
+            elapsed = b(ops.SUB, index, start, hints=_NO_WRAP)
+            given = {
+                node: self.advanced(node, first, elapsed, divergence.assumed[node]) for node, first in initial.items()
+            }
+            self.step(values, index, None, given | invariant)
             b.store(position, following := b(ops.ADD, index, width, hints=_NO_WRAP))
             b.exit_if(b(ops.EQ, following, stop))
 
-    def steady_values(self, values: Values, anchors: dict[Node, Node]) -> dict[Node, Node]:
+    def invariant_values(self, values: StepValues, initial: dict[Node, Node]) -> dict[Node, Node]:
         """Computes what follows from the values that are assumed to be uniform, once for all steps."""
-        steady = {node: first for node, first in anchors.items() if not values.variation.assumed[node]}
-        inside = dict.fromkeys(walk([values.variation.row])) if steady else {}
+        invariant = {node: first for node, first in initial.items() if not values.divergence.assumed[node]}
+        inside = dict.fromkeys(walk([values.divergence.row])) if invariant else {}
         for node in inside:
-            is_ready = all(arg in steady or arg not in inside for arg in node.args)
-            if node.op.effect is ops.Effect.PURE and is_ready and not steady.keys().isdisjoint(node.args):
+            is_ready = all(arg in invariant or arg not in inside for arg in node.args)
+            if node.op.effect is ops.Effect.PURE and is_ready and not invariant.keys().isdisjoint(node.args):
                 if values.stride(node) == 0:
-                    operands = tuple(steady.get(arg) or values[arg] for arg in node.args)
-                    steady[node] = self.b.emit(node.op, node.type, operands, node.attr, node.hints)
-        return steady
+                    operands = tuple(invariant.get(arg) or values[arg] for arg in node.args)
+                    invariant[node] = self.b.emit(node.op, node.type, operands, node.attr, node.hints)
+        return invariant
 
-    def assume(
-        self, variation: Variation, start: Node, rest: Node, width: int, skipped: Label
+    def speculate(
+        self, divergence: Divergence, start: Node, rest: Node, width: int, skipped: Label
     ) -> tuple[Node, dict[Node, Node]]:
         """How far the assumptions hold, and each assumed value at `start`.
 
@@ -153,26 +157,26 @@ class _Widener(Rewriter):
         """
         b, one_step = self.b, const(start.type, width)
 
-        def holds(check: Check) -> Node:
-            self.values[variation.row] = start
+        def holds(check: AssumptionTest) -> Node:
+            self.values[divergence.row] = start
             self.inline(check.code)
             return self.values.get(check.holds, check.holds)
 
-        short = check_assumptions(variation, one_step)
+        short = check_assumptions(divergence, one_step)
         b.exit_if(b(ops.NOT, holds(short)), ops.LEAVE, skipped)
-        anchors = {node: self.values.get(short.first[node], short.first[node]) for node in variation.assumed}
-        farthest = b(ops.MIN, b(ops.SUB, rest, _EDGE), variation.shortest_period)
-        hoped = b.variable("hoped", farthest)
+        initial = {node: self.values.get(short.first[node], short.first[node]) for node in divergence.assumed}
+        farthest = b(ops.MIN, b(ops.SUB, rest, _MARGIN), divergence.shortest_period)
+        speculated = b.variable("speculated", farthest)
         with b.nested(ops.LOOP, hints=_OWN_LOOP):
-            b.store(hoped, length := b(ops.MAX, b(ops.AND, b.load(hoped), -width), width))
+            b.store(speculated, length := b(ops.MAX, b(ops.AND, b.load(speculated), -width), width))
             b.exit_if(b(ops.EQ, length, width))
-            b.exit_if(holds(check_assumptions(variation, length)))
-            b.store(hoped, b(ops.RAW_SHR, length, 1))
-        return b.load(hoped), anchors
+            b.exit_if(holds(check_assumptions(divergence, length)))
+            b.store(speculated, b(ops.RAW_SHR, length, 1))
+        return b.load(speculated), initial
 
-    def advanced(self, assumed: Node, first: Node, gone: Node, stride: int) -> Node:
+    def advanced(self, assumed: Node, first: Node, elapsed: Node, stride: int) -> Node:
         b = self.b
         if not stride:
             return first
-        growth = b(ops.MUL, b.cast(gone, first.type), stride, hints=_NO_WRAP * first.type.is_signed)
-        return b(ops.ADD, first, growth, hints=_NO_WRAP * is_exact(assumed))
+        growth = b(ops.MUL, b.cast(elapsed, first.type), stride, hints=_NO_WRAP * first.type.is_signed)
+        return b(ops.ADD, first, growth, hints=_NO_WRAP * cannot_wrap(assumed))

@@ -1,0 +1,70 @@
+"""Find the part of an array that a loop accumulates into, such as the step `t` of `force[t, i] += f`.
+
+Only that *window* needs a copy for each thread, and the loop may use the rest of the array in any way. This pass needs
+logical indices, so it leaves a `window` node before the loop for `copy_arrays`.
+
+An array that is filled from the front, as the pool of a sparse field is, may have a window that is only a guess.
+"""
+
+from dataclasses import replace
+
+from quadrants_codegen.analysis.linear import LinearForms
+from quadrants_codegen.analysis.uniformity import is_known_at_launch
+from quadrants_codegen.cpu.ops import ACCUMULATION_RANGE
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.builder import Builder
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, accesses, const, extent, used_values
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import i64
+from quadrants_codegen.target import Lowering, compiler_pass
+
+
+def is_accumulation(access: Node, used: set[Node]) -> bool:
+    return access.op.combines is not None and access not in used
+
+
+@compiler_pass(requires=[Property.TASK, Property.LOGICAL])
+def find_accumulation_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
+    if not any(node.op.combines for node in kernel.nodes()):
+        return kernel
+    b, used, linear = Builder(), used_values(kernel.body), LinearForms()
+    for array, nodes in accesses(kernel.body).items():
+        if array.space is not Space.GLOBAL or len(array.shape) < 2:
+            continue
+        inside = [node.args[0] for node in nodes if is_accumulation(node, used)]
+        if not inside or len({linear[node.args[0]].terms for node in nodes}) > 1 or not is_known_at_launch(inside[0]):
+            continue
+        first, last = (choose(inside, key=lambda index: linear[index].constant) for choose in (min, max))
+        outside = (linear[node.args[0]].constant for node in nodes if not is_accumulation(node, used))
+        if not any(linear[first].constant <= other <= linear[last].constant for other in outside):
+            top = b(ops.SUB, extent(array, 0), 1)
+            ends = (b(ops.MAX, b(ops.MIN, b.cast(b.rematerialise(index), i64), top), 0) for index in (first, last))
+            b.emit(ACCUMULATION_RANGE, args=tuple(ends), attr=array)
+    kernel = replace(kernel, body=[*b.region, *kernel.body])
+    return _SpeculativeRanges(kernel, used).kernel(kernel) if any(map(_bound_of, used)) else kernel
+
+
+def _bound_of(index: Node) -> Node | None:
+    return index.args[1].args[1] if Hint.USUAL_BOUND in index.hints else None
+
+
+class _SpeculativeRanges(Rewriter):
+    """Turns the usual bound of an array's first index into a window, and drops the ops that have carried it."""
+
+    def __init__(self, kernel: Kernel, used: set[Node]) -> None:
+        super().__init__()
+        self.bounds: dict[Buffer, Node] = {}
+        for array, nodes in accesses(kernel.body).items():
+            bounds = {
+                _bound_of(node.args[0]) if array.shape and is_accumulation(node, used) else None for node in nodes
+            }
+            if len(bounds) == 1 and (bound := bounds.pop()) and bound in kernel.body:
+                self.bounds[array] = bound
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        b = self.b
+        for array, bound in self.bounds.items() if node.op is ops.PARALLEL else ():
+            last = b(ops.MIN, b.cast(self.values[bound], i64), b(ops.SUB, extent(array, 0), 1))
+            b.emit(ACCUMULATION_RANGE, args=(const(i64, 0), b(ops.MAX, last, 0)), attr=array, hints=(Hint.USUAL_BOUND,))
+        return args[0] if Hint.USUAL_BOUND in node.hints and node.op is ops.MIN else self.copy(node, args)

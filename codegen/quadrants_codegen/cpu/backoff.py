@@ -1,0 +1,51 @@
+"""Make a loop that may be waiting for another thread give way to it.
+
+Requires: blocks not yet lowered, since that adds loops which only look like waiting. Ensures: each such loop does a
+`wait` every few microseconds. The pool decides by the clock what comes of that.
+"""
+
+from collections.abc import Container
+
+from quadrants_codegen.analysis.waiting import waiting_loops
+from quadrants_codegen.cpu.costs import Costs
+from quadrants_codegen.cpu.ops import WAIT
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, const
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import i32, i64
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_WORK_BETWEEN_WAITS = 1 << 13  # In the units of `costs`.
+_COST_OF_A_TURN = 8  # In a block, every other thread gets a turn between two rounds of a waiting one.
+
+
+@compiler_pass(requires=[Property.TASK])
+def insert_waits(kernel: Kernel, lowering: Lowering) -> Kernel:
+    return _WaitInserter(loops).kernel(kernel) if (loops := waiting_loops(kernel.body)) else kernel
+
+
+class _WaitInserter(Rewriter):
+    def __init__(self, loops: Container[Node]) -> None:
+        super().__init__()
+        self.loops = loops
+        self.block_dim = 0
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op is ops.PARALLEL:
+            self.block_dim = node.attr.block_dim or 0
+            self.copy(node, args)
+            self.block_dim = 0
+            return None
+        if node not in self.loops:
+            return self.copy(node, args)
+        b, cost = self.b, int(Costs().of(node.regions[0]).straight) + 1 + self.block_dim * _COST_OF_A_TURN
+        period = const(i32, _WORK_BETWEEN_WAITS // cost)
+        rounds_left, since = b.variable("rounds_left", period), b.variable("waiting_since", const(i64, 0))
+        with b.nested(node.op, args) as loop:
+            self.values[node] = loop
+            b.store(rounds_left, b(ops.SUB, b.load(rounds_left), 1))
+            with b.when(b(ops.LT, b.load(rounds_left), 0)):
+                b.store(since, b.emit(WAIT, i64, (b.load(since),)))
+                b.store(rounds_left, period)
+            self.inline(node.regions[0])
+        return None

@@ -1,0 +1,1 @@
+"""Runs GPU-style blocks of threads, with their barriers, subgroups and shared memory, on the CPU."""

@@ -1,0 +1,111 @@
+"""Run a block whose lanes may wait for one another in a loop: each is suspended in turn, as in the interpreter.
+
+In a subgroup, the lanes that are furthest behind in the text go on first, so lanes that part at a branch meet again
+after it. A lane in a waiting loop runs one round at a time. A block barrier opens when no lane can move.
+"""
+
+from quadrants_codegen.cpu.blocks.threads import BARRIERS, SUBGROUP_SIZE, BlockThreads, fail_at
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Space
+from quadrants_codegen.ir.builder import Builder
+from quadrants_codegen.ir.nodes import Node, Region, accesses, const, slot, walk
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import i32, u1
+from quadrants_codegen.passes.yields import FINISHED, RUNNING, YIELD, relocated, resumable, with_plain_loops
+
+# What a lane waits for.
+_NOTHING, _SUBGROUP, _BLOCK, _ENDED, _QUIT = range(5)
+
+
+def as_coroutines(body: Region, threads: BlockThreads) -> Region:
+    """Requires: each round of a waiting loop has a `yield`."""
+    b = Builder()
+    with b.into([]) as program:
+        yields = _BarriersToYields(b)
+        body = with_plain_loops(body, lambda node: node.op in BARRIERS or node.op is YIELD)
+        b.store(yields.awaited, _QUIT)
+        with b.labelled(body[0].attr):
+            yields.inline(body[0].regions[0])
+            if not b.has_exited:
+                b.store(yields.awaited, _ENDED)
+    private = {buffer for buffer in accesses(program) if buffer.space is Space.LOCAL}
+    coroutine = resumable(program, private)
+    per_thread = {kept: threads.array(kept.name, kept.type, kept.shape) for kept in [*coroutine.state, yields.awaited]}
+    points, awaited = per_thread[coroutine.point], per_thread[yields.awaited]
+
+    def earliest_point(begin: Node, end: Node) -> Node:
+        least = b.variable("earliest", const(i32, FINISHED))
+        with b.count(begin, end) as thread:
+            b.store(least, b(ops.MIN, b.load(least), b.load(points, [thread])))
+        return b.load(least)
+
+    with threads.each(b) as thread:
+        b.store(points, RUNNING, [thread])
+        b.store(awaited, _NOTHING, [thread])
+    zero, count = const(i32, 0), Term(b, threads.present)
+    with b.loop():
+        moved = b.variable("moved", const(u1, False))
+        with b.count(zero, b(ops.QUOTIENT, (count + (SUBGROUP_SIZE - 1)).node, SUBGROUP_SIZE)) as subgroup:
+            begin = b(ops.MUL, subgroup, SUBGROUP_SIZE)
+            end = b(ops.MIN, b(ops.ADD, begin, SUBGROUP_SIZE), threads.present)
+            point = Term(b, earliest_point(begin, end))
+            with b.count(begin, end) as thread:
+                what = Term(b, b.load(awaited, [thread]))
+                with b.when(
+                    (what.eq(_NOTHING) | what.eq(_SUBGROUP) & point.eq(Term(b, b.load(points, [thread])))).node
+                ):
+                    b.store(moved, True)
+                    b.region += relocated(_ThreadNumbering(thread).region(coroutine.region), per_thread, [thread])
+        b.exit_if(b.load(moved), ops.CONTINUE)
+
+        point = Term(b, earliest_point(zero, threads.present))
+        b.exit_if(point.eq(FINISHED).node)
+        missing = b.variable("missing", const(u1, False))
+        with threads.each(b) as thread:
+            what = Term(b, b.load(awaited, [thread]))
+            is_elsewhere = what.ne(_QUIT) & point.ne(Term(b, b.load(points, [thread])))
+            b.store(missing, b(ops.OR, b.load(missing), is_elsewhere.node))
+            b.store(awaited, what.eq(_BLOCK).select(_NOTHING, what).node, [thread])
+        for stop, barrier in yields.checked.items():
+            fail_at(b, barrier, b(ops.AND, b.load(missing), point.eq(coroutine.numbers[stop]).node))
+    return b.region
+
+
+class _BarriersToYields(Rewriter):
+    """Makes every barrier a yield point, before which the lane says what it waits for."""
+
+    def __init__(self, b: Builder) -> None:
+        super().__init__()
+        self.b, self.awaited = b, slot("awaited", i32)
+        self.checked: dict[Node, Node] = {}
+
+    def stop(self, what: int) -> Node:
+        self.b.store(self.awaited, what)
+        stop = self.b.emit(YIELD)
+        self.b.store(self.awaited, _QUIT)
+        return stop
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op is ops.BLOCK_BARRIER:
+            stop = self.stop(_BLOCK)
+            if node.attr:
+                self.checked[stop] = node
+        elif node.op is ops.SUBGROUP_BARRIER or node.op is YIELD:
+            self.stop(_NOTHING if node.op is YIELD else _SUBGROUP)
+        elif node.op is ops.LOOP and any(inner.op is ops.SUBGROUP_BARRIER for inner in walk([node])):
+            with self.b.loop():
+                self.inline(node.regions[0])
+                self.stop(_SUBGROUP)  # Lest a lane in the next round meet one that is still in this.
+        else:
+            return self.copy(node, args)
+        return None
+
+
+class _ThreadNumbering(Rewriter):
+    def __init__(self, thread: Node) -> None:
+        super().__init__()
+        self.thread = thread
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        return self.thread if node.op is ops.THREAD else self.copy(node, args)

@@ -1,0 +1,163 @@
+"""Run a block as loops over its lanes, one for each *stretch* of work between barriers.
+
+What all lanes do alike, such as counting a loop that holds a barrier, is done once, outside those loops. What a lane
+carries from one stretch to another is computed again if it follows from the lane's number, and else kept in an array.
+A lane that parts from the others at a jump over a barrier is *parked*: it sits out until they reach its destination.
+"""
+
+from contextlib import nullcontext
+
+from quadrants_codegen.cpu.blocks.threads import BARRIERS, BlockThreads, fail_at
+from quadrants_codegen.cpu.blocks.uniformity import BlockUniformity
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Label
+from quadrants_codegen.ir.builder import Builder
+from quadrants_codegen.ir.nodes import Node, Region, accesses, const, walk
+from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import i32, u1
+from quadrants_codegen.passes.cuts import Carrier
+from quadrants_codegen.passes.yields import relocated, with_plain_loops
+
+_WORKING, _QUIT = 0, 1  # Any other parked lane has the number of the block at whose end it goes on.
+
+
+def in_phases(body: Region, threads: BlockThreads) -> Region:
+    body = with_plain_loops(body, lambda node: node.op in BARRIERS)
+    fission = _Fission(body, threads)
+    fission.emit_region(body)
+    b = Builder()
+    if fission.has_parked:
+        with threads.each(b) as thread:
+            b.store(fission.parked, _WORKING, [thread])
+    return b.region + fission.b.region
+
+
+class _Fission(Rewriter):
+    thread: Node
+    end_of_phase: Label
+
+    def __init__(self, body: Region, threads: BlockThreads) -> None:
+        super().__init__()
+        self.threads, self.uniformity = threads, BlockUniformity(body)
+        self.carrier = Carrier(self, body, lambda value: threads.array("saved", value.type))
+        self.access_counts = {buffer: len(accesses) for buffer, accesses in self.uniformity.locals.items()}
+        self.per_thread: dict[Buffer, Buffer] = {}
+        self.pending: Region = []  # The stretch so far.
+        self.pending_reads: set[Buffer] = set()
+
+        self.parked, self.has_parked = threads.array("parked", i32), False
+        self.numbers: dict[Label, int] = {}  # Of the blocks that lanes leave at different times.
+        self.awaited: set[Label] = set()  # Those for whose end some lanes may be waiting now.
+        self.quit: Label = body[0].attr
+
+    # ------------------------------------------------------------ what the block does once
+
+    def emit_region(self, region: Region) -> None:
+        for node in region:
+            if self.b.has_exited:
+                return
+            if node in self.uniformity.collective:
+                self.emit_phase()
+                self.b.position = node.position
+                self.construct(node)
+            elif node in self.uniformity.once:
+                if node.op is ops.LEAVE or (node.op is ops.STORE and node.attr in self.pending_reads):
+                    self.emit_phase()
+                self.inline([node])
+            elif not self.can_recompute(node):
+                self.pending.append(node)
+                self.pending_reads.update(accesses([node]))
+        self.emit_phase()
+
+    def can_recompute(self, node: Node) -> bool:
+        is_cheap = node.op is ops.THREAD or (node.op.effect is Effect.PURE and not node.type.is_float)
+        return is_cheap and self.carrier.recompute(node, self.uniformity.varying)
+
+    def construct(self, node: Node) -> None:
+        b = self.b
+        if node.op is ops.LABELLED and node.attr in self.uniformity.divergent_labels:
+            self.divergent_region(node.attr, node.regions[0])
+        elif node.op is ops.LABELLED:
+            with b.labelled(node.attr):
+                self.emit_region(node.regions[0])
+        elif node.op is ops.LOOP:
+            self.awaited.update(n.attr for n in walk([node]) if n.op is ops.LEAVE and n.attr in self.numbers)
+            with b.loop():
+                if self.awaited:
+                    b.exit_if(b(ops.NOT, self.any_thread(ops.EQ, _WORKING)))
+                self.emit_region(node.regions[0])
+        elif node.op is ops.IF and node.args[0] in self.uniformity.varying:
+            self.divergent_branch(node)
+        elif node.op is ops.IF:
+            with b.when(self.values.get(node.args[0], node.args[0])) as branch:
+                self.emit_region(node.regions[0])
+            with b.otherwise(branch):
+                self.emit_region(node.regions[1])
+        elif node.attr and not self.awaited <= {self.quit}:
+            fail_at(b, node, b(ops.AND, self.any_thread(ops.EQ, _WORKING), self.any_thread(ops.LT, _QUIT)))
+
+    def any_thread(self, comparison: ops.Op, number: int) -> Node:
+        """Whether `number` compares so with what some lane has in `parked`."""
+        b, self.has_parked = self.b, True
+        found = b.variable("found", const(u1, False))
+        with self.threads.each(b) as thread:
+            b.store(found, b(ops.OR, b.load(found), b(comparison, number, b.load(self.parked, [thread]))))
+        return b.load(found)
+
+    def divergent_region(self, label: Label, region: Region) -> None:
+        b = self.b
+        number = self.numbers[label] = _QUIT if label is self.quit else _QUIT + 1 + len(self.numbers)
+        self.emit_region(region)
+        if label in self.awaited and label is not self.quit:
+            with self.threads.each(b) as thread:
+                parked = b.load(self.parked, [thread])
+                b.store(self.parked, b(ops.SELECT, b(ops.EQ, parked, number), _WORKING, parked), [thread])
+        self.awaited.discard(label)
+        del self.numbers[label]
+
+    def divergent_branch(self, node: Node) -> None:
+        """The lanes of one side, and then those of the other."""
+        (yes, no), b, end, otherwise = node.regions, Builder(node.position), Label(), Label()
+        with b.labelled(otherwise) as first:
+            with b.when(node.args[0]) as branch, b.otherwise(branch):
+                b.emit(ops.LEAVE, attr=otherwise)
+            b.region += yes
+            if no and not b.has_exited:
+                b.emit(ops.LEAVE, attr=end)
+        self.uniformity.collective.add(first)
+        self.uniformity.divergent_labels.add(otherwise)
+        self.divergent_region(end, [first, *no])
+
+    # ------------------------------------------------------------ what each lane does
+
+    def emit_phase(self) -> None:
+        nodes, self.pending, self.pending_reads = self.pending, [], set()
+        if not nodes:
+            return
+        b, self.end_of_phase = self.b, Label()
+        parks = {node.attr for node in walk(nodes) if node.op is ops.LEAVE and node.attr in self.numbers}
+        for buffer, here in accesses(nodes).items():
+            if (
+                buffer in self.uniformity.varying
+                and buffer not in self.per_thread
+                and len(here) < self.access_counts[buffer]
+            ):
+                self.per_thread[buffer] = self.threads.array(buffer.name, buffer.type, buffer.shape)
+        with self.threads.each(b) as self.thread:
+            is_working = b(ops.EQ, b.load(self.parked, [self.thread]), _WORKING) if self.awaited else None
+            with b.into([]) as work, b.when(is_working) if is_working else nullcontext():
+                self.carrier.restore(nodes, [self.thread])
+                with b.labelled(self.end_of_phase) if parks else nullcontext():
+                    self.carrier.emit(nodes, [self.thread])
+            b.region += relocated(work, self.per_thread, [self.thread])
+        self.awaited |= parks
+        self.has_parked |= bool(parks)
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op is ops.THREAD:
+            return self.thread
+        if node.op is not ops.LEAVE or node.attr not in self.numbers:
+            return self.copy(node, args)
+        self.b.store(self.parked, self.numbers[node.attr], [self.thread])
+        return self.b.emit(ops.LEAVE, attr=self.end_of_phase)

@@ -1,0 +1,97 @@
+"""The lanes of one block, all of which one worker runs, and what they do through memory in place of hardware."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Message, Space
+from quadrants_codegen.ir.builder import Builder
+from quadrants_codegen.ir.nodes import Hint, Node, const
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import Type, i32, u32, u64
+from quadrants_codegen.passes.decompositions import Decomposition, plain_update
+
+SUBGROUP_BITS = 5
+SUBGROUP_SIZE = 1 << SUBGROUP_BITS
+
+BARRIERS = (ops.SUBGROUP_BARRIER, ops.BLOCK_BARRIER)
+
+
+class BlockThreads(NamedTuple):
+    block_dim: int
+    present: Node  # How many of them have an iteration: fewer in the last block.
+    row: int  # A power of two that divides that number in every block.
+
+    def array(self, name: str, type: Type, shape: tuple[int | None, ...] = ()) -> Buffer:
+        """A copy for each lane, whose number is the last index."""
+        return Buffer(name, type, Space.LOCAL, (*shape, self.block_dim))
+
+    @contextmanager
+    def each(self, b: Builder) -> Iterator[Node]:
+        """A loop over the lanes' numbers.
+
+        A kernel for a GPU finds its place in a tile by `thread // 16` and `thread % 16`. Walking the block in rows of
+        that length, with the bits of the number in plain sight, lets LLVM see which accesses are side by side.
+        """
+        zero = const(i32, 0)
+        if self.row == 1:
+            with b.nested(ops.FOR, (zero, self.present), hints=(Hint.BOOKKEEPING,)) as thread:
+                yield thread
+            return
+        rows = b.nested(ops.FOR, (zero, b(ops.QUOTIENT, self.present, self.row)), hints=(Hint.BOOKKEEPING,))
+        with rows as row, b.nested(ops.FOR, (zero, const(i32, self.row)), hints=(Hint.BOOKKEEPING,)) as column:
+            yield (Term(b, row) * self.row | Term(b, column) & self.row - 1).node
+
+
+def fail_at(b: Builder, barrier: Node, condition: Node) -> None:
+    message: Message = barrier.attr
+    with b.when(condition):
+        b.emit(ops.FAIL, attr=message)
+
+
+def _distance(lane: Node) -> int | None:
+    """If `lane` is this lane's number plus a small constant, that constant. What lies beyond the subgroup is junk."""
+    if lane.op is ops.ADD and Hint.OWN_LANE in lane.args[0].hints and lane.args[1].op is ops.CONST:
+        return int(lane.args[1].attr) if abs(int(lane.args[1].attr)) <= SUBGROUP_SIZE else None
+    return None
+
+
+def decompositions(block_dim: int) -> list[Decomposition]:
+    """Each subgroup op has cells of its own, which no lane writes again before the next barrier or round of a loop."""
+    subgroups = -(-block_dim // SUBGROUP_SIZE)
+
+    def shuffle(b: Builder, node: Node) -> Node:
+        lane, value = node.args
+        offers = Buffer("offers", node.type, Space.SHARED, ((subgroups + 2) * SUBGROUP_SIZE,))  # With two margins.
+        own = Term(b, b.emit(ops.THREAD, i32)) + SUBGROUP_SIZE
+        b.store(offers, value, [own.node])
+        b.emit(ops.SUBGROUP_BARRIER)
+        if (distance := _distance(lane)) is not None:  # Then the lanes read cells that are side by side.
+            return b.load(offers, [(own + distance).node])
+        return b.load(offers, [(own & -SUBGROUP_SIZE | Term(b, lane).cast(i32) & SUBGROUP_SIZE - 1).node])
+
+    def ballot(b: Builder, node: Node) -> Node:
+        votes, thread = Buffer("votes", u32, Space.SHARED, (subgroups,)), Term(b, b.emit(ops.THREAD, i32))
+        cell = [(thread >> SUBGROUP_BITS).node]
+        b.store(votes, 0, cell)
+        b.emit(ops.SUBGROUP_BARRIER)
+        vote = Term(b, node.args[0]).cast(u32) << (thread & SUBGROUP_SIZE - 1).cast(u32)
+        b.store(votes, b(ops.OR, b.load(votes, cell), vote.node), cell)
+        b.emit(ops.SUBGROUP_BARRIER)
+        return b.cast(b.load(votes, cell), u64)
+
+    def is_shared(node: Node) -> bool:
+        return node.attr.space is Space.SHARED
+
+    return [
+        Decomposition([ops.SHUFFLE], shuffle),
+        Decomposition([ops.BALLOT], ballot),
+        Decomposition(ops.ATOMICS, plain_update, is_shared),
+        Decomposition([ops.VOLATILE_LOAD], lambda b, node: b.load(node.attr, node.args), is_shared),
+    ]
+
+
+# For the support matrix, which asks about one op at a time. In a block, these ops leave no instruction behind.
+_VANISHING = Decomposition((*BARRIERS, ops.THREAD), lambda b, node: const(i32, 0))
+BLOCK_DECOMPOSITIONS = (*decompositions(SUBGROUP_SIZE), _VANISHING)

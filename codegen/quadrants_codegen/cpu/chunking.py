@@ -1,0 +1,56 @@
+"""Decide how each parallel loop runs.
+
+Requires: rows. Ensures: a `parallel` has a Plan as `attr`, and a `fork` before it.
+"""
+
+from dataclasses import dataclass, replace
+
+from quadrants_codegen.cpu.costs import Costs, piece_length
+from quadrants_codegen.cpu.ops import FORK, WAIT, row_of
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import LoopPlan
+from quadrants_codegen.ir.builder import Builder
+from quadrants_codegen.ir.extents import count_iterations, extents_of
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, parallel_loop, walk
+from quadrants_codegen.ir.types import i64
+from quadrants_codegen.target import Lowering, compiler_pass
+
+
+@dataclass(frozen=True)
+class ChunkPlan(LoopPlan):
+    threads: int | None
+    grain: int  # Chunks are multiples of this many iterations.
+    cost: int  # Of one grain; 0 if it has no bound.
+    longest: int  # The most iterations in a piece of a chunk, and so in a row.
+    is_ordered: bool  # Whether grains must start in order, since one may wait for an earlier one.
+
+    @property
+    def needs_atomics(self) -> bool:
+        """A loop on one thread does not, unless it may be waiting for another launch."""
+        return self.threads != 1 or self.is_ordered
+
+
+@compiler_pass(requires=[Property.TASK])
+def plan_chunks(kernel: Kernel, lowering: Lowering) -> Kernel:
+    return replace(kernel, body=_planned(kernel.body))
+
+
+def _planned(task: Region) -> Region:
+    loop, row = parallel_loop(task), row_of(task)
+    if not loop or not row:
+        return task
+    drains = (node for node in walk([loop]) if Hint.BOOKKEEPING in node.hints)  # They do part of each iteration's work.
+    cost = Costs().of([node for each in (row, *drains) for node in each.regions[0]])
+    is_ordered = any(node.op in (ops.VOLATILE_LOAD, ops.GRID_FENCE, WAIT) for node in walk([loop]))
+    plan = ChunkPlan(
+        loop.attr.threads, 1, int(cost.straight + 1) * cost.is_bounded, piece_length(cost.straight), is_ordered
+    )
+    b = Builder(loop.position)
+    b.emit(FORK, i64, (count_iterations(b, loop.args, extents_of(b, loop.args)),), plan)
+    at = task.index(loop)
+    return [
+        *task[:at],
+        *b.region,
+        Node(loop.op, loop.type, loop.args, plan, loop.regions, loop.position),
+        *task[at + 1 :],
+    ]

@@ -1,0 +1,69 @@
+"""Jump threading for `and`: `if a and b:` becomes `if a: if b:`.
+
+The frontend passes the value of `a and b` through a slot. Without that slot, lanes need one mask fewer, and the body
+can use again what `b` has loaded and computed.
+"""
+
+from collections import Counter
+
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.nodes import Kernel, Node, Region, accesses, walk
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import u1
+from quadrants_codegen.passes.simplify import simplify
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_LONGEST_CHAIN = 8  # Each operand nests the body once more.
+
+
+@compiler_pass()
+def nest_conjunctions(kernel: Kernel, lowering: Lowering) -> Kernel:
+    if not any(node.op is ops.IF and _is_conjunction(node) for node in kernel.nodes()):
+        return kernel
+    return simplify(_JumpThreader(kernel).kernel(kernel), lowering)
+
+
+def _is_conjunction(branch: Node) -> bool:
+    """Whether a branch computes `a and b`: its first arm ends by storing `b` in a slot, and its `else` stores `a`."""
+    yes, no = branch.regions
+    if not (yes and len(no) == 1 and yes[-1].op is no[0].op is ops.STORE and yes[-1].attr is no[0].attr):
+        return False
+    return no[0].attr.is_slot and no[0].attr.type is u1 and no[0].args[0] is branch.args[0]
+
+
+class _JumpThreader(Rewriter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self.accesses = accesses(kernel.body)
+        self.uses = Counter(arg for node in walk(kernel.body) for arg in node.args)
+        self.nested: dict[Node, Node] = {}  # For the branch that computes `b`, the one that goes inside it.
+
+    def inline(self, region: Region) -> None:
+        """Goes backwards, since a branch has no `else` left once the next has gone inside it."""
+        kept, depth = list[Node](), 0
+        for node in reversed(region):
+            if node.op is ops.IF and len(kept) > 1 and depth < _LONGEST_CHAIN and self.can_nest(node, *kept[:-3:-1]):
+                kept.pop()
+                self.nested[node], depth = kept.pop(), depth + 1
+            elif node.op is not ops.LOAD:
+                depth = 0
+            kept.append(node)
+        super().inline(kept[::-1])
+
+    def can_nest(self, first: Node, load: Node, second: Node) -> bool:
+        if not (_is_conjunction(first) and load.op is ops.LOAD and load.attr is first.regions[1][0].attr):
+            return False
+        is_chained = second in self.nested
+        is_plain = second.op is ops.IF and second.args[0] is load and not (first.hints or second.hints)
+        is_private = len(self.accesses[load.attr]) == 3 and self.uses[load] == 1 + is_chained
+        return is_plain and is_private and (is_chained or not second.regions[1])
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node not in self.nested:
+            return self.copy(node, args)
+        *test, store = node.regions[0]
+        with self.b.when(args[0]):
+            self.inline(test)
+            self.values[self.nested[node].args[0]] = self.values.get(store.args[0], store.args[0])
+            super().inline([self.nested[node]])
+        return None

@@ -1,0 +1,340 @@
+"""The vectoriser's cost model: whether a row is faster in lanes, and in how many.
+
+Costs are in simple scalar instructions. They need only tell the loops that gain from those that lose, and
+`benchmarks/cost_model.py` fits `Weights` to measurements for that purpose.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from quadrants_codegen.analysis.control import exits_of
+from quadrants_codegen.analysis.uniformity import is_known_at_launch, origins
+from quadrants_codegen.cpu.costs import DIVISIONS, trip_count, weight
+from quadrants_codegen.cpu.lanes.divergence import Divergence
+from quadrants_codegen.cpu.lanes.latency import recurrence
+from quadrants_codegen.cpu.lanes.reductions import find_reductions
+from quadrants_codegen.cpu.lanes.spans import expand_offset, find_runs, find_spans, is_evenly_spaced
+from quadrants_codegen.cpu.ops import EACH_LANE, MOST_LANES, PUSH, is_row
+from quadrants_codegen.cpu.processor import Processor
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Hint, Node, Region, const, is_source_loop, used_values, walk
+from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.types import i64, void
+
+
+@dataclass(frozen=True)
+class Weights:
+    vector_op: float = 0.67  # On one register. Scalar code also spends instructions on addresses and on spills.
+    step: float = 5.1  # To count and to branch, in each step of a row.
+    misprediction: float = 3.4  # On average, for a scalar branch that differs between iterations.
+    divergent_branch: float = 4.9  # To make the masks of the arms, and to test whether each is needed.
+    rare_branch: float = 4  # For each lane. Vectors are spilled for an arm that runs lane by lane.
+    shuffle: float = 3.4  # For each further cell in the stride of a wide access.
+    most_shuffles: float = 1.8  # For each lane.
+    value_move: float = 0.87  # To take one lane's value out of a vector, or to put it in.
+    spaced_access: float = 2.4  # For each lane, if their cells are evenly spaced.
+    address_move: float = 6.3  # To take one lane's address out of a vector.
+    cycle: float = 2.6  # What a core could have done in each cycle that it waits for the previous trip of a loop.
+    loop_exit: float = 24  # The end of an inner loop of unknown length, which is often mispredicted.
+    inner_row: float = 32  # To start an inner loop in lanes, and to combine their sums at its end.
+    scalarised: float = 2  # For each trip of a loop over the lanes.
+    trips: float = 32  # Of an inner loop whose length is unknown.
+    data_dependent_trips: float = 6.9  # Of a list.
+    # How much longer a divergent loop runs than its average lane needs. One that has several ways out, and follows its
+    # own path through memory, is a search, which most lanes tend to end early.
+    idle_in_loop: float = 1.5
+    idle_in_search: float = 1.9
+
+
+WEIGHTS = Weights()
+LEAST_GAIN = 1.25  # Below this, a loop stays scalar.
+_LEAST_LOSS = 1.5  # An inner loop that is so much slower in lanes than for each lane alone is run in that way.
+_FEWEST_LANES = 4
+_LONGEST_WINDOW = 32
+_DATA_DEPENDENT_LANES, _DATA_DEPENDENT_LENGTH = (
+    8,
+    6,
+)  # For a list of unknown length: its lanes, and how many of them a step tends to use.
+# In vector instructions: the most that one step is unrolled to, and the most that is emitted twice.
+_SHORT_BODY, _LONG_BODY = 200, 500
+_LOGIC: dict[ops.Op, Callable[..., float]] = {
+    ops.NOT: lambda a: 1 - a,
+    ops.AND: lambda a, b: a * b,
+    ops.OR: lambda a, b: a + b - a * b,
+    ops.SELECT: lambda test, a, b: test * a + (1 - test) * b,
+}
+
+
+class CostEstimate(NamedTuple):
+    scalar: float  # For one iteration.
+    vector: float  # For one step at the processor's width.
+    scattered: float = 0  # The part of `vector` that is spent on one lane after another.
+    saved: float = 0  # What `scalar` would have in addition, if inner loops could not get the lanes either.
+
+    def plus(self, other: "CostEstimate", scalar_times: float = 1, vector_times: float = 1) -> "CostEstimate":
+        return CostEstimate(
+            self.scalar + other.scalar * scalar_times,
+            self.vector + other.vector * vector_times,
+            self.scattered + other.scattered * vector_times,
+            self.saved + other.saved * scalar_times,
+        )
+
+
+class CostModel:
+    def __init__(
+        self,
+        row: Node,
+        divergence: Divergence,
+        processor: Processor,
+        length: int = MOST_LANES,
+        has_atomics: bool = True,
+    ) -> None:
+        """`length` is how many iterations the row is expected to have. On one thread, atomics are plain updates."""
+        self.length, self.has_atomics = length, has_atomics
+        self.row, self.divergence, self.processor, self.lanes = row, divergence, processor, processor.lanes
+        self.spans = find_spans(row, divergence)
+        self.runs = find_runs(row, divergence, self.spans)
+        self.addresses: set[frozenset[Node]] = set()  # Those whose lanes' offsets have been taken apart.
+        self.used = used_values([row])
+        self.addressing = _addressing(row)
+        self.slow_loops: set[Node] = set()  # The inner loops that are faster for one lane after another.
+        self.estimate = self.of(row.regions[0])
+
+    @property
+    def gain(self) -> float:
+        return (self.estimate.scalar + 1) * min(self.lanes, self.length) / (self.estimate.vector + WEIGHTS.step)
+
+    def __str__(self) -> str:
+        """What was weighed."""
+        share = self.estimate.scattered / max(self.estimate.vector, 1)
+        scattered = f", with {share:.0%} of the work on cells that are not side by side" if share >= 0.2 else ""
+        return f"an estimated gain of {self.gain:.1f}{scattered}"
+
+    def widths(self) -> tuple[int, ...]:
+        """Several vectors a step hide the latency of a chain, as long as what loops carry stays in registers."""
+        divergence, nodes = self.divergence, list(walk(self.row.regions[0]))
+        size = sum(self.registers(node) * min(weight(node), 25) for node in nodes if node not in self.addressing)
+        size += sum(2 * min(abs(span.stride) - 1, 4) for span in self.spans.values())  # Shuffles.
+        loops = [self.row, *(node for node in nodes if node.op in ops.LOOPS and trip_count(node) != 1)]
+        carried = max(
+            sum(max(1, live_vectors.type.bits // 32) for live_vectors in self.live_vectors(loop)) for loop in loops
+        )
+        lanes, sizes = self.lanes, [self.registers(node) for node in nodes if node not in self.addressing]
+        if sizes.count(2) > sizes.count(1) and lanes > _FEWEST_LANES:  # Most values have 64 bits.
+            lanes, size, carried = lanes // 2, size / 2, carried // 2
+        most = 2 if any(map(divergence.diverges, loops[1:])) else 4  # Lanes idle in such a loop, the more the wider.
+        if self.estimate.scattered > self.estimate.vector / 3:
+            most = 1
+        # The polynomial of a transcendental function is a long chain, which only a second vector can overlap.
+        has_chains = any(node.op in ops.TRANSCENDENTALS and divergence.stride(node) != 0 for node in nodes)
+        longest = {4: _SHORT_BODY, 2: _SHORT_BODY * (3 if has_chains else 1)}
+        room = self.processor.registers * 5 // 8
+        fits = (n for n in (4, 2) if n <= most and n * size <= longest[n] and n * carried <= room)
+        width = min(lanes * next(fits, 1), MOST_LANES, 1 << self.length.bit_length() - 1)
+        width, lanes = min(width, divergence.shortest_period), min(lanes, divergence.shortest_period)
+        is_worth_twice = size <= _LONG_BODY * (10 if divergence.assumed else 1)
+        return (width, lanes) if is_worth_twice and width >= lanes else (lanes,)
+
+    def live_vectors(self, loop: Node) -> list[Buffer | Node]:
+        """The vectors that stay in registers throughout a loop."""
+        divergence, inside = self.divergence, dict.fromkeys(walk([loop]))
+        slots = {node.attr for node in inside if node.op.effect in ops.ACCESSES and node.attr in divergence.slots}
+        values = {arg for node in inside for arg in node.args if arg not in inside and divergence.stride(arg) is None}
+        return [*(slot for slot in slots if divergence.outlives(slot, loop)), *values]
+
+    def registers(self, node: Node) -> float:
+        if self.divergence.stride(node) is not None and node.op is not ops.STORE:
+            return 0.5
+        type = node.attr.type if node.op is ops.STORE else node.type
+        return max([type.bits, *(arg.type.bits for arg in node.args[-1:])]) / 32 if type.bits > 1 else 1
+
+    def of(self, region: Region) -> CostEstimate:
+        total = CostEstimate(0, 0)
+        for node in region:
+            if Hint.WATERFALL in node.hints:  # Scalar code has no such loop, and the lanes are taken to agree.
+                total = total.plus(self.of(node.regions[0])).plus(CostEstimate(-1.5, 3))
+            elif node.op is EACH_LANE:
+                total = total.plus(self.scalarised(node, self.of(node.regions[0])))
+            elif node.op is ops.IF:
+                total = total.plus(self.branch(node))
+            else:
+                total = total.plus(self.loop(node) if node.op in ops.LOOPS else self.single(node))
+        return total
+
+    def branch(self, node: Node) -> CostEstimate:
+        diverges = self.divergence.stride(node.args[0]) != 0
+        if Hint.CHECK in node.hints:
+            return CostEstimate(0.5, 1)
+        if Hint.RARE in node.hints:
+            return CostEstimate(0.5, WEIGHTS.rare_branch * self.lanes if diverges else 1)
+        if [inner.op for inner in node.regions[0]] == [EACH_LANE]:
+            chance = _chance(node.args[0], {})
+            return CostEstimate(1, 1).plus(self.of(node.regions[0]), chance, chance)
+        arms = node.regions[: 1 if Hint.IS_PLAIN in node.hints else 2]
+        is_predictable = not diverges or node in self.divergence.exiting
+        total = CostEstimate(
+            1 if is_predictable else WEIGHTS.misprediction, WEIGHTS.divergent_branch if diverges else 1
+        )
+        for arm in map(self.of, arms):
+            if diverges:  # What is done lane by lane is done for those that take the arm.
+                arm = arm._replace(vector=arm.vector - arm.scattered / 2, scattered=arm.scattered / 2)
+            total = total.plus(arm, 1 / len(arms), 1 if diverges else 1 / len(arms))
+        return total
+
+    def loop(self, node: Node) -> CostEstimate:
+        body = self.of(node.regions[0]).plus(CostEstimate(2, 2))
+        trips = likely_trips(node) or (
+            WEIGHTS.data_dependent_trips if node.op is ops.FOR and is_data_dependent(node) else WEIGHTS.trips
+        )
+        inner_gain = self.inner_gain(node, trips)
+        if inner_gain == 1 and trips > 1:  # A trip lasts at least as long as its loop-carried chain, in lanes too.
+            waiting = WEIGHTS.cycle * recurrence(node, self.divergence.homes)
+            body = body._replace(scalar=max(body.scalar, waiting), vector=max(body.vector, waiting))
+        is_search = _count_exits(node) > 1 and body.scattered > 0
+        idle = WEIGHTS.idle_in_search if is_search else WEIGHTS.idle_in_loop
+        idle = idle if self.divergence.diverges(node) and trips > 1 and not self.is_sliding_window(node) else 1
+        leaving = 0 if likely_trips(node) else WEIGHTS.loop_exit
+        total = CostEstimate(leaving, leaving).plus(body, trips, trips * idle)
+        if is_source_loop(node) and self.scalarised(node, total).vector * _LEAST_LOSS < total.vector:
+            self.slow_loops.add(node)
+        saved = max(0, (total.scalar - leaving) * (1 - 1 / inner_gain) - WEIGHTS.inner_row)
+        return total.plus(CostEstimate(-saved, 0, 0, saved))
+
+    def is_sliding_window(self, loop: Node) -> bool:
+        """Whether both bounds move alike, so that all lanes have the same number of trips."""
+        strides = set(map(self.divergence.stride, loop.args))
+        return len(strides) == 1 and None not in strides and ops.BREAK not in exits_of(loop.regions[0])
+
+    def scalarised(self, node: Node, code: CostEstimate) -> CostEstimate:
+        """Each value that differs between lanes is stored as a vector, and loaded again by each lane."""
+        inside = set(walk([node]))
+        inputs = sum(self.divergence.stride(value) is None for value in used_values([node]) - inside)
+        cost = (code.scalar + code.saved + WEIGHTS.scalarised + inputs / 2) * self.lanes + inputs
+        return code._replace(vector=cost, scattered=cost)
+
+    def gain_of_llvm(self) -> float:
+        """What the row would gain if it were left to LLVM, which only takes loops without gathers or branches.
+
+        It sums a short list in scalar code, since its vector code takes 32 trips at a time.
+        """
+        has_branches = any(node.regions or node.op in ops.TRANSCENDENTALS for node in self.row.regions[0])
+        only_sums = not any(node.op is ops.STORE and node.indices for node in self.row.regions[0])
+        is_simple = not (self.estimate.scattered or has_branches or (only_sums and is_data_dependent(self.row)))
+        return max(1, self.gain) if is_simple else 1
+
+    def inner_gain(self, loop: Node, trips: float) -> float:
+        """What an inner loop would gain if the row were left scalar, from `inner.py` or from LLVM's vectoriser."""
+        if (totals := find_reductions(loop, self.divergence.homes, may_store=True)) is not None:
+            inner = inner_model(loop, totals, self.processor)
+            return max(1, inner.gain) if is_row(self.row) and self.row.attr.allows_inner_lanes else inner.gain_of_llvm()
+        body = list(walk(loop.regions[0]))
+        carries = recurrence(loop, self.divergence.homes) or any(
+            n.op is ops.STORE and n.attr.is_slot and self.divergence.outlives(n.attr, loop) for n in body
+        )
+        if loop.op is not ops.FOR or carries or any(n.op in ops.LOOPS or n.op.effect is Effect.EXIT for n in body):
+            return 1
+        atomics = [n for n in body if n.op.effect is Effect.UPDATE]
+        if not atomics and trips < 2 * self.lanes:
+            return 1
+        inner = CostModel(loop, Divergence([loop], loop), self.processor, has_atomics=self.has_atomics)
+        # An atomic on a copy is about to become a plain update, which does not keep the loop from our own lanes.
+        return max(1, 0.8 * (inner.gain if atomics else inner.gain_of_llvm()))
+
+    def single(self, node: Node) -> CostEstimate:
+        scalar, lanes, stride = weight(node), self.lanes, self.divergence.stride
+        if node.op is PUSH:
+            return CostEstimate(2 * len(node.args) + 1, 4 * len(node.args) + 4)
+        if node in self.addressing:
+            return CostEstimate(0.5 if stride(node) is None else 0, 0)
+        if node.op.effect not in ops.ACCESSES or node.attr.is_slot:
+            if stride(node) == 0 and node.op.effect is Effect.PURE:
+                return CostEstimate(scalar / 4, scalar / 4)  # It is often hoisted.
+            if node.op in DIVISIONS and scalar > 1:
+                return CostEstimate(
+                    scalar, (scalar + 2 * WEIGHTS.value_move) * lanes if node.type.bits == 64 else 3 * scalar
+                )
+            is_long_product = node.op is ops.MUL and node.type.is_integer and node.type.bits == 64
+            return CostEstimate(
+                scalar, scalar * self.registers(node) * (4 if is_long_product else 1) * WEIGHTS.vector_op
+            )
+        if node.op.effect is Effect.UPDATE and (node.attr.space is Space.SHARED or not self.has_atomics):
+            scalar = 3
+        offset = stride(node.args[0]) if node.indices else 0
+        if span := self.spans.get(node):
+            shuffles = min(WEIGHTS.shuffle * (abs(span.stride) - 1), WEIGHTS.most_shuffles * lanes)
+            return CostEstimate(scalar, node.attr.type.size / 4 * (2 + shuffles))
+        if offset == 1 and node.attr.space is Space.SHARED:
+            return CostEstimate(scalar, scalar * self.registers(node))
+        if offset == 0 and (node.op is ops.LOAD or node.attr.space is Space.LOCAL):
+            return CostEstimate(scalar, scalar)
+        if offset == 0 and node.op.combines and node not in self.used:
+            return CostEstimate(scalar, scalar + 8)
+        cost = lanes * self.scattered_access(node, scalar)
+        return CostEstimate(scalar, cost, cost)
+
+    def scattered_access(self, node: Node, scalar: float) -> float:
+        """The cost for each lane. `scalar` is that of the access in scalar code."""
+        terms: dict[Node, int] = {}
+        expand_offset(node.args[0], terms)
+        address = frozenset(term for term in terms if not is_evenly_spaced(term, self.divergence))
+        shared_by = len(self.runs[node].members) if node in self.runs else 1
+        if not address and node.op is ops.LOAD:
+            return WEIGHTS.spaced_access / shared_by
+        is_new = not address or address not in self.addresses
+        self.addresses.add(address)
+        return (scalar + WEIGHTS.value_move) / shared_by + WEIGHTS.address_move * is_new
+
+
+def _chance(condition: Node, known: dict[Node, float]) -> float:
+    """How often a condition is guessed to hold. Two integers are seldom equal, as an index is seldom at an edge."""
+    if condition.op in (ops.EQ, ops.NE) and condition.args[0].type.is_integer:
+        return 0.02 if condition.op is ops.EQ else 0.98
+    if condition.op is ops.CONST:
+        return float(condition.attr)
+    if condition.op in _LOGIC and condition not in known:  # An `or` names its first operand twice.
+        known[condition] = _LOGIC[condition.op](*(_chance(arg, known) for arg in condition.args))
+    return known.get(condition, 0.5)
+
+
+def _count_exits(loop: Node) -> int:
+    is_bounded_by_data = loop.op is ops.FOR and trip_count(loop) is None
+    return sum(bool(exits_of([node])) and Hint.CHECK not in node.hints for node in loop.regions[0]) + is_bounded_by_data
+
+
+def likely_trips(loop: Node) -> int | None:
+    """A window that is clamped at both ends of an array is probably much shorter than the array."""
+    is_clamped = [bound.op for bound in loop.args] == [ops.MAX, ops.MIN]
+    return None if (trips := trip_count(loop)) and is_clamped and trips > _LONGEST_WINDOW else trips
+
+
+def is_data_dependent(loop: Node) -> bool:
+    """Whether the data decide a loop's length. It is then taken to be a short list, as of neighbours."""
+    return not likely_trips(loop) and not all(map(_is_launch_constant, loop.args))
+
+
+def _is_launch_constant(bound: Node) -> bool:
+    """The vector version of a serial loop gets the extents of arrays as its parameters."""
+    return all(node.op is ops.PARAMETER or is_known_at_launch(node) for node in origins(bound))
+
+
+def inner_model(loop: Node, totals: Iterable[Buffer], processor: Processor) -> CostModel:
+    """For an inner loop as a row."""
+    trips = likely_trips(loop)
+    lanes = 1 << trips.bit_length() - 1 if trips else _DATA_DEPENDENT_LANES if is_data_dependent(loop) else MOST_LANES
+    starts = [Node(ops.STORE, void, (const(total.type, 0),), total) for total in totals]
+    length = _DATA_DEPENDENT_LENGTH if is_data_dependent(loop) else lanes
+    return CostModel(loop, Divergence([*starts, loop], loop), replace(processor, most_lanes=lanes), length)
+
+
+def _addressing(row: Node) -> set[Node]:
+    """The 64-bit arithmetic of offsets, which is mostly free, or counted with its access."""
+    found: set[Node] = set()
+    pending = [node.args[0] for node in walk([row]) if node.op.effect in ops.ACCESSES and node.indices]
+    while pending:
+        node = pending.pop()
+        if node not in found and node.type is i64 and node.op in (ops.ADD, ops.MUL, ops.CAST):
+            found.add(node)
+            pending += node.args
+    return found

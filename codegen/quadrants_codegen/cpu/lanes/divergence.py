@@ -1,0 +1,218 @@
+"""Analysis: how values and control flow differ between the lanes of a row.
+
+A value is *uniform* (stride 0), *linear* (lane k has lane 0's value plus k strides) or *varying* (no stride). All of
+this is said of the active lanes. A varying value may have a *usual* stride, as `min(i + 1, n)` has: a guess that the
+emitter tests before it relies on it.
+
+Most steps of a row are far from any edge. There `min(i + 1, n)` and `i % n` are linear, and `i < n` and `i // n` are
+uniform. With `assumes`, the analysis takes this for granted of what can be computed, and so tested, beforehand.
+"""
+
+from collections.abc import Iterable
+
+from quadrants_codegen.analysis.control import Arm, local_scopes
+from quadrants_codegen.cpu.costs import DIVISIONS
+from quadrants_codegen.cpu.ops import EACH_LANE, LONGEST_ROW
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Hint, Node, Region, is_source_loop, walk, writes
+from quadrants_codegen.ir.ops import Effect
+
+_LONGEST_STRIDE = 1 << 18  # So that a whole row spans less than 2^31.
+_CLAMPS = (ops.MIN, ops.MAX, ops.SELECT, ops.FLOOR_MOD, ops.TRUNC_MOD, ops.AND, ops.ABS)
+_COMPARISONS = (ops.LT, ops.LE, ops.EQ, ops.NE)
+_SHORTEST_PERIOD = 64
+_TILE = 8  # In a row with inner loops, a multiple of this is period enough, since a test for each step adds little.
+
+Strides = dict[Node, int | None]  # A value that is missing is uniform.
+
+
+def _period(node: Node) -> int | None:
+    """How far apart the edges of a division or a remainder are. An unknown divisor is taken to be large."""
+    divisor = node.args[-1]
+    known = int(divisor.attr) if divisor.op is ops.CONST else None
+    if node.op in DIVISIONS:
+        return _LONGEST_STRIDE if known is None else known
+    if node.op is ops.AND and known is not None and known & known + 1 == 0:
+        return known + 1
+    return 1 << known if node.op in (ops.SHR, ops.RAW_SHR) and known and 0 < known < node.type.bits else None
+
+
+class Divergence:
+    def __init__(self, task: Region, row: Node, assumes: bool = False, varying: Iterable[Buffer] = ()) -> None:
+        """`varying` has slots that are known to differ between lanes, since other rows accumulate in them."""
+        self.row, self.assumes = row, assumes
+        self.extents = dict(row.attr.likely_extents) if assumes else {}
+        self.assumed: dict[Node, int] = {}  # With their strides.
+        self.shortest_period = LONGEST_ROW  # Of the tiles among those. A longer stretch would always meet an edge.
+        self.has_loops = assumes and any(map(is_source_loop, walk(row.regions[0])))
+        self.unpredictable: set[Node] = set()  # What cannot be computed before a step.
+        self.strides: Strides = {}
+        self.usual: Strides = {}
+        self.slots: dict[Buffer, int | None] = dict.fromkeys(varying)  # Those that vary, with their usual strides.
+        self.chasing: set[Buffer] = set()  # Slots such as that of `r = parent[r]`, which have no usual stride.
+        self.arrays: set[Buffer] = set()  # The local arrays whose contents vary. All lanes share any other.
+        self.masked: set[Node] = set()  # Stores to slots that must spare the inactive lanes.
+        self.divergent_breaks: set[Node] = set()  # Loops that some lanes leave before others.
+        self.divergent_continues: set[Node] = set()  # Loops in which some lanes `continue` while others go on.
+        self.continued: set[Node] = set()  # Loops with any `continue`.
+        self.exiting: set[Node] = set()  # Branches that hold an exit from the loop around them.
+        # For each slot, the regions around all of its accesses, and those around all of its loads.
+        self.homes = local_scopes(task)
+        self.readers = local_scopes(task, lambda access: access.op is not ops.STORE)
+        known = None
+        while known != (
+            known := tuple(
+                map(len, (self.slots, self.chasing, self.arrays, self.divergent_breaks, self.divergent_continues))
+            )
+        ):
+            self.visit(task, ())
+
+    def stride(self, value: Node) -> int | None:
+        return self.strides.get(value, 0)
+
+    def diverges(self, loop: Node) -> bool:
+        return loop in self.divergent_breaks or loop in self.divergent_continues
+
+    def outlives(self, slot: Buffer, construct: Node) -> bool:
+        return all(owner is not construct for owner, _ in self.homes[slot])
+
+    def visit(self, region: Region, path: tuple[Arm, ...]) -> None:
+        in_row = any(owner is self.row for owner, _ in path)
+        is_failing = in_row and Hint.CHECK in path[-1][0].hints  # Nothing is assumed of a message's values.
+        for node in region:
+            effect = node.op.effect
+            if in_row and (is_failing or effect is not Effect.PURE or not self.unpredictable.isdisjoint(node.args)):
+                self.unpredictable.add(node)
+            if effect is Effect.PURE:
+                if any(arg in self.strides for arg in node.args):
+                    self.compute(node)
+            elif effect is Effect.EXIT:
+                self.exit(node, path)
+            elif effect in ops.ACCESSES:
+                self.access(node, path, in_row)
+            elif node is self.row:
+                self.record(node, 1, 1)
+            elif node.op is ops.FOR and any(arg in self.strides for arg in node.args):
+                self.divergent_breaks.add(node)
+                self.record(node, self.stride(node.args[0]), self.usual.get(node.args[0], 0))
+            for arm, inner in enumerate(node.regions):
+                self.visit(inner, (*path, (node, arm)))
+
+    def compute(self, node: Node) -> None:
+        stride = self.linear(node, self.strides)
+        if (
+            stride is None
+            and self.assumes
+            and node not in self.unpredictable
+            and (stride := self.piecewise(node)) is not None
+        ):
+            self.assumed[node] = stride
+        if stride is None:
+            self.unpredictable.add(node)
+        self.record(node, stride, self.usual_stride(node))
+
+    def piecewise(self, node: Node) -> int | None:
+        """The stride that an op of linear operands has, unless it is at an edge."""
+        op, strides = node.op, [self.stride(arg) or 0 for arg in node.args]
+        moving = [stride for stride in strides if stride]
+        if op is ops.SELECT:
+            return moving[-1]
+        if len(moving) > 1 or not node.args[0].type.is_integer:
+            return None
+        if op in _COMPARISONS:
+            return 0
+        if op in (ops.MIN, ops.MAX) or (op is ops.CAST and node.type.is_integer and node.type.bits >= 32):
+            return moving[0]
+        if op is ops.MUL and node.args[1].op is ops.ARGUMENT and (extent := self.extents.get(node.args[1].attr)):
+            return moving[0] * extent if abs(moving[0] * extent) < _LONGEST_STRIDE else None
+        period = _period(node)
+        if period and self.has_loops and period % _TILE == 0 and node.args[0] is self.row:
+            self.shortest_period = min(self.shortest_period, period & -period)
+        elif period is None or not strides[0] or period < _SHORTEST_PERIOD * abs(moving[0]):
+            return None
+        return moving[0] if op in (ops.AND, ops.FLOOR_MOD, ops.TRUNC_MOD) else 0
+
+    def record(self, value: Node, stride: int | None, usual: int | None = None) -> None:
+        if stride != 0:
+            self.strides[value], self.usual[value] = stride, stride or usual or None
+
+    def linear(self, node: Node, strides: Strides) -> int | None:
+        """The stride of a pure op, given those of its operands."""
+        op, last = node.op, node.args[-1]
+        a, b = strides.get(node.args[0], 0), strides.get(last, 0)
+        if a is None or b is None or not node.type.is_integer or node.type.bits < 32:
+            return None
+        known = [int(arg.attr) for arg in node.args if arg.op is ops.CONST]
+        if op is ops.SELECT:
+            return b if a == 0 and strides.get(node.args[1], 0) == b else None
+        if op is ops.CAST:  # Widening keeps a stride only if no active lane has wrapped.
+            is_safe = node.type.bits <= last.type.bits or last is self.row
+            return a if is_safe or (Hint.IN_BOUNDS in node.hints and last.type.is_signed) else None
+        if op in (ops.ADD, ops.SUB, ops.NEG):
+            stride = a + b if op is ops.ADD else a - b if op is ops.SUB else -a
+        elif op is ops.MUL and known:
+            stride = (a + b) * known[0]
+        elif op in (ops.SHL, ops.RAW_SHL) and last.op is ops.CONST and 0 <= known[-1] < 20:
+            stride = a << known[-1]
+        else:
+            return None
+        return stride if abs(stride) < _LONGEST_STRIDE else None
+
+    def usual_stride(self, node: Node) -> int | None:
+        if node.op not in _CLAMPS or not node.type.is_integer:
+            return self.linear(node, self.usual)
+        strides = {self.usual[arg] for arg in node.args[node.op is ops.SELECT :] if arg in self.usual}
+        is_short_cycle = node.op not in _CLAMPS[:3] and any(a.op is ops.CONST and a.attr < 31 for a in node.args)
+        return strides.pop() if len(strides) == 1 and not is_short_cycle else None
+
+    def exit(self, node: Node, path: tuple[Arm, ...]) -> None:
+        is_divergent = False
+        for owner, _ in reversed(path):
+            if owner.op is not ops.IF:
+                if node.op is ops.CONTINUE:
+                    self.continued.add(owner)
+                if is_divergent:
+                    (self.divergent_breaks if node.op is ops.BREAK else self.divergent_continues).add(owner)
+                return
+            self.exiting.add(owner)
+            is_divergent |= owner.args[0] in self.strides
+
+    def access(self, node: Node, path: tuple[Arm, ...], in_row: bool) -> None:
+        buffer = node.attr
+        if buffer.is_slot and node.op is ops.STORE:
+            if self.must_preserve_inactive_lanes(buffer, path):
+                self.masked.add(node)
+            if node in self.masked or node.args[0] in self.strides:
+                usual = self.usual.get(node.args[0])
+                if not usual and node.args[0].op is ops.LOAD and node.args[0].indices:
+                    self.chasing.add(buffer)
+                self.slots[buffer] = None if buffer in self.chasing else self.slots.get(buffer) or usual
+        elif buffer.is_slot:
+            if buffer in self.slots:
+                self.record(node, None, self.slots[buffer])
+        elif in_row:
+            differs, is_update = any(arg in self.strides for arg in node.args), node.op.effect is Effect.UPDATE
+            if (
+                buffer.space is Space.LOCAL
+                and writes(node)
+                and (differs or is_update or self.must_preserve_inactive_lanes(buffer, path))
+            ):
+                self.arrays.add(buffer)
+            is_own = buffer in self.arrays or (is_update and Hint.RETRY not in path[-1][0].hints)
+            if node.op is not ops.STORE and (is_own or differs):
+                self.record(node, None)
+
+    def must_preserve_inactive_lanes(self, slot: Buffer, path: tuple[Arm, ...]) -> bool:
+        """Whether a lane that is inactive here may yet read the slot or the local array."""
+        is_outermost = True
+        for place in path[len(self.homes[slot]) :]:
+            owner = place[0]
+            if owner is self.row or owner.op is EACH_LANE or owner in self.divergent_continues:
+                return True
+            if owner.op is ops.IF and owner.args[0] in self.strides:
+                return True
+            if owner in self.divergent_breaks and not (is_outermost and place in self.readers.get(slot, ())):
+                return True
+            is_outermost &= owner.op not in ops.LOOPS
+        return False

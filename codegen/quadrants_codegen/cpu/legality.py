@@ -1,0 +1,78 @@
+"""Give each parallel loop an inner loop along its last axis: the *row*, which later passes run on vector lanes.
+
+Requires: the common passes. Ensures: the region of a `parallel` runs once for each row, where `index` and `iteration`
+name the row's first iteration. It holds one `for` with a Row, which says whether anything forbids lanes.
+"""
+
+from collections.abc import Iterator
+
+from quadrants_codegen.analysis.sharing import Sharing
+from quadrants_codegen.analysis.waiting import Peers, waiting_loops
+from quadrants_codegen.cpu.blocks.lowering import OverBlocks
+from quadrants_codegen.cpu.ops import WAIT, Row, is_row
+from quadrants_codegen.cpu.scalar_parts import PartIsolator, ScalarPart, scalar_nodes
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Space, Word
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, walk, writes
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_MOST_LOCAL_BYTES = 4096  # For one lane.
+
+
+@compiler_pass(requires=[Property.TASK, Property.LOGICAL])
+def check_legality(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Needs logical indices, so it runs well before the vectoriser."""
+    return _LegalityChecker(kernel, lowering).kernel(kernel)
+
+
+class _LegalityChecker(PartIsolator):
+    def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
+        super().__init__()
+        self.source, self.lowering = kernel, lowering
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op is ops.PARALLEL:
+            self.has_blocks = isinstance(node.attr, OverBlocks)
+            self.wanted = node.attr.vectorise
+        if not is_row(node):
+            return self.copy(node, args)
+        sharing = self.lowering.sharing(self.source, node)
+        why_scalar = "it runs as blocks" if self.has_blocks else _why_scalar(node, sharing)
+        why_scalar = "`loop_config` says so" if self.wanted is False else why_scalar
+        if not why_scalar and (scalar := scalar_nodes(node, sharing)):
+            part, (cause, *_) = ScalarPart(node, scalar), scalar.values()
+            if part.is_promising:
+                self.part = part
+                self.lowering.remark(part.statements[0], f"part of the loop runs lane by lane from here: {cause}")
+            else:
+                why_scalar = cause
+        is_free = not (self.has_blocks or sharing.communicates or waiting_loops([node], Peers.LANES))
+        is_free &= Property.FUNCTION not in self.source.properties  # Without lanes, the original loop runs instead.
+        made, extents = self.copy(node, args), tuple(_likely_extents(sharing))
+        made.attr = Row((), why_scalar, extents, bool(self.wanted), is_free and self.wanted is not False)
+        return made
+
+
+def _likely_extents(sharing: Sharing) -> Iterator[tuple[Word, int]]:
+    for buffer, accesses in sharing.accesses.items():
+        if len(buffer.shape) > 1 and buffer.shape[-1] is None:
+            columns = {node.indices[-1] for node in accesses}
+            numbers = {int(column.attr) if column.op is ops.CONST else -1 for column in columns}
+            if len(numbers) > 1 and numbers == set(range(len(numbers))):
+                yield Word("extent", buffer, len(buffer.shape) - 1), len(numbers)
+
+
+def _why_scalar(row: Node, sharing: Sharing) -> str | None:
+    nodes = list(walk([row]))
+    rare = {inner for node in nodes if Hint.RARE in node.hints for inner in node.regions[0]}
+    if any(node.op is ops.REPORT and node not in rare for node in nodes):
+        return "the message of one of its checks has a branch or an effect"
+    if sharing.communicates or any(node.op is WAIT for node in nodes) or waiting_loops([row], Peers.LANES):
+        return "its iterations may wait for each other"
+    arrays = {node.attr for node in nodes if writes(node) and node.attr.space is Space.LOCAL and node.attr.shape}
+    if sum(array.cells * array.type.size for array in arrays) > _MOST_LOCAL_BYTES:
+        return "its local arrays are too large"
+    for buffer, accesses in sharing.accesses.items():
+        if buffer in sharing.aliased and any(map(writes, accesses)):
+            return f"`{buffer.name}` overlaps another argument"
+    return None

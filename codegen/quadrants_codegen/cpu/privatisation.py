@@ -1,0 +1,224 @@
+"""Give each worker its own copy of an array that a loop only accumulates into, as a histogram or a scatter does.
+
+Requires: loops planned. Ensures: such atomics go to a shared buffer, where they need not be atomic, and which the
+worker merges into the array at the end. Whether that pays is decided at each launch, so the real atomics remain in a
+branch of their own. A loop that runs on one thread updates the array itself. So does the launching thread if it finds
+no memory for its copy, and the others merge theirs only once it has finished. Where the window is only a guess, an
+update beyond it stays atomic.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from quadrants_codegen.abi import Contiguity
+from quadrants_codegen.analysis.linear import LinearForms
+from quadrants_codegen.analysis.sharing import Sharing, combining_op
+from quadrants_codegen.cpu.accumulation_ranges import is_accumulation
+from quadrants_codegen.cpu.costs import trip_count
+from quadrants_codegen.cpu.offsets import offset_range
+from quadrants_codegen.cpu.ops import ACCUMULATION_RANGE, ALLOCATE, EACH_LANE, FORK, POOL, Row, row_of
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, accesses, const, parallel_loop
+from quadrants_codegen.ir.ops import Effect, Op
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.term import Term
+from quadrants_codegen.ir.types import i32, i64
+from quadrants_codegen.passes.atomics import identity, is_identity, remark_on
+from quadrants_codegen.target import Lowering, compiler_pass
+
+MOST_BYTES = 256 << 20  # In all the copies of one array.
+_CELLS_PER_UPDATE = 2  # To clear and merge more than this costs what the atomics would.
+_ASSUMED_TRIPS = 8
+_STRIPE = 1 << 12  # Cells that are merged under one lock.
+_MOST_INLINE = 3  # More real atomics than this share one loop, which compiles faster.
+
+_Apply = Callable[[Op, tuple[Node, ...]], None]
+
+
+class _PrivateCopy(NamedTuple):
+    buffer: Buffer
+    begin: Node
+    end: Node  # Equal to `begin` if there is no copy.
+    is_plain: Node
+    limit: Node  # If the updates are plain, those at offsets below this go to `buffer`.
+
+
+@compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
+def privatise_arrays(kernel: Kernel, lowering: Lowering) -> Kernel:
+    return replace(kernel, body=_WorkerPrivatiser(kernel, kernel.body, lowering).task(kernel.body))
+
+
+def _count_updates(region: Region, times: float, counts: dict[Node, float]) -> dict[Node, float]:
+    """How often each atomic is expected to run."""
+    for node in region:
+        if node.op.effect is Effect.UPDATE and node.attr.space is not Space.SHARED:
+            counts[node] = times
+        for inner in node.regions:
+            trips = 0.5 * (Hint.RARE not in node.hints) if node.op is ops.IF else trip_count(node) or _ASSUMED_TRIPS
+            _count_updates(inner, min(times * trips, 1 << 20), counts)
+    return counts
+
+
+class _WorkerPrivatiser(Rewriter):
+    def __init__(self, kernel: Kernel, task: Region, lowering: Lowering) -> None:
+        super().__init__()
+        loop, row = parallel_loop(task), row_of(task)
+        assert loop and row
+        self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
+        self.updates: dict[Buffer, float] = {}  # In one iteration.
+        self.linear = LinearForms()
+        self.ops: dict[Buffer, Op] = {}
+        self.copies: dict[Buffer, _PrivateCopy] = {}
+        self.pending: dict[Buffer, list[Node]] = {}
+        counts = _count_updates(row.regions[0], 1, {})
+        sharing, everywhere = lowering.sharing(kernel, loop), accesses(task)
+        self.ranges = {node.attr: node.args for node in task if node.op is ACCUMULATION_RANGE}
+        self.speculative = {
+            node.attr for node in task if node.op is ACCUMULATION_RANGE and Hint.USUAL_BOUND in node.hints
+        }
+        self.speculative = self.speculative if loop.attr.needs_atomics else set()
+        self.chosen: set[Node] = set()  # The atomics that go to a copy.
+        for array in self.ranges.keys() & everywhere.keys():
+            everywhere[array] = [node for node in everywhere[array] if is_accumulation(node, sharing.used)]
+        reasons = {
+            buffer: _why_not_privatisable(everywhere[buffer], sharing) for buffer in {atomic.attr for atomic in counts}
+        }
+        for atomic, count in counts.items():
+            if reason := sharing.reason_not_to_delay(atomic) or reasons[atomic.attr]:
+                verdict = (
+                    f"stays atomic: {reason}" if loop.attr.needs_atomics else "is a plain update: it has one thread"
+                )
+                remark_on(atomic, verdict, lowering)
+            elif op := combining_op(atomic):
+                remark_on(atomic, "goes to a copy for each thread, unless the array is too large for that", lowering)
+                lowering.plainly_updated.add(atomic.attr)
+                self.ops[atomic.attr] = op
+                self.chosen.add(atomic)
+                self.updates[atomic.attr] = self.updates.get(atomic.attr, 0) + count
+
+    def task(self, task: Region) -> Region:
+        if not self.ops:
+            return [node for node in task if node.op is not ACCUMULATION_RANGE]
+        with self.b.into(self.region(task)) as region:
+            for array, copy in self.copies.items():
+                self.merge(array, copy)
+        return region
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op is ACCUMULATION_RANGE:
+            self.ranges[node.attr] = args
+            return None
+        if node in self.chosen:
+            self.pending.setdefault(node.attr, []).append(Node(node.op, node.type, args, node.attr))
+            return None
+        if node.regions or node.op.effect is Effect.EXIT:
+            self.flush()
+        made = self.copy(node, args)
+        if node.op is FORK:
+            self.copies = {array: self.allocate(array, Term(self.b, args[0]), Term(self.b, made)) for array in self.ops}
+        return made
+
+    def inline(self, region: Region) -> None:
+        super().inline(region)
+        self.flush()
+
+    def allocate(self, array: Buffer, iterations: Term, threads: Term) -> _PrivateCopy:
+        b = self.b
+        contiguity, index_range = self.contiguity.get(array, Contiguity.CONTIGUOUS), self.ranges.get(array, ())
+        begin, end = (Term(b, node) for node in offset_range(b, array, contiguity, index_range))
+        cells = (end - begin) * threads
+        quarters = int(4 * _CELLS_PER_UPDATE * self.updates[array])
+        affordable = iterations.apply(ops.MIN, iterations, 1 << 32) * quarters
+        pays = (threads > 1) & (cells <= MOST_BYTES // array.type.size) & (cells * 4 <= affordable)
+        buffer = Buffer(f"{array.name}_copy", array.type, Space.SHARED, (None,))
+        operands = begin.node, pays.select(end, begin).node, identity(self.ops[array], array.type)
+        limit = (threads.eq(1).select(i64.highest, end) if array in self.speculative else end).node
+        allocated = b.emit(ALLOCATE, i64, operands, (buffer, array))
+        return _PrivateCopy(buffer, begin.node, allocated, (pays | threads.eq(1)).node, limit)
+
+    def flush(self) -> None:
+        """Updates wait for each other, so that one branch, and one loop over the lanes, serves many."""
+        b, pending, self.pending = self.b, self.pending, {}
+        for array, atomics in pending.items():
+            copy = self.copies[array]
+            with b.nested(ops.IF, (copy.is_plain,), hints=(Hint.IS_PLAIN,)) as branch:
+                if array in self.speculative:
+                    is_beyond = b(ops.LE, copy.limit, self.highest_offset(atomics))
+                    with b.nested(ops.IF, (is_beyond,), hints=(Hint.RARE,)):
+                        self.for_each_lane(atomics, functools.partial(self.apply_near_limit, array))
+                with b.when(b(ops.NOT, is_beyond)) if array in self.speculative else contextlib.nullcontext():
+                    for atomic in atomics:
+                        b.emit(atomic.op, atomic.type, atomic.args, copy.buffer)
+            with b.otherwise(branch):
+                self.for_each_lane(atomics, functools.partial(self.apply, array))
+
+    def highest_offset(self, atomics: list[Node]) -> Node:
+        highest: dict[object, Node] = {}  # Of the offsets that differ by a constant, as an element's entries do.
+        for offset in sorted((atomic.args[0] for atomic in atomics), key=lambda each: self.linear[each].constant):
+            highest[self.linear[offset].terms] = offset
+        return functools.reduce(functools.partial(self.b, ops.MAX), highest.values())
+
+    def apply(self, array: Buffer, op: Op, args: tuple[Node, ...]) -> None:
+        self.b.emit(op, array.type, args, array)
+
+    def apply_near_limit(self, array: Buffer, op: Op, args: tuple[Node, ...]) -> None:
+        """A cell within the window may be being merged, so it must not get a real atomic."""
+        b, copy = self.b, self.copies[array]
+        with b.when(b(ops.LT, args[0], copy.limit)) as branch:
+            self.apply(copy.buffer, op, args)
+        with b.otherwise(branch):
+            self.apply(array, op, args)
+
+    def for_each_lane(self, atomics: list[Node], apply: _Apply) -> None:
+        with self.b.nested(EACH_LANE):
+            for op in dict.fromkeys(atomic.op for atomic in atomics):
+                self.apply_all(op, [atomic.args for atomic in atomics if atomic.op is op], apply)
+
+    def apply_all(self, op: Op, updates: list[tuple[Node, ...]], apply: _Apply) -> None:
+        b = self.b
+        if len(updates) <= _MOST_INLINE:
+            for args in updates:
+                apply(op, args)
+            return
+        columns = [Buffer("updates", arg.type, Space.SHARED, (len(updates),)) for arg in updates[0]]
+        for number, args in enumerate(updates):
+            for column, arg in zip(columns, args):
+                b.store(column, arg, [const(i32, number)])
+        with b.nested(ops.FOR, (const(i32, 0), const(i32, len(updates))), hints=(Hint.BOOKKEEPING,)) as index:
+            apply(op, tuple(b.load(column, [index]) for column in columns))
+
+    def merge(self, array: Buffer, copy: _PrivateCopy) -> None:
+        """Only a packed array is sure to have no cells of others between its own, which must not be written."""
+        b, op = self.b, self.ops[array]
+        begin, end = Term(b, copy.begin), Term(b, copy.end)
+        stripes = (end - begin + (_STRIPE - 1)) >> _STRIPE.bit_length() - 1
+        is_dense = self.contiguity.get(array, Contiguity.CONTIGUOUS) is Contiguity.CONTIGUOUS and _is_row_major(array)
+        turns = b.variable("turns", const(i64, 0))
+        with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):
+            stripe = Term(b, b.emit(POOL, i64, (b.load(turns), stripes.node), "next_stripe"))
+            b.exit_if((stripe < 0).node)
+            b.store(turns, b(ops.ADD, b.load(turns), 1))
+            start = begin + stripe * _STRIPE
+            with b.nested(ops.FOR, (start.node, b(ops.MIN, (start + _STRIPE).node, copy.end)), Row()) as cell:
+                part = b.load(copy.buffer, [cell])
+                if not is_dense:
+                    b.exit_if(is_identity(b, op, part), ops.CONTINUE)
+                b.store(array, b(op, b.load(array, [cell]), part), [cell])
+
+
+def _is_row_major(array: Buffer) -> bool:
+    packed = (math.prod(size or 0 for size in array.shape[axis + 1 :]) for axis in range(len(array.shape)))
+    return array.strides in (None, tuple(packed))
+
+
+def _why_not_privatisable(accesses: list[Node], sharing: Sharing) -> str | None:
+    if any(node.op.effect is not Effect.UPDATE or node in sharing.used for node in accesses):
+        return "the loop also reads or writes its array"
+    if len({combining_op(node) for node in accesses}) > 1:
+        return "the loop has atomics of another kind on its array"
+    return None

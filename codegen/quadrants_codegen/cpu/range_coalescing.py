@@ -1,0 +1,121 @@
+"""Join the short lists that an iteration walks, where one ends at the index at which the next begins.
+
+A neighbour search visits 27 cells, whose particles are sorted by cell, so every three of its lists are one range. The
+loops over the cells now only note their ranges, without a branch. One loop then walks the joined ranges, in the same
+order. It ends a third as often, which the processor cannot predict, and it fills vectors better.
+
+Requires: rows, and logical indices.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from quadrants_codegen.analysis.control import exits_of
+from quadrants_codegen.analysis.effects import effects_of
+from quadrants_codegen.cpu.costs import trip_count
+from quadrants_codegen.cpu.lanes.cost_model import is_data_dependent
+from quadrants_codegen.cpu.ops import row_of
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, const, is_source_loop, used_values, walk, writes
+from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import i64
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_MOST_RANGES = 128
+_MOVABLE = (Effect.PURE, Effect.REGION, Effect.EXIT)
+
+
+@compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_LEAVE])
+def coalesce_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
+    row, found = row_of(kernel.body), dict[Node, tuple[Node, int]]()
+    for loop, around in _data_dependent_loops(row.regions[0], ()) if row and row.attr.allows_inner_lanes else ():
+        count, chosen = 1, None
+        for outer in reversed(around):
+            count *= 1 if outer.op is ops.IF else trip_count(outer) or _MOST_RANGES + 1
+            if count > _MOST_RANGES:
+                break
+            if count > 1 and outer.op is ops.FOR and _can_run_first(outer, loop, lowering.variant.aliased(kernel)):
+                chosen = outer, count
+        if chosen:
+            lowering.remark(loop, "lists that follow each other in memory are walked as one")
+            found[chosen[0]] = loop, chosen[1]
+    return _RangeCoalescer(found).kernel(kernel) if found else kernel
+
+
+def _data_dependent_loops(region: Region, around: tuple[Node, ...]) -> Iterator[tuple[Node, tuple[Node, ...]]]:
+    """The loops over lists, each with the constructs around it. A loop within one of them does not count."""
+    for node in region:
+        if node.op is ops.FOR and is_source_loop(node) and is_data_dependent(node):
+            yield node, around
+        else:
+            for inner in node.regions:
+                yield from _data_dependent_loops(inner, (*around, node))
+
+
+def _can_run_first(outer: Node, loop: Node, aliased: set[Buffer]) -> bool:
+    """Whether all of `outer` but the list's loop can run before any trip of that loop."""
+    body, trips = loop.regions[0], set(walk([loop]))
+    rest = [node for node in walk([outer]) if node not in trips]
+    if ops.BREAK in exits_of(body) or not used_values(body).isdisjoint(rest):
+        return False
+    effects = effects_of(body)
+    for node in rest:
+        if node.op is ops.LOAD:
+            if node.attr in effects.written or node.attr in aliased:
+                return False
+        elif writes(node):
+            if node.attr.space is not Space.LOCAL or node.attr in effects.buffers:
+                return False
+        elif node.op.effect not in _MOVABLE:
+            return False
+    return True
+
+
+class _RangeTable(NamedTuple):
+    begins: Buffer
+    ends: Buffer
+    last: Buffer  # The number of the last range.
+    end: Buffer  # Where the last range ends.
+
+
+class _RangeCoalescer(Rewriter):
+    def __init__(self, found: dict[Node, tuple[Node, int]]) -> None:
+        super().__init__()
+        self.found = found  # For each outermost loop, its list's loop and how often that may run.
+        self.recording: dict[Node, _RangeTable] = {}  # The lists whose outermost loops are being copied.
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node in self.recording:
+            self.record(self.recording[node], *args)
+        elif node in self.found:
+            self.record_and_walk(node, args, *self.found[node])
+        else:
+            return self.copy(node, args)
+        return None
+
+    def record_and_walk(self, outer: Node, args: tuple[Node, ...], loop: Node, most: int) -> None:
+        """The first range is empty, so that there is always one to extend."""
+        b, zero = self.b, const(loop.type, 0)
+        begins, ends = (Buffer(name, loop.type, Space.LOCAL, (most + 1,)) for name in ("begins", "ends"))
+        ranges = self.recording[loop] = _RangeTable(
+            begins, ends, b.variable("last", const(i64, 0)), b.variable("end", zero)
+        )
+        for column in (begins, ends):
+            b.store(column, zero, [const(i64, 0)])
+        self.copy(outer, args)
+        del self.recording[loop]
+        b.position = outer.position
+        with b.count(const(i64, 0), b(ops.ADD, b.load(ranges.last), 1)) as number:
+            b.position = loop.position
+            self.copy(loop, (b.load(begins, [number]), b.load(ends, [number])))
+
+    def record(self, ranges: _RangeTable, begin: Node, end: Node) -> None:
+        """The list's beginning is stored as that of a new range, which only counts if the last one ends elsewhere."""
+        b = self.b
+        last, end = b.load(ranges.last), b(ops.MAX, begin, end)
+        b.store(ranges.begins, begin, [b(ops.ADD, last, 1)])
+        b.store(ranges.last, last := b(ops.ADD, last, b.cast(b(ops.NE, begin, b.load(ranges.end)), i64)))
+        b.store(ranges.ends, end, [last])
+        b.store(ranges.end, end)

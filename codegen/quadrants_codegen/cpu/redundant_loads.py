@@ -1,0 +1,134 @@
+"""Access each cell of an array once in an iteration, where the source names it several times.
+
+Requires: obstacles found. Ensures, in a serial task and in a row without obstacles: a load whose value is known has
+become that value, and a cell that an inner loop keeps using is a slot meanwhile. LLVM's full pipeline does this too,
+but it takes long, and cannot see through masks and gathers.
+"""
+
+from quadrants_codegen.analysis.control import exits_of, nodes_containing
+from quadrants_codegen.cpu.ops import WAIT, is_row
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, accesses, parallel_loop, walk, writes
+from quadrants_codegen.ir.ops import Effect
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.passes.atomics import may_alias
+from quadrants_codegen.target import Lowering, compiler_pass
+
+_CellKey = tuple[Buffer, tuple[Node, ...]]
+_MOST_KNOWN = 64  # Cells of one array.
+
+
+@compiler_pass(requires=[Property.TASK, Property.LOGICAL])
+def eliminate_redundant_loads(kernel: Kernel, lowering: Lowering) -> Kernel:
+    eliminator = _LoadEliminator()
+    if not parallel_loop(kernel.body):  # A row without obstacles has none of these hazards.
+        eliminator.is_active, eliminator.aliased = True, lowering.variant.aliased(kernel)
+        eliminator.opaque = nodes_containing(kernel.body, _lets_others_access)
+        eliminator.escaping = nodes_containing(kernel.body, lambda node: node.op in (ops.LEAVE, ops.QUIT))
+    return eliminator.kernel(kernel)
+
+
+def _lets_others_access(node: Node) -> bool:
+    return node.op in (ops.CALL, WAIT, ops.VOLATILE_LOAD) or node.op.effect in (Effect.SYNC, Effect.UPDATE)
+
+
+class _LoadEliminator(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_active = False
+        self.aliased: set[Buffer] = set()
+        self.opaque: set[Node] = set()  # While one of these runs, other code may read or write any cell.
+        self.escaping: set[Node] = set()  # These may jump past the end of the loops around them.
+        self.known: dict[Buffer, dict[tuple[Node, ...], Node]] = {}
+        self.promoted: dict[_CellKey, Buffer] = {}  # By the indices as they were before this pass.
+
+    def is_in_array(self, node: Node) -> bool:
+        is_access = node.op.effect in ops.ACCESSES
+        return is_access and node.attr.space in (Space.GLOBAL, Space.SCRATCH) and node.attr not in self.aliased
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if is_row(node):
+            self.is_active, self.known = node.attr.why_scalar is None, {}
+            self.copy(node, args)
+            self.is_active = False
+        elif node in self.opaque:
+            self.known = self.known if node.op is ops.IF else {}
+            made = self.copy(node, args)
+            self.known = {}
+            return made
+        elif self.is_active and self.is_in_array(node):
+            return self.access(node, args)
+        elif self.is_active and node.regions:
+            self.construct(node, args)
+        else:
+            return self.copy(node, args)
+        return None
+
+    def region(self, region: Region) -> Region:
+        known = self.known
+        self.known = {buffer: dict(cells) for buffer, cells in known.items()}
+        rewritten = super().region(region)
+        self.known = known
+        return rewritten
+
+    def forget(self, buffer: Buffer, indices: tuple[Node, ...]) -> None:
+        cells = self.known.get(buffer, {})
+        self.known[buffer] = {other: value for other, value in cells.items() if not may_alias(indices, other)}
+
+    def access(self, node: Node, args: tuple[Node, ...]) -> Node:
+        if variable := self.promoted.get((node.attr, node.indices)):
+            return self.b.emit(node.op, node.type, args[len(node.indices) :], variable)
+        indices = args[: len(node.indices)]
+        if node.op is ops.LOAD and indices in self.known.get(node.attr, ()):
+            return self.known[node.attr][indices]
+        if writes(node):
+            self.forget(node.attr, indices)
+        made, cells = self.copy(node, args), self.known.setdefault(node.attr, {})
+        if node.op in (ops.LOAD, ops.STORE) and len(cells) < _MOST_KNOWN:
+            cells[indices] = made if node.op is ops.LOAD else args[-1]
+        return made
+
+    def construct(self, node: Node, args: tuple[Node, ...]) -> None:
+        written = [inner for inner in walk([node]) if self.is_in_array(inner) and writes(inner)]
+        for store in written if node.op is not ops.IF else ():
+            self.forget(store.attr, store.indices)
+        if node.op is ops.FOR and (cells := self.invariant_cells(node)):
+            with self.b.when(self.b(ops.LT, *args)):
+                self.loop_with_slots(node, args, cells)
+        else:
+            self.copy(node, args)
+        for store in written:
+            self.forget(store.attr, store.indices)
+
+    def invariant_cells(self, loop: Node) -> dict[_CellKey, bool]:
+        """The cells that every trip loads, each with whether every trip stores it too. Nothing else may change them."""
+        inside, certain = set(walk([loop])), []
+        for node in loop.regions[0]:
+            if node in self.escaping or exits_of([node]):
+                break
+            is_invariant = self.is_in_array(node) and inside.isdisjoint(node.indices)
+            if is_invariant and (node.attr, node.indices) not in self.promoted:
+                certain.append(node)
+        stored = {(node.attr, node.indices) for node in certain if node.op is ops.STORE}
+        everywhere, cells = accesses([loop]), {}
+        for cell in dict.fromkeys((node.attr, node.indices) for node in certain if node.op is ops.LOAD):
+            conflicting = [node for node in everywhere[cell[0]] if may_alias(cell[1], node.indices)]
+            if not any(map(writes, conflicting)):
+                if tuple(self.values.get(index, index) for index in cell[1]) not in self.known.get(cell[0], ()):
+                    cells[cell] = False
+            elif cell in stored and loop not in self.escaping:
+                if all(other.indices == cell[1] and other.op in (ops.LOAD, ops.STORE) for other in conflicting):
+                    cells[cell] = True
+        return cells
+
+    def loop_with_slots(self, loop: Node, args: tuple[Node, ...], cells: dict[_CellKey, bool]) -> None:
+        b = self.b
+        places = {cell: [self.values.get(index, index) for index in cell[1]] for cell in cells}
+        for cell, indices in places.items():
+            self.promoted[cell] = b.variable(cell[0].name, b.load(cell[0], indices))
+        self.copy(loop, args)
+        values = {cell: b.load(self.promoted.pop(cell)) for cell in cells}
+        for cell, is_stored in cells.items():
+            if is_stored:
+                b.store(cell[0], values[cell], places[cell])

@@ -1,0 +1,99 @@
+"""Keep an element in slots while an iteration updates it step by step, and store it once.
+
+The grid update of a simulation is the usual case: it adds gravity to `v[i]`, and then clears a component at each wall.
+A store under a branch is slow in lanes, above all for one component of a vector. This is register promotion, and it is
+done only for an element that the iteration owns. The iteration must be certain to write to it anyway, or else be
+certain to read it and have a branch of its own for each of several components.
+
+Requires: obstacles found, and logical indices.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from quadrants_codegen.analysis.control import exits_of
+from quadrants_codegen.analysis.sharing import Sharing
+from quadrants_codegen.cpu.ops import row_of
+from quadrants_codegen.ir import ops
+from quadrants_codegen.ir.attributes import Buffer, Space
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, accesses, slot, walk
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.passes.simplify import simplify
+from quadrants_codegen.target import Lowering, compiler_pass
+
+
+class _PromotedElement(NamedTuple):
+    first: Node  # The first statement of its region that uses it,
+    last: Node  # and the last.
+    accesses: list[Node]
+
+
+@compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_LEAVE])
+def promote_elements(kernel: Kernel, lowering: Lowering) -> Kernel:
+    row = row_of(kernel.body)
+    if not row or row.attr.why_scalar or not any(node.op is ops.IF for node in walk([row])):
+        return kernel
+    elements = list(_find_elements(row.regions[0], lowering.sharing(kernel, row), set()))
+    # A component that the program would have left alone is written back, which no other launch may overlap.
+    lowering.plainly_updated.update(element.accesses[0].attr for element in elements)
+    return simplify(_ElementPromoter(elements).kernel(kernel), lowering) if elements else kernel
+
+
+def _find_elements(region: Region, sharing: Sharing, taken: set[Buffer]) -> Iterator[_PromotedElement]:
+    """`taken` has the arrays that a region around this one keeps in slots."""
+    certain = [node for node in region if node.op in (ops.LOAD, ops.STORE) and node.attr.space is Space.GLOBAL]
+    constructs = {node: accesses([node]) for node in region if node.regions} if certain else {}
+    stored = {node.attr for node in certain if node.op is ops.STORE}
+    for array in dict.fromkeys(node.attr for node in certain if node.attr not in taken):
+        cells = [{_cell(x) for x in found.get(array, ()) if x.op is ops.STORE} for found in constructs.values()]
+        components = {cell for each in cells if len(each) == 1 for cell in each}
+        if any(cells) and (array in stored or len(components) > 1):
+            places = [n for n, node in enumerate(region) if node.attr is array or array in constructs.get(node, ())]
+            statements = region[places[0] : places[-1] + 1]
+            if _are_one_element(nodes := accesses(statements)[array], statements, sharing):
+                taken = taken | {array}
+                yield _PromotedElement(statements[0], statements[-1], nodes)
+    for inner in (inner for node in region for inner in node.regions):
+        yield from _find_elements(inner, sharing, taken)
+
+
+def _are_one_element(nodes: list[Node], statements: Region, sharing: Sharing) -> bool:
+    """Whether all are plain accesses to one element of the iteration's own, whose indices are known beforehand."""
+    inside, columns = set(walk(statements)), zip(nodes[0].attr.shape, *(node.indices for node in nodes))
+    for extent, *indices in columns:
+        is_component = extent is not None and all(x.op is ops.CONST and 0 <= x.attr < extent for x in indices)
+        if not is_component and (len(set(indices)) > 1 or indices[0] in inside):
+            return False
+    is_plain = all(node.op in (ops.LOAD, ops.STORE) and not node.hints for node in nodes)
+    return is_plain and not exits_of(statements) and all(map(sharing.owns, nodes))
+
+
+def _cell(access: Node) -> tuple[object, ...]:
+    return tuple(int(index.attr) if index.op is ops.CONST else index for index in access.indices)
+
+
+class _ElementPromoter(Rewriter):
+    def __init__(self, elements: list[_PromotedElement]) -> None:
+        super().__init__()
+        self.elements = elements
+        self.slots: dict[Node, Buffer] = {}  # For each access.
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        b = self.b
+        for element in (element for element in self.elements if element.first is node):
+            cells = {_cell(access): access for access in element.accesses}
+            variables = {cell: slot(access.attr.name, access.attr.type) for cell, access in cells.items()}
+            self.slots |= {access: variables[_cell(access)] for access in element.accesses}
+            for access in cells.values():
+                b.store(self.slots[access], b.load(access.attr, self.indices(access)))
+        if node in self.slots:
+            made = b.emit(node.op, node.type, args[len(node.indices) :], self.slots[node])
+        else:
+            made = self.copy(node, args)
+        for element in (element for element in self.elements if element.last is node):
+            for store in {_cell(access): access for access in element.accesses if access.op is ops.STORE}.values():
+                b.store(store.attr, b.load(self.slots[store]), self.indices(store))
+        return made
+
+    def indices(self, access: Node) -> list[Node]:
+        return [self.values.get(index, index) for index in access.indices]

@@ -1,0 +1,25 @@
+"""Compile in the short last extents that the variant knows.
+
+A loop over `ndrange(n, x.shape[1])` with one to four columns then has a constant last axis, which is unrolled, so that
+the axis before it gets the lanes. The pass runs again once layouts are lowered, since strides use the extents too.
+"""
+
+from quadrants_codegen.abi import short_axis
+from quadrants_codegen.ir.nodes import Kernel, Node, const, extent
+from quadrants_codegen.ir.rewriter import Rewriter
+from quadrants_codegen.ir.types import i64
+from quadrants_codegen.passes.simplify import simplify
+from quadrants_codegen.target import Lowering, compiler_pass
+
+
+@compiler_pass()
+def fold_short_extents(kernel: Kernel, lowering: Lowering) -> Kernel:
+    known: dict[Node, Node] = {}
+    for number, length in lowering.variant.short_extents:
+        buffer = kernel.buffers[number]
+        known[extent(buffer, short_axis(buffer))] = const(i64, length)
+    if not known:
+        return kernel
+    rewriter = Rewriter()
+    rewriter.values = known
+    return simplify(rewriter.kernel(kernel), lowering)
