@@ -16,7 +16,7 @@ from quadrants._runtime.prebound import CallValues, PreboundLauncher
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._runtime.variants import overlapping_arrays
 from quadrants._storage.base import Storage
-from quadrants._storage.forms import Form
+from quadrants._storage.forms import ArrayForm
 from quadrants._storage.tensor import unwrap
 from quadrants_codegen.autodiff.footprints import Box, Intervals, KernelFootprint
 from quadrants_codegen.autodiff.forward import with_tangents
@@ -229,9 +229,9 @@ def _variable(array: Array, source: ArrayInput, dual: Storage | None, owner: Any
     )
 
 
-def _arrangement(form: Form) -> object:
+def _arrangement(form: ArrayForm) -> object:
     return form.type, form.shape, form.mapping, form.offset
 
 
 def workspace_input(buffer: Buffer) -> ArrayInput:
-    return ArrayInput(None, Form(buffer.type, buffer.shape, None, (), None, None, False, False))
+    return ArrayInput(None, ArrayForm(buffer.type, buffer.shape, None, (), None, None, False, False))

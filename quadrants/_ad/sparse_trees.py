@@ -37,18 +37,20 @@ class RecordedTrees:
         for tree in trees:
             if tree not in self._releases:
                 tree.tapes += 1
-                self._releases[tree] = {level: level.releases.contents().copy() for level in tree.owners}
+                self._releases[tree] = {level: level.releases.contents().copy() for level in tree.pooled_levels}
 
     def clear_lost_gradients(self) -> None:
         """A cell that is inactive, or whose block has been released under the tape, is left with no gradient."""
         for tree, before in self._releases.items():
-            for store in (store for store in tree.stores if tree.is_live and store.is_gradient):
-                placement = store.field()._sparse
-                if (level := store.lineage.owner) in before:
+            for tree_array in (
+                tree_array for tree_array in tree.tree_arrays if tree.is_live and tree_array.is_gradient
+            ):
+                mapping = tree_array.field()._sparse
+                if (level := tree_array.path.pooled) in before:
                     now, earlier = level.releases.contents(), before[level]
                     is_released = now != np.pad(earlier, (0, len(now) - len(earlier)))
-                    placement.update(store.array, np.flatnonzero(is_released), 0)
-                placement.clear_inactive(store.array)
+                    mapping.update(tree_array.array, np.flatnonzero(is_released), 0)
+                mapping.clear_inactive(tree_array.array)
 
     def release(self) -> None:
         self.clear_lost_gradients()

@@ -15,7 +15,7 @@ from quadrants._storage import memory, pytorch
 from quadrants._storage.base import Storage
 from quadrants._storage.field import ComponentField
 from quadrants._storage.foreign import array_and_form
-from quadrants._storage.forms import Form
+from quadrants._storage.forms import ArrayForm
 from quadrants._storage.sparsity import SparseMapping
 from quadrants_codegen.autodiff.footprints import Box
 from quadrants_codegen.ir.types import BY_DTYPE, Type
@@ -24,7 +24,7 @@ from quadrants_codegen.ir.types import BY_DTYPE, Type
 @dataclass(eq=False)
 class ArrayVariable:
     value: Array
-    form: Form
+    form: ArrayForm
     dual: "ArrayVariable | None" = None
     is_foreign: bool = False  # Whether another library owns it, which can write it without the runtime's knowledge.
     is_companion: bool = False  # Whether it is the `.grad` or the `.dual` of other storage.

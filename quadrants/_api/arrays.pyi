@@ -9,8 +9,8 @@ from typing_extensions import Self, TypeVar, Unpack
 from quadrants._api import annotations
 from quadrants._api.matrices import Matrix, Vector, _Entries, _OpaqueDtype, _Scalar
 from quadrants._api.structs import Struct, _StructType
-from quadrants._storage import encoding, struct_ndarray, views
 from quadrants._storage import field as fields
+from quadrants._storage import layout_mapping, struct_ndarray, views
 from quadrants._storage import ndarray as ndarrays
 from quadrants._storage import tensor as tensors
 from quadrants._storage.layouts import StorageLayout
@@ -108,7 +108,7 @@ class _LocalArray(_Argument[_Element]):
 class _LocalStructArray(_LocalArray[_Element]):
     def __getattr__(self, name: str) -> Any: ...  # The array of one member.
 
-class _TensorStorage(encoding.TensorStorage):
+class _TensorStorage(layout_mapping.TensorStorage):
     data: Ndarray
 
 class _Tensor(_Elements[_Element], tensors.Tensor):

@@ -38,7 +38,7 @@ from quadrants._storage.base import Storage
 from quadrants._storage.companions import NOUNS
 from quadrants._storage.field import Field
 from quadrants._storage.foreign import array_and_form
-from quadrants._storage.forms import Form
+from quadrants._storage.forms import ArrayForm
 from quadrants._storage.ndarray import CAPTURED_NDARRAY, Ndarray
 from quadrants._storage.sparsity import SparseMapping
 from quadrants._storage.tensor import Tensor, unwrap
@@ -281,7 +281,7 @@ class KernelTrace(Trace):
         name = self.storage_names.get(id(field)) or field._name or "field"
         return self._view(name, _captured(array, field._form, field))
 
-    def capture(self, name: str, array: Any, form: Form, field: Storage | None) -> Buffer:
+    def capture(self, name: str, array: Any, form: ArrayForm, field: Storage | None) -> Buffer:
         return self._view(name, _captured(array, form, field))._buffer
 
     def use_sparse_trees(self, trees: list[Any], body_for_gradient: Callable[[bool], Region]) -> None:
@@ -297,7 +297,7 @@ class KernelTrace(Trace):
         return self.bind(route.path, None, ndarray)  # type: ignore[no-any-return]
 
 
-def _captured(array: Any, form: Form, field: Storage | None) -> ArrayInput:
+def _captured(array: Any, form: ArrayForm, field: Storage | None) -> ArrayInput:
     if field is None:
         return ArrayInput(None, form, captured=array, is_bookkeeping=True)
     companions = {companion: field._companion(companion) for companion in NOUNS}

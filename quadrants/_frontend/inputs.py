@@ -9,7 +9,7 @@ from quadrants._frontend.frozen import FrozenConstants
 from quadrants._frontend.guards import Guard
 from quadrants._frontend.paths import Path
 from quadrants._lang.dtypes import ValueType
-from quadrants._storage.forms import Form
+from quadrants._storage.forms import ArrayForm
 from quadrants_codegen.ir.nodes import Kernel, Region
 from quadrants_codegen.ir.types import Type
 
@@ -26,7 +26,7 @@ class ArrayInput(NamedTuple):
     """Gives one of the kernel's buffers: from the arguments, or else the field's array that it captured."""
 
     path: Path | None
-    form: Form
+    form: ArrayForm
     element_rank: int = 0  # What the annotation asks of another library's array.
     captured: Array | None = None
     companions: Mapping[str, Any] = {}  # A captured field's `.grad` and `.dual`, which may get their memory later.

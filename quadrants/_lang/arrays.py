@@ -28,7 +28,7 @@ _SEVERAL = (tuple, list, Matrix)
 _RANGES = frozenset({slice, type(Ellipsis)})
 
 
-class Mapping(ABC):
+class IndexMapping(ABC):
     """Where each element is stored. It is hashable, and is written with plain operators, so that the same code serves
     runtime scalars in kernels, and ints and NumPy index arrays on the host."""
 
@@ -50,11 +50,11 @@ class Mapping(ABC):
         """The logical axis of each physical one, if that is all there is to it."""
         return None
 
-    def for_any_launch(self) -> "Mapping":
+    def for_any_launch(self) -> "IndexMapping":
         """Without what an ndarray brings to each launch, so that one kernel serves all of them."""
         return self
 
-    def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "Mapping":
+    def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "IndexMapping":
         """Returns the mapping that a kernel uses, in which each part that `for_any_launch` removed is a kernel
         argument.
 
@@ -96,7 +96,7 @@ class ArrayView(Indexable, Loopable, Described):
 
     _buffer: Buffer
     element_shape: tuple[int, ...] = ()
-    _mapping: Mapping | None = None
+    _mapping: IndexMapping | None = None
     _offset: tuple[int, ...] | None = None  # The first index along each axis.
     _is_wide: bool = False  # Whether an extent that comes with the launch needs 64 bits.
     _clamps: bool = False

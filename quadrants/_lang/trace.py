@@ -106,7 +106,7 @@ class Trace(ABC):
         self.functions: dict[Hashable, Any] = {}  # What each func has become, by signature.
         self.unrolled = 1  # How often the static loops that are open repeat their body.
         self.extensions: dict[type[Extension], Any] = {}
-        self.virtual: Any = None  # Its `_sparse.virtual.Virtual`, once the kernel has used a sparse tree.
+        self.virtual: Any = None  # Its `_sparse.virtual.VirtualBuffers`, once the kernel has used a sparse tree.
         self.can_fail = False  # Whether there is a check, an `assert` or a recursion.
         # For each loop: its body, where its variables are set, their names and values, and the func that holds it.
         self.notes: list[tuple[Region, int, list[tuple[str, Any]], str]] = []

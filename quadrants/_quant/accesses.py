@@ -13,7 +13,7 @@ from quadrants_codegen.ir.nodes import Node
 
 
 @dataclass(eq=False)
-class Access:
+class BitAccess:
     """A load or a store of one element, as it was traced."""
 
     packing: Packing
@@ -23,26 +23,31 @@ class Access:
     length: int = 0  # The number of its nodes.
 
 
-class _Accesses(Extension):
+class _BitAccesses(Extension):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
-        self.by_first_node: dict[Node, Access] = {}
+        self.by_first_node: dict[Node, BitAccess] = {}
 
 
-def accesses_of(trace: Trace) -> dict[Node, Access]:
+def accesses_of(trace: Trace) -> dict[Node, BitAccess]:
     """By their first nodes. `trace.extension` would keep funcs from being shared."""
-    return trace.extensions.setdefault(_Accesses, _Accesses(trace)).by_first_node  # type: ignore[no-any-return]
+    return trace.extensions.setdefault(_BitAccesses, _BitAccesses(trace)).by_first_node  # type: ignore[no-any-return]
 
 
 def is_row_of_bits(packing: Packing) -> bool:
     format = packing.members[0].format
-    return isinstance(format, IntFormat) and format.bits == 1 and packing.lanes > 1 and packing.lanes in packing.block
+    return (
+        isinstance(format, IntFormat)
+        and format.bits == 1
+        and packing.elements_per_word > 1
+        and packing.elements_per_word in packing.word_shape
+    )
 
 
 @contextmanager
-def noting(packing: Packing, indices: Sequence[Scalar], stored: Node | None = None) -> Iterator[Access]:
+def recording(packing: Packing, indices: Sequence[Scalar], stored: Node | None = None) -> Iterator[BitAccess]:
     """Notes that the nodes which are emitted inside are one access."""
-    trace, access = tracing(), Access(packing, indices, stored)
+    trace, access = tracing(), BitAccess(packing, indices, stored)
     region, start = trace.b.region, len(trace.b.region)
     yield access
     if is_row_of_bits(packing):

@@ -14,11 +14,11 @@ from typing import Any
 from quadrants._lang.trace import Trace, tracing
 from quadrants._lang.values import Scalar
 from quadrants._quant import planes
-from quadrants._quant.accesses import Access, accesses_of, is_row_of_bits
+from quadrants._quant.accesses import BitAccess, accesses_of, is_row_of_bits
 from quadrants._quant.packing import Packing
 from quadrants._quant.planes import Planes
 from quadrants._quant.terms import maximum, minimum
-from quadrants._quant.words import rewrite
+from quadrants._quant.words import update_atomically
 from quadrants_codegen.analysis.linear import LinearForms
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -34,7 +34,7 @@ class _NoSlicedForm(Exception):
     """Its argument is the cause."""
 
 
-def slice_last_loop(packing: Packing, oldest: int) -> None:
+def slice_last_loop(packing: Packing, first_serial: int) -> None:
     """Replaces the loop that was just emitted. A variable whose serial number is below `oldest` is from outside it."""
     trace = tracing()
     b, loop = trace.b, trace.b.region[-1]
@@ -43,7 +43,7 @@ def slice_last_loop(packing: Packing, oldest: int) -> None:
             b.position = loop.position
             raise _NoSlicedForm("its quant array does not hold one-bit integers along one axis")
         with b.into([]) as sliced:
-            _Slicer(trace, packing, oldest).run_loop(loop)
+            _BitSlicer(trace, packing, first_serial).run_loop(loop)
     except _NoSlicedForm as cause:
         if not trace.config.checks_bounds:  # Each check is such a cause.
             trace.warn(f"bit_vectorize has no effect on this loop: {cause}.")
@@ -53,21 +53,21 @@ def slice_last_loop(packing: Packing, oldest: int) -> None:
 
 
 @dataclass
-class _Rising:
+class _Ramp:
     """`first` in lane 0, and one more in each next lane."""
 
     first: Term
 
 
-_Value = Term | _Rising | Planes  # A term is the same in all lanes.
+_Value = Term | _Ramp | Planes  # A term is the same in all lanes.
 
 
-class _Slicer:
-    def __init__(self, trace: Trace, packing: Packing, oldest: int) -> None:
-        self.b, self.oldest, self.accesses = trace.b, oldest, accesses_of(trace)
-        self.lanes = packing.lanes
+class _BitSlicer:
+    def __init__(self, trace: Trace, packing: Packing, first_serial: int) -> None:
+        self.b, self.first_serial, self.accesses = trace.b, first_serial, accesses_of(trace)
+        self.lanes = packing.elements_per_word
         self.zero = Term(self.b, const(packing.words._type, 0))
-        self.everyone = self.live = self.zero.constant((1 << self.lanes) - 1)
+        self.all_lanes = self.active = self.zero.constant((1 << self.lanes) - 1)
         self.values: dict[Node, Any] = {}
         self.variables: dict[Any, _Value] = {}
         self.exited: dict[object, Term] = {}  # For each open block and loop, the lanes that have gone to its end.
@@ -82,7 +82,7 @@ class _Slicer:
     def planes(self, value: _Value) -> Planes:
         if isinstance(value, list):
             return value
-        if isinstance(value, _Rising):
+        if isinstance(value, _Ramp):
             numbers = [sum((lane >> k & 1) << lane for lane in range(self.lanes)) for k in range(value.first.type.bits)]
             return planes.add(self.planes(value.first), [*map(self.zero.constant, numbers)])
         if value.type.is_float:
@@ -93,14 +93,14 @@ class _Slicer:
         first, last, op = args[0], args[-1], node.op
         if all(isinstance(arg, Term) for arg in args):
             return Term(self.b, self.b.emit(op, node.type, tuple(arg.node for arg in args), node.attr, node.hints))
-        if isinstance(first, _Rising) and op is ops.CAST and node.type in (first.first.type, i64):
-            return _Rising(first.first.cast(node.type))
-        if op is ops.ADD and isinstance(last, _Rising):
+        if isinstance(first, _Ramp) and op is ops.CAST and node.type in (first.first.type, i64):
+            return _Ramp(first.first.cast(node.type))
+        if op is ops.ADD and isinstance(last, _Ramp):
             first, last = last, first
-        if op in (ops.ADD, ops.SUB) and isinstance(first, _Rising) and isinstance(last, Term):
-            return _Rising(last.apply(op, first.first, last))
-        if op in (ops.LT, ops.LE) and {type(first), type(last)} == {_Rising, Term}:
-            if isinstance(first, _Rising):
+        if op in (ops.ADD, ops.SUB) and isinstance(first, _Ramp) and isinstance(last, Term):
+            return _Ramp(last.apply(op, first.first, last))
+        if op in (ops.LT, ops.LE) and {type(first), type(last)} == {_Ramp, Term}:
+            if isinstance(first, _Ramp):
                 return [self.lanes_below(first.first, last, op is ops.LE)]
             return [~self.lanes_below(last.first, first, op is ops.LT)]
         if op not in planes.CIRCUITS or node.type.is_float:
@@ -124,7 +124,7 @@ class _Slicer:
 
     def run_loop(self, loop: Node) -> None:
         self.uses = _uses([loop])
-        self.values[loop] = _Rising(self.zero.constant(0, loop.type))
+        self.values[loop] = _Ramp(self.zero.constant(0, loop.type))
         self.iterate(loop)
 
     def iterate(self, loop: Node) -> None:
@@ -133,11 +133,11 @@ class _Slicer:
         self.loops.pop()
 
     def run_until_exit(self, target: object, region: Region) -> None:
-        before, others = self.live, dict(self.exited)
+        before, others = self.active, dict(self.exited)
         self.exited[target] = self.zero
         self.run(region)
         arrived = self.exited.pop(target)
-        self.live = before if self.exited == others else self.live | arrived
+        self.active = before if self.exited == others else self.active | arrived
 
     def run(self, region: Region) -> None:
         number = 0
@@ -167,7 +167,7 @@ class _Slicer:
             self.run_until_exit(node.attr, node.regions[0])
         elif op in (ops.LEAVE, ops.CONTINUE):
             target = node.attr or self.loops[-1]
-            self.exited[target], self.live = self.exited[target] | self.live, self.zero
+            self.exited[target], self.active = self.exited[target] | self.active, self.zero
         elif op is ops.FOR and (counts := _constant_range(args)) is not None:
             for count in counts:
                 self.values[node] = self.zero.constant(count, node.type)
@@ -187,13 +187,13 @@ class _Slicer:
         return None
 
     def branch(self, node: Node, condition: Term) -> None:
-        before, exited, ends = self.live, dict(self.exited), self.zero
+        before, exited, ends = self.active, dict(self.exited), self.zero
         for region, lanes in zip(node.regions, (condition, ~condition)):
-            self.live = before & lanes
-            if not is_const(self.live.node, 0):
+            self.active = before & lanes
+            if not is_const(self.active.node, 0):
                 self.run(region)
-            ends |= self.live
-        self.live = before if self.exited == exited else ends
+            ends |= self.active
+        self.active = before if self.exited == exited else ends
 
     # ------------------------------------------------------------ memory
 
@@ -206,18 +206,18 @@ class _Slicer:
             return self.variable(node, cell, args)
         if node.op is ops.LOAD:  # A branch may be all that keeps its indices in bounds.
             loaded = b.variable("loaded", const(node.type, 0))
-            with b.when(self.live.ne(0).node):
+            with b.when(self.active.ne(0).node):
                 b.store(loaded, b.load(buffer, cell))
             return Term(b, b.load(loaded))
         if node.op is ops.ATOMIC_ADD and node.type.is_integer and not self.is_used(node):
-            with b.when(self.live.ne(0).node):
-                b.access(node.op, buffer, cell, planes.total(self.planes(args[-1]), self.live, node.type).node)
+            with b.when(self.active.ne(0).node):
+                b.access(node.op, buffer, cell, planes.total(self.planes(args[-1]), self.active, node.type).node)
             return None
         raise _NoSlicedForm(f"the elements of a word all write one cell of `{buffer.name}`")
 
     def is_private(self, buffer: Buffer) -> bool:
         """A func that was traced before the loop has older variables, and yet they are its own."""
-        return buffer.space is Space.LOCAL and (buffer.serial > self.oldest or bool(self.calls))
+        return buffer.space is Space.LOCAL and (buffer.serial > self.first_serial or bool(self.calls))
 
     def is_used(self, atomic: Node) -> bool:
         return any(atomic in node.args for node in walk_with_callees(self.loops[:1]))
@@ -228,17 +228,17 @@ class _Slicer:
         key = node.attr, *(int(index.attr) for index in cell)
         if node.op is ops.LOAD:
             return self.variables.get(key) or self.zero.constant(0, node.type)  # No lane gets here without a store.
-        if key in self.variables and self.live.node is not self.everyone.node:
-            self.variables[key] = planes.select(self.live, self.planes(args[-1]), self.planes(self.variables[key]))
+        if key in self.variables and self.active.node is not self.all_lanes.node:
+            self.variables[key] = planes.select(self.active, self.planes(args[-1]), self.planes(self.variables[key]))
         else:
             self.variables[key] = args[-1]
         return None
 
-    def access(self, access: Access) -> None:
+    def access(self, access: BitAccess) -> None:
         packing, indices = access.packing, [self.value(index.node) for index in access.indices]
-        axis, firsts = packing.block.index(packing.lanes), packing.offset or (0,) * len(indices)
-        is_alike = packing.lanes == self.lanes and packing.words._type is self.zero.type
-        if not is_alike or [type(index) for index in indices] != [_Rising if n > 1 else Term for n in packing.block]:
+        axis, firsts = packing.word_shape.index(packing.elements_per_word), packing.offset or (0,) * len(indices)
+        is_alike = packing.elements_per_word == self.lanes and packing.words._type is self.zero.type
+        if not is_alike or [type(index) for index in indices] != [_Ramp if n > 1 else Term for n in packing.word_shape]:
             raise _NoSlicedForm("this element is not at a fixed distance in a quant array that is packed as the loop's")
         indices[axis] = indices[axis].first
         indices = [index.cast(i64 if index.type.bits == 64 else i32) - first for index, first in zip(indices, firsts)]
@@ -250,9 +250,9 @@ class _Slicer:
         loaded = self.zero
         for indices[axis], count, to_lanes, to_word in parts:
             if access.stored is None:
-                loaded |= count.apply(to_lanes, self.load_word(packing, indices) & self.everyone, count)
+                loaded |= count.apply(to_lanes, self.load_word(packing, indices) & self.all_lanes, count)
             else:
-                bits, mask = self.planes(self.value(access.stored))[0], self.live
+                bits, mask = self.planes(self.value(access.stored))[0], self.active
                 self.store_word(packing, indices, *(count.apply(to_word, each, count) for each in (bits, mask)))
         if access.stored is None:
             extension = loaded if packing.members[0].format.is_signed else self.zero
@@ -276,14 +276,14 @@ class _Slicer:
         return Term(self.b, packing.words._subscript([Scalar(index.node) for index in inside]).load().node)
 
     def store_word(self, packing: Packing, indices: list[Term], bits: Term, mask: Term) -> None:
-        mask &= self.everyone
+        mask &= self.all_lanes
         place = functools.partial(packing.words._subscript, [Scalar(index.node) for index in indices])
-        if mask.node is self.everyone.node:
+        if mask.node is self.all_lanes.node:
             return place().store(Scalar((bits & mask).node))  # type: ignore[no-any-return]
-        with self.b.when(mask.eq(self.everyone).node) as branch:
+        with self.b.when(mask.eq(self.all_lanes).node) as branch:
             place().store(Scalar((bits & mask).node))
         with self.b.otherwise(branch), self.b.when(mask.ne(0).node):
-            rewrite(place(), lambda old: (old & ~mask) | (bits & mask))
+            update_atomically(place(), lambda old: (old & ~mask) | (bits & mask))
 
 
 def _uses(region: Region) -> Counter[Buffer]:

@@ -8,7 +8,7 @@ from quadrants._errors import QuadrantsRuntimeError, QuadrantsSyntaxError, also
 from quadrants._lang.values import describe
 from quadrants._quant.fields import QuantField, QuantScalarField
 from quadrants._quant.formats import FloatFormat
-from quadrants._quant.members import Member
+from quadrants._quant.members import PackedMember
 from quadrants._quant.nodes import PackedNode
 from quadrants._quant.packing import Packing
 from quadrants._storage.base import integers
@@ -35,7 +35,7 @@ def _unplaced_scalars(args: Sequence[Any]) -> list[QuantScalarField]:
                 got = repr(field) if isinstance(field, Placeable) else describe(field)
                 raise also(QuadrantsRuntimeError, TypeError)(f"Only a quantised field can be packed, not {got}.")
             scalars += field._entries
-    if any(field._slot for field in scalars) or len(set(map(id, scalars))) < len(scalars):
+    if any(field._location for field in scalars) or len(set(map(id, scalars))) < len(scalars):
         raise QuadrantsRuntimeError("A field can be placed only once.")
     return scalars
 
@@ -69,13 +69,13 @@ class BitpackedFields(Placeable):
         members, used = [], self._used + (floats[0].exponent_bits if floats else 0)
         for field in fields:
             format: Any = field._format
-            members.append(Member(format, used, self._used if format in floats else None))
+            members.append(PackedMember(format, used, self._used if format in floats else None))
             used += format.own_bits if format in floats else format.bits
         _check_room(used, packing.words)
         self._used = used
         packing.members += members
         for field, member in zip(fields, members):
-            field._slot = packing, member
+            field._location = packing, member
 
     def _to_place(self, node: SNode, offset: Shape | None) -> Sequence[Any]:
         return [self._packing.words]
@@ -86,10 +86,10 @@ class QuantArray(PackedNode):
 
     def __init__(self, parent: SNode, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> None:
         self._shape, holder = parent.dense(axes, dimensions).shape, parent.dense(axes, 1)
-        block = tuple(elements // words for elements, words in zip(self._shape, holder.shape))
+        word_shape = tuple(elements // words for elements, words in zip(self._shape, holder.shape))
         # The words need a level of their own only for an axis that no node above them has.
         self._holder = parent if parent.shape == holder.shape else holder
-        super().__init__(Packing(_new_words(max_num_bits), [], block, node=parent), parent)
+        super().__init__(Packing(_new_words(max_num_bits), [], word_shape, node=parent), parent)
 
     @property
     def shape(self) -> Shape:
@@ -104,8 +104,8 @@ class QuantArray(PackedNode):
             raise QuadrantsRuntimeError("A quant_array cannot hold floats. Place them in a qd.BitpackedFields.")
         if offset is not None and len(offset := integers(offset, "offset")) != len(self.shape):
             raise QuadrantsRuntimeError(f"This node has {len(self.shape)} axes, but the offset has {len(offset)}.")
-        _check_room(math.prod(packing.block) * format.bits, packing.words)
+        _check_room(math.prod(packing.word_shape) * format.bits, packing.words)
         self._holder.place(packing.words)
-        packing.members, packing.block_offset = [Member(format, 0)], offset if offset and any(offset) else None
-        fields[0]._slot = packing, packing.members[0]
+        packing.members, packing.array_offset = [PackedMember(format, 0)], offset if offset and any(offset) else None
+        fields[0]._location = packing, packing.members[0]
         return self

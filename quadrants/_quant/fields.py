@@ -18,15 +18,15 @@ from quadrants._lang.promotion import to_index
 from quadrants._lang.trace import state, tracing
 from quadrants._lang.values import Described, Indexable, Place, Scalar, describe
 from quadrants._quant import host, transfers
-from quadrants._quant.formats import Format
-from quadrants._quant.members import Member
+from quadrants._quant.formats import QuantFormat
+from quadrants._quant.members import PackedMember
 from quadrants._quant.nodes import PackedNode
 from quadrants._quant.packing import Packing
 from quadrants._quant.places import QuantCell, QuantMatrixPlace
 from quadrants._services import Services
 from quadrants._storage.base import MatrixElements, Storage, checked_array, integers
 from quadrants._storage.companions import Companions
-from quadrants._storage.exchange import Exchange
+from quadrants._storage.exchange import InteropMethods
 from quadrants._storage.field import MatrixField, ScalarField
 from quadrants._storage.memory import Shape
 from quadrants._storage.sparsity import list_at
@@ -38,7 +38,7 @@ _BadIndex = also(QuadrantsIndexError, AssertionError)
 _WAYS_TO_PLACE = "place it in a quant_array, or in a qd.BitpackedFields that is then placed in a node"
 
 
-class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described):
+class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Described):
     """What fields of quantised scalars and of quantised matrices share."""
 
     _kind = "quantised field"
@@ -52,18 +52,22 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
         """A field for each scalar of an element, row by row."""
         raise NotImplementedError
 
-    def _slots(self) -> list[tuple[Packing, Member]]:
+    def _locations(self) -> list[tuple[Packing, PackedMember]]:
         """Where each entry is stored."""
-        slots = [entry._slot for entry in self._entries if entry._slot and entry._slot[0].words._shape is not None]
-        if len(slots) < len(self._entries):
+        locations = [
+            entry._location
+            for entry in self._entries
+            if entry._location and entry._location[0].words._shape is not None
+        ]
+        if len(locations) < len(self._entries):
             raise QuadrantsRuntimeError(f"This {self._kind} has no shape yet: {_WAYS_TO_PLACE}.")
-        if self._element_shape and len({(packing.shape, packing.offset) for packing, _ in slots}) > 1:
+        if self._element_shape and len({(packing.shape, packing.offset) for packing, _ in locations}) > 1:
             raise QuadrantsRuntimeError("All entries of a vector or matrix field need the same shape and offset.")
-        return slots
+        return locations
 
     @property
     def _packing(self) -> Packing:
-        return self._slots()[0][0]
+        return self._locations()[0][0]
 
     @property
     def name(self) -> str:
@@ -90,13 +94,13 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
     @property
     def _sparse(self) -> Any:
         """The mapping of its words, if any of them lie in a sparse node."""
-        return next((packing.words._sparse for packing, _ in self._slots() if packing.words._sparse), None)
+        return next((packing.words._sparse for packing, _ in self._locations() if packing.words._sparse), None)
 
     @property
     def _array(self) -> Any:
         """None unless it has memory."""
-        slot = self._entries[0]._slot
-        return slot and slot[0].words._array
+        location = self._entries[0]._location
+        return location and location[0].words._array
 
     @property
     def snode(self) -> PackedNode:
@@ -132,14 +136,14 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
     def _subscript(self, key: Any) -> Place:
         if found := list_at(self, key):
             return found
-        slots, name = self._slots(), tracing().storage_names.get(id(self)) or self._name or "field"
-        packing = slots[0][0]
+        locations, name = self._locations(), tracing().storage_names.get(id(self)) or self._name or "field"
+        packing = locations[0][0]
         # A view of the same shape checks the indices as it would for any field. Its buffer is never accessed.
         outline = Buffer(name, packing.words._type, Space.GLOBAL, packing.shape)
         ArrayView(outline, (), None, packing.offset)._subscript(key)
         nodes = [to_index(index) for index in index_list(key)]
         indices = [Scalar(tracing().b.cast(node, i64 if node.type.bits == 64 else i32)) for node in nodes]
-        cells = [QuantCell(packing, member, indices, name) for packing, member in slots]
+        cells = [QuantCell(packing, member, indices, name) for packing, member in locations]
         return QuantMatrixPlace(self._element_shape, cells) if self._element_shape else cells[0]
 
     def _index_space(self) -> IndexSpace:
@@ -167,11 +171,11 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
 
     def _host_cells(self, key: Any) -> list[host.HostCell]:
         indices = self._checked_index(key)
-        return [host.HostCell(packing, member, indices) for packing, member in self._slots()]
+        return [host.HostCell(packing, member, indices) for packing, member in self._locations()]
 
     def _host_place(self, key: Any) -> Place:
         cells = self._host_cells(key)
-        return host.HostMatrix(self._element_shape, cells) if self._element_shape else cells[0]
+        return host.HostQuantMatrix(self._element_shape, cells) if self._element_shape else cells[0]
 
     def __getitem__(self, key: Any) -> Any:
         return (self._subscript(key) if state.trace else self._host_place(key)).load()
@@ -184,8 +188,8 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
     _refuse_in_kernel: Any = Storage._refuse_in_kernel
 
     def _write_entries(self, entries: Sequence[NDArray[Any]]) -> None:
-        by_packing: dict[Packing, dict[Member, NDArray[Any]]] = {}
-        for (packing, member), values in zip(self._slots(), entries):
+        by_packing: dict[Packing, dict[PackedMember, NDArray[Any]]] = {}
+        for (packing, member), values in zip(self._locations(), entries):
             by_packing.setdefault(packing, {})[member] = values
         for packing, members in by_packing.items():
             host.write_all(packing, members)
@@ -197,7 +201,7 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
                 self._subscript(indices).store(val)
             return
         numbers = self._converted(val, self._element_shape)
-        fills_words = sum(len(packing.members) for packing in dict(self._slots())) == len(numbers)
+        fills_words = sum(len(packing.members) for packing in dict(self._locations())) == len(numbers)
         if not fills_words and (self._sparse or transfers.is_large(self)):
             Services.launch_unobserved(transfers.fill_elements, self, np.array(numbers))
         else:
@@ -206,7 +210,7 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
     def _converted(self, value: Any, shape: Shape) -> list[NDArray[Any]]:
         """Each entry of one element, in its compute type."""
         entries = broadcast(value.item() if isinstance(value, np.ndarray) and not value.ndim else value, shape)
-        return [host.number_for(member, entry) for (_, member), entry in zip(self._slots(), entries)]
+        return [host.number_for(member, entry) for (_, member), entry in zip(self._locations(), entries)]
 
     def _logical_view(self) -> None:
         """Strides cannot name bits."""
@@ -219,7 +223,7 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
             values = np.zeros((*self.shape, len(self._entries)), self._type.dtype)
             Services.launch_unobserved(transfers.decode_elements, self, values)
         else:
-            values = np.stack([host.read_all(packing, member) for packing, member in self._slots()], -1)
+            values = np.stack([host.read_all(packing, member) for packing, member in self._locations()], -1)
         values = values.reshape(self.shape + self._element_shape)
         wanted = dtype._type.dtype if isinstance(dtype, DataType) else dtype
         return values if wanted is None else values.astype(wanted, copy=False)
@@ -260,9 +264,9 @@ class QuantField(Companions, Exchange, Placeable, Indexable, Loopable, Described
 
 @ScalarField.register
 class QuantScalarField(QuantField):
-    def __init__(self, dtype: Any, format: Format, name: str) -> None:
+    def __init__(self, dtype: Any, format: QuantFormat, name: str) -> None:
         self._dtype, self._format, self._name = dtype, format, name
-        self._slot: tuple[Packing, Member] | None = None
+        self._location: tuple[Packing, PackedMember] | None = None
 
     @property
     def _entries(self) -> list["QuantScalarField"]:

@@ -24,7 +24,7 @@ def code_type(bits: int) -> Type:
 
 
 @dataclass(frozen=True, repr=False)
-class Format(ABC):
+class QuantFormat(ABC):
     bits: int  # All that a value takes in a word.
     is_signed: bool
     compute: Type
@@ -40,7 +40,7 @@ class Format(ABC):
 
 
 @dataclass(frozen=True, repr=False)
-class IntFormat(Format):
+class IntFormat(QuantFormat):
     """Two's complement, which wraps."""
 
     def __repr__(self) -> str:
@@ -56,7 +56,7 @@ class IntFormat(Format):
 
 
 @dataclass(frozen=True, repr=False)
-class FixedFormat(Format):
+class FixedFormat(QuantFormat):
     """A whole number of steps of `scale`. Halves round away from zero, and the count wraps."""
 
     scale: float
@@ -89,7 +89,7 @@ class FixedFormat(Format):
 
 
 @dataclass(frozen=True, repr=False)
-class FloatFormat(Format):
+class FloatFormat(QuantFormat):
     """From the lowest bit up: digits, a sign if it has one, and an exponent. An exponent of 0 means zero.
 
     On its own it has a hidden leading one, as an f32 has. One that shares its exponent has none.

@@ -12,7 +12,7 @@ from quadrants._lang.matrix import MatrixPlace, broadcast
 from quadrants._lang.matrix_parts import Shape, indices_of
 from quadrants._lang.trace import check_changeable
 from quadrants._lang.values import NUMBERS, Place, describe
-from quadrants._quant.members import Member, read, write
+from quadrants._quant.members import PackedMember, read, write
 from quadrants._quant.packing import Packing
 from quadrants._quant.terms import HostTerm
 from quadrants_codegen.ir.types import Type
@@ -22,7 +22,7 @@ def _values(term: Any) -> NDArray[Any]:
     return term.values  # type: ignore[no-any-return]
 
 
-def number_for(member: Member, value: Any) -> NDArray[Any]:
+def number_for(member: PackedMember, value: Any) -> NDArray[Any]:
     """One number, converted to the compute type from the full precision of Python's."""
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value.item()
@@ -39,12 +39,12 @@ def converted(values: NDArray[Any], type: Type) -> NDArray[Any]:
 
 
 @np.errstate(all="ignore")
-def read_all(packing: Packing, member: Member) -> NDArray[Any]:
+def read_all(packing: Packing, member: PackedMember) -> NDArray[Any]:
     return _values(read(HostTerm(packing.spread(packing.words.to_numpy())), member))
 
 
 @np.errstate(all="ignore")
-def write_all(packing: Packing, values: Mapping[Member, NDArray[Any]]) -> None:
+def write_all(packing: Packing, values: Mapping[PackedMember, NDArray[Any]]) -> None:
     """Each array has the compute type. It has the field's shape, or is one number for every element."""
     words, terms = packing.words, {member: HostTerm(array) for member, array in values.items()}
     is_whole = len(values) == len(packing.members)
@@ -53,7 +53,9 @@ def write_all(packing: Packing, values: Mapping[Member, NDArray[Any]]) -> None:
     if new.ndim:
         words.from_numpy(packing.gather(new))
     else:
-        words.fill(sum(int(new) << lane * packing.members[0].format.bits for lane in range(packing.lanes)))
+        words.fill(
+            sum(int(new) << position * packing.members[0].format.bits for position in range(packing.elements_per_word))
+        )
 
 
 @dataclass(eq=False)
@@ -61,7 +63,7 @@ class HostCell(Place):
     """One scalar of an element, so that `x[i].y = 1` in Python writes through."""
 
     packing: Packing
-    stored_as: Member
+    stored_as: PackedMember
     indices: Sequence[int]
 
     @np.errstate(all="ignore")
@@ -78,7 +80,7 @@ class HostCell(Place):
         number_for(self.stored_as, value)
 
 
-class HostMatrix(MatrixPlace):
+class HostQuantMatrix(MatrixPlace):
     def __init__(self, shape: Shape, cells: list[HostCell]) -> None:
         entries = dict(zip(indices_of(shape), cells))
         super().__init__(shape, entries.__getitem__, type=cells[0].stored_as.format.compute)

@@ -18,18 +18,18 @@ from quadrants_codegen.ir.types import u1
 def elements_of(packing: Packing, offset: Shape | None) -> IndexSpace:
     """The elements of a quant array, whose first has the index `offset`."""
     words: IndexSpace = packing.words._index_space()
-    block = IndexSpace([axis(0, extent) for extent in packing.block if extent > 1] or [axis(0, 1)])
+    within_word = IndexSpace([axis(0, extent) for extent in packing.word_shape if extent > 1] or [axis(0, 1)])
 
     @contextmanager
     def open_both() -> Iterator[Sequence[Any]]:
         trace = tracing()
         is_sliced, outer = trace.loop_options.bit_vectorise, trace.parallel
         with open_loop(words) as word:
-            oldest = slot("", u1).serial
-            with open_loop(block) as counters:
-                inner, axes = iter(counters), zip(word, packing.block, offset or (0,) * len(word))
+            first_serial = slot("", u1).serial
+            with open_loop(within_word) as counters:
+                inner, axes = iter(counters), zip(word, packing.word_shape, offset or (0,) * len(word))
                 yield [index * extent + (next(inner) if extent > 1 else 0) + first for index, extent, first in axes]
             if is_sliced and trace.parallel is not outer:  # The iterations of a serial loop must keep their order.
-                slice_last_loop(packing, oldest)
+                slice_last_loop(packing, first_serial)
 
-    return IndexSpace(words.bounds + block.bounds, opener=open_both)
+    return IndexSpace(words.bounds + within_word.bounds, opener=open_both)

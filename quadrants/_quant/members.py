@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from quadrants._quant.formats import Format, code_type, encode_shared
+from quadrants._quant.formats import QuantFormat, code_type, encode_shared
 from quadrants_codegen.ir.term import Term
 
 
 @dataclass(frozen=True)
-class Member:
+class PackedMember:
     """One value in a word. Positions count bits from the lowest."""
 
-    format: Format
+    format: QuantFormat
     start: int | Term  # An int, or a term of the word's type if it depends on an index.
     exponent_start: int | None = None  # Where the exponent is, if it is shared.
 
@@ -26,7 +26,7 @@ def _insert(word: Term, start: int | Term, bits: int, code: Term) -> Term:
     return (word & ~(mask << start)) | ((code.cast(word.type) & mask) << start)
 
 
-def read(word: Term, member: Member) -> Term:
+def read(word: Term, member: PackedMember) -> Term:
     format: Any = member.format
     if member.exponent_start is None:
         return member.format.decode(_extract(word, member.start, format.bits))
@@ -34,7 +34,7 @@ def read(word: Term, member: Member) -> Term:
     return format.decode_shared(_extract(word, member.start, format.own_bits), exponent)  # type: ignore[no-any-return]
 
 
-def write(word: Term, members: Sequence[Member], values: Mapping[Member, Term]) -> Term:
+def write(word: Term, members: Sequence[PackedMember], values: Mapping[PackedMember, Term]) -> Term:
     """The word with new values for some of its `members`. Those that share an exponent with one are rounded again."""
     for member, value in values.items():
         if member.exponent_start is None:

@@ -34,6 +34,6 @@ class PackedNode(Loopable, Described):
 
     def _index_space(self) -> IndexSpace:
         packing = self._packing
-        if packing.block:
+        if packing.word_shape:
             return elements_of(packing, self._offset)
         return (packing.words if self._offset == packing.offset else packing.words.parent())._index_space()  # type: ignore[no-any-return]

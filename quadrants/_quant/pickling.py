@@ -3,8 +3,8 @@
 from typing import Any
 
 from quadrants._quant.fields import QuantMatrixField, QuantScalarField
-from quadrants._quant.formats import FixedFormat, FloatFormat, Format, IntFormat
-from quadrants._quant.members import Member
+from quadrants._quant.formats import FixedFormat, FloatFormat, IntFormat, QuantFormat
+from quadrants._quant.members import PackedMember
 from quadrants._quant.packing import Packing
 from quadrants._quant.types import QuantType
 from quadrants._storage.pickling import Record, add_kind
@@ -14,33 +14,33 @@ _VERSION = 2  # The first that has these kinds.
 _FORMATS: dict[str, Any] = {"int": IntFormat, "fixed": FixedFormat, "float": FloatFormat}
 
 
-def _format_record(format: Format) -> Record:
+def _format_record(format: QuantFormat) -> Record:
     kind = next(name for name, kind in _FORMATS.items() if kind is type(format))
     return vars(format) | {"kind": kind, "compute": format.compute.name}
 
 
-def _format(kind: str, compute: str, **details: Any) -> Format:
+def _format(kind: str, compute: str, **details: Any) -> QuantFormat:
     return _FORMATS[kind](compute=BY_NAME[compute], **details)  # type: ignore[no-any-return]
 
 
 def _packing_record(packing: Packing) -> Record:
     members = [(_format_record(each.format), each.start, each.exponent_start) for each in packing.members]
-    return {"words": packing.words, "members": members, "block": packing.block, "offset": packing.block_offset}
+    return {"words": packing.words, "members": members, "block": packing.word_shape, "offset": packing.array_offset}
 
 
 def _packing(words: Any, members: Any, block: Any, offset: Any) -> Packing:
-    return Packing(words, [Member(_format(**format), *starts) for format, *starts in members], block, offset)
+    return Packing(words, [PackedMember(_format(**format), *starts) for format, *starts in members], block, offset)
 
 
 def _field_record(field: QuantScalarField) -> Record:
-    ((packing, member),) = field._slots()
+    ((packing, member),) = field._locations()
     return {"packing": packing, "member": packing.members.index(member), "name": field._name}
 
 
 def _field(packing: Packing, member: int, name: str) -> QuantScalarField:
     format = packing.members[member].format
     made = QuantScalarField(QuantType((format,)), format, name)
-    made._slot = packing, packing.members[member]
+    made._location = packing, packing.members[member]
     return made
 
 

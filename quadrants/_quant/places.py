@@ -14,11 +14,11 @@ from quadrants._lang.places import declare_scalar
 from quadrants._lang.promotion import to_assigned, to_node, type_of
 from quadrants._lang.trace import tracing
 from quadrants._lang.values import SCALARS, Place, Scalar, constant, describe
-from quadrants._quant import accesses, fusion
+from quadrants._quant import accesses, store_merging
 from quadrants._quant.formats import FixedFormat
-from quadrants._quant.members import Member, read, write
+from quadrants._quant.members import PackedMember, read, write
 from quadrants._quant.packing import Packing
-from quadrants._quant.words import rewrite
+from quadrants._quant.words import update_atomically
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import const
 from quadrants_codegen.ir.term import Term
@@ -30,23 +30,23 @@ class QuantCell(Place):
     """One quantised scalar. Its `indices` have been checked, and include the field's offset."""
 
     packing: Packing
-    stored_as: Member
+    stored_as: PackedMember
     indices: list[Scalar]
     name: str
     is_in_array = True
 
-    def locate(self) -> tuple[Place, Callable[[Member], Member]]:
+    def locate(self) -> tuple[Place, Callable[[PackedMember], PackedMember]]:
         """The word, and what moves a member to this element's bits in it."""
         words, (indices, start) = self.packing.words, self.packing.locate(self.indices)
         tracing().storage_names.setdefault(id(words), f"{self.name}.words")
         word = words._subscript(indices)
-        if not self.packing.block:
+        if not self.packing.word_shape:
             return word, lambda member: member
         moved = Term(tracing().b, to_node(start, words._type))
         return word, lambda member: replace(member, start=moved)
 
     def load(self) -> Scalar:
-        with accesses.noting(self.packing, self.indices) as access:
+        with accesses.recording(self.packing, self.indices) as access:
             word, move = self.locate()
             access.loaded = read(Term(tracing().b, word.load().node), move(self.stored_as)).node
         return Scalar(access.loaded, self)
@@ -77,20 +77,26 @@ def _store(cells: Sequence[QuantCell], values: Sequence[Any]) -> None:
     b, first, packing, indices = tracing().b, cells[0], cells[0].packing, cells[0].indices
     given = {cell.stored_as: cell.converted(value) for cell, value in zip(cells, values)}
     stored = given[first.stored_as].node
-    with fusion.with_earlier_values(packing, indices, given) as given, accesses.noting(packing, indices, stored):
+    with (
+        store_merging.with_earlier_values(packing, indices, given) as given,
+        accesses.recording(packing, indices, stored),
+    ):
         word, move = first.locate()
         moved = {move(member): value for member, value in given.items()}
-        if packing.lanes == 1 and len(given) == len(packing.members):
+        if packing.elements_per_word == 1 and len(given) == len(packing.members):
             word.store(Scalar(write(Term(b, const(packing.words._type, 0)), packing.members, moved).node))
         else:
-            rewrite(word, lambda old: write(old, packing.members, moved))
+            update_atomically(word, lambda old: write(old, packing.members, moved))
 
 
 def _update(cells: Sequence[QuantCell], change: Any, shares: Sequence[Sequence[Any]]) -> list[Scalar]:
     """Applies an atomic to cells that lie in one word, and gives their old values."""
     assert isinstance(change, AtomicUpdate)
     b, (word, move) = tracing().b, cells[0].locate()
-    steps = [_step(cell, move(cell.stored_as), change, [*map(cell.check, share)]) for cell, share in zip(cells, shares)]
+    steps = [
+        _member_update(cell, move(cell.stored_as), change, [*map(cell.check, share)])
+        for cell, share in zip(cells, shares)
+    ]
 
     def updated(old: Term) -> Term:
         before = {member: read(old, member) for member, _ in steps}
@@ -101,13 +107,13 @@ def _update(cells: Sequence[QuantCell], change: Any, shares: Sequence[Sequence[A
         # A fixed-point number may have more digits than its compute type. An atomic without effect must keep them.
         return functools.reduce(Term.__and__, (after[each].eq(before[each]) for each in after)).select(old, new)
 
-    old = Term(b, word.update(change).node) if change.op is ops.VOLATILE_LOAD else rewrite(word, updated)
+    old = Term(b, word.update(change).node) if change.op is ops.VOLATILE_LOAD else update_atomically(word, updated)
     return [Scalar(read(old, move(cell.stored_as)).node) for cell in cells]
 
 
-def _step(
-    cell: QuantCell, member: Member, change: AtomicUpdate, operands: list[Any]
-) -> tuple[Member, Callable[..., Term]]:
+def _member_update(
+    cell: QuantCell, member: PackedMember, change: AtomicUpdate, operands: list[Any]
+) -> tuple[PackedMember, Callable[..., Term]]:
     """What an atomic changes, and the function that gives the new value of that from the old one."""
     b, format = tracing().b, member.format
     if isinstance(format, FixedFormat) and change.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB):
@@ -124,7 +130,7 @@ def _step(
     return member, step
 
 
-class _ChosenCell(Place):
+class _RuntimeIndexedCell(Place):
     """The entry of a vector or matrix that a runtime index names. Each entry has bits of its own."""
 
     is_in_array = True
@@ -182,4 +188,4 @@ class QuantMatrixPlace(MatrixPlace):
 
 def _entry(shape: Shape, entries: list[QuantCell], index: Index) -> Place:
     number = constant(index[0] if len(shape) == 1 else index[0] * shape[1] + index[1])
-    return _ChosenCell(entries, number) if isinstance(number, Scalar) else entries[number]
+    return _RuntimeIndexedCell(entries, number) if isinstance(number, Scalar) else entries[number]

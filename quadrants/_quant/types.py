@@ -16,7 +16,7 @@ from quadrants._lang.matrix import checked_shape
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.values import describe
 from quadrants._quant.fields import QuantField, QuantMatrixField, QuantScalarField
-from quadrants._quant.formats import FRACTION_BITS, FixedFormat, FloatFormat, Format, IntFormat
+from quadrants._quant.formats import FRACTION_BITS, FixedFormat, FloatFormat, IntFormat, QuantFormat
 from quadrants._services import Services
 from quadrants_codegen.ir.types import Type, f32, unsigned
 
@@ -27,7 +27,7 @@ _BadType = also(QuadrantsRuntimeError, ValueError)
 class QuantType(PackedType):
     """A quantised scalar, vector or matrix. Outside a field, as a member of a struct value, it is its compute type."""
 
-    _formats: tuple[Format, ...]  # Row by row.
+    _formats: tuple[QuantFormat, ...]  # Row by row.
     _shape: tuple[builtins.int, ...] = ()
 
     def __repr__(self) -> str:

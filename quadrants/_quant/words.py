@@ -10,7 +10,7 @@ from quadrants_codegen.ir.nodes import Hint
 from quadrants_codegen.ir.term import Term
 
 
-def rewrite(word: Place, change: Callable[[Term], Term]) -> Term:
+def update_atomically(word: Place, change: Callable[[Term], Term]) -> Term:
     """Replaces a word by `change` of it in one step, and gives the old one.
 
     The first read is a plain load. A volatile one would keep every atomic of the loop from becoming a plain update.

@@ -18,7 +18,7 @@ from quadrants._lang.dtypes import ValueType
 from quadrants._lang.promotion import type_to_hold
 from quadrants._lang.values import NUMBERS, describe, noun
 from quadrants._storage.foreign import array_and_form
-from quadrants._storage.forms import Form
+from quadrants._storage.forms import ArrayForm
 from quadrants_codegen.ir.types import Type
 
 MISMATCH: Any = object()  # What a step gives if the plan was made for other arguments.
@@ -83,7 +83,7 @@ class TakeArray(NamedTuple):
 
     source: int
     number: int
-    form: Form
+    form: ArrayForm
     element_rank: int
     captured: Array | None
 

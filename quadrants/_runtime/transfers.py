@@ -20,8 +20,8 @@ from quadrants._lang.functions import cast
 from quadrants._lang.iteration import grouped, ndrange, static
 from quadrants._runtime import observers
 from quadrants._runtime.kernel import Kernel
-from quadrants._storage.copying import Axis
-from quadrants._storage.encoding import over
+from quadrants._storage.copying import CopyAxis
+from quadrants._storage.layout_mapping import storage_over
 
 _MOST_UNROLLED = 16  # Cells that one iteration copies.
 _GROUP = 4
@@ -89,22 +89,26 @@ def _launch_unrecorded(function: Callable[..., None], *args: Any) -> None:
 
 def copy_on_device(target: DeviceArray, source: Array) -> bool:
     try:
-        _launch_unrecorded(copy_elements, over(target), over(source))
+        _launch_unrecorded(copy_elements, storage_over(target), storage_over(source))
     except QuadrantsUnsupportedError:  # The device can hold this dtype, but not compute with it.
         return False
     return True
 
 
-def copy_on_host(target: HostArray[Any], source: HostArray[Any], axes: tuple[Axis, ...]) -> None:
+def copy_on_host(target: HostArray[Any], source: HostArray[Any], axes: tuple[CopyAxis, ...]) -> None:
     """Both arrays are flat, and the strides of `axes` count their cells."""
     loop, (extent, to, of) = _copy_loop(axes), axes[-1]
     if len(loop.offsets) == 1 and not loop.suits_lanes and extent > _MOST_UNROLLED:
         # LLVM scatters single cells whatever their stride, so an iteration takes a group of them.
         groups, rest = divmod(extent, _GROUP)
-        _launch(target, source, _copy_loop((*axes[:-1], Axis(groups, to * _GROUP, of * _GROUP), Axis(_GROUP, to, of))))
+        _launch(
+            target,
+            source,
+            _copy_loop((*axes[:-1], CopyAxis(groups, to * _GROUP, of * _GROUP), CopyAxis(_GROUP, to, of))),
+        )
         if rest:
             done = extent - rest
-            _launch(target[done * to :], source[done * of :], _copy_loop((*axes[:-1], Axis(rest, to, of))))
+            _launch(target[done * to :], source[done * of :], _copy_loop((*axes[:-1], CopyAxis(rest, to, of))))
     else:
         _launch(target, source, loop)
 
@@ -114,9 +118,9 @@ def _launch(target: Array, source: Array, loop: _CopyLoop) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _copy_loop(axes: tuple[Axis, ...]) -> _CopyLoop:
+def _copy_loop(axes: tuple[CopyAxis, ...]) -> _CopyLoop:
     """The shortest axes are unrolled, so that lanes run along a long one."""
-    looped, unrolled = list(axes), list[Axis]()
+    looped, unrolled = list(axes), list[CopyAxis]()
     for axis in sorted(axes)[:-1]:
         if math.prod(each.extent for each in [axis, *unrolled]) <= _MOST_UNROLLED:
             looped.remove(axis)

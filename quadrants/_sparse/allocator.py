@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from quadrants._sparse.arrays import Arrays
-from quadrants._sparse.levels import Level
-from quadrants._sparse.pools import FIRST, ZEROS, Pool
+from quadrants._sparse.arrays import TreeArrayEmitter
+from quadrants._sparse.levels import SparseLevel
+from quadrants._sparse.pools import FIRST_SLOT, ZERO_SLOT, SparsePool
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Hint, Node, const
@@ -12,10 +12,12 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32
 
 IS_FREE, IS_TAKEN, IS_GARBAGE = range(3)  # The states of a slot.
-_PATIENCE = 1024  # How often a thread looks at another's claim before it takes the claim over.
+_ROUNDS_BEFORE_TAKEOVER = 1024  # How often a thread looks at another's claim before it takes the claim over.
 
 
-def claim(arrays: Arrays, level: Level, entry: Sequence[Node], origin: Sequence[Term], is_exhausted: Buffer) -> None:
+def claim(
+    arrays: TreeArrayEmitter, level: SparseLevel, entry: Sequence[Node], origin: Sequence[Term], is_exhausted: Buffer
+) -> None:
     """One thread claims the entry by making it negative, and publishes a slot in the same round of the loop.
 
     Were each thread to take a slot before it knew whether it had won, a GPU would need one for each of its threads.
@@ -27,33 +29,36 @@ def claim(arrays: Arrays, level: Level, entry: Sequence[Node], origin: Sequence[
     expected, rounds, own = (b.variable(name, const(i32, 0)) for name in ("expected", "rounds", "own"))
     with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
         wanted, held = Term(b, b.load(expected)), Term(b, b.load(own))
-        seen = arrays.access(ops.ATOMIC_CAS, table, entry, wanted, (held > ZEROS).select(held, wanted - 1))
+        seen = arrays.access(ops.ATOMIC_CAS, table, entry, wanted, (held > ZERO_SLOT).select(held, wanted - 1))
         latest = b.variable("latest", seen.node)
-        is_done = b.variable("is_done", ((seen > ZEROS) | seen.eq(wanted)).node)
-        with b.when((seen.eq(wanted) & held.eq(ZEROS)).node):
-            slot = _take(arrays, level, origin)
+        is_done = b.variable("is_done", ((seen > ZERO_SLOT) | seen.eq(wanted)).node)
+        with b.when((seen.eq(wanted) & held.eq(ZERO_SLOT)).node):
+            slot = _take_slot(arrays, level, origin)
             seen = arrays.access(ops.ATOMIC_CAS, table, entry, wanted - 1, slot)
             b.store(own, slot.node)
             b.store(latest, seen.node)
-            b.store(is_exhausted, slot.eq(ZEROS).node)
-            b.store(is_done, ((seen > ZEROS) | seen.eq(wanted - 1) | slot.eq(ZEROS)).node)
+            b.store(is_exhausted, slot.eq(ZERO_SLOT).node)
+            b.store(is_done, ((seen > ZERO_SLOT) | seen.eq(wanted - 1) | slot.eq(ZERO_SLOT)).node)
         b.exit_if(b.load(is_done))
-        b.store(rounds, (waited := (Term(b, b.load(rounds)) + 1) & (_PATIENCE - 1)).node)
-        may_overrule = waited.eq(0) | (Term(b, b.load(own)) > ZEROS)
-        b.store(expected, may_overrule.select(Term(b, b.load(latest)), 0).node)
+        b.store(rounds, (waited := (Term(b, b.load(rounds)) + 1) & (_ROUNDS_BEFORE_TAKEOVER - 1)).node)
+        may_take_over = waited.eq(0) | (Term(b, b.load(own)) > ZERO_SLOT)
+        b.store(expected, may_take_over.select(Term(b, b.load(latest)), 0).node)
 
 
-def _take(arrays: Arrays, level: Level, origin: Sequence[Term]) -> Term:
+def _take_slot(arrays: TreeArrayEmitter, level: SparseLevel, origin: Sequence[Term]) -> Term:
     """A slot whose block is zero, or ZEROS if the pool is exhausted."""
     b = arrays.b
     assert level.pool
-    ticket, free = arrays.counter(ops.ATOMIC_ADD, level, Pool.TAKEN, 1), arrays.counter(ops.LOAD, level, Pool.FREE)
-    is_listed, fresh = ticket < free, ticket - free + arrays.counter(ops.LOAD, level, Pool.BASE) + FIRST
+    ticket, free = (
+        arrays.counter(ops.ATOMIC_ADD, level, SparsePool.TAKEN, 1),
+        arrays.counter(ops.LOAD, level, SparsePool.FREE),
+    )
+    is_listed, fresh = ticket < free, ticket - free + arrays.counter(ops.LOAD, level, SparsePool.BASE) + FIRST_SLOT
     slot = is_listed.select(arrays.at(ops.LOAD, level.free, is_listed.select(ticket, 0)), fresh)
     with b.when((exists := slot < level.pool.capacity).node) as branch:
         arrays.at(ops.STORE, level.states, slot, (), IS_TAKEN)
         for number, index in enumerate(origin):
             arrays.access(ops.STORE, level.origins, [slot.node, const(i32, number)], index)
     with b.otherwise(branch):
-        arrays.counter(ops.ATOMIC_ADD, level, Pool.TAKEN, -1)
-    return exists.select(slot, ZEROS)
+        arrays.counter(ops.ATOMIC_ADD, level, SparsePool.TAKEN, -1)
+    return exists.select(slot, ZERO_SLOT)

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from quadrants._sparse.allocator import claim
-from quadrants._sparse.arrays import Arrays, Digits
-from quadrants._sparse.forms import ScopedBuilder, combined
-from quadrants._sparse.levels import Level, Lineage, Store
-from quadrants._sparse.pools import SPARE, ZEROS, Pool
+from quadrants._sparse.arrays import Digits, TreeArrayEmitter
+from quadrants._sparse.index_forms import ScopedBuilder, combined
+from quadrants._sparse.levels import SparseLevel, TreeArray, TreePath
+from quadrants._sparse.pools import SPARE_SLOT, ZERO_SLOT, SparsePool
 from quadrants_codegen.analysis.linear import Linear
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer
@@ -17,7 +17,7 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, u1, u32, u64
 
 
-class Cells(Arrays):
+class CellEmitter(TreeArrayEmitter):
     """`fail` is given a condition and a message, and makes the launch fail if that holds, now or after the loop.
 
     `activates` is asked before the code that activates a cell of a level, and `observe` is told of a test of one.
@@ -31,47 +31,47 @@ class Cells(Arrays):
     def __init__(
         self,
         b: ScopedBuilder,
-        buffer: Callable[[Store], Buffer],
+        buffer: Callable[[TreeArray], Buffer],
         fail: Callable[[Term, str], None],
-        activates: Callable[[Level], bool],
-        observe: Callable[[Level], None],
+        activates: Callable[[SparseLevel], bool],
+        observe: Callable[[SparseLevel], None],
     ) -> None:
         super().__init__(b, buffer)
         self.fail, self.activates, self.observe = fail, activates, observe
         self.deactivations = 0  # After each, no cell is known to be active.
         self.changes = 0  # It rises at each activation, after which a look-up may find another slot.
 
-    def below(self, level: Level) -> list[Store]:
+    def below(self, level: SparseLevel) -> list[TreeArray]:
         """The arrays in which deactivation clears a cell."""
-        return [store for store in level.below() if self.clears_gradients or not store.is_gradient]
+        return [tree_array for tree_array in level.below() if self.clears_gradients or not tree_array.is_gradient]
 
-    def origin(self, level: Level, slot: Term) -> list[Linear]:
+    def origin(self, level: SparseLevel, slot: Term) -> list[Linear]:
         """The indices of the cell for which a slot was last taken."""
         loads = (self.access(ops.LOAD, level.origins, [slot.node, const(i32, n)]) for n in range(len(level.cell.axes)))
         return [self.forms.of(load.node, range(span)) for load, span in zip(loads, level.cell.spans)]
 
-    def position(self, level: Level, digits: Digits) -> Term:
+    def position(self, level: SparseLevel, digits: Digits) -> Term:
         """The index of a cell in its list."""
-        end = len(level.lineage.digits)
-        return self.forms.emit(combined([(digits[end - 2], level.lineage.digits[-1].extent), (digits[end - 1], 1)]))
+        end = len(level.path.digits)
+        return self.forms.emit(combined([(digits[end - 2], level.path.digits[-1].extent), (digits[end - 1], 1)]))
 
     # ------------------------------------------------------------ what is known to be active
 
-    def _key(self, level: Level, digits: Digits) -> Any:
-        return self.deactivations, level, *digits[: len(level.lineage.digits)]
+    def _key(self, level: SparseLevel, digits: Digits) -> Any:
+        return self.deactivations, level, *digits[: len(level.path.digits)]
 
-    def note_active(self, level: Level, digits: Digits, slot: Term | None) -> None:
+    def note_active(self, level: SparseLevel, digits: Digits, slot: Term | None) -> None:
         """`slot` holds the cell's contents. None says that it must still be looked up."""
         self.b.known[self._key(level, digits)] = slot
 
-    def note_found(self, level: Level, digits: Digits, slot: Term) -> None:
+    def note_found(self, level: SparseLevel, digits: Digits, slot: Term) -> None:
         """`slot` is what a look-up gives, until the next activation."""
         self.b.known[self.changes, self._key(level, digits)] = slot
 
-    def is_known(self, level: Level, digits: Digits) -> bool:
+    def is_known(self, level: SparseLevel, digits: Digits) -> bool:
         return self._key(level, digits) in self.b.known
 
-    def _start(self, levels: Sequence[Level], digits: Digits) -> tuple[Term, Sequence[Level]]:
+    def _deepest_known(self, levels: Sequence[SparseLevel], digits: Digits) -> tuple[Term, Sequence[SparseLevel]]:
         """The slot of the last level whose cell is known, and the levels below that one."""
         for number in reversed(range(len(levels))):
             if slot := self.b.known.get(self._key(levels[number], digits)):
@@ -80,34 +80,34 @@ class Cells(Arrays):
 
     # ------------------------------------------------------------ reading
 
-    def find(self, levels: Sequence[Level], digits: Digits, missing: int = ZEROS) -> Term:
+    def find(self, levels: Sequence[SparseLevel], digits: Digits, missing: int = ZERO_SLOT) -> Term:
         """The slot that holds a cell, which is `missing` if its block is not active. It has no branch."""
-        slot, rest = self._start(levels, digits)
+        slot, rest = self._deepest_known(levels, digits)
         for level in rest:
-            if missing == ZEROS and (found := self.b.known.get((self.changes, self._key(level, digits)))):
+            if missing == ZERO_SLOT and (found := self.b.known.get((self.changes, self._key(level, digits)))):
                 slot = found
             elif level.table:
                 slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), missing)
         return slot
 
-    def address(self, store: Store, digits: Digits) -> Term:
-        buffer, slot = self.buffer(store), self.find(store.lineage.levels, digits)
+    def address(self, tree_array: TreeArray, digits: Digits) -> Term:
+        buffer, slot = self.buffer(tree_array), self.find(tree_array.path.levels, digits)
         address = Term(self.b, word_of("address", buffer))
-        for index, stride in zip(self.index(store, slot, digits), buffer.strides or ()):
-            address += Term(self.b, index).cast(u64) * (stride * store.type.size)
+        for index, stride in zip(self.index(tree_array, slot, digits), buffer.strides or ()):
+            address += Term(self.b, index).cast(u64) * (stride * tree_array.type.size)
         return address
 
-    def length(self, level: Level, digits: Digits) -> Term:
+    def length(self, level: SparseLevel, digits: Digits) -> Term:
         self.observe(level)
         length = self.at(ops.LOAD, level.lengths, self.find(level.above.levels, digits), digits)
-        return length.apply(ops.MIN, length, level.longest)  # An append that fails overshoots for a moment.
+        return length.apply(ops.MIN, length, level.max_length)  # An append that fails overshoots for a moment.
 
-    def test(self, levels: Sequence[Level], digits: Digits) -> Term:
+    def test(self, levels: Sequence[SparseLevel], digits: Digits) -> Term:
         """As `is_active`, for a program that asks."""
         self.observe(levels[-1])
         return self.is_active(levels, digits)
 
-    def is_active(self, levels: Sequence[Level], digits: Digits) -> Term:
+    def is_active(self, levels: Sequence[SparseLevel], digits: Digits) -> Term:
         """The last level tells, since all that lies below an inactive cell is zero."""
         level = levels[-1]
         if self.is_known(level, digits):
@@ -118,20 +118,20 @@ class Cells(Arrays):
             return self.position(level, digits).cast(u32) < length.cast(u32)
         return self.at(ops.LOAD, level.flags or level.table, slot, digits) > 0
 
-    def live_cells(self, level: Level, slot: Term) -> Term:
+    def live_cells(self, level: SparseLevel, slot: Term) -> Term:
         """0 if no cell leads to a slot. Otherwise 1, or for a list the number of its elements from that chunk on."""
         digits = level.cell.split(self.origin(level, slot), self.forms.divide)
         parent, count = self.find(level.above.levels, digits), self.number(1)
         if level.lengths:
-            first = self.forms.emit(digits[-1]) * level.lineage.digits[-1].extent
+            first = self.forms.emit(digits[-1]) * level.path.digits[-1].extent
             count = count.apply(ops.MAX, self.at(ops.LOAD, level.lengths, parent, digits) - first, 0)
         return self.at(ops.LOAD, level.table, parent, digits).eq(slot).select(count, 0)
 
     # ------------------------------------------------------------ activating
 
-    def activate(self, levels: Sequence[Level], digits: Digits) -> Term:
+    def activate(self, levels: Sequence[SparseLevel], digits: Digits) -> Term:
         """The slot to which a cell is written."""
-        slot, rest = self._start(levels, digits)
+        slot, rest = self._deepest_known(levels, digits)
         for level in rest:
             is_needed = not self.is_known(level, digits) and self.activates(level)
             if level.flags and is_needed:
@@ -141,38 +141,38 @@ class Cells(Arrays):
                     self._lengthen(level, slot, digits)
                 # An element that has been reserved is active, but may still lack its chunk.
                 if is_needed or (level.lengths and self.activates(level)):
-                    slot = self._provide(level, slot, digits)
+                    slot = self._ensure_slot(level, slot, digits)
                 else:
-                    slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), SPARE)
+                    slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), SPARE_SLOT)
             self.note_active(level, digits, slot)
         return slot
 
-    def reserve(self, level: Level, digits: Digits) -> Term:
+    def reserve(self, level: SparseLevel, digits: Digits) -> Term:
         """The index of a new element of a list. If the list is full, it lies beyond the last chunk."""
         parent = self.activate(level.above.levels, digits)
         self.activates(level)
         position = self.at(ops.ATOMIC_ADD, level.lengths, parent, digits, 1)
-        with self.rarely(is_full := position >= level.longest):
-            self.at(ops.ATOMIC_MIN, level.lengths, parent, digits, level.longest)
-            self.fail(is_full, f"A list of the {level.name} is full: it holds at most {level.longest} elements.")
-        position = is_full.select(level.lineage.spans[level.lineage.axes.index(level.cell.digits[-1].axis)], position)
-        chunk, place = self.forms.divide(self.forms.of(position.node), level.lineage.digits[-1].extent)
+        with self.rarely(is_full := position >= level.max_length):
+            self.at(ops.ATOMIC_MIN, level.lengths, parent, digits, level.max_length)
+            self.fail(is_full, f"A list of the {level.name} is full: it holds at most {level.max_length} elements.")
+        position = is_full.select(level.path.spans[level.path.axes.index(level.cell.digits[-1].axis)], position)
+        chunk, place = self.forms.divide(self.forms.of(position.node), level.path.digits[-1].extent)
         self.note_active(level, [*digits, chunk, place], None)
         return position
 
-    def _lengthen(self, level: Level, parent: Term, digits: Digits) -> None:
+    def _lengthen(self, level: SparseLevel, parent: Term, digits: Digits) -> None:
         """A loop over a list visits chunks, so those before the cell's own must exist too."""
-        b, position, size = self.b, self.position(level, digits), level.lineage.digits[-1].extent
+        b, position, size = self.b, self.position(level, digits), level.path.digits[-1].extent
         with self.rarely(position.cast(u32) >= self.at(ops.LOAD, level.lengths, parent, digits).cast(u32)):
-            fits = position.cast(u32) < level.longest
+            fits = position.cast(u32) < level.max_length
             self.fail(~fits, f"This index is out of bounds for the {level.name}.")
             with b.when(fits.node):
                 old = self.at(ops.ATOMIC_MAX, level.lengths, parent, digits, position + 1)
                 with self.count(old >> size.bit_length() - 1, position >> size.bit_length() - 1) as chunk:
                     own = self.forms.of(chunk.node, range(level.cell.digits[-1].extent))
-                    self._provide(level, parent, [*digits[: len(level.above.digits)], own])
+                    self._ensure_slot(level, parent, [*digits[: len(level.above.digits)], own])
 
-    def _provide(self, level: Level, parent: Term, digits: Digits) -> Term:
+    def _ensure_slot(self, level: SparseLevel, parent: Term, digits: Digits) -> Term:
         """Sees to it that a cell has a block, and gives its slot."""
         b, cell, table = self.b, level.cell, level.table
         assert table and level.pool
@@ -181,13 +181,13 @@ class Cells(Arrays):
         found = b.variable("slot", (first := self.access(ops.LOAD, table, entry)).node)
 
         def look_again() -> Term:
-            return first.apply(ops.MAX, self.access(ops.LOAD, table, entry), SPARE)
+            return first.apply(ops.MAX, self.access(ops.LOAD, table, entry), SPARE_SLOT)
 
-        with self.rarely(first <= ZEROS):
+        with self.rarely(first <= ZERO_SLOT):
             fits = Term(b, const(u1, True))
-            for index, extent in zip(entry[1:], cell.block):
+            for index, extent in zip(entry[1:], cell.block_shape):
                 fits &= Term(b, index) < extent
-            has_parent = parent.ne(SPARE) if cell.owner else Term(b, const(u1, True))
+            has_parent = parent.ne(SPARE_SLOT) if cell.pooled else Term(b, const(u1, True))
             is_exhausted = b.variable("is_exhausted", const(u1, False))
             with b.when((fits & has_parent).node):
                 origin = cell.join([self.forms.emit(digit) for digit in digits[: len(cell.digits)]])
@@ -199,28 +199,31 @@ class Cells(Arrays):
 
     # ------------------------------------------------------------ deactivating
 
-    def deactivate(self, level: Level, digits: Digits) -> None:
+    def deactivate(self, level: SparseLevel, digits: Digits) -> None:
         """For a list, the digits are those of its parent. A block that nothing leads to any more is garbage."""
         b, parent = self.b, self.find(level.above.levels, digits)
         mark = level.lengths or level.flags or level.table
         with b.when(((state := self.at(ops.LOAD, mark, parent, digits)) > 0).node):
             self.at(ops.STORE, mark, parent, digits, 0)
             if level.flags:
-                self._clear(level, parent, digits, level.lineage)
+                self._clear(level, parent, digits, level.path)
             elif level.lengths:  # The chunks stay, since most lists are soon filled again.
-                size = level.lineage.digits[-1].extent
+                size = level.path.digits[-1].extent
                 with self.count(0, ((state - 1) >> size.bit_length() - 1) + 1) as chunk:
                     digits = [*digits, self.forms.of(chunk.node, range(level.cell.digits[-1].extent + 1))]
                     slot = self.at(ops.LOAD, level.table, parent, digits)
-                    self._clear(level, slot.apply(ops.MAX, slot, SPARE), digits, level.slot)
-            for owner in [level] * bool(level.pool) + level.owners_below():
-                with b.when(self.counter(ops.LOAD, owner, Pool.HAS_GARBAGE).eq(0).node):
-                    self.counter(ops.STORE, owner, Pool.HAS_GARBAGE, 1)
+                    self._clear(level, slot.apply(ops.MAX, slot, SPARE_SLOT), digits, level.slot)
+            for pooled in [level] * bool(level.pool) + level.pooled_levels_below():
+                with b.when(self.counter(ops.LOAD, pooled, SparsePool.HAS_GARBAGE).eq(0).node):
+                    self.counter(ops.STORE, pooled, SparsePool.HAS_GARBAGE, 1)
         self.deactivations += 1
 
-    def _clear(self, level: Level, slot: Term, digits: Digits, cell: Lineage) -> None:
-        outer = [slot.node, *(self.forms.emit(digit).node for digit in digits[cell.cut : len(cell.digits)])]
-        for store in self.below(level):
+    def _clear(self, level: SparseLevel, slot: Term, digits: Digits, cell: TreePath) -> None:
+        outer = [slot.node, *(self.forms.emit(digit).node for digit in digits[cell.slot_rank : len(cell.digits)])]
+        for tree_array in self.below(level):
             with ExitStack() as loops:
-                inner = [loops.enter_context(self.count(0, extent)).node for extent in store.block[len(outer) - 1 :]]
-                self.access(ops.STORE, store, [*outer, *inner], 0)
+                inner = [
+                    loops.enter_context(self.count(0, extent)).node
+                    for extent in tree_array.block_shape[len(outer) - 1 :]
+                ]
+                self.access(ops.STORE, tree_array, [*outer, *inner], 0)

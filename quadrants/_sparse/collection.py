@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from quadrants._sparse.allocator import IS_FREE, IS_GARBAGE, IS_TAKEN
-from quadrants._sparse.cells import Cells
-from quadrants._sparse.levels import Level, Store
-from quadrants._sparse.pools import FIRST, Pool
+from quadrants._sparse.cells import CellEmitter
+from quadrants._sparse.levels import SparseLevel, TreeArray
+from quadrants._sparse.pools import FIRST_SLOT, SparsePool
 from quadrants._storage.memory import Shape
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import ParallelOptions
@@ -20,17 +20,19 @@ from quadrants_codegen.ir.types import i32
 
 
 @contextmanager
-def over_slots(cells: Cells, end: Term | None, block: Sequence[int], options: ParallelOptions) -> Iterator[list[Term]]:
+def over_slots(
+    cells: CellEmitter, end: Term | None, block: Sequence[int], options: ParallelOptions
+) -> Iterator[list[Term]]:
     """A parallel loop over the cells of blocks. Gives the slot and the digits. Without an `end`, the slot is 0."""
     b = cells.b
-    bounds = [const(i32, FIRST), end.node] if end else []
+    bounds = [const(i32, FIRST_SLOT), end.node] if end else []
     bounds += (const(i32, bound) for extent in block for bound in (0, extent))
     with b.nested(ops.PARALLEL, tuple(bounds), options):
         indices = [Term(b, b.emit(ops.INDEX, i32, attr=axis)) for axis in range(len(bounds) // 2)]
         yield indices if end else [cells.number(0), *indices]
 
 
-def list_blocks(cells: Cells, level: Level, end: Term, options: ParallelOptions) -> None:
+def list_blocks(cells: CellEmitter, level: SparseLevel, end: Term, options: ParallelOptions) -> None:
     """This loop has no source position, lest a remark on it be taken for one on the user's loop."""
     position, cells.b.position = cells.b.position, None
     with over_slots(cells, end, (), options) as (slot,):
@@ -38,14 +40,14 @@ def list_blocks(cells: Cells, level: Level, end: Term, options: ParallelOptions)
     cells.b.position = position
 
 
-def collect(cells: Cells, level: Level, options: ParallelOptions) -> None:
+def collect(cells: CellEmitter, level: SparseLevel, options: ParallelOptions) -> None:
     """Zeroes the garbage, and makes the list of free slots afresh. It costs little if there is no garbage."""
-    b, has_garbage = cells.b, cells.counter(ops.LOAD, level, Pool.HAS_GARBAGE).ne(0)
-    end = has_garbage.select(cells.end(level), FIRST)
-    cells.counter(ops.STORE, level, Pool.NEXT_BASE, 0)
+    b, has_garbage = cells.b, cells.counter(ops.LOAD, level, SparsePool.HAS_GARBAGE).ne(0)
+    end = has_garbage.select(cells.end(level), FIRST_SLOT)
+    cells.counter(ops.STORE, level, SparsePool.NEXT_BASE, 0)
     with over_slots(cells, end, (), options) as (slot,):
         with b.when((cells.live_cells(level, slot) > 0).node) as branch:
-            cells.counter(ops.ATOMIC_MAX, level, Pool.NEXT_BASE, slot + (1 - FIRST))
+            cells.counter(ops.ATOMIC_MAX, level, SparsePool.NEXT_BASE, slot + (1 - FIRST_SLOT))
         with b.otherwise(branch), b.when(cells.at(ops.LOAD, level.states, slot).eq(IS_TAKEN).node):
             cells.at(ops.STORE, level.states, slot, (), IS_GARBAGE)
             if level.lengths:
@@ -53,23 +55,23 @@ def collect(cells: Cells, level: Level, options: ParallelOptions) -> None:
     _zero_garbage(cells, level, end, options)
 
     with b.when(has_garbage.node):
-        peak = cells.counter(ops.LOAD, level, Pool.PEAK)
-        cells.counter(ops.STORE, level, Pool.PEAK, peak.apply(ops.MAX, peak, end))
-        cells.counter(ops.STORE, level, Pool.LAST_END, end)
-        cells.counter(ops.STORE, level, Pool.BASE, cells.counter(ops.LOAD, level, Pool.NEXT_BASE))
-        for which in (Pool.TAKEN, Pool.FREE, Pool.HAS_GARBAGE):
+        peak = cells.counter(ops.LOAD, level, SparsePool.PEAK)
+        cells.counter(ops.STORE, level, SparsePool.PEAK, peak.apply(ops.MAX, peak, end))
+        cells.counter(ops.STORE, level, SparsePool.LAST_END, end)
+        cells.counter(ops.STORE, level, SparsePool.BASE, cells.counter(ops.LOAD, level, SparsePool.NEXT_BASE))
+        for which in (SparsePool.TAKEN, SparsePool.FREE, SparsePool.HAS_GARBAGE):
             cells.counter(ops.STORE, level, which, 0)
-    new_end = cells.counter(ops.LOAD, level, Pool.BASE) + FIRST
+    new_end = cells.counter(ops.LOAD, level, SparsePool.BASE) + FIRST_SLOT
     with over_slots(cells, end, (), options) as (slot,):
         state = cells.at(ops.LOAD, level.states, slot)
         with b.when(state.eq(IS_GARBAGE).node):
             cells.at(ops.STORE, level.states, slot, (), IS_FREE)
             cells.at(ops.STORE, level.releases, slot, (), cells.at(ops.LOAD, level.releases, slot) + 1)
         with b.when((state.ne(IS_TAKEN) & (slot < new_end)).node):
-            cells.at(ops.STORE, level.free, cells.counter(ops.ATOMIC_ADD, level, Pool.FREE, 1), (), slot)
+            cells.at(ops.STORE, level.free, cells.counter(ops.ATOMIC_ADD, level, SparsePool.FREE, 1), (), slot)
 
 
-def _detach(cells: Cells, level: Level, slot: Term) -> None:
+def _detach(cells: CellEmitter, level: SparseLevel, slot: Term) -> None:
     """A list keeps its chunks when it is emptied, and loses here those that it has not filled again."""
     digits = level.cell.split(cells.origin(level, slot), cells.forms.divide)
     parent = cells.find(level.above.levels, digits)
@@ -77,12 +79,12 @@ def _detach(cells: Cells, level: Level, slot: Term) -> None:
         cells.at(ops.STORE, level.table, parent, digits, 0)
 
 
-def _zero_garbage(cells: Cells, level: Level, end: Term, options: ParallelOptions) -> None:
-    by_shape: dict[Shape, list[Store]] = {}
-    for store in cells.below(level):
-        by_shape.setdefault(store.block, []).append(store)
-    for block, stores in by_shape.items():
+def _zero_garbage(cells: CellEmitter, level: SparseLevel, end: Term, options: ParallelOptions) -> None:
+    by_shape: dict[Shape, list[TreeArray]] = {}
+    for tree_array in cells.below(level):
+        by_shape.setdefault(tree_array.block_shape, []).append(tree_array)
+    for block, tree_arrays in by_shape.items():
         with over_slots(cells, end, block, options) as index:
             cells.b.exit_if(cells.at(ops.LOAD, level.states, index[0]).ne(IS_GARBAGE).node, ops.CONTINUE)
-            for store in stores:
-                cells.access(ops.STORE, store, [each.node for each in index], 0)
+            for tree_array in tree_arrays:
+                cells.access(ops.STORE, tree_array, [each.node for each in index], 0)

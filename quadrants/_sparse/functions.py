@@ -7,8 +7,8 @@ from quadrants._lang.arrays import ArrayView, index_list
 from quadrants._lang.trace import state
 from quadrants._lang.values import Place, Scalar, describe
 from quadrants._sparse import lists
-from quadrants._sparse.levels import Kind
-from quadrants._sparse.virtual import Meaning, Role, Virtual
+from quadrants._sparse.levels import NodeKind
+from quadrants._sparse.virtual import BufferMeaning, Role, VirtualBuffers
 from quadrants._storage.trees import SNode
 
 _WrongIndices = also(QuadrantsIndexError, QuadrantsRuntimeError)
@@ -27,53 +27,53 @@ def _node(function: str, thing: Any) -> Any:
 def _activity(node: Any, indices: Any) -> Place:
     if len(given := index_list(indices)) != len(node.shape):
         raise _WrongIndices(f"This {node._type.value} node has {len(node.shape)} axes, but got {len(given)} indices.")
-    lineage = node._lineage()
-    buffer = Virtual.current().buffer(Meaning(Role.ACTIVITY, lineage, lineage.levels[-1]), str(node), node.shape)
+    path = node._path()
+    buffer = VirtualBuffers.current().buffer(BufferMeaning(Role.ACTIVITY, path, path.levels[-1]), str(node), node.shape)
     return ArrayView(buffer)._subscript(given)
 
 
-def _kind(node: SNode) -> Kind:
-    return getattr(node, "_type", Kind.DENSE)
+def _kind(node: SNode) -> NodeKind:
+    return getattr(node, "_type", NodeKind.DENSE)
 
 
-def _kind_to_change(function: str, node: SNode) -> Kind:
+def _kind_to_change(function: str, node: SNode) -> NodeKind:
     if node._is_leaf:
         raise also(QuadrantsTypeError, RuntimeError)(f"qd.{function} needs a node, such as x.parent(), not a field.")
     return _kind(node)
 
 
-def _list(function: str, thing: Any, indices: Any) -> lists.List:
+def _list(function: str, thing: Any, indices: Any) -> lists.ListPlace:
     """The indices may include the list's own, which is ignored."""
     node = _node(function, thing)
     node = node._parent if node._is_leaf else node
-    if _kind(node) is not Kind.LIST:
+    if _kind(node) is not NodeKind.LIST:
         raise QuadrantsTypeError(f"qd.{function} only works on dynamic nodes, and this is a {_kind(node).value} one.")
     given, rank = index_list(indices), len(node.shape)
     if len(given) == rank:
         del given[node._list_axis]
     if len(given) != rank - 1:
         raise _WrongIndices(f"A list of this node has {rank - 1} indices, but got {len(given)}.")
-    return lists.List(node, given)
+    return lists.ListPlace(node, given)
 
 
 def is_active(node: Any, indices: Any) -> Scalar:
     """Whether the cell of a pointer or bitmasked node is active."""
-    if _kind(node := _node("is_active", node)) not in (Kind.POINTER, Kind.BITMASKED):
+    if _kind(node := _node("is_active", node)) not in (NodeKind.POINTER, NodeKind.BITMASKED):
         raise QuadrantsTypeError("qd.is_active only works on pointer, hash or bitmasked nodes. There is no hash node.")
     return Scalar(_activity(node, indices).load().node)
 
 
 def activate(node: Any, indices: Any) -> None:
     """Activates a cell and those above it, as a store would. It has no effect on a dense node."""
-    if _kind_to_change("activate", node := _node("activate", node)) is not Kind.DENSE:
+    if _kind_to_change("activate", node := _node("activate", node)) is not NodeKind.DENSE:
         _activity(node, indices).store(True)
 
 
 def deactivate(node: Any, indices: Any) -> None:
     """Deactivates a cell and all below it, or empties a list. It has no effect on a dense node."""
-    if _kind_to_change("deactivate", node := _node("deactivate", node)) is Kind.LIST:
+    if _kind_to_change("deactivate", node := _node("deactivate", node)) is NodeKind.LIST:
         _list("deactivate", node, indices).deactivate()
-    elif _kind(node) is not Kind.DENSE:
+    elif _kind(node) is not NodeKind.DENSE:
         _activity(node, indices).store(False)
 
 
@@ -90,5 +90,5 @@ def length(node: Any, indices: Any) -> Scalar:
 def no_activate(*args: Any) -> None:
     """In the whole kernel, a write to an inactive cell of these nodes is dropped, and activates nothing."""
     for node in args if state.trace else ():
-        if isinstance(node, SNode) and _kind(node) is not Kind.DENSE:
-            Virtual.current().unactivated.add(node._lineage().levels[-1])  # type: ignore[attr-defined]
+        if isinstance(node, SNode) and _kind(node) is not NodeKind.DENSE:
+            VirtualBuffers.current().no_activate.add(node._path().levels[-1])  # type: ignore[attr-defined]

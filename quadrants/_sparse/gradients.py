@@ -7,8 +7,8 @@ A `.grad` has the slots of its field, so the adjoint of a look-up is the same lo
 from collections.abc import Callable
 
 from quadrants._sparse.arrays import Digits
-from quadrants._sparse.levels import Level, Store
-from quadrants._sparse.lowering import Lowerer, Setting
+from quadrants._sparse.levels import SparseLevel, TreeArray
+from quadrants._sparse.lowering import LoweringContext, SparseLowerer
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Position
 from quadrants_codegen.ir.nodes import Node
@@ -18,30 +18,30 @@ from quadrants_codegen.target import Unsupported
 _USE_A_TAPE = "Launch the kernel under a qd.ad.Tape"
 
 
-class TapedLowerer(Lowerer):
+class TapedLowerer(SparseLowerer):
     """For a launch under a tape, which logs each look-up whose table the kernel goes on to change.
 
     Deactivation leaves gradients alone here, since a launch may be repeated in the middle of the backward pass.
     """
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting._replace(cpu_threads=0))  # A tape relies on each index lying within its extent.
+    def __init__(self, context: LoweringContext) -> None:
+        super().__init__(context._replace(cpu_threads=0))  # A tape relies on each index lying within its extent.
         self.cells.clears_gradients, self.cells.loads_again = False, True
 
-    def loaded(self, value: Node, store: Store, digits: Digits) -> Node:
+    def loaded(self, value: Node, tree_array: TreeArray, digits: Digits) -> Node:
         if not value.type.is_float:
             return value
-        return self.cells.is_active(store.lineage.levels, digits).select(Term(self.b, value), 0).node
+        return self.cells.is_active(tree_array.path.levels, digits).select(Term(self.b, value), 0).node
 
 
 class BareLowerer(TapedLowerer):
     """For `kernel.grad`, which finds the cells active that the launch has activated, and so activates none."""
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, context: LoweringContext) -> None:
+        super().__init__(context)
         self.statement, self.loops = 0, 0  # A loop counts as one statement, since all of its parts follow each other.
-        self.observed: dict[Level, int] = {}  # The first statement that depends on which cells are active,
-        self.activated: dict[Level, tuple[int, Position | None]] = {}  # and the last that may change that.
+        self.observed: dict[SparseLevel, int] = {}  # The first statement that depends on which cells are active,
+        self.activated: dict[SparseLevel, tuple[int, Position | None]] = {}  # and the last that may change that.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         is_loop = node.op in (*ops.LOOPS, ops.PARALLEL)
@@ -51,16 +51,16 @@ class BareLowerer(TapedLowerer):
         self.loops -= is_loop
         return made
 
-    def observe(self, level: Level) -> None:
+    def observe(self, level: SparseLevel) -> None:
         self.observed.setdefault(level, self.statement)
         self._check(level)
 
-    def activates(self, level: Level) -> bool:
+    def activates(self, level: SparseLevel) -> bool:
         self.activated[level] = self.statement, self.b.position
         self._check(level)
         return False
 
-    def _check(self, level: Level) -> None:
+    def _check(self, level: SparseLevel) -> None:
         if level in self.observed and level in self.activated and self.observed[level] <= self.activated[level][0]:
             raise Unsupported(
                 f"This may activate a cell of the {level.name}, and the gradient needs to know which of its cells "
@@ -68,8 +68,8 @@ class BareLowerer(TapedLowerer):
                 self.activated[level][1],
             )
 
-    def deactivate(self, level: Level, digits: Digits) -> None:
+    def deactivate(self, level: SparseLevel, digits: Digits) -> None:
         raise Unsupported(f"This destroys cells that the gradient may need. {_USE_A_TAPE}.", self.b.position)
 
-    def listed(self, level: Level, end: Term) -> Callable[[Term], Term]:
+    def listed(self, level: SparseLevel, end: Term) -> Callable[[Term], Term]:
         return lambda slot: self.cells.live_cells(level, slot)

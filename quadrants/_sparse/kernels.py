@@ -12,7 +12,7 @@ from quadrants._lang.iteration import grouped, ndrange
 from quadrants._lang.matrix import Vector
 from quadrants._services import Services
 from quadrants._sparse.functions import activate, deactivate
-from quadrants._sparse.levels import Level
+from quadrants._sparse.levels import SparseLevel
 
 
 def activate_listed(node: Template, cells: NDArray) -> None:
@@ -37,28 +37,28 @@ def copy_active(target: Template, source: Template, shift: Template) -> None:
         arguments[0][index] = cast(arguments[1][index + Vector(arguments[2])], arguments[0].dtype)
 
 
-def _make_room(level: Level, cells: HostArray[Any] | None) -> None:
+def _make_room(level: SparseLevel, cells: HostArray[Any] | None) -> None:
     """A GPU's pools get their memory before the launch. None stands for all cells."""
     if not level.tree.may_grow:
         return
-    for owner in level.lineage.levels:
-        if owner.pool:
-            blocks = owner.pool.most_blocks
-            if cells is not None and not owner.lengths:
-                blocks = len(np.unique(owner.cell.join(level.lineage.split(cells.T)), axis=1).T)
+    for pooled in level.path.levels:
+        if pooled.pool:
+            blocks = pooled.pool.most_blocks
+            if cells is not None and not pooled.lengths:
+                blocks = len(np.unique(pooled.cell.join(level.path.split(cells.T)), axis=1).T)
             elif cells is not None:  # A list needs every chunk up to the cell.
-                blocks = int((level.lineage.split(cells.T)[len(owner.cell.digits) - 1] + 1).sum())
-            level.tree.grow(owner.pool, blocks)
+                blocks = int((level.path.split(cells.T)[len(pooled.cell.digits) - 1] + 1).sum())
+            level.tree.grow(pooled.pool, blocks)
 
 
-def activate_cells(level: Level, cells: HostArray[Any]) -> None:
+def activate_cells(level: SparseLevel, cells: HostArray[Any]) -> None:
     """`cells` has a row of indices for each, in the shape of the level's node."""
     if len(cells):
         _make_room(level, cells)
         Services.launch_unobserved(activate_listed, level.node(), np.ascontiguousarray(cells, np.int32))
 
 
-def activate_all(level: Level) -> None:
+def activate_all(level: SparseLevel) -> None:
     _make_room(level, None)
     Services.launch_unobserved(activate_every_cell, level.node())
 

@@ -20,13 +20,13 @@ from quadrants import _session
 from quadrants._config import HOST
 from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsRuntimeError
-from quadrants._sparse.pools import Pool, allocate
+from quadrants._sparse.pools import SparsePool, allocate
 from quadrants._storage import memory
 from quadrants._storage.memory import Shape
 from quadrants_codegen.ir.types import Type, i32, u8
 
 
-class Kind(enum.Enum):
+class NodeKind(enum.Enum):
     """The value is the name of the method that makes such a node."""
 
     DENSE = "dense"
@@ -41,32 +41,32 @@ class Digit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lineage:
+class TreePath:
     """The digits of a node's indices, from the outermost, and the sparse levels from the root down to that node."""
 
     digits: tuple[Digit, ...] = ()
-    levels: tuple["Level", ...] = ()
+    levels: tuple["SparseLevel", ...] = ()
 
-    def then(self, digits: Sequence[Digit]) -> "Lineage":
-        return Lineage((*self.digits, *digits), self.levels)
+    def then(self, digits: Sequence[Digit]) -> "TreePath":
+        return TreePath((*self.digits, *digits), self.levels)
 
     @functools.cached_property
     def axes(self) -> list[int]:
         return sorted({digit.axis for digit in self.digits})
 
     @functools.cached_property
-    def owner(self) -> "Level | None":
+    def pooled(self) -> "SparseLevel | None":
         """The last level that has a pool."""
         return next((level for level in reversed(self.levels) if level.pool), None)
 
     @functools.cached_property
-    def cut(self) -> int:
+    def slot_rank(self) -> int:
         """How many digits choose the slot. The others choose a cell of the slot's block."""
-        return len(self.owner.cell.digits) if self.owner else 0
+        return len(self.pooled.cell.digits) if self.pooled else 0
 
     @property
-    def block(self) -> Shape:
-        return tuple(digit.extent for digit in self.digits[self.cut :])
+    def block_shape(self) -> Shape:
+        return tuple(digit.extent for digit in self.digits[self.slot_rank :])
 
     def extents(self, axis: int) -> list[int]:
         return [digit.extent for digit in self.digits if digit.axis == axis]
@@ -98,26 +98,26 @@ class Lineage:
         return [indices[axis] for axis in self.axes]
 
 
-class Store:
+class TreeArray:
     """An array with an element for each cell of a lineage: a field's contents, or a part of the tree's bookkeeping."""
 
     array: Array
     is_of_chunks = False  # Whether it is the table of a dynamic node.
 
     def __init__(
-        self, tree: "SparseTree", name: str, type: Type, lineage: Lineage, element: Shape = (), is_table: bool = False
+        self, tree: "SparseTree", name: str, type: Type, path: TreePath, element: Shape = (), is_table: bool = False
     ) -> None:
-        self.tree, self.name, self.type, self.lineage, self.element_shape = tree, name, type, lineage, element
-        self.pool = lineage.owner and lineage.owner.pool
+        self.tree, self.name, self.type, self.path, self.element_shape = tree, name, type, path, element
+        self.pool = path.pooled and path.pooled.pool
         self.is_table = is_table
         self.field: weakref.ref[Any] = lambda: None  # type: ignore[assignment]
         # A table has one more entry along each leading digit, which stays 0, and stands for any index out of range.
-        padding = (is_table and lineage.is_leading(n) for n in range(lineage.cut, len(lineage.digits)))
-        self.block = (*(extent + more for extent, more in zip(lineage.block, padding)), *element)
+        padding = (is_table and path.is_leading(n) for n in range(path.slot_rank, len(path.digits)))
+        self.block_shape = (*(extent + more for extent, more in zip(path.block_shape, padding)), *element)
 
     @property
     def block_bytes(self) -> int:
-        return self.type.size * math.prod(self.block)
+        return self.type.size * math.prod(self.block_shape)
 
     @property
     def is_gradient(self) -> bool:
@@ -137,61 +137,63 @@ class Store:
     def contents(self) -> NDArray[Any]:
         """The slots that have been in use, on the host."""
         rows = self.pool.peak() if self.pool else 1
-        return memory.read(memory.window(self.array, [(0, rows), *((0, extent) for extent in self.block)]))
+        return memory.read(memory.window(self.array, [(0, rows), *((0, extent) for extent in self.block_shape)]))
 
 
-class Level:
+class SparseLevel:
     """The bookkeeping of a sparse node. `above` is its parent's lineage, and `lineage` its own."""
 
-    table: Store | None = None  # The slot of each cell's block. An entry that is not positive names none.
-    flags: Store | None = None  # For a bitmasked node without a pool: whether each cell is active.
-    lengths: Store | None = None  # For a list.
-    pool: Pool | None = None
+    table: TreeArray | None = None  # The slot of each cell's block. An entry that is not positive names none.
+    flags: TreeArray | None = None  # For a bitmasked node without a pool: whether each cell is active.
+    lengths: TreeArray | None = None  # For a list.
+    pool: SparsePool | None = None
 
-    def __init__(self, node: Any, above: Lineage, digits: Sequence[Digit], is_pooled: bool, longest: int = 0) -> None:
+    def __init__(
+        self, node: Any, above: TreePath, digits: Sequence[Digit], is_pooled: bool, max_length: int = 0
+    ) -> None:
         """A list has two digits, for its chunk and for the place in that, and holds at most `longest` elements."""
-        self.node, self.name, self.above, self.longest = weakref.ref(node), str(node), above, longest
+        self.node, self.name, self.above, self.max_length = weakref.ref(node), str(node), above, max_length
         self.tree: SparseTree = above.levels[0].tree if above.levels else SparseTree()
-        self.lineage = Lineage((*above.digits, *digits), (*above.levels, self))
-        self.cell = above.then(digits[:1] if longest else digits)  # What has one entry in the table or in the flags.
-        if longest:
-            self.lengths = Store(self.tree, "lengths", i32, above)
+        self.path = TreePath((*above.digits, *digits), (*above.levels, self))
+        self.cell = above.then(digits[:1] if max_length else digits)  # What has one entry in the table or in the flags.
+        if max_length:
+            self.lengths = TreeArray(self.tree, "lengths", i32, above)
         if not is_pooled:
             # A store to a byte or to a word needs no atomic, as one to a bit would. Some GPUs cannot store bytes.
-            self.flags = Store(self.tree, "flags", u8 if _session.config().arch is HOST else i32, self.cell)
+            self.flags = TreeArray(self.tree, "flags", u8 if _session.config().arch is HOST else i32, self.cell)
             self.tree.add([self.flags])
             return
-        self.table = Store(self.tree, "table", i32, self.cell, is_table=True)
-        self.table.is_of_chunks = bool(longest)
-        parent = above.owner and above.owner.pool
-        self.pool = Pool(self.name, math.prod(self.cell.block) * (parent.most_blocks if parent else 1))
-        self.slot = Lineage(self.cell.digits, self.lineage.levels)  # What has one entry for each slot.
-        self.counters = Store(self.tree, "counters", i32, Lineage(), (len(Pool.COUNTERS),))
-        self.origins = Store(self.tree, "origins", i32, self.slot, (len(self.cell.axes),))  # The cell of each slot.
+        self.table = TreeArray(self.tree, "table", i32, self.cell, is_table=True)
+        self.table.is_of_chunks = bool(max_length)
+        parent = above.pooled and above.pooled.pool
+        self.pool = SparsePool(self.name, math.prod(self.cell.block_shape) * (parent.most_blocks if parent else 1))
+        self.slot = TreePath(self.cell.digits, self.path.levels)  # What has one entry for each slot.
+        self.counters = TreeArray(self.tree, "counters", i32, TreePath(), (len(SparsePool.COUNTERS),))
+        self.origins = TreeArray(self.tree, "origins", i32, self.slot, (len(self.cell.axes),))  # The cell of each slot.
         self.free, self.states, self.listed, self.releases = (
-            Store(self.tree, name, i32, self.slot) for name in ("free", "states", "listed", "releases")
+            TreeArray(self.tree, name, i32, self.slot) for name in ("free", "states", "listed", "releases")
         )
         self.records = self.origins, self.free, self.states, self.listed, self.releases
         self.pool.counters = self.counters
         self.tree.add([self.counters, *self.bookkeeping, *self.records])
-        self.tree.owners.append(self)
+        self.tree.pooled_levels.append(self)
 
     @property
-    def bookkeeping(self) -> list[Store]:
+    def bookkeeping(self) -> list[TreeArray]:
         """What tells which cells are active."""
-        return [store for store in (self.table, self.flags, self.lengths) if store]
+        return [tree_array for tree_array in (self.table, self.flags, self.lengths) if tree_array]
 
-    def below(self) -> list[Store]:
+    def below(self) -> list[TreeArray]:
         """What must be zero in a cell that is not active, as far as it lies in the same slot as that cell."""
-        owner = self.lineage.owner
-        found = (each for each in self.tree.stores if self in each.lineage.levels and each.lineage.owner is owner)
-        return [store for store in found if not (owner and store in owner.records)]
+        pooled = self.path.pooled
+        found = (each for each in self.tree.tree_arrays if self in each.path.levels and each.path.pooled is pooled)
+        return [tree_array for tree_array in found if not (pooled and tree_array in pooled.records)]
 
-    def owners_below(self) -> list["Level"]:
-        return [level for level in self.tree.owners if self in level.above.levels]
+    def pooled_levels_below(self) -> list["SparseLevel"]:
+        return [level for level in self.tree.pooled_levels if self in level.above.levels]
 
 
-class _Version:
+class _VersionToken:
     """Kernels watch this, and are translated again when it dies."""
 
 
@@ -199,33 +201,33 @@ class SparseTree:
     """All that lies below one sparse node which has only dense ones above it."""
 
     def __init__(self) -> None:
-        self.stores: list[Store] = []
-        self.owners: list[Level] = []  # The levels that have a pool, each after those above it.
+        self.tree_arrays: list[TreeArray] = []
+        self.pooled_levels: list[SparseLevel] = []  # The levels that have a pool, each after those above it.
         self.tapes = 0  # How many tapes refer to the arrays, which must not move meanwhile.
-        self.versions = [_Version()]
+        self.versions = [_VersionToken()]
         self._why_empty = ""
         _session.current().own(self)
 
-    def add(self, stores: Sequence[Store]) -> None:
+    def add(self, tree_arrays: Sequence[TreeArray]) -> None:
         """Kernels that clear cells must clear these arrays too, so all are translated again."""
         self.check()
-        for store in stores:
-            if not store.pool:
-                store.array = allocate(store, 1)
-        for pool in dict.fromkeys(store.pool for store in stores if store.pool):
-            pool.add([store for store in stores if store.pool is pool], may_move=not self.tapes)
-        self.stores += stores
-        self.versions[:] = [_Version()]
+        for tree_array in tree_arrays:
+            if not tree_array.pool:
+                tree_array.array = allocate(tree_array, 1)
+        for pool in dict.fromkeys(tree_array.pool for tree_array in tree_arrays if tree_array.pool):
+            pool.add([tree_array for tree_array in tree_arrays if tree_array.pool is pool], may_move=not self.tapes)
+        self.tree_arrays += tree_arrays
+        self.versions[:] = [_VersionToken()]
 
     @property
     def may_grow(self) -> bool:
-        return any(level.pool and level.pool.may_grow for level in self.owners)
+        return any(level.pool and level.pool.may_grow for level in self.pooled_levels)
 
-    def grow(self, pool: Pool | None = None, more: int = 0) -> None:
+    def grow(self, pool: SparsePool | None = None, more: int = 0) -> None:
         """Runs between launches. The next launch may need `more` blocks of `pool`."""
-        for level in self.owners if not self.tapes else ():
+        for level in self.pooled_levels if not self.tapes else ():
             if level.pool and level.pool.grow(more if level.pool is pool else 0):
-                self.versions[:] = [_Version()]
+                self.versions[:] = [_VersionToken()]
 
     def check(self) -> None:
         if self._why_empty:
@@ -238,5 +240,5 @@ class SparseTree:
     def _release(self, why: str = "was freed by qd.reset() or a later qd.init(): make it again") -> None:
         self._why_empty = why
         self.versions.clear()
-        for store in self.stores:
-            vars(store).pop("array", None)
+        for tree_array in self.tree_arrays:
+            vars(tree_array).pop("array", None)

@@ -9,12 +9,12 @@ from quadrants._lang.atomics import atomic_add
 from quadrants._lang.matrix import Matrix
 from quadrants._lang.struct import Struct
 from quadrants._lang.values import Place, Scalar, describe
-from quadrants._sparse.virtual import Meaning, Role, Virtual
+from quadrants._sparse.virtual import BufferMeaning, Role, VirtualBuffers
 from quadrants._storage.sparsity import LIST_METHODS
 from quadrants._storage.trees import SNode
 
 
-class List(Place):
+class ListPlace(Place):
     """What `x[i]` is, if `x` lies in a dynamic node and the list's own index is left out."""
 
     def __init__(self, node: Any, indices: Sequence[Any], field: Any = None) -> None:
@@ -22,9 +22,9 @@ class List(Place):
         self.node, self.indices, self.field = node, list(indices), field
 
     def _length(self) -> Place:
-        level = self.node._lineage().levels[-1]
-        meaning = Meaning(Role.LENGTH, level.above, level)
-        return ArrayView(Virtual.current().buffer(meaning, level.name, self.node._parent.shape))._subscript(
+        level = self.node._path().levels[-1]
+        meaning = BufferMeaning(Role.LENGTH, level.above, level)
+        return ArrayView(VirtualBuffers.current().buffer(meaning, level.name, self.node._parent.shape))._subscript(
             self.indices
         )
 
@@ -35,7 +35,7 @@ class List(Place):
         self._length().store(0)
 
     def append(self, val: Any) -> Scalar:
-        parts = [(self.field, val)] if self.field is not None else self._shares(val)
+        parts = [(self.field, val)] if self.field is not None else self._split_among_fields(val)
         position: Scalar = atomic_add(self._length(), 1)
         cell = self.indices.copy()
         cell.insert(self.node._list_axis, position)
@@ -44,7 +44,7 @@ class List(Place):
             field._subscript([index + first for index, first in zip(cell, offset)]).store(value)
         return position
 
-    def _shares(self, value: Any) -> list[tuple[Any, Any]]:
+    def _split_among_fields(self, value: Any) -> list[tuple[Any, Any]]:
         fields, values = self.node._placed_fields(), list(_members(value))
         if any(field._holds_packed_values for field in fields):
             raise QuadrantsTypeError("This node holds quantised fields. To append to one, write x[i].append(value).")
@@ -82,7 +82,7 @@ def _entries(value: Any) -> Sequence[Any]:
     return value._entries if isinstance(value, Matrix) else value if isinstance(value, (list, tuple)) else [value]
 
 
-def list_at(field: Any, key: Any) -> List | None:
+def list_at(field: Any, key: Any) -> ListPlace | None:
     """None if `key` names no list. `field` may be one of structs."""
     first, given = field._member_fields()[0], index_list(key)
     node: Any = first.snode._parent if isinstance(first.snode, SNode) else first.parent(2)  # Past a packed word.
@@ -92,4 +92,4 @@ def list_at(field: Any, key: Any) -> List | None:
         given = [
             index - start for index, start in zip(given, offset[: node._list_axis] + offset[node._list_axis + 1 :])
         ]
-    return List(node, given, field)
+    return ListPlace(node, given, field)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from quadrants._sparse.cells import Cells
+from quadrants._sparse.cells import CellEmitter
 from quadrants._sparse.collection import over_slots
-from quadrants._sparse.forms import Row, combined
-from quadrants._sparse.levels import Digit, Lineage
-from quadrants._sparse.virtual import Meaning
+from quadrants._sparse.index_forms import LoopRow, combined
+from quadrants._sparse.levels import Digit, TreePath
+from quadrants._sparse.virtual import BufferMeaning
 from quadrants_codegen.analysis.linear import Linear, LinearForms
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, ParallelOptions
@@ -33,10 +33,10 @@ class Tiling(NamedTuple):
     serial: int = 0
 
 
-def tiling_of(lineage: Lineage, may_merge: bool) -> Tiling:
+def tiling_of(path: TreePath, may_merge: bool) -> Tiling:
     """`may_merge` allows a row of two digits, as blocks of 4 x 4 need to fill the lanes."""
-    block, digits = lineage.block, lineage.digits
-    if not lineage.owner or len(block) < 2:
+    block, digits = path.block_shape, path.digits
+    if not path.pooled or len(block) < 2:
         return Tiling()
     is_short = block[-1] in (2, 4) and digits[-1].axis != digits[-2].axis
     row = 2 if may_merge and is_short else 1
@@ -46,14 +46,14 @@ def tiling_of(lineage: Lineage, may_merge: bool) -> Tiling:
     return Tiling(row, max(n for n in counts if math.prod(block[len(block) - row - n : -row]) <= _MOST_SERIAL_ROWS))
 
 
-class BlockLoop(ExitStack):
+class SparseBlockLoop(ExitStack):
     """A parallel loop over the cells of a lineage's blocks, which lasts to the end of a `with` statement."""
 
     def __init__(
-        self, cells: Cells, lineage: Lineage, end: Term | None, tiling: Tiling, options: ParallelOptions
+        self, cells: CellEmitter, path: TreePath, end: Term | None, tiling: Tiling, options: ParallelOptions
     ) -> None:
         super().__init__()
-        self._cells, self._lineage, block = cells, lineage, lineage.block
+        self._cells, self._path, block = cells, path, path.block_shape
         first_row = max(0, len(block) - tiling.row)
         self._outer, self._row = first_row - tiling.serial, block[first_row:]
         self._serial = block[self._outer : first_row]
@@ -67,13 +67,13 @@ class BlockLoop(ExitStack):
         if row:
             forms.of((lane := parts[0]).node, range(math.prod(row)))
             parts = [lane >> row[1].bit_length() - 1, lane & (row[1] - 1)] if len(row) == 2 else parts
-            forms.row = Row(lane.node, [part.node for part in parts], self._lineage.digits[-len(row) :])
+            forms.row = LoopRow(lane.node, [part.node for part in parts], self._path.digits[-len(row) :])
         serial = [self.enter_context(self._cells.count(0, extent)) for extent in self._serial]
         values = [*self._counters[: self._outer], *serial, *parts]
-        return [forms.of(value.node, range(extent)) for value, extent in zip(values, self._lineage.block)]
+        return [forms.of(value.node, range(extent)) for value, extent in zip(values, self._path.block_shape)]
 
 
-def is_quicker_alone(nodes: Sequence[Node], appends: int, threads: int) -> bool:
+def is_faster_on_one_thread(nodes: Sequence[Node], appends: int, threads: int) -> bool:
     """Whether a loop that appends to lists all over a grid does so little else that one thread beats a few.
 
     Each append of one thread takes the cache lines of a length and of a chunk from another.
@@ -82,16 +82,16 @@ def is_quicker_alone(nodes: Sequence[Node], appends: int, threads: int) -> bool:
     return not any(node.op in ops.LOOPS for node in nodes) and work * (threads - 1) < _CONTENTION_COST * appends
 
 
-def strip_length(loop: Node, meanings: Mapping[Buffer, Meaning]) -> int | None:
+def strip_length(loop: Node, meanings: Mapping[Buffer, BufferMeaning]) -> int | None:
     """For a dense loop whose last index walks along the rows of some sparse field's blocks: the length of those."""
     (begin, end), linear = axes(loop)[-1], LinearForms()
     if not (begin.op is end.op is ops.CONST and all(bound.type is i32 for bound in loop.args)):
         return None
     for node in walk(loop.regions[0]):
         meaning = meanings.get(node.attr) if node.op.effect in ops.ACCESSES else None
-        if meaning and meaning.store and (lineage := meaning.lineage).owner and lineage.block:
-            axis, length = lineage.digits[-1]
-            match list(linear[node.args[lineage.axes.index(axis)]].terms):
+        if meaning and meaning.tree_array and (path := meaning.path).pooled and path.block_shape:
+            axis, length = path.digits[-1]
+            match list(linear[node.args[path.axes.index(axis)]].terms):
                 case [(term, 1)] if term.op is ops.INDEX and term.attr == len(axes(loop)) - 1:
                     if length >= _SHORTEST_STRIP and int(end.attr) - int(begin.attr) >= 2 * length:
                         return length
@@ -99,7 +99,9 @@ def strip_length(loop: Node, meanings: Mapping[Buffer, Meaning]) -> int | None:
 
 
 @contextmanager
-def over_strips(cells: Cells, bounds: Sequence[Node], length: int, options: ParallelOptions) -> Iterator[list[Node]]:
+def over_strips(
+    cells: CellEmitter, bounds: Sequence[Node], length: int, options: ParallelOptions
+) -> Iterator[list[Node]]:
     """A dense loop with its last axis cut into strips, in the same order. Gives its indices."""
     b, forms, (begin, end) = cells.b, cells.forms, (int(bound.attr) for bound in bounds[-2:])
     strips = range(begin // length, -(-end // length))
@@ -109,6 +111,6 @@ def over_strips(cells: Cells, bounds: Sequence[Node], length: int, options: Para
         last = forms.emit(combined([(forms.of(strip, strips), length), (forms.of(lane, range(length)), 1)]))
         if begin % length or end % length:
             b.exit_if(((last < begin) | (last >= end)).node, ops.CONTINUE)
-        forms.row = Row(lane, [lane], (Digit(-1, length),))
+        forms.row = LoopRow(lane, [lane], (Digit(-1, length),))
         yield [*outer, last.node]
     forms.row = None

@@ -9,9 +9,9 @@ from typing import Any
 from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._lang.iteration import IndexSpace
 from quadrants._sparse import kernels, virtual
-from quadrants._sparse.host import Placement
-from quadrants._sparse.levels import Digit, Kind, Level, Lineage, Store
-from quadrants._sparse.pools import FIRST
+from quadrants._sparse.host import TreePathMapping
+from quadrants._sparse.levels import Digit, NodeKind, SparseLevel, TreeArray, TreePath
+from quadrants._sparse.pools import FIRST_SLOT
 from quadrants._storage.memory import Shape
 from quadrants._storage.trees import SNode, sparse_nodes
 from quadrants_codegen.ir.types import i32
@@ -25,22 +25,27 @@ def _power_of_two(least: int) -> int:
 
 
 class SparseNode(SNode):
-    _level: Level | None = None
+    _level: SparseLevel | None = None
     _list_axis: int | None = None  # For a dynamic node, the place of its axis among the indices.
 
     def __init__(
-        self, parent: SNode, type: Kind, levels: Sequence[tuple[int, int]], chunk_size: Any = None, offset: Any = None
+        self,
+        parent: SNode,
+        type: NodeKind,
+        levels: Sequence[tuple[int, int]],
+        chunk_size: Any = None,
+        offset: Any = None,
     ) -> None:
         super().__init__(parent._tree, parent, levels, offset)
         self._type, self._own, self._chunk_size = type, [Digit(*level) for level in levels], chunk_size
-        self._is_pooled = type is Kind.POINTER  # Whether it gets a pool whatever lies below it.
+        self._is_pooled = type is NodeKind.POINTER  # Whether it gets a pool whatever lies below it.
         self._placed: list[weakref.ref[Any]] = []
         if max(self.shape, default=0) > i32.highest:
             raise QuadrantsRuntimeError(f"A sparse node has at most 2**31 - 1 cells along an axis, not {self.shape}.")
-        if type is Kind.LIST:
+        if type is NodeKind.LIST:
             self._check_list(parent)
             self._list_axis = sorted({axis for axis, _ in self._levels}).index(levels[0][0])
-        if type is not Kind.DENSE:
+        if type is not NodeKind.DENSE:
             sparse_nodes[id(self)] = self
 
     def _check_list(self, parent: SNode) -> None:
@@ -60,41 +65,43 @@ class SparseNode(SNode):
         return f"<{self}>"
 
     def _child(self, levels: Sequence[tuple[int, int]] = (), offset: Any = None) -> SNode:
-        return SparseNode(self, Kind.DENSE, levels, offset=offset)
+        return SparseNode(self, NodeKind.DENSE, levels, offset=offset)
 
-    def _lineage(self, cells_below: int = 1) -> Lineage:
+    def _path(self, cells_below: int = 1) -> TreePath:
         """`cells_below` is how many cells of the node that asks lie in one of this node."""
         if self._level:
-            return self._level.lineage
+            return self._level.path
         parent, own = self._parent, self._own
         assert parent
         if isinstance(parent, SparseNode):
-            above = parent._lineage(cells_below * math.prod(digit.extent for digit in own))
+            above = parent._path(cells_below * math.prod(digit.extent for digit in own))
         else:
-            above = Lineage(tuple(Digit(*level) for level in parent._levels))
-        if self._type is Kind.DENSE:
+            above = TreePath(tuple(Digit(*level) for level in parent._levels))
+        if self._type is NodeKind.DENSE:
             return above.then(own)
         self._tree._check()
-        if self._type is Kind.LIST:
+        if self._type is NodeKind.LIST:
             # With chunks of the square root, neither a list's table nor its last chunk wastes much.
-            ((axis, longest),) = own
-            chunk = _power_of_two(min(longest, max(self._chunk_size or 1, math.isqrt(longest))))
-            self._level = Level(self, above, [Digit(axis, -(-longest // chunk)), Digit(axis, chunk)], True, longest)
+            ((axis, max_length),) = own
+            chunk = _power_of_two(min(max_length, max(self._chunk_size or 1, math.isqrt(max_length))))
+            self._level = SparseLevel(
+                self, above, [Digit(axis, -(-max_length // chunk)), Digit(axis, chunk)], True, max_length
+            )
         else:
-            self._level = Level(self, above, own, self._is_pooled or cells_below >= _LEAST_POOLED)
-        return self._level.lineage
+            self._level = SparseLevel(self, above, own, self._is_pooled or cells_below >= _LEAST_POOLED)
+        return self._level.path
 
     def _give_memory(self, fields: Sequence[Any], offset: Shape | None) -> None:
         """Each field has an array of its own, so that neighbouring cells lie side by side."""
-        lineage = self._lineage()
-        tree = lineage.levels[0].tree
-        stores = [Store(tree, "field", field._type, lineage, field._element_shape) for field in fields]
-        tree.add(stores)
-        for field, store in zip(fields, stores):
-            field._store, store.field = store, weakref.ref(field)
-            field._attach(store.array, Placement(lineage, self.shape), offset)
+        path = self._path()
+        tree = path.levels[0].tree
+        tree_arrays = [TreeArray(tree, "field", field._type, path, field._element_shape) for field in fields]
+        tree.add(tree_arrays)
+        for field, tree_array in zip(fields, tree_arrays):
+            field._tree_array, tree_array.field = tree_array, weakref.ref(field)
+            field._attach(tree_array.array, TreePathMapping(path, self.shape), offset)
             self._add_leaf(field)
-            self._placed.append(store.field)
+            self._placed.append(tree_array.field)
 
     def _give_memory_apart(self, field: Any, offset: Shape | None) -> None:
         self._give_memory([field], offset)
@@ -104,7 +111,7 @@ class SparseNode(SNode):
         return [field for each in self._placed if (field := each()) is not None and field._primal is None]
 
     def _index_space(self) -> IndexSpace:
-        return virtual.active_cells(self._lineage(), self.shape, self._offset)
+        return virtual.active_cells(self._path(), self.shape, self._offset)
 
     def _clear(self) -> None:
         if self._level and self._level.tree.is_live:
@@ -120,8 +127,8 @@ class SparseNode(SNode):
         if not (self._level and self._level.pool):
             return 0
         self._level.tree.check()
-        return self._level.pool.peak() - FIRST
+        return self._level.pool.peak() - FIRST_SLOT
 
 
 def make_node(parent: SNode, method: str, levels: Sequence[tuple[int, int]], chunk_size: Any) -> SparseNode:
-    return SparseNode(parent, Kind(method), levels, chunk_size)
+    return SparseNode(parent, NodeKind(method), levels, chunk_size)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadrants._sparse import kernels
-from quadrants._sparse.host import Blocks, find
-from quadrants._sparse.levels import Kind
+from quadrants._sparse.host import ActiveSparseBlocks, find
+from quadrants._sparse.levels import NodeKind
 from quadrants._sparse.nodes import SparseNode
 from quadrants._storage import memory
 from quadrants._storage.field import make_field
@@ -29,7 +29,7 @@ def node_record(node: SparseNode) -> Record:
     assert parent
     if node._level:
         node._level.tree.check()
-        blocks = Blocks(node._level.lineage)
+        blocks = ActiveSparseBlocks(node._level.path)
         active = _to_bytes(blocks.indices(blocks.mask))
     return {
         "type": node._type.value,
@@ -43,18 +43,18 @@ def node_record(node: SparseNode) -> Record:
 
 def load_node(type: str, parent: Any, levels: Any, chunk_size: Any, is_pooled: bool, active: bytes) -> SparseNode:
     above = parent if isinstance(parent, SparseNode) else SNode(root._tree, root, parent)
-    node = SparseNode(above, Kind(type), levels, chunk_size)
+    node = SparseNode(above, NodeKind(type), levels, chunk_size)
     if active:
         node._is_pooled = is_pooled
-        kernels.activate_cells(node._lineage().levels[-1], _indices(active, len(node.shape)))
+        kernels.activate_cells(node._path().levels[-1], _indices(active, len(node.shape)))
     return node
 
 
 def field_record(field: Any) -> Record:
     """Only the cells that are not zero are listed."""
-    array, placement = field._live(), field._sparse
-    blocks = Blocks(placement.lineage)
-    values = memory.read(placement.in_use(array))[blocks.slots]
+    array, mapping = field._live(), field._sparse
+    blocks = ActiveSparseBlocks(mapping.path)
+    values = memory.read(mapping.in_use(array))[blocks.slots]
     bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
     is_set = bits.any(tuple(range(blocks.mask.ndim, values.ndim))) & blocks.mask
     return {
@@ -72,11 +72,11 @@ def load_field(node: Any, name: str, dtype: str, element_shape: Any, offset: Any
     type = BY_NAME[dtype]
     field: Any = make_field(type, element_shape, name)
     node.place(field, offset=offset)
-    lineage = field._sparse.lineage
-    digits = lineage.split(_indices(indices, len(node.shape)).T)
-    slots = np.broadcast_to(find(lineage, digits)[0], digits[0].shape)
+    path = field._sparse.path
+    digits = path.split(_indices(indices, len(node.shape)).T)
+    slots = np.broadcast_to(find(path, digits)[0], digits[0].shape)
     values = np.frombuffer(data, type.dtype.newbyteorder("<")).reshape(-1, *element_shape)
-    field._sparse.update(field._array, (slots, *digits[lineage.cut :]), values)
+    field._sparse.update(field._array, (slots, *digits[path.slot_rank :]), values)
     return field
 
 

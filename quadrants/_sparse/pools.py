@@ -13,9 +13,9 @@ from quadrants import _session
 from quadrants._devices.base import Array
 from quadrants._storage import memory, pages
 
-ZEROS = 0  # The slot that every inactive cell reads. It is never written.
-SPARE = 1  # The slot that takes the writes for which no block could be had. It is never read.
-FIRST = 2
+ZERO_SLOT = 0  # The slot that every inactive cell reads. It is never written.
+SPARE_SLOT = 1  # The slot that takes the writes for which no block could be had. It is never read.
+FIRST_SLOT = 2
 
 _MOST_SLOTS = 1 << 30
 _MOST_RESERVED = 1 << 36  # Bytes of address space for one pool.
@@ -25,25 +25,25 @@ _EXTRA_BYTES = {True: 64 << 20, False: 1 << 20}  # By whether the memory is only
 _WHOLE_SHARE, _FIRST_SHARE = 4, 32  # The parts of `device_memory_GB` for a whole pool, and for one that must grow.
 
 
-def allocate(store: Any, slots: int) -> Array:
-    if not store.is_of_chunks:
-        return _zeroed(store, (slots, *store.block))
+def allocate(tree_array: Any, slots: int) -> Array:
+    if not tree_array.is_of_chunks:
+        return _zeroed(tree_array, (slots, *tree_array.block_shape))
     # Most lists are short, so the entries for their first chunks lie together.
-    array = _zeroed(store, (slots, store.block[-1], *store.block[:-1]))
+    array = _zeroed(tree_array, (slots, tree_array.block_shape[-1], *tree_array.block_shape[:-1]))
     return memory.transposed(array, [0, *range(2, len(array.shape)), 1])
 
 
-def _zeroed(store: Any, shape: tuple[int, ...]) -> Array:
+def _zeroed(tree_array: Any, shape: tuple[int, ...]) -> Array:
     if _session.current().device.uses_host_memory and pages.CAN_RESERVE:
         try:  # A large table is touched here and there, so huge pages would waste memory.
-            reserved = pages.reserved(shape[0] * store.block_bytes, not store.is_table)
-            return np.ndarray(shape, store.type.dtype, reserved)
+            reserved = pages.reserved(shape[0] * tree_array.block_bytes, not tree_array.is_table)
+            return np.ndarray(shape, tree_array.type.dtype, reserved)
         except MemoryError:
             pass  # The ordinary allocation says how much was missing.
-    return memory.allocate(shape, [(store.type, ())])[0]
+    return memory.allocate(shape, [(tree_array.type, ())])[0]
 
 
-class Pool:
+class SparsePool:
     """A slot is taken from the list of free ones, and when that is used up, from beyond all that have been in use."""
 
     COUNTERS = TAKEN, FREE, BASE, NEXT_BASE, PEAK, LAST_END, HAS_GARBAGE = range(7)
@@ -56,41 +56,41 @@ class Pool:
     def __init__(self, name: str, most_blocks: int) -> None:
         self.name, self.most_blocks = name, min(most_blocks, _MOST_SLOTS)
         self.capacity = self._limit = self._peak = 0
-        self._stores: list[Any] = []
+        self._tree_arrays: list[Any] = []
         self._is_reserved = _session.current().device.uses_host_memory and pages.CAN_RESERVE
 
-    def add(self, stores: Sequence[Any], may_move: bool) -> None:
+    def add(self, tree_arrays: Sequence[Any], may_move: bool) -> None:
         """The capacity depends on the size of a block, so the arrays that are here already may have to move."""
-        everything, used = [*self._stores, *stores], self.end() if self._stores else FIRST
-        size = sum(store.block_bytes for store in everything)
+        everything, used = [*self._tree_arrays, *tree_arrays], self.end() if self._tree_arrays else FIRST_SLOT
+        size = sum(tree_array.block_bytes for tree_array in everything)
         extra = max(2, min(_EXTRA_SLOTS, _EXTRA_BYTES[self._is_reserved] // size))
-        self._limit = min(FIRST + self.most_blocks * (1 + self._is_reserved) + extra, _MOST_SLOTS)
-        if self._stores and not may_move:
-            return self._resize(self.capacity, stores)
+        self._limit = min(FIRST_SLOT + self.most_blocks * (1 + self._is_reserved) + extra, _MOST_SLOTS)
+        if self._tree_arrays and not may_move:
+            return self._resize(self.capacity, tree_arrays)
         if self._is_reserved:
             try:
-                self._resize(max(min(self._limit, _MOST_RESERVED // size), used + 2), stores)
+                self._resize(max(min(self._limit, _MOST_RESERVED // size), used + 2), tree_arrays)
                 self._limit = self.capacity
                 return
             except MemoryError:  # The process has a limit on its address space.
                 self._is_reserved = False
-                return self.add(stores, may_move)
+                return self.add(tree_arrays, may_move)
         budget = int(_session.config().device_memory_GB * 2**30)
         is_small = self._limit * size <= budget // _WHOLE_SHARE
         first = max(budget // _FIRST_SHARE // size, 2 * used)
-        self._resize(self._limit if is_small else min(self._limit, first), stores)
+        self._resize(self._limit if is_small else min(self._limit, first), tree_arrays)
 
     def _resize(self, capacity: int, added: Sequence[Any] = ()) -> None:
         """Nothing changes unless all arrays can be had."""
-        moved = self._stores if capacity != self.capacity else []
-        arrays = {store: allocate(store, capacity) for store in (*moved, *added)}
-        for store in moved if self.peak() > FIRST else ():
-            box = [(0, self.end()), *((0, extent) for extent in store.block)]
-            memory.write(memory.window(arrays[store], box), memory.window(store.array, box))
-        for store, array in arrays.items():
-            store.move(array)
+        moved = self._tree_arrays if capacity != self.capacity else []
+        arrays = {tree_array: allocate(tree_array, capacity) for tree_array in (*moved, *added)}
+        for tree_array in moved if self.peak() > FIRST_SLOT else ():
+            box = [(0, self.end()), *((0, extent) for extent in tree_array.block_shape)]
+            memory.write(memory.window(arrays[tree_array], box), memory.window(tree_array.array, box))
+        for tree_array, array in arrays.items():
+            tree_array.move(array)
         self.capacity = capacity
-        self._stores += added
+        self._tree_arrays += added
 
     @property
     def may_grow(self) -> bool:
@@ -115,7 +115,7 @@ class Pool:
         advice = "A block that a loop deactivates is used again only after that loop"
         if self.may_grow:
             advice = "It grows between launches, and starts larger under a larger qd.init(device_memory_GB=...)"
-        return f"The {self.name} has run out of blocks: its pool holds {self.capacity - FIRST:,}. {advice}."
+        return f"The {self.name} has run out of blocks: its pool holds {self.capacity - FIRST_SLOT:,}. {advice}."
 
     def _counts(self) -> list[int]:
         return memory.read(self.counters.array)[0].tolist()  # type: ignore[no-any-return]
@@ -123,7 +123,7 @@ class Pool:
     def end(self) -> int:
         """No slot from this one on is in use, and their blocks are all zero."""
         counts = self._counts()
-        return FIRST + counts[self.BASE] + max(0, counts[self.TAKEN] - counts[self.FREE])
+        return FIRST_SLOT + counts[self.BASE] + max(0, counts[self.TAKEN] - counts[self.FREE])
 
     def peak(self) -> int:
         """The highest `end` so far. It does not fall when a tape puts the counters back."""

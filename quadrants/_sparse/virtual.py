@@ -16,7 +16,7 @@ from quadrants._lang.loops import open_loop
 from quadrants._lang.ranges import axis
 from quadrants._lang.trace import Trace, tracing
 from quadrants._lang.values import Scalar
-from quadrants._sparse.levels import Level, Lineage, Store
+from quadrants._sparse.levels import SparseLevel, TreeArray, TreePath
 from quadrants._storage.memory import Shape
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -33,35 +33,39 @@ class Role(enum.Enum):
     VISITS = "a load asks whether a parallel loop over a node visits a cell. It is the first statement of that loop"
 
 
-class Meaning(NamedTuple):
+class BufferMeaning(NamedTuple):
     role: Role
-    lineage: Lineage  # Of a list's parent, for LENGTH.
-    level: Level  # The last sparse one.
-    store: Store | None = None  # For CONTENTS and ADDRESSES.
+    path: TreePath  # Of a list's parent, for LENGTH.
+    level: SparseLevel  # The last sparse one.
+    tree_array: TreeArray | None = None  # For CONTENTS and ADDRESSES.
 
 
 _TYPES = {Role.ACTIVITY: u1, Role.LENGTH: i32, Role.ADDRESSES: u64, Role.LISTING: u1, Role.VISITS: u1}
 
 
-class Virtual:
+class VirtualBuffers:
     """The virtual buffers of one kernel."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.meanings: dict[Buffer, Meaning] = {}
-        self.unactivated: set[Level] = set()  # Those that `qd.no_activate` has named.
-        self._buffers: dict[Meaning, Buffer] = {}
+        self.meanings: dict[Buffer, BufferMeaning] = {}
+        self.no_activate: set[SparseLevel] = set()  # Those that `qd.no_activate` has named.
+        self._buffers: dict[BufferMeaning, Buffer] = {}
 
     @staticmethod
-    def current() -> "Virtual":
+    def current() -> "VirtualBuffers":
         trace = tracing()
-        trace.virtual = virtual = trace.virtual or Virtual(trace)
+        trace.virtual = virtual = trace.virtual or VirtualBuffers(trace)
         return virtual
 
-    def buffer(self, meaning: Meaning, name: str, shape: Shape) -> Buffer:
+    def buffer(self, meaning: BufferMeaning, name: str, shape: Shape) -> Buffer:
         if meaning not in self._buffers:
             meaning.level.tree.check()
-            type = meaning.store.type if meaning.store and meaning.role is Role.CONTENTS else _TYPES[meaning.role]
+            type = (
+                meaning.tree_array.type
+                if meaning.tree_array and meaning.role is Role.CONTENTS
+                else _TYPES[meaning.role]
+            )
             self._buffers[meaning] = Buffer(name, type, Space.GLOBAL, shape)
             self.meanings[self._buffers[meaning]] = meaning
         return self._buffers[meaning]
@@ -72,14 +76,14 @@ class Virtual:
 
 
 def view_of(field: Any) -> ArrayView:
-    virtual, store = Virtual.current(), field._store
+    virtual, tree_array = VirtualBuffers.current(), field._tree_array
     name = virtual.trace.storage_names.get(id(field)) or field._name or "field"
-    meaning = Meaning(Role.CONTENTS, store.lineage, store.lineage.levels[-1], store)
+    meaning = BufferMeaning(Role.CONTENTS, tree_array.path, tree_array.path.levels[-1], tree_array)
     buffer = virtual.buffer(meaning, name, field.shape + field._element_shape)
     return ArrayView(buffer, ElementShape(field._element_shape), None, field._offset)
 
 
-def active_cells(lineage: Lineage, shape: Shape, offset: Shape | None) -> IndexSpace:
+def active_cells(path: TreePath, shape: Shape, offset: Shape | None) -> IndexSpace:
     box = IndexSpace([axis(0, extent) for extent in shape])
 
     @contextmanager
@@ -87,36 +91,36 @@ def active_cells(lineage: Lineage, shape: Shape, offset: Shape | None) -> IndexS
         """A parallel loop is traced as one over all cells. It later becomes one over the active blocks."""
         trace = tracing()
         is_serial = trace.depth or trace.loop_options.serial
-        with _serial_nest(lineage) if is_serial else open_loop(box) as indices:
-            _skip_inactive(Role.ACTIVITY if is_serial else Role.VISITS, lineage, indices, shape)
+        with _serial_nest(path) if is_serial else open_loop(box) as indices:
+            _skip_inactive(Role.ACTIVITY if is_serial else Role.VISITS, path, indices, shape)
             yield list(map(operator.add, indices, offset)) if offset else indices
 
     return IndexSpace(box.bounds, opener=open_cells)
 
 
 @contextmanager
-def _serial_nest(lineage: Lineage) -> Iterator[Sequence[Any]]:
+def _serial_nest(path: TreePath) -> Iterator[Sequence[Any]]:
     """A serial loop for each digit, which skips the cells of an inactive block as a whole.
 
     An outermost loop sees only the blocks that were active when it began, as it would if it were parallel.
     """
-    virtual, zero = Virtual.current(), const(i32, 0)
-    if listed := None if virtual.trace.depth else lineage.owner:
-        listing = virtual.buffer(Meaning(Role.LISTING, listed.lineage, listed), "cells", listed.lineage.spans)
+    virtual, zero = VirtualBuffers.current(), const(i32, 0)
+    if listed := None if virtual.trace.depth else path.pooled:
+        listing = virtual.buffer(BufferMeaning(Role.LISTING, listed.path, listed), "cells", listed.path.spans)
         virtual.trace.b.store(listing, const(u1, True), [zero] * len(listing.shape))
     with ExitStack() as loops:
         digits: list[Any] = []
-        for digit in lineage.digits:
+        for digit in path.digits:
             digits += loops.enter_context(open_loop(IndexSpace([axis(0, digit.extent)])))
-            for level in lineage.levels:
-                if len(digits) in (len(level.cell.digits), len(level.lineage.digits)):  # These differ for a list.
-                    first = level.lineage.join([*digits, Scalar(zero)])
+            for level in path.levels:
+                if len(digits) in (len(level.cell.digits), len(level.path.digits)):  # These differ for a list.
+                    first = level.path.join([*digits, Scalar(zero)])
                     role = Role.LISTING if level is listed else Role.ACTIVITY
-                    _skip_inactive(role, level.lineage, first, level.lineage.spans)
-        yield lineage.join(digits)
+                    _skip_inactive(role, level.path, first, level.path.spans)
+        yield path.join(digits)
 
 
-def _skip_inactive(role: Role, lineage: Lineage, indices: Sequence[Scalar], shape: Shape) -> None:
-    virtual = Virtual.current()
-    b, cells = virtual.trace.b, virtual.buffer(Meaning(role, lineage, lineage.levels[-1]), "cells", shape)
+def _skip_inactive(role: Role, path: TreePath, indices: Sequence[Scalar], shape: Shape) -> None:
+    virtual = VirtualBuffers.current()
+    b, cells = virtual.trace.b, virtual.buffer(BufferMeaning(role, path, path.levels[-1]), "cells", shape)
     b.exit_if(b(ops.NOT, b.load(cells, [index.node for index in indices])), ops.CONTINUE)

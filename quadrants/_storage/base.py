@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from quadrants import _hooks, _missing_dtypes, _session
 from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also, wrong_index_count
-from quadrants._lang.arrays import Mapping, index_list
+from quadrants._lang.arrays import IndexMapping, index_list
 from quadrants._lang.dtypes import PUBLIC, DataType
 from quadrants._lang.iteration import IndexSpace, Loopable
 from quadrants._lang.loops import open_loop
@@ -22,10 +22,10 @@ from quadrants._lang.trace import check_changeable, state, tracing
 from quadrants._lang.values import NUMBERS, Described, Indexable, Place, describe
 from quadrants._storage import memory
 from quadrants._storage.companions import Companions
-from quadrants._storage.exchange import Exchange
-from quadrants._storage.forms import Form, descriptor_of, form_of
+from quadrants._storage.exchange import InteropMethods
+from quadrants._storage.forms import ArrayForm, descriptor_of, form_of
 from quadrants._storage.memory import Shape
-from quadrants._storage.nesting import Nesting
+from quadrants._storage.nested_mapping import NestedMapping
 from quadrants._storage.sparsity import SparseMapping
 from quadrants_codegen.ir.types import Type
 
@@ -40,7 +40,7 @@ _LARGEST_EXACT = 2**24  # Every integer up to this is an f32.
 _Indexing = tuple[list[range], list[tuple[int, int, int, int]]]
 
 
-class Storage(Companions, Exchange, Indexable, Loopable, Described):
+class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
     """Elements are scalars, vectors or matrices. `_array` is in physical order, with the element's axes last."""
 
     __slots__ = ("_descriptor",)  # The native executor reads a slot many times faster than an attribute.
@@ -56,10 +56,10 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
             raise TypeError(f"{self.__class__.__name__} is not called directly. Use qd.field or qd.ndarray.")
         self._type, self._element_shape, self._name = type, element_shape, name
         self._array: Array | None = None
-        self._form: Form | None = None
+        self._form: ArrayForm | None = None
         self._descriptor: bytes | None = None  # What the native executor reads in place of those two.
         self._shape: Shape | None = None
-        self._mapping: Mapping | None = None
+        self._mapping: IndexMapping | None = None
         self._offset: Shape | None = None
         self._why_empty = "has no shape yet: give it one, or place it with qd.root.dense(...).place(...)"
 
@@ -70,7 +70,7 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         return made
 
     def _attach(
-        self, array: Array, mapping: Mapping | None = None, offset: Shape | None = None, pitch: int | None = None
+        self, array: Array, mapping: IndexMapping | None = None, offset: Shape | None = None, pitch: int | None = None
     ) -> None:
         extents = array.shape[: len(array.shape) - len(self._element_shape)]
         self._array, self._mapping, self._offset = array, mapping, offset if offset and any(offset) else None
@@ -198,8 +198,8 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
     def _find_indexing(self) -> _Indexing:
         shape, mapping = self.shape, self._mapping
         firsts, digits = self._offset or (0,) * len(shape), []
-        if isinstance(mapping, Nesting) or (self._offset and not mapping):
-            axes = mapping.axes if isinstance(mapping, Nesting) else range(len(shape))
+        if isinstance(mapping, NestedMapping) or (self._offset and not mapping):
+            axes = mapping.axes if isinstance(mapping, NestedMapping) else range(len(shape))
             levels = list(zip(axes, self._live().shape))
             for position, (axis, extent) in enumerate(levels):
                 unit = math.prod(inner for other, inner in levels[position + 1 :] if other == axis)
@@ -303,7 +303,7 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         self._before_write()
         if self._sparse:
             self._sparse.assign(self._live(), np.asarray(arr).reshape(shape))
-        elif view is None and isinstance(self._mapping, Nesting):
+        elif view is None and isinstance(self._mapping, NestedMapping):
             memory.write(self._live(), self._mapping.in_physical_order(np.asarray(arr).reshape(shape)))
         elif view is None:
             view, physical = self._live(), memory.read(self._live())
@@ -325,7 +325,7 @@ class Storage(Companions, Exchange, Indexable, Loopable, Described):
         if not isinstance(other, Storage):  # It is quantised.
             return other._copy(self, other)  # type: ignore[no-any-return]
         target, source = self._logical_view(), other._logical_view()
-        if isinstance(self._mapping, Nesting) and self._mapping == other._mapping:
+        if isinstance(self._mapping, NestedMapping) and self._mapping == other._mapping:
             target, source = self._live(), other._live()
         if self._sparse and not state.trace:
             self._sparse.activate(other._sparse)
@@ -374,26 +374,26 @@ def _fits(value: Any, kind: Type) -> bool:
     return given is kind.numpy
 
 
-def logical_view(array: Array, mapping: Mapping | None) -> Array | None:
+def logical_view(array: Array, mapping: IndexMapping | None) -> Array | None:
     """The array with its axes in logical order; None if strides cannot express that."""
     if mapping is None:
         return array
     return None if mapping.permutation is None else memory.untransposed(array, mapping.permutation)
 
 
-def logical_values(array: Array, mapping: Mapping | None, shape: Shape) -> NDArray[Any]:
+def logical_values(array: Array, mapping: IndexMapping | None, shape: Shape) -> NDArray[Any]:
     """For an array that has no logical view. `shape` is logical, and leaves out the element's axes."""
     if isinstance(mapping, SparseMapping):
         return mapping.values(array)
     physical = memory.read(array)
-    if not isinstance(mapping, Nesting):
+    if not isinstance(mapping, NestedMapping):
         return np.asarray(physical[_every_index(mapping, shape)])
     values = np.empty(shape + physical.shape[len(mapping.axes) :], physical.dtype)
     memory.write(mapping.in_physical_order(values), physical)
     return values
 
 
-def _every_index(mapping: Mapping | None, shape: Shape) -> tuple[Any, ...]:
+def _every_index(mapping: IndexMapping | None, shape: Shape) -> tuple[Any, ...]:
     assert mapping
     return tuple(np.broadcast_arrays(*mapping.physical(np.indices(shape, sparse=True))))
 

@@ -31,7 +31,7 @@ _LONGEST_PEELED = 4  # An innermost axis of this length is looped over in Python
 _TILE_BYTES = 16 << 10  # A repeated element is copied from a tile that stays in the first cache.
 
 
-class Axis(NamedTuple):
+class CopyAxis(NamedTuple):
     """An axis of a copy, with the stride of each array along it."""
 
     extent: int
@@ -58,7 +58,7 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
         target.dtype == source.dtype and target.flags.c_contiguous and source.flags.c_contiguous
     )
     if _suits_kernel(target, source) and _has_earned_kernel(target, source, axes, is_memcpy):
-        scaled = tuple(Axis(n, t // target.itemsize, s // source.itemsize) for n, t, s in axes)
+        scaled = tuple(CopyAxis(n, t // target.itemsize, s // source.itemsize) for n, t, s in axes)
         Services.copy_on_host(_span(target), _span(source), scaled)
     elif is_repeated:
         _repeat(target, source[0])
@@ -66,13 +66,13 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
         _copy_runs(target, source)
 
 
-def _merged_axes(target: NDArray[Any], source: NDArray[Any]) -> tuple[Axis, ...]:
+def _merged_axes(target: NDArray[Any], source: NDArray[Any]) -> tuple[CopyAxis, ...]:
     """As few as describe the copy, in the order of the target's memory."""
-    given = (axis for axis in map(Axis, target.shape, target.strides, source.strides) if axis.extent > 1)
-    axes: list[Axis] = []
+    given = (axis for axis in map(CopyAxis, target.shape, target.strides, source.strides) if axis.extent > 1)
+    axes: list[CopyAxis] = []
     for extent, to, of in sorted(given, key=lambda axis: -abs(axis.target)):
         continues = bool(axes) and axes[-1][1:] == (extent * to, extent * of)
-        axes.append(Axis(extent * axes.pop().extent if continues else extent, to, of))
+        axes.append(CopyAxis(extent * axes.pop().extent if continues else extent, to, of))
     return tuple(axes)
 
 
@@ -116,7 +116,7 @@ def _suits_kernel(target: NDArray[Any], source: NDArray[Any]) -> bool:
     )
 
 
-def _has_earned_kernel(target: NDArray[Any], source: NDArray[Any], axes: tuple[Axis, ...], is_memcpy: bool) -> bool:
+def _has_earned_kernel(target: NDArray[Any], source: NDArray[Any], axes: tuple[CopyAxis, ...], is_memcpy: bool) -> bool:
     session = _session.active
     if not session or session.config.arch is not HOST or state.trace:
         return False
@@ -126,16 +126,16 @@ def _has_earned_kernel(target: NDArray[Any], source: NDArray[Any], axes: tuple[A
 
 
 @dataclass
-class _History:
+class _CopyHistory:
     threads: int
     scalars: int = 0
 
 
 @functools.lru_cache(maxsize=1024)
-def _history(*form: object) -> _History:
+def _history(*form: object) -> _CopyHistory:
     """That of one form of copy, in one session."""
     limit = _session.config().cpu_max_num_threads
-    return _History(limit if limit > 0 else usable_cores())
+    return _CopyHistory(limit if limit > 0 else usable_cores())
 
 
 def _length(array: NDArray[Any]) -> int:

@@ -18,10 +18,10 @@ from quadrants._storage import copying, pytorch
 _HOST = (dlpack.CPU, 0)  # A DLPack device: its type and its number.
 _GPUS = {Arch.cuda: (dlpack.CUDA, 0), Arch.vulkan: (dlpack.VULKAN, 0)}
 
-_CannotLend = also(QuadrantsRuntimeError, BufferError, ValueError)
+_CannotShare = also(QuadrantsRuntimeError, BufferError, ValueError)
 
 
-class Exchange:
+class InteropMethods:
     """The ways out that storage and tensors have in common. They rest on these three methods."""
 
     def _logical_view(self) -> Array | None:
@@ -48,12 +48,12 @@ class Exchange:
         wanted = tuple(dl_device or device)
         if wanted == _HOST:
             if copy is False and not isinstance(view, np.ndarray):
-                raise _CannotLend(f"Only a copy can be given on the host: {_obstacle(view) or 'it is on the GPU'}.")
+                raise _CannotShare(f"Only a copy can be given on the host: {_why_no_view(view) or 'it is on the GPU'}.")
             if view is None and copy is None and dl_device is None:
-                raise _CannotLend(f"DLPack cannot describe this: {_obstacle(view)}. Use to_numpy().")
+                raise _CannotShare(f"DLPack cannot describe this: {_why_no_view(view)}. Use to_numpy().")
             return dlpack.make_capsule(self._values(None, copy), _HOST, max_version)
-        if obstacle := _obstacle(view) or ((copy or wanted != device) and "it cannot be copied to a GPU"):
-            raise _CannotLend(f"DLPack cannot describe this: {obstacle}. Use to_numpy().")
+        if reason := _why_no_view(view) or ((copy or wanted != device) and "it cannot be copied to a GPU"):
+            raise _CannotShare(f"DLPack cannot describe this: {reason}. Use to_numpy().")
         assert isinstance(view, DeviceArray)
         _session.current().device.lend(view.memory, stream)
         return dlpack.make_capsule(as_if_on_host(view), device, max_version)
@@ -66,9 +66,9 @@ class Exchange:
         """A PyTorch tensor: a copy, by default on the CPU, or with `copy=False` a view. None copies only if it must."""
         import torch
 
-        if obstacle := _obstacle(array := self._logical_view()):
+        if reason := _why_no_view(array := self._logical_view()):
             if copy is False:
-                raise _CannotLend(f"to_torch(copy=False) cannot give a view: {obstacle}.")
+                raise _CannotShare(f"to_torch(copy=False) cannot give a view: {reason}.")
             return torch.from_numpy(self._values(None, True)).to(device or "cpu")
         if isinstance(array, DeviceArray) and copy is not False and not torch.cuda.is_available():
             return torch.from_numpy(self._values(None, True)).to(device or "cpu")  # This PyTorch cannot view it.
@@ -77,7 +77,7 @@ class Exchange:
         if not copy and target.type == view.device.type and target.index in (None, view.device.index or 0):
             return view
         if copy is False:
-            raise _CannotLend(f"to_torch(copy=False) cannot move the data from {view.device} to {target}.")
+            raise _CannotShare(f"to_torch(copy=False) cannot move the data from {view.device} to {target}.")
         if isinstance(array, np.ndarray) and array.size >= copying.LEAST_REARRANGED and target.type == "cpu":
             # PyTorch is as slow as NumPy along a short axis. Its `numpy()` would keep the tensor from being resized.
             made = torch.empty(view.shape, dtype=view.dtype, device=target)
@@ -106,7 +106,7 @@ def numpy_of_tensor(tensor: Any) -> NDArray[Any]:
     return tensor.numpy(force=True)  # type: ignore[no-any-return]
 
 
-def _obstacle(view: Array | None) -> str | None:
+def _why_no_view(view: Array | None) -> str | None:
     if view is None:
         return "strides cannot express its layout"
     if isinstance(view, DeviceArray) and _session.current().config.arch is not Arch.cuda:

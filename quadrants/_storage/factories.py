@@ -12,8 +12,8 @@ from quadrants._lang.struct_arrays import float_members
 from quadrants._lang.trace import state
 from quadrants._storage.base import checked_extents
 from quadrants._storage.companions import asked_for
-from quadrants._storage.encoding import allocate_for
 from quadrants._storage.field import Layout, lay_out, make_field, order_of
+from quadrants._storage.layout_mapping import allocate_for
 from quadrants._storage.layouts import StorageLayout
 from quadrants._storage.ndarray import Ndarray, make_ndarray
 from quadrants._storage.struct_field import StructField

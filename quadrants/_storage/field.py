@@ -37,7 +37,7 @@ class Field(Storage, Placeable, ABC):
     _is_fixed = True
     _snode: SNode | None = None
     _holds_packed_values = False  # Whether it is the hidden field of words behind quantised fields.
-    _store: Any = None  # What its sparse node knows it by.
+    _tree_array: Any = None  # What its sparse node knows it by.
 
     @property
     def name(self) -> str:

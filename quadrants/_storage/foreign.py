@@ -10,12 +10,12 @@ from quadrants._devices.base import Array
 from quadrants._errors import QuadrantsRuntimeTypeError
 from quadrants._storage import pytorch
 from quadrants._storage.base import Storage
-from quadrants._storage.forms import Form, form_of
+from quadrants._storage.forms import ArrayForm, form_of
 from quadrants._storage.tensor import unwrap
 from quadrants_codegen.ir.types import BY_DTYPE
 
 
-def array_and_form(value: Any, element_rank: int) -> tuple[Array, Form] | None:
+def array_and_form(value: Any, element_rank: int) -> tuple[Array, ArrayForm] | None:
     """None if `value` is no array. Of another library's, the last `element_rank` axes are those of one element."""
     if isinstance(value := unwrap(value), Storage):
         array = value._live()

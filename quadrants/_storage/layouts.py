@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from quadrants._storage.memory import Shape
-from quadrants._storage.nesting import Nesting
+from quadrants._storage.nested_mapping import NestedMapping
 
 
 class StorageLayout(ABC):
@@ -51,7 +51,7 @@ def integer(value: Any, name: str) -> int:
     return operator.index(value)
 
 
-def blocks(extent: Any, size: int) -> Any:
+def ceil_div(extent: Any, size: int) -> Any:
     return (extent + (size - 1)) // size
 
 
@@ -104,13 +104,13 @@ class FieldLayout(StorageLayout):
 
     __module__ = "quadrants.layouts"
 
-    axes: Shape  # As those of a `Nesting`.
+    axes: Shape  # As those of a `NestedMapping`.
     extents: Shape
 
     def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        if shape != (own := Nesting(self.axes, self.extents).shape(self.extents)):
+        if shape != (own := NestedMapping(self.axes, self.extents).shape(self.extents)):
             raise ValueError(f"This is the layout of a field of shape {own}, and cannot hold {shape}.")
         return self.extents
 
     def storage_index(self, index: tuple[Any, ...], shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(Nesting(self.axes, self.extents).physical(index))
+        return tuple(NestedMapping(self.axes, self.extents).physical(index))

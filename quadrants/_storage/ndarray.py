@@ -13,7 +13,7 @@ from quadrants._storage import memory
 from quadrants._storage.base import MatrixElements, Storage, checked_extents
 from quadrants._storage.companions import check_companions, with_companions
 from quadrants._storage.memory import Shape
-from quadrants._storage.nesting import Nesting
+from quadrants._storage.nested_mapping import NestedMapping
 from quadrants._storage.views import BufferView
 
 CAPTURED_NDARRAY = "A kernel cannot capture a qd.ndarray. Pass it as an argument or as a member of one, or use a field."
@@ -57,7 +57,7 @@ class Ndarray(Storage, ABC):
         shape = checked_extents(shape)
         axes = range(len(shape)) if axes is None else axes
         (array,) = memory.allocate(tuple(shape[axis] for axis in axes), [(self._type, self._element_shape)])
-        self._attach(array, Nesting.of(axes))
+        self._attach(array, NestedMapping.of(axes))
 
 
 class ScalarNdarray(Ndarray):

@@ -33,8 +33,8 @@ def zeroed(nbytes: int) -> NDArray[np.uint8]:
     """Aligned bytes, which are released when their last view dies. Raises `MemoryError`."""
     if nbytes <= _MOST_SMALL:
         return _zeroed_slot(nbytes)
-    mapping, start = _map(nbytes)
-    return np.ndarray(nbytes, np.uint8, mapping, start)
+    mapped, start = _map(nbytes)
+    return np.ndarray(nbytes, np.uint8, mapped, start)
 
 
 def reserved(nbytes: int, is_filled_in_order: bool) -> NDArray[np.uint8]:
@@ -42,26 +42,26 @@ def reserved(nbytes: int, is_filled_in_order: bool) -> NDArray[np.uint8]:
     if nbytes < _LEAST_HUGE:
         return zeroed(nbytes)
     try:
-        mapping = mmap.mmap(-1, nbytes + 2 * _LEAST_MARGIN, mmap.MAP_PRIVATE | _NO_RESERVE)
+        mapped = mmap.mmap(-1, nbytes + 2 * _LEAST_MARGIN, mmap.MAP_PRIVATE | _NO_RESERVE)
     except (OSError, OverflowError):
         raise MemoryError from None
     if is_filled_in_order:  # While little of it is used, a huge page would be a waste.
         with contextlib.suppress(AttributeError, OSError):
-            mapping.madvise(mmap.MADV_HUGEPAGE, _LEAST_HUGE // 2)
-    return np.ndarray(nbytes, np.uint8, mapping, _LEAST_MARGIN)
+            mapped.madvise(mmap.MADV_HUGEPAGE, _LEAST_HUGE // 2)
+    return np.ndarray(nbytes, np.uint8, mapped, _LEAST_MARGIN)
 
 
 def _map(nbytes: int) -> tuple[mmap.mmap, int]:
     """A new mapping, and the offset in it after the first margin."""
     margin = _LEAST_MARGIN + nbytes // 32 // mmap.PAGESIZE * mmap.PAGESIZE
     try:
-        mapping = mmap.mmap(-1, nbytes + 2 * margin, access=_ACCESS)
+        mapped = mmap.mmap(-1, nbytes + 2 * margin, access=_ACCESS)
     except (OSError, OverflowError):
         raise MemoryError from None
     if nbytes >= _LEAST_HUGE:
         with contextlib.suppress(AttributeError, OSError):  # Only some systems have them.
-            mapping.madvise(mmap.MADV_HUGEPAGE)
-    return mapping, margin
+            mapped.madvise(mmap.MADV_HUGEPAGE)
+    return mapped, margin
 
 
 def _zeroed_slot(nbytes: int) -> NDArray[np.uint8]:

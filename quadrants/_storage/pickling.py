@@ -15,7 +15,7 @@ from quadrants._lang.matrix import Matrix, Vector, make
 from quadrants._lang.matrix_type import MatrixType
 from quadrants._lang.struct import Struct, StructType, make_struct
 from quadrants._services import Services
-from quadrants._storage import encoding
+from quadrants._storage import layout_mapping
 from quadrants._storage.base import Storage
 from quadrants._storage.field import ComponentField, Layout, MatrixField, ScalarField, lay_out, make_field, order_of
 from quadrants._storage.layouts import StridedLayout
@@ -59,7 +59,7 @@ def _storage(
     type = BY_NAME[dtype]
     made: Storage
     if 0 in shape or (layout and layout.__class__ is not StridedLayout):
-        made = encoding.allocate(type, element_shape, shape, layout or StridedLayout(), is_field, offset)
+        made = layout_mapping.allocate(type, element_shape, shape, layout or StridedLayout(), is_field, offset)
     elif is_field:
         made = make_field(type, element_shape, name)
         lay_out([made], shape, order and order_of(order), offset, Layout.AOS)

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from quadrants._devices.base import Array
-from quadrants._lang.arrays import ArrayView, FieldGroup, Mapping
+from quadrants._lang.arrays import ArrayView, FieldGroup, IndexMapping
 from quadrants._lang.iteration import IndexSpace
 from quadrants._lang.values import Place
 from quadrants._storage.memory import Shape
@@ -15,7 +15,7 @@ from quadrants._storage.memory import Shape
 LIST_METHODS = ("append", "length", "deactivate")
 
 
-class SparseMapping(Mapping):
+class SparseMapping(IndexMapping):
     """The field's array has a first axis over blocks, and where a cell lies in it changes while the program runs."""
 
     tree: Any  # The `SparseTree`.

@@ -26,7 +26,7 @@ class _MissingMember(QuadrantsRuntimeTypeError, KeyError, ValueError):
     __str__ = Exception.__str__  # A KeyError would show its message in quotes.
 
 
-class _HostStruct(StructPlace):
+class _HostStructPlace(StructPlace):
     """An element in Python. A value with one member that does not fit changes none."""
 
     def store(self, value: Any) -> None:
@@ -89,7 +89,9 @@ class StructStorage(Companions, Indexable, Loopable, Described):
         return [leaf for member in self._members.values() for leaf in member._member_fields()]
 
     def _host_place(self, key: Any) -> StructPlace:
-        return _HostStruct({name: each._host_place(key) for name, each in self._members.items()}, self._struct_type)
+        return _HostStructPlace(
+            {name: each._host_place(key) for name, each in self._members.items()}, self._struct_type
+        )
 
     def __getitem__(self, key: Any) -> Any:
         if state.trace:

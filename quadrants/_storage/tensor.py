@@ -12,8 +12,8 @@ from quadrants._lang.dtypes import DataType
 from quadrants._lang.iteration import IndexSpace, Loopable
 from quadrants._lang.values import Indexable, Place, describe
 from quadrants._storage.base import MatrixElements, Storage
-from quadrants._storage.encoding import TensorStorage
-from quadrants._storage.exchange import Exchange
+from quadrants._storage.exchange import InteropMethods
+from quadrants._storage.layout_mapping import TensorStorage
 from quadrants._storage.memory import Shape
 
 
@@ -24,7 +24,7 @@ class Backend(enum.IntEnum):
     NDARRAY = 1
 
 
-class Tensor(Exchange, Indexable, Loopable):
+class Tensor(InteropMethods, Indexable, Loopable):
     """A field or an ndarray behind one interface. As an annotation, it takes either. Make one with `qd.tensor`."""
 
     __slots__ = ("_impl",)  # The native executor reads it by its offset.

@@ -21,7 +21,7 @@ from quadrants._storage import memory
 from quadrants._storage.base import checked_extents, integers
 from quadrants._storage.companions import note_companions
 from quadrants._storage.memory import Shape
-from quadrants._storage.nesting import Nesting
+from quadrants._storage.nested_mapping import NestedMapping
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def axes(*x: int) -> list[Axis]:
 sparse_nodes: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # Each before those below it.
 
 
-class _Life:
+class _LifetimeToken:
     """Kernels that captured a tree's fields watch this, and let go of them when it ends."""
 
 
@@ -49,7 +49,7 @@ class SNodeTree:
 
     def __init__(self) -> None:
         self._fields: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._lives = [_Life()]  # The kernels that use the tree keep this list, and watch its item.
+        self._lives = [_LifetimeToken()]  # The kernels that use the tree keep this list, and watch its item.
 
     @property
     def destroyed(self) -> bool:
@@ -96,7 +96,7 @@ class SNode(FieldGroup, Loopable, Described):
             self._levels.append((number, extent))
         used = sorted({number for number, _ in self._levels})
         self._extents = tuple(extent for _, extent in self._levels)
-        self._nesting = Nesting.of([used.index(number) for number, _ in self._levels], self._extents)
+        self._nesting = NestedMapping.of([used.index(number) for number, _ in self._levels], self._extents)
 
     def __repr__(self) -> str:
         return f"<node of shape {self.shape}>" if self._parent else "qd.root"

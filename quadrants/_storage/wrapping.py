@@ -10,10 +10,10 @@ from quadrants._lang.trace import state
 from quadrants._lang.values import describe
 from quadrants._storage import memory, pytorch, tensor
 from quadrants._storage.base import Storage
-from quadrants._storage.encoding import over
 from quadrants._storage.foreign import array_and_form
+from quadrants._storage.layout_mapping import storage_over
 from quadrants._storage.layouts import StridedLayout
-from quadrants._storage.nesting import Nesting
+from quadrants._storage.nested_mapping import NestedMapping
 from quadrants._storage.struct_storage import StructStorage
 
 
@@ -40,7 +40,7 @@ def wrap(impl: Any) -> tensor.Tensor:
         raise TypeError(f"qd.wrap takes a field, a qd.ndarray, or a NumPy or DLPack array, not {describe(impl)}.")
     array, rank = found[0], len(found[0].shape)
     axes = _memory_order(array)
-    made = over(memory.transposed(array, axes), mapping=Nesting.of(axes))
+    made = storage_over(memory.transposed(array, axes), mapping=NestedMapping.of(axes))
     made._layout = StridedLayout(axes[-1] - rank if rank else -1)
     return tensor.wrap(made)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from quadrants._storage.layouts import StorageLayout, blocks, integer
+from quadrants._storage.layouts import StorageLayout, ceil_div, integer
 
 
 def split(layout: StorageLayout, values: tuple[Any, ...], count: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -32,7 +32,7 @@ class BlockedLayout(StorageLayout):
 
     def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         batch, extents = split(self, shape, len(self.block_shape))
-        return (*batch, *map(blocks, extents, self.block_shape), *self.block_shape)
+        return (*batch, *map(ceil_div, extents, self.block_shape), *self.block_shape)
 
     def storage_index(self, index: tuple[Any, ...], shape: tuple[Any, ...]) -> tuple[Any, ...]:
         batch, inner = split(self, index, len(self.block_shape))

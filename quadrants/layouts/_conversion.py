@@ -14,8 +14,8 @@ from quadrants._lang.functions import min as smaller
 from quadrants._lang.iteration import grouped, ndrange, static
 from quadrants._lang.trace import state, tracing
 from quadrants._runtime.kernel import kernel
-from quadrants._storage.encoding import allocate, layout_of, require_layout
-from quadrants._storage.layouts import StorageLayout, StridedLayout, blocks, replaced
+from quadrants._storage.layout_mapping import allocate, layout_of, require_layout
+from quadrants._storage.layouts import StorageLayout, StridedLayout, ceil_div, replaced
 from quadrants._storage.wrapping import as_tensor
 from quadrants.layouts._blocked import BlockedLayout
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -58,7 +58,7 @@ def _convert(source: Tensor, target: Tensor, crossed: Static, block_shape: Stati
     if static(crossed):
         _transpose(source, target, crossed[0], crossed[1])
     elif static(block_shape):
-        _cut(source, target, block_shape)
+        _copy_into_blocks(source, target, block_shape)
     else:
         for index in grouped(target):
             target[index] = source[index]
@@ -76,7 +76,7 @@ def _transpose(source: Static, target: Static, read: Static, written: Static) ->
     """Through a tile, so that each cache line is visited once. Rows that are 2^n bytes apart evict each other."""
     tile = static(_local_tile(source))
     side, shape = static(tile.shape[0], target.shape)
-    for block in grouped(ndrange(*replaced(shape, {axis: blocks(shape[axis], side) for axis in (read, written)}))):
+    for block in grouped(ndrange(*replaced(shape, {axis: ceil_div(shape[axis], side) for axis in (read, written)}))):
         left, top = block[read] * side, block[written] * side
         width, height = smaller(side, shape[read] - left), smaller(side, shape[written] - top)
         for i, j in ndrange(height, width):
@@ -90,7 +90,7 @@ def _physical(array: Any) -> ArrayView:
 
 
 @func
-def _cut(source: Static, target: Static, block_shape: Static) -> None:
+def _copy_into_blocks(source: Static, target: Static, block_shape: Static) -> None:
     """Block by block, so that the target is written in order, and no index is divided."""
     data, rank = static(_physical(target), len(source.shape))
     axes = static(range(rank - len(block_shape), rank))

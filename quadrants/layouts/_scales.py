@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quadrants._storage.layouts import StorageLayout, blocks, integer, normalised
+from quadrants._storage.layouts import StorageLayout, ceil_div, integer, normalised
 from quadrants.layouts._blocked import split
 
 _ROWS = 128  # Of a Blackwell block.
@@ -42,7 +42,7 @@ class HopperMXScaleLayout(StorageLayout):
 
     def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         *batch, m, k = self._oriented(shape)
-        return self._oriented((*batch, self.num_warps * blocks(m, 32 * self.num_warps), 64 * blocks(k, 2)))
+        return self._oriented((*batch, self.num_warps * ceil_div(m, 32 * self.num_warps), 64 * ceil_div(k, 2)))
 
     def storage_index(self, index: tuple[Any, ...], shape: tuple[Any, ...]) -> tuple[Any, ...]:
         (*batch, m, k), warps = self._oriented(index), self.num_warps
@@ -60,14 +60,14 @@ class HopperMXScaleLayout(StorageLayout):
 
 
 def _blackwell_shape(row_blocks: int, k: int) -> tuple[int, ...]:
-    return 1, row_blocks, 2 * blocks(k, 8), 2, 256
+    return 1, row_blocks, 2 * ceil_div(k, 8), 2, 256
 
 
 def _blackwell_index(batch: Sequence[Any], extents: Sequence[Any], rows: Any, r: Any, k: Any) -> tuple[Any, ...]:
     matrix = 0
     for index, extent in zip(batch, extents):
         matrix = matrix * extent + index
-    block = matrix * blocks(rows, _ROWS) + r // _ROWS
+    block = matrix * ceil_div(rows, _ROWS) + r // _ROWS
     return 0, block, k // 4, r // 16 % 2, 16 * (r % 16) + 4 * (r // 32 % 4) + k % 4
 
 
@@ -79,7 +79,7 @@ class BlackwellMXScaleLayout(StorageLayout):
 
     def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         batch, (k, n) = split(self, shape, 2)
-        return _blackwell_shape(math.prod(batch) * blocks(n, _ROWS), k)
+        return _blackwell_shape(math.prod(batch) * ceil_div(n, _ROWS), k)
 
     def storage_index(self, index: tuple[Any, ...], shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return _blackwell_index(index[:-2], shape, shape[-1], index[-1], index[-2])
@@ -116,12 +116,12 @@ class BlackwellActMXScaleLayout(StorageLayout):
             raise ValueError(f"BlackwellActMXScaleLayout needs the shape {wanted}, but got {shape}.")
         *batch, m, k = shape
         if self._sizes is None:
-            return _blackwell_shape(math.prod(batch) * blocks(m, _ROWS), k)
+            return _blackwell_shape(math.prod(batch) * ceil_div(m, _ROWS), k)
         if sum(self._sizes) > m:
             raise ValueError(f"The ragged slices have {sum(self._sizes)} rows in all, but the tensor has only {m}.")
         # Enough for any sizes: all slices but one may each take a block for a single row.
         others = min(max(len(self._sizes) - 1, 0), m)
-        return _blackwell_shape(others + blocks(m - others, _ROWS), k)
+        return _blackwell_shape(others + ceil_div(m - others, _ROWS), k)
 
     def storage_index(self, index: tuple[Any, ...], shape: tuple[Any, ...]) -> tuple[Any, ...]:
         rows = self._without_table(shape)[1]
@@ -133,7 +133,7 @@ class BlackwellActMXScaleLayout(StorageLayout):
         # The rows that belong to no slice are kept too, at the very end, where there is always room.
         unused = shape[0] - sum(self._sizes)
         sizes = np.array([*self._sizes, unused])
-        starts = _ROWS * (np.cumsum(blocks(sizes, _ROWS)) - blocks(sizes, _ROWS))
+        starts = _ROWS * (np.cumsum(ceil_div(sizes, _ROWS)) - ceil_div(sizes, _ROWS))
         starts[-1] = _ROWS * self.storage_shape(shape)[1] - unused
         return BlackwellActMXScaleLayout(), np.arange(shape[0]) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
 

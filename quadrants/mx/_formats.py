@@ -12,7 +12,7 @@ MAGNITUDE, INFINITY, NAN, FRACTION = 0x7FFFFFFF, 0x7F800000, 0x7FC00000, 0x7FFFF
 NAN_SCALE = 255
 
 
-class Format(NamedTuple):
+class MXFormat(NamedTuple):
     bits: int
     fraction_bits: int
     bias: int
@@ -20,7 +20,7 @@ class Format(NamedTuple):
     infinity: int = -1
 
 
-_E2M1, _E4M3, _E5M2 = Format(4, 1, 1, 0x7), Format(8, 3, 7, 0x7E), Format(8, 2, 15, 0x7B, 0x7C)
+_E2M1, _E4M3, _E5M2 = MXFormat(4, 1, 1, 0x7), MXFormat(8, 3, 7, 0x7E), MXFormat(8, 2, 15, 0x7B, 0x7C)
 FORMATS = {"e2m1": _E2M1, "e4m3": _E4M3, "e5m2": _E5M2, "mxfp4": _E2M1, "mxfp8": _E4M3}
 
 

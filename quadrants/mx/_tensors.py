@@ -10,10 +10,10 @@ from quadrants._lang.functions import bit_cast, cast, max, min
 from quadrants._lang.iteration import grouped, static
 from quadrants._lang.trace import state
 from quadrants._runtime.kernel import kernel
-from quadrants._storage.encoding import allocate
-from quadrants._storage.layouts import StridedLayout, blocks, integer, normalised, replaced
+from quadrants._storage.layout_mapping import allocate
+from quadrants._storage.layouts import StridedLayout, ceil_div, integer, normalised, replaced
 from quadrants._storage.wrapping import as_tensor
-from quadrants.mx._formats import FORMATS, MAGNITUDE, Format, decode, encode, scale_of
+from quadrants.mx._formats import FORMATS, MAGNITUDE, MXFormat, decode, encode, scale_of
 
 _GROUP = 32
 
@@ -68,14 +68,14 @@ def _scalars(array: Any, name: str) -> Any:
     return tensor
 
 
-def _format(name: Any) -> Format:
+def _format(name: Any) -> MXFormat:
     if not isinstance(name, str) or name.lower() not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(map(repr, FORMATS))}, not {name!r}.")
     return FORMATS[name.lower()]
 
 
 def _scales_shape(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
-    return replaced(shape, {axis: blocks(shape[axis], _GROUP)})
+    return replaced(shape, {axis: ceil_div(shape[axis], _GROUP)})
 
 
 def _empty(dtype: Any, shape: tuple[int, ...], axis: int) -> Tensor:

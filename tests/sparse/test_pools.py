@@ -52,7 +52,7 @@ def test_a_huge_field_starts_small_on_a_gpu(backend):
     qd.root.pointer(qd.ijk, 32).pointer(qd.ijk, 32).dense(qd.ijk, 8).place(x)
     x[8191, 5, 4000] = 3
     assert x[8191, 5, 4000] == 3 and x[8191, 5, 3000] == 0
-    assert sum(store.array.memory.nbytes for store in x._sparse.tree.stores) < 100e6
+    assert sum(each.array.memory.nbytes for each in x._sparse.tree.tree_arrays) < 100e6
 
 
 @pytest.mark.backends("python", "vulkan")
@@ -113,12 +113,12 @@ def test_many_threads_activate_the_same_blocks(backend):
 @pytest.mark.backends("cpu")
 @pytest.mark.options(cpu_max_num_threads=8)
 def test_threads_that_take_over_each_others_claims_agree_on_the_block(backend, monkeypatch):
-    monkeypatch.setattr(allocator, "_PATIENCE", 2)
+    monkeypatch.setattr(allocator, "_ROUNDS_BEFORE_TAKEOVER", 2)
     contended(20, 16, 4096)
 
 
 def test_a_claim_whose_thread_never_comes_back_is_taken_over(backend, monkeypatch):
-    monkeypatch.setattr(allocator, "_PATIENCE", 8)
+    monkeypatch.setattr(allocator, "_ROUNDS_BEFORE_TAKEOVER", 8)
     x = qd.field(qd.i32)
     blocks = qd.root.pointer(qd.i, 2)
     blocks.dense(qd.i, 4).place(x)

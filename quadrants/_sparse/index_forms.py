@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from quadrants._sparse.levels import Digit, Lineage
+from quadrants._sparse.levels import Digit, TreePath
 from quadrants_codegen.analysis.linear import Linear, LinearForms
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.builder import Builder
@@ -45,7 +45,7 @@ def combined(parts: Sequence[tuple[Linear, int]], constant: int = 0) -> Linear:
     return Linear(frozenset(item for item in factors.items() if item[1]), constant)
 
 
-class Row(NamedTuple):
+class LoopRow(NamedTuple):
     """The last axis of a parallel loop, whose iterations the CPU puts in vector lanes."""
 
     lane: Node  # Its index.
@@ -53,11 +53,11 @@ class Row(NamedTuple):
     digits: Sequence[Digit]  # and those digits.
 
 
-class Forms:
+class IndexForms:
     def __init__(self, b: ScopedBuilder) -> None:
         self.b, self.linear = b, LinearForms()
         self.order: dict[Node, int] = {}  # Terms are added up in this order, so that equal kernels get equal code.
-        self.row: Row | None = None
+        self.row: LoopRow | None = None
 
     def of(self, value: Node, values: range | None = None) -> Linear:
         """`values` says that `value` is a term of its own, and which values it may have in the current region."""
@@ -67,7 +67,7 @@ class Forms:
             self.linear[value] = Linear(frozenset({(value, 1)}), 0)
         return self.linear[value]
 
-    def reach(self, form: Linear) -> tuple[int, int] | None:
+    def bounds(self, form: Linear) -> tuple[int, int] | None:
         """The least and the greatest value, if those of each term are known."""
         low = high = form.constant
         for term, factor in form.terms:
@@ -78,11 +78,11 @@ class Forms:
         return low, high
 
     def lies_in(self, form: Linear, extent: int) -> bool:
-        ends = self.reach(form)
+        ends = self.bounds(form)
         return ends is not None and ends[0] >= 0 and ends[1] < extent
 
     def emit(self, form: Linear) -> Term:
-        b, ends = self.b, self.reach(form)
+        b, ends = self.b, self.bounds(form)
         if ends and ends[0] == ends[1]:
             return Term(b, const(i32, ends[0]))
         if form not in b.known:
@@ -102,7 +102,7 @@ class Forms:
         return combined([(Linear(whole, form.constant // divisor), 1), (quotient, 1)]), remainder
 
     def _divide_rest(self, form: Linear, divisor: int) -> tuple[Linear, Linear]:
-        ends = self.reach(form)
+        ends = self.bounds(form)
         if ends and (quotient := ends[0] // divisor) == ends[1] // divisor:
             return combined([], quotient), combined([(form, 1)], -quotient * divisor)
         for part, (_, extent) in zip(self.row.parts, self.row.digits) if self.row else ():
@@ -135,28 +135,28 @@ class Forms:
                 return part, -index.constant % extent * (len(extents) > 1), extent
         return None
 
-    def has_rows_alike(self, lineage: Lineage) -> bool:
+    def has_same_rows(self, path: TreePath) -> bool:
         """Whether the blocks of a lineage end in digits with the extents of the row's."""
         extents = tuple(digit.extent for digit in self.row.digits) if self.row else ()
-        return bool(extents) and lineage.block[-len(extents) :] == extents
+        return bool(extents) and path.block_shape[-len(extents) :] == extents
 
-    def follows_row(self, lineage: Lineage, indices: Sequence[Linear]) -> bool:
+    def follows_row(self, path: TreePath, indices: Sequence[Linear]) -> bool:
         """Whether each digit of the row moves the same digit of a cell, and no other."""
-        if not self.row or not self.has_rows_alike(lineage):
+        if not self.row or not self.has_same_rows(path):
             return False
-        moved = dict(zip((digit.axis for digit in lineage.digits[::-1]), self.row.parts[::-1]))
+        moved = dict(zip((digit.axis for digit in path.digits[::-1]), self.row.parts[::-1]))
         return len(moved) == len(self.row.parts) and all(
             {term for term in index.terms if term[0] in self.row.parts}
             == ({(moved[axis], 1)} if axis in moved else set())
-            and (axis not in moved or self.crossing(index, lineage.extents(axis)))
-            for axis, index in zip(lineage.axes, indices)
+            and (axis not in moved or self.crossing(index, path.extents(axis)))
+            for axis, index in zip(path.axes, indices)
         )
 
-    def merged(self, lineage: Lineage, digits: Sequence[Linear]) -> Sequence[Linear]:
+    def merged(self, path: TreePath, digits: Sequence[Linear]) -> Sequence[Linear]:
         """If the row has two digits, the last of a cell's counts through both, so that lanes are seen side by side."""
-        if not self.row or len(self.row.parts) < 2 or not self.has_rows_alike(lineage):
+        if not self.row or len(self.row.parts) < 2 or not self.has_same_rows(path):
             return digits
-        (high, low), extent, end = self.row.parts, self.row.digits[1].extent, len(lineage.digits)
+        (high, low), extent, end = self.row.parts, self.row.digits[1].extent, len(path.digits)
         flat = combined([(digits[end - 2], extent), (digits[end - 1], 1)])
         if {(high, extent), (low, 1)} <= flat.terms:
             flat = combined(

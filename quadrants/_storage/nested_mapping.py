@@ -7,11 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from quadrants._lang.arrays import Mapping
+from quadrants._lang.arrays import IndexMapping
 
 
 @dataclass(frozen=True)
-class Nesting(Mapping):
+class NestedMapping(IndexMapping):
     """Each physical axis is one digit of a logical index, and the digits of an index come largest first."""
 
     axes: tuple[int, ...]  # The logical axis of each physical one.
@@ -20,11 +20,11 @@ class Nesting(Mapping):
     is_dense = True
 
     @staticmethod
-    def of(axes: Sequence[int], extents: Sequence[int] = ()) -> "Nesting | None":
+    def of(axes: Sequence[int], extents: Sequence[int] = ()) -> "NestedMapping | None":
         """None if that is plain row-major order."""
         if len(set(axes)) < len(axes):
-            return Nesting(tuple(axes), tuple(extents))
-        return None if list(axes) == sorted(axes) else Nesting(tuple(axes))
+            return NestedMapping(tuple(axes), tuple(extents))
+        return None if list(axes) == sorted(axes) else NestedMapping(tuple(axes))
 
     @property
     def permutation(self) -> tuple[int, ...] | None:

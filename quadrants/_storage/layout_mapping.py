@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadrants._devices.base import Array
-from quadrants._lang.arrays import Mapping
+from quadrants._lang.arrays import IndexMapping
 from quadrants._lang.dtypes import i32, i64, scalar_type
 from quadrants._lang.functions import cast
 from quadrants._lang.matrix_type import MatrixType
@@ -23,14 +23,14 @@ from quadrants._storage.field import MatrixField, ScalarField
 from quadrants._storage.layouts import FieldLayout, StorageLayout, StridedLayout
 from quadrants._storage.memory import Shape
 from quadrants._storage.ndarray import CLASS_BY_RANK, Ndarray
-from quadrants._storage.nesting import Nesting
+from quadrants._storage.nested_mapping import NestedMapping
 from quadrants_codegen.ir.types import BY_DTYPE, Type
 
 _FIELD_BY_RANK = (ScalarField, MatrixField, MatrixField)
 
 
 @dataclass(frozen=True)
-class Encoding(Mapping):
+class LayoutMapping(IndexMapping):
     """Padding hides the logical shape, so this holds it. For an ndarray, that and the table come with each launch."""
 
     layout: StorageLayout
@@ -51,10 +51,10 @@ class Encoding(Mapping):
         found = self.layout.storage_index(tuple(indices), self.extents)
         return [int(index) if isinstance(index, np.integer) else index for index in found]
 
-    def for_any_launch(self) -> "Encoding":
-        return Encoding(self.layout, (None,) * len(self.extents), self.is_wide, self.table is not None or None)
+    def for_any_launch(self) -> "LayoutMapping":
+        return LayoutMapping(self.layout, (None,) * len(self.extents), self.is_wide, self.table is not None or None)
 
-    def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "Encoding":
+    def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "LayoutMapping":
         if None not in self.extents:
             return self
         type = i64 if self.is_wide else i32
@@ -62,10 +62,10 @@ class Encoding(Mapping):
         return dataclasses.replace(self, extents=extents, table=self.table and bind_part("rows", ["table"], None))
 
 
-def over(
+def storage_over(
     array: Array,
     element_rank: int = 0,
-    mapping: Mapping | None = None,
+    mapping: IndexMapping | None = None,
     is_fixed: bool = False,
     offset: Shape | None = None,
 ) -> Any:
@@ -90,7 +90,7 @@ def allocate(
     order = list(layout._memory_order(len(extents)))
     (array,) = memory.allocate(tuple(extents[axis] for axis in order), [(type, element_shape)])
     array = memory.untransposed(array, order)
-    made = over(array, len(element_shape), _mapping(layout, shape, extents, is_fixed), is_fixed, offset)
+    made = storage_over(array, len(element_shape), _mapping(layout, shape, extents, is_fixed), is_fixed, offset)
     made._layout = layout
     return made
 
@@ -103,16 +103,16 @@ def allocate_for(dtype: Any, shape: Shape, layout: StorageLayout, is_fixed: bool
     return with_companions(lambda: allocate(type, element_shape, shape, layout, is_fixed), companions)
 
 
-def _mapping(layout: StorageLayout, shape: Shape, extents: Shape, is_fixed: bool) -> Mapping | None:
+def _mapping(layout: StorageLayout, shape: Shape, extents: Shape, is_fixed: bool) -> IndexMapping | None:
     if type(layout) is StridedLayout:
-        return Nesting.of(layout._axes(len(shape)))
+        return NestedMapping.of(layout._axes(len(shape)))
     is_wide = max((math.prod(extents), *extents, *shape)) >= 2**31
     layout, rows = layout._without_table(shape)
     if rows is None:
-        return Encoding(layout, shape, is_wide)
+        return LayoutMapping(layout, shape, is_wide)
     table = allocate((i64 if is_wide else i32)._type, (), rows.shape, StridedLayout(), is_fixed)
     table.from_numpy(rows)
-    return Encoding(layout, shape, is_wide, table, rows)
+    return LayoutMapping(layout, shape, is_wide, table, rows)
 
 
 def require_layout(layout: Any) -> None:
@@ -180,4 +180,4 @@ class TensorStorage:
     def _of(storage: Storage) -> "TensorStorage":
         if isinstance(storage, Ndarray) and not storage._mapping:
             return TensorStorage(layout_of(storage), storage)
-        return TensorStorage(layout_of(storage), over(storage._live(), len(storage._element_shape)))
+        return TensorStorage(layout_of(storage), storage_over(storage._live(), len(storage._element_shape)))

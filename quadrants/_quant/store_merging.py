@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from quadrants._lang.trace import Extension, Trace, tracing
 from quadrants._lang.values import Scalar
-from quadrants._quant.members import Member
+from quadrants._quant.members import PackedMember
 from quadrants._quant.packing import Packing
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -18,18 +18,18 @@ from quadrants_codegen.ir.nodes import Node, Region, walk_with_callees, writes
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.term import Term
 
-_Values = dict[Member, Term]
+_Values = dict[PackedMember, Term]
 
 
-class _Store(NamedTuple):
+class _WordStore(NamedTuple):
     packing: Packing
     indices: Sequence[Scalar]
     values: _Values
     last_node: Node
 
 
-class _Latest(Extension):
-    store: _Store | None = None
+class _LatestStore(Extension):
+    store: _WordStore | None = None
 
 
 @contextmanager
@@ -39,15 +39,17 @@ def with_earlier_values(packing: Packing, indices: Sequence[Scalar], values: _Va
         yield values
         return
     trace: Trace = tracing()
-    latest = trace.extensions.setdefault(_Latest, _Latest(trace))  # `trace.extension` would keep funcs from recursing.
+    latest = trace.extensions.setdefault(
+        _LatestStore, _LatestStore(trace)
+    )  # `trace.extension` would keep funcs from recursing.
     if (earlier := latest.store) and earlier.packing is packing and _is_same_word(trace.b.region, earlier, indices):
         values = earlier.values | values
     yield values
     shared = {member: value for member, value in values.items() if member.exponent_start is not None}
-    latest.store = _Store(packing, indices, shared, trace.b.region[-1])
+    latest.store = _WordStore(packing, indices, shared, trace.b.region[-1])
 
 
-def _is_same_word(region: Region, earlier: _Store, indices: Sequence[Scalar]) -> bool:
+def _is_same_word(region: Region, earlier: _WordStore, indices: Sequence[Scalar]) -> bool:
     for node in reversed(region):
         if node is earlier.last_node:
             return all(_is_same(region, a.node, b.node) for a, b in zip(earlier.indices, indices))
