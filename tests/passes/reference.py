@@ -200,6 +200,6 @@ class _Plain(Rewriter):
     def on_block_dim(self, node):
         return const(i32, self.block_dim)
 
-    def on_among(self, node, mask):
+    def on_member_mask(self, node, mask):
         present = self.b.cast(self.b.emit(ops.BALLOT, u64, (const(u1, True),)), u32)
         self.require(self.b(ops.EQ, mask, present), "The mask does not name the lanes that are here.")
