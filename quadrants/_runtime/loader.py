@@ -51,7 +51,7 @@ def load(cache: DiskCache) -> None:
         def compile() -> bytes:
             from quadrants._devices.launcher import executor
 
-            return jit.compile(executor.source("launch", jit.host()))
+            return jit.compile(executor.source(jit.host()))
 
         if not records.objects_look_as_expected():
             return

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.cpu.counted_pool import CountedPool, field, take_counts
+from tests.cpu.counted_pool import CountedPool, take_counts
 from tests.programs import printed_by
 
 THREADS = (16, 33, 64)
@@ -29,8 +29,8 @@ def test_claiming_takes_one_update_for_each_chunk_and_range(pool, threads, itera
             workers.insert(0 if pace == "one is fast" else len(workers), worker)
     claimed = [iteration for piece in pieces for iteration in piece]
     assert (claimed if is_ordered else sorted(claimed)) == list(range(iterations))
-    counts = take_counts(pool.library, pool.sites)
-    assert len(pieces) <= sum(count for _, kind, _, count in counts if kind != "load atomic") <= len(pieces) + threads
+    counts = take_counts()
+    assert len(pieces) <= sum(count for _, kind, _, count in counts if kind != "peek") <= len(pieces) + threads
     assert sum(count for *_, count in counts) <= 4 * (len(pieces) + threads)
 
 
@@ -40,27 +40,26 @@ def test_workers_that_merge_at_one_pace_rarely_want_the_same_lock(pool, threads,
     """Each worker is played to its end, and the locks that they took are then compared turn by turn."""
     locks = []
     for worker in pool.fork(threads, 1000):
-        held = field(worker, "worker", "lock")
-        turns = [(pool.qd_next_stripe(worker, turn, stripes), held.value) for turn in range(stripes)]
+        turns = [(pool.qd_next_stripe(worker, turn, stripes), worker.stripe_lock) for turn in range(stripes)]
         assert pool.qd_next_stripe(worker, stripes, stripes) == -1
-        assert not ctypes.c_uint8.from_address(held.value).value
+        assert not ctypes.c_uint8.from_address(worker.stripe_lock).value
         assert sorted(stripe for stripe, _ in turns) == list(range(stripes))
         locks.append(turns)
     assert len({turn for turns in locks for turn in turns}) == stripes  # A stripe always has the same lock.
     for turn in zip(*locks):
         wanted = [lock for _, lock in turn]
         assert max(map(wanted.count, wanted)) <= 2
-    assert sum(count for *_, count in take_counts(pool.library, pool.sites)) == 2 * threads * stripes
+    assert sum(count for *_, count in take_counts()) == 2 * threads * stripes
 
 
 def test_waking_touches_the_shared_state_a_few_times_for_each_helper(tmp_path):
     launches = 20
     program = f"""
-        from quadrants._devices.cpu import jit, pool
-        from tests.cpu.counted_pool import instrumented, take_counts
+        from quadrants._devices.cpu.pool import build
+        from tests.cpu.counted_pool import instrumented_source, take_counts
 
-        text, sites = instrumented(pool.source(jit.host()))
-        pool.source, pool._OTHER_EXPORTS = lambda _: text, (*pool._OTHER_EXPORTS, "counts")
+        text = instrumented_source()
+        build.source = lambda processor: text
 
         @qd.kernel
         def tally(keys: qd.types.ndarray(), bins: qd.types.ndarray()):
@@ -74,12 +73,12 @@ def test_waking_touches_the_shared_state_a_few_times_for_each_helper(tmp_path):
             for _ in range({launches}):
                 tally(keys, bins)
             assert (bins == {launches} * np.bincount(keys)).all()
-            print(take_counts(qd._session.active.device.pool._library, sites))
+            print(take_counts())
     """
     for threads, line in zip(THREADS, printed_by(tmp_path, program).splitlines()[-len(THREADS) :], strict=True):
         counts, invitations = ast.literal_eval(line), launches * (threads - 1)
-        assert sum(n for function, *_, n in counts if function == "recruit") in range(invitations, 2 * invitations)
+        assert sum(n for function, *_, n in counts if function == "open_job") in range(invitations, 2 * invitations)
         # A helper of the previous round may still owe an answer.
-        by_helpers = sum(n for function, _, name, n in counts if function == "serve" and name == "state")
+        by_helpers = sum(n for function, _, name, n in counts if function == "helper_main" and name == "job_state")
         assert 0 < by_helpers <= 3 * (invitations + threads)
-        assert not any(n for _, kind, _, n in counts if kind == "cmpxchg")
+        assert not any(n for _, kind, _, n in counts if kind == "compare_exchange")

@@ -16,7 +16,8 @@ from quadrants import _session
 from quadrants._config import HOST, Config
 from quadrants._devices import cpu
 from quadrants._devices.cache import DiskCache
-from quadrants._devices.cpu import jit, pool
+from quadrants._devices.cpu import jit
+from quadrants._devices.cpu.pool import chunks
 from quadrants_codegen.cpu import legality, scalar_parts, slp, stream_compaction, vectorise_inner
 from quadrants_codegen.cpu.lanes import cost_model
 from quadrants_codegen.cpu.target import CpuTarget
@@ -48,7 +49,7 @@ class _Disguised(cpu.CpuDevice):
     def __init__(self):
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        with mock.patch.dict(pool._CONSTANTS, share=1, long_loop=0):
+        with mock.patch.multiple(chunks, LEAST_SHARE=1, LONG_LOOP=0):
             super().__init__(jit.host(), DiskCache.for_config(Config(HOST, offline_cache=False)))
 
     def compile(self, code):

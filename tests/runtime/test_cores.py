@@ -1,6 +1,5 @@
 """The default number of threads, under affinity masks and under cgroups whose files the tests write."""
 
-import ctypes
 import os
 
 import pytest
@@ -85,6 +84,6 @@ def test_the_real_affinity_mask_counts():
 def test_the_pool_follows_the_quota_unless_it_is_given_a_number(host, option, expected):
     host(*CASES["v1"][:3])
     qd.init(arch=qd.cpu, cpu_max_num_threads=option)
-    threads = ctypes.c_uint64.from_address(qd._session.active.device.pool._library["threads"]).value
+    threads = qd._session.active.device.pool.state.thread_limit
     qd.reset()
     assert threads == expected

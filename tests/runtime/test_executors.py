@@ -408,7 +408,7 @@ def test_much_scratch_memory_keeps_a_launch_native(backend, in_python):
     total(x := np.ones(1, np.int32))
     (family,) = total._families.values()
     (program,) = family._members[0]._programs.values()
-    program.facts.scratch_bytes = 1 << 28  # More than any stack has.
+    program.tables.scratch_bytes = 1 << 28  # More than any stack has.
     assert total(x) == 1 and len(in_python) == 1
 
 

@@ -13,8 +13,8 @@ from quadrants._devices import dlpack
 from quadrants._devices.base import Array, Device, NativeLaunchStub, PartialLaunch, Program, buffer_words, pack_words
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.cpu import jit
-from quadrants._devices.cpu.facts import Facts
 from quadrants._devices.cpu.pool import Pool
+from quadrants._devices.cpu.pool.tables import ProgramTables
 from quadrants._devices.programs import MARSHAL_VERSION, Build, CompilingDevice
 from quadrants_codegen.cpu.conventions import ENTRY
 from quadrants_codegen.cpu.processor import Processor
@@ -45,10 +45,10 @@ class CpuProgram(Program):
         # A task that is called runs in one thread, so all its atomics will be plain updates.
         updated = (module.kernel.buffers[number] for entry in entries if entry.is_called for number in entry.updated)
         plain.update(words[Word("address", buffer)] for buffer in updated)
-        self.facts = Facts(module, build, plain)
-        self._scratch = ctypes.c_uint64 * (self.facts.scratch_bytes // 8)
+        self.tables = ProgramTables(module, build, plain)
+        self._scratch = ctypes.c_uint64 * (self.tables.scratch_bytes // 8)
         for number, task in self._tasks.items():
-            self.facts.set_function(number, task.code.function)
+            self.tables.set_function(number, task.code.function)
 
     def _host(self, module: Module) -> Callable[[bytes], None]:
         """What the launch calls with a record: that of a `print`, or the complement of the number of a task to load."""
@@ -65,7 +65,7 @@ class CpuProgram(Program):
     def _load(self, module: Module, number: int) -> None:
         if number not in self._tasks:  # Another thread may have been first.
             (self._tasks[number],) = self._build.load(module, [number])
-        self.facts.set_function(number, self._tasks[number].code.function)
+        self.tables.set_function(number, self._tasks[number].code.function)
 
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
         return self.partial(module, ())(scalars, arrays, seed)
@@ -77,14 +77,14 @@ class CpuProgram(Program):
 
         def launch(scalars: Sequence[int], more: Sequence[Array], seed: int) -> bytes:
             scratch = self._scratch()
-            block = pack_words((ctypes.addressof(scratch), id(host), seed, self.facts.address, *scalars)) + given
+            block = pack_words((ctypes.addressof(scratch), id(host), seed, self.tables.address, *scalars)) + given
             self._launch(block + pack_words(buffer_words(later, more)) if more else block)
             return ctypes.string_at(scratch, reply_bytes) if has_reply else b""
 
         return launch
 
     def launch_stub(self, module: Module) -> NativeLaunchStub:
-        return NativeLaunchStub(self._entry, self.facts.scratch_bytes, self._host(module), self.facts.address)
+        return NativeLaunchStub(self._entry, self.tables.scratch_bytes, self._host(module), self.tables.address)
 
 
 class CpuDevice(CompilingDevice):

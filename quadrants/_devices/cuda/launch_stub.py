@@ -13,9 +13,8 @@ from quadrants._devices import dlpack
 from quadrants._devices.base import DECLINED
 from quadrants._devices.cuda import records
 from quadrants._devices.cuda.records import ESTIMATES, SIGNATURES, Action
-from quadrants._devices.launcher.machine import WordTable
 from quadrants_codegen.abi import HEAD
-from quadrants_codegen.cpu.host import HostFunction, Record, Value
+from quadrants_codegen.cpu.host import HostFunction, Record, Value, WordTable, host_function, module_text
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Label, Word
@@ -52,17 +51,22 @@ _ARITHMETIC: dict[str, Callable[..., Term]] = {
 }
 
 
-def source(name: str, processor: Processor) -> str:
-    f = HostFunction(name, 2)
-    return f.finish(_StubBuilder(f).build(), processor)
+def source(processor: Processor) -> str:
+    """Returns the LLVM module that exports `launch_stub`."""
+    return module_text([launch_stub], processor)
+
+
+@host_function(i64, i64, result=i64)
+def launch_stub(f: HostFunction, pack: Term, has_tensors: Term) -> Term:
+    return _StubBuilder(f, pack, has_tensors).build()
 
 
 class _StubBuilder:
     state: Record  # That of the launch's stream.
     stopped: Label  # Leaving this block abandons the launch.
 
-    def __init__(self, f: HostFunction) -> None:
-        self.f, self.pack, self.has_tensors = f, WordTable(f, f.parameters[0]), f.parameters[1].ne(0)
+    def __init__(self, f: HostFunction, pack: Term, has_tensors: Term) -> None:
+        self.f, self.pack, self.has_tensors = f, WordTable(f, pack), has_tensors.ne(0)
         self.program = program = Record(f, records.ProgramRecord, self.pack[_PROGRAM])
         self.functions = Record(f, records.Functions, program["functions"])
         self.reply = self.pack[_SCRATCH]

@@ -139,7 +139,7 @@ def _load_stub(cache: DiskCache) -> int:
     def compile() -> bytes:
         from quadrants._devices.cuda import launch_stub
 
-        return jit.compile(launch_stub.source("launch_stub", jit.host()))
+        return jit.compile(launch_stub.source(jit.host()))
 
     if not _loaded_stubs:  # Another thread may have been first.
         library = jit.link(cache.fetch(f"CUDA's stub for {jit.identity()}", compile), ["launch_stub"])

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from quadrants._devices.dlpack import CPU, DLTensor
 from quadrants._devices.launcher.descriptors import CONTIGUITIES, Permission
-from quadrants._devices.launcher.machine import CurrentStep, Machine, WordTable
+from quadrants._devices.launcher.machine import CurrentStep, Machine
 from quadrants._devices.launcher.records import ArrayInfoRecord, NumpyHead
 from quadrants_codegen.abi import Contiguity
-from quadrants_codegen.cpu.host import Record, Variable
+from quadrants_codegen.cpu.host import MutableTerm, Record, WordTable
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Label
 from quadrants_codegen.ir.term import Term
@@ -27,10 +27,10 @@ CONTIGUOUS, _UNIT_STRIDE, ANY = (
 class _ForeignView(NamedTuple):
     """Another library's array."""
 
-    address: Variable
-    shape: Variable  # The address of its extents.
-    strides: Variable
-    stride_shift: Variable  # A right shift by this turns a stride into elements.
+    address: MutableTerm
+    shape: MutableTerm  # The address of its extents.
+    strides: MutableTerm
+    stride_shift: MutableTerm  # A right shift by this turns a stride into elements.
 
 
 def take_array(m: Machine, step: CurrentStep) -> None:
@@ -110,7 +110,7 @@ def _read_numpy(m: Machine, array: Term, wanted: Record, info: Record, view: _Fo
 
 
 def _read_pytorch(m: Machine, tensor: Term, wanted: Record, info: Record, view: _ForeignView, uncovered: Label) -> None:
-    f, found = m.f, Record(m.f, DLTensor, m.temporaries.place("tensor"))
+    f, found = m.f, Record(m.f, DLTensor, m.temporaries.address_of("tensor"))
     f.leave_if(m.plan["dlpack_device"].eq(0), uncovered)
     f.leave_if(m.truth(m.call(m.known["is_negated"], tensor)), uncovered)
     m.require(f.call(m.known["read_tensor"], tensor, found.address, result=i32).eq(0))
@@ -128,7 +128,7 @@ def _read_pytorch(m: Machine, tensor: Term, wanted: Record, info: Record, view: 
 def _take_view(m: Machine, wanted: Record, info: Record, view: _ForeignView) -> None:
     """The native form of `array_words`, `byte_span` and `contiguity_of`."""
     f, rank, first = m.f, wanted["rank"], wanted["word"]
-    extents, strides = WordTable(f, m.pack.place(first + 1)), WordTable(f, m.pack.place(first + 1 + rank))
+    extents, strides = WordTable(f, m.pack.address_of(first + 1)), WordTable(f, m.pack.address_of(first + 1 + rank))
     contiguity, packed_stride, below, above = map(f.variable, (CONTIGUOUS, 1, 0, 1))
     shortest, longest = f.variable(1), f.variable(0)
     with f.count(0, rank) as from_last:

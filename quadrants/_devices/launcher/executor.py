@@ -11,19 +11,23 @@ from quadrants._devices.launcher.overlaps import write_key
 from quadrants._devices.launcher.records import StepRecord, StubRecord
 from quadrants._devices.launcher.steps import NATIVE_FORMS
 from quadrants_codegen.abi import HEAD
-from quadrants_codegen.cpu.host import HostFunction, Record, Variable
+from quadrants_codegen.cpu.host import HostFunction, MutableTerm, Record, host_function, module_text
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir.attributes import Label, Word
 from quadrants_codegen.ir.term import Term
-from quadrants_codegen.ir.types import i32, u32, void
+from quadrants_codegen.ir.types import i32, i64, u32, void
 
 _SCRATCH, _HOST, _SEED, _PROGRAM = (HEAD.index(Word(role)) for role in ("scratch", "host", "seed", "program"))
 _CACHE_LINE = 64
 
 
-def source(name: str, processor: Processor) -> str:
-    f = HostFunction(name, 2)
-    plan_handle, arguments = f.parameters
+def source(processor: Processor) -> str:
+    """Returns the LLVM module that exports `launch`."""
+    return module_text([launch], processor)
+
+
+@host_function(i64, i64, result=i64)
+def launch(f: HostFunction, plan_handle: Term, arguments: Term) -> Term:
     m = Machine(f, plan_handle)
     result, started = f.variable(0), f.variable(0)  # A result of 0 means that an exception is set.
     with f.when(m.workspace.address.eq(0)) as has_no_memory:
@@ -45,10 +49,10 @@ def source(name: str, processor: Processor) -> str:
             m.release(m.objects[number + 1])
         m.release(m.written_tensors)
         m.workspace.free()
-    return f.finish(result, processor)
+    return result
 
 
-def _execute_steps(m: Machine, started: Variable) -> None:
+def _execute_steps(m: Machine, started: MutableTerm) -> None:
     f = m.f
     with f.count(0, m.plan["step_count"]) as number, f.labelled() as done:
         step = CurrentStep(m, m.element(StepRecord, m.plan["steps"], number), number)
@@ -75,7 +79,7 @@ def _find_stub(m: Machine, ended: Label) -> Record:
     return Record(f, StubRecord, plan["latest_stub"])
 
 
-def _run_program(m: Machine, result: Variable, ended: Label) -> None:
+def _run_program(m: Machine, result: MutableTerm, ended: Label) -> None:
     """Runs the variant's program. From here on, an exception is the launch's own."""
     f, plan, stub = m.f, m.plan, _find_stub(m, ended)
     with f.when(m.written_tensors.ne(0)):  # This comes first, since a kernel that fails may have written already.
@@ -99,7 +103,7 @@ def _run_program(m: Machine, result: Variable, ended: Label) -> None:
         _run_in_python(m, stub, result)
 
 
-def _run_natively(m: Machine, stub: Record, tensors: Term, is_native: Variable, result: Variable) -> None:
+def _run_natively(m: Machine, stub: Record, tensors: Term, is_native: MutableTerm, result: MutableTerm) -> None:
     f, plan = m.f, m.plan
     memory = TemporaryMemory(f, stub["scratch_bytes"] + _CACHE_LINE)
     with f.when(memory.address.eq(0)) as has_no_memory:
@@ -119,7 +123,7 @@ def _run_natively(m: Machine, stub: Record, tensors: Term, is_native: Variable, 
         memory.free()
 
 
-def _run_in_python(m: Machine, stub: Record, result: Variable) -> None:
+def _run_in_python(m: Machine, stub: Record, result: MutableTerm) -> None:
     f, count = m.f, m.plan["array_count"]
     arrays = f.call("PyList_New", count)
     with f.when(arrays.ne(0)):
@@ -129,7 +133,7 @@ def _run_in_python(m: Machine, stub: Record, result: Variable) -> None:
         _call_and_release(m, stub["call"], result, pack, arrays)
 
 
-def _call_and_release(m: Machine, function: Term, result: Variable, *arguments: Term) -> None:
+def _call_and_release(m: Machine, function: Term, result: MutableTerm, *arguments: Term) -> None:
     """The first argument is 0 if there was no memory for it."""
     with m.f.when(arguments[0].ne(0)):
         result.set(m.call(function, *arguments))

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from quadrants._devices.dlpack import DLTensor
 from quadrants._devices.launcher.records import ArrayInfoRecord, ArrayRecord, KnownObjects, ObjectHead, PlanRecord
-from quadrants_codegen.cpu.host import HostFunction, Record, Value
+from quadrants_codegen.cpu.host import HostFunction, Record, WordTable
 from quadrants_codegen.ir.attributes import Label
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, void
@@ -22,22 +22,6 @@ class Temporaries(ctypes.Structure):
     """Room for what C functions take or give by address."""
 
     _fields_: ClassVar = [("arguments", ctypes.c_int64 * 2), ("overflow", ctypes.c_int), ("tensor", DLTensor)]
-
-
-class WordTable:
-    """Consecutive words at an address that is known at run time."""
-
-    def __init__(self, f: HostFunction, address: Term) -> None:
-        self.f, self.address = f, Term(f.b, address.node)
-
-    def place(self, index: Value) -> Term:
-        return self.address + index * 8
-
-    def __getitem__(self, index: Value) -> Term:
-        return self.f.peek(self.place(index))
-
-    def __setitem__(self, index: Value, value: Value) -> None:
-        self.f.poke(self.place(index), value)
 
 
 class TemporaryMemory:
@@ -134,7 +118,7 @@ class Machine:
 
     def call(self, function: Term, *arguments: Term) -> Term:
         """A new reference, or 0 with an exception set."""
-        table = WordTable(self.f, self.temporaries.place("arguments"))
+        table = WordTable(self.f, self.temporaries.address_of("arguments"))
         for number, argument in enumerate(arguments):
             table[number] = argument
         return self.f.call("PyObject_VectorcallDict", function, table.address, len(arguments), 0)

@@ -8,10 +8,10 @@ words of the argument pack.
 
 from quadrants._devices.launcher.arrays import ANY, CONTIGUOUS
 from quadrants._devices.launcher.descriptors import Permission
-from quadrants._devices.launcher.machine import Machine, WordTable
+from quadrants._devices.launcher.machine import Machine
 from quadrants._devices.launcher.records import CONTENDED, OVERLAPS, SHORT_EXTENT
 from quadrants_codegen.abi import FEWEST_ROWS, LONGEST_SHORT_AXIS
-from quadrants_codegen.cpu.host import Record
+from quadrants_codegen.cpu.host import Record, WordTable
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, u8
@@ -94,7 +94,7 @@ def _ask_python(m: Machine, first: Term, second: Term) -> Term:
     place = f.call("PyBytes_AsString", question)
     for number, record in zip((first, second), records):
         f.poke(place, number)
-        f.call("memcpy", place + 8, m.pack.place(record["word"]), record["word_count"] * 8)
+        f.call("memcpy", place + 8, m.pack.address_of(record["word"]), record["word_count"] * 8)
         place += (record["word_count"] + 1) * 8
     answer = m.call(m.plan["share"], question)
     m.release(question)

@@ -61,7 +61,7 @@ def _covered_integer(m: Machine, step: CurrentStep, uncovered: Label) -> Term:
     with f.when(kind.ne(m.known["int"]) & kind.ne(m.known["bool"])):
         f.leave_if(~m.is_subclass(kind, "numpy_integer"), uncovered)
         f.leave_if(f.call("PyIndex_Check", step.value, result=i32).eq(0), uncovered)  # As a `timedelta64` is not.
-    number = f.call("PyLong_AsLongLongAndOverflow", step.value, m.temporaries.place("overflow"))
+    number = f.call("PyLong_AsLongLongAndOverflow", step.value, m.temporaries.address_of("overflow"))
     with f.when(number.eq(-1)):
         m.require(f.call("PyErr_Occurred").eq(0))
         f.leave_if(m.temporaries["overflow"].ne(0), uncovered)
