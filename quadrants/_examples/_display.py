@@ -14,8 +14,10 @@ def progress(count: int, unit: str) -> Iterator[int]:
     """`range(count)`, with a bar on standard error. Where that is no terminal, only the last state is written."""
     shown = -1
     for done in range(count + 1):
-        if (percent := 100 * done // count) > shown and (done == count or sys.stderr.isatty()):
-            shown, bar = percent, "#" * (_BAR * done // count)
+        percent = 100 * done // count
+        if percent > shown and (done == count or sys.stderr.isatty()):
+            shown = percent
+            bar = "#" * (_BAR * done // count)
             print(f"[{bar:<{_BAR}}] {done:,}/{count:,} {unit}", end="\r" if done < count else "\n", file=sys.stderr)
         if done < count:
             yield done

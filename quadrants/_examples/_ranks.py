@@ -19,4 +19,6 @@ def world() -> Any:
 
 def gathered(comm: Any, part: Any) -> list[Any]:
     """Every rank's part on rank 0, and nothing on the others."""
-    return [part] if comm is None else comm.gather(part) or []
+    if comm is None:
+        return [part]
+    return comm.gather(part) or []

@@ -85,7 +85,8 @@ class Walker:
         for _ in rounds:
             gradient = self.gradient()  # Its length varies wildly once the walker jumps, so only its direction is used.
             heading = 0.7 * heading + 0.3 * gradient / (np.linalg.norm(gradient) + 1e-30)
-            controls = tried[self.distance[None]] = self.controls.to_numpy()
+            controls = self.controls.to_numpy()
+            tried[self.distance[None]] = controls
             self.controls.from_numpy(controls + RATE * heading)
             yield self.distance[None]
         self.controls.from_numpy(tried[max(tried)])
@@ -93,7 +94,8 @@ class Walker:
 
 def distance_in_numpy(controls: np.ndarray, steps: int) -> float:
     """The same simulation in f64, to check the gradient by."""
-    x, v, incidence = START, np.zeros_like(START), np.diff(np.eye(len(START))[SPRINGS], axis=1)[:, 0]
+    x, v = START, np.zeros_like(START)
+    incidence = np.diff(np.eye(len(START))[SPRINGS], axis=1)[:, 0]  # A row for each spring: -1 and 1 at its two ends.
     for phase in BEAT * DT * np.arange(steps):
         spans = incidence @ x
         lengths = np.linalg.norm(spans, axis=1)

@@ -82,7 +82,8 @@ class Water:
 
 def blocks_under(x: Any, blocks: int) -> Any:
     """The blocks that hold a node of some particle."""
-    first, wanted = np.floor(x * np.float32(blocks * BLOCK) - 0.5).astype(int), np.zeros((blocks, blocks), np.int32)
+    first = np.floor(x * np.float32(blocks * BLOCK) - 0.5).astype(int)
+    wanted = np.zeros((blocks, blocks), np.int32)
     for corner in np.ndindex(2, 2):
         wanted[tuple((first + 2 * np.array(corner)).T // BLOCK)] = 1
     return wanted
@@ -103,7 +104,8 @@ def run(options: argparse.Namespace) -> int:
         x = water.x.to_numpy() if step in wanted else None
         water.step()
         if x is not None:
-            water.mark_blocks(active := np.zeros(water.blocks.shape, np.int32))
+            active = np.zeros(water.blocks.shape, np.int32)
+            water.mark_blocks(active)
             frames[step * water.dt] = x, active
     seconds = time.perf_counter() - start
 

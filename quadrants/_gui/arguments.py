@@ -33,7 +33,8 @@ def point(name: str, value: Point) -> tuple[float, float]:
 
 def _numbers(name: str, value: ArrayLike) -> NDArray[Any]:
     array = np.asarray(value)
-    if members := value._members if isinstance(value, StructStorage) else array.dtype.names:
+    members = value._members if isinstance(value, StructStorage) else array.dtype.names
+    if members:
         raise BadInput(f"`{name}` holds structs. Pass the array of one of their members: {', '.join(members)}.")
     return array
 
@@ -42,7 +43,8 @@ def points(**named: ArrayLike) -> list[NDArray[np.float32]]:
     """Arrays that each have the shape (n, 2), for one n."""
     arrays = {name: np.require(_numbers(name, value), np.float32, ["C", "A"]) for name, value in named.items()}
     arrays = {name: array.reshape(0, 2) if array.shape == (0,) else array for name, array in arrays.items()}
-    if len(shapes := {array.shape for array in arrays.values()}) > 1 or shapes.pop()[1:] != (2,):
+    shapes = {array.shape for array in arrays.values()}
+    if len(shapes) > 1 or shapes.pop()[1:] != (2,):
         found = ", ".join(f"`{name}` has the shape {array.shape}" for name, array in arrays.items())
         raise BadInput(f"n points need the shape (n, 2), but {found}.")
     return list(arrays.values())
@@ -61,24 +63,24 @@ def colours(name: str, value: ArrayLike, count: int) -> NDArray[np.int32]:
     array = _numbers(name, value)
     if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and (array % 1).any()):
         raise BadInput(f"`{name}` does not hold colours. {_COLOURS}.")
-    return _one_each(name, array.astype(np.int64), count, np.int32, f" {_COLOURS}.")
+    return _per_shape(name, array.astype(np.int64), count, np.int32, f" {_COLOURS}.")
 
 
 def from_palette(palette: ArrayLike | None, indices: ArrayLike | None, count: int) -> NDArray[np.int32]:
     if palette is None or indices is None:
         raise BadInput("`palette` and `palette_indices` must be given together.")
     table = colours("palette", palette, np.size(palette))
-    chosen = _one_each("palette_indices", _numbers("palette_indices", indices), count, np.intp)
+    chosen = _per_shape("palette_indices", _numbers("palette_indices", indices), count, np.intp)
     if count and not 0 <= chosen.min() <= chosen.max() < len(table):
         raise BadInput(f"`palette` has {len(table)} colours, but the indices are {chosen.min()} to {chosen.max()}.")
     return table.take(chosen)
 
 
 def radii(value: ArrayLike, count: int) -> NDArray[np.float32]:
-    return _one_each("radius", _numbers("radius", value), count, np.float32)
+    return _per_shape("radius", _numbers("radius", value), count, np.float32)
 
 
-def _one_each(name: str, array: NDArray[Any], count: int, dtype: type, hint: str = "") -> NDArray[Any]:
+def _per_shape(name: str, array: NDArray[Any], count: int, dtype: type, hint: str = "") -> NDArray[Any]:
     if array.shape not in ((), (count,)):
         raise BadInput(f"`{name}` must be one value, or have the shape ({count},), not {array.shape}.{hint}")
     return np.broadcast_to(array, count).astype(dtype)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from quadrants._gui import arguments, plots, raster
 from quadrants._gui.arguments import BadInput, Colour, Number, Point
 from quadrants._gui.canvas import Canvas
-from quadrants._gui.lettering import mask_of
+from quadrants._gui.fonts import mask_of
 
 _WHITE = 0xFFFFFF
 

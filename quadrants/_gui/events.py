@@ -50,21 +50,22 @@ class Event:
     type: EventType
     """`GUI.PRESS`, `GUI.RELEASE` or `GUI.MOTION`."""
     key: str
+    """The key or mouse button, such as `"a"`, `GUI.ESCAPE` or `GUI.LMB`."""
     pos: tuple[float, float] = (0.0, 0.0)
-    """Where the cursor was."""
+    """The position of the cursor when the event happened."""
     delta: tuple[int, int] = (0, 0)
     """How far the wheel turned to the left and up, at 120 for each notch."""
     modifier: list[str] = dataclasses.field(default_factory=list)
-    """Those of `GUI.SHIFT`, `GUI.CTRL` and `GUI.ALT` that were already down."""
+    """The modifier keys that were already down: any of `GUI.SHIFT`, `GUI.CTRL` and `GUI.ALT`."""
 
 
-Pattern = str | EventType | tuple[EventType, str]
+EventPattern = str | EventType | tuple[EventType, str]
 
 
 class EventFilter:
     """Matches an event by its key, its type, or a pair of type and key. With no patterns, it matches every event."""
 
-    def __init__(self, *e_filter: Pattern) -> None:
+    def __init__(self, *e_filter: EventPattern) -> None:
         self._patterns = {tuple(each) if isinstance(each, list) else each for each in e_filter}
 
     def match(self, e: Event) -> bool:

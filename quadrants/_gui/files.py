@@ -51,7 +51,9 @@ def imread(filename: Path, channels: int = 0) -> NDArray[np.uint8]:
         # Pillow's own conversion would clip 16-bit levels at 255.
         picture = Image.fromarray((np.asarray(file) >> 8).astype(np.uint8)) if file.mode.startswith("I;16") else file
         colours = 1 if Image.getmodebase(picture.mode) == "L" else 3
-        rows = np.asarray(picture.convert(_MODES[channels or colours + picture.has_transparency_data]))
+        if not channels:
+            channels = colours + 1 if picture.has_transparency_data else colours
+        rows = np.asarray(picture.convert(_MODES[channels]))
     return np.atleast_3d(rows)[::-1].swapaxes(0, 1).copy()
 
 

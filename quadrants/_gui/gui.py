@@ -16,7 +16,7 @@ from quadrants._gui import arguments, events, settings, widgets
 from quadrants._gui.arguments import BadInput, Colour, Path
 from quadrants._gui.canvas import as_image
 from quadrants._gui.drawing import Drawing
-from quadrants._gui.events import Keys, Pattern
+from quadrants._gui.events import EventPattern, Keys
 from quadrants._gui.files import imwrite
 from quadrants._gui.screen import NoDisplay, Screen
 from quadrants._unsupported import add_stand_ins
@@ -26,7 +26,7 @@ _Self = TypeVar("_Self", bound="GUI")
 _MOST_UNSEEN_FRAMES = 300
 _FRAMES_OF_GRACE = 5  # So many may follow the end, while a program finishes the round of its loop.
 _POLL_SECONDS = 0.01
-_WAYS_TO_FILES = (
+_HOW_TO_SAVE = (
     'To get the frames as files, call gui.show("name.png"), or set QD_GUI_OUTPUT to a folder and QD_GUI_FRAMES to '
     "their number."
 )
@@ -52,6 +52,7 @@ class GUI(Drawing, Keys):
     name: str
     """The title."""
     fast_gui: bool
+    """Whether `show` leaves the picture as it is, instead of clearing it."""
     frame: int
     """The number of frames that have been shown."""
     event: events.Event
@@ -71,7 +72,9 @@ class GUI(Drawing, Keys):
         super().__init__(res, background_color)
         self.name, self.fast_gui, self.frame = name, fast_gui, 0
         self.event = None  # type: ignore[assignment]  # Programs read it only after `get_event`, and need no check.
-        self._events, self._panel, self._screen = events.EventQueue(), widgets.Panel(self._canvas), Screen()
+        self._events = events.EventQueue()
+        self._panel = widgets.Panel(self._canvas)
+        self._screen = Screen()
         self._frame_limit, self._output = settings.frame_limit(), settings.output_folder()
         self._fps_limit: float | None = 60
         self._next_frame_time = 0.0
@@ -84,7 +87,7 @@ class GUI(Drawing, Keys):
             except NoDisplay as reason:
                 self._lacks_display = True
                 if not self._frame_limit:
-                    outcome = f"Its frames go to {self._output}." if self._output else _WAYS_TO_FILES
+                    outcome = f"Its frames go to {self._output}." if self._output else _HOW_TO_SAVE
                     _warn(f"There is no display for {name!r}: {reason}. {outcome}")
 
     def __enter__(self: _Self) -> _Self:
@@ -95,7 +98,8 @@ class GUI(Drawing, Keys):
 
     def close(self) -> None:
         """Closes the window. The picture can still be drawn on and saved."""
-        screen, self._screen, self._is_running = self._screen, Screen(), False
+        screen, self._screen = self._screen, Screen()
+        self._is_running = False
         screen.close()
 
     @property
@@ -103,12 +107,14 @@ class GUI(Drawing, Keys):
         """Whether the program's loop should go on. Closing the window makes it False, and the program may too."""
         self._receive()
         if self._is_running and self._is_long_unseen():
-            _warn(f"{self.name!r} is hidden, so `gui.running` stays True until the program sets it. {_WAYS_TO_FILES}")
+            _warn(f"{self.name!r} is hidden, so `gui.running` stays True until the program sets it. {_HOW_TO_SAVE}")
         return self._is_running
 
     @running.setter
     def running(self, value: bool) -> None:
-        self._is_running, self._end = bool(value), None if value else self._end
+        self._is_running = bool(value)
+        if value:
+            self._end = None
 
     @property
     def fps_limit(self) -> float | None:
@@ -134,7 +140,7 @@ class GUI(Drawing, Keys):
             imwrite(as_image(self._canvas.pixels()), file)
         if self._output:
             imwrite(as_image(self._canvas.pixels()), settings.next_frame_path(self._output, self.name))
-        self._wait_for_turn()
+        self._limit_frame_rate()
         self._screen.show(self._canvas)
         if not self.fast_gui:
             self.clear()
@@ -156,7 +162,7 @@ class GUI(Drawing, Keys):
         """It is so for one frame only, and never if the user has said how many frames there should be."""
         return self._unseen_frames == _MOST_UNSEEN_FRAMES and not self._frame_limit
 
-    def _wait_for_turn(self) -> None:
+    def _limit_frame_rate(self) -> None:
         """A frame is timed from when the last one was due, so that the lateness of a sleep does not add up."""
         if self._screen.is_seen and self._fps_limit:
             now = time.perf_counter()
@@ -198,14 +204,14 @@ class GUI(Drawing, Keys):
             time.sleep(_POLL_SECONDS)
         return self._events.take()
 
-    def get_events(self, *e_filter: Pattern) -> Iterator[events.Event]:
+    def get_events(self, *e_filter: EventPattern) -> Iterator[events.Event]:
         """The waiting events that match a key, a type, or a pair of type and key. The others are dropped."""
         wanted = events.EventFilter(*e_filter)
         while self.has_key_event():
             if wanted.match(event := self._events.take()):
                 yield event
 
-    def get_event(self, *e_filter: Pattern) -> bool:
+    def get_event(self, *e_filter: EventPattern) -> bool:
         """Whether `get_events` has another event, which then becomes `gui.event`."""
         for event in self.get_events(*e_filter):
             self.event = event

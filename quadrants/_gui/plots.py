@@ -51,11 +51,11 @@ def colour_mapped(values: NDArray[Any], shape: tuple[int, int], normalize: bool)
     with np.errstate(invalid="ignore", over="ignore"):
         if len(finite):
             values = (values - np.min(finite)) / (np.ptp(finite) or 1)
-        values = _stretched(_stretched(values.astype(np.float32).T, shape[1]).T, shape[0])
+        values = _resampled(_resampled(values.astype(np.float32).T, shape[1]).T, shape[0])
         return _plasma().take(np.fmin(np.clip(values * 256, 0, 255), 256).astype(np.intp), axis=0)
 
 
-def _stretched(rows: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+def _resampled(rows: NDArray[np.float32], count: int) -> NDArray[np.float32]:
     """`count` rows, of which the first and the last are the same as before."""
     places = np.linspace(0, len(rows) - 1, count, dtype=np.float32)
     below, above = rows[np.floor(places).astype(np.intp)], rows[np.ceil(places).astype(np.intp)]

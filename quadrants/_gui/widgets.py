@@ -3,10 +3,10 @@
 from quadrants._gui.arguments import BadInput
 from quadrants._gui.canvas import Canvas
 from quadrants._gui.events import Event, Keys
-from quadrants._gui.lettering import mask_of
+from quadrants._gui.fonts import mask_of
 
 _WIDTH, _MARGIN = 200, 10  # In pixels, as are all places here, from the upper left corner.
-_PAPER, _INK, _KNOB = 0xCCCCCC, 0x202020, 0x1060B0
+_BACKGROUND, _FOREGROUND, _KNOB = 0xCCCCCC, 0x202020, 0x1060B0
 
 
 class WidgetValue:
@@ -26,8 +26,8 @@ class Widget(WidgetValue):
         return f"{self.text}: {self.value:.6g}"
 
     def draw(self, canvas: Canvas, left: int, top: int) -> None:
-        canvas.box(left + 1, top + 1, canvas.width - 1, top + self.height - 1, _PAPER)
-        canvas.stamp(left + _MARGIN, top + self.font_size // 5, mask_of(self.caption(), self.font_size), _INK)
+        canvas.box(left + 1, top + 1, canvas.width - 1, top + self.height - 1, _BACKGROUND)
+        canvas.stamp(left + _MARGIN, top + self.font_size // 5, mask_of(self.caption(), self.font_size), _FOREGROUND)
 
 
 class Button(Widget):
@@ -59,7 +59,7 @@ class Slider(Widget):
         super().draw(canvas, left, top)
         start, stop = left + _MARGIN, canvas.width - _MARGIN
         knob = start + round((stop - start) * min(1, max(0, (self.value - self.minimum) / (self.span or 1))))
-        canvas.box(start, top + 27, stop, top + 30, _INK)
+        canvas.box(start, top + 27, stop, top + 30, _FOREGROUND)
         canvas.box(knob - 4, top + 21, knob + 4, top + 36, _KNOB)
 
 

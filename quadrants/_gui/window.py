@@ -10,9 +10,8 @@ from quadrants._gui.extra import needed_for
 from quadrants._gui.screen import NoDisplay, Screen
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-os.environ.setdefault(
-    "SDL_NO_SIGNAL_HANDLERS", "1"
-)  # SDL would turn SIGTERM into an event, which a program may ignore.
+# SDL would otherwise turn SIGTERM into an event, which a program may ignore.
+os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
 os.environ.setdefault("SDL_VIDEO_ALLOW_SCREENSAVER", "1")
 
 with needed_for("A window", "pygame-ce (in place of pygame, which has the same import name)"):

@@ -1,8 +1,14 @@
-"""GridPipe: cells on a grid that pass tiles to their neighbours.
+"""`qd.GridPipe`: a grid of cells that pass tiles to their neighbours, in one process or across MPI ranks.
 
-`protocol` is a kernel's side of a link, and `links` the host's. `stages` rewrites a kernel so that its cells can be
-suspended and resumed, and `rounds` serves them when they wait for the host. A `transport` joins the links of different
-processes.
+In this package a *cell* is one position of that grid, and runs one iteration of the loop over `pipe.cells()`. A *link*
+is a bounded queue from a cell to a neighbour. A cell that must wait for a link is suspended like a coroutine.
+
+- `pipe` has the public class, and `grid` divides the cells among the ranks.
+- `links` holds the queues and has the host's side of their protocol. `protocol` emits a kernel's side as IR.
+- `stages` rewrites a kernel so that its cells can be suspended and resumed.
+- `rounds` launches such a kernel again whenever its cells have had to wait for the host.
+- `transport` and `mpi` connect the links of different processes.
+- `faults` turns the cells that can never go on into an error.
 """
 
 from quadrants._pipe.faults import GridPipeError

@@ -1,13 +1,13 @@
-"""Why a cell has stopped, and the error that follows when nothing else can move either."""
+"""Builds the error for cells that can never go on, because of a deadlock or because they use a link that is missing."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from quadrants._errors import QuadrantsRuntimeError, locate
-from quadrants._pipe.grid import Cell, Direction, partner
+from quadrants._pipe.grid import Direction, GridCell, partner
 from quadrants_codegen.ir.attributes import Position
 
-PUSH_OFF_EDGE, POP_OFF_EDGE = 0x100, 0x200  # The direction is added.
+PUSH_OFF_EDGE, POP_OFF_EDGE = 0x100, 0x200  # The direction's number is added to these two codes.
 PUSH_TO_SOURCE, POP_ELSEWHERE = 0x105, 0x205
 AWAITING_READY, AWAITING_FREE = 0x301, 0x302
 
@@ -17,12 +17,13 @@ _MOST_LISTED = 32
 class GridPipeError(QuadrantsRuntimeError):
     """A push or a pop can never complete. By the time that this is raised, the pipe is empty and can be used again.
 
-    For a deadlock, the attributes are those of the first waiting cell. If the cause is an exception on another rank,
+    `code` says what went wrong, `cell` and `direction` say which link it concerns, and `filename` and `line` locate the
+    push or the pop. For a deadlock, they describe the first waiting cell. If the cause is an exception on another rank,
     they are None.
     """
 
     code: int | None = None
-    cell: Cell | None = None
+    cell: GridCell | None = None
     direction: Direction | None = None
     filename: str | None = None
     line: int | None = None
@@ -31,8 +32,10 @@ class GridPipeError(QuadrantsRuntimeError):
 GridPipeError.__module__ = "quadrants"
 
 
-class Stop(NamedTuple):
-    cell: Cell
+class StoppedCell(NamedTuple):
+    """A cell that is waiting in a push or a pop, with the source position of that call."""
+
+    cell: GridCell
     direction: Direction
     is_push: bool
     position: Position | None
@@ -47,6 +50,7 @@ class Stop(NamedTuple):
         return PUSH_OFF_EDGE + self.direction if self.direction else PUSH_TO_SOURCE
 
     def error(self, text: str, code: int | None = None) -> GridPipeError:
+        """Returns an error with the message `text`, whose attributes describe this cell."""
         error = GridPipeError(text)
         error.code, error.cell, error.direction = code or self.code, self.cell, self.direction
         if self.position:
@@ -54,6 +58,7 @@ class Stop(NamedTuple):
         return error
 
     def fault(self, cause: str = "", code: int | None = None) -> GridPipeError:
+        """Returns the error for a push or a pop on a link that the cell does not have, or for another `cause`."""
         name = self.direction.name
         if self.is_push:
             cause = cause or (f"pushes {name}, across the grid's edge" if self.direction else "pushes to SOURCE")
@@ -64,8 +69,12 @@ class Stop(NamedTuple):
         return self.error(locate(self.position, text), code)
 
 
-def verdict(stops: Sequence[Stop], departed: Mapping[int, str], heading: str = "") -> GridPipeError | None:
-    """For when no cell can move. `departed` says what has become of each rank that will not use a pipe again."""
+def diagnose(stops: Sequence[StoppedCell], departed: Mapping[int, str], heading: str = "") -> GridPipeError | None:
+    """Returns the error for a pipe in which no cell can go on, or None if that is because all cells have finished.
+
+    A cell that uses a missing link is reported in preference to a deadlock. `departed` says what has become of each
+    rank that will not use a pipe again. A `heading` replaces the first line of the message, as for a timeout.
+    """
     stops = sorted(stops, key=lambda stop: stop.cell)
     if fault := next((stop for stop in stops if stop.peer is None), None):
         return fault.fault()
@@ -73,14 +82,16 @@ def verdict(stops: Sequence[Stop], departed: Mapping[int, str], heading: str = "
         return None
     waiting = {stop.cell for stop in stops}
 
-    def describe(stop: Stop) -> str:
+    def describe(stop: StoppedCell) -> str:
         other = partner(stop.cell, stop.direction, stop.is_push)
-        fate = "is waiting too" if other in waiting else "has finished"
-        if stop.peer is not None and stop.peer in departed:
-            fate = f"has finished: rank {stop.peer} {departed[stop.peer]}"
-        whom = (
-            f"cell {other}" + f", which {fate}" * (not heading) if stop.direction else "the host, which has fed no more"
-        )
+        if not stop.direction:
+            whom = "the host, which has fed no more"
+        elif heading:
+            whom = f"cell {other}"
+        elif stop.peer is not None and stop.peer in departed:
+            whom = f"cell {other}, which has finished: rank {stop.peer} {departed[stop.peer]}"
+        else:
+            whom = f"cell {other}, which {'is waiting too' if other in waiting else 'has finished'}"
         what = f"push {stop.direction.name} into a full ring to" if stop.is_push else f"pop {stop.direction.name} from"
         place = f" ({stop.position.file}:{stop.position.line}, in `{stop.position.function}`)" if stop.position else ""
         return f"  cell {stop.cell} waits to {what} {whom}{place}"

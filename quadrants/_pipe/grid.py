@@ -1,13 +1,16 @@
-"""Directions, and how a grid's cells are dealt to ranks."""
+"""The directions on a pipe's grid, and the division of its cells among MPI ranks."""
 
 import bisect
 import enum
 
-Cell = tuple[int, int]
+GridCell = tuple[int, int]
 
 
 class Direction(enum.IntEnum):
-    """Where a tile travels, so `pop(EAST)` receives from the western neighbour. Row 0 is the northern edge."""
+    """The direction in which a tile travels through a `GridPipe`, so `pop(EAST)` receives from the western neighbour.
+
+    Row 0 is the northern edge. `SOURCE` is the link through which Python feeds a cell.
+    """
 
     SOURCE = 0
     NORTH = 1
@@ -21,26 +24,33 @@ Direction.__module__ = "quadrants"
 STEPS = {Direction.NORTH: (-1, 0), Direction.EAST: (0, 1), Direction.WEST: (0, -1), Direction.SOUTH: (1, 0)}
 
 
-def partner(cell: Cell, direction: Direction, is_push: bool) -> Cell:
-    """The cell at the other end of a link. It may lie outside the grid."""
-    (rows, columns), sign = STEPS.get(direction, (0, 0)), 1 if is_push else -1
+def partner(cell: GridCell, direction: Direction, is_push: bool) -> GridCell:
+    """Returns the cell that a push sends to, or that a pop receives from. It may lie outside the grid."""
+    rows, columns = STEPS.get(direction, (0, 0))
+    sign = 1 if is_push else -1
     return cell[0] + sign * rows, cell[1] + sign * columns
 
 
 def _cuts(extent: int, parts: int) -> list[int]:
+    """Returns the `parts + 1` boundaries that divide `range(extent)` as evenly as possible."""
     return [extent * part // parts for part in range(parts + 1)]
 
 
 class Partition:
-    """The rows are cut into bands, and each band into rectangles. Ranks count along the bands."""
+    """The assignment of one rectangle of the grid's cells to each rank.
 
-    def __init__(self, grid: Cell, ranks: int) -> None:
-        self.grid, (rows, columns) = grid, grid
+    The rows are cut into horizontal bands, and each band into rectangles. Ranks are numbered from left to right, band
+    by band.
+    """
+
+    def __init__(self, grid: GridCell, ranks: int) -> None:
+        self.grid = grid
+        rows, columns = grid
         if ranks > rows * columns:
             raise ValueError(f"A grid of {rows} x {columns} cells cannot give a cell to each of {ranks} ranks.")
 
         def cost(bands: int) -> tuple[int, int, int]:
-            """The most cells on a rank, and then the number of links between ranks."""
+            """Returns a sort key: first the most cells on any rank, and then the number of links between ranks."""
             tops, firsts = _cuts(rows, bands), _cuts(ranks, bands)
             sizes = [(tops[n + 1] - tops[n], firsts[n + 1] - firsts[n]) for n in range(bands)]
             crossing = (bands - 1) * columns + sum(height * (count - 1) for height, count in sizes)
@@ -50,14 +60,15 @@ class Partition:
         self._tops, self._firsts = _cuts(rows, bands), _cuts(ranks, bands)
         self._lefts = [_cuts(columns, self._firsts[n + 1] - self._firsts[n]) for n in range(bands)]
 
-    def holds(self, cell: Cell) -> bool:
+    def holds(self, cell: GridCell) -> bool:
         return 0 <= cell[0] < self.grid[0] and 0 <= cell[1] < self.grid[1]
 
-    def owner(self, cell: Cell) -> int:
+    def owner(self, cell: GridCell) -> int:
         band = bisect.bisect(self._tops, cell[0]) - 1
         return self._firsts[band] + bisect.bisect(self._lefts[band], cell[1]) - 1
 
     def rectangle(self, rank: int) -> tuple[range, range]:
+        """Returns the rows and the columns of a rank's cells."""
         band = bisect.bisect(self._firsts, rank) - 1
         part = rank - self._firsts[band]
         return range(*self._tops[band : band + 2]), range(*self._lefts[band][part : part + 2])

@@ -1,11 +1,12 @@
 """The links of one pipe in one process, and the host's side of their protocol.
 
-A link is a ring of S slots with two counters. Only its sender writes `ready`, and only its receiver `free`. Both count
-modulo 2S, which tells a full ring from an empty one for any S, however long the stream. Tile n lies in slot n % S.
+A link is a single-producer, single-consumer ring buffer with S slots and two counters. Only the sender writes `ready`,
+and only the receiver writes `free`. Both count modulo 2S, which tells a full ring from an empty one for any S, however
+long the stream is. Tile n lies in slot n % S.
 
-Each cell has a link for each direction from which it receives. A neighbour on another rank is stood in for by a link of
-the same kind, whose far end the transport works. Link 0 is for "no such link": whoever uses it waits for ever,
-which the host then reports as a fault.
+Each cell has a link for each direction from which it receives. A link between two ranks has a ring on each of them, and
+the transport copies tiles from the sender's ring, the proxy, to the receiver's. Link 0 means "no such link": a cell
+that uses it waits for ever, which the host then reports as a fault.
 """
 
 import itertools
@@ -17,22 +18,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadrants._devices.base import Array
-from quadrants._pipe.faults import Stop
-from quadrants._pipe.grid import STEPS, Cell, Direction, Partition, partner
+from quadrants._pipe.faults import StoppedCell
+from quadrants._pipe.grid import STEPS, Direction, GridCell, Partition, partner
 from quadrants._storage import memory
 from quadrants._storage.ndarray import Ndarray, make_ndarray
 from quadrants_codegen.ir.attributes import Position
 from quadrants_codegen.ir.types import Type, i32
 
 READY, FREE = 0, 1  # The counters of link n are at 2n and 2n + 1.
-ROW, COLUMN, NUMBER, INCOMING, OUTGOING = 0, 1, 2, 3, 8  # The table's columns. The last two are one for each direction.
-SITE, DIRECTION, AWAITED, SEEN = STOP_FIELDS = range(4)  # A cell can go on once the counter AWAITED is no longer SEEN.
+# The columns of `Links.table`. INCOMING and OUTGOING each begin a group that has a link for each direction.
+ROW, COLUMN, NUMBER, INCOMING, OUTGOING = 0, 1, 2, 3, 8
+# The columns of `Links.stops`. A cell can go on once the counter with the index AWAITED no longer has the value SEEN.
+SITE, DIRECTION, AWAITED, SEEN = STOP_FIELDS = range(4)
 
-LinkName = tuple[int, int, int]  # The receiving cell, and the direction.
+LinkName = tuple[int, int, int]  # The receiver's row and column, and the direction. It is the same on all ranks.
 
 
 class Site(NamedTuple):
-    """A push or a pop in a kernel's text. Sites count from 1."""
+    """One push or pop in a kernel's code. Sites are numbered from 1, so that 0 can mean that a cell is not waiting."""
 
     is_push: bool
     position: Position | None
@@ -44,8 +47,11 @@ def _allocate(type: Type, shape: tuple[int, ...]) -> Ndarray:
     return made
 
 
-class Mirrored:
-    """Integers that kernels and the host both change. On a GPU, `host` is a copy."""
+class MirroredArray:
+    """An array of i32 that both kernels and the host change.
+
+    `host` is its NumPy array. On a GPU that is a copy, which `upload` and `download` keep in step with the device's.
+    """
 
     def __init__(self, *shape: int) -> None:
         self.storage = _allocate(i32, shape)
@@ -63,25 +69,37 @@ class Mirrored:
 
 
 class Links:
+    """The arrays that hold all the links of one pipe on one rank.
+
+    - `table` has a row for each local cell, with its coordinates and the numbers of its links.
+    - `rings` has the slots of every link, and `counters` has their `ready` and `free` counters.
+    - `stops` has a row for each local cell, which says what the cell is waiting for.
+    """
+
     def __init__(self, partition: Partition, rank: int, type: Type, shape: tuple[int, ...], slots: int) -> None:
         self.partition, self.type, self.shape, self.slots = partition, type, shape, slots
-        self.rank, self.number = rank, 0  # A transport gives the number.
+        self.rank, self.number = rank, 0  # The transport assigns `number`, which identifies the pipe in messages.
         self.rows, self.columns = partition.rectangle(rank)
         self.cells = len(self.rows) * len(self.columns)
-        self.table = Mirrored(self.cells, OUTGOING + len(Direction))
+        self.table = MirroredArray(self.cells, OUTGOING + len(Direction))
         self.count = 1 + self.cells * len(Direction)
-        self.crossings: list[tuple[int, int, LinkName]] = []  # A counter that we change, whom to tell, and its link.
+        self.remote_counters: list[
+            tuple[int, int, LinkName]
+        ] = []  # For each counter that this rank writes and another reads: its index, that rank, and the link's name.
         self._connect()
-        self.named = {name: counter // 2 for counter, _, name in self.crossings}
-        self._told = [0] * len(self.crossings)
+        self.link_by_name = {name: counter // 2 for counter, _, name in self.remote_counters}
+        self._sent_counts = [0] * len(self.remote_counters)
         self.rings = _allocate(type, (self.count, slots, *shape))
-        self.counters, self.stops = Mirrored(2 * self.count), Mirrored(self.cells, len(STOP_FIELDS))
-        self._counts = self.counters.host.data  # Many times quicker than NumPy for one number.
-        self.backlog: dict[int, deque[NDArray[Any]]] = {}  # What the host has fed beyond a SOURCE ring's slots.
+        self.counters, self.stops = MirroredArray(2 * self.count), MirroredArray(self.cells, len(STOP_FIELDS))
+        self._counts = self.counters.host.data  # A memoryview is many times quicker than NumPy for one number.
+        # For each SOURCE link, the tiles that did not fit in its ring yet.
+        self.backlog: dict[int, deque[NDArray[Any]]] = {}
 
     def _connect(self) -> None:
+        """Fills the table. It first links all cells as if they were interior, and then corrects those on the rim."""
         rows, columns, table = self.rows, self.columns, self.table.host
-        row, column = table[:, ROW], table[:, COLUMN] = [x.ravel() for x in np.meshgrid(rows, columns, indexing="ij")]
+        row, column = (x.ravel() for x in np.meshgrid(rows, columns, indexing="ij"))
+        table[:, ROW], table[:, COLUMN] = row, column
         table[:, NUMBER] = row * self.partition.grid[1] + column
         table[:, INCOMING:OUTGOING] = np.arange(1, self.count).reshape(self.cells, -1)
         for direction, (down, right) in STEPS.items():
@@ -94,34 +112,38 @@ class Links:
                 table[entry] = 0
             elif not self.owns(other):
                 if is_push:
-                    table[entry], self.count = self.count, self.count + 1
+                    table[entry] = self.count  # A new proxy link.
+                    self.count += 1
                 counter, receiver = (READY, other) if is_push else (FREE, cell)
                 name = (*receiver, int(direction))
-                self.crossings.append((2 * int(table[entry]) + counter, self.partition.owner(other), name))
+                self.remote_counters.append((2 * int(table[entry]) + counter, self.partition.owner(other), name))
         self.table.upload()
 
-    def owns(self, cell: Cell) -> bool:
+    def owns(self, cell: GridCell) -> bool:
         return cell[0] in self.rows and cell[1] in self.columns
 
-    def _entry(self, cell: Cell, direction: Direction, is_push: bool) -> tuple[int, int]:
+    def _entry(self, cell: GridCell, direction: Direction, is_push: bool) -> tuple[int, int]:
+        """Returns the row and the column of the table that hold the number of one of a cell's links."""
         number = (cell[0] - self.rows.start) * len(self.columns) + cell[1] - self.columns.start
         return number, (OUTGOING if is_push else INCOMING) + direction
 
-    def link(self, cell: Cell, direction: Direction, is_push: bool) -> int:
+    def link(self, cell: GridCell, direction: Direction, is_push: bool) -> int:
         return int(self.table.host.item(self._entry(cell, direction, is_push)))
 
-    def stop(self, cell: Cell, direction: Direction, is_push: bool, position: Position | None) -> Stop:
+    def stop(self, cell: GridCell, direction: Direction, is_push: bool, position: Position | None) -> StoppedCell:
+        """Returns the description of a cell that waits in a push or a pop."""
         exists = self.link(cell, direction, is_push)
         peer = self.partition.owner(partner(cell, direction, is_push)) if exists else None
-        return Stop(cell, direction, is_push, position, peer)
+        return StoppedCell(cell, direction, is_push, position, peer)
 
     # ------------------------------------------------------------ between launches, when no cell is running
 
     def filled(self, link: int) -> int:
+        """Returns the number of tiles in a link."""
         return (self._counts[2 * link + READY] - self._counts[2 * link + FREE]) % (2 * self.slots)
 
     def _advance(self, counter: int) -> Array:
-        """Gives the slot that the counter has passed."""
+        """Increments a counter, and returns the slot that its old value referred to."""
         count = self._counts[counter]
         self._counts[counter] = (count + 1) % (2 * self.slots)
         return memory.part(self.rings._live(), (counter // 2, count % self.slots))
@@ -133,6 +155,7 @@ class Links:
         return memory.read(self._advance(2 * link + FREE)).copy()
 
     def refill(self) -> None:
+        """Moves tiles from the backlog into their SOURCE rings, as far as there is room."""
         for link, tiles in list(self.backlog.items()):
             while tiles and self.filled(link) < self.slots:
                 self.put(link, tiles.popleft())
@@ -140,40 +163,48 @@ class Links:
                 del self.backlog[link]
 
     def can_resume(self) -> bool:
+        """Returns whether some cell's awaited counter has changed."""
         stops = self.stops.host
         return bool((self.counters.host[stops[:, AWAITED]] != stops[:, SEEN]).any())
 
-    def stopped(self, sites: Sequence[Site]) -> list[Stop]:
+    def stopped(self, sites: Sequence[Site]) -> list[StoppedCell]:
+        """Returns the cells that are waiting. `sites` are the pushes and pops of the loop that they are in."""
         table, stops = self.table.host, self.stops.host
-        return [
-            self.stop((int(table[n, ROW]), int(table[n, COLUMN])), Direction(stops[n, DIRECTION]), *sites[site - 1])
-            for n in np.flatnonzero(stops[:, SITE])
-            for site in [stops[n, SITE]]
-        ]
+        found = []
+        for n in np.flatnonzero(stops[:, SITE]):
+            cell = int(table[n, ROW]), int(table[n, COLUMN])
+            site = sites[stops[n, SITE] - 1]
+            found.append(self.stop(cell, Direction(stops[n, DIRECTION]), site.is_push, site.position))
+        return found
 
     def empty(self) -> None:
+        """Discards all tiles, and forgets which cells were waiting."""
         self.counters.host[...] = self.stops.host[...] = 0
-        self._told = [0] * len(self.crossings)
+        self._sent_counts = [0] * len(self.remote_counters)
         self.backlog.clear()
 
     # ------------------------------------------------------------ for a transport
 
-    def news(self) -> Iterator[tuple[int, LinkName, bytes | int]]:
-        """What other ranks have yet to hear: each tile that was pushed to them, and each new value of `free`."""
-        for number, (counter, rank, name) in enumerate(self.crossings):
-            told, count = self._told[number], self._counts[counter]
-            if count == told:
+    def outgoing(self) -> Iterator[tuple[int, LinkName, bytes | int]]:
+        """Yields `(rank, link name, item)` for each change that another rank has not been sent yet.
+
+        The item is the bytes of a tile that was pushed to that rank, or the new `free` counter of a link from it.
+        """
+        for number, (counter, rank, name) in enumerate(self.remote_counters):
+            sent, count = self._sent_counts[number], self._counts[counter]
+            if count == sent:
                 continue
-            self._told[number] = count
+            self._sent_counts[number] = count
             if counter % 2 == FREE:
                 yield rank, name, count
                 continue
-            for unsent in range(told, told + (count - told) % (2 * self.slots)):
+            for unsent in range(sent, sent + (count - sent) % (2 * self.slots)):
                 slot = memory.part(self.rings._live(), (counter // 2, unsent % self.slots))
                 yield rank, name, memory.read(slot).tobytes()
 
-    def hear(self, name: LinkName, item: bytes | int) -> None:
+    def deliver(self, name: LinkName, item: bytes | int) -> None:
+        """Applies an item that another rank's `outgoing` has yielded."""
         if isinstance(item, int):
-            self._counts[2 * self.named[name] + FREE] = item
+            self._counts[2 * self.link_by_name[name] + FREE] = item
         elif self.rings._array is not None:  # After qd.reset(), nobody can pop it.
-            self.put(self.named[name], np.ndarray(self.shape, self.type.dtype, item))
+            self.put(self.link_by_name[name], np.ndarray(self.shape, self.type.dtype, item))

@@ -16,11 +16,11 @@ from quadrants._lang.dtypes import PUBLIC, DataType, scalar_type
 from quadrants._lang.trace import state
 from quadrants._lang.values import describe
 from quadrants._pipe import protocol
-from quadrants._pipe.faults import POP_ELSEWHERE, Stop
-from quadrants._pipe.grid import Cell, Direction, Partition
+from quadrants._pipe.faults import POP_ELSEWHERE, StoppedCell
+from quadrants._pipe.grid import Direction, GridCell, Partition
 from quadrants._pipe.links import Links
-from quadrants._pipe.rounds import End
-from quadrants._pipe.transport import Alone, Idle, Transport
+from quadrants._pipe.rounds import LocalPipe
+from quadrants._pipe.transport import LocalTransport, Transport, WaitReason
 from quadrants._runtime.shared_arguments import SharedArgument
 from quadrants._storage.base import Storage, integers
 from quadrants._storage.tensor import Tensor
@@ -35,8 +35,8 @@ class _Port(NamedTuple):
     """One end of a link, as Python uses it."""
 
     link: int
-    stop: Stop
-    idle: Idle
+    stop: StoppedCell
+    reason: WaitReason
 
 
 class GridPipe(SharedArgument):
@@ -64,9 +64,9 @@ class GridPipe(SharedArgument):
             partition = Partition((extents[0], extents[1]), transport.ranks)
             return Links(partition, transport.rank, scalar_type(dtype), checked_shape(shape, "GridPipe"), int(slots))
 
-        self._end = End(transport.attach(make), transport, timeout)
-        self._links = self._end.links
-        self._ports: dict[tuple[Any, Cell | None, bool], _Port] = {}
+        self._local = LocalPipe(transport.attach(make), transport, timeout)
+        self._links = self._local.links
+        self._ports: dict[tuple[Any, GridCell | None, bool], _Port] = {}
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -90,7 +90,7 @@ class GridPipe(SharedArgument):
         """The rows and the columns of this rank's cells."""
         return self._links.rows, self._links.columns
 
-    def owner(self, cell: Cell) -> int:
+    def owner(self, cell: GridCell) -> int:
         """The rank that runs a cell."""
         return self._links.partition.owner(self._checked_cell(cell))
 
@@ -99,9 +99,9 @@ class GridPipe(SharedArgument):
 
     def cells(self) -> Any:
         """This rank's cells, each as `(row, col)`. In a kernel, a `for` over them is the program that each one runs."""
-        return protocol.Cells(self._end) if state.trace else list(itertools.product(*self.owned))
+        return protocol.CellRange(self._local) if state.trace else list(itertools.product(*self.owned))
 
-    def push(self, direction: Any, tile: Any, cell: Cell | None = None) -> None:
+    def push(self, direction: Any, tile: Any, cell: GridCell | None = None) -> None:
         """Sends a tile to the neighbour in that direction, and waits while the link is full.
 
         In Python, the tile is an array, and `cell` is the sender, if this rank has several. There, a push to `SOURCE`
@@ -109,7 +109,7 @@ class GridPipe(SharedArgument):
         """
         if state.trace:
             return protocol.push(self._in_kernel(cell), direction, tile)
-        links, transport, _ = self._end
+        links, transport, _ = self._local
         with transport.lock, self:
             port, array = self._port(direction, cell, True), self._checked_tile(tile)
             if port.stop.direction is Direction.SOURCE:
@@ -119,14 +119,14 @@ class GridPipe(SharedArgument):
                 links.put(port.link, array)
                 transport.send(links)
 
-    def pop(self, direction: Any, cell: Cell | None = None) -> Any:
+    def pop(self, direction: Any, cell: GridCell | None = None) -> Any:
         """Receives the next tile that travels in that direction, and waits until there is one.
 
         In Python, this gives a NumPy array, and `cell` is the receiver, if this rank has several.
         """
         if state.trace:
             return protocol.pop(self._in_kernel(cell), direction)
-        links, transport, _ = self._end
+        links, transport, _ = self._local
         with transport.lock, self:
             port = self._port(direction, cell, False)
             if links.backlog:
@@ -145,46 +145,47 @@ class GridPipe(SharedArgument):
             self._abandon(error)
 
     def _abandon(self, error: BaseException) -> None:
-        with self._end.transport.lock:
-            self._end.transport.abandon(error)
+        with self._local.transport.lock:
+            self._local.transport.abandon(error)
 
-    def _in_kernel(self, cell: Cell | None) -> End:
+    def _in_kernel(self, cell: GridCell | None) -> LocalPipe:
         if cell is not None:
             raise QuadrantsTypeError("In a kernel, each cell pushes and pops for itself. Leave `cell` out.")
-        return self._end
+        return self._local
 
     def _port(self, direction: Any, cell: Any, is_push: bool) -> _Port:
-        self._links.rings._live()
+        self._links.rings._live()  # Raises if qd.reset() has freed the pipe.
         key = direction, cell if cell is None else self._checked_cell(cell), is_push
         if key not in self._ports:
             self._ports[key] = self._new_port(Direction(direction), key[1] or self._only_cell(), is_push)
         return self._ports[key]
 
-    def _new_port(self, direction: Direction, cell: Cell, is_push: bool) -> _Port:
-        links, transport, timeout = self._end
+    def _new_port(self, direction: Direction, cell: GridCell, is_push: bool) -> _Port:
+        links, transport, timeout = self._local
         if not links.owns(cell):
             cause = f"belongs to rank {self.owner(cell)}, and only that rank can {'push' if is_push else 'pop'} for it"
             if is_push:
                 raise ValueError(f"Cell {cell} {cause}.")
-            raise Stop(cell, direction, False, _caller(), None).fault(cause, POP_ELSEWHERE)
+            raise StoppedCell(cell, direction, False, _caller(), None).fault(cause, POP_ELSEWHERE)
         stop = links.stop(cell, direction, is_push, None)
         link = links.link(cell, direction, is_push and direction is not Direction.SOURCE)
         if not link:
-            transport.fail(error := stop._replace(position=_caller()).fault())
+            error = stop._replace(position=_caller()).fault()
+            transport.fail(error)
             raise error
-        return _Port(link, stop, Idle(lambda: [stop._replace(position=_caller())], stop.peer, timeout))
+        return _Port(link, stop, WaitReason(lambda: [stop._replace(position=_caller())], stop.peer, timeout))
 
     def _await(self, port: _Port, blocking: int) -> None:
         while self._links.filled(port.link) == blocking:
-            self._end.transport.wait(port.idle)
+            self._local.transport.wait(port.reason)
 
-    def _checked_cell(self, cell: Any) -> Cell:
+    def _checked_cell(self, cell: Any) -> GridCell:
         found = integers(cell, "cell")
         if len(found) != 2 or not self._links.partition.holds((found[0], found[1])):
             raise ValueError(f"There is no cell {cell!r} in a grid of {self.grid}.")
         return found[0], found[1]
 
-    def _only_cell(self) -> Cell:
+    def _only_cell(self) -> GridCell:
         links = self._links
         if links.cells > 1:
             raise ValueError(f"This process has {links.cells} cells. Say which one, with cell=(row, col).")
@@ -204,12 +205,12 @@ GridPipe.__module__ = "quadrants"
 
 def _transport(comm: Any) -> Transport:
     if comm is None:
-        return Alone()
+        return LocalTransport()
     mpi = sys.modules.get("mpi4py.MPI")  # Whoever has a communicator has imported it, and importing it starts MPI.
     if mpi is None or not isinstance(comm, mpi.Intracomm):
         raise TypeError(f"comm must be an mpi4py communicator, such as MPI.COMM_WORLD, not {describe(comm)}.")
     if comm.size == 1:
-        return Alone()
+        return LocalTransport()
     from quadrants._pipe.mpi import transport_of
 
     return transport_of(comm)

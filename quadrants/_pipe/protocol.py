@@ -17,7 +17,7 @@ from quadrants._lang.trace import Extension, ParallelLoopState, Trace, tracing
 from quadrants._lang.values import Scalar, constant, describe
 from quadrants._pipe.grid import Direction
 from quadrants._pipe.links import COLUMN, FREE, INCOMING, OUTGOING, READY, ROW, Links, Site
-from quadrants._pipe.rounds import End
+from quadrants._pipe.rounds import LocalPipe
 from quadrants._pipe.stages import CELLS, CellLoop, capture, make_resumable
 from quadrants.tile._formulas import Formula, allocate, each, fill
 from quadrants.tile._value import Tile, stored
@@ -43,7 +43,7 @@ class _OpenLoop:
     code: CellLoop
 
 
-class Pipes(Extension):
+class PipeExtension(Extension):
     trace: KernelTrace
 
     def __init__(self, trace: Trace) -> None:
@@ -58,40 +58,40 @@ class Pipes(Extension):
             self.buffers[links] = _Buffers(*(capture(self.trace, part, f"pipe.{name}") for name, part in named))
         return self.buffers[links]
 
-    def open(self, end: End, cell: Node) -> list[Scalar]:
-        trace, table = self.trace, self.buffers_of(end.links).table
+    def open(self, local: LocalPipe, cell: Node) -> list[Scalar]:
+        trace, table = self.trace, self.buffers_of(local.links).table
         graph = trace.extensions.get(GraphState)
         if trace.parallel is None or trace.depth > 1 or (graph and graph.open):
             raise QuadrantsSyntaxError(
                 "A loop over pipe.cells() must be parallel: put it at the top level of the kernel, outside every "
                 "runtime loop and branch. To repeat something, loop inside it."
             )
-        self.loops.append(_OpenLoop(trace.parallel, cell, CellLoop(end.links.cells, table)))
-        self.join(end, "cells")
+        self.loops.append(_OpenLoop(trace.parallel, cell, CellLoop(local.links.cells, table)))
+        self.join(local, "cells")
         trace.b.emit(CELLS, attr=self.loops[-1].code)
         return [Scalar(trace.b.load(table, [cell, const(i32, column)])) for column in (ROW, COLUMN)]
 
-    def join(self, end: End, user: str) -> _OpenLoop:
+    def join(self, local: LocalPipe, user: str) -> _OpenLoop:
         if not self.loops or self.loops[-1].parallel is not self.trace.parallel:
             raise QuadrantsSyntaxError(f"In a kernel, pipe.{user} can only be used inside a loop over pipe.cells().")
-        loop, buffers = self.loops[-1], self.buffers_of(end.links)
-        if end not in loop.code.stage.ends:
-            if loop.code.stage.ends and not end.matches(loop.code.stage.ends[0]):
+        loop, buffers = self.loops[-1], self.buffers_of(local.links)
+        if local not in loop.code.stage.pipes:
+            if loop.code.stage.pipes and not local.matches(loop.code.stage.pipes[0]):
                 raise QuadrantsTypeError("Pipes that are used in one loop must have the same grid and communicator.")
-            loop.code.stage.ends.append(end)
+            loop.code.stage.pipes.append(local)
             loop.code.waits.append((buffers.stops, buffers.counters))
         return loop
 
     @contextlib.contextmanager
-    def slot(self, end: End, direction: Node, is_push: bool) -> Iterator[Sequence[Node]]:
+    def slot(self, local: LocalPipe, direction: Node, is_push: bool) -> Iterator[Sequence[Node]]:
         """What is emitted inside has the link's next slot to itself. Gives its indices in the rings."""
-        loop, b = self.join(end, "push" if is_push else "pop"), self.trace.b
-        table, counters, stops, rings = self.buffers_of(end.links)
+        loop, b = self.join(local, "push" if is_push else "pop"), self.trace.b
+        table, counters, stops, rings = self.buffers_of(local.links)
         loop.code.stage.sites.append(Site(is_push, b.position))
         site = const(i32, len(loop.code.stage.sites))
         ours, theirs = (READY, FREE) if is_push else (FREE, READY)
 
-        def look() -> tuple[Term, Term, Term]:
+        def read_state() -> tuple[Term, Term, Term]:
             """The link, its number of slots, and our count. To read them again is cheaper than to keep them."""
             column = Term(b, direction) + (OUTGOING if is_push else INCOMING)
             link = Term(b, b.load(table, [loop.cell, column.node]))
@@ -101,7 +101,7 @@ class Pipes(Extension):
             return Term(b, b.access(ops.VOLATILE_LOAD, counters, [index.node]))
 
         with b.loop():
-            link, slots, count = look()
+            link, slots, count = read_state()
             blocking, awaited = count, link * 2 + theirs  # The ring is empty while the counters are equal.
             if is_push:  # It is full while they are a lap apart. Link 0 counts as both, for ever.
                 blocking = link.eq(0).select(count, (count >= slots).select(count - slots, count + slots))
@@ -110,7 +110,7 @@ class Pipes(Extension):
                 b.store(stops, value, [loop.cell, const(i32, number)])
             b.emit(YIELD)
         b.emit(ops.GRID_FENCE)
-        link, slots, count = look()
+        link, slots, count = read_state()
         yield link.node, (count >= slots).select(count - slots, count).node
         b.emit(ops.GRID_FENCE)
         following = (count + 1).eq(slots * 2).select(0, count + 1)
@@ -130,20 +130,20 @@ class Pipes(Extension):
             self.trace.translation.driver = make_resumable(self.trace)
 
 
-def _pipes() -> Pipes:
-    return tracing("A pipe's cells").extension(Pipes)
+def _extension() -> PipeExtension:
+    return tracing("A pipe's cells").extension(PipeExtension)
 
 
-class Cells(Loopable):
+class CellRange(Loopable):
     """What `pipe.cells()` is in a kernel."""
 
-    def __init__(self, end: End) -> None:
-        self._end = end
+    def __init__(self, local: LocalPipe) -> None:
+        self._local = local
 
     def _index_space(self) -> IndexSpace:
-        pipes = _pipes()
-        count = pipes.trace.b.cast(extent(pipes.buffers_of(self._end.links).table, 0), i32)
-        return IndexSpace([(const(i32, 0), count)], lambda counters: pipes.open(self._end, counters[0].node))
+        extension = _extension()
+        count = extension.trace.b.cast(extent(extension.buffers_of(self._local.links).table, 0), i32)
+        return IndexSpace([(const(i32, 0), count)], lambda counters: extension.open(self._local, counters[0].node))
 
     def __iter__(self) -> Any:
         raise QuadrantsSyntaxError("pipe.cells() cannot be unrolled. Loop over it with a plain `for`.")
@@ -161,8 +161,8 @@ def _direction(direction: Any) -> Node:
     return const(i32, known)
 
 
-def push(end: End, direction: Any, tile: Any) -> None:
-    links, pipes, node = end.links, _pipes(), _direction(direction)
+def push(local: LocalPipe, direction: Any, tile: Any) -> None:
+    links, extension, node = local.links, _extension(), _direction(direction)
     if node.op is ops.CONST and node.attr == Direction.SOURCE:
         raise QuadrantsTypeError("A kernel cannot push to SOURCE (fault 0x105): only the host feeds it.")
     if not isinstance(tile, Tile) or (tile.shape, tile._type) != (links.shape, links.type):
@@ -170,14 +170,14 @@ def push(end: End, direction: Any, tile: Any) -> None:
             f"This pipe carries tiles of dtype {links.type} and shape {links.shape}, but got {describe(tile)}. "
             "Tiles are never converted: use qd.cast or reshape."
         )
-    formula, rings = tile._read(), pipes.buffers_of(links).rings
-    with pipes.slot(end, node, is_push=True) as slot, each(*links.shape) as index:
-        pipes.trace.b.store(rings, formula.at(index), [*slot, *(k.node for k in index)])
+    formula, rings = tile._read(), extension.buffers_of(links).rings
+    with extension.slot(local, node, is_push=True) as slot, each(*links.shape) as index:
+        extension.trace.b.store(rings, formula.at(index), [*slot, *(k.node for k in index)])
 
 
-def pop(end: End, direction: Any) -> Tile:
-    links, pipes = end.links, _pipes()
-    b, rings = pipes.trace.b, pipes.buffers_of(links).rings
-    with pipes.slot(end, _direction(direction), is_push=False) as slot:
+def pop(local: LocalPipe, direction: Any) -> Tile:
+    links, extension = local.links, _extension()
+    b, rings = extension.trace.b, extension.buffers_of(links).rings
+    with extension.slot(local, _direction(direction), is_push=False) as slot:
         formula = Formula(lambda index: b.load(rings, [*slot, *(k.node for k in index)]))
         return stored(fill(allocate(links.type, links.shape, "popped"), links.shape, formula), links.shape)

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from quadrants._config import HOST, Config
 from quadrants._devices.cores import usable_cores
 from quadrants._frontend.binding import KernelTrace
-from quadrants._pipe.links import AWAITED, NUMBER, SEEN, SITE, STOP_FIELDS, Mirrored
-from quadrants._pipe.rounds import HAS_BEGUN, STAGE, HostDriver, Stage
+from quadrants._pipe.links import AWAITED, NUMBER, SEEN, SITE, STOP_FIELDS, MirroredArray
+from quadrants._pipe.rounds import HAS_BEGUN, STAGE, HostDriver, PipeStage
 from quadrants._storage.base import Storage
 from quadrants._storage.ndarray import make_ndarray
 from quadrants_codegen.ir import ops
@@ -37,7 +37,7 @@ _FINISHED, _WAITS, _CAN_GO_ON = range(3)  # The states of a cell after a round.
 class CellLoop:
     cells: int
     table: Buffer
-    stage: Stage = field(default_factory=Stage)
+    stage: PipeStage = field(default_factory=PipeStage)
     waits: list[tuple[Buffer, Buffer]] = field(default_factory=list)  # The stops and the counters of each pipe.
 
 
@@ -48,37 +48,38 @@ def capture(trace: KernelTrace, storage: Storage, name: str) -> Buffer:
 
 
 def make_resumable(trace: KernelTrace) -> HostDriver:
-    kernel, b, progress = trace.kernel, trace.b, Mirrored(2)
+    kernel, b = trace.kernel, trace.b
+    progress = MirroredArray(2)
     is_random = any(node.op is ops.RANDOM for node in walk_with_callees(kernel.body))
     steps = split_tasks(Lowering(trace.target).run(kernel, *KERNEL_PASSES))
     with b.into([]) as body:
-        place = capture(trace, progress.storage, "pipe.progress")
-        stage, has_begun = (b.load(place, [const(i32, cell)]) for cell in (STAGE, HAS_BEGUN))
-        stager = _Stager(trace, b.variable("stage", stage), b.variable("is_first", b(ops.EQ, has_begun, 0)))
-        stager.steps(steps)
-        stager.return_results()
-        b.store(place, b.load(stager.stage), [const(i32, STAGE)])
-        b.store(place, True, [const(i32, HAS_BEGUN)])
+        progress_buffer = capture(trace, progress.storage, "pipe.progress")
+        stage, has_begun = (b.load(progress_buffer, [const(i32, cell)]) for cell in (STAGE, HAS_BEGUN))
+        rewriter = _StageRewriter(trace, b.variable("stage", stage), b.variable("is_first", b(ops.EQ, has_begun, 0)))
+        rewriter.emit_steps(steps)
+        rewriter.return_results()
+        b.store(progress_buffer, b.load(rewriter.stage), [const(i32, STAGE)])
+        b.store(progress_buffer, True, [const(i32, HAS_BEGUN)])
     kernel.body = body
-    return HostDriver(stager.stages, stager.has_tail, progress, is_random)
+    return HostDriver(rewriter.stages, rewriter.has_tail, progress, is_random)
 
 
-def _most_lanes(config: Config) -> int:
+def _max_threads(config: Config) -> int:
     """On a CPU, one for each thread: cells that share a lane then take turns within a round. Elsewhere, no limit."""
     if config.arch is not HOST:
         return i32.highest
     return config.cpu_max_num_threads if config.cpu_max_num_threads > 0 else usable_cores()
 
 
-class _Stager(Rewriter):
+class _StageRewriter(Rewriter):
     def __init__(self, trace: KernelTrace, stage: Buffer, is_first: Buffer) -> None:
         """The two slots say which stage is to run, and whether from its top."""
         super().__init__()
         self.trace, self.b, self.stage, self.is_first = trace, trace.b, stage, is_first
-        self.lanes = const(i32, _most_lanes(trace.config))
-        self.stages: list[Stage] = []
+        self.threads = const(i32, _max_threads(trace.config))
+        self.stages: list[PipeStage] = []
         self.has_tail = False  # Whether code follows the last stage.
-        self.lasting: dict[Buffer, Buffer] = {}
+        self.persistent: dict[Buffer, Buffer] = {}
         self.positions: dict[Op, Node] = {}  # Of the cell whose program is being rewritten.
 
     def allocate(self, name: str, type: Type, shape: tuple[int, ...]) -> Buffer:
@@ -90,19 +91,21 @@ class _Stager(Rewriter):
     def is_due(self) -> Node:
         return self.b(ops.AND, self.is_in_stage(), self.b.load(self.is_first))
 
-    def steps(self, steps: list[Step[Region]]) -> None:
+    def emit_steps(self, steps: list[Step[Region]]) -> None:
         b = self.b
         for step in steps:
             if not isinstance(step, Repeat):
-                self.task(step)
+                self.emit_task(step)
                 continue
-            with b.labelled(end := Label()), b.loop():
+            end = Label()
+            with b.labelled(end), b.loop():
                 b.exit_if(b(ops.NOT, self.is_due()), ops.LEAVE, end)
-                self.steps(step.steps)
-                b.exit_if(b.cast(b.load(self.lasting[step.until]), u1), ops.LEAVE, end)
+                self.emit_steps(step.steps)
+                b.exit_if(b.cast(b.load(self.persistent[step.until]), u1), ops.LEAVE, end)
 
-    def task(self, task: Region) -> None:
-        b, loop, self.has_tail = self.b, parallel_loop(task), True
+    def emit_task(self, task: Region) -> None:
+        b, loop = self.b, parallel_loop(task)
+        self.has_tail = True
         if loop is None:
             with b.when(self.is_due()):
                 self.inline(task)
@@ -111,19 +114,22 @@ class _Stager(Rewriter):
         begin, end, *rest = (self.values.get(arg, arg) for arg in loop.args)
         b.position = loop.position
         if cells := next((node.attr for node in loop.regions[0] if node.op is CELLS), None):
-            self.rounds(cells, loop, b(ops.SELECT, self.is_in_stage(), end, begin))
-            self.stages, self.has_tail = [*self.stages, cells.stage], False
+            self.emit_rounds(cells, loop, b(ops.SELECT, self.is_in_stage(), end, begin))
+            self.stages.append(cells.stage)
+            self.has_tail = False
             return
         with b.nested(ops.PARALLEL, (begin, b(ops.SELECT, self.is_due(), end, begin), *rest), loop.attr):
             self.inline(loop.regions[0])
 
-    def rounds(self, cells: CellLoop, loop: Node, count: Node) -> None:
+    def emit_rounds(self, cells: CellLoop, loop: Node, count: Node) -> None:
         """`count` is the number of cells, or 0 if this launch skips them."""
-        b, zero, is_in_stage = self.b, const(i32, 0), self.is_in_stage()
-        found = b.variable("found", zero)
-        with b.labelled(end := Label()), b.loop():
-            with b.nested(ops.PARALLEL, (zero, b(ops.MIN, count, self.lanes)), loop.attr):
-                self.lane(cells, loop.regions[0])
+        b, zero = self.b, const(i32, 0)
+        is_in_stage = self.is_in_stage()
+        found = b.variable("found", zero)  # The highest state of any cell after the round.
+        end = Label()
+        with b.labelled(end), b.loop():
+            with b.nested(ops.PARALLEL, (zero, b(ops.MIN, count, self.threads)), loop.attr):
+                self.emit_thread(cells, loop.regions[0])
             b.position = loop.position
             b.store(found, zero)
             with b.nested(ops.PARALLEL, (zero, count), ParallelOptions()):
@@ -134,7 +140,7 @@ class _Stager(Rewriter):
                 b.access(ops.ATOMIC_MAX, found, (), state)
             b.store(self.is_first, b(ops.AND, b.load(self.is_first), b(ops.NOT, is_in_stage)))
             b.exit_if(b(ops.NE, b.load(found), _CAN_GO_ON), ops.LEAVE, end)
-        if cells.stage.ends[0].transport.ranks == 1:  # Otherwise, only the host knows when all ranks have finished.
+        if cells.stage.pipes[0].transport.ranks == 1:  # Otherwise, only the host knows when all ranks have finished.
             with b.when(b(ops.AND, is_in_stage, b(ops.EQ, b.load(found), _FINISHED))):
                 b.store(self.stage, len(self.stages) + 1)
                 b.store(self.is_first, True)
@@ -148,10 +154,10 @@ class _Stager(Rewriter):
 
     def return_results(self) -> None:
         b = self.b
-        if results := [cell for cell in self.trace.kernel.results if cell in self.lasting]:
+        if results := [cell for cell in self.trace.kernel.results if cell in self.persistent]:
             self.has_tail = True
             for cell in results:
-                b.store(cell, b.cast(b.load(self.lasting[cell]), cell.type))
+                b.store(cell, b.cast(b.load(self.persistent[cell]), cell.type))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b, buffer = self.b, node.attr
@@ -161,16 +167,17 @@ class _Stager(Rewriter):
             return self.positions[node.op]
         if node.op.effect not in ops.ACCESSES or buffer.space is not Space.SCRATCH:
             return self.copy(node, args)
-        if buffer not in self.lasting:
-            self.lasting[buffer] = self.allocate(buffer.name, buffer.type, buffer.shape)
-        home, rank = self.lasting[buffer], len(buffer.shape)
-        value = b.access(node.op, home, args[:rank], *(b.cast(value, home.type) for value in args[rank:]))
+        if buffer not in self.persistent:
+            self.persistent[buffer] = self.allocate(buffer.name, buffer.type, buffer.shape)
+        array, rank = self.persistent[buffer], len(buffer.shape)
+        value = b.access(node.op, array, args[:rank], *(b.cast(value, array.type) for value in args[rank:]))
         return None if node.op is ops.STORE else b.cast(value, node.type)
 
-    def lane(self, loop: CellLoop, body: Region) -> None:
+    def emit_thread(self, loop: CellLoop, body: Region) -> None:
         b, cells = self.b, extent(loop.table, 0)
-        number, lanes = b.cast(b.emit(ops.INDEX, i32, attr=0), i64), b(ops.MIN, b.cast(self.lanes, i64), cells)
-        first, end = (b.cast(b(ops.QUOTIENT, b(ops.MUL, b(ops.ADD, number, k), cells), lanes), i32) for k in (0, 1))
+        number = b.cast(b.emit(ops.INDEX, i32, attr=0), i64)
+        threads = b(ops.MIN, b.cast(self.threads, i64), cells)
+        first, end = (b.cast(b(ops.QUOTIENT, b(ops.MUL, b(ops.ADD, number, k), cells), threads), i32) for k in (0, 1))
         starts = b.variable("starts", b.load(self.is_first))
         with b.loop():
             has_moved = b.variable("has_moved", const(u1, False))
@@ -178,11 +185,11 @@ class _Stager(Rewriter):
                 is_fresh = b.load(starts)
                 with b.when(b(ops.OR, is_fresh, self.can_go_on(loop, cell, ops.VOLATILE_LOAD))):
                     b.store(has_moved, True)
-                    self.cell(loop, body, cell, is_fresh)
+                    self.emit_cell(loop, body, cell, is_fresh)
             b.exit_if(b(ops.NOT, b.load(has_moved)))
             b.store(starts, False)
 
-    def cell(self, loop: CellLoop, body: Region, cell: Node, is_fresh: Node) -> None:
+    def emit_cell(self, loop: CellLoop, body: Region, cell: Node, is_fresh: Node) -> None:
         """State stays in locals while a cell runs, so that a cell which never waits pays nothing for it."""
         b = self.b
         for stops, _ in loop.waits:
@@ -195,11 +202,11 @@ class _Stager(Rewriter):
         program = resumable(plain, {buffer for buffer in accesses(plain) if buffer.space is Space.LOCAL})
 
         frame = Frame(program.state)
-        homes = {type: self.allocate("suspended", type, (loop.cells, size)) for type, size in frame.cells.items()}
+        arrays = {type: self.allocate("suspended", type, (loop.cells, size)) for type, size in frame.cells.items()}
         with b.when(is_fresh) as branch:
             b.store(program.point, RUNNING)
         with b.otherwise(branch):
-            frame.restore(b, homes, cell)
+            frame.restore(b, arrays, cell)
         b.region += program.region
         with b.when(b(ops.NE, b.load(program.point), FINISHED)):
-            frame.save(b, homes, cell)
+            frame.save(b, arrays, cell)

@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
-from quadrants._pipe.faults import Stop, verdict
+from quadrants._pipe.faults import StoppedCell, diagnose
 from quadrants._pipe.links import Links
 
 
-class Idle(NamedTuple):
+class WaitReason(NamedTuple):
     """Why this process cannot go on by itself."""
 
-    stops: Callable[[], list[Stop]]  # None of them, if its cells have finished.
+    stops: Callable[[], list[StoppedCell]]  # None of them, if its cells have finished.
     peer: int | None = None  # For a push or a pop from Python, the one rank on which it depends.
     timeout: float | None = None
 
@@ -32,7 +32,7 @@ class Transport(ABC):
         """Passes on `links.news()`, without waiting."""
 
     @abstractmethod
-    def wait(self, idle: Idle) -> bool:
+    def wait(self, reason: WaitReason) -> bool:
         """True once some link has heard news, and False once the cells of all processes have finished.
 
         Raises `GridPipeError`, with the pipe emptied, if neither will ever happen.
@@ -47,7 +47,7 @@ class Transport(ABC):
         self.fail(error)
 
 
-class Alone(Transport):
+class LocalTransport(Transport):
     """All cells are in this process, so when none can move, none ever will."""
 
     def attach(self, make: Callable[[], Links]) -> Links:
@@ -57,8 +57,8 @@ class Alone(Transport):
     def send(self, links: Links) -> None:
         """No link leaves the process."""
 
-    def wait(self, idle: Idle) -> bool:
-        if error := verdict(idle.stops(), {}):
+    def wait(self, reason: WaitReason) -> bool:
+        if error := diagnose(reason.stops(), {}):
             self.fail(error)
             raise error
         return False

@@ -1,6 +1,7 @@
-"""The algorithms as a kernel calls them, with upstream's parameters.
+"""The forms of the algorithms that a kernel calls. Their parameters are the same as upstream's.
 
-Each fits its chunks to the scratch array that it is given, so `log256_max_n` is checked but has no further effect.
+Each algorithm fits its number of sections to the scratch array that it is given, so `log256_max_n` is checked but has
+no further effect.
 """
 
 import itertools
@@ -20,22 +21,25 @@ from quadrants._storage.base import Storage
 from quadrants._storage.struct_field import StructField
 from quadrants._storage.struct_ndarray import StructNdarray
 from quadrants._storage.tensor import unwrap
-from quadrants.algorithms import _overlaps, _radix, _sweeps
-from quadrants.algorithms._crews import Crews
-from quadrants.algorithms._sweeps import Operation, Sink, Totals
+from quadrants.algorithms import _overlaps, _radix, _reduce_scan
+from quadrants.algorithms._reduce_scan import AssociativeOp, ScanSink, SectionTotals
+from quadrants.algorithms._sections import ArraySections
 from quadrants.simt._support import ADD, Monoid, static_int, when
 from quadrants_codegen.ir.types import u1
 
-DEEPEST = 4
+MAX_LOG256 = 4
 
 
 def check_depth(log256_max_n: int) -> None:
-    if log256_max_n > DEEPEST:
-        raise ValueError(f"log256_max_n={log256_max_n} exceeds the maximum of {DEEPEST}, which suits any array.")
+    if log256_max_n > MAX_LOG256:
+        raise ValueError(f"log256_max_n={log256_max_n} exceeds the maximum of {MAX_LOG256}, which suits any array.")
 
 
-class Call:
-    """Checks the arguments of one call."""
+class ArgumentChecker:
+    """Checks the arguments of one call of an algorithm in a kernel, and that the call is at the kernel's top level.
+
+    Each check returns the argument in the form that the algorithm uses. `name` is the parameter's, for error messages.
+    """
 
     def __init__(self, name: str, log256_max_n: Any = 1) -> None:
         self.user = f"qd.algorithms.{name}"
@@ -46,55 +50,67 @@ class Call:
             )
         check_depth(static_int(self.user, "log256_max_n", log256_max_n, 1))
 
-    def refuse(self, cause: str) -> QuadrantsTypeError:
+    def error(self, cause: str) -> QuadrantsTypeError:
         return QuadrantsTypeError(f"{self.user}: {cause}.")
 
     def elements(self, name: str, array: Any) -> Any:
-        """An array of one axis, indexed from 0 whatever its offset."""
+        """Returns an array of one axis and any element type, as a view that is indexed from 0 whatever its offset."""
         if isinstance(array := unwrap(array), (Storage, StructNdarray)):
             array = tracing().view_of(array)
         if not isinstance(array, (ArrayView, StructArrayView, StructField)):
-            raise self.refuse(f"`{name}` must be an array, not {describe(array)}")
+            raise self.error(f"`{name}` must be an array, not {describe(array)}")
         if len(array.shape) != 1:
-            raise self.refuse(f"`{name}` must have one axis, not {len(array.shape)}")
+            raise self.error(f"`{name}` must have one axis, not {len(array.shape)}")
         return replace(array, _offset=None) if isinstance(array, ArrayView) else array
 
     def scalars(self, name: str, array: Any, dtype: Any = None) -> Any:
+        """Does the same as `elements`, and also requires scalar elements, of type `dtype` if that is given."""
         array = self.elements(name, array)
         if not isinstance(array, ArrayView) or array.element_shape:
-            raise self.refuse(f"`{name}` must hold scalars")
+            raise self.error(f"`{name}` must hold scalars")
         if dtype is not None and array.dtype is not PUBLIC[scalar_type(dtype)]:
-            raise self.refuse(f"`{name}` must hold {PUBLIC[scalar_type(dtype)]}, not {array.dtype}")
+            raise self.error(f"`{name}` must hold {PUBLIC[scalar_type(dtype)]}, not {array.dtype}")
         return array
 
     def numbers(self, name: str, array: Any, dtype: Any = None) -> Any:
+        """Does the same as `scalars`, and also refuses bools."""
         array = self.scalars(name, array, dtype)
         if array.dtype._type is u1:
-            raise self.refuse(f"`{name}` must hold integers or floats, not bools")
+            raise self.error(f"`{name}` must hold integers or floats, not bools")
         return array
 
     def scratch(self, array: Any, bits: int = 32) -> Any:
+        """Returns the scratch array, which must hold integers of at least `bits` bits."""
         array = self.numbers("scratch", array)
         if array.dtype._type.is_float or array.dtype._type.bits < bits:
-            raise self.refuse(f"`scratch` must hold u{bits}, not {array.dtype}")
+            raise self.error(f"`scratch` must hold u{bits}, not {array.dtype}")
         return array
 
     def count(self, n: Any) -> Any:
-        """A number, or an array of no axes that holds one."""
+        """Returns the number of elements as an i32. `n` is an integer, or an array of no axes that holds one."""
         return i32(Scalar(to_index(n[None] if is_array(n) else n)))
 
 
-def _operation(monoid: Monoid, array: Any) -> Operation:
-    return Operation(monoid.combine, monoid.identity(array.dtype(0)))
+def _checked_arrays(checker: ArgumentChecker, arr: Any, out: Any, scratch: Any, dtype: Any) -> tuple[Any, Any, Any]:
+    """Returns the checked input, output and scratch array of a reduction or a scan."""
+    arr = checker.numbers("arr", arr, dtype)
+    out = checker.numbers("out", out, arr.dtype)
+    return arr, out, checker.scratch(scratch, max(arr.dtype._type.bits, 32))
 
 
-def reduce(call: Call, monoid: Monoid, arr: Any, out: Any, scratch: Any, n: Any, dtype: Any) -> None:
-    arr = call.numbers("arr", arr, dtype)
-    out, scratch = call.numbers("out", out, arr.dtype), call.scratch(scratch, max(arr.dtype._type.bits, 32))
-    _sweeps.reduce(arr.__getitem__, call.count(n), _operation(monoid, arr), scratch, lambda x: out.__setitem__(0, x))
+def _operation(monoid: Monoid, array: Any) -> AssociativeOp:
+    return AssociativeOp(monoid.combine, monoid.identity(array.dtype(0)))
 
 
-class _Prefixes(Sink):
+def reduce(checker: ArgumentChecker, monoid: Monoid, arr: Any, out: Any, scratch: Any, n: Any, dtype: Any) -> None:
+    arr, out, scratch = _checked_arrays(checker, arr, out, scratch, dtype)
+    n, operation = checker.count(n), _operation(monoid, arr)
+    _reduce_scan.reduce(arr.__getitem__, n, operation, scratch, lambda total: out.__setitem__(0, total))
+
+
+class _PrefixSink(ScanSink):
+    """Stores the result of a plain scan: each element's exclusive or inclusive prefix."""
+
     def __init__(self, out: Any, monoid: Monoid, is_inclusive: bool) -> None:
         self.out, self.monoid, self.is_inclusive = out, monoid, is_inclusive
 
@@ -103,23 +119,33 @@ class _Prefixes(Sink):
 
 
 def scan(
-    call: Call, monoid: Monoid, arr: Any, out: Any, scratch: Any, n: Any, dtype: Any, is_inclusive: bool = False
+    checker: ArgumentChecker,
+    monoid: Monoid,
+    arr: Any,
+    out: Any,
+    scratch: Any,
+    n: Any,
+    dtype: Any,
+    is_inclusive: bool = False,
 ) -> None:
-    arr = call.numbers("arr", arr, dtype)
-    out, scratch = call.numbers("out", out, arr.dtype), call.scratch(scratch, max(arr.dtype._type.bits, 32))
-    _sweeps.scan(arr.__getitem__, call.count(n), _operation(monoid, arr), scratch, _Prefixes(out, monoid, is_inclusive))
+    arr, out, scratch = _checked_arrays(checker, arr, out, scratch, dtype)
+    n, operation = checker.count(n), _operation(monoid, arr)
+    _reduce_scan.scan(arr.__getitem__, n, operation, scratch, _PrefixSink(out, monoid, is_inclusive))
 
 
-class _Selection(Sink):
+class _SelectionSink(ScanSink):
+    """Stream compaction: the scan counts the flags, so each prefix is the output index of a selected element."""
+
     def __init__(self, arr: Any, out: Any, num_out: Any) -> None:
         self.arr, self.out, self.num_out = arr, out, num_out
 
-    def prepare(self, crews: Crews, carry: Any, totals: Totals, chunk: Any) -> Any:
-        """Where the chunk's part of the output ends, if one thread writes it all."""
-        return carry + totals.load(chunk) if crews.is_solo else None
+    def prepare(self, sections: ArraySections, carry: Any, totals: SectionTotals, section: Any) -> Any:
+        """Returns the index at which this section's output ends, or None if the block has several threads."""
+        return carry + totals.load(section) if sections.is_one_thread else None
 
     def put(self, k: Any, before: Any, value: Any, prepared: Any) -> None:
-        # A processor cannot predict the flags. So it copies every element, and the next one overwrites a rejected one.
+        # A CPU cannot predict a branch on the flags. So a single thread copies every element that fits in its section's
+        # output, and the next element overwrites a rejected one.
         with when(value if prepared is None else before < prepared):
             self.out[before] = self.arr[k]
 
@@ -128,25 +154,35 @@ class _Selection(Sink):
 
 
 def select(arr: Any, flags: Any, out: Any, num_out: Any, scratch: Any, n: Any, log256_max_n: Any) -> None:
-    call = Call("select", log256_max_n)
-    flags = call.scalars("flags", flags)
-    sink = _Selection(call.elements("arr", arr), call.elements("out", out), call.numbers("num_out", num_out))
-    _sweeps.scan(
-        lambda k: i32(flags[k] != 0), call.count(n), Operation(ADD.combine, i32(0)), call.scratch(scratch), sink
-    )
+    checker = ArgumentChecker("select", log256_max_n)
+    flags = checker.scalars("flags", flags)
+    arr, out = checker.elements("arr", arr), checker.elements("out", out)
+    sink = _SelectionSink(arr, out, checker.numbers("num_out", num_out))
+    n, operation = checker.count(n), AssociativeOp(ADD.combine, i32(0))
+    _reduce_scan.scan(lambda k: i32(flags[k] != 0), n, operation, checker.scratch(scratch), sink)
 
 
 def _join_runs(earlier: Any, later: Any) -> Any:
-    """Of pairs: how many runs begin in a range, and the sum since the last of those beginnings."""
+    """The operator of a segmented sum, which combines the summaries of two adjacent ranges of elements.
+
+    A summary is a pair: the number of runs that begin in the range, and the sum of the values from the last of those
+    beginnings on.
+    """
     return earlier[0] + later[0], arithmetic.select(later[0] > 0, later[1], earlier[1] + later[1])
 
 
-class _Runs(Sink):
+class _RunSumSink(ScanSink):
+    """The input and the output of the scan in `reduce_by_key_add`.
+
+    The first element of each run writes the run's key, and the last element writes its sum.
+    """
+
     def __init__(self, keys: Any, values: Any, keys_out: Any, values_out: Any, num_runs: Any, n: Any) -> None:
         self.keys, self.values, self.keys_out, self.values_out = keys, values, keys_out, values_out
         self.num_runs, self.n = num_runs, n
 
     def element(self, k: Any) -> Any:
+        """Returns the summary of element `k` alone: 1 if it begins a run and otherwise 0, and its value."""
         return i32((k == 0) | (self.keys[max(k - 1, 0)] != self.keys[k])), self.values[k]
 
     def put(self, k: Any, before: Any, value: Any, prepared: Any) -> None:
@@ -171,23 +207,27 @@ def reduce_by_key_add(
     value_dtype: Any,
     log256_max_n: Any,
 ) -> None:
-    call = Call("reduce_by_key_add", log256_max_n)
-    keys, values, n = call.scalars("keys_in", keys_in), call.numbers("values_in", values_in, value_dtype), call.count(n)
-    outputs = call.scalars("keys_out", keys_out, keys.dtype), call.numbers("values_out", values_out, values.dtype)
-    runs = _Runs(keys, values, *outputs, call.numbers("num_runs", num_runs), n)
-    operation = Operation(_join_runs, (i32(0), cast(0, values.dtype)), commutes=False)
-    _sweeps.scan(runs.element, n, operation, call.scratch(scratch), runs)
+    checker = ArgumentChecker("reduce_by_key_add", log256_max_n)
+    keys, values = checker.scalars("keys_in", keys_in), checker.numbers("values_in", values_in, value_dtype)
+    n = checker.count(n)
+    outputs = checker.scalars("keys_out", keys_out, keys.dtype), checker.numbers("values_out", values_out, values.dtype)
+    runs = _RunSumSink(keys, values, *outputs, checker.numbers("num_runs", num_runs), n)
+    operation = AssociativeOp(_join_runs, (i32(0), cast(0, values.dtype)), commutes=False)
+    _reduce_scan.scan(runs.element, n, operation, checker.scratch(scratch), runs)
 
 
-def route_of(call: Call, keys: Any, tmp_keys: Any, values: Any, tmp_values: Any, key_dtype: Any) -> _radix.Route:
-    keys = call.numbers("keys", keys, key_dtype)
-    pairs = [(keys, call.numbers("tmp_keys", tmp_keys, keys.dtype))]
+def sort_arrays(
+    checker: ArgumentChecker, keys: Any, tmp_keys: Any, values: Any, tmp_values: Any, key_dtype: Any
+) -> _radix.SortArrays:
+    """Checks the keys, the values and their temporary arrays, and pairs them up. `values` may be None."""
+    keys = checker.numbers("keys", keys, key_dtype)
+    pairs = [(keys, checker.numbers("tmp_keys", tmp_keys, keys.dtype))]
     if values is not None:
-        values = call.elements("values", values)
-        pairs.append((values, call.elements("tmp_values", tmp_values)))
+        values = checker.elements("values", values)
+        pairs.append((values, checker.elements("tmp_values", tmp_values)))
         if isinstance(values, ArrayView) and getattr(pairs[1][1], "dtype", None) is not values.dtype:
-            raise call.refuse(f"`tmp_values` must hold {values.dtype}, as `values` does")
-    return _radix.Route(*pairs)
+            raise checker.error(f"`tmp_values` must hold {values.dtype}, as `values` does")
+    return _radix.SortArrays(*pairs)
 
 
 def sort(
@@ -202,20 +242,21 @@ def sort(
     end_bit: Any,
     log256_max_n: Any,
 ) -> None:
-    call = Call("sort", log256_max_n)
+    checker = ArgumentChecker("sort", log256_max_n)
     if unwrap(keys) is unwrap(tmp_keys) or (has_values and unwrap(values) is unwrap(tmp_values)):
-        raise call.refuse("`tmp_keys` and `tmp_values` must be other arrays than `keys` and `values`")
-    route = route_of(call, keys, tmp_keys, values if has_values else None, tmp_values, key_dtype)
-    n, scratch = call.count(n), call.scratch(scratch)
+        raise checker.error("`tmp_keys` and `tmp_values` must be other arrays than `keys` and `values`")
+    arrays = sort_arrays(checker, keys, tmp_keys, values if has_values else None, tmp_values, key_dtype)
+    n, scratch = checker.count(n), checker.scratch(scratch)
     results, spares = {"keys": keys}, {"tmp_keys": tmp_keys}
     if has_values:
         results["values"], spares["tmp_values"] = values, tmp_values
     for result, spare in itertools.product(results, spares):  # Each pass reads one side and writes the other.
-        pair = call.elements(result, results[result]), call.elements(spare, spares[spare])
-        _overlaps.check_distinct_at_launch(*pair, n, f"{call.user}: `{spare}` must be another array than `{result}`.")
-    digits = _radix.digits(static_int(call.user, "end_bit", end_bit, 1, route.keys.dtype._type.bits))
+        pair = checker.elements(result, results[result]), checker.elements(spare, spares[spare])
+        message = f"{checker.user}: `{spare}` must be another array than `{result}`."
+        _overlaps.check_distinct_at_launch(*pair, n, message)
+    digits = _radix.digits(static_int(checker.user, "end_bit", end_bit, 1, arrays.keys.dtype._type.bits))
     for shift, mask in digits:
-        _radix.sort_by_digit(route, n, scratch, shift, mask)
-        route = route.reversed()
+        _radix.sort_by_digit(arrays, n, scratch, shift, mask)
+        arrays = arrays.reversed()
     if len(digits) % 2:
-        _radix.copy(route, n)
+        _radix.copy(arrays, n)

@@ -1,4 +1,7 @@
-"""The algorithms as Python calls them: on whole arrays, with scratch memory that lasts for the call."""
+"""The forms of the algorithms that Python calls.
+
+Each checks its arrays, allocates scratch memory for the call, and launches a kernel that uses the in-kernel form.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -19,34 +22,37 @@ from quadrants._storage.factories import ndarray
 from quadrants._storage.foreign import array_and_form
 from quadrants._storage.tensor import Tensor, unwrap
 from quadrants.algorithms import _in_kernel, _overlaps, _radix
-from quadrants.algorithms._crews import MOST_CHUNKS, MOST_ELEMENTS
-from quadrants.algorithms._in_kernel import Call
+from quadrants.algorithms._in_kernel import ArgumentChecker
+from quadrants.algorithms._sections import MAX_ELEMENTS, MAX_SECTIONS
 from quadrants.simt._support import ADD, MAX, MIN
 
 MONOIDS = {"add": ADD, "min": MIN, "max": MAX}
-_KEYS_FOR_A_CHUNK = 1 << 15  # A sort's chunks are long, since each has a count for every digit.
+_KEYS_PER_SECTION = 1 << 15  # A sort's sections are long, since each needs a count for every digit.
 
-# Annotations of kernels, which a type checker would misread.
+# These annotate kernels' parameters. They are typed as Any, since a type checker would misread them.
 _Static: Any = Template
 _Int: Any = i32
 
 
 class _BadArgument(QuadrantsRuntimeError, ValueError):
+    """An argument has the wrong shape or value, or shares memory with another."""
+
     pass
 
 
 def length_of(user: str, name: str, array: Any) -> int:
+    """Returns the length of an array of one axis. `user` and `name` are the function and the parameter, for errors."""
     if not _overlaps.holds_structs(array) and array_and_form(array, 0) is None:
         raise QuadrantsRuntimeTypeError(f"qd.algorithms.{user}: `{name}` must be an array, not {describe(array)}.")
     shape = tuple(array.shape if hasattr(array, "shape") else np.shape(array))
-    if len(shape) != 1 or shape[0] > MOST_ELEMENTS:
-        cause = f"`{name}` must have one axis, of at most {MOST_ELEMENTS:,} elements, not shape {shape}"
+    if len(shape) != 1 or shape[0] > MAX_ELEMENTS:
+        cause = f"`{name}` must have one axis, of at most {MAX_ELEMENTS:,} elements, not shape {shape}"
         raise _BadArgument(f"qd.algorithms.{user}: {cause}.")
     return int(shape[0])
 
 
 def _common_length(user: str, inputs: dict[str, Any], outputs: dict[str, Any]) -> int:
-    """Outputs may be longer."""
+    """Returns the length that all the inputs must have. The outputs must be at least as long."""
     lengths = {name: length_of(user, name, array) for name, array in (inputs | outputs).items()}
     (first, n), *others = lengths.items()
     for name, length in others:
@@ -56,6 +62,7 @@ def _common_length(user: str, inputs: dict[str, Any], outputs: dict[str, Any]) -
 
 
 def _refuse_overlaps(user: str, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+    """Raises if an output shares memory with itself, with an input or with another output."""
     for name, output in outputs.items():
         if _overlaps.overlaps_itself(output):
             raise _BadArgument(f"qd.algorithms.{user}: the elements of `{name}` must not share memory with each other.")
@@ -64,11 +71,13 @@ def _refuse_overlaps(user: str, inputs: dict[str, Any], outputs: dict[str, Any])
                 raise _BadArgument(f"qd.algorithms.{user}: `{name}` must not share memory with `{other_name}`.")
 
 
-def _totals() -> Any:
-    return ndarray(u64, 2 * MOST_CHUNKS)
+def _allocate_totals() -> Any:
+    """Returns a scratch array with room for the totals of the largest number of sections."""
+    return ndarray(u64, 2 * MAX_SECTIONS)
 
 
-def _like(user: str, name: str, array: Any, length: int, companions: Sequence[bool] = ()) -> Any:
+def _allocate_like(user: str, name: str, array: Any, length: int, companions: Sequence[bool] = ()) -> Any:
+    """Returns a new ndarray with the element type of `array`. `companions` says whether it has a grad and a dual."""
     found = None if _overlaps.holds_structs(array) else array_and_form(array, 0)
     if found is None:
         raise QuadrantsRuntimeTypeError(f"qd.algorithms.{user}: `{name}` must hold scalars, not structs.")
@@ -76,29 +85,37 @@ def _like(user: str, name: str, array: Any, length: int, companions: Sequence[bo
     return ndarray(MatrixType(element, type) if element else type, length, *companions)
 
 
-def _spare(name: str, array: Any, length: int) -> Any:
-    """A sort moves the elements through it, so under a tape or in forward mode it needs their derivatives too."""
-    is_ours = isinstance(storage := unwrap(array), Storage)
-    has = (storage.has_grad(), storage.has_dual()) if is_ours else (getattr(array, "requires_grad", False),)
-    return _like("sort", name, array, length, has if _hooks.intercepting else ())
+def _sort_temporary(name: str, array: Any, length: int) -> Any:
+    """Returns the temporary array through which a sort moves `array`.
+
+    Under a tape or in forward mode, the derivatives move too, so the result has a grad or a dual if `array` has one.
+    """
+    storage = unwrap(array)
+    if not _hooks.intercepting:
+        companions = []
+    elif isinstance(storage, Storage):
+        companions = [storage.has_grad(), storage.has_dual()]
+    else:
+        companions = [getattr(array, "requires_grad", False)]
+    return _allocate_like("sort", name, array, length, companions)
 
 
 @kernel
 def _reduce(suffix: _Static, arr: Tensor, out: Tensor, scratch: Tensor, n: _Int) -> None:
-    _in_kernel.reduce(Call(static("reduce_" + suffix)), MONOIDS[suffix], arr, out, scratch, n, None)
+    _in_kernel.reduce(ArgumentChecker(static("reduce_" + suffix)), MONOIDS[suffix], arr, out, scratch, n, None)
 
 
 def reduce(suffix: str, arr: Any) -> Any:
     n = length_of(f"reduce_{suffix}", "arr", arr)
-    out = _like(f"reduce_{suffix}", "arr", arr, 1)
-    _reduce(suffix, arr, out, _totals(), n)
+    out = _allocate_like(f"reduce_{suffix}", "arr", arr, 1)
+    _reduce(suffix, arr, out, _allocate_totals(), n)
     return out[0]
 
 
 @kernel
 def _scan(suffix: _Static, is_inclusive: _Static, arr: Tensor, out: Tensor, scratch: Tensor, n: _Int) -> None:
-    call = Call(static("exclusive_scan_" + suffix))
-    _in_kernel.scan(call, MONOIDS[suffix], arr, out, scratch, n, None, is_inclusive)
+    checker = ArgumentChecker(static("exclusive_scan_" + suffix))
+    _in_kernel.scan(checker, MONOIDS[suffix], arr, out, scratch, n, None, is_inclusive)
 
 
 def exclusive_scan(suffix: str, arr: Any, out: Any = None) -> None:
@@ -108,12 +125,12 @@ def exclusive_scan(suffix: str, arr: Any, out: Any = None) -> None:
         _refuse_overlaps(user, {}, {"arr": arr})
     else:
         _refuse_overlaps(user, {"arr": arr}, {"out": out})
-    _scan(suffix, False, arr, out, _totals(), _common_length(user, {"arr": arr}, {"out": out}))
+    _scan(suffix, False, arr, out, _allocate_totals(), _common_length(user, {"arr": arr}, {"out": out}))
 
 
 def inclusive_sum(arr: Any, n: int) -> None:
     _refuse_overlaps("PrefixSumExecutor", {}, {"input_arr": arr})
-    _scan("add", True, arr, arr, _totals(), n)
+    _scan("add", True, arr, arr, _allocate_totals(), n)
 
 
 @kernel
@@ -125,7 +142,7 @@ def select(arr: Any, flags: Any, out: Any) -> int:
     arrays = {"arr": arr, "flags": flags}, {"out": out}
     n, count = _common_length("select", *arrays), ndarray(i32, 1)
     _refuse_overlaps("select", *arrays)
-    _select(arr, flags, out, count, _totals(), n)
+    _select(arr, flags, out, count, _allocate_totals(), n)
     return int(count[0])
 
 
@@ -140,12 +157,12 @@ def reduce_by_key_add(keys_in: Any, values_in: Any, keys_out: Any, values_out: A
     arrays = {"keys_in": keys_in, "values_in": values_in}, {"keys_out": keys_out, "values_out": values_out}
     n, count = _common_length("reduce_by_key_add", *arrays), ndarray(i32, 1)
     _refuse_overlaps("reduce_by_key_add", *arrays)
-    _reduce_by_key(keys_in, values_in, keys_out, values_out, count, _totals(), n)
+    _reduce_by_key(keys_in, values_in, keys_out, values_out, count, _allocate_totals(), n)
     return int(count[0])
 
 
-def _route(keys: Any, tmp_keys: Any, values: Any, tmp_values: Any) -> _radix.Route:
-    return _in_kernel.route_of(Call("sort"), keys, tmp_keys, values, tmp_values, None)
+def _sort_arrays(keys: Any, tmp_keys: Any, values: Any, tmp_values: Any) -> _radix.SortArrays:
+    return _in_kernel.sort_arrays(ArgumentChecker("sort"), keys, tmp_keys, values, tmp_values, None)
 
 
 @kernel
@@ -160,13 +177,14 @@ def _sort_by_digit(
     shift: _Int,
     mask: _Int,
 ) -> None:
-    route = _route(keys, tmp_keys, values if static(has_values) else None, tmp_values)
-    _radix.sort_by_digit(route, n, counts, shift, mask)
+    arrays = _sort_arrays(keys, tmp_keys, values if static(has_values) else None, tmp_values)
+    _radix.sort_by_digit(arrays, n, counts, shift, mask)
 
 
 @kernel
 def _rearrange(array: Tensor, spare: Tensor, order: Tensor) -> None:
-    elements = static(Call("sort").elements("values", array))
+    """Permutes `array` in place, so that element `k` becomes the old `array[order[k]]`. `spare` is overwritten."""
+    elements = static(ArgumentChecker("sort").elements("values", array))
     for k in range(order.shape[0]):
         spare[k] = elements[order[k]]
     for k in range(order.shape[0]):
@@ -174,7 +192,10 @@ def _rearrange(array: Tensor, spare: Tensor, order: Tensor) -> None:
 
 
 def _sort_structs(keys: Any, values: Any, n: int, end_bit: int | None) -> None:
-    """The keys may be a member of the structs."""
+    """Sorts values that are structs, by sorting their indices with the keys and then permuting each member.
+
+    The keys may themselves be a member of the structs, which the first step has then already moved.
+    """
     members = [member for member in _overlaps.leaves_of(values) if not _overlaps.are_same(member, keys)]
     for member in members:
         _refuse_overlaps("sort", {"keys": keys}, {"values": member})
@@ -185,7 +206,7 @@ def _sort_structs(keys: Any, values: Any, n: int, end_bit: int | None) -> None:
         # A vector or matrix in a record array has axes of its own, and each of its entries is moved by itself.
         for entry in np.ndindex(member.shape[1:]):
             column = member[(slice(None), *entry)] if entry else member
-            _rearrange(column, _spare("values", column, n), order)
+            _rearrange(column, _sort_temporary("values", column, n), order)
 
 
 def sort(keys: Any, values: Any = None, end_bit: int | None = None) -> None:
@@ -194,16 +215,18 @@ def sort(keys: Any, values: Any = None, end_bit: int | None = None) -> None:
     if _overlaps.holds_structs(values):
         return _sort_structs(keys, values, n, end_bit)
     _refuse_overlaps("sort", *arrays)
-    tmp_keys = _spare("keys", keys, max(n, 1))
+    tmp_keys = _sort_temporary("keys", keys, max(n, 1))
     width = tmp_keys.dtype._type.bits
     if not 0 < (bits := width if end_bit is None else operator.index(end_bit)) <= width:
         raise _BadArgument(f"qd.algorithms.sort: end_bit must be from 1 to {width}, not {end_bit}.")
-    here, there = (
-        (keys, keys if values is None else values),
-        (tmp_keys, tmp_keys if values is None else _spare("values", values, max(n, 1))),
-    )
-    counts = ndarray(u32, _radix.DIGITS * min(MOST_CHUNKS, n // _KEYS_FOR_A_CHUNK + 2))
+    if values is None:  # The kernel ignores its two arrays of values then.
+        here, there = (keys, keys), (tmp_keys, tmp_keys)
+    else:
+        here, there = (keys, values), (tmp_keys, _sort_temporary("values", values, max(n, 1)))
+    counts = ndarray(u32, _radix.DIGITS * min(MAX_SECTIONS, n // _KEYS_PER_SECTION + 2))
     digits = _radix.digits(bits)
-    for shift, mask in digits + [(0, 0)] * (len(digits) % 2):  # A pass on no bits brings the result home.
+    if len(digits) % 2:
+        digits.append((0, 0))  # A pass on no bits only copies, which brings the result back to the caller's arrays.
+    for shift, mask in digits:
         _sort_by_digit(here[0], there[0], here[1], there[1], values is not None, counts, n, shift, mask)
         here, there = there, here

@@ -1,4 +1,4 @@
-"""Whether the arrays of one call share memory, by whatever objects they are named."""
+"""Finds whether the arrays of one call share memory. It compares addresses, so it sees through views and wrappers."""
 
 import itertools
 from typing import Any
@@ -18,16 +18,17 @@ from quadrants_codegen.ir.nodes import word_of
 
 
 def overlap(first: Any, second: Any) -> bool:
+    """Returns whether two arrays share any memory."""
     return any(itertools.starmap(share_memory, itertools.product(_memory_of(first), _memory_of(second))))
 
 
 def overlaps_itself(array: Any) -> bool:
-    """Whether two indices may name one element, as in a PyTorch tensor that was expanded."""
+    """Returns whether two indices may name one element, as in a PyTorch tensor that was expanded."""
     return any(map(may_overlap_itself, _memory_of(array)))
 
 
 def are_same(first: Any, second: Any) -> bool:
-    """Whether each index names the same element in both."""
+    """Returns whether each index names the same element in both arrays."""
     ours, theirs = (None if holds_structs(array) else array_and_form(array, 0) for array in (first, second))
     if ours is None or theirs is None:
         return first is second
@@ -39,7 +40,7 @@ def holds_structs(array: Any) -> bool:
 
 
 def leaves_of(array: Any) -> list[Any]:
-    """The array of each member that is no struct, if it holds structs. Otherwise the array itself."""
+    """Returns an array for each member of an array of structs, with nested structs flattened, or else `[array]`."""
     if isinstance(array, StructStorage):
         return array._member_fields()
     return [leaf for name in array.dtype.names for leaf in leaves_of(array[name])] if holds_structs(array) else [array]
@@ -50,9 +51,10 @@ def _memory_of(array: Any) -> list[Array]:
 
 
 def check_distinct_at_launch(first: Any, second: Any, n: Any, message: str) -> None:
-    """In a kernel, two parameters may turn out to be one array, which only their addresses can show.
+    """Emits a check that two arrays start at different addresses, unless `n` is at most 1.
 
-    A kernel that can fail makes the host wait for a GPU, so there the check is made only with `debug=True`.
+    Two parameters of a kernel may turn out to be one array, which is known only at the launch. A kernel that can fail
+    makes the host wait for a GPU, so on a GPU the check is emitted only under `debug=True`.
     """
     trace = tracing()
     if isinstance(trace.target, GpuTarget) and not trace.config.debug:

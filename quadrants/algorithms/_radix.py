@@ -1,4 +1,8 @@
-"""One pass of a radix sort: count each chunk's digits, turn the counts into positions, and move the elements there."""
+"""One pass of a least-significant-digit radix sort, written in the kernel language.
+
+A pass sorts by one digit of 8 bits, in three parallel loops. The first counts the digits in each section of the array,
+the second turns those counts into output positions, and the third moves each element to its position.
+"""
 
 from typing import Any
 
@@ -6,18 +10,18 @@ from quadrants._frontend.func_definition import func
 from quadrants._lang.dtypes import PUBLIC, i32, u32
 from quadrants._lang.functions import bit_cast, cast, select
 from quadrants._lang.iteration import loop_config, static
-from quadrants.algorithms._crews import BLOCK_DIM, Crews
+from quadrants.algorithms._sections import BLOCK_DIM, ArraySections
 from quadrants.simt import block
 from quadrants.simt._support import ADD
 from quadrants_codegen.ir.types import signed, unsigned
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
-assert DIGITS == BLOCK_DIM  # A GPU ranks a tile with a thread for each digit.
+assert DIGITS == BLOCK_DIM  # A GPU ranks each batch of keys with one thread for each digit.
 
 
 def ordered_bits(key: Any) -> Any:
-    """An unsigned integer that sorts as the key does, with NaN last."""
+    """Returns an unsigned integer that sorts in the same order as `key`, with NaN last."""
     type = key.node.type
     word = PUBLIC[unsigned(type.bits)]
     bits, top = bit_cast(key, word), word(1 << type.bits - 1)
@@ -32,93 +36,105 @@ def _digit(key: Any, shift: Any, mask: Any) -> Any:
 
 
 @func
-def _count(crews: Any, keys: Any, counts: Any, shift: Any, mask: Any) -> None:
-    loop_config(block_dim=crews.size)
-    for index in range(crews.threads):
-        chunk, thread, begin, end = crews.place(index)
+def _count_digits(sections: Any, keys: Any, counts: Any, shift: Any, mask: Any) -> None:
+    """Writes a histogram of each section's digits to `counts[section * DIGITS + digit]`."""
+    loop_config(block_dim=sections.block_dim)
+    for index in range(sections.threads):
+        section, thread, begin, end = sections.locate(index)
         bins = block.SharedArray(DIGITS, i32)
-        for digit in range(thread, DIGITS, crews.size):
+        for digit in range(thread, DIGITS, sections.block_dim):
             bins[digit] = 0
         block.sync()
-        for k in range(begin + thread, end, crews.size):
+        for k in range(begin + thread, end, sections.block_dim):
             bins[_digit(keys[k], shift, mask)] += 1
         block.sync()
-        for digit in range(thread, DIGITS, crews.size):
-            counts[chunk * DIGITS + digit] = bins[digit]
+        for digit in range(thread, DIGITS, sections.block_dim):
+            counts[section * DIGITS + digit] = bins[digit]
 
 
 @func
-def _position(crews: Any, counts: Any) -> None:
-    """Each count becomes the number of keys with a smaller digit, or with that digit in an earlier chunk."""
-    loop_config(block_dim=crews.size)
-    for thread in range(crews.size):
+def _counts_to_positions(sections: Any, counts: Any) -> None:
+    """Replaces each count by the output position of the section's first key with that digit.
+
+    That position is the number of keys that have a smaller digit, or the same digit in an earlier section.
+    """
+    loop_config(block_dim=sections.block_dim)
+    for thread in range(sections.block_dim):
         carry = i32(0)
-        for step in range(DIGITS // crews.size):
-            digit, total = step * crews.size + thread, i32(0)
-            for chunk in range(crews.count):
-                total += i32(counts[chunk * DIGITS + digit])
-            position, carry = crews.scan(carry, total, ADD.combine)
-            for chunk in range(crews.count):
-                count = i32(counts[chunk * DIGITS + digit])
-                counts[chunk * DIGITS + digit] = position
+        for step in range(DIGITS // sections.block_dim):
+            digit, total = step * sections.block_dim + thread, i32(0)
+            for section in range(sections.count):
+                total += i32(counts[section * DIGITS + digit])
+            position, carry = sections.scan(carry, total, ADD.combine)
+            for section in range(sections.count):
+                count = i32(counts[section * DIGITS + digit])
+                counts[section * DIGITS + digit] = position
                 position += count
 
 
 @func
-def _move(crews: Any, route: Any, counts: Any, shift: Any, mask: Any) -> None:
-    keys = static(route.keys)
-    loop_config(block_dim=crews.size)
-    for index in range(crews.threads):
-        chunk, thread, begin, end = crews.place(index)
-        following = block.SharedArray(DIGITS, i32)  # Where the next key with each digit goes.
-        for digit in range(thread, DIGITS, crews.size):
-            following[digit] = i32(counts[chunk * DIGITS + digit])
-        if static(crews.is_solo):
+def _move(sections: Any, arrays: Any, counts: Any, shift: Any, mask: Any) -> None:
+    """Copies each element to its sorted position, given the first positions in `counts`. Equal digits keep
+    their order.
+    """
+    keys = static(arrays.keys)
+    loop_config(block_dim=sections.block_dim)
+    for index in range(sections.threads):
+        section, thread, begin, end = sections.locate(index)
+        next_position = block.SharedArray(DIGITS, i32)  # The output position of the next key with each digit.
+        for digit in range(thread, DIGITS, sections.block_dim):
+            next_position[digit] = i32(counts[section * DIGITS + digit])
+        if static(sections.is_one_thread):
             for k in range(begin, end):
                 digit = _digit(keys[k], shift, mask)
-                position = following[digit]
-                following[digit] = position + 1
-                route.move(k, position)
+                position = next_position[digit]
+                next_position[digit] = position + 1
+                arrays.move(k, position)
         else:
             bins, smaller = block.SharedArray(DIGITS, i32), block.SharedArray(DIGITS, i32)
-            for first in range(begin, end, crews.size):
+            for first in range(begin, end, sections.block_dim):
                 is_inside = first + thread < end
                 digit = _digit(keys[first + thread], shift, mask) if is_inside else i32(DIGITS - 1)
                 rank = block.radix_rank_match_atomic_or(u32(digit), DIGITS, DIGIT_BITS, 0, DIGIT_BITS, bins, smaller)
                 if is_inside:
-                    route.move(first + thread, following[digit] + rank - smaller[digit])
+                    arrays.move(first + thread, next_position[digit] + rank - smaller[digit])
                 block.sync()
-                following[thread] += bins[thread]
+                next_position[thread] += bins[thread]
 
 
-class Route:
-    """From the keys, and perhaps values, to their other homes."""
+class SortArrays:
+    """The arrays of one pass, as pairs of a source and a destination: first the keys, and then any values."""
 
     def __init__(self, *pairs: tuple[Any, Any]) -> None:
         self.pairs, self.keys = pairs, pairs[0][0]
 
     def move(self, k: Any, position: Any) -> None:
+        """Copies element `k` of each source to index `position` of its destination."""
         for source, destination in self.pairs:
             destination[position] = source[k]
 
-    def reversed(self) -> "Route":
-        return Route(*((destination, source) for source, destination in self.pairs))
+    def reversed(self) -> "SortArrays":
+        """Returns the arrays of the next pass, in which the sources and the destinations have changed places."""
+        return SortArrays(*((destination, source) for source, destination in self.pairs))
 
 
 @func
-def copy(route: Any, n: Any) -> None:
+def copy(arrays: Any, n: Any) -> None:
     for k in range(n):
-        route.move(k, k)
+        arrays.move(k, k)
 
 
-def sort_by_digit(route: Route, n: Any, scratch: Any, shift: Any, mask: Any) -> None:
-    """Stable. `scratch` needs `DIGITS` cells for one chunk, unless there is nothing to sort."""
-    crews = Crews(n, scratch.shape[0] // DIGITS, fewest=i32(n > 0))
-    _count(crews, route.keys, scratch, shift, mask)
-    _position(crews, scratch)
-    _move(crews, route, scratch, shift, mask)
+def sort_by_digit(arrays: SortArrays, n: Any, scratch: Any, shift: Any, mask: Any) -> None:
+    """Emits a stable sort of the first `n` elements by the digit `key >> shift & mask`, into the destinations.
+
+    `scratch` needs `DIGITS` cells for each section, so at least that many unless `n` is 0.
+    """
+    sections = ArraySections(n, scratch.shape[0] // DIGITS, min_count=i32(n > 0))
+    _count_digits(sections, arrays.keys, scratch, shift, mask)
+    _counts_to_positions(sections, scratch)
+    _move(sections, arrays, scratch, shift, mask)
 
 
 def digits(end_bit: int) -> list[tuple[int, int]]:
-    """The shift and the mask of each pass."""
+    """Returns the shift and the mask of each pass of a sort by the lowest `end_bit` bits."""
     return [(shift, (1 << min(DIGIT_BITS, end_bit - shift)) - 1) for shift in range(0, end_bit, DIGIT_BITS)]

@@ -1,4 +1,8 @@
-"""Sparse matrices that kernels assemble, their solvers, and solvers that need only a kernel which multiplies."""
+"""Solvers for large linear systems.
+
+A kernel can assemble a `SparseMatrix` for `SparseSolver` or `SparseCG`, which run on the host through SciPy. The
+matrix-free solvers instead run on the device, and need only a kernel that multiplies by the matrix.
+"""
 
 from quadrants._unsupported import stand_ins as _stand_ins
 from quadrants.linalg._builder import SparseMatrixBuilder

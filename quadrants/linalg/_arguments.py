@@ -15,7 +15,8 @@ from quadrants._storage.tensor import unwrap
 LARGEST_INDEX = 2**31 - 1
 FORMATS = {"col_major": "csc", "row_major": "csr"}  # SciPy's name for each storage format.
 
-# For each of these mistakes, upstream raises one class in some functions and another class in others.
+# For each of these mistakes, upstream raises different classes in different functions. Each of ours derives from all of
+# them, so that a program's `except` clauses keep working.
 BadValue = also(QuadrantsRuntimeError, ValueError)
 BadShape = also(QuadrantsRuntimeError, ValueError, AssertionError)
 BadDtype = also(QuadrantsRuntimeTypeError, QuadrantsTypeError)
@@ -28,6 +29,7 @@ def checked_dtype(dtype: Any, owner: str) -> DataType:
 
 
 def checked_count(count: Any, name: str) -> int:
+    """Returns a size or a count as an int, after checking that it is not negative and fits an i32."""
     try:
         number = operator.index(count)
     except TypeError:
@@ -38,14 +40,14 @@ def checked_count(count: Any, name: str) -> int:
 
 
 def checked_format(storage_format: str) -> str:
-    """SciPy's name for the storage format."""
+    """Returns SciPy's name for a storage format."""
     if storage_format not in FORMATS:
         raise BadValue(f"storage_format must be 'col_major' or 'row_major', not {storage_format!r}.")
     return FORMATS[storage_format]
 
 
 def read_vector(vector: Any, matrix: Any) -> NDArray[Any]:
-    """The entries of a vector that has one for each column of `matrix`, in the matrix's dtype.
+    """Returns a vector as a NumPy array of the matrix's dtype, after checking that it has an entry for each column.
 
     The result may share the vector's memory.
     """
@@ -62,7 +64,9 @@ def read_vector(vector: Any, matrix: Any) -> NDArray[Any]:
 
 
 def result_like(vector: Any, values: NDArray[Any], dtype: DataType) -> Any:
-    """The result of an operation on `vector`: a qd.ndarray if that is one, and otherwise a NumPy array."""
+    """Returns `values`, the result of an operation on `vector`, as a qd.ndarray if `vector` is one, or else
+    unchanged.
+    """
     if not isinstance(unwrap(vector), Ndarray):
         return values
     if vector.dtype != dtype:

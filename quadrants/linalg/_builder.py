@@ -1,4 +1,8 @@
-"""The builder, to which kernels append triplets: a row, a column and a value."""
+"""`SparseMatrixBuilder`, to which kernels append triplets: a row, a column and a value.
+
+The builder has three arrays and a counter on the device. `A[i, j] += v` reserves an index with an atomic add on the
+counter, and stores its triplet there.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +28,8 @@ from quadrants.linalg._pattern import Assembler
 from quadrants.linalg._scipy import scipy
 from quadrants_codegen.ir import ops
 
-_COUNT, _HAS_OVERFLOWED = range(2)  # The count alone cannot tell of an overflow, since it wraps around.
+# The cells of `_status`. The count may wrap around, so an overflow has its own flag.
+_COUNT, _HAS_OVERFLOWED = range(2)
 
 
 # As a dataclass, it reaches a kernel member by member, so one compiled kernel serves every builder of a dtype.
@@ -32,7 +37,8 @@ _COUNT, _HAS_OVERFLOWED = range(2)  # The count alone cannot tell of an overflow
 class SparseMatrixBuilder(Indexable, Loopable, Described):
     """Collects the entries of a sparse matrix. In a kernel, each `A[i, j] += v` or `A[i, j] -= v` adds one triplet.
 
-    A kernel's parameter for it is annotated with this class, which `qd.types.sparse_matrix_builder()` also gives.
+    The builder has room for `max_num_triplets` triplets of a row, a column and a value, and `build` sums them into a
+    matrix. Annotate a kernel's parameter for it with this class, or with `qd.types.sparse_matrix_builder()`.
     """
 
     _kind = "SparseMatrixBuilder"
@@ -64,13 +70,13 @@ class SparseMatrixBuilder(Indexable, Loopable, Described):
         )
 
     def build(self, dtype: Any = f32, _format: str = "CSR") -> SparseMatrix:
-        """Sums the triplets into a matrix of the builder's own dtype and format; the arguments have no effect.
+        """Sums the triplets into a matrix, which has the builder's own dtype and format. The arguments have no effect.
 
-        It empties the builder, also when it raises because of too many triplets or an index out of range.
+        This empties the builder, even when it raises because of too many triplets or an index out of range.
         """
         _refuse_in_kernel("build")
         count, has_overflowed = self._status.to_numpy(copy=None).tolist()
-        scipy("sparse")  # If it is missing, the triplets must not be lost.
+        scipy("sparse")  # If SciPy is missing, this raises before the triplets are lost.
         self._status.fill(0)
         if has_overflowed:
             raise QuadrantsRuntimeError(
@@ -96,13 +102,17 @@ class SparseMatrixBuilder(Indexable, Loopable, Described):
     def _subscript(self, key: Any) -> Place:
         if len(indices := index_list(key)) != 2:
             raise QuadrantsIndexError(f"A SparseMatrixBuilder has 2 dimensions, but got {len(indices)} indices.")
-        return _Entry(self, *(Scalar(to_index(index)) for index in indices))
+        return _BuilderEntry(self, *(Scalar(to_index(index)) for index in indices))
 
     def _index_space(self) -> NoReturn:
         _refuse("be looped over")
 
     def _append(self, row: Scalar, column: Scalar, value: Any) -> None:
-        """A check that can fail would keep the CPU from batching reservations, so the checks are left to `build`."""
+        """Emits the code that appends one triplet.
+
+        A check that can fail would keep the CPU from batching the atomic adds, so outside debug mode the checks are
+        left to `build`.
+        """
         trace = tracing()
         if trace.config.checks_bounds:
             self._check(row, column)
@@ -120,8 +130,8 @@ class SparseMatrixBuilder(Indexable, Loopable, Described):
         tracing().check(to_node(fits), "Index (", row.node, ", ", column.node, *where)
 
 
-class _Entry(Place):
-    """`A[i, j]` in a kernel."""
+class _BuilderEntry(Place):
+    """The place `A[i, j]` of a builder in a kernel, which supports only `+=` and `-=`."""
 
     def __init__(self, builder: SparseMatrixBuilder, row: Scalar, column: Scalar) -> None:
         self.builder, self.row, self.column = builder, row, column
@@ -155,7 +165,7 @@ def _refuse_in_kernel(method: str) -> None:
 
 
 def _narrowed(index: Scalar) -> Any:
-    """An index as an i32. One that is too large for that type must stay out of range, and not wrap into range."""
+    """Converts an index to i32. A 64-bit index is clamped first, so that it cannot wrap around into the valid range."""
     if index.node.type.bits == 64:
         index = arithmetic.minimum(index, LARGEST_INDEX)
         index = arithmetic.maximum(index, -LARGEST_INDEX) if index.node.type.is_signed else index

@@ -1,7 +1,8 @@
-"""Direct solvers, on SciPy's SuperLU.
+"""Direct sparse solvers, which use SciPy's SuperLU.
 
-SciPy has no sparse Cholesky factorisation. An LU factorisation of a symmetric matrix that pivots on the diagonal is
-an LDLT factorisation, with D on the diagonal of U, and the matrix is positive definite if all of D is positive.
+SciPy has no sparse Cholesky factorisation, so LLT and LDLT use LU as well. An LU factorisation of a symmetric matrix
+that pivots on the diagonal is an LDLT factorisation, with D on the diagonal of U. The matrix is positive definite if
+all of D is positive.
 """
 
 from typing import Any, NamedTuple
@@ -47,25 +48,29 @@ class SparseSolver:
         self._failure: str | None = None
 
     def compute(self, sparse_matrix: SparseMatrix) -> None:
-        """Does the work of `analyze_pattern` and of `factorize`."""
+        """Prepares to solve systems with this matrix, as `analyze_pattern` followed by `factorize` would."""
         self.factorize(sparse_matrix)
 
     def analyze_pattern(self, sparse_matrix: SparseMatrix) -> None:
-        """Begins a series of matrices with one pattern. The next `factorize` finds the ordering for all of them."""
+        """Begins a series of matrices that store the same positions as this one.
+
+        The next `factorize` finds the ordering, and those after it reuse that ordering.
+        """
         self.matrix = self._checked(sparse_matrix)
         self._pattern = sparse_matrix._pattern.or_equal(self._pattern)
         self._factors = self._failure = None
 
     def factorize(self, sparse_matrix: SparseMatrix) -> None:
-        """Factorises a matrix, whose pattern is analysed first if it is new. `info` says whether that succeeded."""
+        """Factorises a matrix, after analysing its pattern if that is new. `info()` then says whether it succeeded."""
         self.analyze_pattern(sparse_matrix)
         assert self._pattern
         self._failure = self._factorise(self._pattern, sparse_matrix._values)
 
     def _factorise(self, pattern: Pattern, values: NDArray[Any]) -> str | None:
-        """Sets the factors, or else returns the reason why there are none."""
+        """Sets `_factors` and returns None, or returns the reason why the factorisation failed."""
         key = self._is_symmetric, self._ordering
-        known = pattern.analyses.get(key)  # Nothing at first, then the ordering, and then the arrangement for it.
+        # The cached analysis is None at first, an ordering after one factorisation, and an `_Arrangement` after two.
+        known = pattern.analyses.get(key)
         arrangement = known if isinstance(known, _Arrangement) else _Arrangement(pattern, known, self._is_symmetric)
         array = arrangement.apply(values)
         if not np.isfinite(array.data).all():
@@ -84,24 +89,28 @@ class SparseSolver:
             return _FAILURES[self._type]
         # SciPy finds an ordering only while it factorises.
         pattern.analyses[key] = np.argsort(lu.perm_c) if known is None else arrangement
-        has_left_diagonal = self._is_symmetric and (lu.perm_r != lu.perm_c).any()  # It does so only to avoid a zero.
+        # SuperLU pivots off the diagonal only to avoid a zero pivot.
+        has_left_diagonal = self._is_symmetric and (lu.perm_r != lu.perm_c).any()
         if has_left_diagonal or (self._type == "LLT" and not _is_positive(array, lu)):
             return _FAILURES[self._type]
         self._factors = _Factors(lu, arrangement.order)
         return None
 
     def info(self) -> bool:
-        """Whether the last factorisation succeeded."""
+        """Returns whether the last factorisation succeeded."""
         return self._factors is not None
 
     def solve(self, b: Any) -> Any:
-        """The solution: a qd.ndarray if `b` is one, and a NumPy array if `b` is a NumPy array or a field."""
+        """Returns the `x` for which `A @ x = b`: a qd.ndarray if `b` is one, or a NumPy array for an array or
+        a field.
+        """
         if self._failure:
             raise QuadrantsRuntimeError(f"The {self._type} factorisation failed, since {self._failure}.")
         if self._factors is None:
             raise QuadrantsRuntimeError("Please call compute() before calling solve(), or call factorize().")
         values, (lu, order) = read_vector(b, self.matrix), self._factors
-        transposition = "T" if self._is_symmetric else "N"  # It is the same system, and SuperLU solves it faster.
+        # The transposed system is the same, and SuperLU solves it faster.
+        transposition = "T" if self._is_symmetric else "N"
         if order is None:
             solution = lu.solve(values, transposition)
         else:
@@ -119,14 +128,17 @@ class SparseSolver:
 
 
 class _Factors(NamedTuple):
+    """The result of a successful factorisation."""
+
     lu: Any  # SuperLU's object.
-    order: NDArray[Any] | None  # The order in which SuperLU was given the unknowns, unless that is their own.
+    order: NDArray[Any] | None  # The order in which SuperLU was given the unknowns, or None if unpermuted.
 
 
 class _Arrangement:
-    """Turns any matrix of one pattern into the one that SuperLU is given, by gathering its values.
+    """A precomputed gather that turns the values of any matrix with one pattern into the matrix that SuperLU is given.
 
-    That matrix is column-major, has its rows and columns in `order`, and if `mirrors`, has the lower triangle twice.
+    SuperLU's matrix is column-major, and has its rows and columns permuted by `order`. With `mirrors`, its upper
+    triangle is the mirror image of the lower one.
     """
 
     def __init__(self, pattern: Pattern, order: NDArray[Any] | None, mirrors: bool) -> None:
@@ -151,7 +163,7 @@ class _Arrangement:
 
 
 def _is_positive(array: Any, lu: Any) -> bool:
-    """Whether no pivot is negative by more than its rounding error.
+    """Returns whether no pivot is negative by more than its rounding error.
 
     A Laplacian without a fixed boundary is only semidefinite, and rounding alone decides the sign of its last pivot.
     Programs do solve such systems with LLT, and either sign gives a solution.

@@ -1,4 +1,4 @@
-"""The conjugate gradient method for a sparse matrix, on SciPy's."""
+"""The conjugate gradient method for a sparse matrix, as a wrapper around SciPy's."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ class SparseCG:
         self._max_iter, self._tolerance = checked_count(max_iter, "max_iter"), atol
 
     def solve(self) -> tuple[NDArray[Any], bool]:
-        """The last iterate, as a NumPy array, and whether it converged."""
+        """Returns the last iterate as a NumPy array, and whether the method converged."""
         array, b, linalg = self.matrix._array, self._right_side, scipy("sparse.linalg")
         diagonal = array.diagonal()
         scales = 1 / np.where(diagonal == 0, 1, diagonal)

@@ -1,6 +1,7 @@
-"""The kernels of the matrix-free solvers: all that one iteration does between its products with the operator.
+"""The kernels of the matrix-free solvers, conjugate gradients and BiCGSTAB.
 
-They take fields and ndarrays alike. The methods' scalars stay on the device, in the small array `state`.
+Each kernel does all the work between two products with the operator, and takes fields and ndarrays alike. The methods'
+scalars stay on the device, in the small array `state`.
 """
 
 from typing import Any
@@ -20,7 +21,7 @@ SQUARES, CAN_GO_ON, RHO, ALPHA = ENTRIES = range(4)
 
 
 def _inner(first: Any, second: Any) -> Any:
-    """The inner product of two elements, which are scalars, vectors or matrices."""
+    """Returns the inner product of two elements, which are scalars, vectors or matrices."""
     product = first * second
     return product.sum() if isinstance(product, Matrix) else product
 
@@ -35,13 +36,13 @@ def _dot(first: Static, second: Static) -> Any:
 
 @func
 def _ratio(numerator: Any, denominator: Any) -> Any:
-    """It is 0 where the method breaks down, so that the solution keeps its last value."""
+    """Divides, but gives 0 for a zero denominator, so that the solution keeps its value if the method breaks down."""
     return numerator / denominator if denominator != 0 else 0
 
 
 @kernel
 def start(b: Array, product: Array, residual: Array, direction: Array, state: Array) -> None:
-    """`product` is the operator's product with the first guess."""
+    """Sets the first residual, search direction and state. `product` is the operator's product with the first guess."""
     squares = cast(0, state.dtype)
     for index in grouped(residual):
         value = b[index] - product[index]
@@ -52,7 +53,7 @@ def start(b: Array, product: Array, residual: Array, direction: Array, state: Ar
 
 @kernel
 def cg_step(x: Array, residual: Array, direction: Array, product: Array, state: Array) -> None:
-    """`product` is the operator's product with `direction`."""
+    """Does one iteration of conjugate gradients. `product` is the operator's product with `direction`."""
     alpha = _ratio(state[SQUARES], _dot(direction, product))
     squares = cast(0, state.dtype)
     for index in grouped(residual):
@@ -68,7 +69,7 @@ def cg_step(x: Array, residual: Array, direction: Array, product: Array, state: 
 
 @kernel
 def bicg_step(residual: Array, shadow: Array, product: Array, state: Array) -> None:
-    """The first half of an iteration of BiCGSTAB. `product` is the operator's product with the direction."""
+    """Does the first half of an iteration of BiCGSTAB. `product` is the operator's product with the direction."""
     alpha = _ratio(state[RHO], _dot(shadow, product))
     for index in grouped(residual):
         residual[index] = residual[index] - alpha * product[index]
@@ -79,7 +80,10 @@ def bicg_step(residual: Array, shadow: Array, product: Array, state: Array) -> N
 def stabilising_step(
     x: Array, residual: Array, shadow: Array, direction: Array, product: Array, correction: Array, state: Array
 ) -> None:
-    """The second half. `correction` is the operator's product with the residual that the first half left."""
+    """Does the second half of an iteration of BiCGSTAB.
+
+    `correction` is the operator's product with the residual that the first half left.
+    """
     overlap, size = cast(0, state.dtype), cast(0, state.dtype)
     for index in grouped(residual):
         overlap += _inner(correction[index], residual[index])

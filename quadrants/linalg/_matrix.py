@@ -29,9 +29,9 @@ from quadrants.linalg._scipy import scipy
 
 
 class SparseMatrix:
-    """A matrix of `n` rows and `m` columns that starts as zeros, or as a copy of the SciPy matrix `sm`.
+    """A sparse matrix of `n` rows and `m` columns, which starts as zeros, or as a copy of the SciPy matrix `sm`.
 
-    It has `+`, `-`, `*` (by a number, or entry by entry), `@` (by a matrix or a vector), and `A[i, j]`.
+    It supports `+`, `-`, `*` (by a number, or entry by entry), `@` (by a matrix or a vector), and `A[i, j]`.
     """
 
     __module__ = "quadrants.linalg"  # Pickles name the class by this path.
@@ -56,22 +56,24 @@ class SparseMatrix:
 
     @classmethod
     def _of(cls, pattern: Pattern, values: NDArray[Any]) -> "SparseMatrix":
+        """Returns the matrix with this pattern and these values, without copying either."""
         made = cls.__new__(cls)
         made._pattern, made._values = pattern, values
         return made
 
     @classmethod
     def _holding(cls, array: Any) -> "SparseMatrix":
+        """Returns a matrix that takes over a SciPy array, without copying it."""
         return cls._of(Pattern(array), array.data)
 
     @property
     def _array(self) -> Any:
-        """SciPy's view of this matrix."""
+        """A SciPy array that shares this matrix's memory."""
         return self._pattern.filled(self._values)
 
     @classmethod
     def from_scipy(cls, matrix: Any, dtype: Any = None, storage_format: str | None = None) -> "SparseMatrix":
-        """A copy of an array or matrix of `scipy.sparse`.
+        """Returns a copy of an array or matrix of `scipy.sparse`.
 
         By default, float32 becomes f32 and any other type f64; CSR becomes row-major and any other format column-major.
         """
@@ -80,7 +82,7 @@ class SparseMatrix:
         return cls(sm=matrix, dtype=dtype, storage_format=storage_format)
 
     def to_scipy(self) -> Any:
-        """A copy, as a `scipy.sparse.csc_array`, or as a `csr_array` if this matrix is row-major."""
+        """Returns a copy as a `scipy.sparse.csc_array`, or as a `csr_array` if this matrix is row-major."""
         return self._array.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -103,11 +105,14 @@ class SparseMatrix:
 
     @property
     def dtype(self) -> DataType:
-        """`qd.f32` or `qd.f64`."""
+        """The type of the entries: `qd.f32` or `qd.f64`."""
         return f32 if self._values.itemsize == 4 else f64
 
     def build_from_ndarray(self, ndarray: Any) -> None:
-        """Replaces the entries by the sums of triplets. The qd.ndarray holds a row, a column and a value for each."""
+        """Replaces the entries by those in a qd.ndarray, which holds a row, a column and a value for each triplet.
+
+        The values of triplets at one position are summed.
+        """
         if not isinstance(unwrap(ndarray), CLASS_BY_RANK):
             raise QuadrantsRuntimeTypeError(
                 f"A sparse matrix is built from a qd.ndarray of scalars, vectors or matrices, not {describe(ndarray)}."
@@ -122,7 +127,7 @@ class SparseMatrix:
         self._pattern, self._values = assembler.assemble(rows, columns, values.astype(self._values.dtype))
 
     def mmwrite(self, filename: str | os.PathLike[str]) -> None:
-        """Writes a file in the Matrix Market format."""
+        """Writes the matrix to a file in the Matrix Market format."""
         with open(filename, "wb") as file:  # Given a name, SciPy may add a suffix to it.
             scipy("io").mmwrite(file, self._array, symmetry="general")
 
@@ -161,7 +166,7 @@ class SparseMatrix:
     # ------------------------------------------------------------ arithmetic
 
     def transpose(self) -> "SparseMatrix":
-        """The transpose, as a new matrix of the same storage format."""
+        """Returns the transpose, as a new matrix of the same storage format."""
         return self._holding(self._array.T.asformat(self._pattern.format))
 
     def __add__(self, other: Any) -> Any:

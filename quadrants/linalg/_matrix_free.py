@@ -15,19 +15,22 @@ from quadrants._storage.tensor import Tensor, unwrap, wrap
 from quadrants.linalg import _krylov
 from quadrants.linalg._arguments import BadDtype, BadShape, BadValue, checked_dtype
 
-# A kernel is compiled for each field that it takes as a template, so a solve must reuse the vectors of the last one.
-# They belong to the solution and are freed with it. An operator can therefore run a solve of its own.
+# A kernel is compiled again for each field that it takes as a template, so a solve reuses the work vectors of the last
+# solve into the same `x`. They are freed with `x`. Since each `x` has its own, an operator can run a nested solve.
 _workspaces: weakref.WeakKeyDictionary[Storage, list[Any]] = weakref.WeakKeyDictionary()
 
 
 class LinearOperator:
-    """A matrix, given as a kernel or a Python function: `matvec_kernel(v, out)` stores the product with v in out."""
+    """A matrix that is given by its product with a vector.
+
+    `matvec_kernel(v, out)` is a kernel or a Python function that stores the product of the matrix and `v` in `out`.
+    """
 
     def __init__(self, matvec_kernel: Callable[[Any, Any], object]) -> None:
         self._matvec = matvec_kernel
 
     def matvec(self, x: Any, Ax: Any) -> None:
-        """Stores the product with `x` in `Ax`."""
+        """Stores the product of the matrix and `x` in `Ax`."""
         if x.shape != Ax.shape:
             raise BadShape(f"Dimension mismatch x.shape{x.shape} != Ax.shape{Ax.shape}.")
         self._matvec(x, Ax)
@@ -51,7 +54,10 @@ def MatrixFreeCG(A: LinearOperator, b: Any, x: Any, tol: float = 1e-6, maxiter: 
 def MatrixFreeBICGSTAB(
     A: LinearOperator, b: Any, x: Any, tol: float = 1e-6, maxiter: int = 5000, quiet: bool = True
 ) -> bool:
-    """As `MatrixFreeCG`, for a matrix that need not be symmetric, by the stabilised biconjugate gradient method."""
+    """Solves `A x = b` by the stabilised biconjugate gradient method. Returns whether it converged.
+
+    The matrix need not be symmetric. The arguments are those of `MatrixFreeCG`.
+    """
     state, residual, direction, product, shadow, correction = _start(A, b, x, vectors=5)
     shadow.copy_from(residual)
     correction.fill(0)
@@ -66,7 +72,10 @@ def MatrixFreeBICGSTAB(
 
 
 def _start(A: LinearOperator, b: Any, x: Any, vectors: int) -> list[Any]:
-    """The state, and then the vectors of the workspace, of which the first two hold the residual."""
+    """Checks the arguments and computes the first residual. Returns the state array, followed by the work vectors.
+
+    The first two vectors are the residual and the search direction, which start out equal.
+    """
     _check(A, unwrap(b), unwrap(x))
     state, residual, direction, product, *others = _workspace(x, vectors)
     product.fill(0)  # An operator may leave some cells alone, such as those on a boundary.
@@ -99,7 +108,9 @@ def _check(A: Any, b: Any, x: Any) -> None:
 
 
 def _workspace(x: Any, vectors: int) -> list[Any]:
-    """The state, and vectors that the operator can take wherever it can take `x`."""
+    """Returns the state array and `vectors` work vectors. They are of the same kind as `x`, so the operator
+    takes them.
+    """
     like = unwrap(x)
     if like not in _workspaces:
         _workspaces[like] = [ndarray(like.dtype, len(_krylov.ENTRIES))]
@@ -113,6 +124,7 @@ def _workspace(x: Any, vectors: int) -> list[Any]:
 
 
 def _converge(method: str, iterate: Callable[[], None], state: Any, tol: float, maxiter: int, quiet: bool) -> bool:
+    """Calls `iterate` until the method converges, breaks down or reaches `maxiter`. Returns whether it converged."""
     count = 0
     while True:
         numbers = state.to_numpy(copy=None).tolist()

@@ -1,7 +1,7 @@
-"""Patterns: the positions that a sparse matrix stores, apart from their values.
+"""Sparsity patterns: the positions that a sparse matrix stores, without their values.
 
-A simulation builds matrices with the same patterns in every step. Those matrices share one `Pattern`, which keeps
-what was worked out for it, so a later step only moves values.
+A simulation builds matrices with the same patterns in every step. Those matrices share one `Pattern`, which caches the
+symbolic work, such as orderings and unions with other patterns, so that a later step only moves values.
 """
 
 import bisect
@@ -19,39 +19,49 @@ BadIndex = also(QuadrantsRuntimeError, IndexError)
 
 
 class Pattern:
-    """The pattern of a SciPy `csc_array` or `csr_array`, which is first sorted and rid of duplicates in place."""
+    """The sparsity pattern of a SciPy `csc_array` or `csr_array`.
+
+    The constructor first sorts the array's entries and sums its duplicates, in place.
+    """
 
     def __init__(self, array: Any) -> None:
         array.sum_duplicates()
         self.shape: tuple[int, int] = array.shape
         self.format: str = array.format
         self.size = len(array.indices)
-        self.analyses: dict[Any, Any] = {}  # What direct solvers have found, by their options.
+        self.analyses: dict[Any, Any] = {}  # The orderings that direct solvers have found, by the solvers' options.
         self._unions: weakref.WeakKeyDictionary[Pattern, _Union] = weakref.WeakKeyDictionary()
         self._template = copy.copy(array)
         self._template.data = None
 
     def filled(self, values: NDArray[Any]) -> Any:
-        """A SciPy array that shares this pattern's memory. SciPy's constructor would check the pattern again."""
+        """Returns a SciPy array with these values. It avoids SciPy's constructor, which would check the
+        pattern again.
+        """
         array = copy.copy(self._template)
         array.data = values
         return array
 
     def positions(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The row and the column of each value."""
+        """Returns two arrays, with the row and the column of each stored value."""
         counts, inner = np.diff(self._template.indptr), self._template.indices
         outer = np.repeat(np.arange(len(counts), dtype=inner.dtype), counts)
         return (inner, outer) if self.format == "csc" else (outer, inner)
 
     def find(self, row: int, column: int) -> int | None:
-        """The index of a position's value, if it is stored. SciPy's indexing takes many times as long for one entry."""
+        """Returns the index of a position's value, or None if it is not stored. SciPy's indexing is many
+        times slower.
+        """
         outer, inner = (column, row) if self.format == "csc" else (row, column)
-        starts, indices = self._template.indptr.data, self._template.indices.data  # Their items are Python's integers.
-        index = bisect.bisect_left(indices, inner, starts[outer], end := starts[outer + 1])
+        starts, indices = self._template.indptr.data, self._template.indices.data  # Memoryviews give Python ints.
+        end = starts[outer + 1]
+        index = bisect.bisect_left(indices, inner, starts[outer], end)
         return index if index < end and indices[index] == inner else None
 
     def or_equal(self, known: "Pattern | None") -> "Pattern":
-        """`known` if it has the same positions in the same order, and otherwise this pattern."""
+        """Returns `known` if it equals this pattern, so that its caches are reused, and otherwise returns
+        this pattern.
+        """
         if known is None or known is self or (known.shape, known.format) != (self.shape, self.format):
             return self
         ours, theirs = self._template, known._template
@@ -59,7 +69,7 @@ class Pattern:
         return known if is_equal else self
 
     def add(self, values: NDArray[Any], other: "Pattern", others: NDArray[Any]) -> tuple["Pattern", NDArray[Any]]:
-        """The pattern and the values of the sum of two matrices that have one shape and one format."""
+        """Returns the pattern and the values of the sum of two matrices that have the same shape and format."""
         if other is self:
             return self, values + others
         if other not in self._unions:
@@ -82,11 +92,13 @@ class Pattern:
 
 
 class _Union(NamedTuple):
-    """Of two patterns. It refers to neither, since it would then keep itself alive."""
+    """The union of two patterns, which the left one caches. A reference to either would keep the entry alive
+    for ever.
+    """
 
-    pattern: Pattern | None  # None if one of the two contains the other.
-    is_left: bool  # Whether the left one contains the right one.
-    left: NDArray[Any] | slice  # Where each value of the left one goes.
+    pattern: Pattern | None  # This is None if one of the two patterns contains the other.
+    is_left: bool  # Whether the left pattern contains the right one.
+    left: NDArray[Any] | slice  # The index in the union of each value of the left pattern.
     right: NDArray[Any] | slice
 
 
@@ -96,10 +108,12 @@ class Assembler:
     def __init__(self, shape: tuple[int, int], format: str) -> None:
         self._shape, self._format = shape, format
         self._pattern: Pattern | None = None
-        self._rows = self._columns = np.empty(0, np.int32)  # Those of the last triplets.
-        self._slots: NDArray[Any] | None = None  # Where each of their values goes. It is found when they come again.
+        self._rows = self._columns = np.empty(0, np.int32)  # The positions of the previous call's triplets.
+        # The index in the matrix's values of each of those triplets. It is computed when they first repeat.
+        self._slots: NDArray[Any] | None = None
 
     def assemble(self, rows: NDArray[Any], columns: NDArray[Any], values: NDArray[Any]) -> tuple[Pattern, NDArray[Any]]:
+        """Returns the pattern and the values of the matrix that is the sum of the triplets."""
         is_repeat = len(rows) and np.array_equal(rows, self._rows) and np.array_equal(columns, self._columns)
         if not (is_repeat and self._pattern):
             self._check(rows, columns)

@@ -1,4 +1,4 @@
-"""SciPy is an optional extra and slow to import, so it is imported when a sparse matrix first needs it."""
+"""Imports SciPy when a sparse matrix first needs it, since SciPy is optional and slow to import."""
 
 import functools
 import importlib
@@ -7,7 +7,7 @@ from typing import Any
 
 @functools.cache
 def scipy(name: str) -> Any:
-    """The module `scipy.<name>`."""
+    """Returns the module `scipy.<name>`, or raises an ImportError that says how to install SciPy."""
     try:
         return importlib.import_module(f"scipy.{name}")
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Functions and types in the manner of GLSL, complex numbers, quaternions, and bit counts."""
+"""Functions and types in the manner of GLSL, with complex numbers, quaternions and bit counts."""
 
 from math import e, inf, nan, pi
 

@@ -1,4 +1,4 @@
-"""Complex numbers, held as vectors of their real and imaginary parts."""
+"""Complex arithmetic. A complex number is a vector of two entries: its real part and its imaginary part."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from quadrants.math._types import vec2
 
 
 def _parts(z: Any, function: str) -> list[Any]:
+    """Returns the real and the imaginary part of `z`, as floats. `function` names the caller, for error messages."""
     return [real(part) for part in entries(z, 2, function)]
 
 
@@ -21,43 +22,43 @@ def _polar(radius: Any, angle: Any) -> Any:
 
 
 def cconj(z: Any) -> Any:
-    """The conjugate."""
+    """Returns the conjugate of the complex number `z`."""
     x, y = _parts(z, "cconj")
     return vec2(x, -y)
 
 
 def cmul(z1: Any, z2: Any) -> Any:
-    """The product."""
+    """Returns the product of two complex numbers."""
     (a, b), (c, d) = _parts(z1, "cmul"), _parts(z2, "cmul")
     return vec2(a * c - b * d, a * d + b * c)
 
 
 def cdiv(z1: Any, z2: Any) -> Any:
-    """The quotient."""
+    """Returns the complex number `z1` divided by `z2`."""
     (a, b), (c, d) = _parts(z1, "cdiv"), _parts(z2, "cdiv")
     return vec2(Vector([a * c + b * d, b * c - a * d]) / (c * c + d * d))
 
 
 def cinv(z: Any) -> Any:
-    """One over `z`."""
+    """Returns the reciprocal of the complex number `z`."""
     x, y = _parts(z, "cinv")
     return Vector([x, -y]) / (x * x + y * y)
 
 
 def cexp(z: Any) -> Any:
-    """e to the power `z`."""
+    """Returns e to the power of the complex number `z`."""
     x, y = _parts(z, "cexp")
     return _polar(exp(x), y)
 
 
 def clog(z: Any) -> Any:
-    """The principal logarithm, whose imaginary part is from -pi to pi."""
+    """Returns the principal logarithm of the complex number `z`. Its imaginary part lies between -pi and pi."""
     x, y = _parts(z, "clog")
     return vec2(0.5 * log(x * x + y * y), atan2(y, x))
 
 
 def csqrt(z: Any) -> Any:
-    """The principal square root, whose real part is not negative. For -1 it is i."""
+    """Returns the principal square root of the complex number `z`. Its real part is not negative, and -1 gives i."""
     x, y = _parts(z, "csqrt")
     larger = sqrt(0.5 * (sqrt(x * x + y * y) + functions.abs(x)))
     smaller = 0.5 * functions.abs(y) / select(larger == 0, 1, larger)
@@ -66,7 +67,7 @@ def csqrt(z: Any) -> Any:
 
 
 def cpow(z: Any, n: Any) -> Any:
-    """`z` to the real power `n`. Every power of zero is zero."""
+    """Returns the complex number `z` to the real power `n`. Every power of zero is zero."""
     if isinstance(n, Container):
         raise QuadrantsTypeError(f"`cpow` needs a real exponent, not {describe(n)}. Use cexp(cmul(n, clog(z))).")
     x, y = _parts(z, "cpow")

@@ -1,4 +1,4 @@
-"""Quaternions, held as vectors (x, y, z, w) whose last entry is the real part."""
+"""Quaternions for rotations. A quaternion is a vector (x, y, z, w), whose last entry is the real part."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from quadrants._lang.values import describe
 from quadrants.math._elementwise import real
 from quadrants.math._geometry import entries
 
-# Where the chord between two unit quaternions is shorter than this, a point on it is as good as one on the arc in f64.
+# Between unit quaternions that are closer than this, linear interpolation is as accurate as spherical, even in f64.
 _SHORT_CHORD = 1e-8
 
 
@@ -18,36 +18,40 @@ def _vector(value: Any, count: int, function: str) -> Any:
 
 
 def _parts(q: Any, function: str) -> tuple[Any, Any]:
+    """Returns the imaginary part of a quaternion as a vector, and its real part."""
     *imaginary, w = _vector(q, 4, function)
     return Vector(imaginary), w
 
 
 def quat_from_axis_angle(axis: Any, angle: Any) -> Any:
-    """The rotation by `angle` radians about `axis`, by the right-hand rule. The axis may have any length but 0."""
+    """Returns the quaternion (x, y, z, w) that rotates by `angle` radians about `axis`, by the right-hand rule.
+
+    The axis may have any length but 0.
+    """
     return Vector([*(_vector(axis, 3, "quat_from_axis_angle").normalized() * sin(angle / 2)), cos(angle / 2)])
 
 
 def quat_conj(q: Any) -> Any:
-    """The conjugate, which for a unit quaternion is the inverse rotation."""
+    """Returns the conjugate of a quaternion, which for a unit quaternion is the inverse rotation."""
     u, w = _parts(q, "quat_conj")
     return Vector([*-u, w])
 
 
 def quat_mul(q1: Any, q2: Any) -> Any:
-    """The Hamilton product: the rotation by `q2`, and then by `q1`."""
+    """Returns the Hamilton product of two quaternions, which rotates by `q2` and then by `q1`."""
     (u, a), (v, b) = _parts(q1, "quat_mul"), _parts(q2, "quat_mul")
     return Vector([*(a * v + b * u + u.cross(v)), a * b - u.dot(v)])
 
 
 def quat_rotate(q: Any, v: Any) -> Any:
-    """The vector `v` after the rotation by the unit quaternion `q`."""
+    """Returns the vector `v`, rotated by the unit quaternion `q`."""
     (u, w), v = _parts(q, "quat_rotate"), _vector(v, 3, "quat_rotate")
     across = 2 * u.cross(v)
     return v + w * across + u.cross(across)
 
 
 def quat_slerp(q1: Any, q2: Any, t: Any) -> Any:
-    """The rotation that lies the fraction `t` of the way from one unit quaternion to another, along the shorter arc."""
+    """Interpolates between two unit quaternions along the shorter arc, from `q1` at `t` = 0 to `q2` at `t` = 1."""
     start, end = _vector(q1, 4, "quat_slerp"), _vector(q2, 4, "quat_slerp")
     end = select(start.dot(end) < 0, -end, end)
     chord_squared = (end - start).norm_sqr()
@@ -58,7 +62,7 @@ def quat_slerp(q1: Any, q2: Any, t: Any) -> Any:
 
 
 def quat_to_matrix(q: Any) -> Any:
-    """The 3x3 matrix for which `matrix @ v` is `quat_rotate(q, v)`."""
+    """Returns the 3x3 matrix for which `matrix @ v` is `quat_rotate(q, v)`."""
     (x, y, z), w = _parts(q, "quat_to_matrix")
     return Matrix(
         [
@@ -70,7 +74,7 @@ def quat_to_matrix(q: Any) -> Any:
 
 
 def quat_from_matrix(m: Any) -> Any:
-    """The unit quaternion of a 3x3 rotation matrix, with a real part that is not negative."""
+    """Returns the unit quaternion of a 3x3 rotation matrix. Its real part is never negative."""
     if not isinstance(m, Matrix) or (m.n, m.m) != (3, 3):
         raise QuadrantsTypeError(f"`quat_from_matrix` needs a 3x3 matrix, not {describe(m)}.")
     (a, b, c), (d, e, f), (g, h, i) = ([real(entry) for entry in row] for row in m._rows())

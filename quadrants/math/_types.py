@@ -1,4 +1,4 @@
-"""Short names for small vectors and matrices. Their entries have the default types of the moment."""
+"""Short names for small vector and matrix types. Their entries follow the default types that `qd.init` sets."""
 
 from quadrants import _session
 from quadrants._lang.matrix_type import MatrixType, matrix, vector
@@ -6,6 +6,8 @@ from quadrants_codegen.ir.types import Type, unsigned
 
 
 class _UnsignedVector(MatrixType):
+    """The type of a vector of unsigned integers that are as wide as the current default integer."""
+
     def __init__(self, n: int) -> None:
         self._shape, self.n, self.m, self.ndim = (n,), n, 1, 1
 

@@ -1,4 +1,7 @@
-"""Threads that cooperate: blocks with shared memory, subgroups, register tiles and fences. All backends have them."""
+"""Cooperation between threads: blocks with shared memory, subgroups, register tiles and memory fences.
+
+The name stands for "single instruction, multiple threads", which is how a GPU runs. It all works on every backend.
+"""
 
 from quadrants.simt import block, grid, subgroup, warp
 from quadrants.simt._register_tiles import Tile16x16, Tile32x32

@@ -1,4 +1,7 @@
-"""Register tiles: square matrices that a team of threads holds, with one row in the variables of each lane."""
+"""Register tiles: square matrices that are spread over a team of threads, with one row in each lane's variables.
+
+A tile is only a vector in each thread. Its operations are unrolled, and read other rows through shuffles.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -20,7 +23,9 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Region
 
 
-class _Tile(Storable):
+class _RegisterTile(Storable):
+    """A register tile as a value of the language: this lane's row, and the variable that it was loaded from, if any."""
+
     SIZE: ClassVar[int]
     _advice = "This lane's row is the vector t.r, and the only arithmetic on a whole tile is t -= qd.outer(u, v)."
 
@@ -28,16 +33,16 @@ class _Tile(Storable):
         self._team()
         self._dtype = PUBLIC[tracing().config.default_fp if dtype is None else scalar_type(dtype)]
         self._row: Matrix = Vector([self._dtype(0)] * self.SIZE)
-        self._place: _Variable | None = None
+        self._place: _RegisterTileVariable | None = None
 
     @classmethod
     def zeros(cls, dtype: Any = None) -> Any:
-        """A tile of zeros. Without a `dtype`, it has the default float type."""
+        """Returns a tile of zeros. Without a `dtype`, it has the default float type."""
         return cls(dtype)
 
     @classmethod
     def eye(cls, dtype: Any = None) -> Any:
-        """An identity matrix. Without a `dtype`, it has the default float type."""
+        """Returns an identity matrix. Without a `dtype`, it has the default float type."""
         tile, lane = cls(dtype), cls._team().lane
         return tile._with_row(Vector([tile._dtype(lane == column) for column in range(cls.SIZE)]))
 
@@ -51,9 +56,9 @@ class _Tile(Storable):
         self._variable("eye_").store(self.eye(self._dtype))
 
     def cholesky_(self, eps: Any) -> None:
-        """Replaces the lower triangle by its Cholesky factor, and leaves the rest.
+        """Replaces the lower triangle by its Cholesky factor, and leaves the upper triangle as it is.
 
-        A pivot `d` gives the diagonal entry `sqrt(max(d, eps))`, where `eps` is that of the pivot's lane.
+        The pivot `d` of row `k` gives the diagonal entry `sqrt(max(d, eps))`, with the `eps` that lane `k` passes.
         """
         lanes, row = self._team(), self._variable("cholesky_").row
         self._require_floats("cholesky_")
@@ -70,7 +75,7 @@ class _Tile(Storable):
                 rest[j] -= factor * theirs
 
     def solve_triangular_(self, B: Any, lower: bool = True) -> None:
-        """Replaces the tile `B` by `X`, where `X @ L.T == B`, and `L` is the lower triangle of this tile."""
+        """Solves `X @ L.T == B`, where `L` is the lower triangle of this tile, and replaces the tile `B` by `X`."""
         if constant(lower) not in (True, 1):
             raise QuadrantsTypeError("solve_triangular_ reads only a lower triangle, so `lower` must be True.")
         self._require_floats("solve_triangular_")
@@ -89,7 +94,7 @@ class _Tile(Storable):
         return f"a {type(self).__name__} of {self._dtype}"
 
     def _declare(self, name: str) -> Place:
-        return _Variable(self, name)
+        return _RegisterTileVariable(self, name)
 
     def _merge(self, outcomes: Sequence[tuple[Region, Any]]) -> Callable[[], Any] | None:
         if any(tile._dtype is not self._dtype for _, tile in outcomes):
@@ -105,6 +110,9 @@ class _Tile(Storable):
 
     @classmethod
     def _team(cls) -> Team:
+        """Returns the team of threads that holds a tile, after checking that the loop's blocks divide into
+        such teams.
+        """
         user = f"qd.simt.{cls.__name__}"
         loop = tracing(user).parallel
         if loop is None or loop.block_dim % cls.SIZE:
@@ -115,12 +123,13 @@ class _Tile(Storable):
             )
         return team(user, cls.SIZE.bit_length() - 1)
 
-    def _with_row(self, row: Matrix, place: "_Variable | None" = None) -> "_Tile":
+    def _with_row(self, row: Matrix, place: "_RegisterTileVariable | None" = None) -> "_RegisterTile":
         tile = object.__new__(type(self))
         tile._dtype, tile._row, tile._place = self._dtype, row, place
         return tile
 
-    def _variable(self, user: str) -> "_Variable":
+    def _variable(self, user: str) -> "_RegisterTileVariable":
+        """Returns the variable that holds this tile, so that the method `user` can change it in place."""
         if self._place is None:
             raise QuadrantsSyntaxError(f"{user} changes a tile in place, so that tile must be in a variable.")
         return self._place
@@ -130,33 +139,37 @@ class _Tile(Storable):
             raise QuadrantsTypeError(f"{user} needs a tile of floats, not {describe(self)}.")
 
     def _require_like(self, other: Any, demand: str) -> None:
+        """Raises unless `other` has this tile's size and dtype. `demand` begins the message."""
         if type(other) is not type(self) or other._dtype is not self._dtype:
             raise QuadrantsTypeError(f"{demand} {describe(self)}, not {describe(other)}.")
 
-    def _elements(self, block: Any) -> Iterator[Place]:
-        if not isinstance(block, Slice) or block.is_column:
-            found = "the slice of one column" if isinstance(block, Slice) else describe(block)
+    def _elements(self, part: Any) -> Iterator[Place]:
+        """Checks that `part` is a slice of two axes, and yields the elements of this lane's row of it."""
+        if not isinstance(part, Slice) or part.is_column:
+            found = "the slice of one column" if isinstance(part, Slice) else describe(part)
             raise QuadrantsTypeError(f"A tile is loaded from and stored to a[r0:r1, c0:c1], not {found}.")
-        return _elements_of_row(block, self._team().lane, self.SIZE)
+        return _elements_of_row(part, self._team().lane, self.SIZE)
 
 
-class Tile16x16(_Tile):
+class Tile16x16(_RegisterTile):
     """A 16x16 matrix that 16 consecutive threads hold, one row each."""
 
     SIZE = 16
 
 
-class Tile32x32(_Tile):
+class Tile32x32(_RegisterTile):
     """A 32x32 matrix that 32 consecutive threads hold, one row each."""
 
     SIZE = 32
 
 
-class _Variable(Place):
-    def __init__(self, first: _Tile, name: str) -> None:
+class _RegisterTileVariable(Place):
+    """A variable that holds a register tile. Its `first` value fixes the size and the dtype."""
+
+    def __init__(self, first: _RegisterTile, name: str) -> None:
         self.first, self.row = first, declare(name, first._row)
 
-    def load(self) -> _Tile:
+    def load(self) -> _RegisterTile:
         return self.first._with_row(self.row.load(), self)
 
     def store(self, value: Any) -> None:
@@ -169,24 +182,25 @@ class _Variable(Place):
     def subscript(self, key: Any) -> Place:
         if not isinstance(key, slice) or any(part is not None for part in (key.start, key.stop, key.step)):
             raise QuadrantsSyntaxError("A tile is indexed only to load it, as t[:] = a[...]. An entry is t.r[j].")
-        return _Contents(self)
+        return _RegisterTileSlice(self)
 
     def update(self, change: Callable[..., Any], *operands: Any) -> None:
+        """Emits the rank-1 update `t -= qd.outer(u, v)`, and refuses any other."""
         if change != AtomicUpdate(ops.ATOMIC_SUB, is_assignment=True) or not isinstance(operands[0], OuterProduct):
             raise QuadrantsTypeError("The only arithmetic on a whole tile is t -= qd.outer(u, v).")
         tile = self.load()
         lanes = tile._team()
-        u, v = (_share_of_lane(factor, lanes.lane, tile._dtype) for factor in operands[0].parts)
+        u, v = (_factor_of_lane(factor, lanes.lane, tile._dtype) for factor in operands[0].parts)
         self.row.store(tile._row - u * Vector(lanes.gather(v, range(tile.SIZE))))
 
 
-class _Contents(Place):
-    """`t[:]`, to which a slice of an array is assigned."""
+class _RegisterTileSlice(Place):
+    """The place `t[:]`. Assigning a slice of an array to it loads the tile."""
 
-    def __init__(self, variable: _Variable) -> None:
+    def __init__(self, variable: _RegisterTileVariable) -> None:
         self.variable = variable
 
-    def load(self) -> _Tile:
+    def load(self) -> _RegisterTile:
         return self.variable.load()
 
     def store(self, value: Any) -> None:
@@ -195,8 +209,8 @@ class _Contents(Place):
             self.variable.row.subscript(column).store(tile._dtype(element.load()))
 
 
-def _share_of_lane(factor: Any, lane: Any, dtype: Any) -> Any:
-    """The scalar that this lane brings to an outer product. Past the end of a column's slice, it is 0."""
+def _factor_of_lane(factor: Any, lane: Any, dtype: Any) -> Any:
+    """Returns this lane's entry of one factor of an outer product. Past the end of a column's slice, the entry is 0."""
     if not isinstance(factor, Slice):
         return dtype(factor)
     share = declare("share", dtype(0))
@@ -205,18 +219,19 @@ def _share_of_lane(factor: Any, lane: Any, dtype: Any) -> Any:
     return share.load()
 
 
-def _elements_of_row(block: Slice, lane: Any, count: int) -> Iterator[Place]:
-    """The first `count` elements of this lane's row of a slice.
+def _elements_of_row(part: Slice, lane: Any, count: int) -> Iterator[Place]:
+    """Yields the places of the first `count` elements in this lane's row of a slice.
 
-    The code that the caller emits for an element runs only if that element lies in both the slice and the array.
+    Each is yielded inside a bounds check, so the code that the caller emits for an element runs only if that element
+    lies in both the slice and the array.
     """
-    array, (leading, rows, columns) = block.array, block.parts
+    array, (leading, rows, columns) = part.array, part.parts
     top, bottom, left, *right = map(_signed, (*rows, *columns))
     *_, height, width = array.shape
     *_, first_row, first_column = array._offset or (0, 0)
     row = top + lane
     with when((first_row <= row) & (row < minimum(bottom, first_row + height))):
-        if block.is_column:
+        if part.is_column:
             yield array._subscript([*leading, row, left])
             return
         begin, end = first_column - left, minimum(right[0], first_column + width) - left

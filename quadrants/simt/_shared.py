@@ -1,4 +1,4 @@
-"""Shared memory, and a thread's place in its block."""
+"""Shared memory: the arrays that users declare, and those that the library's own functions work in."""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -33,14 +33,16 @@ class SharedArray(ArrayView):
                 f"{_NAME}: shape must be an integer or a tuple of integers, positive and known while compiling, but "
                 f"got {shape}."
             )
-        type, element = (
-            (dtype._leaves()[0], dtype._shape) if isinstance(dtype, MatrixType) else (scalar_type(dtype), ())
-        )
+        if isinstance(dtype, MatrixType):
+            type, element = dtype._leaves()[0], dtype._shape
+        else:
+            type, element = scalar_type(dtype), ()
         super().__init__(Buffer("shared", type, Space.SHARED, extents + element), element)
         self._unshared = ArrayView(Buffer("shared", type, Space.LOCAL, extents + element), element)
         self._is_serial: bool | None = None
 
     def _subscript(self, key: Any) -> Place:
+        """Returns the place of an element. Serial code is a block of one thread, so there the array is a local one."""
         trace = tracing()
         trace.blocks()
         is_serial = trace.parallel is None
@@ -57,15 +59,20 @@ _workspaces: WeakKeyDictionary[ParallelLoopState, dict[Any, SharedArray]] = Weak
 
 
 def workspace(purpose: Any, shape: Any, dtype: Any) -> Any:
-    """A shared array that all calls in one parallel loop use in turn, since shared memory is scarce."""
+    """Returns a shared array for the library's own use.
+
+    Shared memory is scarce, so all calls in one parallel loop with equal arguments get the same array.
+    """
     arrays = _workspaces.setdefault(tracing(_NAME).blocks(), {})
     if (purpose, shape, dtype) not in arrays:
         arrays[purpose, shape, dtype] = SharedArray(shape, dtype)
     return arrays[purpose, shape, dtype]
 
 
-class Cells:
-    """A workspace of one axis, for values of any type."""
+class SharedValues:
+    """A workspace of `count` values of any type. A vector, a tuple or a struct takes an array for each of its
+    scalars.
+    """
 
     def __init__(self, purpose: str, count: int, type: ValueType) -> None:
         self.type = type
@@ -80,6 +87,7 @@ class Cells:
 
 
 def thread_number(user: str) -> Any:
+    """Returns the thread's number in its block, as an i32. `user` names the public function, for error messages."""
     trace = tracing(user)
     b, block_dim = trace.b, trace.blocks().block_dim
     if trace.parallel is None:

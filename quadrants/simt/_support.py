@@ -1,4 +1,8 @@
-"""What the modules of `qd.simt` share. They are plain Python, traced inline, so errors name the user's own line."""
+"""Helpers that the modules of `qd.simt` and `qd.algorithms` share.
+
+`qd.simt` is plain Python that emits IR while the user's kernel is traced. It has no funcs of its own, so an error names
+the user's own line. A parameter called `user` is the name of the public function, for error messages.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,10 +23,13 @@ Combine = Callable[[Any, Any], Any]
 
 
 class Monoid(NamedTuple):
+    """An associative operation, with a function that gives its identity element for each scalar type."""
+
     combine: Combine
     neutral: Callable[[Type], Any]
 
     def identity(self, like: Any) -> Any:
+        """Returns the identity element, with the type and the shape of the value `like`."""
         return each_scalar(lambda x: Scalar(const(x.node.type, self.neutral(x.node.type))), like)
 
 
@@ -40,11 +47,13 @@ def type_of_value(value: Any) -> ValueType:
 
 
 def each_scalar(function: Callable[[Scalar], Any], value: Any) -> Any:
+    """Applies `function` to each scalar of a number, vector, matrix or struct, and reassembles the results."""
     type = type_of_value(value)
     return type._assemble(function(to_scalar(x, leaf)) for x, leaf in zip(type._flatten(value), type._leaves()))
 
 
 def static_int(user: str, name: str, value: Any, lowest: int, highest: int | None = None) -> int:
+    """Returns the argument `name` as a Python int, after checking that it is a constant from `lowest` to `highest`."""
     number = constant(value)
     if not isinstance(number, int):
         raise QuadrantsTypeError(
@@ -64,6 +73,7 @@ def is_nonzero(predicate: Any) -> Any:
 
 @contextmanager
 def when(condition: Any) -> Iterator[None]:
+    """Emits an `if`, whose body is the code that is emitted inside the `with` statement."""
     trace = tracing()
     with trace.b.when(to_condition(condition)) as branch, trace.inside(branch.regions[0]):
         yield
@@ -71,12 +81,14 @@ def when(condition: Any) -> Iterator[None]:
 
 @contextmanager
 def counting(begin: Any, end: Any) -> Iterator[Any]:
+    """Emits a serial loop from `begin` up to `end` around the body of the `with` statement, and gives its index."""
     trace = tracing()
     with trace.b.count(to_node(begin, i32), to_node(end, i32)) as index, trace.inside(index.regions[0]):
         yield Scalar(index)
 
 
 def fence(user: str, op: ops.Op) -> None:
+    """Emits the memory fence `op`. A block's fence also marks the parallel loop as one that uses blocks."""
     trace = tracing(user)
     if op is ops.BLOCK_FENCE:
         trace.blocks()

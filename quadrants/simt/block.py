@@ -1,4 +1,4 @@
-"""The threads of one block: `block_dim` consecutive iterations of a parallel loop."""
+"""Shared memory, barriers, reductions and scans for a block: `block_dim` consecutive iterations of a parallel loop."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from quadrants._lang.dtypes import ValueType, i32, u32, value_type
 from quadrants._lang.places import declare
 from quadrants._lang.trace import tracing
 from quadrants._lang.values import Scalar, describe
-from quadrants.simt._shared import Cells, SharedArray, thread_number, workspace
+from quadrants.simt._shared import SharedArray, SharedValues, thread_number, workspace
 from quadrants.simt._support import (
     ADD,
     MAX,
@@ -57,12 +57,12 @@ __all__ = [
 
 
 def thread_idx() -> Any:
-    """This thread's number in its block, as an i32."""
+    """Returns this thread's number in its block, as an i32."""
     return thread_number("qd.simt.block.thread_idx")
 
 
 def global_thread_idx() -> Any:
-    """The number of this iteration of the parallel loop, from 0."""
+    """Returns the number of this iteration of the parallel loop, counted from 0."""
     return functions.global_thread_idx()
 
 
@@ -70,50 +70,60 @@ def global_thread_idx() -> Any:
 
 
 def sync() -> None:
-    """Waits for every thread of the block. What they wrote before it can be read after it."""
+    """Waits until every thread of the block has reached this barrier.
+
+    What any thread wrote before the barrier, all threads of the block can read after it.
+    """
     tracing("qd.simt.block.sync").barrier()
 
 
 def mem_fence() -> None:
-    """The block's threads see this thread's earlier accesses to memory happen before its later ones. Nobody waits."""
+    """Orders this thread's memory accesses, so that the block sees the earlier ones happen before the later ones.
+
+    Unlike `sync`, it does not wait for other threads.
+    """
     fence("qd.simt.block.mem_fence", ops.BLOCK_FENCE)
 
 
 def mem_sync() -> None:
-    """Deprecated: use `mem_fence`."""
+    """Deprecated: use `mem_fence`, which does the same."""
     deprecated("block.mem_sync", "block.mem_fence")
     mem_fence()
 
 
 def sync_count_nonzero(predicate: Any) -> Any:
-    """A barrier that returns the number of threads whose predicate is not zero."""
+    """Waits as `sync` does, and returns the number of the block's threads whose predicate is not zero."""
     tracing("qd.simt.block.sync_count_nonzero").blocks()
     count = workspace("count", 1, i32)
-    atomics.atomic_and(count[0], 0)  # By every thread, since any one of them may have ended.
+    atomics.atomic_and(count[0], 0)  # Every thread clears it, since any particular thread may have ended.
     sync()
     with when(is_nonzero(predicate)):
         atomics.atomic_add(count[0], 1)
     sync()
-    result = Scalar(count[0].node)  # The value, and no longer the cell.
+    result = Scalar(count[0].node)  # This detaches the value from the cell, which the next call reuses.
     sync()
     return result
 
 
 def sync_any_nonzero(predicate: Any) -> Any:
-    """A barrier that returns 1 if some thread's predicate is not zero, and else 0."""
+    """Waits as `sync` does, and returns 1 if the predicate is non-zero in some thread, and otherwise 0."""
     return i32(sync_count_nonzero(predicate) != 0)
 
 
 def sync_all_nonzero(predicate: Any) -> Any:
-    """A barrier that returns 1 if no thread's predicate is zero, and else 0."""
+    """Waits as `sync` does, and returns 1 if the predicate is non-zero in every thread, and otherwise 0."""
     return i32(sync_count_nonzero(~is_nonzero(predicate)) == 0)
 
 
 # ---------------------------------------------------------------- reductions and scans
 
 
-class _Stages:
-    """Each subgroup works alone, and then they pool their totals through shared memory."""
+class _BlockCollective:
+    """One call of a block-wide reduction or scan, whose arguments the constructor checks.
+
+    The work has two levels. Each subgroup combines its own values by shuffles, and then the subgroups' totals are
+    combined through shared memory. This thread is in subgroup `number`, of `count` in the block.
+    """
 
     def __init__(self, name: str, block_dim: Any, dtype: Any) -> None:
         user = f"qd.simt.block.{name}"
@@ -137,21 +147,21 @@ class _Stages:
         self.type: ValueType = type
         self.number, self.count = self.thread // width, -(-min(block_dim, actual) // width)
 
-    def fold(self, totals: Cells, end: Any, op: Combine) -> Any:
+    def fold(self, totals: SharedValues, end: Any, op: Combine) -> Any:
+        """Combines the totals of the first `end` subgroups, in order. `end` is at least 1."""
         folded = declare("folded", totals[0])
         with counting(1, end) as number:
             folded.store(op(folded.load(), totals[number]))
         return folded.load()
 
     def reduce(self, value: Any, op: Combine, for_all: bool) -> Any:
+        """Returns the block's total in thread 0, or with `for_all` in every thread."""
         value = self.subgroup.reduce(self.type._convert(value), op)
         if self.count == 1:
             return self.subgroup.shuffle(value, 0) if for_all else value
-        totals, present, result = (
-            Cells("totals", self.count, self.type),
-            workspace("present", 1, i32),
-            declare("result", value),
-        )
+        totals = SharedValues("totals", self.count, self.type)
+        present = workspace("present", 1, i32)  # Counts the subgroups, since a short last block has fewer.
+        result = declare("result", value)
         with when(self.thread == 0):
             present[0] = 0
         sync()
@@ -162,21 +172,21 @@ class _Stages:
         with when(self.thread == 0):
             result.store(self.fold(totals, present[0], op))
             if for_all:
-                Cells("result", 1, self.type)[0] = result.load()
+                SharedValues("result", 1, self.type)[0] = result.load()
         if not for_all:
             return result.load()
         sync()
-        return Cells("result", 1, self.type)[0]
+        return SharedValues("result", 1, self.type)[0]
 
     def scan(self, value: Any, op: Combine, identity: Any = None) -> Any:
-        """Exclusive if it is given an identity."""
+        """Returns this thread's prefix. The scan is exclusive if an `identity` is given, and otherwise inclusive."""
         subgroup = self.subgroup
         inclusive = own = subgroup.scan(self.type._convert(value), op)
         if identity is not None:
             own = either(subgroup.lane == 0, self.type._convert(identity), subgroup.neighbour(inclusive, -1))
         if self.count == 1:
             return own
-        totals, result = Cells("running totals", self.count, self.type), declare("result", own)
+        totals, result = SharedValues("running totals", self.count, self.type), declare("result", own)
         with when(subgroup.lane == subgroup.size - 1):
             totals[self.number] = inclusive
         sync()
@@ -188,35 +198,44 @@ class _Stages:
 
 
 def reduce(value: Any, block_dim: Any, op: Combine, dtype: Any) -> Any:
-    """Combines the block's values in order with an associative `op`. The result is in thread 0."""
-    return _Stages("reduce", block_dim, dtype).reduce(value, op, for_all=False)
+    """Combines the values of the block's threads, in order, with an associative `op(a, b)`.
+
+    Only thread 0 gets the result. All threads of the block must make the call. `block_dim` is that of the loop, and
+    `value` is converted to `dtype`.
+    """
+    return _BlockCollective("reduce", block_dim, dtype).reduce(value, op, for_all=False)
 
 
 def reduce_all(value: Any, block_dim: Any, op: Combine, dtype: Any) -> Any:
-    """As `reduce`, with the result in every thread."""
-    return _Stages("reduce_all", block_dim, dtype).reduce(value, op, for_all=True)
+    """Combines the block's values as `reduce` does, and returns the result in every thread."""
+    return _BlockCollective("reduce_all", block_dim, dtype).reduce(value, op, for_all=True)
 
 
 def inclusive_scan(value: Any, block_dim: Any, op: Combine, dtype: Any) -> Any:
-    """Combines the values of the threads up to and including this one, with an associative `op`."""
-    return _Stages("inclusive_scan", block_dim, dtype).scan(value, op)
+    """Returns the values of the threads up to and including this one, combined with an associative `op(a, b)`."""
+    return _BlockCollective("inclusive_scan", block_dim, dtype).scan(value, op)
 
 
 def exclusive_scan(value: Any, block_dim: Any, op: Combine, identity: Any, dtype: Any) -> Any:
-    """Combines the values of the threads before this one, with an associative `op`. Thread 0 gets `identity`."""
-    return _Stages("exclusive_scan", block_dim, dtype).scan(value, op, identity)
+    """Returns the values of the earlier threads, combined with an associative `op(a, b)`. Thread 0 gets `identity`."""
+    return _BlockCollective("exclusive_scan", block_dim, dtype).scan(value, op, identity)
 
 
 _Typed = Callable[..., Any]
 
 
 def _family(suffix: str, noun: str, monoid: Monoid) -> list[_Typed]:
-    def define(prefix: str, doc: str, run: Callable[[_Stages, Any], Any]) -> _Typed:
+    """Returns the public `reduce_`, `reduce_all_`, `inclusive_` and `exclusive_` functions for one operation."""
+
+    def define(prefix: str, doc: str, run: Callable[[_BlockCollective, Any], Any]) -> _Typed:
         def function(value: Any, block_dim: Any, dtype: Any) -> Any:
-            return run(_Stages(function.__name__, block_dim, dtype), value)
+            return run(_BlockCollective(function.__name__, block_dim, dtype), value)
 
         function.__name__ = function.__qualname__ = f"{prefix}_{suffix}"
-        function.__doc__ = f"The {noun} of {doc}."
+        function.__doc__ = (
+            f"Returns the {noun} of {doc}.\n\nAll threads of the block must make the call. `block_dim` is that of the "
+            "loop, and `value` is converted to `dtype`."
+        )
         return function
 
     op = monoid.combine
@@ -233,17 +252,18 @@ def _family(suffix: str, noun: str, monoid: Monoid) -> list[_Typed]:
 
 
 reduce_add, reduce_all_add, inclusive_add, exclusive_add = _family("add", "sum", ADD)
-reduce_min, reduce_all_min, inclusive_min, exclusive_min = _family("min", "least", MIN)
-reduce_max, reduce_all_max, inclusive_max, exclusive_max = _family("max", "greatest", MAX)
+reduce_min, reduce_all_min, inclusive_min, exclusive_min = _family("min", "minimum", MIN)
+reduce_max, reduce_all_max, inclusive_max, exclusive_max = _family("max", "maximum", MAX)
 
 
 def radix_rank_match_atomic_or(
     key: Any, block_dim: Any, radix_bits: Any, bit_start: Any, num_bits: Any, bins: Any, excl_prefix: Any
 ) -> Any:
-    """Where a stable sort of the block by the digit `key >> bit_start & (1 << num_bits) - 1` would put this key.
+    """Returns the position that this thread's key would have after a stable sort of the block's keys by one digit.
 
-    It fills the shared arrays `bins` and `excl_prefix` with each digit's count, and the count of all smaller digits.
-    `block_dim` must be `1 << radix_bits`, and all the block's threads must take part.
+    The digit is the `num_bits` bits of `key` from `bit_start` up. The call fills two shared arrays: `bins[d]` is the
+    number of keys whose digit is `d`, and `excl_prefix[d]` the number with a smaller digit. `block_dim` must be `1 <<
+    radix_bits`, and all the block's threads must take part.
     """
     user = "qd.simt.block.radix_rank_match_atomic_or"
     thread, radix_bits = thread_number(user), static_int(user, "radix_bits", radix_bits, 1)
@@ -258,9 +278,11 @@ def radix_rank_match_atomic_or(
             raise QuadrantsTypeError(f"{user}: {name} must be a SharedArray of {digits} integers.")
     digit = i32(key >> bit_start) & (1 << static_int(user, "num_bits", num_bits, 0, radix_bits)) - 1
 
-    # A bit for each digit and thread, which needs no subgroup of any particular size.
+    # For each digit, `holders` has a bit for each thread, which is set if the thread's key has that digit. Counting the
+    # bits below its own gives a thread its rank among equal digits, whatever the size of the subgroups.
     words = range(-(-digits // 32))
-    holders, word, bit = workspace("holders", (len(words), digits), u32), thread >> 5, u32(1) << (thread & 31)
+    holders = workspace("holders", (len(words), digits), u32)
+    word, bit = thread >> 5, u32(1) << (thread & 31)
     for number in words:
         holders[number, thread] = 0
     sync()

@@ -1,4 +1,4 @@
-"""What reaches across all the blocks of a parallel loop."""
+"""The memory fence for a grid, which is all the blocks of one parallel loop."""
 
 from quadrants.simt._support import deprecated, fence
 from quadrants_codegen.ir import ops
@@ -7,11 +7,14 @@ __all__ = ["mem_fence", "memfence"]
 
 
 def mem_fence() -> None:
-    """All threads see this thread's earlier accesses to memory happen before its later ones. Nobody waits."""
+    """Orders this thread's memory accesses, so that all threads see the earlier ones happen before the later ones.
+
+    It does not wait for other threads.
+    """
     fence("qd.simt.grid.mem_fence", ops.GRID_FENCE)
 
 
 def memfence() -> None:
-    """Deprecated: use `mem_fence`."""
+    """Deprecated: use `mem_fence`, which does the same."""
     deprecated("grid.memfence", "grid.mem_fence")
     mem_fence()

@@ -1,4 +1,8 @@
-"""The threads of one subgroup, which exchange values without memory. Each `_tiled` form works on 2**log2_size lanes."""
+"""Shuffles, votes, reductions, scans and sorting for a subgroup, whose threads exchange values without memory.
+
+The threads of a subgroup are its lanes, and all of them should make each call together. A function whose name ends in
+`_tiled` works separately on each run of `2 ** log2_size` consecutive lanes.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -96,48 +100,51 @@ globals().update(_stand_ins("simt.subgroup"))
 _Function = Callable[..., Any]
 
 
-def _whole(name: str) -> Team:
+def _whole_subgroup(name: str) -> Team:
     return team(f"qd.simt.subgroup.{name}")
 
 
 def group_size() -> int:
-    """The number of lanes in a subgroup of the backend in use. It is a Python int, inside kernels and outside."""
+    """Returns the number of lanes in a subgroup of the current backend, as a Python int, inside kernels and outside."""
     return (state.trace.target if state.trace else _session.current().device.target).subgroup_size
 
 
 def log2_group_size() -> int:
-    """The base-2 logarithm of `group_size()`."""
+    """Returns the base-2 logarithm of `group_size()`."""
     return group_size().bit_length() - 1
 
 
 def invocation_id() -> Any:
-    """This thread's lane: its number in its subgroup, as an i32."""
-    return _whole("invocation_id").place
+    """Returns this thread's lane, which is its number in its subgroup, as an i32."""
+    return _whole_subgroup("invocation_id").position
 
 
 def elect() -> Any:
-    """1 in lane 0, and 0 in the others."""
-    return i32(_whole("elect").place == 0)
+    """Returns 1 in lane 0, and 0 in the other lanes."""
+    return i32(_whole_subgroup("elect").position == 0)
 
 
 def sync() -> None:
-    """Waits for the other lanes of the subgroup. What they wrote before it can be read after it."""
-    _whole("sync").sync()
+    """Waits for the other lanes of the subgroup. What any lane wrote before this barrier, all can read after it."""
+    _whole_subgroup("sync").sync()
 
 
 def mem_fence() -> None:
-    """The subgroup sees this thread's earlier accesses to memory happen before its later ones. Nobody waits."""
+    """Orders this thread's memory accesses, so that the subgroup sees the earlier ones happen before the later ones.
+
+    Unlike `sync`, it does not wait for other lanes.
+    """
     fence("qd.simt.subgroup.mem_fence", ops.BLOCK_FENCE)
 
 
 def barrier() -> None:
-    """Deprecated: use `sync`."""
+    """Deprecated: use `sync`, which does the same."""
     deprecated("subgroup.barrier", "subgroup.sync")
     sync()
 
 
 def memory_barrier() -> None:
-    """Deprecated: use `mem_fence`."""
+    """Deprecated: use `mem_fence`, which does the same."""
     deprecated("subgroup.memory_barrier", "subgroup.mem_fence")
     mem_fence()
 
@@ -146,78 +153,78 @@ def memory_barrier() -> None:
 
 
 def shuffle(value: Any, index: Any) -> Any:
-    """The `value` of lane `index`."""
-    return _whole("shuffle").shuffle(value, index)
+    """Returns the `value` of lane `index`. Each lane may ask for a different one."""
+    return _whole_subgroup("shuffle").shuffle(value, index)
 
 
 def shuffle_down(value: Any, offset: Any) -> Any:
-    """The `value` of the lane that is `offset` higher, or this lane's own if there is none."""
-    return _whole("shuffle_down").shift(value, lane_number(offset))
+    """Returns the `value` of the lane that is `offset` higher, or this lane's own if there is no such lane."""
+    return _whole_subgroup("shuffle_down").shift(value, lane_number(offset))
 
 
 def shuffle_up(value: Any, offset: Any) -> Any:
-    """The `value` of the lane that is `offset` lower, or this lane's own if there is none."""
-    return _whole("shuffle_up").shift(value, -lane_number(offset))
+    """Returns the `value` of the lane that is `offset` lower, or this lane's own if there is no such lane."""
+    return _whole_subgroup("shuffle_up").shift(value, -lane_number(offset))
 
 
 def shuffle_xor(value: Any, mask: Any) -> Any:
-    """The `value` of lane `invocation_id() ^ mask`."""
-    lanes = _whole("shuffle_xor")
+    """Returns the `value` of lane `invocation_id() ^ mask`."""
+    lanes = _whole_subgroup("shuffle_xor")
     return lanes.shuffle(value, lanes.lane ^ lane_number(mask))
 
 
 def broadcast(value: Any, index: Any) -> Any:
-    """The `value` of lane `index`, which is the same in all lanes."""
-    return _whole("broadcast").shuffle(value, index)
+    """Returns the `value` of lane `index` in every lane. All lanes should pass the same `index`."""
+    return _whole_subgroup("broadcast").shuffle(value, index)
 
 
 def broadcast_first(value: Any) -> Any:
-    """The `value` of lane 0."""
-    return _whole("broadcast_first").shuffle(value, 0)
+    """Returns the `value` of lane 0 in every lane."""
+    return _whole_subgroup("broadcast_first").shuffle(value, 0)
 
 
 # ---------------------------------------------------------------- masks
 
 
 def ballot(predicate: Any) -> Any:
-    """A u64 in which bit `i` is set if the predicate of lane `i` is not zero."""
-    return _whole("ballot").ballot(predicate)
+    """Returns a u64 in which bit `i` is set if the predicate of lane `i` is not zero."""
+    return _whole_subgroup("ballot").ballot(predicate)
 
 
 def ballot_first_n(predicate: Any, n: Any) -> Any:
-    """As `ballot`, for the first `n` lanes, as a u32."""
-    votes = _whole("ballot_first_n").ballot(predicate)
+    """Returns the lowest `n` bits of `ballot(predicate)`, as a u32. `n` is a constant up to 32."""
+    votes = _whole_subgroup("ballot_first_n").ballot(predicate)
     return u32(votes & u64((1 << min(static_int("qd.simt.subgroup.ballot_first_n", "n", n, 0), 32)) - 1))
 
 
 def ballot_full_subgroup(predicate: Any) -> Any:
-    """Deprecated: use `ballot`."""
+    """Deprecated: use `ballot`, which does the same."""
     deprecated("subgroup.ballot_full_subgroup", "subgroup.ballot")
     return ballot(predicate)
 
 
 def lanemask_eq(lane_id: Any) -> Any:
-    """A u32 with the bit of that lane."""
+    """Returns a u32 in which only bit `lane_id` is set."""
     return u32(1) << lane_number(lane_id)
 
 
 def lanemask_lt(lane_id: Any) -> Any:
-    """A u32 with the bits of the lanes below that one."""
+    """Returns a u32 in which the bits below `lane_id` are set."""
     return lanemask_eq(lane_id) - u32(1)
 
 
 def lanemask_le(lane_id: Any) -> Any:
-    """A u32 with the bits of that lane and those below it."""
+    """Returns a u32 in which bit `lane_id` and the bits below it are set."""
     return lanemask_lt(lane_id) | lanemask_eq(lane_id)
 
 
 def lanemask_gt(lane_id: Any) -> Any:
-    """A u32 with the bits of the lanes above that one."""
+    """Returns a u32 in which the bits above `lane_id` are set."""
     return ~lanemask_le(lane_id)
 
 
 def lanemask_ge(lane_id: Any) -> Any:
-    """A u32 with the bits of that lane and those above it."""
+    """Returns a u32 in which bit `lane_id` and the bits above it are set."""
     return ~lanemask_lt(lane_id)
 
 
@@ -225,7 +232,10 @@ def lanemask_ge(lane_id: Any) -> Any:
 
 
 def _both_forms(name: str, doc: str, run: _Function) -> tuple[_Function, _Function]:
-    """The function for a whole subgroup and its `_tiled` form. They have the parameters that follow `run`'s team."""
+    """Returns two public functions: `name`, for a whole subgroup, and its `_tiled` form.
+
+    Both call `run` with a team and then their own arguments, and take their parameters' names from `run`.
+    """
 
     def define(name: str, doc: str, *extra: str) -> _Function:
         names = [*list(inspect.signature(run).parameters)[1:], *extra]
@@ -243,11 +253,12 @@ def _both_forms(name: str, doc: str, run: _Function) -> tuple[_Function, _Functi
         function.__doc__, function.__signature__ = doc, signature  # type: ignore[attr-defined]
         return function
 
-    return define(name, doc), define(f"{name}_tiled", f"As `{name}`, in each tile of 2**log2_size lanes.", "log2_size")
+    tiled_doc = f"Does what `{name}` does, separately for each run of `2 ** log2_size` consecutive lanes."
+    return define(name, doc), define(f"{name}_tiled", tiled_doc, "log2_size")
 
 
 def _reduce(suffix: str, monoid: Monoid) -> tuple[_Function, _Function]:
-    doc = f"The lanes' values combined by {suffix}, in lane 0."
+    doc = f"Combines the values of all lanes by `{suffix}`. Only lane 0 gets the result."
     return _both_forms(f"reduce_{suffix}", doc, lambda lanes, value: lanes.reduce(value, monoid.combine))
 
 
@@ -255,19 +266,20 @@ def _reduce_all(suffix: str, monoid: Monoid) -> tuple[_Function, _Function]:
     def run(lanes: Team, value: Any) -> Any:
         return lanes.shuffle(lanes.reduce(value, monoid.combine), 0)
 
-    return _both_forms(f"reduce_all_{suffix}", f"The lanes' values combined by {suffix}, in every lane.", run)
+    doc = f"Combines the values of all lanes by `{suffix}`, and returns the result in every lane."
+    return _both_forms(f"reduce_all_{suffix}", doc, run)
 
 
 def _segmented(suffix: str, monoid: Monoid) -> tuple[_Function, _Function]:
     def run(lanes: Team, value: Any, head_flag: Any) -> Any:
         return lanes.segmented_scan(value, monoid.combine, head_flag)
 
-    doc = f"As `inclusive_{suffix}`, starting afresh in each lane whose `head_flag` is not zero."
+    doc = f"Scans as `inclusive_{suffix}` does, but starts again in each lane whose `head_flag` is not zero."
     return _both_forms(f"segmented_reduce_{suffix}", doc, run)
 
 
 def _inclusive(suffix: str, monoid: Monoid) -> tuple[_Function, _Function]:
-    doc = f"The values up to and including this lane's, combined by {suffix}."
+    doc = f"Returns the values of the lanes up to and including this one, combined by `{suffix}`."
     return _both_forms(f"inclusive_{suffix}", doc, lambda lanes, value: lanes.scan(value, monoid.combine))
 
 
@@ -275,28 +287,28 @@ def _exclusive(suffix: str, monoid: Monoid) -> tuple[_Function, _Function]:
     def run(lanes: Team, value: Any) -> Any:
         return lanes.exclusive_scan(value, monoid.combine, monoid.identity(value))
 
-    doc = f"The values before this lane's, combined by {suffix}. Lane 0 gets the identity."
+    doc = f"Returns the values of the lanes before this one, combined by `{suffix}`. Lane 0 gets the identity."
     return _both_forms(f"exclusive_{suffix}", doc, run)
 
 
 all_true, all_true_tiled = _both_forms(
     "all_true",
-    "1 if no lane's predicate is zero, and else 0.",
+    "Returns 1 if the predicate is non-zero in every lane, and otherwise 0.",
     lambda lanes, predicate: i32(lanes.ballot(~is_nonzero(predicate)) == 0),
 )
 any_true, any_true_tiled = _both_forms(
     "any_true",
-    "1 if some lane's predicate is not zero, and else 0.",
+    "Returns 1 if the predicate is non-zero in some lane, and otherwise 0.",
     lambda lanes, predicate: i32(lanes.ballot(predicate) != 0),
 )
 all_equal, all_equal_tiled = _both_forms(
     "all_equal",
-    "1 if all lanes' values are equal by `==`, and else 0.",
+    "Returns 1 if the values of all lanes are equal by `==`, and otherwise 0.",
     lambda lanes, value: i32(lanes.all_equal(value)),
 )
 bitonic_sort_kv, bitonic_sort_kv_tiled = _both_forms(
     "bitonic_sort_kv",
-    "This lane's (key, value) once the lanes' pairs are in ascending order. Values break ties between keys.",
+    "Sorts the lanes' `(key, value)` pairs in ascending order, and returns this lane's new pair. Values break ties.",
     lambda lanes, key, value: lanes.sort(key, value),
 )
 

@@ -1,8 +1,12 @@
-"""Tiles: small arrays of fixed shape inside a kernel. They become local arrays and loops, on every backend."""
+"""Tiles: small arrays of fixed shape inside a kernel, with operations like NumPy's.
+
+Each thread has its own tiles. They are compiled to local arrays and loops, so they work on every backend.
+"""
 
 from quadrants.tile._arrays import load, store
-from quadrants.tile._making import ci, full, where, zeros
-from quadrants.tile._sorting import gather, merge, sort, sort32, topk
+from quadrants.tile._constructors import ci, full, where, zeros
+from quadrants.tile._gather import gather
+from quadrants.tile._sorting import merge, sort, sort32, topk
 from quadrants.tile._value import Tile, matmul
 
 arange = ci

@@ -1,4 +1,9 @@
-"""How a tile's elements are found, and the loops that go over them."""
+"""`Formula`, the lazy form of a tile's elements, with helpers that emit loops over tiles and check their shapes.
+
+A formula is a Python function from an index to the IR that computes that element. Operations compose formulas without
+emitting anything, so `qd.exp(a - b)` needs no temporary array: it is fused into the loop that uses it. Arrays that do
+hold tiles are flat, in row-major order.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,27 +21,29 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, i32
 
 Shape = tuple[int, ...]
-Index = tuple[Term, ...]  # Of i32, in range.
+Index = tuple[Term, ...]  # The indices of one element. Each is an i32, and in range.
 
 
 BadValue = also(QuadrantsTypeError, ValueError)
 
 
 class Formula(NamedTuple):
-    """`at` emits the code for one element, inside the loops of whatever uses the tile."""
+    """The way to compute a tile's elements. `at(index)` emits the code for one, in the loops that use the tile."""
 
     at: Callable[[Index], Node]
-    reads: frozenset[Buffer] = frozenset()  # The variables on which it depends.
-    moves: frozenset[Buffer] = frozenset()  # Those of which an element reads more than the cell with its own index.
-    is_cheap: bool = True  # Whether to evaluate it again is no slower than to keep it.
-    array: Buffer | None = None  # The one that holds exactly these elements, row by row.
+    reads: frozenset[Buffer] = frozenset()  # The arrays of the tile variables that the formula reads.
+    # Those of `reads` in which an element may read another index than its own, as in a transpose.
+    permuted: frozenset[Buffer] = frozenset()
+    is_cheap: bool = True  # Whether evaluating the formula again is as fast as loading a stored copy.
+    array: Buffer | None = None  # The array that holds exactly these elements in row-major order, if any does.
 
-    def through(self, locate: Callable[[Index], Index]) -> "Formula":
-        """The same elements in another arrangement."""
+    def reindexed(self, locate: Callable[[Index], Index]) -> "Formula":
+        """Returns the formula whose element at `index` is this formula's element at `locate(index)`."""
         return Formula(lambda index: self.at(locate(index)), self.reads, self.reads, self.is_cheap)
 
 
 def storage() -> TileStorage:
+    """Returns the allocator of tile arrays for the kernel that is being traced."""
     return tracing("A tile").extension(TileStorage)
 
 
@@ -45,6 +52,7 @@ def allocate(type: Type, shape: Sequence[int], name: str = "tile") -> Buffer:
 
 
 def term(value: Any) -> Term:
+    """Wraps a scalar or a Python int, so that its operators emit IR without the language's promotion rules."""
     if isinstance(value, Term):
         return value
     return Term(tracing().b, value.node if isinstance(value, Scalar) else const(i32, value))
@@ -52,7 +60,7 @@ def term(value: Any) -> Term:
 
 @contextmanager
 def each(*shape: int) -> Iterator[Index]:
-    """What is emitted inside runs for every index, row by row."""
+    """Emits a nest of loops over `shape`, in row-major order, around the body of the `with`, and gives the indices."""
     b = tracing().b
     with ExitStack() as loops:
         yield tuple(
@@ -61,6 +69,7 @@ def each(*shape: int) -> Iterator[Index]:
 
 
 def flat(index: Index, shape: Sequence[int]) -> Term:
+    """Returns the row-major offset of an index."""
     offset = term(0)
     for position, extent in zip(index, shape):
         offset = offset * extent + position
@@ -68,6 +77,7 @@ def flat(index: Index, shape: Sequence[int]) -> Term:
 
 
 def unravel(offset: Term, shape: Shape) -> Index:
+    """Returns the index that has a row-major offset. It is the inverse of `flat`."""
     index: Index = ()
     for extent in reversed(shape[1:]):
         rest = offset.apply(ops.QUOTIENT, offset, extent)
@@ -84,11 +94,12 @@ def put(array: Buffer, offset: Term, value: Node) -> None:
 
 
 def held_in(array: Buffer, shape: Shape) -> Formula:
-    """For an array that nothing writes again."""
+    """Returns the formula that loads from `array`. It records no `reads`, so the array must not be written again."""
     return Formula(lambda index: get(array, flat(index, shape)).node, array=array)
 
 
 def fill(array: Buffer, shape: Shape, formula: Formula) -> Buffer:
+    """Emits code that evaluates a formula into `array`, and returns the array."""
     if formula.array:
         storage().copy(formula.array, array)
     else:
@@ -98,6 +109,7 @@ def fill(array: Buffer, shape: Shape, formula: Formula) -> Buffer:
 
 
 def checked_shape(shape: Any, user: str) -> Shape:
+    """Returns a user's shape as a tuple of positive Python ints. `user` names the function, for error messages."""
     if not isinstance(shape, (tuple, list)):
         raise BadValue(f"{user}: the shape must be a tuple, such as (1, 32), not {describe(shape)}.")
     extents = tuple(map(constant, shape))
@@ -115,6 +127,7 @@ def checked_shape(shape: Any, user: str) -> Shape:
 
 
 def checked_integer(value: Any, allowed: range, what: str) -> int:
+    """Returns a user's constant as a Python int that lies in `allowed`. `what` names it in the error message."""
     known = constant(value)
     if not isinstance(known, int) or isinstance(known, bool) or known not in allowed:
         raise BadValue(
@@ -124,4 +137,5 @@ def checked_integer(value: Any, allowed: range, what: str) -> int:
 
 
 def checked_axis(axis: Any, shape: Shape) -> int:
+    """Returns a user's axis, which may count from the end, as a number from 0."""
     return checked_integer(axis, range(-len(shape), len(shape)), f"An axis of a tile of shape {shape}") % len(shape)

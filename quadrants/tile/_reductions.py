@@ -1,4 +1,4 @@
-"""The loops of reductions and matrix products."""
+"""Emits the loops of tile reductions and matrix products."""
 
 from collections.abc import Container
 
@@ -13,12 +13,14 @@ from quadrants_codegen.passes.atomics import identity
 
 
 def widened(type: Type) -> Type:
-    """Sums and products soon outgrow a narrow type."""
-    return type if type.bits >= 32 else f32 if type.is_float else i32
+    """Returns the type in which sums and products accumulate. It has at least 32 bits, since narrow types overflow."""
+    if type.bits >= 32:
+        return type
+    return f32 if type.is_float else i32
 
 
 def reduce_axes(name: str, op: Op, type: Type, formula: Formula, shape: Shape, axes: Container[int]) -> Buffer:
-    """Combines the elements along `axes`. The result is row by row."""
+    """Combines the elements along `axes` with `op`, and returns the array that holds the results."""
     kept = tuple(1 if number in axes else extent for number, extent in enumerate(shape))
     totals = fill(allocate(type, kept, name), kept, Formula(lambda index: identity(op, type)))
     with each(*shape) as index:
@@ -28,11 +30,15 @@ def reduce_axes(name: str, op: Op, type: Type, formula: Formula, shape: Shape, a
 
 
 def multiply(type: Type, left: Formula, right: Formula, rows: int, depth: int, columns: int) -> Buffer:
-    """The matrix product, row by row."""
+    """Multiplies a `rows` by `depth` matrix and a `depth` by `columns` matrix, and returns the array of the product.
+
+    The innermost loop runs along a row of the result, so that it can be vectorised.
+    """
     product, factors = allocate(type, (rows, columns), "product"), allocate(type, (depth,), "factors")
-    row = Buffer("row", type, Space.LOCAL, (columns,))  # It shares with no tile, so it can stay in registers.
+    row = Buffer("row", type, Space.LOCAL, (columns,))  # It shares memory with no tile, so it can stay in registers.
     with each(rows) as (i,):
-        fill(factors, (depth,), Formula(lambda index: left.at((i, *index))))  # Vectors convert faster than scalars.
+        # A separate loop converts the row's type with vector instructions.
+        fill(factors, (depth,), Formula(lambda index: left.at((i, *index))))
         fill(row, (columns,), Formula(lambda index: const(type, 0)))
         with each(depth) as (k,):
             factor = get(factors, k).node

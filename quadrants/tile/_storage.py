@@ -1,7 +1,8 @@
-"""The local arrays that hold a kernel's tiles.
+"""Allocates the local arrays that hold a kernel's tiles, and reduces their number once the kernel has been traced.
 
-Each operation takes a new array, and each variable copies its first value. Once the kernel is whole, copies that
-nobody could tell from the original are dropped, and arrays that are never in use together become one.
+During tracing, each operation writes to a new array, and each variable copies its first value. Afterwards, a liveness
+analysis finds each array's live range. Copy elimination then removes the copies that the program could not tell from
+their originals, and arrays whose live ranges do not overlap share memory, as in linear-scan register allocation.
 """
 
 import itertools
@@ -18,10 +19,13 @@ _LOOPS = (ops.FOR, ops.LOOP, ops.PARALLEL)
 
 
 @dataclass(eq=False)
-class _Life:
-    """Times count nodes in program order. An array's first access is always a write that defines it."""
+class _LiveRange:
+    """The span of time in which one array is in use, with its accesses and the times of its writes.
 
-    loops: tuple[Node, ...]  # Those around the first access.
+    A time is the number of a node in program order. An array's first access is always a write that defines it.
+    """
+
+    loops: tuple[Node, ...]  # The loops that enclose all the accesses.
     begin: int
     end: int = 0
     written: list[int] = field(default_factory=list)
@@ -29,6 +33,8 @@ class _Life:
 
 
 class TileStorage(Extension):
+    """The arrays of one kernel's tiles, with the copies between them that `finish` may eliminate."""
+
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self.arrays: set[Buffer] = set()
@@ -41,38 +47,48 @@ class TileStorage(Extension):
                 f"A tile of {cells:,} {type} exceeds the limit of {MAX_LOCAL_BYTES >> 10} KiB for a kernel's local "
                 "arrays. Loop over smaller tiles."
             )
-        self.arrays.add(array := Buffer(name, type, Space.LOCAL, (cells,)))
+        array = Buffer(name, type, Space.LOCAL, (cells,))
+        self.arrays.add(array)
         return array
 
-    def copy(self, source: Buffer, goal: Buffer) -> None:
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        """Emits a loop that copies a whole array, and records it as a candidate for elimination."""
         b = self.trace.b
-        with b.count(const(i32, 0), const(i32, goal.cells)) as loop:
-            b.store(goal, b.load(source, [loop]), [loop])
+        with b.count(const(i32, 0), const(i32, destination.cells)) as loop:
+            b.store(destination, b.load(source, [loop]), [loop])
         self.copies.append(loop)
 
     def mark(self) -> Node:
-        """Keeps this point of the kernel open: what is put in the node's first region later runs here."""
+        """Emits a placeholder, so that code can be inserted at this point of the kernel later.
+
+        The placeholder is an `if` whose condition is true. `finish` replaces it by the contents of its first region.
+        """
         b = self.trace.b
-        b.region.append(node := Node(ops.IF, void, (const(u1, True),), None, ([], []), b.position))
+        node = Node(ops.IF, void, (const(u1, True),), None, ([], []), b.position)
+        b.region.append(node)
         self.marks.add(node)
         return node
 
     def finish(self) -> None:
+        """Eliminates copies, lets arrays share memory, and removes the placeholders."""
         if self.arrays or self.marks:
             body = self.trace.kernel.body
-            lives = _Lives(self.arrays, body)
-            dropped = {copy for copy in sorted(self.copies, key=lives.begin_of) if lives.drop(copy)}
-            lives.share()
-            _tidy(body, dropped, self.marks)
+            ranges = _LiveRanges(self.arrays, body)
+            eliminated = {copy for copy in sorted(self.copies, key=ranges.begin_of) if ranges.eliminate_copy(copy)}
+            ranges.share()
+            _remove_copies_and_marks(body, eliminated, self.marks)
             self.arrays, self.copies, self.marks = set(), [], set()
 
 
-class _Lives:
+class _LiveRanges:
+    """The live ranges of all tile arrays in a kernel's body, with the two optimisations that use them."""
+
     def __init__(self, arrays: set[Buffer], body: Region) -> None:
         self.arrays, self.clock = arrays, itertools.count()
-        self.lives: dict[Buffer, _Life] = {}
+        self.ranges: dict[Buffer, _LiveRange] = {}
         self.times: dict[Node, int] = {}
-        self.outliving: dict[Node, set[_Life]] = {}  # For each loop, what it uses but did not define.
+        # For each loop, the arrays that it uses but does not define. They stay live until the loop ends.
+        self.outliving: dict[Node, set[_LiveRange]] = {}
         self.visit(body, ())
 
     def begin_of(self, node: Node) -> int:
@@ -83,59 +99,73 @@ class _Lives:
             now = self.times[node] = next(self.clock)
             for inner in node.regions:
                 self.visit(inner, (*loops, node) if node.op in _LOOPS else loops)
-            for life in self.outliving.pop(node, ()):
-                life.end = next(self.clock)
+            for live_range in self.outliving.pop(node, ()):
+                live_range.end = next(self.clock)
             if node.op.effect in ops.ACCESSES and node.attr in self.arrays:
                 self.access(node, now, loops)
 
     def access(self, node: Node, now: int, loops: tuple[Node, ...]) -> None:
-        life = self.lives.setdefault(node.attr, _Life(loops, now))
-        life.accesses.append(node)
-        life.written += [now] * writes(node)
-        life.end = now
-        common = next((n for n, (a, b) in enumerate(zip(life.loops, loops)) if a is not b), len(life.loops))
-        if len(life.loops) > common:  # The loops that fill it are part of its life from their start.
-            life.begin, life.loops = self.times[life.loops[common]], life.loops[:common]
+        """Extends an array's live range to an access at the time `now`, inside `loops`."""
+        live_range = self.ranges.setdefault(node.attr, _LiveRange(loops, now))
+        live_range.accesses.append(node)
+        if writes(node):
+            live_range.written.append(now)
+        live_range.end = now
+        common = next((n for n, (a, b) in enumerate(zip(live_range.loops, loops)) if a is not b), len(live_range.loops))
+        if len(live_range.loops) > common:  # The array outlasts the loops that fill it, so it is live from their start.
+            live_range.begin, live_range.loops = self.times[live_range.loops[common]], live_range.loops[:common]
         if len(loops) > common:
-            self.outliving.setdefault(loops[common], set()).add(life)
+            self.outliving.setdefault(loops[common], set()).add(live_range)
 
-    def drop(self, copy: Node) -> bool:
-        """Makes the goal of a copy another name for its source, if that changes nothing."""
+    def eliminate_copy(self, copy: Node) -> bool:
+        """Makes the destination of a copy another name for its source, if that is safe, and returns whether it did.
+
+        That is safe if the copy is the last use of the source, or if neither array is written while the destination is
+        live.
+        """
         if copy not in self.times:
             return False
         load, store = copy.regions[0]
-        source, goal, now = self.lives.get(load.attr), self.lives[store.attr], self.times[store]
-        if source is None or source is goal or goal.accesses[0] is not store:
+        source, destination, now = self.ranges.get(load.attr), self.ranges[store.attr], self.times[store]
+        if source is None or source is destination or destination.accesses[0] is not store:
             return False
-        is_last_use = source.loops == goal.loops and self.times[source.accesses[-1]] < now
-        if not is_last_use and any(now < time <= goal.end for time in source.written + goal.written):
+        is_last_use = source.loops == destination.loops and self.times[source.accesses[-1]] < now
+        if not is_last_use and any(now < time <= destination.end for time in source.written + destination.written):
             return False
-        del self.lives[store.attr]
-        for node in goal.accesses:
+        del self.ranges[store.attr]
+        for node in destination.accesses:
             node.attr = load.attr
-        source.accesses = sorted(source.accesses + goal.accesses, key=self.begin_of)
-        source.written += goal.written[1:]
-        source.end = max(source.end, goal.end)
+        source.accesses = sorted(source.accesses + destination.accesses, key=self.begin_of)
+        source.written += destination.written[1:]
+        source.end = max(source.end, destination.end)
         return True
 
     def share(self) -> None:
-        """Lanes of different parallel loops, and the serial code around them, never share."""
-        pools: dict[tuple[Node | None, Type], dict[Buffer, int]] = {}  # Each array with the time when it is free.
-        for array, life in sorted(self.lives.items(), key=lambda item: item[1].begin):
-            lanes = next((loop for loop in life.loops if loop.op is ops.PARALLEL), None)
-            pool, cells = pools.setdefault((lanes, array.type), {}), array.cells
+        """Merges arrays of one type whose live ranges do not overlap.
+
+        Arrays of different parallel loops, or of a parallel loop and the serial code around it, are never merged.
+        """
+        # Each pool maps its arrays to the times at which they become free.
+        pools: dict[tuple[Node | None, Type], dict[Buffer, int]] = {}
+        for array, live_range in sorted(self.ranges.items(), key=lambda item: item[1].begin):
+            parallel = next((loop for loop in live_range.loops if loop.op is ops.PARALLEL), None)
+            pool, cells = pools.setdefault((parallel, array.type), {}), array.cells
             # A tiny array is likely to end up in registers, which sharing would prevent.
-            free = [other for other, end in pool.items() if end < life.begin and min(cells, other.cells) > 16]
-            home = min(free, key=lambda other: abs(other.cells - cells), default=array)
-            home.shape, pool[home] = (max(home.cells, cells),), life.end
-            for node in life.accesses:
-                node.attr = home
+            free = [other for other, end in pool.items() if end < live_range.begin and min(cells, other.cells) > 16]
+            host_array = min(free, key=lambda other: abs(other.cells - cells), default=array)
+            host_array.shape = (max(host_array.cells, cells),)
+            pool[host_array] = live_range.end
+            for node in live_range.accesses:
+                node.attr = host_array
 
 
-def _tidy(region: Region, dropped: set[Node], marks: set[Node]) -> None:
+def _remove_copies_and_marks(region: Region, eliminated: set[Node], marks: set[Node]) -> None:
+    kept: Region = []
     for node in region:
         for inner in node.regions:
-            _tidy(inner, dropped, marks)
-    region[:] = [
-        kept for node in region if node not in dropped for kept in (node.regions[0] if node in marks else [node])
-    ]
+            _remove_copies_and_marks(inner, eliminated, marks)
+        if node in marks:
+            kept += node.regions[0]
+        elif node not in eliminated:
+            kept.append(node)
+    region[:] = kept

@@ -1,7 +1,8 @@
-"""A tile as a value, and a variable that holds one.
+"""`Tile`, a tile as a value of the language, and `TilePlace`, a variable that holds one.
 
-A tile is a formula for its elements, so a chain of element-wise operations becomes one loop, in whatever uses it. The
-formula may read variables. If one of them has changed by then, the tile is evaluated where it was made instead.
+Tiles are evaluated lazily. A tile holds a formula for its elements, so a chain of element-wise operations is fused into
+the one loop that uses the result. A formula may read tile variables, and one of those may be assigned to before the
+tile is used. The tile is then materialised, that is, stored in an array, back at the point where it was created.
 """
 
 import math
@@ -49,44 +50,57 @@ _MOST_PRINTED = 256
 
 
 def _reduction(name: str, op: Op, result: Callable[[Type], Type], doc: str) -> Callable[..., Any]:
-    """A method of `Tile`, which also serves as the function of that name in `qd.tile`."""
+    """Returns a reduction method for `Tile`, which is also the function of that name in `qd.tile`.
+
+    `result` gives the type of the result from that of the elements.
+    """
 
     def reduce(tile: "Tile", axis: Any = None, keepdims: bool = False) -> Any:
         shape, type = checked_tile(tile, f"qd.tile.{name}").shape, result(tile._type)
-        given = range(len(shape)) if axis is None else axis if isinstance(axis, (tuple, list)) else [axis]
+        if axis is None:
+            axis = list(range(len(shape)))
+        given = axis if isinstance(axis, (tuple, list)) else [axis]
         axes = {checked_axis(number, shape) for number in given}
         totals = reduce_axes(name, op, type, tile.cast(type)._read(), shape, axes)
         left = tuple(1 if k in axes else extent for k, extent in enumerate(shape) if keepdims or k not in axes)
         return stored(totals, left) if left else Scalar(get(totals, term(0)).node)
 
     reduce.__name__ = reduce.__qualname__ = name
-    reduce.__doc__ = f"{doc}\n\nIt runs along `axis`, one or several; by default along all, which gives a scalar."
+    reduce.__doc__ = f"{doc}\n\n`axis` names one axis or several. By default all are reduced, which gives a scalar."
     return reduce
 
 
 class Tile(Container, Loopable):
-    """A small array of fixed shape inside a kernel. Like a number, it is copied by assignments and by calls."""
+    """A small array of fixed shape inside a kernel. Like a number, it is copied by assignments and by calls.
+
+    Operators and maths functions work on it element by element, and broadcast as in NumPy. Create one with a function
+    such as `qd.tile.load` or `qd.tile.zeros`.
+    """
 
     def __init__(self, shape: Shape, type: Type, formula: Formula, place: "TilePlace | None" = None) -> None:
         if math.prod(shape) > i32.highest:
             raise BadValue(f"A tile of shape {shape} has too many elements. Loop over smaller tiles.")
         self._shape, self._type, self._formula, self._place = shape, type, formula, place
-        self._origin = storage().mark() if formula.reads else None
+        self._creation_point = storage().mark() if formula.reads else None
 
     @property
     def shape(self) -> Shape:
+        """The extent of each axis, as a tuple of Python ints."""
         return self._shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._shape)
 
     @property
     def dtype(self) -> DataType:
+        """The type of the elements."""
         return PUBLIC[self._type]
 
     def _describe(self) -> str:
@@ -116,26 +130,35 @@ class Tile(Container, Loopable):
     # ------------------------------------------------------------ evaluation
 
     def _is_current(self) -> bool:
-        """Whether the formula still gives the tile's value. In another region, what a loop does next is not known."""
+        """Returns whether no variable that the formula reads has been written since the tile was created.
+
+        If the tile was created in another region, the answer is no, since the rest of an enclosing loop has not been
+        traced yet.
+        """
         for node in reversed(tracing().b.region):
-            if node is self._origin:
+            if node is self._creation_point:
                 return True
             if any(writes(inner) and inner.attr in self._formula.reads for inner in walk([node])):
                 break
         return False
 
     def _read(self, is_reused: bool = False) -> Formula:
-        """A formula that holds until a variable is next written. Call this before opening the loops that use it."""
-        if self._origin and not self._is_current():
-            with tracing().b.into(self._origin.regions[0]):
-                self._formula, self._origin = self._kept(), None
-        return self._kept() if is_reused and not self._formula.is_cheap else self._formula
+        """Returns a formula for the elements, which is valid until a tile variable is next written.
 
-    def _kept(self) -> Formula:
+        This may emit code, so call it before opening the loops that use the formula. With `is_reused`, the caller reads
+        each element several times, so an expensive formula is materialised first.
+        """
+        if self._creation_point and not self._is_current():
+            with tracing().b.into(self._creation_point.regions[0]):
+                self._formula, self._creation_point = self._materialised(), None
+        return self._materialised() if is_reused and not self._formula.is_cheap else self._formula
+
+    def _materialised(self) -> Formula:
+        """Evaluates the tile into a new array, and returns the formula that loads from that array."""
         return held_in(fill(allocate(self._type, self._shape), self._shape, self._formula), self._shape)
 
-    def _spread(self, shape: Shape) -> Formula:
-        """Broadcast as in NumPy."""
+    def _broadcast(self, shape: Shape) -> Formula:
+        """Returns a formula for this tile, broadcast to `shape` by NumPy's rules."""
         if shape == self._shape:
             return self._read()
         if common_shape([self._shape, shape])[-len(shape) :] != shape or self.size > math.prod(shape):
@@ -144,31 +167,34 @@ class Tile(Container, Loopable):
         def locate(index: Index) -> Index:
             return tuple(index[k] if self._shape[k] > 1 else term(0) for k in range(-self.ndim, 0))
 
-        return self._read(is_reused=self.size < math.prod(shape)).through(locate)
+        return self._read(is_reused=self.size < math.prod(shape)).reindexed(locate)
 
     def _map(self, function: Callable[..., Any], operands: Sequence[Any]) -> "Tile":
+        """Returns the lazy tile that applies a scalar `function` to the broadcast operands, element by element."""
         b, operands = tracing().b, [as_operand(operand) for operand in operands]
         shape = common_shape([operand._shape for operand in operands if isinstance(operand, Tile)])
-        formulas = {n: operand._spread(shape) for n, operand in enumerate(operands) if isinstance(operand, Tile)}
+        formulas = {n: operand._broadcast(shape) for n, operand in enumerate(operands) if isinstance(operand, Tile)}
 
         def apply(elements: dict[int, Node]) -> Node:
             return to_node(function(*(Scalar(elements[n]) if n in elements else x for n, x in enumerate(operands))))
 
-        with b.into([]) as trial:  # It shows the result's type, and raises any error at this line.
+        with b.into([]) as trial:  # A trial run, which is discarded, gives the result's type and raises any error now.
             type = apply({n: Node(ops.LOAD, operands[n]._type) for n in formulas}).type
-        position, latest = b.position, list[tuple[Index, Node]]()
+        position = b.position
+        latest: list[tuple[Index, Node]] = []  # Empty, or the last index that was asked for, with its element.
 
         def at(index: Index) -> Node:
             if not latest or latest[0][0] is not index:  # One expression may use this tile many times.
-                elements, user = {n: formula.at(index) for n, formula in formulas.items()}, b.position
-                b.position = position
+                elements = {n: formula.at(index) for n, formula in formulas.items()}
+                position_of_use = b.position
+                b.position = position  # The operation keeps its own source line, wherever it is emitted.
                 latest[:] = [(index, apply(elements))]
-                b.position = user
+                b.position = position_of_use
             return latest[0][1]
 
-        _, reads, moves, cheap, _ = zip(*formulas.values())
+        _, reads, permuted, cheap, _ = zip(*formulas.values())
         is_cheap = all(cheap) and all(node.op in ops.CONVERSIONS for node in trial)
-        return Tile(shape, type, Formula(at, frozenset().union(*reads), frozenset().union(*moves), is_cheap))
+        return Tile(shape, type, Formula(at, frozenset().union(*reads), frozenset().union(*permuted), is_cheap))
 
     def _declare(self, name: str) -> "TilePlace":
         formula = self._read()
@@ -176,6 +202,7 @@ class Tile(Container, Loopable):
         return TilePlace(self._shape, array, tracing().parallel)
 
     def _merge(self, outcomes: Sequence[tuple[Region, "Tile"]]) -> Callable[[], "Tile"]:
+        """Joins the tiles that the branches of a runtime choice give, by having each branch fill one array."""
         tiles = [tile for _, tile in outcomes]
         if any(tile._shape != self._shape for tile in tiles):
             shapes = " and ".join(dict.fromkeys(str(tile._shape) for tile in tiles))
@@ -190,63 +217,74 @@ class Tile(Container, Loopable):
 
     def __getitem__(self, key: Any) -> Any:
         formula, (shape, locate) = self._read(), _part(self._shape, key)
-        return Tile(shape, self._type, formula.through(locate)) if shape else Scalar(formula.at(locate(())))
+        return Tile(shape, self._type, formula.reindexed(locate)) if shape else Scalar(formula.at(locate(())))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """For plain Python helpers. A kernel's own assignments go through `TilePlace`."""
+        """Assigns to a part of the tile. Plain Python helpers use this; a kernel's assignments go through
+        `TilePlace`.
+        """
         place = self._place or self._declare("tile")
         place.subscript(key).store(value)
         vars(self).update(vars(place.load()))
 
     def cast(self, dtype: Any) -> "Tile":
-        """The elements as another type. Floats truncate, and integers wrap."""
+        """Returns the elements converted to another type. A conversion to integers truncates floats and wraps
+        integers.
+        """
         type = scalar_type(dtype)
         return self if type is self._type else arithmetic.convert(self, type)
 
     def reshape(self, *shape: Any) -> "Tile":
-        """The same elements, row by row, in another shape."""
+        """Returns a tile of another shape that has the same elements in row-major order."""
         shape = checked_shape(shape[0] if shape and isinstance(shape[0], (tuple, list)) else shape, "reshape")
         if math.prod(shape) != self.size:
             raise BadValue(f"Cannot reshape {self._describe()} to {shape}.")
         formula = self._read()
-        formula = formula if formula.array else self._kept()
+        formula = formula if formula.array else self._materialised()
         assert formula.array
-        return Tile(shape, self._type, held_in(formula.array, shape)._replace(reads=formula.reads, moves=formula.reads))
+        return Tile(
+            shape, self._type, held_in(formula.array, shape)._replace(reads=formula.reads, permuted=formula.reads)
+        )
 
     def transpose(self, *axes: int) -> "Tile":
-        """The axes in the given order, by default reversed."""
+        """Returns the tile with its axes in the given order, or by default reversed."""
         order = [checked_axis(number, self._shape) for number in axes] or [*reversed(range(self.ndim))]
         if sorted(order) != list(range(self.ndim)):
             raise BadValue(f"transpose needs each of the {self.ndim} axes once, not {axes}.")
-        formula = self._read().through(lambda index: tuple(index[order.index(k)] for k in range(self.ndim)))
+        formula = self._read().reindexed(lambda index: tuple(index[order.index(k)] for k in range(self.ndim)))
         return Tile(tuple(self._shape[k] for k in order), self._type, formula)
 
     @property
     def T(self) -> "Tile":
+        """The tile with its axes reversed."""
         return self.transpose()
 
     def to_list(self) -> list[Any]:
-        """Nested lists of scalars, as `print` shows them. Each takes code of its own, so the size is limited."""
+        """Returns the elements as nested lists of scalars. Each takes code of its own, so at most 256 are allowed."""
         if self.size > _MOST_PRINTED:
             raise QuadrantsTypeError(f"Only a tile of up to {_MOST_PRINTED} elements can be listed. Take a slice.")
         return [self[k] if self.ndim == 1 else self[k].to_list() for k in range(len(self))]
 
     # ------------------------------------------------------------ reductions and products
 
-    sum = _reduction("sum", ops.ADD, widened, "The sum, with at least 32 bits.")
-    prod = _reduction("prod", ops.MUL, widened, "The product, with at least 32 bits.")
-    min = _reduction("min", ops.MIN, lambda type: type, "The least element. A number wins over NaN.")
-    max = _reduction("max", ops.MAX, lambda type: type, "The greatest element. A number wins over NaN.")
-    any = _reduction("any", ops.OR, lambda type: u1, "Whether some element is not zero.")
-    all = _reduction("all", ops.AND, lambda type: u1, "Whether no element is zero.")
+    sum = _reduction("sum", ops.ADD, widened, "Returns the sum of the elements, in a type of at least 32 bits.")
+    prod = _reduction("prod", ops.MUL, widened, "Returns the product of the elements, in a type of at least 32 bits.")
+    min = _reduction("min", ops.MIN, lambda type: type, "Returns the least element. A number wins over NaN.")
+    max = _reduction("max", ops.MAX, lambda type: type, "Returns the greatest element. A number wins over NaN.")
+    any = _reduction("any", ops.OR, lambda type: u1, "Returns whether some element is non-zero.")
+    all = _reduction("all", ops.AND, lambda type: u1, "Returns whether every element is non-zero.")
 
     def __matmul__(self, other: "Tile") -> "Tile":
         return matmul(self, other)
 
 
 def matmul(a: Tile, b: Tile, dtype: Any = None) -> Tile:
-    """The product of an (m, k) and a (k, n) tile, computed in `dtype`: by default theirs, with at least 32 bits."""
-    checked_tile(a, "qd.tile.matmul"), checked_tile(b, "qd.tile.matmul")
+    """Returns the matrix product of an (m, k) tile and a (k, n) tile.
+
+    It is computed in `dtype`, which by default is the tiles' common type, widened to at least 32 bits.
+    """
+    checked_tile(a, "qd.tile.matmul")
+    checked_tile(b, "qd.tile.matmul")
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise QuadrantsTypeError(
             f"qd.tile.matmul needs shapes (m, k) and (k, n), but got {describe(a)} and {describe(b)}."
@@ -258,7 +296,11 @@ def matmul(a: Tile, b: Tile, dtype: Any = None) -> Tile:
 
 
 class TilePlace(Place):
-    """A variable, or with `locate` a part of one. `loop` is the parallel loop in which it was declared."""
+    """A variable that holds a tile, or a part of such a variable.
+
+    For a part, `locate` maps each of its indices to an offset in `array`. `loop` is the parallel loop in which the
+    variable was declared.
+    """
 
     def __init__(
         self, shape: Shape, array: Buffer, loop: ParallelLoopState | None, locate: Callable[[Index], Node] | None = None
@@ -273,17 +315,21 @@ class TilePlace(Place):
         b, array, reads = tracing().b, self.array, frozenset([self.array])
         formula = Formula(lambda index: b.load(array, [self.locate(index)]), reads, reads)
         if self.is_whole:
-            formula = formula._replace(moves=frozenset(), array=array)
+            formula = formula._replace(permuted=frozenset(), array=array)
         return Tile(self.shape, array.type, formula, self)
 
-    def share(self, value: Any) -> Callable[[Index], Any]:
-        """Each cell's part of `value`, which writing to other cells will not disturb."""
+    def element_source(self, value: Any) -> Callable[[Index], Any]:
+        """Returns a function from each index of this place to the element of `value` that is assigned there.
+
+        If the assignment could overwrite an element before reading it, as in `t = t.T`, the value is materialised
+        first.
+        """
         value = as_operand(value)
         if not isinstance(value, Tile):
             return lambda index: value
-        formula = value._spread(self.shape)
-        if self.array in (formula.moves if self.is_whole else formula.reads):
-            formula = Tile(value._shape, value._type, value._kept())._spread(self.shape)
+        formula = value._broadcast(self.shape)
+        if self.array in (formula.permuted if self.is_whole else formula.reads):
+            formula = Tile(value._shape, value._type, value._materialised())._broadcast(self.shape)
         return lambda index: Scalar(formula.at(index))
 
     def store(self, value: Any) -> None:
@@ -292,16 +338,18 @@ class TilePlace(Place):
                 f"`{self.array.name}` holds a tile with shape {self.shape}, and cannot be given {describe(value)}. "
                 "A variable keeps the shape of its first value."
             )
-        share = self.share(value)
+        element_source = self.element_source(value)
         with each(*self.shape) as index:
-            tracing().b.store(self.array, to_assigned(share(index), self.array.type), [self.locate(index)])
+            tracing().b.store(self.array, to_assigned(element_source(index), self.array.type), [self.locate(index)])
 
     def update(self, change: Callable[..., Any], *operands: Any) -> Tile | None:
-        shares, results = [self.share(operand) for operand in operands], None
+        sources = [self.element_source(operand) for operand in operands]
+        results = None
         with each(*self.shape) as index:
-            result = self.cell(index).update(change, *(share(index) for share in shares))
+            result = self.cell(index).update(change, *(element_source(index) for element_source in sources))
             if result is not None:
-                put(results := allocate(result.node.type, self.shape), flat(index, self.shape), result.node)
+                results = allocate(result.node.type, self.shape)
+                put(results, flat(index, self.shape), result.node)
         return stored(results, self.shape) if results else None
 
     def subscript(self, key: Any) -> Place:
@@ -312,7 +360,7 @@ class TilePlace(Place):
 
 
 def _part(shape: Shape, key: Any) -> tuple[Shape, Callable[[Index], Index]]:
-    """The shape of what a key names, and the whole's index for each of the part's."""
+    """Returns the shape of `tile[key]`, and a function that maps each index of that part to an index of the tile."""
     keys = list(key) if isinstance(key, (tuple, Matrix)) else [key]
     if any(isinstance(item, Tile) for item in keys):
         raise QuadrantsTypeError("A tile cannot be an index. Use qd.tile.gather or qd.tile.where.")
@@ -322,7 +370,9 @@ def _part(shape: Shape, key: Any) -> tuple[Shape, Callable[[Index], Index]]:
     gap = next((n for n, item in enumerate(keys) if item is Ellipsis), len(keys))
     keys[gap : gap + 1] = [slice(None)] * missing
     part = subscript(shape, [item for item in keys if item is not None])
-    is_new, extents = [item is None for item in keys if item is None or isinstance(item, slice)], iter(part.shape)
+    # For each axis of the part: whether a `None` in the key has added it.
+    is_new = [item is None for item in keys if item is None or isinstance(item, slice)]
+    extents = iter(part.shape)
 
     def locate(index: Index) -> Index:
         return tuple(map(term, part.locate(tuple(position for position, new in zip(index, is_new) if not new))))
@@ -331,12 +381,12 @@ def _part(shape: Shape, key: Any) -> tuple[Shape, Callable[[Index], Index]]:
 
 
 def stored(array: Buffer, shape: Shape) -> Tile:
-    """The result of an operation, which has been written to `array` for good."""
+    """Returns the tile whose elements an operation has written to `array`. The array must not be written again."""
     return Tile(shape, array.type, held_in(array, shape))
 
 
 def as_operand(value: Any) -> Any:
-    """A tile or a number. A vector, a matrix or a list becomes a tile."""
+    """Returns a tile or a number unchanged, and converts a vector, a matrix, a list or a NumPy array to a tile."""
     if isinstance(value, (Tile, Scalar, *NUMBERS)):
         return value
     if not isinstance(value, (Matrix, list, tuple, np.ndarray)):
@@ -351,7 +401,7 @@ def as_operand(value: Any) -> Any:
 def checked_tile(value: Any, user: str) -> Tile:
     tracing(user)
     if not isinstance(value, Tile):
-        hint = " Read one from the array with qd.tile.load." * is_array(value)
+        hint = " Read one from the array with qd.tile.load." if is_array(value) else ""
         raise QuadrantsTypeError(f"{user} needs a tile, not {describe(value)}.{hint}")
     return value
 
@@ -365,4 +415,5 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
 
 
 def common_type(*tiles: Tile) -> Type:
+    """Returns the type to which the tiles' elements are promoted together."""
     return promote(*(Scalar(Node(ops.LOAD, tile._type)) for tile in tiles))

@@ -5,16 +5,16 @@ import pytest
 
 import quadrants as qd
 from quadrants import algorithms
-from quadrants.algorithms import _crews
+from quadrants.algorithms import _sections
 
 Array = qd.types.ndarray()
 RNG = np.random.default_rng(0)
-N = 601  # With short chunks: two of them on a GPU, the first of two tiles and the second of part of one.
+N = 601  # With short sections: two of them on a GPU, the first of two batches and the second of part of one.
 
 
 @pytest.fixture(autouse=True)
-def short_chunks(monkeypatch):
-    monkeypatch.setattr(_crews, "_SHORTEST_CHUNK", 256)
+def short_sections(monkeypatch):
+    monkeypatch.setattr(_sections, "_MIN_LENGTH", 256)
 
 
 def exclusive(ufunc, x, identity):
@@ -127,7 +127,7 @@ def test_selecting_structs_from_python(backend):
 
 @pytest.mark.backends("cpu", "python")
 def test_runs_from_python(backend):
-    """One run covers a whole chunk's border, and each NaN is a run of its own."""
+    """One run covers a whole section's border, and each NaN is a run of its own."""
     keys, values = RNG.integers(0, 2, N).astype(np.float32), RNG.integers(-9, 9, N, np.int32)
     keys[200:560], keys[5:8] = 3, np.nan
     keys_out, values_out = np.zeros_like(keys), np.zeros_like(values)
@@ -138,7 +138,7 @@ def test_runs_from_python(backend):
 
 
 @pytest.mark.backends("cpu")
-def test_many_chunks_on_many_threads(backend):
+def test_many_sections_on_many_threads(backend):
     x = RNG.integers(-99, 99, 1_000_003, np.int32)[::-1]
     out, sums = np.zeros(len(x), np.int32), np.zeros(len(x), np.int32)
     algorithms.exclusive_scan_add(x, out)

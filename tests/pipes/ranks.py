@@ -156,7 +156,7 @@ def crash():
 
 def crash_before_a_barrier():
     chain()
-    sys.modules["quadrants._pipe.mpi"]._LAST_WORDS = 0.2
+    sys.modules["quadrants._pipe.mpi"]._ABORT_AFTER = 0.2
     world.barrier() if rank else 1 / 0
 
 

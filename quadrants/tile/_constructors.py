@@ -1,4 +1,4 @@
-"""Tiles from nothing: constants and integer sequences."""
+"""The functions that create tiles of constants and of integer sequences, and `where`."""
 
 import dataclasses
 import math
@@ -26,35 +26,38 @@ from quadrants_codegen.ir.types import Type
 _Row: Any = NDArray()
 _Word: Any = u64
 _Flag: Any = Template()
-_CHUNK = 16  # The tile with which each iteration fills its part of a tensor.
+_TILE_LENGTH = 16  # When `ci` makes a tensor, each iteration fills this many elements.
 
 
 def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
-    """A tile in which every element is `value`, by default with its type. A vector or a tile is broadcast."""
+    """Returns a tile in which every element is `value`. A vector or a tile is broadcast to the shape.
+
+    Without a `dtype`, the tile has the type of `value`.
+    """
     tracing("qd.tile.full")
     shape, value = checked_shape(shape, "qd.tile.full"), as_operand(value)
     if isinstance(value, Tile):
         value = value if dtype is None else value.cast(dtype)
-        return Tile(shape, value._type, value._spread(shape))
+        return Tile(shape, value._type, value._broadcast(shape))
     node = to_node(value, type_of(value) if dtype is None else scalar_type(dtype))
     return Tile(shape, node.type, Formula(lambda index: node))
 
 
 def zeros(shape: Any, dtype: Any = float) -> Tile:
-    """A tile of zeros."""
+    """Returns a tile of zeros."""
     tracing("qd.tile.zeros")
     return full(checked_shape(shape, "qd.tile.zeros"), 0, dtype)
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
-    """`x` where `condition` holds, else `y`. Each may be a tile or a number."""
+    """Returns `x` where `condition` holds and `y` elsewhere, element by element. Each may be a tile or a number."""
     return arithmetic.select(condition, x, y)
 
 
 def ci(start: Any, shape: Any, dtype: Any = i32, descending: bool = False) -> Any:
-    """Consecutive integers: element k, counted row by row, is `start + k`, or `start - k` if `descending`.
+    """Returns consecutive integers: element k, in row-major order, is `start + k`, or `start - k` if `descending`.
 
-    They wrap around at the end of their type. In a kernel this gives a tile, and in Python a `qd.Tensor`.
+    The integers wrap around at the end of their type. In a kernel the result is a tile, and in Python a `qd.Tensor`.
     """
     if isinstance(shape, (int, np.integer, Scalar)):
         raise BadValue(
@@ -66,7 +69,8 @@ def ci(start: Any, shape: Any, dtype: Any = i32, descending: bool = False) -> An
         raise BadValue(f"qd.tile.ci needs an integer dtype, not {type}. Make integers, and then cast them.")
     if isinstance(descending, Scalar) and descending.node.op is not ops.CONST:
         raise BadValue("qd.tile.ci: `descending` must be a compile-time constant.")
-    first, step = _checked_start(start, type), ops.SUB if descending else ops.ADD
+    first = _checked_start(start, type)
+    step = ops.SUB if descending else ops.ADD
     if not state.trace:
         return _tensor(int(first.attr), shape, type, bool(descending))
     b = tracing().b
@@ -81,7 +85,7 @@ def _checked_start(start: Any, type: Type) -> Node:
     if isinstance(start, Scalar) and start.node.type is type:
         return start.node
     if not isinstance(start, (int, np.integer)) or isinstance(start, bool):
-        hint = f" Convert it with qd.cast(start, qd.{type})." * isinstance(start, Scalar)
+        hint = f" Convert it with qd.cast(start, qd.{type})." if isinstance(start, Scalar) else ""
         raise QuadrantsTypeError(
             f"qd.tile.ci: `start` must be an integer of the dtype, {type}, not {describe(start)}.{hint}"
         )
@@ -94,13 +98,14 @@ def _checked_start(start: Any, type: Type) -> Node:
 
 @Kernel
 def _count_into(out: _Row, start: _Word, descending: _Flag) -> None:
-    for chunk in range((out.shape[0] - 1) // _CHUNK + 1):
-        offset = chunk * _CHUNK
+    for number in range((out.shape[0] - 1) // _TILE_LENGTH + 1):
+        offset = number * _TILE_LENGTH
         first = start - offset if descending else start + offset
-        store(out, offset, ci(functions.cast(first, out.dtype), (_CHUNK,), out.dtype, descending))
+        store(out, offset, ci(functions.cast(first, out.dtype), (_TILE_LENGTH,), out.dtype, descending))
 
 
 def _tensor(start: int, shape: Shape, type: Type, descending: bool) -> Tensor:
+    """Implements `ci` for a call from Python: allocates a tensor, and fills it through a flat view with a kernel."""
     made, row = make_ndarray(type, (), shape), ScalarNdarray(type, ())
     array = made._live()
     if isinstance(array, np.ndarray):
