@@ -1,9 +1,17 @@
-"""How arguments, and the storage that a kernel captures, become the IR's scalars and buffers."""
+"""Binding: turns a kernel's arguments, and the storage that it captures, into the IR's scalars and buffers.
+
+Binding records a path to each input, so that a launch can find the input again, and a guard for each assumption. With a
+dataclass argument `state`, for example:
+
+    state.mass      becomes a scalar of the kernel, which each launch reads from that path
+    state.x         becomes a buffer, whose dtype and rank each launch checks
+    state.mode      a string, becomes a constant, with a guard that it stays equal
+
+A member is bound when the kernel first uses it, so a launch passes nothing that the kernel ignores.
+"""
 
 import dataclasses
 import enum
-import functools
-import typing
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from types import CellType, MethodType, ModuleType, SimpleNamespace
@@ -13,6 +21,7 @@ import numpy as np
 
 from quadrants._config import Config
 from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError
+from quadrants._frontend.dataclass_arguments import DataclassView, is_dataclass_instance, is_final_member
 from quadrants._frontend.frozen import ConstantReads
 from quadrants._frontend.guards import HasType, guards_of_constant
 from quadrants._frontend.inputs import ArrayInput, Translation, ValueInput
@@ -22,7 +31,7 @@ from quadrants._frontend.paths import Apply, Item, Path
 from quadrants._frontend.purity import hook_may_have_effects
 from quadrants._frontend.snapshot import Snapshot
 from quadrants._frontend.struct_arguments import WrongArray, bind_structs
-from quadrants._lang.annotations import NDArray, annotations_of, is_template, required
+from quadrants._lang.annotations import NDArray, is_template, required
 from quadrants._lang.arrays import ArrayView, ElementShape
 from quadrants._lang.dtypes import PUBLIC, ValueType, scalar_type, value_type
 from quadrants._lang.matrix import Matrix
@@ -32,7 +41,7 @@ from quadrants._lang.record_dtypes import is_record_dtype
 from quadrants._lang.struct import StructType
 from quadrants._lang.struct_arrays import StructArrayView
 from quadrants._lang.trace import Trace
-from quadrants._lang.values import NUMBERS, Described, Scalar, Value, describe
+from quadrants._lang.values import NUMBERS, Scalar, Value, describe
 from quadrants._storage import pytorch
 from quadrants._storage.base import Storage
 from quadrants._storage.companions import NOUNS
@@ -50,27 +59,36 @@ from quadrants_codegen.target import Target
 
 
 class KernelTrace(Trace):
-    """A member of an argument is bindted when it is first used, so a launch passes nothing that the kernel ignores."""
+    """The trace of one kernel, which builds the kernel's `Translation` as the walk reads arguments and globals.
+
+    If `fixes_nested_numbers`, the numbers inside plain objects become guarded constants even under
+    `template_primitives=False`. `Definition.translate` falls back on that.
+    """
 
     def __init__(
         self, name: str, config: Config, target: Target, snapshot: Snapshot | None, fixes_nested_numbers: bool
     ) -> None:
         super().__init__(name, config, target)
         self.translation = Translation(self.kernel)
-        self.has_nested_numbers = False  # Whether a number in a plain object comes with each launch.
-        self.reads: ConstantReads | None = None  # Only if there may be a warning about them.
+        self.has_nested_numbers = False  # Whether a number inside a plain object has become a kernel argument.
+        self.reads: ConstantReads | None = None  # This is set only in debug mode, or for a pure kernel.
         self._snapshot, self._fixes_nested_numbers = snapshot, fixes_nested_numbers
         self._bound: dict[Path, Any] = {}
         self._views: dict[int, tuple[Storage, ArrayView]] = {}
-        self._routes = ObjectGraph()
+        self._objects = ObjectGraph()
         self._globals: dict[int, Any] = {}  # By identity, the objects that the kernel read from outside its arguments.
-        self._members: dict[tuple[int, str], tuple[Any, Any, Any]] = {}  # An owner, its attribute, and how it is seen.
-        self._live: dict[
+        # For each attribute that was read: its owner, its value in Python, and what the kernel sees of it.
+        self._members: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
+        self._runtime_owners: dict[
             ArgumentObject, bool
-        ] = {}  # The objects whose numbers are read at each launch, and which are plain.
+            # The objects whose numbers are read at each launch, under `template_primitives=False`. True marks a plain
+            # object, which is neither a dataclass nor data-oriented, and anything inside one.
+        ] = {}
 
     def bind(self, path: Path, annotation: Any, value: Any) -> Any:
-        """What the kernel sees of a parameter, or of a member of one."""
+        """Returns what the kernel sees of the argument, or the member of an argument, at `path`. Each path is bound
+        once.
+        """
         if path not in self._bound:
             self._bound[path] = self._bind(path, annotation, value)
         return self._bound[path]
@@ -86,44 +104,57 @@ class KernelTrace(Trace):
             return view._bind(self, path, value)
         if annotation is NDArray or isinstance(annotation, NDArray):
             return self.bind_array(path, annotation if isinstance(annotation, NDArray) else NDArray(), value)
-        is_constant = is_template(annotation) and not path.steps  # It is part of the kernel's key.
+        # A template is part of the family's key, so it needs no guard.
+        is_constant = is_template(annotation) and not path.steps
         is_array = isinstance(unwrap(value), Ndarray if is_constant else (Storage, Ndarray, np.ndarray))
-        is_sparse = isinstance(field := unwrap(value), Storage) and field._sparse  # It has more than one array.
+        is_sparse = isinstance(field := unwrap(value), Storage) and field._sparse  # A sparse field has several arrays.
         if not is_sparse and (is_array or (annotation is Tensor and not isinstance(value, Field))):
             return self.bind_array(path, None, value)
         if not is_constant:
             if is_dataclass_instance(value) and not is_template(annotation):
                 self.guard_type(path, value)
-                return DataclassView(self, path, value)
+                return DataclassView(self.bind, path, value)
             self.guard_value(path, value)
         if self.config.raise_on_templated_floats and isinstance(value, float):
             raise ValueError(f"`{path.name}` is a float template, which raise_on_templated_floats forbids.")
-        self._routes.add(value, path)
+        self._objects.add(value, path)
         if self.reads:
             self.reads.note_argument(path, value)
         return value
 
     def finish(self) -> Translation:
-        """Lets go of the arguments, whose memory would otherwise wait for the cycle collector."""
-        self.translation.guards += self._routes.guards(self._globals.values(), self.translation.watched)
-        self._bound, self._views, self._routes = {}, {}, ObjectGraph()
-        self._globals, self._members, self._live, self.reads = {}, {}, {}, None
+        """Returns the finished translation. It drops the arguments, whose memory would otherwise wait for the cycle
+        collector.
+        """
+        self.translation.guards += self._objects.guards(self._globals.values(), self.translation.watched)
+        self._bound, self._views, self._objects = {}, {}, ObjectGraph()
+        self._globals, self._members, self._runtime_owners, self.reads = {}, {}, {}, None
         return vars(self).pop("translation")  # type: ignore[no-any-return]
 
     def guard_value(self, path: Path, value: Any) -> None:
+        """Makes each launch check that the object at `path` is the same constant as `value`."""
         self.translation.guards += guards_of_constant(path, value, self.translation.watched)
 
     def guard_type(self, path: Path, value: Any) -> None:
+        """Makes each launch check that the object at `path` has the class of `value`."""
         self.translation.guards.append(HasType(path, type(value)))
 
     def _bind_scalars(self, path: Path, type: ValueType, is_inferred: bool = False) -> Any:
+        """Adds a scalar parameter to the kernel for each leaf of `type`, and returns the value that those
+        scalars form.
+        """
         first, leaves = len(self.kernel.scalars), type._leaves()
         self.kernel.scalars += (scalar(number, leaf) for number, leaf in enumerate(leaves, first))
         self.translation.values.append(ValueInput(path, type, is_inferred))
         return type._assemble(map(Scalar, self.kernel.scalars[first:]))
 
     def bind_array(self, path: Path, annotation: NDArray | None, value: Any, pitch: int | None = None) -> Any:
-        """Without an annotation, a field will do too. Other guards must vouch for a `pitch`."""
+        """Adds a buffer for the array at `path`, checks the array against its annotation, and returns the kernel's
+        view.
+
+        Without an annotation, a field is accepted too. A caller that gives a `pitch`, the distance between records,
+        must add the guards that keep it true.
+        """
         if structs := bind_structs(self, path, annotation or NDArray(), value):
             return structs
         rank = annotation.dtype.ndim if annotation and isinstance(annotation.dtype, MatrixType) else 0
@@ -132,7 +163,9 @@ class KernelTrace(Trace):
         except QuadrantsRuntimeTypeError as error:
             raise QuadrantsRuntimeTypeError(f"For `{path.name}`: {error}") from None
         if found is None or (annotation and found[1].strides is not None and not isinstance(value, Tensor)):
-            hint = " A field is passed to a parameter that is annotated with qd.template()." * isinstance(value, Field)
+            hint = ""
+            if isinstance(value, Field):
+                hint = " A field is passed to a parameter that is annotated with qd.template()."
             raise QuadrantsRuntimeTypeError(
                 f"`{path.name}` must be an array, such as a qd.ndarray or a NumPy array, not {describe(value)}.{hint}"
             )
@@ -143,22 +176,28 @@ class KernelTrace(Trace):
         view._buffer.pitch = pitch or view._buffer.pitch
 
         def find_companion(name: str) -> Any:
-            route = path.then(name)
+            """Binds the array's `grad` or `dual`, when the kernel first names it."""
+            companion_path = path.then(name)
             if name == "grad" and pytorch.is_tensor(value):
-                route, companion = route._replace(steps=(*path.steps, Apply(pytorch.gradient))), pytorch.gradient(value)
+                companion_path = companion_path._replace(steps=(*path.steps, Apply(pytorch.gradient)))
+                companion = pytorch.gradient(value)
             else:
                 companion = getattr(value, name, None)
             if companion is None or not getattr(value, f"has_{name}", lambda: True)():
                 raise WrongArray(f"`{path.name}` has no {NOUNS[name]}. Allocate it with needs_{name}=True.")
             plain = annotation and dataclasses.replace(annotation, needs_grad=None)
-            return self.bind(route, plain, companion)
+            return self.bind(companion_path, plain, companion)
 
         def bind_part(name: str, steps: Sequence[Any], annotation: Any) -> Any:
-            steps = ["_impl"] * isinstance(value, Tensor) + ["_mapping", steps[0], *map(Item, steps[1:])]
+            steps = ["_mapping", steps[0], *map(Item, steps[1:])]
+            if isinstance(value, Tensor):
+                steps = ["_impl", *steps]
             part = Path(f"{path.name}.{name}", path.parameter, (*path.steps, *steps))
             return self.bind(part, annotation, Path(name, 0, tuple(steps)).follow([value]))
 
-        view._find_companion, view._mapping = find_companion, view._mapping and view._mapping.in_kernel(bind_part)
+        view._find_companion = find_companion
+        if view._mapping:
+            view._mapping = view._mapping.in_kernel(bind_part)
         if annotation:
             view._clamps = annotation.boundary == "clamp"
             check_array(path.name, annotation, view._buffer.type, view.element_shape, view.ndim, WrongArray)
@@ -167,6 +206,7 @@ class KernelTrace(Trace):
         return view
 
     def _view(self, name: str, source: ArrayInput) -> ArrayView:
+        """Adds an array to the kernel's buffers and to the translation's inputs, and returns a view of it."""
         form = source.form
         buffer = form.buffer(name)
         self.kernel.buffers.append(buffer)
@@ -190,88 +230,97 @@ class KernelTrace(Trace):
         known = self._members.get((id(owner), name))
         if known is None or known[1] is not value:
             known = self._members[id(owner), name] = owner, value, self._member(owner, name, value)
-        if self.reads and known[2] is value:
+        seen = known[2]
+        if self.reads and seen is value:
             self.reads.note_attribute(owner, name, self.b.position)
-        return known[2]
+        return seen
 
     def _member(self, owner: Any, name: str, value: Any) -> Any:
-        """What the kernel sees of an attribute whose value in Python is `value`."""
+        """Returns what the kernel sees of the attribute `name` of `owner`, whose value in Python is `value`."""
         if isinstance(storage := unwrap(owner), Ndarray):
-            with suppress(QuadrantsCompilationError):  # Unless it is a global, its form must be guarded.
+            # An ndarray among the arguments must have its form guarded. For a global one, `view_of` raises.
+            with suppress(QuadrantsCompilationError):
                 view = self.view_of(storage)
                 if isinstance(view, StructArrayView) and (isinstance(value, Ndarray) or name == "shape"):
                     return getattr(view, name)
-        route = self._routes.known(owner)
-        if getattr(type(owner), "_has_runtime_numbers", False) and (route := route or self._routes.find(owner)):
-            self._live[route] = False
-        if route is None:
+        obj = self._objects.known(owner)
+        if getattr(type(owner), "_has_runtime_numbers", False):
+            obj = obj or self._objects.find(owner)
+            if obj:
+                self._runtime_owners[obj] = False
+        if obj is None:
             self._globals[id(value)] = value
         elif isinstance(unwrap(value), (Ndarray, BufferView)):
-            self._routes.use(route)
-            return self.bind(route.path.then(name), BufferView if isinstance(value, BufferView) else None, value)
-        elif route in self._live and not _is_final_member(owner, name):
-            if (seen := self._live_member(route, name, value)) is not value:
+            self._objects.use(obj)
+            return self.bind(obj.path.then(name), BufferView if isinstance(value, BufferView) else None, value)
+        elif obj in self._runtime_owners and not is_final_member(owner, name):
+            if (seen := self._runtime_member(obj, name, value)) is not value:
                 return seen
         elif not isinstance(value, (*NUMBERS, Value, ArrayView, MethodType)):
-            self._routes.add_step(route, name, value)
+            self._objects.add_step(obj, name, value)
         if self._snapshot and not isinstance(storage, Storage):
-            self._snapshot.note_attribute(owner, route.path if route else None, name)
+            self._snapshot.note_attribute(owner, obj.path if obj else None, name)
         return value
 
-    def _live_member(self, owner: ArgumentObject, step: str | Item, value: Any) -> Any:
-        """A member of an object under `template_primitives=False`, or of an object inside one."""
-        path, is_in_plain_object = owner.path.then(step), self._live[owner]
+    def _runtime_member(self, owner: ArgumentObject, step: str | Item, value: Any) -> Any:
+        """Returns what the kernel sees of a member of an object under `template_primitives=False`.
+
+        A number becomes a kernel argument. A vector or a list of numbers becomes a guarded constant. The members of a
+        nested object are treated in the same way.
+        """
+        path, is_in_plain_object = owner.path.then(step), self._runtime_owners[owner]
         if isinstance(value, (enum.Enum, MethodType, ArrayView)) or _is_traced(value):
             return value
         is_fixed = is_in_plain_object and (self._fixes_nested_numbers or isinstance(step, Item))
         if isinstance(value, NUMBERS) and not is_fixed:
             self.has_nested_numbers |= is_in_plain_object
             if path not in self._bound:
-                self._routes.use(owner)
+                self._objects.use(owner)
                 self.guard_type(path, value)
                 self._bound[path] = self._bind_scalars(path, PUBLIC[type_to_hold(value)], is_inferred=True)
             return self._bound[path]
         if _is_numeric(value):
-            self._routes.use(owner)
+            self._objects.use(owner)
             self.guard_value(path, value)
             return value
-        route = self._routes.add_step(owner, step, value)
-        if route not in self._live and _may_hold_parameters(value):
+        obj = self._objects.add_step(owner, step, value)
+        if obj not in self._runtime_owners and _may_hold_parameters(value):
             is_declared = is_dataclass_instance(value) or hasattr(value, "_is_data_oriented")
-            self._live[route] = is_in_plain_object or not is_declared
-            if isinstance(value, (list, tuple, dict)):  # Python iterates over these out of the frontend's sight.
+            self._runtime_owners[obj] = is_in_plain_object or not is_declared
+            # Plain Python may iterate over a container unseen, so its items are registered now.
+            if isinstance(value, (list, tuple, dict)):
                 for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                    self._live_member(route, Item(key), item)
+                    self._runtime_member(obj, Item(key), item)
         return value
 
     def note_item(self, container: Any, key: Any, value: Any) -> None:
         self.python_calls += hook_may_have_effects(container, "__getitem__")
         if self.reads:
             self.reads.note_item(container, key, value, self.b.position)
-        if (route := self._routes.known(container)) and isinstance(key, (int, str, enum.Enum)):
+        if (obj := self._objects.known(container)) and isinstance(key, (int, str, enum.Enum)):
             if not isinstance(value, (*NUMBERS, Value)):
-                self._routes.add_step(route, Item(key), value)
+                self._objects.add_step(obj, Item(key), value)
 
     def guard_attribute(self, owner: Any, name: str) -> None:
-        if route := self._routes.find(owner):
-            self.guard_value(route.path.then(name), getattr(owner, name))
+        if obj := self._objects.find(owner):
+            self.guard_value(obj.path.then(name), getattr(owner, name))
 
     def current_view(self, view: BufferView) -> BufferView:
-        route = self._routes.find(view)
-        return self.bind(route.path, BufferView, view) if route else view
+        obj = self._objects.find(view)
+        return self.bind(obj.path, BufferView, view) if obj else view
 
     def view_of(self, storage: Storage) -> ArrayView:
         if id(storage) not in self._views:
-            self._views[id(storage)] = (
-                storage,
-                self._find(storage) if isinstance(storage, Ndarray) else self._capture(storage),
-            )
+            view = self._find(storage) if isinstance(storage, Ndarray) else self._capture(storage)
+            self._views[id(storage)] = storage, view
         return self._views[id(storage)][1]
 
     def _capture(self, field: Storage) -> ArrayView:
+        """Returns a view of a field, which becomes a hidden parameter that is the same at every launch."""
         array = field._live()
         assert field._form
-        if isinstance(field, Field) and (node := field._snode):  # Destroying its tree must free it.
+        # The translation must end when the field's tree is destroyed, so that the memory is freed.
+        if isinstance(field, Field) and (node := field._snode):
             self.translation.kept.append(node._tree._lives)
             self.translation.watched += node._tree._lives
         if self._snapshot:
@@ -292,12 +341,16 @@ class KernelTrace(Trace):
             self._snapshot.watched += versions
 
     def _find(self, ndarray: Ndarray) -> ArrayView:
-        if not (route := self._routes.find(ndarray)):
+        """Binds an ndarray that plain Python has fetched, by searching the arguments for it. A global ndarray is
+        refused.
+        """
+        if not (obj := self._objects.find(ndarray)):
             raise QuadrantsCompilationError(CAPTURED_NDARRAY)
-        return self.bind(route.path, None, ndarray)  # type: ignore[no-any-return]
+        return self.bind(obj.path, None, ndarray)  # type: ignore[no-any-return]
 
 
 def _captured(array: Any, form: ArrayForm, field: Storage | None) -> ArrayInput:
+    """Returns the input for a captured array. `field` is None for a sparse tree's bookkeeping."""
     if field is None:
         return ArrayInput(None, form, captured=array, is_bookkeeping=True)
     companions = {companion: field._companion(companion) for companion in NOUNS}
@@ -305,74 +358,33 @@ def _captured(array: Any, form: ArrayForm, field: Storage | None) -> ArrayInput:
 
 
 def _is_traced(value: Any) -> bool:
-    """Whether it is or holds a runtime value, as the result of a property may."""
-    is_compound = isinstance(value, (Value, list, tuple)) and not isinstance(value, Scalar)
-    parts = value._entries if isinstance(value, Matrix) else value if is_compound else ()
-    return isinstance(value, Scalar) or (isinstance(parts, Iterable) and any(map(_is_traced, parts)))
+    """Returns whether `value` is a runtime value or holds one, as the result of a property may."""
+    if isinstance(value, Scalar):
+        return True
+    if not isinstance(value, (Value, list, tuple)):
+        return False
+    parts = value._entries if isinstance(value, Matrix) else value
+    return isinstance(parts, Iterable) and any(map(_is_traced, parts))
 
 
 def _is_numeric(value: Any) -> bool:
-    """Whether it is a number, a vector or the like, or a list or tuple of nothing else."""
+    """Returns whether `value` is a number, a vector, a matrix or a struct, or a list or tuple of nothing else."""
     if isinstance(value, (list, tuple)):
         return bool(value) and all(map(_is_numeric, value))
     return isinstance(value, (*NUMBERS, Value))
 
 
 def _may_hold_parameters(value: Any) -> bool:
-    """Whether it is a container or one of the program's own objects, as opposed to a field, a dtype or a module."""
+    """Returns whether `value` is a container or an object of the user's, as opposed to a field, a dtype or a module."""
     if isinstance(value, (type, ModuleType)):
         return False
     return isinstance(value, (list, tuple, dict, SimpleNamespace)) or is_users(type(value))
 
 
-def is_dataclass_instance(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
-
-
-@functools.lru_cache(maxsize=1024)
-def _member_annotations(kind: type) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for base in reversed(kind.__mro__):
-        found |= annotations_of(base, strict=False)
-    return {member.name: found.get(member.name) for member in dataclasses.fields(kind)}
-
-
-class DataclassView(Described):
-    """A Python dataclass, as a kernel sees it. Its methods and properties see it that way too."""
-
-    _kind = "dataclass"
-
-    def __init__(self, trace: KernelTrace, path: Path, value: Any) -> None:
-        self.__trace, self.__path, self.__value = trace, path, value
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self.__value)
-
-    def __getattr__(self, name: str) -> Any:
-        kind, path = type(self.__value), self.__path.then(name)
-        annotations = _member_annotations(kind)  # type: ignore[arg-type]
-        if name not in annotations:
-            shared = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-            if hasattr(shared, "__get__") and not isinstance(shared, functools.cached_property):
-                return shared.__get__(self, kind)  # type: ignore[union-attr]
-        annotation = annotations.get(name)
-        member = self.__trace.bind(path, None if _is_final(annotation) else annotation, getattr(self.__value, name))
-        vars(self)[name] = member  # Python then finds it without this method.
-        return member
-
-
-def _is_final(annotation: Any) -> bool:
-    return annotation is typing.Final or typing.get_origin(annotation) is typing.Final
-
-
-def _is_final_member(owner: Any, name: str) -> bool:
-    return is_dataclass_instance(owner) and _is_final(_member_annotations(owner.__class__).get(name))
-
-
 def check_array(
     name: str, annotation: NDArray, type: Type, element_shape: Sequence[int], ndim: int, error: type[Exception]
 ) -> None:
+    """Raises `error` unless an array with this scalar type, element shape and rank matches its annotation."""
     wanted = annotation.dtype
     if wanted is not None:
         if isinstance(wanted, MatrixType):

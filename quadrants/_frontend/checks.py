@@ -1,4 +1,4 @@
-"""What can only be seen once a kernel is whole."""
+"""Checks that need the whole of a kernel's IR, and so run after tracing."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from quadrants_codegen.ir.ops import Effect
 
 
 def check_kernel(trace: Trace) -> None:
+    """Checks that values are used only in their scope and that local arrays fit, and lets each extension finish."""
     if node := first_unreachable_use(trace.kernel.body, set()):
         trace.b.position = node.position
         raise QuadrantsSyntaxError(
@@ -27,6 +28,7 @@ def check_kernel(trace: Trace) -> None:
 
 
 def _check_local_memory(trace: Trace) -> None:
+    """Raises if the local arrays that have runtime indices exceed the limit. The other locals end up in registers."""
     indexed: set[Buffer] = set()  # Local arrays that will stay in memory.
     local_bytes = 0
     for node in walk_with_callees(trace.kernel.body):
@@ -43,9 +45,10 @@ def _check_local_memory(trace: Trace) -> None:
 
 
 def first_unreachable_use(region: Region, visible: set[Node], attributes: set[Any] | None = None) -> Node | None:
-    """The first node with an operand that it cannot see.
+    """Returns the first node that uses a value outside that value's region, or None.
 
-    `visible` gains the values of the region's own nodes, and `attributes` the attribute of every node.
+    `visible` holds the values that are in scope, and gains those of the region's own nodes. `attributes` gains the
+    attribute of every node.
     """
     attributes = set() if attributes is None else attributes
     for node in region:

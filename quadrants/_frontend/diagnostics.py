@@ -1,4 +1,4 @@
-"""Turns whatever went wrong in a translation into one error that points at the user's source."""
+"""Turns any exception that was raised during tracing into one error that points at the user's source."""
 
 import itertools
 import os
@@ -25,7 +25,7 @@ from quadrants._lang.trace import Trace
 from quadrants._lang.values import Scalar, describe, is_array
 from quadrants_codegen.ir.attributes import Position
 
-_OURS: dict[type[Exception], type[Exception]] = {
+_ERROR_CLASSES: dict[type[Exception], type[Exception]] = {
     TypeError: QuadrantsTypeError,
     NameError: QuadrantsNameError,
     IndexError: QuadrantsIndexError,
@@ -41,7 +41,7 @@ _PLAIN_NAMES = {
     "Func": "func",
 }
 _CLASS_NAME = re.compile(rf"""(?<=['"])({"|".join(_PLAIN_NAMES)})(?=['"])""")
-# What to add to a TypeError of Python's that has these words.
+# The advice to add to a TypeError from Python whose text contains the key.
 _ADVICE = {
     "'NoneType'": "A func without a `return` gives None.",
     **dict.fromkeys(("'field' object is not callable", "'array' object is not callable"), "Index it with [...]."),
@@ -51,12 +51,15 @@ _ADVICE = {
 
 
 def diagnose(error: Exception, trace: Trace) -> Exception:
+    """Returns the error to raise in place of `error`. It has the source line, the cause and the calls that
+    led there.
+    """
     is_limit = isinstance(error, (RecursionError, QuadrantsUnsupportedError))  # No one line of a helper is to blame.
     helpers = [] if is_limit else _plain_calls(error.__traceback__)
     kind, cause = _explain(error, helpers[0].function if helpers else None)
     # A library's own lines are of no help. If it launched the kernel itself, the traceback shows who called it.
-    places = dict.fromkeys([*helpers, trace.b.position, *reversed(trace.calls)])
-    calls = [place for place in places if place and not is_library(place.file)]
+    positions = dict.fromkeys([*helpers, trace.b.position, *reversed(trace.calls)])
+    calls = [position for position in positions if position and not is_library(position.file)]
     lines = [locate(calls.pop(0) if calls else None, cause)]
     frame = traceback.extract_tb(error.__traceback__)[-1]
     is_ours = frame.filename.startswith(PACKAGE_FOLDER) or "quadrants_codegen" in frame.filename
@@ -68,7 +71,9 @@ def diagnose(error: Exception, trace: Trace) -> Exception:
 
 
 def _explain(error: Exception, helper: str | None) -> tuple[type[Exception], str]:
-    """The class and the cause. `helper` names the plain Python function of the program in which the error arose."""
+    """Returns the error class and the text of the cause. `helper` names the user's plain function that
+    raised, if any.
+    """
     if isinstance(error, NotConstant):
         if helper is None or not helper.isidentifier():
             return QuadrantsTypeError, str(error)
@@ -80,7 +85,7 @@ def _explain(error: Exception, helper: str | None) -> tuple[type[Exception], str
         return type(error), str(error)
     if isinstance(error, RecursionError):
         return QuadrantsUnsupportedError, "This is nested too deeply, or a Python function recurses without end."
-    kind = next(ours for theirs, ours in _OURS.items() if isinstance(error, theirs))
+    kind = next(ours for theirs, ours in _ERROR_CLASSES.items() if isinstance(error, theirs))
     if isinstance(error, AttributeError) and error.name:
         return kind, _missing_attribute(error, error.name)
     text = _CLASS_NAME.sub(lambda match: _PLAIN_NAMES[match[0]], str(error)[:_LONGEST_CAUSE])
@@ -89,10 +94,11 @@ def _explain(error: Exception, helper: str | None) -> tuple[type[Exception], str
 
 
 def _missing_attribute(error: AttributeError, name: str) -> str:
+    """Returns the text for a missing attribute, with advice for a scalar or an array, or else a similar name."""
     owner = error.obj
     if isinstance(owner, Scalar):
-        way_out = " To convert it, use qd.cast." if name in ("astype", "cast", "to") else ""
-        return f"This is {describe(owner)}, which is one number, and has no `{name}`.{way_out}"
+        advice = " To convert it, use qd.cast." if name in ("astype", "cast", "to") else ""
+        return f"This is {describe(owner)}, which is one number, and has no `{name}`.{advice}"
     if is_array(owner) and str(error).startswith("'"):
         return f"This is {describe(owner)} as a whole, which has no `{name}`. Index it, or loop over it with `for`."
     known = [each for each in (vars(owner) if isinstance(owner, ModuleType) else dir(type(owner))) if each[0] != "_"]
@@ -100,7 +106,7 @@ def _missing_attribute(error: AttributeError, name: str) -> str:
 
 
 def _plain_calls(trail: TracebackType | None) -> list[Position]:
-    """Where the program's plain Python functions stood that the frontend called last, innermost first."""
+    """Returns the positions in the user's plain functions that lie beyond the last frontend frame, innermost first."""
     found: list[Position] = []
     while trail:
         module = str(trail.tb_frame.f_globals.get("__name__"))
@@ -113,7 +119,9 @@ def _plain_calls(trail: TracebackType | None) -> list[Position]:
 
 
 def _position(frame: FrameType, instruction: int, line: int) -> Position:
-    """Python 3.10 knows no columns, so the whole line is meant there."""
+    """Returns the source span of a bytecode instruction. Python 3.10 records no columns, so there it is the
+    whole line.
+    """
     code = frame.f_code
     spans = itertools.islice(getattr(code, "co_positions", tuple)(), instruction // 2, None)
     _, end_line, column, end_column = next(spans, (None,) * 4)

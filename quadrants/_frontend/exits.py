@@ -1,4 +1,12 @@
-"""Leaving a func or an unrolled loop early. That needs a `labelled` in the IR only if it happens at run time."""
+"""Early exits from a func or a loop, such as `return`, or `break` in an unrolled loop.
+
+An exit that is decided while compiling only stops the tracing. An exit under a runtime condition needs a jump, so the
+code that it skips is wrapped in a labelled region:
+
+    if x < 0:               labelled L:
+        return         ->       if x < 0: leave L
+    a[i] = x                    store a[i], x
+"""
 
 from types import TracebackType
 
@@ -17,7 +25,10 @@ class Unreachable(Exception):
 
 
 class EarlyExit:
-    """A stretch of code, and the point just after it."""
+    """A context manager around code that may be left early. `take` jumps to the end of that code.
+
+    Afterwards, `is_labelled` says whether a jump remained, so that the code had to be wrapped in a labelled region.
+    """
 
     def __init__(self, trace: Trace) -> None:
         self._trace, self._b, self._label = trace, trace.b, Label()
@@ -29,6 +40,7 @@ class EarlyExit:
         return self
 
     def take(self) -> None:
+        """Emits a jump to the end of the `with` statement. The caller must then raise `Unreachable`."""
         self._leaves.append(self._b.emit(ops.LEAVE, attr=self._label))
         self._trace.open_exits += 1
 
@@ -37,12 +49,11 @@ class EarlyExit:
         if not self._leaves or kind not in (None, Unreachable):
             return False
         region = self._b.region
-        if region[-1] is self._leaves[-1]:
+        if region[-1] is self._leaves[-1]:  # A jump from the very end to the end is not needed.
             region.pop()
             self._leaves.pop()
         if self._leaves:
             self.is_labelled = True
-            region[self._start :] = [
-                Node(ops.LABELLED, void, (), self._label, (region[self._start :],), self._b.position)
-            ]
+            body = region[self._start :]
+            region[self._start :] = [Node(ops.LABELLED, void, (), self._label, (body,), self._b.position)]
         return True

@@ -1,4 +1,8 @@
-"""Expressions. `reference` gives a place where there is one, and `value` loads it."""
+"""Traces expressions, including the targets of assignments.
+
+An expression evaluates to a Python object, a runtime value or a place. `reference` returns the place where there is
+one, such as a variable or an array's element. `value` loads that place.
+"""
 
 import ast
 import operator
@@ -17,7 +21,13 @@ from quadrants._errors import (
     QuadrantsUnsupportedError,
 )
 from quadrants._frontend.instrumentation import expect_to_fit, is_arithmetic
-from quadrants._frontend.mistakes import not_assignable, refusal, warn_of_hidden_field, warn_of_operands
+from quadrants._frontend.mistakes import (
+    not_assignable,
+    refusal,
+    warn_of_hidden_field,
+    warn_of_negative_index,
+    warn_of_operands,
+)
 from quadrants._frontend.names import UNBOUND, Names
 from quadrants._frontend.protocols import attribute_target, element_of, item_target, special_method, truth
 from quadrants._frontend.purity import may_have_effects
@@ -71,6 +81,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Not: lambda a: arithmetic.logical_not(truth(a)),
 }
 
+# Debug mode checks these functions for integer overflow, as it does the operators.
 _ARITHMETIC_CALLS = (sum, atomic_add, atomic_sub, atomic_mul, Matrix.sum, Matrix.dot, Matrix.cross, Matrix.norm_sqr)
 
 
@@ -79,20 +90,24 @@ def _store(place: Place, value: Any) -> None:
 
 
 class Expressions:
-    """One walk through a function. Each kind of node is handled by the method that bears its name."""
+    """A visitor that traces one function's expressions. Each class of AST node is handled by the method of
+    that name.
+    """
 
     def __init__(self, source: Source, trace: Trace, is_library: bool = False) -> None:
         self.source, self.trace, self.b = source, trace, trace.b
         self.names = Names(source.function, trace)
-        self.indexed_arrays: dict[Place, str] = {}  # For the variable of a loop over an array, how that was written.
-        self.is_library = is_library  # If so, its code counts as standing where the user called it.
+        # For the index variable of each loop over an array, the source text of that array. Messages use it.
+        self.indexed_arrays: dict[Place, str] = {}
+        self.is_library = is_library  # A library's code is given the position of the user's call.
 
     def at(self, node: ast.AST) -> None:
-        """What is emitted or raised from now on belongs to `node`."""
+        """Sets the source position of the nodes that are emitted, and the errors that are raised, from now on."""
         if not self.is_library:
             self.b.position = self.source.position(node)
 
     def reference(self, node: ast.AST) -> Any:
+        """Evaluates an AST node. If the node names a place, the place is returned without being loaded."""
         return getattr(self, node.__class__.__name__, self.refuse)(node)
 
     def refuse(self, node: ast.AST) -> NoReturn:
@@ -100,6 +115,8 @@ class Expressions:
         raise refusal(node)
 
     def value(self, node: Any) -> Any:
+        # This inlines `reference`, with a fast path for a local name.
+        """Evaluates an AST node, and loads the result if it is a place."""
         thing = self.names.locals.get(node.id, UNBOUND) if node.__class__ is ast.Name else UNBOUND
         if thing is UNBOUND:
             thing = getattr(self, node.__class__.__name__, self.refuse)(node)
@@ -108,16 +125,18 @@ class Expressions:
         return thing.item() if isinstance(thing, np.generic) else thing
 
     def is_static(self, node: ast.AST) -> bool:
+        """Returns whether an expression is a call of `qd.static`, without evaluating it."""
         if not isinstance(node, ast.Call):
             return False
-        # A property may emit code, so other objects than modules are only asked on the way to the name `static`.
+        # Reading a property may emit code. So attributes of objects other than modules are read only if the name ends
+        # in `static`.
         owners = object if getattr(node.func, "attr", None) == "static" else ModuleType
         return self._peek(node.func, owners) is static
 
     def _peek(self, node: ast.AST, owners: type = ModuleType) -> Any:
-        """What a dotted name means, if it leads only through instances of `owners`."""
+        """Returns the object that a dotted name refers to, if the name leads only through instances of `owners`."""
         if isinstance(node, ast.Attribute) and isinstance(owner := self._peek(node.value, owners), owners):
-            with suppress(Exception):  # Evaluating the name raises it again, at the right position.
+            with suppress(Exception):  # The error is raised again, with its position, when the name is evaluated.
                 return getattr(owner, node.attr)
         return self.names.find(node.id) if isinstance(node, ast.Name) else None
 
@@ -156,6 +175,7 @@ class Expressions:
         return self._item(node, self.reference(node.value), self.value(node.slice))
 
     def _item(self, node: ast.Subscript, whole: Any, key: Any) -> Any:
+        """Evaluates `whole[key]`. For an array or a variable, the result is a place."""
         self.at(node)
         if needs_choosing(whole, key):
             return item_at(whole, key)
@@ -164,7 +184,7 @@ class Expressions:
             return whole.subscript(key)
         if is_array(whole):
             self.name_storage(whole, node.value)
-            self._warn_of_last_index(whole, node.slice)
+            warn_of_negative_index(self.trace, whole, node.slice)
             return whole._subscript(key)
         if isinstance(whole, np.ndarray) or pytorch.is_tensor(whole):
             key = tuple(map(constant, index_list(key)))
@@ -173,10 +193,12 @@ class Expressions:
                     "A NumPy array or a PyTorch tensor that is not an argument is a constant, and takes only constant "
                     "indices. Pass it to a parameter that is annotated with qd.types.ndarray()."
                 )
-        self.trace.note_item(whole, key, item := whole[key])
+        item = whole[key]
+        self.trace.note_item(whole, key, item)
         return item
 
     def _check_is_no_index(self, owner: Any, node: ast.Attribute | ast.Subscript) -> None:
+        """Raises if the index of a loop over an array is used as though it were the element."""
         if owner.__class__ is Cell and (array := self.indexed_arrays.get(owner)):
             index = ast.unparse(node.value)
             raise QuadrantsTypeError(
@@ -184,19 +206,9 @@ class Expressions:
                 f"{array}[{index}]."
             )
 
-    def _warn_of_last_index(self, array: Any, key: ast.expr) -> None:
-        for index in key.elts if isinstance(key, ast.Tuple) else (key,):
-            if (
-                isinstance(index, ast.UnaryOp)
-                and isinstance(index.op, ast.USub)
-                and isinstance(index.operand, ast.Constant)
-            ):
-                if not any(getattr(unwrap(array), name, None) for name in ("_offset", "_clamps")):
-                    self.trace.warn("In a kernel, indices do not count from the end. Write a[a.shape[0] - 1].")
-
     def name_storage(self, storage: Any, node: ast.expr) -> None:
-        """Messages call a field what the kernel first called it."""
-        if isinstance(storage, ArrayView):  # It has its name already.
+        """Records the expression by which the kernel first named a field, for messages. A global ndarray is refused."""
+        if isinstance(storage, ArrayView):  # A view already has a name.
             return
         if isinstance(node, ast.Name) and node.id not in self.names.locals and isinstance(unwrap(storage), Ndarray):
             raise QuadrantsCompilationError(CAPTURED_NDARRAY)
@@ -217,7 +229,7 @@ class Expressions:
     # ------------------------------------------------------------ assignment
 
     def targets(self, target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:
-        """Each single target, with its share of the value."""
+        """Unpacks an assignment: yields each single target with its part of `value`."""
         self.at(target)
         if not isinstance(target, (ast.Tuple, ast.List)):
             yield target, value
@@ -228,14 +240,18 @@ class Expressions:
             raise QuadrantsSyntaxError("A matrix cannot be unpacked. Take its rows, as in m[0, :].")
         items, targets = list(value), list(target.elts)
         for number, inner in enumerate(targets):
-            if isinstance(inner, ast.Starred) and (end := number + len(items) - len(targets) + 1) >= number:
-                targets[number], items[number:end] = inner.value, [items[number:end]]
+            if isinstance(inner, ast.Starred):
+                count = len(items) - len(targets) + 1  # The starred target takes what the others leave.
+                if count >= 0:
+                    targets[number] = inner.value
+                    items[number : number + count] = [items[number : number + count]]
         if len(items) != len(targets):
             raise QuadrantsSyntaxError(f"There are {len(targets)} targets, but {len(items)} values.")
         for inner, item in zip(targets, items):
             yield from self.targets(inner, item)
 
     def assign(self, target: ast.expr, value: Any) -> None:
+        """Stores `value` in the target. A name that is not yet a local becomes a new variable."""
         for single, share in self.targets(target, value):
             if not isinstance(single, ast.Name) or single.id in self.names.locals:
                 self.compute(_store, self.place(single, self.target(single)), share)
@@ -247,7 +263,7 @@ class Expressions:
                 self.names.define(single.id, declare(single.id, share))
 
     def target(self, node: ast.expr) -> Any:
-        """As `reference`, for an expression that is assigned to, and so may stand for a call of a setter."""
+        """Evaluates the target of an assignment. Unlike `reference`, it may return a place that calls a setter."""
         if isinstance(node, ast.Subscript):
             whole, key = self._container(node.value), self.value(node.slice)
             self.at(node)
@@ -259,19 +275,23 @@ class Expressions:
         return self.reference(node)
 
     def _container(self, node: ast.expr) -> Any:
-        """A part of an array's element can be assigned to also if a getter returned that element."""
+        """Evaluates the `x` of a target `x[i]` or `x.a`. If a getter returned an array's element, returns that
+        element's place.
+        """
         thing = self.reference(node)
         return (element_of(thing) or thing) if isinstance(thing, Value) else thing
 
     def place(self, target: ast.expr, thing: Any) -> Place:
-        """Checks that `thing`, which `target` means, can be assigned to."""
+        """Returns `thing`, the result of evaluating `target`, if it is a place. Otherwise raises an error that says why
+        not.
+        """
         if isinstance(thing, Place):
             return thing
         parameters = None if self.trace.calls else [parameter.arg for parameter in self.source.tree.args.args]
         raise not_assignable(target, thing, self.names, parameters)
 
     def alias(self, target: ast.expr, value: Any) -> None:
-        """Names the value itself, with no variable."""
+        """Makes the target's names refer to `value` itself, without making a variable."""
         for single, share in self.targets(target, value):
             if not isinstance(single, ast.Name):
                 raise QuadrantsSyntaxError("Only a plain name can stand for a compile-time value or a loop's index.")
@@ -280,14 +300,18 @@ class Expressions:
     # ------------------------------------------------------------ operators
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
-        """Calls a function that may do integer arithmetic, whose overflow debug mode then reports."""
+        """Calls `function`. In debug mode, the integer arithmetic that the call emits is marked to be checked for
+        overflow.
+        """
         if not self.trace.config.debug or self.is_library or not is_arithmetic(operands):
             return function(*operands)
-        start, result = len(self.b.region), function(*operands)
+        start = len(self.b.region)
+        result = function(*operands)
         expect_to_fit(self.b.region[start:])
         return result
 
     def operate(self, node: ast.AST, op: ast.AST, *operands: Any) -> Any:
+        """Applies a unary, binary or comparison operator to operands that have been evaluated."""
         self.at(node)
         if not self.is_library:
             warn_of_operands(self.trace, op, operands[0], operands[-1])
@@ -302,9 +326,8 @@ class Expressions:
             raise refusal(op)
         for operand in operands:
             if is_array(operand) and not isinstance(operand, Value):
-                if not isinstance(op, (ast.Eq, ast.NotEq)) or any(
-                    isinstance(other, (Value, int)) for other in operands
-                ):
+                meets_number = any(isinstance(other, (Value, int)) for other in operands)
+                if meets_number or not isinstance(op, (ast.Eq, ast.NotEq)):
                     raise QuadrantsTypeError(
                         f"Operators work on the elements of {describe(operand)}.{advice_for(operand)}"
                     )
@@ -315,7 +338,7 @@ class Expressions:
         return self.compute(OPERATORS[type(op)], *operands)
 
     def BinOp(self, node: ast.BinOp) -> Any:
-        chain = [node]  # A long sum leans to the left, and is walked without recursion.
+        chain = [node]  # A long sum is a deep tree on its left side, so it is walked without recursion.
         while isinstance(chain[-1].left, ast.BinOp):
             chain.append(chain[-1].left)
         result = self.value(chain[-1].left)
@@ -327,6 +350,9 @@ class Expressions:
         return self.operate(node, node.op, self.value(node.operand))
 
     def choose(self, node: ast.AST, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        """Evaluates `if_true() if test else if_false()`, where `test` may be a constant, a runtime scalar or a
+        container.
+        """
         self.at(node)
         test = truth(test)
         if isinstance(test, Container):
@@ -345,8 +371,11 @@ class Expressions:
     def BoolOp(self, node: ast.BoolOp) -> Any:
         result = self.value(node.values[0])
         for operand in node.values[1:]:
-            sides: list[Callable[[], Any]] = [partial(self.value, operand), partial(load, result)]
-            result = self.choose(node, result, *(sides if isinstance(node.op, ast.And) else reversed(sides)))
+            left, right = partial(load, result), partial(self.value, operand)
+            if isinstance(node.op, ast.And):
+                result = self.choose(node, result, right, left)
+            else:
+                result = self.choose(node, result, left, right)
         return arithmetic.ne(result, 0) if isinstance(result, Matrix) else result
 
     def Compare(self, node: ast.Compare) -> Any:
@@ -380,7 +409,7 @@ class Expressions:
         return made
 
     def unroll(self, items: Any) -> Generator[Any, None, None]:
-        """The items of a compile-time loop, within the limit."""
+        """Yields the items of a compile-time loop, and raises if the open loops together exceed the unrolling limit."""
         trace, outer = self.trace, self.trace.unrolled
         known = len(items) if hasattr(items, "__len__") else 0
         try:
@@ -397,6 +426,7 @@ class Expressions:
             trace.unrolled = outer
 
     def _comprehend(self, generators: list[ast.comprehension], make: Callable[[], Any]) -> list[Any]:
+        """Unrolls a comprehension, and returns the result of `make()` for each combination of items."""
         if not generators:
             return [make()]
         made, first = [], generators[0]
@@ -439,7 +469,8 @@ class Expressions:
         if callee is super and not node.args:
             first = [*self.source.tree.args.posonlyargs, *self.source.tree.args.args][0]
             args = [self.names.find("__class__"), load(self.names.find(first.arg))]
-        if is_method := isinstance(callee, MethodType):
+        is_method = isinstance(callee, MethodType)
+        if is_method:
             args, callee = [callee.__self__], callee.__func__
         by_reference = reference_test(callee)
 
@@ -447,12 +478,16 @@ class Expressions:
             return self.reference(expression) if by_reference and by_reference(parameter) else self.value(expression)
 
         for arg in node.args:
-            args.extend(self.value(arg.value) if isinstance(arg, ast.Starred) else [argument(len(args), arg)])
+            if isinstance(arg, ast.Starred):
+                args.extend(self.value(arg.value))
+            else:
+                args.append(argument(len(args), arg))
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
-            keywords |= (
-                {keyword.arg: argument(keyword.arg, keyword.value)} if keyword.arg else self.value(keyword.value)
-            )
+            if keyword.arg:
+                keywords[keyword.arg] = argument(keyword.arg, keyword.value)
+            else:
+                keywords |= self.value(keyword.value)
         self.at(node)
         if is_python_random(args[0] if is_method else callee):
             self.trace.warn("This random number is drawn once, while the kernel compiles. Use qd.random().")

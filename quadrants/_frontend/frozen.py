@@ -1,10 +1,11 @@
-"""The globals and members that a translation has turned into constants, and the warnings about them.
+"""Warnings about the globals and members that tracing has frozen, which means turned into constants.
 
-Under `debug=True`, each launch reads them again, and warns of those that have changed. A kernel that is declared pure
-gets a warning if it has read a global at all.
+A kernel that reads the global `dt` keeps the value that `dt` had when the kernel was compiled. Under `debug=True`, each
+launch reads `dt` again, and warns if it has changed. A kernel that is declared pure gets a warning if it reads a global
+at all.
 
-`Snapshot` answers a similar question for another purpose. It must never miss a change, whereas this module must never
-warn of something that the kernel did not use, such as a counter of frames beside the member that it did.
+`Snapshot` keeps a similar record for another purpose. A snapshot must never miss a change, whereas this module must
+never warn of something that the kernel did not use, such as a frame counter that is stored beside `dt`.
 """
 
 import enum
@@ -29,13 +30,17 @@ from quadrants_codegen.ir.attributes import Position
 
 _CONSTANTS = (*NUMBERS, str, type(None), range, Value, ValueType)
 _CONTAINERS = (list, tuple, dict)
-_MOST_ITEMS = 1024  # Of a container or a NumPy array that is compared whole.
+_MOST_ITEMS = 1024  # A container or a NumPy array with more items than this is not compared.
 _PLAIN_DESCRIPTORS = (FunctionType, MemberDescriptorType, staticmethod, classmethod, TakesReferences)
 _UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class _Origin(NamedTuple):
-    """How to read an object again. The path starts at `home`, or else at one of the kernel's arguments."""
+    """Where an object was read from, so that it can be read again.
+
+    The path starts at `home`, which is a module's namespace or a closure's cell. Without a `home`, it starts at one of
+    the kernel's arguments.
+    """
 
     path: Path
     home: dict[str, Any] | CellType | None = None
@@ -52,19 +57,24 @@ class _Origin(NamedTuple):
 
 
 class _Read(NamedTuple):
+    """A value that tracing read, with its origin and the position of the first read."""
+
     origin: _Origin
     position: Position | None
     value: Any
 
 
 class ConstantReads:
-    """Follows a translation from the globals and the templates to the constants that it takes from them."""
+    """A record of the constants that tracing takes from globals and templates, which is filled while it runs."""
 
     def __init__(self, is_thorough: bool) -> None:
-        """If `is_thorough`, the members of templates count too, as does what properties and plain functions read."""
+        """If `is_thorough`, the record also covers members of templates, and what properties and plain
+        functions read.
+        """
         self._is_thorough = is_thorough
-        self._origins: dict[int, tuple[_Origin, Any]] = {}  # By identity, with the object, so that this stays its own.
-        self._reads: dict[Hashable, _Read | None] = {}  # None for a container of which only some items are used.
+        # The origin of each object, by its id. The object is kept too, so that its id is not reused.
+        self._origins: dict[int, tuple[_Origin, Any]] = {}
+        self._reads: dict[Hashable, _Read | None] = {}  # None marks a container of which single items are used.
         self._followed: set[Hashable] = set()
 
     def note_argument(self, path: Path, value: Any) -> None:
@@ -78,7 +88,9 @@ class ConstantReads:
         self._note(_Origin(Path(name, 0, (step,)), home), value, position)
 
     def note_attribute(self, owner: Any, name: str, position: Position | None) -> Any:
-        """Gives the attribute if it is stored, and None if only code could tell. No code of the program runs."""
+        """Records the read of an attribute, without running the user's code. Returns its value, or None if it is
+        computed.
+        """
         if id(owner) not in self._origins:
             return None
         stored = inspect.getattr_static(owner, name, property())
@@ -86,11 +98,13 @@ class ConstantReads:
             self._follow(stored.fget, owner, position)
         elif not hasattr(type(stored), "__get__") or isinstance(stored, _PLAIN_DESCRIPTORS):
             with suppress(AttributeError):  # A slot may be empty.
-                self._note(self._origins[id(owner)][0].then(name), value := getattr(owner, name), position)
+                value = getattr(owner, name)
+                self._note(self._origins[id(owner)][0].then(name), value, position)
                 return value
         return None
 
     def note_item(self, container: Any, key: Any, value: Any, position: Position | None) -> None:
+        """Records the read of one item of a container. Changes to the container's other items then give no warning."""
         is_plain = isinstance(container, (*_CONTAINERS, np.ndarray)) and _is_constant_key(key)
         if is_plain and id(container) in self._origins:
             origin = self._origins[id(container)][0]
@@ -99,6 +113,7 @@ class ConstantReads:
             self._note(origin.then(Item(key[0] if is_wrapped else key)), value, position)
 
     def _note(self, origin: _Origin, value: Any, position: Position | None) -> None:
+        """Records that `value` was read from `origin`. For a plain function, also records what the function reads."""
         self._remember(origin, value)
         if origin.identity not in self._reads and (_is_frozen(value) or isinstance(value, (*_CONTAINERS, np.ndarray))):
             self._reads[origin.identity] = _Read(origin, position, value)
@@ -108,7 +123,10 @@ class ConstantReads:
             self._follow(value, None, position)
 
     def _remember(self, origin: _Origin, value: Any, depth: int = 3) -> None:
-        """Python loops over a container out of the frontend's sight, so its items get their origins now."""
+        """Stores the origin of an object, so that later reads of its members can be traced back.
+
+        Plain Python may loop over a container unseen, so the items of a container get their origins now.
+        """
         if _is_frozen(value) or is_array(value) or is_library_module(value):
             return
         self._origins[id(value)] = origin, value
@@ -118,7 +136,7 @@ class ConstantReads:
                     self._remember(origin.then(Item(key)), item, depth - 1)
 
     def _follow(self, function: Any, owner: Any, position: Position | None) -> None:
-        """Notes what a plain function reads from its globals, from its closure, and from the object of a method."""
+        """Records what a plain function reads from its globals, from its closure and, for a method, from `owner`."""
         if not (self._is_thorough and isinstance(function, FunctionType) and is_users(function)):
             return
         if (function, id(owner)) in self._followed:
@@ -127,7 +145,7 @@ class ConstantReads:
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         for is_global, (name, *attributes) in dotted_names(code):
-            with suppress(KeyError, ValueError):  # It is a built-in or a local, or has no value yet.
+            with suppress(KeyError, ValueError):  # The name is a built-in or a local, or has no value yet.
                 if owner is not None and not is_global and (name,) == code.co_varnames[:1]:
                     value = owner
                 else:
@@ -139,7 +157,9 @@ class ConstantReads:
                     value = self.note_attribute(value, attribute, position)
 
     def warn_of_globals(self, kernel: str) -> bool:
-        """For a pure kernel. One warning names them all. Returns whether there was any."""
+        """Gives one warning that names all the global numbers and fields that a pure kernel read. Returns whether it
+        warned.
+        """
         reads = [
             read for read in self._reads.values() if read and read.origin.home is not None and _is_data(read.value)
         ]
@@ -154,39 +174,49 @@ class ConstantReads:
         return bool(reads)
 
     def finish(self, kernel: str, arguments: Sequence[Any]) -> "FrozenConstants | None":
-        """Leaves out what the translation itself has changed, such as a counter of calls."""
+        """Returns the constants that launches should compare, or None if there are none.
+
+        A value that changed during tracing, such as a counter of calls, is left out.
+        """
         kept: list[Any] = []
         entries: dict[int, _FrozenConstant] = {}
         for read in filter(None, self._reads.values()):
             with suppress(*_UNREADABLE):
-                if (key := _key(read.value, kept)) == _key(read.origin.read(arguments), []):
+                key = _key(read.value, kept)
+                if key == _key(read.origin.read(arguments), []):
                     old = repr(read.value) if isinstance(read.value, (*NUMBERS, str)) else ""
                     entries[len(entries)] = _FrozenConstant(read.origin, read.position, key, old)
         return FrozenConstants(kernel, entries, kept) if entries else None
 
 
 class _FrozenConstant(NamedTuple):
+    """One constant that a kernel was compiled with. `key` identifies its value at that time."""
+
     origin: _Origin
     position: Position | None
     key: Hashable
-    shown: str  # The old value, if it is short enough to show.
+    shown: str  # The text of the old value if it is a number or a string, and otherwise empty.
 
 
 class FrozenConstants(NamedTuple):
+    """The constants that a kernel was compiled with, which each launch compares in debug mode."""
+
     kernel: str
-    entries: dict[int, _FrozenConstant]  # Those that have not had their warning.
-    kept: list[Any]  # The objects that the keys know by identity.
+    entries: dict[int, _FrozenConstant]  # The constants that have not been warned about yet.
+    kept: list[Any]  # The objects whose ids are in the keys, kept so that the ids are not reused.
 
     def warn_of_changes(self, arguments: Sequence[Any]) -> None:
+        """Reads each constant again, and warns once of each that has changed."""
         for number, entry in list(self.entries.items()):
             try:
                 value = entry.origin.read(arguments)
-            except _UNREADABLE:  # To delete a name misleads nobody.
+            except _UNREADABLE:  # A name that has been deleted misleads nobody.
                 continue
             if _key(value, []) != entry.key and self.entries.pop(number, None) is not None:
                 _hooks.warn_at(entry.position, self._describe(entry, value), UserWarning)
 
     def _describe(self, entry: _FrozenConstant, value: Any) -> str:
+        """Returns the warning for a constant that is now `value`, with advice that suits its kind."""
         name, since = f"`{entry.origin.path.name}`", f"since the kernel `{self.kernel}` was compiled"
         if _function_of(value):
             return (
@@ -198,10 +228,10 @@ class FrozenConstants(NamedTuple):
                 "again or, to swap fields, pass them to parameters that are annotated with qd.template()."
             )
         change = f" from {entry.shown} to {value!r}" if entry.shown and isinstance(value, (*NUMBERS, str)) else ""
-        way_out = "Pass it as an argument, or keep it in a field"
+        advice = "Pass it as an argument, or keep it in a field"
         if entry.origin.home is None and isinstance(value, NUMBERS):
-            way_out = "Pass it as an argument, keep it in a field, or use @qd.data_oriented(template_primitives=False)"
-        return f"{name} has changed{change} {since}, and the kernel still uses the old value. {way_out}."
+            advice = "Pass it as an argument, keep it in a field, or use @qd.data_oriented(template_primitives=False)"
+        return f"{name} has changed{change} {since}, and the kernel still uses the old value. {advice}."
 
 
 def _is_constant_key(key: Any) -> bool:
@@ -209,27 +239,36 @@ def _is_constant_key(key: Any) -> bool:
 
 
 def _is_field(value: Any) -> bool:
-    """Other arrays come with each launch."""
+    """Returns whether `value` is a field. Only fields are frozen, since other arrays are passed at each launch."""
     return isinstance(unwrap(value), Placeable)
 
 
 def _is_data(value: Any) -> bool:
+    """Returns whether `value` is a global that a pure kernel must not read: a field, or a number that is not
+    an enum.
+    """
     return (isinstance(value, NUMBERS) and not isinstance(value, enum.Enum)) or _is_field(value)
 
 
 def _function_of(value: Any) -> FunctionType | None:
+    """Returns the Python function behind a function, a method or a func, and None for any other object."""
     value = value.__func__ if isinstance(value, MethodType) else value
     value = getattr(value, "__wrapped__", None) if isinstance(value, TakesReferences) else value
     return value if isinstance(value, FunctionType) else None
 
 
 def _is_frozen(value: Any) -> bool:
-    """Whether a kernel depends on this object itself. Of any other, it depends only on what it reads from it."""
+    """Returns whether a kernel depends on `value` as a whole. For other objects, only the parts that it reads
+    matter.
+    """
     return isinstance(value, (*_CONSTANTS, enum.Enum)) or _is_field(value) or _function_of(value) is not None
 
 
 def _key(value: Any, kept: list[Any], depth: int = 3) -> Hashable:
-    """Equal for objects that a kernel could not tell apart, such as a func before and after its cell is run again."""
+    """Returns a key that is equal for objects that a kernel could not tell apart.
+
+    For example, a func has the same key after its notebook cell has been run again without a change.
+    """
     if isinstance(value, enum.Enum):
         return value.name, _key(value.value, kept, depth)
     if isinstance(value, _CONSTANTS) or _is_field(value):

@@ -1,4 +1,8 @@
-"""Funcs: how they take their arguments and give their results."""
+"""`@qd.func` and its variants, and the tracing of a call: how a func receives its arguments and returns its result.
+
+A func's body is traced where it is called. `func_outlining.py` then moves that code into a function of the IR if it
+can, so that later calls with the same signature need not be traced.
+"""
 
 import ast
 import functools
@@ -15,7 +19,7 @@ from quadrants._frontend.func_outlining import TracedFunc, emit_call, note_calle
 from quadrants._frontend.signatures import NoSignature, Signature
 from quadrants._frontend.source import Source, is_library
 from quadrants._frontend.statements import Statements
-from quadrants._lang.annotations import NDArray, annotations_of, is_template
+from quadrants._lang.annotations import NDArray, annotations_of, is_template, resolved_annotations
 from quadrants._lang.arrays import ArrayView
 from quadrants._lang.choice import common_type, merge
 from quadrants._lang.dtypes import DataType, TupleType, ValueType, value_type
@@ -47,7 +51,10 @@ _REAL_RECURSION = (
 
 
 class Func(TakesReferences):
-    """A function of the kernel language."""
+    """A function that is decorated with `@qd.func`, `@qd.real_func` or `@qd.pyfunc`. Calling it in a kernel traces it.
+
+    `is_serial` marks a real func, and `runs_in_python` a pyfunc.
+    """
 
     __name__: str
 
@@ -70,6 +77,7 @@ class Func(TakesReferences):
 
     @functools.cached_property
     def _references(self) -> set[int | str]:
+        """The names and the positions of the parameters that are passed by reference."""
         found: set[int | str] = set()
         for number, name in enumerate(self._signature.parameters):
             if is_template(self._annotations.get(name)) or (name == "self" and name not in self._annotations):
@@ -94,7 +102,7 @@ class Func(TakesReferences):
                 f"`{self.__name__}` is a @qd.func, which only a kernel or another func can call. "
                 "To call it from Python too, make it a @qd.pyfunc."
             )
-        if len(trace.calls) >= MAX_INLINE_DEPTH or (trace.depth >= MAX_NESTING - 8 and self._is_open(trace)):
+        if len(trace.calls) >= MAX_INLINE_DEPTH or (trace.depth >= MAX_NESTING - 8 and self._is_being_traced(trace)):
             raise QuadrantsUnsupportedError(
                 f"Calls are nested deeper than the limit of {MAX_INLINE_DEPTH} calls or {MAX_NESTING} branches. "
                 + (_REAL_RECURSION if self._is_serial else _RECURSION)
@@ -104,13 +112,15 @@ class Func(TakesReferences):
                 f"`{self.__name__}` has parallel loops of its own, so it must be called at the top level of a kernel, "
                 "outside every runtime loop and branch."
             )
-        given, start = self._arrange(args, kwargs), len(trace.b.region)
+        given = self._arrange(args, kwargs)
+        start = len(trace.b.region)
         parameters = {name: self._receive(name, value) for name, value in given}
         signature = Signature(trace.b.region[start:])
         try:
             key = self._key(trace, signature, parameters)
         except NoSignature:
-            start, result = len(trace.b.region), self._trace(trace, parameters)
+            start = len(trace.b.region)
+            result = self._trace(trace, parameters)
             note_caller(trace.b.region[start:], trace.b.position)
             return result
         traced: TracedFunc | None = trace.functions.get(key)
@@ -127,7 +137,7 @@ class Func(TakesReferences):
         )
 
     def _arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[tuple[str, Any]]:
-        """Each parameter's name, with its argument."""
+        """Returns the name of each parameter with its argument, with keywords and defaults resolved."""
         code = self._source.function.__code__
         if not kwargs and len(args) == code.co_argcount == len(self._signature.parameters):
             return zip(self._signature.parameters, args)
@@ -139,7 +149,10 @@ class Func(TakesReferences):
         return bound.arguments.items()
 
     def _key(self, trace: Trace, signature: Signature, parameters: dict[str, Any]) -> Hashable:
-        if trace.loop_options != LoopOptions():  # They are meant for the func's first loop.
+        """Returns the key that calls must share in order to share code. Raises `NoSignature` if this call
+        cannot share.
+        """
+        if trace.loop_options != LoopOptions():  # A pending `qd.loop_config` applies to the func's first loop.
             raise NoSignature
         context = trace.parallel is None, self._is_serial or trace.depth > 0
         keys = (
@@ -149,6 +162,7 @@ class Func(TakesReferences):
         return self, *context, *keys
 
     def _trace(self, trace: Trace, parameters: dict[str, Any], traced: TracedFunc | None = None) -> Any:
+        """Emits the func's body at the current position, and returns its result."""
         trace.calls.append(trace.b.position)
         with trace.inside(trace.b.region) if self._is_serial else nullcontext():
             result = self._run(trace, parameters)
@@ -160,22 +174,28 @@ class Func(TakesReferences):
         return result
 
     def _begin_recursion(self, traced: TracedFunc) -> None:
-        """The body is not whole yet, so the types of its results must come from the annotation."""
+        """Prepares a real func for a call of itself. Its body is unfinished, so the annotation must give the result's
+        type.
+        """
         type = value_type(self._annotations.get("return"))
         if type is None and any(isinstance(node, ast.Return) and node.value for node in ast.walk(self._source.tree)):
             raise QuadrantsSyntaxError(
                 f"`{self.__name__}` is recursive, so it needs an annotation for its result, such as `-> qd.f32`."
             )
-        traced.is_recursive, traced.function.results = True, tuple(type._leaves() if type else ())
+        traced.is_recursive = True
+        traced.function.results = tuple(type._leaves() if type else ())
         traced.result = type and type._assemble(Scalar(Node(ops.RESULT, leaf)) for leaf in type._leaves())
 
-    def _is_open(self, trace: Trace) -> bool:
-        """Whether it is calling itself."""
+    def _is_being_traced(self, trace: Trace) -> bool:
+        """Returns whether a call inside this func's own body is being traced, which means that it recurses."""
         return any(
             call and (call.file, call.function) == (self._source.file, self._source.name) for call in trace.calls
         )
 
     def _receive(self, name: str, value: Any) -> Any:
+        """Returns what the body sees of an argument: the caller's place for a reference, and otherwise a copy in a
+        variable.
+        """
         if name in self._references:
             place = place_of(value)
             if self._is_serial and isinstance(place, Cell) and place.buffer.space is not Space.SHARED:
@@ -203,16 +223,20 @@ class Func(TakesReferences):
         return declare(name, as_annotated(value, wanted) if wanted and self._is_serial else value)
 
     def _run(self, trace: Trace, parameters: dict[str, Any]) -> Any:
+        """Walks the func's body, and returns one result that merges the values of its `return` statements."""
         b = trace.b
         outcomes: list[tuple[Region, Any]] = []
 
         def on_return(value: Any) -> None:
             value = _as_result(value, value_type(self._annotations.get("return")))
-            with b.when(const(u1, True)):  # It keeps a place for the stores, until the type of every result is known.
+            # The result is stored in this region later, once the types of all results are known.
+            with b.when(const(u1, True)):
                 outcomes.append((b.region, value))
 
         def on_end() -> bool:
-            """A real func need not return on every path, so one that does reach its end fails the launch."""
+            """Makes a real func fail the launch if it ends without its result. Returns whether the end is still
+            reachable.
+            """
             results = [value for _, value in outcomes]
             if not (self._is_serial and results and (type := common_type(results))):
                 return True
@@ -235,19 +259,16 @@ class Func(TakesReferences):
             raise QuadrantsSyntaxError(f"`{self.__name__}` returns a value on some paths only. Return one on each.")
         if has_branches:
             return merge(outcomes)()
+        # The only `return` is the last statement, so its value needs no merging, and its region is dropped.
         assert b.region[-1].op is ops.IF
         b.region.pop()
         return outcomes[0][1]
 
 
-def resolved_annotations(function: Any, early: dict[str, Any]) -> dict[str, Any]:
-    """`early` was read at the definition, when a postponed annotation may have named something still to come."""
-    pending = [name for name, annotation in early.items() if isinstance(annotation, str)]
-    return early | annotations_of(function, only=pending) if pending else early
-
-
 def _as_parameter(name: str, value: Any, type: ValueType | None) -> Any:
-    """As upstream's funcs do, it checks the shape of a matrix, and keeps its dtype."""
+    """Converts an argument to its annotated type. As in upstream, a matrix has its shape checked but keeps
+    its dtype.
+    """
     if isinstance(type, MatrixType) and not isinstance(value, (list, tuple)):
         if not isinstance(value, Matrix) or not type._matches(value.shape):
             raise QuadrantsSyntaxError(f"`{name}` must be {type}, not {describe(value)}.")
@@ -256,7 +277,7 @@ def _as_parameter(name: str, value: Any, type: ValueType | None) -> Any:
 
 
 def _as_result(value: Any, type: ValueType | None) -> Any:
-    """Only scalar types cast. Upstream ignores the others, so programs have them where they do not fit."""
+    """Casts a result to its annotated scalar type. Upstream ignores other annotations, so programs have wrong ones."""
     if isinstance(type, TupleType) and isinstance(value, (tuple, list)) and len(value) == len(type.items):
         return tuple(map(_as_result, value, type.items))
     fits = isinstance(type, DataType) and isinstance(value, (Scalar, Container, *NUMBERS))
@@ -280,10 +301,10 @@ def func(
 
 
 def real_func(fn: _Function) -> _Function:
-    """A func whose loops are never parallel, and which may recurse to a depth that is known only at run time."""
+    """Marks a func whose loops are never parallel, and which may recurse to a depth that is known only at run time."""
     return cast(_Function, Func(fn, is_serial=True))
 
 
 def pyfunc(fn: _Function) -> _Function:
-    """A func that Python can call too, and that then runs as plain Python."""
+    """Marks a func that Python code can call too. Outside a kernel, it runs as plain Python."""
     return cast(_Function, Func(fn, runs_in_python=True))

@@ -1,7 +1,8 @@
-"""Traces a func once for each signature.
+"""Outlining of funcs: moves the code of a traced call into a function of the IR, which later calls share.
 
-A call is first traced where it stands. If the code turns out to depend on nothing but its signature, it moves to a
-function of the IR, which later calls share. Otherwise it stays, and the next call is traced again.
+Tracing is most of a warm start, so a func should be traced once for each signature, and not once for each call. The
+first call is traced in place. If its code depends on nothing but the signature, the code becomes a function, and a
+`call` takes its place. Otherwise the code stays, and the next call is traced again.
 """
 
 import functools
@@ -31,33 +32,45 @@ from quadrants_codegen.ir.types import u1, void
 
 
 class _CannotOutline(Exception):
-    """The code, or its result, is tied to the place where it was traced."""
+    """Raised when a func's code or result depends on the call at which it was traced."""
 
 
 @dataclass(eq=False, repr=False)
 class TracedFunc:
-    """One signature of a func."""
+    """The result of tracing a func for one signature: a function of the IR, and what a call needs in order to
+    reuse it.
+    """
 
     function: Function
     signature: Signature
-    python_calls: int  # The trace's count when it began. Once that has changed, the func could read other values.
-    result: Any = None  # As the first call gave it. Each call replaces the runtime values in it.
-    is_open: bool = True  # Whether it is still being traced, so that a call is a recursive one.
+    # `Trace.python_calls` when tracing began. If more Python has run since, the func might read other values.
+    python_calls: int
+    result: Any = None  # The first call's result. Each call copies it, and replaces its runtime values.
+    is_open: bool = True  # Whether the func is still being traced, so that a call is recursive.
     is_recursive: bool = False
-    cost: tuple[int, int, int] = (0, 0, 0)  # What an inlined copy adds to the statements, operations and nesting.
+    # What an inlined copy adds to the counts that the trace limits.
+    statements: int = 0
+    operations: int = 0
+    nesting: int = 0
 
     def is_reusable(self, trace: Trace) -> bool:
-        fits = len(trace.calls) + trace.depth + self.cost[2] < MAX_NESTING  # Otherwise, tracing finds the limit.
+        """Returns whether a call at the current position may use this function without tracing the func again."""
+        fits = len(trace.calls) + trace.depth + self.nesting < MAX_NESTING  # If not, tracing reports the limit.
         return not self.is_open and fits and trace.python_calls == self.python_calls
 
 
 def _is_whole_array(thing: Any) -> bool:
-    """Other arrays belong to one call: each shared array is a new one, and a view has runtime bounds."""
+    """Returns whether `thing` is an array that all calls can share. A shared array or a `BufferView` belongs to one
+    call.
+    """
     return type(thing) in (ArrayView, StructArrayView) or isinstance(thing, (Storage, StructStorage, Tensor))
 
 
 def _map_values(result: Any, change: Callable[[Scalar], Scalar], has_variable: bool = False) -> Any:
-    """A copy of a result, with `change` applied to each scalar. If `has_variable`, values keep having a place."""
+    """Returns a copy of a func's result, with `change` applied to each runtime scalar.
+
+    If `has_variable`, each value that was loaded from a place is given a new variable as its place.
+    """
     if isinstance(result, Value) and result._is_from_host:
         return result
     if type(result) in (tuple, list):
@@ -77,7 +90,10 @@ def _map_values(result: Any, change: Callable[[Scalar], Scalar], has_variable: b
 
 
 def emit_call(trace: Trace, traced: TracedFunc, signature: Signature, start: int) -> Any:
-    """Replaces the stores of the arguments, which stand in the current region from `start` on, by a call."""
+    """Emits a `call` of the func's function, and returns its result.
+
+    The call replaces the stores of the arguments, which are in the current region from the index `start` on.
+    """
     b = trace.b
     b.region[start:] = [node for node in b.region[start:] if not signature.is_in_func(node)]
     arguments = [store.args[-1] for store in signature.stores]
@@ -91,9 +107,10 @@ def emit_call(trace: Trace, traced: TracedFunc, signature: Signature, start: int
 
 
 def reuse(trace: Trace, traced: TracedFunc, signature: Signature, start: int) -> Any:
-    trace.count_statements(traced.cost[0])
-    trace.b.count_operation(traced.cost[1])
-    trace.func_nesting = max(trace.func_nesting, len(trace.calls) + trace.depth + traced.cost[2])
+    """Emits a call of a func that was traced earlier, and counts its size towards the kernel's limits."""
+    trace.count_statements(traced.statements)
+    trace.b.count_operation(traced.operations)
+    trace.func_nesting = max(trace.func_nesting, len(trace.calls) + trace.depth + traced.nesting)
     return emit_call(trace, traced, signature, start)
 
 
@@ -106,16 +123,28 @@ def trace_function(
     run: Callable[[TracedFunc], Any],
     is_library: bool,
 ) -> Any:
-    """`run` emits the func's body into the current region, and gives its result."""
-    b, site, first_body_node = trace.b, trace.b.position, len(trace.b.region)
+    """Traces a func for a new signature, outlines the code if that is possible, and returns the call's result.
+
+    `run` emits the func's body into the current region, and returns its result. The stores of the arguments are in that
+    region from the index `start` on.
+    """
+    b = trace.b
+    site, first_body_node = b.position, len(b.region)
     types = tuple(store.attr.type for store in signature.stores)
     function = Function(name, types, (), tuple(signature.references), [])
     traced = trace.functions[key] = TracedFunc(function, signature, trace.python_calls)
-    oldest, context_uses, level = slot("", u1).serial, trace.context_uses, len(trace.calls) + trace.depth
-    statements, operations, reach, trace.func_nesting = trace.statements, b.operations, trace.func_nesting, level
+    oldest = slot("", u1).serial  # Buffers are numbered in order, so those of the func will have higher numbers.
+    statements, operations, context_uses = trace.statements, b.operations, trace.context_uses
+    outer_nesting = trace.func_nesting
+    trace.func_nesting = level = len(trace.calls) + trace.depth
+
     traced.result = result = run(traced)
-    traced.cost = trace.statements - statements, b.operations - operations, trace.func_nesting - level
-    traced.is_open, trace.func_nesting = False, max(reach, trace.func_nesting)
+
+    traced.is_open = False
+    traced.statements = trace.statements - statements
+    traced.operations = b.operations - operations
+    traced.nesting = trace.func_nesting - level
+    trace.func_nesting = max(outer_nesting, trace.func_nesting)
 
     entry = [node for node in b.region[start:first_body_node] if signature.is_in_func(node)]
     body = b.region[first_body_node:]
@@ -140,8 +169,14 @@ def trace_function(
 def _outline(
     traced: TracedFunc, entry: Region, body: Region, oldest: int, site: Position | None, is_library: bool
 ) -> None:
-    """Fills in the function. A local whose serial number is below `oldest` was made before the func was traced."""
-    function, signature, visible, attributes = traced.function, traced.signature, set(entry), set[Any]()
+    """Makes `entry` and `body` the body of `traced.function`, or raises `_CannotOutline` if they use the caller's
+    state.
+
+    `entry` holds the stores of the arguments. A local buffer whose serial number is below `oldest` is the caller's.
+    """
+    function, signature = traced.function, traced.signature
+    visible = set(entry)
+    attributes: set[Any] = set()
 
     def is_own(buffer: Buffer) -> bool:
         return buffer.space is Space.LOCAL and (buffer.serial > oldest or buffer in signature.variables)
@@ -170,18 +205,19 @@ def _outline(
     for node in entry:
         is_store = node.op is ops.STORE
         b.region.append(Node(node.op, void, (*node.indices, next(parameters)), node.attr) if is_store else node)
-    for node in walk(body) if is_library else ():  # A library's code counts as standing where it is called.
-        if node.position is site:
-            node.position = None
-            if type(node.attr) is Message:
-                node.attr.position = None
+    if is_library:  # A library's code has its caller's position, which inlining fills in for each call.
+        for node in walk(body):
+            if node.position is site:
+                node.position = None
+                if type(node.attr) is Message:
+                    node.attr.position = None
     b.region += body
     b.emit(ops.RETURN, args=tuple(results))
     function.body, function.results = b.region, tuple(result.type for result in results)
 
 
 def note_caller(body: Region, site: Position | None) -> None:
-    """Adds a call to the positions of code that stays where it was traced, as inlining would."""
+    """Adds the call at `site` to the source positions of code that was not outlined, as inlining would."""
     moved = functools.cache(lambda position: position.called_from(site) if position and position != site else site)
     for node in walk(body):
         node.position = moved(node.position)

@@ -1,4 +1,7 @@
-"""Graph loops, sections, checkpoints and blocks on streams. None raises `trace.depth`, so their loops stay parallel."""
+"""Traces the graph statements: `do_while` loops, parallel sections, checkpoints and `stream_parallel`.
+
+These statements organise a kernel's tasks. None of them raises `trace.depth`, so a `for` inside one is still parallel.
+"""
 
 import ast
 import inspect
@@ -35,30 +38,41 @@ _BARE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
 
 
 class GraphState(Extension):
-    """A kernel has this extension from the start if it is decorated with `graph=True` or `checkpoints=True`."""
+    """The state of the graph statements in one kernel.
+
+    A kernel has this extension from the start if it is decorated with `graph=True` or `checkpoints=True`.
+    """
 
     trace: KernelTrace
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self.is_enabled = False
-        self.resume_label: Node | None = None  # The launch's, if the kernel is decorated with `checkpoints=True`.
-        self.open: list[Any] = []  # The functions that name the statements around this point.
+        # Under `checkpoints=True`, the kernel argument that names the checkpoint to start at.
+        self.resume_label: Node | None = None
+        self.open: list[Any] = []  # The enclosing graph statements, each as its function in `_NAMES`.
         self.labels: list[int] = []
         self.end = Label()
-        self.yielded = Buffer("result", i32, Space.SCRATCH)  # The position of a label, from 1; 0 for none.
+        # The kernel's result: the number of the checkpoint that yielded, from 1, or else 0.
+        self.yielded = Buffer("result", i32, Space.SCRATCH)
 
     def restructure(self) -> None:
+        """Makes the kernel able to start at any of its checkpoints, and adds a check that the launch's label
+        is known.
+        """
         if self.resume_label is None:
             return
         trace, b, kernel, label = self.trace, self.trace.b, self.trace.kernel, self.resume_label
         body = kernel.body
         if self.labels:
-            kernel.results, trace.translation.result = [self.yielded], _StatusType(self.labels)
+            kernel.results = [self.yielded]
+            trace.translation.result = _StatusType(self.labels)
             whole = replace(kernel, body=[Node(ops.LABELLED, void, (), self.end, (body,))])
             body = with_resume_points(whole, label, trace.target, self._warn_of_loss).body
-        with b.into([]) as kernel.body:
-            b.position, is_known = None, const(u1, False)
+        kernel.body = []
+        with b.into(kernel.body):
+            b.position = None
+            is_known = const(u1, False)
             for known in (FROM_THE_TOP, *self.labels):
                 is_known = b(ops.OR, is_known, b(ops.EQ, label, int(known)))
             cause = f" does not match any qd.checkpoint in the kernel `{kernel.name}`, whose labels are {self.labels}."
@@ -76,6 +90,10 @@ class GraphState(Extension):
 
 
 class _StatusType(ValueType):
+    """The result type of a kernel with checkpoints, which turns the number in `GraphState.yielded` into a
+    `GraphStatus`.
+    """
+
     def __init__(self, labels: list[int]) -> None:
         self._statuses = [graphs.GraphStatus(False, None), *(graphs.GraphStatus(True, label) for label in labels)]
 
@@ -90,10 +108,10 @@ class _StatusType(ValueType):
 
 
 class GraphStatements(Expressions):
-    """Each method that takes `run` calls it to emit the statement's body."""
+    """The part of the statement visitor that traces graph statements. Each `run` parameter emits a statement's body."""
 
     def graph_function(self, node: ast.expr) -> Any:
-        """Which of the functions in `_NAMES` this expression calls, or None."""
+        """Returns the function in `_NAMES` that an expression calls, or None. A deprecated name gives a warning."""
         callee = self._peek(node.func) if isinstance(node, ast.Call) else None
         if not inspect.isfunction(callee):
             return None
@@ -103,8 +121,10 @@ class GraphStatements(Expressions):
         return new or (callee if callee in _NAMES else None)
 
     def graph_loop(self, call: ast.expr, run: Callable[[], object]) -> None:
+        """Emits `while qd.graph.do_while(flag):` as a loop that tests the flag after each trip."""
         b, trace = self.b, self.trace
-        with self._opened(graphs.do_while, call) as (_, arguments), b.labelled(end := Label()), b.loop():
+        end = Label()
+        with self._opened(graphs.do_while, call) as (_, arguments), b.labelled(end), b.loop():
             flag = self._flag(arguments["condition"], "qd.graph.do_while(...)")
             trace.open_exits += 1  # A list must not grow in the body, which runs an unknown number of times.
             try:
@@ -115,6 +135,7 @@ class GraphStatements(Expressions):
             b.exit_if(b(ops.NOT, flag()), ops.LEAVE, end)
 
     def graph_with(self, function: Any, node: ast.With, run: Callable[[], object]) -> None:
+        """Traces a `with` statement that calls `function`, which is one of `_NAMES`."""
         call = node.items[0].context_expr
         if len(node.items) > 1:
             raise QuadrantsSyntaxError("In a kernel, 'with' only supports a single context manager.")
@@ -132,6 +153,9 @@ class GraphStatements(Expressions):
 
     @contextmanager
     def _opened(self, function: Any, call: ast.expr) -> Iterator[tuple[GraphState, dict[str, ast.expr]]]:
+        """Checks that a graph statement may stand here, and marks it as open. Yields the state and the call's
+        arguments.
+        """
         assert isinstance(call, ast.Call)
         self.at(call)
         graph = self.trace.extension(GraphState)
@@ -144,6 +168,7 @@ class GraphStatements(Expressions):
             graph.open.pop()
 
     def _misplacement(self, function: Any, graph: GraphState) -> str | None:
+        """Returns the reason why this graph statement cannot stand at the current position, or None if it can."""
         trace, is_checkpoint = self.trace, function is graphs.checkpoint
         if function is graphs.parallel:
             if graphs.parallel in graph.open:
@@ -160,7 +185,7 @@ class GraphStatements(Expressions):
                 return "blocks cannot be nested. Nested stream_parallel blocks would have no stream of their own"
             return None
         if not graph.is_enabled:
-            return "requires @qd.kernel(graph=True)" + ", with checkpoints=True too" * is_checkpoint
+            return "requires @qd.kernel(graph=True)" + (", with checkpoints=True too" if is_checkpoint else "")
         if graphs.parallel in graph.open:
             return "cannot appear inside a qd.graph.parallel() section, whose body must be straight-line work"
         if function is graphs.parallel_context:
@@ -179,7 +204,9 @@ class GraphStatements(Expressions):
         return None
 
     def _flag(self, node: ast.expr, user: str) -> Callable[[], Node]:
-        """Gives what emits a test of the flag."""
+        """Checks that `node` names a flag array, and returns a function that emits a test of it. Messages
+        name `user`.
+        """
         if not isinstance(node, (ast.Name, ast.Attribute)):
             raise QuadrantsSyntaxError(
                 f"{user} must reference a kernel ndarray argument, such as `flag` or `self.flag`. Other expressions "
@@ -197,27 +224,30 @@ class GraphStatements(Expressions):
         return lambda: to_condition(array[(0,) * array.ndim] != 0)
 
     def _check_sections(self, body: list[ast.stmt]) -> None:
+        """Raises unless the body of a `parallel_context` holds only sections, perhaps under static `if` or `for`."""
         for statement in body:
             if isinstance(statement, (ast.If, ast.For)):
                 if self.is_static(statement.test if isinstance(statement, ast.If) else statement.iter):
                     self._check_sections([*statement.body, *statement.orelse])
                     continue
-            items = statement.items if isinstance(statement, ast.With) else []
-            if not _is_idle(statement) and not (
-                items and self.graph_function(items[0].context_expr) is graphs.parallel
-            ):
+            if not _is_idle(statement) and not self._is_with(statement, graphs.parallel):
                 self.at(statement)
                 raise QuadrantsSyntaxError(
                     "A qd.graph.parallel_context() region may contain only 'with qd.graph.parallel():' blocks, which "
                     "may stand under a static `if` or `for`. Put other work before the region or after it."
                 )
 
-    def _check_stream_sections(self, block: ast.With) -> None:
-        """A block among the kernel's own statements must have only such blocks beside it."""
+    def _is_with(self, statement: ast.stmt, function: Any) -> bool:
+        """Returns whether the statement is `with function():`."""
+        return isinstance(statement, ast.With) and self.graph_function(statement.items[0].context_expr) is function
+
+    def _check_stream_sections(self, section: ast.With) -> None:
+        """Raises if a `stream_parallel` at the kernel's top level has any other kind of statement beside it."""
         body = self.source.tree.body
-        for statement in body if block in body else ():
-            call = statement.items[0].context_expr if isinstance(statement, ast.With) else None
-            if not _is_idle(statement) and not (call and self.graph_function(call) is graphs.stream_parallel):
+        if section not in body:
+            return
+        for statement in body:
+            if not _is_idle(statement) and not self._is_with(statement, graphs.stream_parallel):
                 self.at(statement)
                 raise QuadrantsSyntaxError(
                     "In a kernel that uses qd.stream_parallel(), all top-level statements must be such blocks. "
@@ -227,6 +257,9 @@ class GraphStatements(Expressions):
     def _checkpoint(
         self, graph: GraphState, node: ast.With, given: dict[str, ast.expr], run: Callable[[], object]
     ) -> None:
+        """Emits a point at which a launch can resume, then the body, and then an exit from the kernel if the flag is
+        set.
+        """
         b, label = self.b, self._label(given["cp_id"])
         if label in graph.labels:
             raise QuadrantsSyntaxError(
@@ -266,16 +299,18 @@ class GraphStatements(Expressions):
 
 
 def is_label(value: Any) -> bool:
+    """Returns whether `value` can be the label of a checkpoint."""
     return isinstance(value, int) and not isinstance(value, bool) and FROM_THE_TOP < value <= i32.highest
 
 
 def _is_idle(statement: ast.stmt) -> bool:
-    """Whether it is `pass` or a docstring."""
+    """Returns whether a statement is `pass` or a docstring."""
     is_constant = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     return is_constant or isinstance(statement, ast.Pass)
 
 
 def _arguments(function: Any, call: ast.Call) -> dict[str, ast.expr]:
+    """Returns the unevaluated argument for each parameter of a graph function, or raises if the call is malformed."""
     signature, name = inspect.signature(function), _NAMES[function]
     usage = f"{name[:-2]}({', '.join(signature.parameters)})"
     if not signature.parameters and (call.args or call.keywords):

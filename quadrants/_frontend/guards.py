@@ -13,22 +13,22 @@ _IMMUTABLE = (type(None), bool, int, float, str, bytes)
 
 
 class HasType(NamedTuple):
-    """The object at `path` is of exactly this class."""
+    """A guard that the object at `path` has exactly this class."""
 
     path: Path
     kind: type
 
 
 class HasKey(NamedTuple):
-    """The object at `path` is the same compile-time constant, as `template_key` defines that."""
+    """A guard that the object at `path` is the same compile-time constant, as `template_key` defines that."""
 
     path: Path
     key: Hashable
-    example: tuple[Any, ...] = ()  # A number, a string or None that has this key. Comparing with it is quicker.
+    example: tuple[Any, ...] = ()  # If not empty, one immutable object that has this key. Comparing with it is quicker.
 
 
 class SameObject(NamedTuple):
-    """Two paths lead to one object, so it does not matter which of them the program meant."""
+    """A guard that two paths lead to the same object, so that it does not matter which path the program meant."""
 
     path: Path
     other: Path
@@ -38,7 +38,10 @@ Guard = HasType | HasKey | SameObject
 
 
 def guards_of_constant(path: Path, value: Any, watched: list[Any]) -> Iterator[Guard]:
-    """They all hold if the object has the key of `value`. Guards on its parts are quicker than one on the whole."""
+    """Yields guards that all hold if the object at `path` is the same constant as `value`.
+
+    A list or a tuple gets a guard for each item, since those are quicker to check than one key for the whole.
+    """
     kind = type(value)
     if kind is tuple or kind is list:
         yield HasType(path, kind)

@@ -1,4 +1,4 @@
-"""What a translated kernel takes from its arguments at each launch, and what it checks about them."""
+"""The result of tracing a kernel: its IR, the inputs that each launch takes from the arguments, and the guards."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,38 +15,42 @@ from quadrants_codegen.ir.types import Type
 
 
 class ValueInput(NamedTuple):
-    """Gives one of the kernel's scalars for each leaf of its type."""
+    """An argument that is passed by value. It supplies one of the kernel's scalars for each leaf of its type."""
 
     path: Path
     type: ValueType
-    is_inferred: bool = False  # From the value, so that another value may need another translation.
+    # Whether the type was inferred from the value, so that another value may need another translation.
+    is_inferred: bool = False
 
 
 class ArrayInput(NamedTuple):
-    """Gives one of the kernel's buffers: from the arguments, or else the field's array that it captured."""
+    """The source of one of the kernel's buffers: the argument at `path`, or else the `captured` array of a field."""
 
     path: Path | None
     form: ArrayForm
-    element_rank: int = 0  # What the annotation asks of another library's array.
+    element_rank: int = 0  # For another library's array, how many axes the annotation gives to an element.
     captured: Array | None = None
     companions: Mapping[str, Any] = {}  # A captured field's `.grad` and `.dual`, which may get their memory later.
     is_constant: bool = False  # Whether the annotation says that it takes no gradient.
     is_companion: bool = False  # Whether it is a captured `.grad` or `.dual`.
-    is_bookkeeping: bool = False  # Whether it is a table or the like of a sparse tree.
-    whole_type: Type | None = None  # If it is the words of a misaligned member of a record array, that member's type.
+    is_bookkeeping: bool = False  # Whether it is an internal array of a sparse tree, such as a table.
+    # For a misaligned member that is passed as an array of words, the member's own type.
+    whole_type: Type | None = None
 
 
 class Driver(Protocol):
-    """Runs a call of a kernel that may take several launches."""
+    """An object that runs a kernel call which may take several launches, such as the rounds of a pipe."""
 
-    is_random: bool  # If so, those launches must all have one seed.
+    is_random: bool  # Whether the kernel draws random numbers, so that all launches need the same seed.
 
     def __call__(self, launch: Callable[[], Any]) -> Any:
-        """Gives the result of the last launch."""
+        """Calls `launch` as often as is needed, and returns the result of the last launch."""
 
 
 @dataclass
 class Translation:
+    """A kernel's IR for one set of arguments, with all that a launch needs in order to check and pass arguments."""
+
     kernel: Kernel
     values: list[ValueInput] = field(default_factory=list)
     arrays: list[ArrayInput] = field(default_factory=list)
@@ -59,6 +63,6 @@ class Translation:
     uses_stream_parallel: bool = False  # Whether it uses `qd.stream_parallel`.
     location: tuple[str, int] = ("", 0)  # The file and the line of the `def`.
     parameters: Sequence[str] = ()
-    sparse_trees: Sequence[Any] = ()  # Those that the kernel uses. Their pools may have to grow after a launch.
-    # If it uses any: the body that reverse mode differentiates, given whether the launch is under a tape.
+    sparse_trees: Sequence[Any] = ()  # The trees that the kernel uses. Their pools may have to grow after a launch.
+    # With sparse trees, this returns the body that reverse mode differentiates, given whether a tape is recording.
     body_for_gradient: Callable[[bool], Region] | None = None

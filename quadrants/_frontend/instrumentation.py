@@ -1,4 +1,8 @@
-"""What is added to a whole kernel so that it can tell where it went wrong: notes of loops' indices, and checks."""
+"""Instrumentation: code that is added to a traced kernel so that it can report what went wrong.
+
+A `note` node lets a failure name the indices of the loops around it. The debugging options add checks for integer
+overflow and for floats that are not finite.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,12 +20,12 @@ from quadrants_codegen.target import Lowering
 
 
 def note_indices(trace: Trace, names: Sequence[str], indices: Sequence[Any], function: str) -> None:
-    """Remembers a loop's variables, at the start of its body. `insert_notes` decides whether the IR needs them."""
+    """Records a loop's indices at the start of its body. `insert_notes` later decides whether the IR needs them."""
     trace.notes.append((trace.b.region, len(trace.b.region), [*zip(names, indices)], function if trace.calls else ""))
 
 
 def insert_notes(trace: Trace) -> None:
-    """Only a loop that can fail gets its note, so that the IR of any other is the same with and without them."""
+    """Inserts a `note` of its indices into each loop that can fail. The IR of the other loops does not change."""
     anything_fails = trace.config.check_finite or trace.target.checks_accesses
     if not (anything_fails or trace.can_fail):
         return
@@ -34,28 +38,36 @@ def insert_notes(trace: Trace) -> None:
             node.op is ops.FAIL or (node.op is ops.CALL and node.attr.function in failing) for node in walk(body)
         )
 
-    for body, place, variables, function in reversed(trace.notes):
+    for body, start, variables, function in reversed(trace.notes):
         if anything_fails or can_fail(body):
             pieces = [(piece, "") for name, index in variables for piece in (", ", f"{name} = ", index)][1:]
             fields, message = message_of(Text.of([*pieces, (f" in `{function}`" if function else "", "")]))
-            body.insert(place, Node(ops.NOTE, void, fields, message))
+            body.insert(start, Node(ops.NOTE, void, fields, message))
 
 
 def is_arithmetic(operands: Sequence[Any]) -> bool:
-    """Whether an operator on these is only arithmetic. On a struct, a tile or a quantised place it runs other code."""
+    """Returns whether an operator on these operands emits only arithmetic. Structs, tiles and quantised places emit
+    more.
+    """
     first_cells = (each.at((0,) * len(each.shape)) if isinstance(each, MatrixPlace) else each for each in operands)
     return all(isinstance(each, (Scalar, Matrix, Cell, ops.Op, list, tuple, *NUMBERS)) for each in first_cells)
 
 
 def expect_to_fit(nodes: Sequence[Node]) -> None:
-    """Marks integer arithmetic as the program's own. That of the compiler and its libraries may be meant to wrap."""
+    """Marks the integer arithmetic in `nodes` for overflow checks. Unmarked code, such as a library's, may
+    wrap around.
+    """
     for node in nodes:
         if node.type.is_integer and (node.op.effect is ops.Effect.PURE or node.op.combines):
-            node.hints = node.hints if Hint.SHOULD_FIT in node.hints else (*node.hints, Hint.SHOULD_FIT)
+            if Hint.SHOULD_FIT not in node.hints:
+                node.hints += (Hint.SHOULD_FIT,)
 
 
 def insert_checks(trace: Trace) -> None:
-    """They are part of the frontend's IR, so the kernel cache tells a checked kernel from a plain one."""
+    """Adds the checks that `debug` and `check_finite` ask for.
+
+    The checks become part of the frontend's IR, so the kernel cache tells a checked kernel from a plain one.
+    """
     kernel, lowering = trace.kernel, Lowering(trace.target)
     # A warm start without these options should not wait for the imports.
     if trace.config.debug:

@@ -1,4 +1,8 @@
-"""What plain Python can reach from an object. The frontend runs such code without seeing what it reads."""
+"""Finds the objects that plain Python code can reach from a given object or function.
+
+The frontend runs plain Python helpers without seeing what they read. To guard a translation, it must therefore assume
+that a helper has read anything that it could reach.
+"""
 
 import dis
 import gc
@@ -22,10 +26,12 @@ _LIBRARIES = sys.stdlib_module_names | {"numpy", "torch", "quadrants", "quadrant
 
 
 def attributes(owner: Any) -> dict[str, Any]:
-    """The attributes that an object stores itself, in its `__dict__` or in slots. None of the object's code runs."""
+    """Returns the attributes that an object stores in its `__dict__` or its slots, without running any of its code."""
     found = {name: value for name, value in (_dict_of(owner) or {}).items() if isinstance(name, str)}
     for kind in type(owner).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+        if "__slots__" not in vars(kind):
+            continue
+        for name, slot in vars(kind).items():
             if isinstance(slot, MemberDescriptorType):
                 with suppress(AttributeError):  # The slot is empty.
                     found[name] = slot.__get__(owner)
@@ -37,12 +43,14 @@ def _dict_of(owner: Any) -> dict[Any, Any] | None:
 
 
 def contents(owner: Any) -> list[tuple[Step, Any]]:
-    """Each object that `owner` holds and that may hold others, with the step that leads to it."""
+    """Returns each object that `owner` refers to and that may refer to others, with the path step that leads to it."""
     kind = type(owner)  # `isinstance` would wake a lazy proxy.
     if issubclass(kind, _ATOMS) or str(kind.__module__).startswith(_COMPILER):
         return []
-    shared = {name: value for name, value in class_members(owner).items() if not hasattr(type(value), "__get__")}
-    found = [*_items(owner), *(shared | ({} if issubclass(kind, type) else attributes(owner))).items()]
+    members = {name: value for name, value in class_members(owner).items() if not hasattr(type(value), "__get__")}
+    if not issubclass(kind, type):
+        members |= attributes(owner)
+    found = [*_items(owner), *members.items()]
     if not issubclass(kind, (FunctionType, type)):  # Their referents lead to whole modules.
         named = {id(value) for _, value in found} | {id(_dict_of(owner)), id(kind)}
         referents = enumerate(gc.get_referents(owner))
@@ -51,6 +59,7 @@ def contents(owner: Any) -> list[tuple[Step, Any]]:
 
 
 def _items(owner: Any) -> list[tuple[Step, Any]]:
+    """Returns the items of a container, the target of a weak reference, or the closure and defaults of a function."""
     kind = type(owner)
     if issubclass(kind, dict):
         return [(Item(key), value) for key, value in dict.items(owner)]
@@ -66,7 +75,7 @@ def _items(owner: Any) -> list[tuple[Step, Any]]:
 
 @dataclass(frozen=True)
 class _Referent:
-    """Steps into an object that gives no other access to what it holds, such as a set or an iterator."""
+    """A path step into an object that gives no other access to its contents, such as a set or an iterator."""
 
     number: int
 
@@ -75,7 +84,7 @@ class _Referent:
 
 
 def is_users(definition: Any) -> bool:
-    """Whether a function or class may know the program's own objects, which those of the libraries do not."""
+    """Returns whether a function or class is the user's. A library's code cannot name the user's objects."""
     return not is_library_name(str(definition.__module__))
 
 
@@ -88,26 +97,31 @@ def is_library_module(thing: Any) -> bool:
 
 
 def class_members(owner: Any) -> dict[str, Any]:
-    """The members that the program's own classes define for `owner`, which may be a class itself."""
+    """Returns the members that the user's classes define for `owner`, which may be a class itself."""
     kinds = filter(is_users, reversed((owner if issubclass(type(owner), type) else type(owner)).__mro__))
     return {name: value for kind in kinds for name, value in vars(kind).items()}
 
 
 def names_in(code: CodeType) -> list[str]:
-    """The globals and attributes that a function's code mentions."""
+    """Returns the names of the globals and attributes that a function's code mentions, also in nested functions."""
     inner = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant)]
     return [*code.co_names, *inner]
 
 
 def dotted_names(code: CodeType) -> list[tuple[bool, list[str]]]:
-    """Each name that a function loads: whether it is a global, and the name with the attributes that follow it."""
+    """Returns each variable that a function loads: whether it is a global, and its name with the attributes that
+    follow.
+
+    For `config.grid.size`, where `config` is a global, that is `(True, ["config", "grid", "size"])`.
+    """
     found = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in dotted_names(constant)]
     name: list[str] = []
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             name.append(step.argval)
         elif step.opname.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")):
-            name = [step.argval[-1] if isinstance(step.argval, tuple) else step.argval]  # One step may load two.
+            # One instruction may load two locals.
+            name = [step.argval[-1] if isinstance(step.argval, tuple) else step.argval]
             found.append((step.opname == "LOAD_GLOBAL", name))
         elif step.opname != "EXTENDED_ARG":
             name = []
@@ -115,10 +129,15 @@ def dotted_names(code: CodeType) -> list[tuple[bool, list[str]]]:
 
 
 def globals_of(function: FunctionType) -> Iterator[tuple[dict[str, Any], str]]:
-    """The namespace and the name of each global that a function may read, in its own module or in another."""
-    names, namespaces = dict.fromkeys(names_in(function.__code__)), [function.__globals__]
-    for namespace in namespaces if is_users(function) else ():
+    """Yields the namespace and the name of each global that a user's function may read, in its module or in another."""
+    if not is_users(function):
+        return
+    names = dict.fromkeys(names_in(function.__code__))
+    namespaces = [function.__globals__]
+    for namespace in namespaces:
         for name in filter(namespace.__contains__, names):
             yield namespace, name
-            if isinstance(module := namespace[name], ModuleType) and not any(vars(module) is n for n in namespaces):
-                namespaces += [vars(module)] if module.__name__.partition(".")[0] not in _LIBRARIES else []
+            module = namespace[name]
+            if isinstance(module, ModuleType) and not is_library_name(module.__name__):
+                if not any(vars(module) is seen for seen in namespaces):
+                    namespaces.append(vars(module))

@@ -1,4 +1,4 @@
-"""A kernel's function and parameters, and its translation for one set of arguments."""
+"""The entry to the frontend: checks a kernel's parameters, and translates the kernel for one set of arguments."""
 
 import dataclasses
 import functools
@@ -10,11 +10,11 @@ import numpy as np
 
 from quadrants._config import Config
 from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError, QuadrantsSyntaxError
-from quadrants._frontend.binding import KernelTrace, is_dataclass_instance
+from quadrants._frontend.binding import KernelTrace
 from quadrants._frontend.checks import check_kernel
+from quadrants._frontend.dataclass_arguments import is_dataclass_instance
 from quadrants._frontend.diagnostics import diagnose
 from quadrants._frontend.frozen import ConstantReads
-from quadrants._frontend.func_definition import resolved_annotations
 from quadrants._frontend.graphs import GraphState
 from quadrants._frontend.inputs import Translation
 from quadrants._frontend.instrumentation import insert_checks, insert_notes
@@ -22,7 +22,7 @@ from quadrants._frontend.paths import Path
 from quadrants._frontend.snapshot import Snapshot
 from quadrants._frontend.source import Source, forget_trees
 from quadrants._frontend.statements import Statements
-from quadrants._lang.annotations import NDArray, Template, annotations_of, is_template, required
+from quadrants._lang.annotations import NDArray, Template, annotations_of, is_template, required, resolved_annotations
 from quadrants._lang.dtypes import PUBLIC, ValueType, value_type
 from quadrants._lang.places import declare
 from quadrants._lang.promotion import to_node
@@ -40,7 +40,8 @@ from quadrants_codegen.target import Target
 
 _ARRAYS = "qd.types.ndarray(), which takes NumPy's arrays and ours"
 _FIELDS = "qd.template(), which takes fields"
-_MEANT = {
+# For the name of a wrong annotation, the annotation that the user probably meant.
+_LIKELY_MEANT = {
     **dict.fromkeys(("ndarray", "Ndarray", "NDArray", "array", "list"), _ARRAYS),
     **dict.fromkeys(("field", "Field", "ScalarField", "MatrixField"), _FIELDS),
 }
@@ -48,13 +49,17 @@ _KINDS = "a type such as qd.f32, qd.types.ndarray(), qd.Tensor, a dataclass, or 
 
 
 class Definition:
+    """A function that is decorated with `@qd.kernel`, with its source, its parameters and their annotations."""
+
     def __init__(self, function: Any, is_graph: bool = False) -> None:
         self.source, self.is_graph = Source(function), is_graph
         self.name = self.source.name
-        self.checks_purity = False  # Whether it is declared pure, and has not had the warning that it is not.
-        signature = inspect.signature(self.source.function)  # It is not kept, since most kernels never need it again.
+        self.checks_purity = False  # Whether the kernel is declared pure, and has not yet been warned about.
+        # The signature is not kept, since most kernels never need it again.
+        signature = inspect.signature(self.source.function)
         self.names = list(signature.parameters)
         self._written = tuple(self.names)  # A subclass may add to `names`.
+        # Postponed annotations that cannot be evaluated yet are still strings here.
         self._early = annotations_of(self.source.function, strict=False)
         owner = ["<locals>", *self.source.function.__qualname__.split(".")][-2]
         self.is_method = bool(self.names) and self.names[0] not in self._early and owner != "<locals>"
@@ -67,6 +72,7 @@ class Definition:
         return inspect.signature(self.source.function)
 
     def _check(self, annotations: dict[str, Any], signature: inspect.Signature) -> None:
+        """Raises unless every parameter, and the result, has an annotation that a kernel supports."""
         for name, parameter in signature.parameters.items():
             annotation = annotations.get(name)
             if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
@@ -74,7 +80,7 @@ class Definition:
             elif name not in annotations:
                 problem = f"needs an annotation: {_KINDS}"
             elif not isinstance(annotation, str) and not _is_parameter_type(annotation):
-                needed = _MEANT.get(getattr(annotation, "__name__", ""), _KINDS)
+                needed = _LIKELY_MEANT.get(getattr(annotation, "__name__", ""), _KINDS)
                 shown = f"the function `{annotation.__name__}`" if inspect.isfunction(annotation) else repr(annotation)
                 problem = f"is annotated with {shown}, but needs {needed}"
             else:
@@ -89,16 +95,18 @@ class Definition:
 
     @functools.cached_property
     def annotations(self) -> dict[str, Any]:
+        """The annotations of the parameters and the result, with the postponed ones evaluated."""
         if (resolved := resolved_annotations(self.source.function, self._early)) is not self._early:
             self._check(resolved, self.signature)
         return resolved
 
     @functools.cached_property
     def templates(self) -> list[int]:
+        """The positions of the template parameters."""
         return [number for number, name in enumerate(self.names) if is_template(self.annotations[name])]
 
     def arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """One argument for each parameter."""
+        """Returns one argument for each parameter, in order, with keywords and defaults resolved."""
         names = self._written
         missing = names[len(args) :]
         if len(args) + len(kwargs) == len(names) and all(name in kwargs for name in missing):
@@ -115,7 +123,9 @@ class Definition:
     def translate(
         self, arguments: Sequence[Any], config: Config, target: Target, snapshot: Snapshot | None = None
     ) -> Translation:
-        """`snapshot` is given a record of the Python state that the translation reads."""
+        """Traces the kernel for these arguments. If `snapshot` is given, it records the Python state that tracing
+        reads.
+        """
         if state.trace:
             raise QuadrantsSyntaxError(f"`{self.name}` cannot be compiled while another kernel is.")
         trace = KernelTrace(self.name, config, target, snapshot, fixes_nested_numbers=False)
@@ -124,16 +134,20 @@ class Definition:
         except QuadrantsCompilationError:
             if not trace.has_nested_numbers:
                 raise
-        # The kernel may need one of those numbers as a constant. They then become constants that launches check.
+        # The error may mean that the kernel needs a number inside a plain object as a constant. So trace again, with
+        # all such numbers as guarded constants.
         return self._translate(KernelTrace(self.name, config, target, snapshot, fixes_nested_numbers=True), arguments)
 
     def _translate(self, trace: KernelTrace, arguments: Sequence[Any]) -> Translation:
+        """Binds the arguments and traces the body. Any error is turned into one that points at the user's source."""
         state.trace = trace
         try:
-            is_debugged, trace.module = trace.config.debug, self.source.function.__module__
+            is_debugged = trace.config.debug
+            trace.module = self.source.function.__module__
             trace.reads = reads = ConstantReads(is_debugged) if is_debugged or self.checks_purity else None
             trace.b.position = header = self.source.header
-            trace.translation.location, trace.translation.parameters = (header.file, header.line), self.names
+            trace.translation.location = header.file, header.line
+            trace.translation.parameters = self.names
             parameters = {name: self._bind(trace, number, arguments[number]) for number, name in enumerate(self.names)}
             try:
                 self._run(trace, parameters)
@@ -153,6 +167,7 @@ class Definition:
         return translation
 
     def _bind(self, trace: KernelTrace, number: int, value: Any) -> Any:
+        """Checks the argument of parameter `number`, and returns what the kernel sees of it."""
         name = self.names[number]
         annotation = self.annotations[name]
         if self.is_method and not number and not getattr(value, "_is_data_oriented", False):
@@ -160,17 +175,17 @@ class Definition:
                 f"The kernel `{self.name}` is a method, so the class {type(value).__name__} needs @qd.data_oriented."
             )
         if is_template(annotation) and isinstance(value, (Ndarray, np.ndarray, list, dict, set)):
-            way_out = "Pass a tuple" if isinstance(value, (list, dict, set)) else "Annotate it with qd.types.ndarray()"
-            raise QuadrantsRuntimeTypeError(f"`{name}` is a template, which cannot be {describe(value)}. {way_out}.")
+            advice = "Pass a tuple" if isinstance(value, (list, dict, set)) else "Annotate it with qd.types.ndarray()"
+            raise QuadrantsRuntimeTypeError(f"`{name}` is a template, which cannot be {describe(value)}. {advice}.")
         if _is_dataclass_type(annotation) and not _has_members_of(value, annotation):
             raise QuadrantsRuntimeTypeError(f"`{name}` must be a {annotation.__name__}, not {describe(value)}.")
         return trace.bind(Path(name, number), annotation, value)
 
     def _run(self, trace: KernelTrace, parameters: dict[str, Any]) -> None:
+        """Traces the kernel's body, and then runs the steps that need the whole kernel."""
         result = trace.translation.result = value_type(self.annotations.get("return"))
-        cells = trace.kernel.results = (
-            [Buffer("result", leaf, Space.SCRATCH) for leaf in result._leaves()] if result else []
-        )
+        leaves = result._leaves() if result else []
+        cells = trace.kernel.results = [Buffer("result", leaf, Space.SCRATCH) for leaf in leaves]
 
         def on_return(value: Any) -> None:
             if (value is None) != (result is None):
@@ -197,7 +212,7 @@ class Definition:
 
 
 class ResumableDefinition(Definition):
-    """Under `checkpoints=True`, a kernel has one more parameter than its function: the label at which to begin."""
+    """A kernel with `checkpoints=True`. It has an extra, hidden parameter: the label of the checkpoint to start at."""
 
     _LABEL = "<from_checkpoint>"
 

@@ -1,8 +1,12 @@
-"""Lets a kernel use the misaligned members of a packed record array where they lie.
+"""Rewrites accesses to the misaligned members of a packed record array, so that a kernel can use them without a copy.
 
-A member is traced as an array of its own type. Once the kernel is whole, it becomes an array of the largest words that
-are aligned, and each load and store is split into those of its words. No processor has atomics across words, so a
-member that needs a true atomic keeps its type, and the launch works on an aligned copy of that one member.
+A member is traced as an array of its own type. After tracing, it becomes an array of the largest words that are
+aligned, and each load and store is split into one for each word. For an f32 at an offset of 2 bytes:
+
+    load x[i]    ->    bitcast(load x[i, 0] | load x[i, 1] << 16)
+
+No processor has atomics across words. So a member that needs a true atomic keeps its type, and the launch works on an
+aligned copy of that one member.
 """
 
 import functools
@@ -26,23 +30,26 @@ from quadrants_codegen.target import Lowering
 
 
 class RecordMember(NamedTuple):
-    """A member of a record array, which is no struct."""
+    """The position of a scalar, vector or matrix member in a NumPy record array."""
 
     records: Path
     names: tuple[str, ...]
     offset: int  # In bytes, as are the next two.
-    word_size: int | None  # Set if it is misaligned.
+    word_size: int | None  # The size of the aligned words if the member is misaligned, and otherwise None.
     record_size: int | None  # Set if the records are row-major.
 
 
 class MisalignedMembers(Extension):
+    """The extension that collects the record members that a kernel uses, and rewrites the misaligned ones."""
+
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self.members: dict[Buffer, RecordMember] = {}
 
     @staticmethod
     def of(trace: Trace) -> "MisalignedMembers":
-        # `trace.extension` would tie the open funcs to this call.
+        """Returns the trace's instance of this extension."""
+        # `trace.extension` would keep the funcs that are being traced from being outlined.
         return trace.extensions.setdefault(MisalignedMembers, MisalignedMembers(trace))  # type: ignore[no-any-return]
 
     def restructure(self) -> None:
@@ -63,11 +70,15 @@ class MisalignedMembers(Extension):
             self._split_accesses(region, split)
 
     def _needing_atomics(self, nodes: list[Node], misaligned: set[Buffer]) -> set[Buffer]:
-        """An atomic needs none if it is in serial code, or if no other iteration can reach its cell."""
+        """Returns the misaligned buffers that need true atomics, and so cannot be split.
+
+        An atomic update can become a load and a store if it is in serial code, or if its iteration owns the cell.
+        """
         used = [node for node in nodes if node.op.effect in ops.ACCESSES and node.op not in (ops.LOAD, ops.STORE)]
         updated = {node.attr for node in used if node.attr in self.members}
         found = {node.attr for node in used if not node.op.combines} & misaligned
-        for buffer in updated & misaligned:  # Its elements may be each other's, or those of another argument.
+        # Strided records may overlap each other, and two arguments may be the same array.
+        for buffer in updated & misaligned:
             member = self.members[buffer]
             if not member.record_size or sum(self.members[other].names == member.names for other in updated) > 1:
                 found.add(buffer)
@@ -76,6 +87,7 @@ class MisalignedMembers(Extension):
         return found
 
     def _shared_by_iterations(self, buffers: set[Buffer]) -> set[Buffer]:
+        """Returns those of `buffers` in which a parallel loop updates a cell that the iteration does not own."""
         from quadrants_codegen.passes.pipeline import KERNEL_PASSES  # A warm start of other kernels imports no pass.
 
         kernel = self.trace.kernel
@@ -90,11 +102,15 @@ class MisalignedMembers(Extension):
         return found
 
     def _retype(self, buffer: Buffer) -> None:
-        """The buffer gets a last axis over the words of one scalar, and the launch passes that view."""
+        """Gives the buffer a last axis over the words of each scalar, and makes the launch pass the matching NumPy
+        view.
+        """
         member, arrays = self.members[buffer], self.trace.translation.arrays  # type: ignore[attr-defined]
         number = self.trace.kernel.buffers.index(buffer)
         assert member.word_size
-        word, count, form = unsigned(8 * member.word_size), buffer.type.size // member.word_size, arrays[number].form
+        word = unsigned(8 * member.word_size)
+        count = buffer.type.size // member.word_size
+        form = arrays[number].form
         element = (*form.element_shape, count)
         view = Apply(operator.methodcaller("getfield", np.dtype((word.dtype, element)), member.offset))
         arrays[number] = arrays[number]._replace(
@@ -107,6 +123,7 @@ class MisalignedMembers(Extension):
         buffer.pitch = member.record_size // word.size if member.record_size and None in buffer.shape else None
 
     def _split_accesses(self, region: Region, types: dict[Buffer, Type]) -> None:
+        """Replaces the region's accesses to the buffers in `types` by loads and stores of words."""
         nodes, b = region[:], self.trace.b
         if not any(node.op.effect in ops.ACCESSES and node.attr in types for node in nodes):
             return
@@ -116,32 +133,39 @@ class MisalignedMembers(Extension):
                 if node.op.effect not in ops.ACCESSES or node.attr not in types:
                     region.append(node)
                     continue
-                b.position, buffer, indices, values = node.position, node.attr, node.indices, node.values
-                if node.op is not ops.STORE:  # The node itself stays, since later ones use its value.
+                b.position = node.position
+                buffer, indices, values = node.attr, node.indices, node.values
+                if node.op is not ops.STORE:  # The node is changed in place, since later nodes use its value.
                     bits = _load_bits(b, buffer, indices, unsigned(node.type.bits))
                     combines, type = node.op.combines, node.type
                     if bits.type is type:
+                        made = bits
                         region.pop()
-                    made = bits if bits.type is type else Node(ops.BITCAST, type, (bits,))
+                    else:
+                        made = Node(ops.BITCAST, type, (bits,))
                     should_fit = Hint.SHOULD_FIT in node.hints
                     node.op, node.args, node.attr, node.hints = made.op, made.args, made.attr, ()
                     region.append(node)
                     values = (arithmetic.emit(combines, node, *values),) if combines else ()
-                    expect_to_fit(values if should_fit else ())
+                    if should_fit:
+                        expect_to_fit(values)
                 for value in values:
                     _store(b, buffer, indices, value)
 
 
 def _disable_vectorisation(loop: Node) -> None:
-    """LLVM joins the words of scalar code into one unaligned access. Lanes would gather each word by itself."""
+    """Keeps a loop scalar. LLVM joins the words of scalar code into one access, but vector code would gather
+    each word.
+    """
     if loop.op is ops.FOR:
-        loop.hints += (Hint.AS_WRITTEN,) * (Hint.AS_WRITTEN not in loop.hints)
+        if Hint.AS_WRITTEN not in loop.hints:
+            loop.hints += (Hint.AS_WRITTEN,)
     elif loop.attr.vectorise is None:
         loop.attr = replace(loop.attr, vectorise=False)
 
 
 def _words(buffer: Buffer, indices: tuple[Node, ...]) -> list[tuple[int, Any]]:
-    """The lowest bit of each word of one scalar, with the word's indices. Every backend is little-endian."""
+    """Returns the bit offset and the indices of each word of one scalar. Every backend is little-endian."""
     return [(k * buffer.type.bits, (*indices, const(i32, k))) for k in range(buffer.shape[-1] or 0)]
 
 

@@ -1,4 +1,4 @@
-"""Explains mistakes whose cause lies in how an expression was written, which the values alone do not show."""
+"""Errors and warnings for mistakes that show in how an expression was written, and not in its values alone."""
 
 import ast
 from collections.abc import Container
@@ -10,6 +10,7 @@ from quadrants._lang.matrix import Matrix
 from quadrants._lang.promotion import type_of
 from quadrants._lang.trace import Trace
 from quadrants._lang.values import SCALARS, Place, Scalar, Value, advice_for, is_array
+from quadrants._storage.tensor import unwrap
 from quadrants_codegen.ir.types import u1
 
 _COPY = "Copy it to a new variable"
@@ -35,16 +36,21 @@ _REFUSALS: dict[type, str] = {
 
 
 def refusal(node: ast.AST) -> QuadrantsSyntaxError:
+    """Returns the error for a construct of Python that kernels do not support."""
     return QuadrantsSyntaxError(
         _REFUSALS.get(type(node), f"Python's `{type(node).__name__}` is not part of the language.")
     )
 
 
 def not_assignable(target: ast.expr, thing: Any, names: Names, parameters: Container[str] | None) -> Exception:
-    """`thing` is what `target` means. `parameters` has the names of the kernel's, and is None in a func."""
+    """Returns the error for an assignment to `target`, which evaluated to `thing` and not to a place.
+
+    `parameters` holds the names of the kernel's parameters, and is None inside a func.
+    """
     root, attributes = target, []
     while isinstance(root, (ast.Attribute, ast.Subscript)):
-        attributes += [root.attr] if isinstance(root, ast.Attribute) else []
+        if isinstance(root, ast.Attribute):
+            attributes.append(root.attr)
         root = root.value
     name = root.id if isinstance(root, ast.Name) else None
     is_local = name in names.locals
@@ -68,7 +74,7 @@ def not_assignable(target: ast.expr, thing: Any, names: Names, parameters: Conta
 
 
 def warn_of_operands(trace: Trace, op: ast.AST, left: Any, right: Any) -> None:
-    """Two operators mean something else than in Python."""
+    """Warns of `bool + bool` and of `[x] * n` with a runtime `n`, which do not mean what they do in Python."""
     if isinstance(op, ast.Add) and _is_bool(left) and _is_bool(right):
         trace.warn("The sum of two bools is a bool here, so True + True is False. Use `or`, or count with int(...).")
     elif isinstance(op, ast.Mult) and type(left) is list and len(left) == 1 and isinstance(right, Scalar):
@@ -78,13 +84,24 @@ def warn_of_operands(trace: Trace, op: ast.AST, left: Any, right: Any) -> None:
         )
 
 
+def warn_of_negative_index(trace: Trace, array: Any, key: ast.expr) -> None:
+    """Warns of `a[-1]`, unless the array has an offset or clamps its indices, which makes such an index valid."""
+    for index in key.elts if isinstance(key, ast.Tuple) else (key,):
+        is_negated = isinstance(index, ast.UnaryOp) and isinstance(index.op, ast.USub)
+        if is_negated and isinstance(index.operand, ast.Constant):  # type: ignore[attr-defined]
+            if not any(getattr(unwrap(array), name, None) for name in ("_offset", "_clamps")):
+                trace.warn("In a kernel, indices do not count from the end. Write a[a.shape[0] - 1].")
+
+
 def _is_bool(value: Any) -> bool:
     first = value._entries[0] if isinstance(value, Matrix) and value._entries else value
     return isinstance(first, Scalar) and type_of(first) is u1
 
 
 def warn_of_hidden_field(trace: Trace, name: str, outer: Any, function: ast.FunctionDef) -> None:
-    """For a new variable with the name of the global `outer`. It is no mistake if the function goes on to use it."""
+    """Warns if a new variable hides the global field `outer` and is never read, since the user meant to set
+    the field.
+    """
     uses = (node for node in ast.walk(function) if isinstance(node, ast.Name) and node.id == name)
     if is_array(outer) and not any(isinstance(node.ctx, ast.Load) for node in uses):
         trace.warn(f"This makes a new variable, and leaves the field `{name}` as it is.{advice_for(outer, name)}")

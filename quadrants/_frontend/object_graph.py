@@ -1,7 +1,8 @@
-"""The routes from a kernel's templates to the arrays inside them, and the guards that keep those routes valid.
+"""The graph of the objects inside a kernel's templates, which gives each array a path that launches can follow.
 
-When a kernel reads `self.x`, the frontend sees the route. When plain Python fetches an array, the frontend sees only
-the result. It then searches for every route to that array, and guards that they all still agree at each launch.
+When a kernel reads `self.x`, the frontend sees the path. When a plain Python helper fetches an array, as in
+`self.current()[i]`, the frontend sees only the result. It then searches the templates for every path to that array. It
+cannot know which path the helper took, so it guards that they all still lead to one object at each launch.
 """
 
 from collections import deque
@@ -17,82 +18,97 @@ from quadrants._frontend.paths import Apply, Path, Step
 
 @dataclass(eq=False, repr=False)
 class ArgumentObject:
-    """An object inside the arguments. Holding it keeps its identity from passing to another object."""
+    """An object inside a kernel's arguments, with the paths that lead to it. It keeps `thing` alive, so its id is not
+    reused.
+    """
 
     thing: Any
-    path: Path  # The first that was found, by which launches reach it.
+    path: Path  # The first path that was found. Launches follow this one.
     owners: dict[Path, "ArgumentObject | None"] = field(
         default_factory=dict
-    )  # For each path, the last object before it.
+    )  # For each path, the object from which its last step starts.
     is_explored: bool = False
 
 
 class ObjectGraph:
+    """The objects that tracing has found inside the arguments, by identity. It is searched in full only when needed."""
+
     def __init__(self) -> None:
-        self._routes: dict[int, ArgumentObject] = {}
+        self._objects: dict[int, ArgumentObject] = {}
         self._used: dict[ArgumentObject, None] = {}
-        self._found: dict[ArgumentObject, None] = {}  # Those that plain Python fetched.
+        # The objects that plain Python may have fetched, by an unknown path.
+        self._found: dict[ArgumentObject, None] = {}
 
     def add(self, thing: Any, path: Path, owner: ArgumentObject | None = None) -> ArgumentObject:
-        route = self._routes.get(id(thing)) or self._routes.setdefault(id(thing), ArgumentObject(thing, path))
-        route.owners[path] = owner
-        return route
+        """Records that `path` leads to `thing`, through `owner` if one is given."""
+        obj = self._objects.get(id(thing)) or self._objects.setdefault(id(thing), ArgumentObject(thing, path))
+        obj.owners[path] = owner
+        return obj
 
     def add_step(self, owner: ArgumentObject, step: Step, thing: Any) -> ArgumentObject:
         return self.add(thing, owner.path.then(step), owner)
 
     def known(self, thing: Any) -> ArgumentObject | None:
-        return self._routes.get(id(thing))
+        """Returns the record of `thing` if a path to it has been seen, without searching."""
+        return self._objects.get(id(thing))
 
-    def use(self, route: ArgumentObject) -> None:
-        """Notes that each launch will take something from this object."""
-        self._used[route] = None
+    def use(self, obj: ArgumentObject) -> None:
+        """Records that each launch takes an input from this object, so that the paths to it need guards."""
+        self._used[obj] = None
 
     def find(self, thing: Any) -> ArgumentObject | None:
-        """The route to an object that plain Python may have fetched, if the templates hold it at all."""
+        """Searches the templates for an object that plain Python may have fetched, and marks it as used. Returns None
+        if absent.
+        """
         self._explore()
-        if route := self.known(thing):
-            self._used[route] = self._found[route] = None
-        return route
+        if obj := self.known(thing):
+            self._used[obj] = self._found[obj] = None
+        return obj
 
     def _explore(self) -> None:
-        pending = list(self._routes.values())
-        for route in pending:
-            if not route.is_explored:
-                route.is_explored = True
-                pending += [self.add_step(route, step, value) for step, value in contents(route.thing)]
+        """Adds every object that can be reached from the known objects."""
+        pending = list(self._objects.values())
+        for obj in pending:
+            if not obj.is_explored:
+                obj.is_explored = True
+                pending += [self.add_step(obj, step, value) for step, value in contents(obj.thing)]
 
     def guards(self, global_objects: Iterable[Any], watched: list[Any]) -> Iterator[Guard]:
-        """Guards for the objects that launches use, and for all those through which they can be reached."""
+        """Yields the guards for the objects that launches use, and for every object on a path to one of those."""
         if self._found:
             self._explore()
-            outside = _reachable(global_objects, [route.thing for route in self._routes.values()])
-            for route in self._found:
-                if id(route.thing) in outside:  # The program may have meant the global, which never changes.
-                    yield from guards_of_constant(route.path.then(Apply(id)), id(route.thing), watched)
-                    watched.append(route.thing)
+            outside = _reachable(global_objects, [obj.thing for obj in self._objects.values()])
+            for obj in self._found:
+                # The helper may have read a global, which is frozen, so the path must keep leading to this very object.
+                if id(obj.thing) in outside:
+                    yield from guards_of_constant(obj.path.then(Apply(id)), id(obj.thing), watched)
+                    watched.append(obj.thing)
         searched = _with_owners(self._found)
-        for route in _with_owners(self._used):
-            yield from (SameObject(route.path, other) for other in route.owners if other != route.path)
-            if route.path.steps and route not in self._found:
-                yield HasType(route.path, type(route.thing))
-            if route in searched and route.path.steps and isinstance(route.thing, (dict, list, tuple, deque, set)):
-                # A loop over the container, or an index from its end, means other items once it has changed.
-                outline = Apply(tuple if isinstance(route.thing, dict) else len)
-                yield from guards_of_constant(route.path.then(outline), outline.function(route.thing), watched)
+        for obj in _with_owners(self._used):
+            yield from (SameObject(obj.path, other) for other in obj.owners if other != obj.path)
+            if obj.path.steps and obj not in self._found:
+                yield HasType(obj.path, type(obj.thing))
+            if obj in searched and obj.path.steps and isinstance(obj.thing, (dict, list, tuple, deque, set)):
+                # If the container's length or keys change, a loop over it or an index from its end reaches other items.
+                summary = Apply(tuple if isinstance(obj.thing, dict) else len)
+                yield from guards_of_constant(obj.path.then(summary), summary.function(obj.thing), watched)
 
 
-def _with_owners(routes: Iterable[ArgumentObject]) -> dict[ArgumentObject, None]:
-    found = dict.fromkeys(pending := list(routes))
-    for route in pending:
-        owners = [owner for owner in route.owners.values() if owner and owner not in found]
+def _with_owners(objects: Iterable[ArgumentObject]) -> dict[ArgumentObject, None]:
+    """Returns `objects` together with every object on a path to one of them, as an ordered set."""
+    pending = list(objects)
+    found = dict.fromkeys(pending)
+    for obj in pending:
+        owners = [owner for owner in obj.owners.values() if owner and owner not in found]
         found |= dict.fromkeys(owners)
         pending += owners
     return found
 
 
 def _reachable(global_objects: Iterable[Any], members: list[Any]) -> dict[int, Any]:
-    """By identity, what can be reached from the kernel's globals, or from the globals of the members' functions."""
+    """Returns, by id, the objects that can be reached from the kernel's globals or from the globals of
+    `members`' code.
+    """
     pending = [*global_objects, *(thing for member in members for thing in _outside_of(member))]
     seen: dict[int, Any] = {}
     for thing in pending:
@@ -103,7 +119,7 @@ def _reachable(global_objects: Iterable[Any], members: list[Any]) -> dict[int, A
 
 
 def _outside_of(thing: Any) -> list[Any]:
-    """The globals that a function mentions, or the methods of any other object."""
+    """Returns the globals that a function mentions or, for any other object, the methods of its class."""
     if type(thing) is FunctionType:
         return [namespace[name] for namespace, name in globals_of(thing)]
     return [member for member in class_members(thing).values() if hasattr(type(member), "__get__")]

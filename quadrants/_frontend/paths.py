@@ -1,4 +1,4 @@
-"""Paths, by which a launch finds an object inside its arguments again."""
+"""Paths, such as `state.links[0].mass`, by which a launch finds an object inside its arguments."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -20,17 +20,22 @@ Step = str | Item | Apply  # A string names an attribute.
 
 
 class Path(NamedTuple):
-    """The steps from one of a kernel's parameters to something inside its argument. Messages show `name`."""
+    """The steps from a kernel's parameter to an object inside its argument. Messages call that object `name`."""
 
     name: str
     parameter: int
     steps: tuple[Step, ...] = ()
 
     def then(self, step: Step) -> "Path":
-        suffix = f".{step}" if isinstance(step, str) else f"[{step.key!r}]" if isinstance(step, Item) else "[...]"
+        """Returns this path with one more step."""
+        if isinstance(step, str):
+            suffix = f".{step}"
+        else:
+            suffix = f"[{step.key!r}]" if isinstance(step, Item) else "[...]"
         return Path(self.name + suffix, self.parameter, (*self.steps, step))
 
     def follow(self, arguments: Sequence[Any]) -> Any:
+        """Returns the object that this path leads to in a launch's arguments."""
         value = arguments[self.parameter]
         for step in self.steps:
             if isinstance(step, str):

@@ -1,7 +1,8 @@
-"""Special methods and properties of the user's classes, where Python itself cannot dispatch to them.
+"""Calls the special methods and the properties of the user's classes, where Python itself cannot.
 
-Python calls `__add__` or `__getitem__` with runtime values unaided. It insists, however, that `__bool__` and `__len__`
-return plain numbers, and the frontend has to recognise an assignment that means a call of a setter.
+Python calls `__add__` or `__getitem__` with runtime values unaided. However, it insists that `__bool__` and `__len__`
+return plain numbers, so the frontend calls those itself. The frontend must also recognise an assignment that means a
+call of a setter.
 """
 
 import ast
@@ -24,7 +25,7 @@ from quadrants._lang.values import Place, Value, is_array, place_of
 
 
 def _definition(thing: Any, name: str) -> Any:
-    """The attribute as the user's class defines it, or None."""
+    """Returns the attribute `name` as the class of `thing` defines it, without binding it, or None."""
     if isinstance(thing, (Place, Value)):
         if not isinstance(thing, (StructPlace, Struct)):
             return None
@@ -44,26 +45,34 @@ def _is_users(function: Any) -> bool:
 
 
 def _bound(function: Any, thing: Any) -> Callable[..., Any] | None:
-    """Plain Python qualifies only for a struct. On any other object, it would have its effect once, while compiling."""
+    """Returns `function` as a method of `thing` if a kernel may call it with runtime values, and otherwise None.
+
+    A func always qualifies. A plain function qualifies only for a struct, since on any other object it would have its
+    effect just once, while the kernel compiles.
+    """
     if _is_func(function) or (inspect.isfunction(function) and isinstance(thing, (StructPlace, Struct))):
         return lambda *args: function(thing if _is_func(function) else load(thing), *args)
     return None
 
 
 def special_method(thing: Any, name: str) -> Callable[..., Any] | None:
-    """The method, bound to `thing`, if the user defined it and it can take runtime values."""
+    """Returns the user's special method `name`, bound to `thing`, or None if it has none that takes runtime values."""
     return _bound(_definition(thing, name), thing)
 
 
 def truth(value: Any) -> Any:
-    """What decides a condition: the result of the user's `__bool__` or `__len__`, or else the value itself."""
+    """Returns what a condition should test: the result of the user's `__bool__` or `__len__`, or else `value`
+    itself.
+    """
     method = special_method(value, "__bool__" if _definition(value, "__bool__") else "__len__")
     return method() if method else value
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Accessor(Place):
-    """The target of an assignment to a property, or to an item of an object that has `__setitem__`."""
+    """A place whose load and store call a getter and a setter: a property, or an item of an object with
+    `__setitem__`.
+    """
 
     owner: Any
     get: Callable[[], Any]
@@ -78,7 +87,9 @@ class Accessor(Place):
         self.set(value)
 
     def direct(self) -> Place | None:
-        """The array's element itself, if the getter and the setter merely forward to it. `+=` is atomic there."""
+        """Returns the array element that the getter and the setter merely forward to, or None. `+=` on that element is
+        atomic.
+        """
         target = _common_target(self.getter, self.setter)
         # If the target is an item of another container, that container's setter has to run.
         path = target and re.match(r"self\.([\w.]+)\[", target)
@@ -86,7 +97,9 @@ class Accessor(Place):
 
 
 def _common_target(getter: Any, setter: Any) -> str | None:
-    """`X`, if the two are the same code, except that one ends in `return X` and the other in `X = value`."""
+    """Returns the text `X` if the getter and the setter differ only in ending with `return X` and `X =
+    value`, or None.
+    """
     try:
         reader, writer = (
             (getattr(function, "_source", None) or Source(function)).tree for function in (getter, setter)
@@ -94,15 +107,21 @@ def _common_target(getter: Any, setter: Any) -> str | None:
     except QuadrantsSyntaxError:  # One of them is missing, or has no source.
         return None
     names, setter_names = ([parameter.arg for parameter in tree.args.args] for tree in (reader, writer))
-    reads, writes = ([*map(ast.unparse, tree.body[bool(ast.get_docstring(tree)) :])] for tree in (reader, writer))
+    reads, writes = _statements(reader), _statements(writer)
     if not reads or not names or names != setter_names[:-1]:
         return None
     target = reads[-1].removeprefix("return ")
     return target if writes == [*reads[:-1], f"{target} = {setter_names[-1]}"] else None
 
 
+def _statements(function: ast.FunctionDef) -> list[str]:
+    """Returns the text of each statement of a function, apart from its docstring."""
+    body = function.body[1:] if ast.get_docstring(function) else function.body
+    return [ast.unparse(statement) for statement in body]
+
+
 def element_of(thing: Any) -> Place | None:
-    """The place that `thing` was loaded from, if that is an array's element or a part of one."""
+    """Returns the place that `thing` was loaded from, if that is an array's element or a part of one, or else None."""
     place = first = place_of(thing)
     while isinstance(first, StructPlace):
         first = next(iter(first.members.values()), None)
@@ -112,19 +131,20 @@ def element_of(thing: Any) -> Place | None:
 
 
 def item_target(whole: Any, key: Any, get: Callable[[], Any]) -> Any:
-    """What `whole[key] = ...` assigns to. `get` evaluates `whole[key]`."""
+    """Returns the place that `whole[key] = ...` assigns to. `get` evaluates `whole[key]`."""
     if isinstance(whole, (ArrayView, MatrixPlace)):
         return get()
     return _target(whole, [key], get, _definition(whole, "__getitem__"), _definition(whole, "__setitem__"))
 
 
 def attribute_target(owner: Any, name: str, get: Callable[[], Any]) -> Any:
-    """What `owner.name = ...` assigns to. `get` evaluates `owner.name`."""
+    """Returns the place that `owner.name = ...` assigns to. `get` evaluates `owner.name`."""
     definition = _definition(owner, name)
     return _target(owner, [], get, definition.fget, definition.fset) if isinstance(definition, property) else get()
 
 
 def _target(owner: Any, keys: list[Any], get: Callable[[], Any], getter: Any, setter: Any) -> Any:
+    """Returns the target of an assignment that may go through the user's getter and setter, which take `keys`."""
     if is_array(owner) or not any(map(_is_users, (getter, setter))):
         return get()
     if bound := _bound(setter, owner):

@@ -1,4 +1,8 @@
-"""Tells which calls of Python code leave Python's state alone, so that a func which makes them can be traced once."""
+"""Purity analysis of plain Python: decides whether a call may change Python's state.
+
+A func's code can be reused by later calls only if nothing that the func reads has changed. So tracing counts the calls
+that may have effects, in `Trace.python_calls`. The analysis is conservative: an unknown function may have effects.
+"""
 
 import dis
 import functools
@@ -11,7 +15,7 @@ _PURE_PACKAGES = frozenset({"quadrants", "builtins", "math", "operator", "_opera
 _WITH_EFFECTS = frozenset({"static_print", "next", "setattr", "delattr", "setitem", "exec", "eval", "open", "input"})
 _BOUND_IN_C = (BuiltinMethodType, MethodWrapperType)
 _READING_METHODS = frozenset({"items", "keys", "values", "get", "index", "count"})
-# How the names begin of the instructions that a formula consists of.
+# The prefixes of the bytecode instructions that only read and compute.
 _HARMLESS = (
     *("LOAD_", "STORE_FAST", "BINARY_", "UNARY_", "COMPARE_OP", "IS_OP", "TO_BOOL", "BUILD_TUPLE", "RETURN_VALUE"),
     *("RETURN_CONST", "JUMP_", "POP_", "COPY", "SWAP", "RESUME", "NOP", "NOT_TAKEN", "EXTENDED_ARG"),
@@ -19,6 +23,7 @@ _HARMLESS = (
 
 
 def may_have_effects(callee: Any) -> bool:
+    """Returns whether calling `callee` may change any Python object."""
     callee = callee.func if isinstance(callee, functools.partial) else callee
     callee = callee.__func__ if isinstance(callee, MethodType) else callee
     if isinstance(callee, _BOUND_IN_C) and not isinstance(callee.__self__, (ModuleType, NoneType)):
@@ -32,15 +37,20 @@ def may_have_effects(callee: Any) -> bool:
 
 
 def hook_may_have_effects(owner: Any, name: str) -> bool:
-    """Whether the class of `owner` has a property or a special method of this name, which may have effects."""
+    """Returns whether the class of `owner` has a property or a special method `name` that may have effects."""
     hook = getattr(owner.__class__, name, None)
-    hook = hook.fget if isinstance(hook, property) else hook if name.startswith("__") else None
+    if isinstance(hook, property):
+        hook = hook.fget
+    elif not name.startswith("__"):
+        return False
     return isinstance(hook, FunctionType) and may_have_effects(hook)
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_formula(code: CodeType) -> bool:
-    """Whether a function only reads and computes: it calls nothing, and changes no object, as `+=` on a list would."""
+    """Returns whether a function only reads and computes. It must call nothing, and have no `+=`, which can change a
+    list.
+    """
     return all(
         step.opname.startswith(_HARMLESS) and not (step.opname == "BINARY_OP" and step.argrepr.endswith("="))
         for step in dis.get_instructions(code)

@@ -1,4 +1,7 @@
-"""What Python's own functions mean when they are given runtime values."""
+"""Replacements for Python's built-in functions and those of `math`, so that they accept runtime values.
+
+For example, `math.sqrt(x)` in a kernel calls `qd.sqrt(x)` if `x` is a runtime value, and `print` emits a `print` node.
+"""
 
 import functools
 import math
@@ -19,6 +22,8 @@ from quadrants_codegen.ir.types import f64, i64
 
 
 class _RuntimeRange(Loopable):
+    """A `range` whose bounds are known only at run time. Only a `for` statement can use it."""
+
     def __init__(self, *args: Any, is_reversed: bool = False) -> None:
         self._args, self._is_reversed = args, is_reversed
 
@@ -33,6 +38,9 @@ class _RuntimeRange(Loopable):
 
 
 def _range(*args: Any) -> Any:
+    """Returns Python's own `range` for valid constant bounds. Otherwise `_RuntimeRange` leaves the checks to
+    the loop.
+    """
     is_plain = 1 <= len(args) <= 3 and all(hasattr(arg, "__index__") and not isinstance(arg, Value) for arg in args)
     return range(*args) if is_plain and args[2:] != (0,) else _RuntimeRange(*args)
 
@@ -42,7 +50,7 @@ def _len(thing: Any) -> Any:
 
 
 def _super(owner: Any, receiver: Any) -> Any:
-    """A struct type is no class, so it stands for the one that it was made from."""
+    """Implements `super`. A struct type is not a class, so it is replaced by the class that stands behind it."""
     owner = owner._class if isinstance(owner, StructType) else owner
     return super(owner, receiver._value_class if isinstance(receiver, StructType) else receiver)
 
@@ -57,6 +65,8 @@ def _getattr(owner: Any, name: str, *default: Any) -> Any:
 
 
 def _to_int(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Returns a function that rounds with `rounding` and converts to an integer, as `math.floor` does."""
+
     def convert(x: Any) -> Any:
         return functions.cast(rounding(x), i64 if type_of(x) is f64 else int) if type_of(x).is_float else x
 
@@ -70,7 +80,7 @@ def _round(x: Any, ndigits: Any = None) -> Any:
 
 
 def _log2(x: Any) -> Any:
-    """Exact for powers of two."""
+    """Returns the logarithm to base 2. The exponent is split off first, so that powers of two give exact results."""
     mantissa, exponent = functions.frexp(x * 1.0)
     is_low = mantissa < math.sqrt(0.5)
     return functions.log(functions.select(is_low, 2 * mantissa, mantissa)) * (1 / math.log(2)) + (exponent - is_low)
@@ -86,6 +96,8 @@ def _round_half_to_even(x: Any) -> Any:
 
 
 def _fold(combine: Callable[[Any, Any], Any], identity: bool) -> Callable[[Any], Any]:
+    """Returns a replacement for `any` or `all`, which combines all the items without short-circuiting."""
+
     def fold(items: Any) -> Any:
         entries = items._entries if isinstance(items, Matrix) else items
         return functools.reduce(combine, [entry != 0 for entry in entries], identity)
@@ -94,6 +106,8 @@ def _fold(combine: Callable[[Any, Any], Any], identity: bool) -> Callable[[Any],
 
 
 def _extreme(ours: Callable[..., Any], python: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a replacement for `min` or `max`. A call with keywords, such as `key`, goes to Python's function."""
+
     def choose(*args: Any, **options: Any) -> Any:
         if len(args) == 1 and is_array(args[0]):
             raise QuadrantsTypeError(f"To reduce an array, loop over it with qd.atomic_{python.__name__}.")
@@ -104,6 +118,7 @@ def _extreme(ours: Callable[..., Any], python: Callable[..., Any]) -> Callable[.
     return choose
 
 
+# These functions are always replaced in a kernel.
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     print: text.print_values,
     range: _range,
@@ -116,6 +131,7 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     super: _super,
 }
 _AS_IN_MATH = "sqrt cbrt exp exp2 expm1 log10 log1p sin cos tan sinh cosh tanh asin acos atan atan2 erf"
+# These functions are replaced only if an argument is a runtime value, a vector, a matrix or a struct.
 _ON_VALUES: dict[Any, Callable[..., Any]] = {
     **{kind: functools.partial(functions.cast, dtype=kind) for kind in (int, float, bool)},
     **{value: getattr(functions, name) for name, value in vars(math).items() if name in _AS_IN_MATH.split()},
@@ -138,7 +154,7 @@ _ON_TEXT: dict[str, Callable[..., Any]] = {"format": text.format_braces, "join":
 
 
 def substitute(callee: Any, args: list[Any]) -> Any:
-    """What to call in place of `callee`."""
+    """Returns the function to call in place of `callee`, which is `callee` itself if it needs no replacement."""
     if not isinstance(callee, (BuiltinMethodType, type)):
         return callee
     if callee.__name__ in _ON_TEXT and isinstance(string := getattr(callee, "__self__", None), str):
@@ -153,6 +169,6 @@ def substitute(callee: Any, args: list[Any]) -> Any:
 
 
 def is_python_random(callee: Any) -> bool:
-    """Whether this is a generator of Python's or NumPy's random numbers, or a method of one."""
+    """Returns whether `callee` is a random number generator of Python's or NumPy's, or a method of one."""
     owner = callee.__self__ if isinstance(callee, BuiltinMethodType) else callee
     return type(owner).__module__.startswith(("numpy.random.", "_random")) or type(owner).__module__ == "random"

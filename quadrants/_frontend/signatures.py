@@ -1,4 +1,8 @@
-"""The signature of a call of a func: all that the func's code can depend on, apart from the values that it is given."""
+"""The signature of a func call: everything that the func's code can depend on, apart from runtime values.
+
+Calls with equal signatures share one function of the IR. An argument that is passed by value contributes its type, an
+array its identity, and a template its `template_key`.
+"""
 
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -16,31 +20,36 @@ from quadrants_codegen.ir.ops import Effect
 
 
 class NoSignature(Exception):
-    """An argument ties the func's code to this one call."""
+    """Raised when an argument ties the func's code to this one call, so that the code cannot be shared."""
 
 
 class Signature:
-    """It is made from the parameters as the func receives them, after the nodes in `entry` have been emitted.
+    """Computes the key of each argument of one call, and collects what a `call` node must pass.
 
-    Those nodes store each argument that is passed by value in a variable of the func.
+    `entry` holds the nodes that were emitted while the func received its arguments. Those nodes convert each argument
+    that is passed by value, and store it in a variable of the func.
     """
 
     def __init__(self, entry: Region) -> None:
         self.stores = [node for node in entry if node.op is ops.STORE]
         self.variables = {store.attr for store in self.stores}
         self.references: list[Buffer] = []  # The caller's variables that the func can assign to.
-        self.kept: list[Any] = []  # The objects that the key knows by identity.
+        self.kept: list[Any] = []  # The objects whose ids are in the key, kept so that the ids are not reused.
 
     def is_in_func(self, node: Node) -> bool:
-        """Whether a node of the entry belongs to the func. The others convert the arguments."""
+        """Returns whether a node of the entry accesses a variable of the func. The other nodes convert the
+        arguments.
+        """
         return node.op.effect in ops.ACCESSES and node.attr in self.variables
 
     def key_of_reference(self, thing: Any) -> Hashable:
+        """Returns the key of an argument that is passed by reference."""
         if isinstance(thing, (ListPlace, DictPlace)):  # The func could append to the caller's own list.
             raise NoSignature
         return self.key_of(thing)
 
     def key_of(self, thing: Any) -> Hashable:
+        """Returns the key of an argument, in the form in which the func's body sees it."""
         if isinstance(thing, Cell) and thing.indices:
             return self._element(thing)
         if isinstance(thing, Cell):
@@ -53,7 +62,8 @@ class Signature:
         if isinstance(thing, LocalArray):
             return self._variable(thing._cell(())), thing.element_shape, thing._clamps
         if isinstance(thing, LocalStructArray):
-            self.kept.append(type := thing._struct_type)
+            type = thing._struct_type
+            self.kept.append(type)
             return LocalStructArray, id(type), *(self.key_of(thing._member(name)) for name in type._annotations)
         if isinstance(thing, (ListPlace, DictPlace)):
             return self._container(thing)
@@ -64,6 +74,7 @@ class Signature:
         return template_key(thing, self.kept, is_for_func=True)
 
     def _variable(self, cell: Cell) -> Hashable:
+        """Returns the key of a local variable. A variable of the caller is added to `references`."""
         buffer = cell.buffer
         if buffer in self.variables:
             return None, buffer.type, buffer.shape
@@ -74,7 +85,9 @@ class Signature:
         return self.references.index(buffer), buffer.type, buffer.shape
 
     def _element(self, cell: Cell) -> Hashable:
-        """An element of an array, or an entry of a variable, has a signature if its indices were passed by value."""
+        """Returns the key of an array's element or a variable's entry, which has one only if its indices were passed by
+        value.
+        """
         if any(index.attr not in self.variables for index in cell.indices):
             raise NoSignature
         whole = cell.buffer if cell.buffer.space is Space.GLOBAL else self._variable(cell)

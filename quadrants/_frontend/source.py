@@ -1,9 +1,6 @@
 """Finds and parses the source of one function."""
 
-import __future__
-
 import ast
-import contextlib
 import functools
 import inspect
 import itertools
@@ -11,13 +8,11 @@ import linecache
 import operator
 import os
 import re
-import sys
-import traceback
-from collections.abc import Iterator
-from types import CodeType, FrameType, FunctionType
+from types import CodeType
 from typing import Any
 
 from quadrants._errors import QuadrantsSyntaxError
+from quadrants._frontend.interactive_source import candidate_texts
 from quadrants_codegen.ir.attributes import Position
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -27,18 +22,23 @@ _with_trees: list["Source"] = []
 
 
 def is_library(file: str) -> bool:
-    """Ours, and not an example, which counts as a user's program."""
+    """Returns whether a file belongs to this package. The examples do not, since they count as user programs."""
     return file.startswith(PACKAGE_FOLDER) and not file.startswith(PACKAGE_FOLDER + "_examples")
 
 
 def forget_trees() -> None:
-    """A tree is thousands of objects, which cost more in the garbage collector's scans than parsing again does."""
+    """Drops all syntax trees. A tree is thousands of objects, which cost the garbage collector more than parsing again
+    does.
+    """
     while _with_trees:
         vars(_with_trees.pop()).pop("_parsed", None)
 
 
 class Source:
-    """The text is taken when the function is decorated, since its file may change later. It is parsed on demand."""
+    """The source text of one function, and its syntax tree.
+
+    The text is read when the function is decorated, since its file may change later. It is parsed on demand.
+    """
 
     def __init__(self, function: Any) -> None:
         self.function = inspect.unwrap(function)
@@ -57,14 +57,16 @@ class Source:
             self._find_typed_text(code)
 
     def _find_typed_text(self, code: CodeType) -> None:
+        """Finds the text of a function that has no file, and registers it under a made-up file name for messages."""
         header = re.compile(rf"\s*def\s+{re.escape(code.co_name)}\b")
-        for lines, is_numbered in itertools.chain(_magic_cells(code), _typed_texts(self.function)):
+        for lines, is_numbered in candidate_texts(self.function):
             found = [number for number, line in enumerate(lines, 1) if header.match(line)]
             if found:
                 first = found[-1]
                 while first > 1 and lines[first - 2].lstrip().startswith("@"):
                     first -= 1
-                self._lines, self._first = lines, code.co_firstlineno if is_numbered else first
+                self._lines = lines
+                self._first = code.co_firstlineno if is_numbered else first
                 self.file = f"<typed-{next(_typed_files)}>"
                 linecache.cache[self.file] = (0, None, lines, self.file)
                 return
@@ -72,18 +74,21 @@ class Source:
 
     @functools.cached_property
     def _parsed(self) -> tuple[ast.FunctionDef, int]:
-        """The tree, and what to add to its line numbers."""
+        """The function's syntax tree, and the offset from the tree's line numbers to the file's.
+
+        Only the function's own lines are parsed. Its end is the first line that is not indented, where the text parses.
+        """
         code = self.function.__code__
         length = _last_line(code) - code.co_firstlineno + 1
         lines = self._lines[self._first - 1 :]
         indent = _indent(lines[0]) if lines else 0
-        prefix = ["if True:\n"] * (indent > 0)
+        prefix = ["if True:\n"] if indent else []  # This parses an indented `def` without changing its columns.
         for end in range(length, len(lines) + 1):
             if end < len(lines) and (_indent(lines[end]) > indent or lines[end].lstrip()[:1] in ("", "#")):
                 continue
             try:
                 tree: Any = ast.parse("".join(prefix + lines[:end])).body[0]
-            except SyntaxError:  # A string or a bracket goes on further to the left.
+            except SyntaxError:  # The unindented line is inside a string or brackets.
                 continue
             tree = tree.body[0] if prefix else tree
             if isinstance(tree, ast.FunctionDef) and tree.name == self.name:
@@ -101,15 +106,17 @@ class Source:
         return self._parsed[0]
 
     def position(self, node: Any) -> Position:
+        """Returns the source position of an AST node, and caches it on the node."""
         if (position := node.__dict__.get("position")) is None:
             shift = self._parsed[1]
             span = node.lineno + shift, node.col_offset, node.end_lineno + shift, node.end_col_offset
-            position = node.position = tuple.__new__(Position, (self.file, self.name, *span, None))  # The quickest way.
+            # This skips the named tuple's slow constructor.
+            position = node.position = tuple.__new__(Position, (self.file, self.name, *span, None))
         return position  # type: ignore[no-any-return]
 
     @property
     def header(self) -> Position:
-        """The line of the `def`."""
+        """The position of the `def` line."""
         start = self.position(self.tree)
         return start._replace(end_line=start.line + 1)
 
@@ -119,59 +126,13 @@ def _indent(line: str) -> int:
 
 
 def _last_line(code: CodeType) -> int:
+    """Returns the last line that has bytecode in a function, or in the functions nested in it."""
     inner = [_last_line(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return max([code.co_firstlineno, *inner, *filter(None, map(operator.itemgetter(2), code.co_lines()))])
 
 
-def _magic_cells(code: CodeType) -> Iterator[tuple[list[str], bool]]:
-    """As `_typed_texts`, for the body of a cell magic such as `%%time`, which IPython compiles without a file."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is None:
-        return
-    running = [frame.f_locals["cell"] for frame in _callers() if frame.f_code.co_name == "run_cell_magic"]
-    history = [cell.lstrip() for cell in reversed(shell.history_manager.input_hist_raw)]
-    earlier = [cell.partition("\n")[2] for cell in history if cell.startswith("%%")]
-    texts = [shell.transform_cell(cell) for cell in running + earlier if code.co_name in cell]
-    # Every magic cell has the same file name, so only the bytecode tells which of them defined this function.
-    yield from ((text.splitlines(keepends=True), True) for text in texts if _defines(text, code))
-    # `%%timeit` wraps its cell in a function, which changes the bytecode.
-    if code.co_filename == "<magic-timeit>":
-        yield from ((shell.transform_cell(cell).splitlines(keepends=True), True) for cell in running)
-
-
-def _defines(text: str, code: CodeType) -> bool:
-    try:
-        flags = code.co_flags & __future__.annotations.compiler_flag
-        pending = [compile(text, code.co_filename, "exec", flags, dont_inherit=True)]
-    except (SyntaxError, ValueError):  # It is a cell in another language.
-        return False
-    for outer in pending:
-        pending += [constant for constant in outer.co_consts if isinstance(constant, CodeType)]
-    return code in pending
-
-
-def _callers() -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-
-
-def _typed_texts(function: FunctionType) -> Iterator[tuple[list[str], bool]]:
-    """Where code that has no file may have come from, and whether its line numbers hold there."""
-    code = function.__code__
-    with contextlib.suppress(OSError):
-        yield inspect.findsource(function)[0], True  # Python 3.13 remembers what was typed.
-    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
-        yield (sys.orig_argv[-len(sys.argv)] + "\n").splitlines(keepends=True), True
-    for frame in _callers():
-        if frame.f_code.co_name == "runsource" and isinstance(text := frame.f_locals.get("source"), str):
-            yield (text + "\n").splitlines(keepends=True), True  # A console from the `code` module.
-    if code.co_filename == "<stdin>" and (readline := sys.modules.get("readline")):
-        # History drops a line that repeats the one before it. The function is then too short, and is refused.
-        count = readline.get_current_history_length()
-        yield [f"{readline.get_history_item(number)}\n" for number in range(1, count + 1)], False
-
-
 def _mangle_private_names(tree: ast.FunctionDef, qualified_name: str, lines: list[str]) -> None:
-    """In a class, `self.__x` means `self._Class__x`."""
+    """Applies Python's name mangling to the attributes in a method: `self.__x` becomes `self._Class__x`."""
     owner = ["", *qualified_name.split(".")][-2].lstrip("_")
     if owner.isidentifier() and any(".__" in line for line in lines):
         for node in ast.walk(tree):

@@ -1,4 +1,4 @@
-"""Statements: assignments, branches, loops and their exits."""
+"""Traces statements: assignments, branches, loops and their exits."""
 
 import ast
 import sys
@@ -56,16 +56,23 @@ _IN_PLACE_METHODS: dict[type, str] = {
     ast.BitOr: "__ior__",
     ast.BitXor: "__ixor__",
 }
+# The Python frames that the walk may need for each nested call, branch or loop.
 _FRAMES_PER_LEVEL = 32
-_LONGEST_NEST = 16  # Of `elif`s. The rest of a longer chain follows under a flag, so that the IR stays shallow.
+# Each `elif` nests one level deeper. Past this depth, the rest of the chain follows under a flag, to keep the IR
+# shallow.
+_MAX_ELIF_NESTING = 16
 
 
 class _LoopExits(NamedTuple):
+    """The functions that emit `break` and `continue` for one open loop."""
+
     on_break: Callable[[], object]
     on_continue: Callable[[], object]
 
 
 class Statements(GraphStatements):
+    """A visitor that traces the body of one kernel or func. `on_return` is called with the value of each `return`."""
+
     def __init__(
         self, source: Source, trace: Trace, on_return: Callable[[Any], None], is_library: bool = False
     ) -> None:
@@ -75,20 +82,23 @@ class Statements(GraphStatements):
         self._loops: list[_LoopExits] = []
 
     def run_function(self, on_end: Callable[[], bool] = lambda: True) -> tuple[bool, bool]:
-        """Whether the function's end can be reached, and whether it may return from several points.
+        """Traces the body. Returns whether its end can be reached, and whether a `return` depends on a runtime
+        condition.
 
-        `on_end` emits what happens at the end, and says whether that still counts as reaching it.
+        `on_end` emits what happens at the end of the body, and returns whether that still counts as reaching the end.
         """
         with self._exit:
             reaches_end = self._run_region(self.source.tree.body) and on_end()
         return reaches_end, self._exit.is_labelled
 
     def _run(self, body: list[ast.stmt]) -> None:
+        """Traces a list of statements in a scope of their own. Raises `Unreachable` if their end cannot be reached."""
         trace = self.trace
         trace.count_statements(len(body))
         trace.func_nesting = max(trace.func_nesting, len(trace.calls) + trace.depth)
         if (growth := len(trace.calls) + trace.depth - trace.deepest_nesting) > 0:
-            # Only as much as our own frames need: with a high limit, runaway recursion in a helper would crash.
+            # Raise the limit only by what the walk needs. With a high limit, runaway recursion in a helper would crash
+            # Python.
             sys.setrecursionlimit(sys.getrecursionlimit() + growth * _FRAMES_PER_LEVEL)
             trace.deepest_nesting += growth
         with self.names.scope():
@@ -97,7 +107,7 @@ class Statements(GraphStatements):
                 self.reference(statement)
 
     def _run_region(self, body: list[ast.stmt]) -> bool:
-        """Whether its end can be reached."""
+        """Traces a list of statements, and returns whether their end can be reached."""
         try:
             self._run(body)
         except Unreachable:
@@ -105,6 +115,7 @@ class Statements(GraphStatements):
         return True
 
     def condition(self, test: ast.expr) -> Node:
+        """Evaluates the test of an `if`, a `while` or an `assert`, and returns it as a u1 node."""
         value = self.value(test)
         self.at(test)
         value = truth(value)
@@ -147,6 +158,7 @@ class Statements(GraphStatements):
         self.assign(node.target, value)
 
     def AugAssign(self, node: ast.AugAssign) -> None:
+        """Traces `x += y` and its kin: as the user's in-place method, as an atomic, or else as a load and a store."""
         target = self.target(node.target)
         target = (target.direct() or target) if isinstance(target, Accessor) else target
         current = declare("item", target.load()) if isinstance(target, Accessor) else target
@@ -162,7 +174,8 @@ class Statements(GraphStatements):
             operand = self.value(node.value)
             self.at(node)
             if isinstance(place, Cell) and place.buffer.type is u1 and place.is_private and not self.is_library:
-                warn_of_operands(self.trace, node.op, flag := Scalar(const(u1, True)), flag)
+                any_bool = Scalar(const(u1, True))
+                warn_of_operands(self.trace, node.op, any_bool, any_bool)
             self.compute(augment, _ATOMIC_ASSIGNMENTS[type(node.op)], place, operand)
         else:
             place.store(self.operate(node, node.op, load(current), self.value(node.value)))
@@ -179,23 +192,27 @@ class Statements(GraphStatements):
             return self.graph_with(function, node, lambda: self._run(node.body))
         modules = [self._peek(name) for name in ast.walk(context) if isinstance(name, ast.Name)]
         if any(module is Services.package for module in modules):
-            self.value(context)  # Upstream's own contexts refuse by name.
+            self.value(context)  # A context of upstream's that is not supported raises an error that names it.
         raise refusal(node)
 
     # ------------------------------------------------------------ branches
 
     def If(self, node: ast.If) -> None:
+        """Traces a whole chain of `if` and `elif` without recursion. A test under `qd.static` picks its branch now."""
         b, trace = self.b, self.trace
         rest: list[ast.stmt] = [node]
-        region, start, nested, continues = b.region, len(b.region), 0, False
+        region, start = b.region, len(b.region)
+        nested = 0  # How many `else` regions are open.
+        continues = False  # Whether any branch reaches its end.
         with ExitStack() as scopes, ExitStack() as otherwise:
-            while len(rest) == 1 and isinstance(link := rest[0], ast.If):
+            while len(rest) == 1 and isinstance(rest[0], ast.If):
+                link = rest[0]
                 if self.is_static(link.test):
                     rest = link.body if self.value(link.test) else link.orelse
                     if rest is link.body:
                         break
                     continue
-                if nested == _LONGEST_NEST:
+                if nested == _MAX_ELIF_NESTING:
                     undecided = b.variable("undecided", const(u1, True))
                     otherwise.close()
                     region.insert(start, Node(ops.STORE, void, (const(u1, False),), undecided, (), b.position))
@@ -206,13 +223,16 @@ class Statements(GraphStatements):
                     continues |= self._run_region(link.body)
                 scopes.enter_context(self.names.scope())
                 otherwise.enter_context(trace.inside(if_false))
-                rest, nested = link.orelse, nested + 1
+                rest = link.orelse
+                nested += 1
             continues |= self._run_region(rest)
         if not continues:
             raise Unreachable
 
     def _branch(self, condition: Node) -> tuple[Region, ...]:
-        self.b.region.append(node := Node(ops.IF, void, (condition,), None, ([], []), self.b.position))
+        """Emits an empty `if`, and returns its two regions."""
+        node = Node(ops.IF, void, (condition,), None, ([], []), self.b.position)
+        self.b.region.append(node)
         return node.regions
 
     # ------------------------------------------------------------ loops
@@ -243,7 +263,9 @@ class Statements(GraphStatements):
             return self.b.emit(ops.BREAK)
 
     def For(self, node: ast.For) -> None:
-        options, self.trace.loop_options = self.trace.loop_options, LoopOptions()  # Not for a loop in a bound's func.
+        """Unrolls a loop over `qd.static(...)`, and emits any other as a parallel or a serial loop."""
+        # A pending `qd.loop_config` is for this loop, and not for a loop in a func that computes a bound.
+        options, self.trace.loop_options = self.trace.loop_options, LoopOptions()
         is_static, iterable = self.is_static(node.iter), self.value(node.iter)
         self.trace.loop_options = options
         self.at(node.iter)
@@ -251,28 +273,34 @@ class Statements(GraphStatements):
             return self._unrolled_for(node, iterable)
         if is_array(iterable):
             self.name_storage(iterable, node.iter)
-        b, space, outer = self.b, index_space(iterable), self.trace.parallel
+        b = self.b
+        space = index_space(iterable)
+        outer = self.trace.parallel
         with EarlyExit(self.trace) as after, open_loop(space) as indices, self.names.scope(), suppress(Unreachable):
             self._declare_indices(node.target, indices, space.is_grouped)
             if is_array(iterable) and isinstance(node.target, ast.Name):
                 self.indexed_arrays[self.names.locals[node.target.id]] = ast.unparse(node.iter)
+            # A loop over several axes is a nest in the IR, and `break` must leave all of it.
             on_break = after.take if len(space.bounds) > 1 or space.opener else lambda: b.emit(ops.BREAK)
             is_parallel = self.trace.parallel is not outer
             self._run_body(node, _LoopExits(_refuse_break if is_parallel else on_break, lambda: b.emit(ops.CONTINUE)))
 
     def _declare_indices(self, target: ast.expr, indices: Sequence[Any], is_grouped: bool) -> None:
+        """Declares a loop's variables, with `indices` as their values."""
         self.at(target)
         targets = target.elts if isinstance(target, (ast.Tuple, ast.List)) else [target]
         is_empty = not indices
         if is_grouped:
             indices = [Vector(list(indices)) if indices else make([], (0,))]
         if len(targets) != len(indices):
-            hint = " To get them all in one vector, use qd.grouped(...)."
-            if len(targets) > len(indices):
+            if is_grouped:
+                hint = ""
+            elif len(targets) > len(indices):
                 hint = " To loop over several ranges at once, use qd.ndrange(...)."
+            else:
+                hint = " To get them all in one vector, use qd.grouped(...)."
             raise QuadrantsSyntaxError(
-                f"This loop has {counted(len(indices), 'index', 'indices')}, but names {len(targets)}."
-                + hint * (not is_grouped)
+                f"This loop has {counted(len(indices), 'index', 'indices')}, but names {len(targets)}.{hint}"
             )
         for single, index in zip(targets, indices):
             name = getattr(single, "id", "_")
@@ -283,6 +311,7 @@ class Statements(GraphStatements):
             note_indices(self.trace, [getattr(single, "id", "_") for single in targets], indices, self.source.name)
 
     def _unrolled_for(self, node: ast.For, iterable: Any) -> None:
+        """Traces the body once for each item of a compile-time iterable."""
         limit = self.trace.config.unrolling_limit
         with EarlyExit(self.trace) as after, closing(self.unroll(iterable)) as items:
             for count, item in enumerate(items):

@@ -1,4 +1,6 @@
-"""The arguments of `qd.static`, which Python itself evaluates."""
+"""Evaluates the arguments of `qd.static`. Python itself runs them, so they may use any expression, such as `is` or
+`in`.
+"""
 
 import ast
 from types import CodeType
@@ -14,7 +16,12 @@ _NOWHERE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 
 
 class _HookInserter(ast.NodeTransformer):
-    """Attributes still go through the trace, which knows those that come with the launch. It hears of calls too."""
+    """Rewrites an expression so that the trace sees its attributes, items and calls, and collects the names that it
+    uses.
+
+    For example, `self.n` becomes `__attribute(self, "n")`. The trace must see it, since a launch may supply the
+    attribute.
+    """
 
     def __init__(self) -> None:
         self.names: set[str] = set()
@@ -44,6 +51,7 @@ def _call(name: str, *args: ast.expr) -> ast.Call:
 
 
 def _compile(call: ast.Call) -> tuple[CodeType, list[str]]:
+    """Returns code that evaluates the arguments of a call as a tuple, and the names that the code uses."""
     rewriter = _HookInserter()
     arguments = ast.Tuple(list(map(rewriter.visit, call.args)), ast.Load(), **_NOWHERE)
     # Loading a variable emits IR, so the order of the names must not depend on their hashes.
@@ -51,6 +59,7 @@ def _compile(call: ast.Call) -> tuple[CodeType, list[str]]:
 
 
 def _is_path(node: ast.expr) -> bool:
+    """Returns whether an expression is a dotted name, such as `self.config.size`."""
     return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and _is_path(node.value))
 
 
@@ -64,7 +73,8 @@ def _follow(path: ast.expr, names: Names, trace: Trace) -> Any:
 
 
 def evaluate_static(call: ast.Call, names: Names, trace: Trace) -> Any:
-    if all(map(_is_path, call.args)):  # This is the commonest kind, and compiling it takes long.
+    """Returns the result of a call of `qd.static`."""
+    if all(map(_is_path, call.args)):  # Dotted names are the commonest case, and are quicker to follow than to compile.
         return static(*[_follow(arg, names, trace) for arg in call.args])
     if "compiled" not in vars(call):
         vars(call)["compiled"] = _compile(call)
@@ -76,7 +86,8 @@ def evaluate_static(call: ast.Call, names: Names, trace: Trace) -> Any:
         return callee
 
     def item(container: Any, key: Any) -> Any:
-        trace.note_item(container, key, value := container[key])
+        value = container[key]
+        trace.note_item(container, key, value)
         return value
 
     try:

@@ -1,6 +1,7 @@
-"""How an ndarray of structs, or a NumPy record array, becomes an array for each member that the kernel uses.
+"""Binding of an ndarray of structs or a NumPy record array, which becomes one array for each member that the kernel
+uses.
 
-A launch reaches each member by a path, and takes it as it takes any other array. Guards on the whole array say which
+A launch reaches each member by a path, and passes it like any other array. Guards on the whole array check which
 members there are, and how far apart the records lie.
 """
 
@@ -31,14 +32,16 @@ WrongArray = also(QuadrantsRuntimeTypeError, ValueError)
 # These read a slot of a `StructNdarray` without running any Python.
 _MEMBERS, _SIGNATURE = (Apply(getattr(StructNdarray, slot).__get__) for slot in ("_members", "_signature"))
 
-_TARGETS_ON_HOST = ("cpu", "python")  # The others get a copy of a NumPy array, which is laid out as they see fit.
+_TARGETS_ON_HOST = ("cpu", "python")  # The other targets get a copy of a NumPy array, whose layout they choose.
 
 
 def bind_structs(trace: Any, path: Path, annotation: NDArray, value: Any) -> StructArrayView | None:
-    """None unless `value` is an array of structs. `trace` is the `KernelTrace`."""
+    """Returns the kernel's view of `value` if it is an array of structs, and otherwise None. `trace` is the
+    `KernelTrace`.
+    """
     if isinstance(value, StructNdarray):
         return _bind_ndarray(trace, path, annotation, value)
-    may_hold_records = isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__")  # DLPack has none.
+    may_hold_records = isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__")  # DLPack has no record types.
     records = borrow(value) if may_hold_records else None
     if isinstance(records, np.ndarray) and is_record_dtype(records.dtype):
         trace.guard_type(path, value)
@@ -53,7 +56,7 @@ def _bind_ndarray(trace: Any, path: Path, annotation: NDArray, array: StructNdar
         raise WrongArray(f"`{path.name}` has no gradient. Allocate it with needs_grad=True.")
     trace.guard_type(path, array)
     trace.guard_value(path.then(_SIGNATURE), array._signature)
-    trace.translation.kept.append(array._struct_type)  # The signature may know it by its identity.
+    trace.translation.kept.append(array._struct_type)  # The signature may hold this type's id.
 
     def bind_leaf(names: tuple[str, ...], member: ValueType) -> Any:
         steps = [step for name in names for step in (_MEMBERS, Item(name))]
@@ -67,20 +70,23 @@ def _bind_records(trace: Any, path: Path, annotation: NDArray, records: HostArra
     dtype = records.dtype
     type = checked_type(path.name, annotation, struct_type_of(dtype, f"`{path.name}`"), records.ndim, WrongArray)
     trace.translation.guards.append(HasKey(path.then("dtype"), template_key(dtype, []), (dtype,)))
-    if is_in_place := trace.target.name in _TARGETS_ON_HOST:
+    is_in_place = trace.target.name in _TARGETS_ON_HOST
+    if is_in_place:
         trace.guard_value(path.then("flags").then("c_contiguous"), records.flags.c_contiguous)
     is_row_major = is_in_place and records.flags.c_contiguous
 
     def bind_leaf(names: tuple[str, ...], member: ValueType) -> Any:
-        leaf = Path("", 0, steps := tuple(map(Item, names))).follow([records])
+        steps = tuple(map(Item, names))
+        leaf = Path("", 0, steps).follow([records])
         size, offset = leaf.itemsize, _offset(dtype, names)
-        unit = math.gcd(size, dtype.itemsize, offset, address_of(records), *records.strides)  # It is aligned to this.
+        # The member's alignment, in bytes.
+        unit = math.gcd(size, dtype.itemsize, offset, address_of(records), *records.strides)
         has_gaps = is_row_major and records.ndim and dtype.itemsize > size * len(member._leaves())
         pitch = dtype.itemsize // size if has_gaps and unit == size else None
         view = trace.bind_array(_member_path(path, names, *steps), _of_member(annotation, member), leaf, pitch)
         if is_in_place:
-            words = leaf.dtype.isnative and unit < size and unit
-            placed = RecordMember(path, names, offset, words or None, dtype.itemsize if is_row_major else None)
+            word_size = unit if leaf.dtype.isnative and unit < size else None
+            placed = RecordMember(path, names, offset, word_size, dtype.itemsize if is_row_major else None)
             MisalignedMembers.of(trace).members[view._buffer] = placed
         return view
 
@@ -88,10 +94,12 @@ def _bind_records(trace: Any, path: Path, annotation: NDArray, records: HostArra
 
 
 def _offset(dtype: Any, names: tuple[str, ...]) -> int:
+    """Returns the offset in bytes of the nested member that `names` lead to."""
     return dtype.fields[names[0]][1] + _offset(dtype[names[0]], names[1:]) if names else 0
 
 
 def _of_member(annotation: NDArray, type: ValueType) -> NDArray:
+    """Returns the annotation for the array of one member, given the annotation of the whole array."""
     needs_grad = False if annotation.needs_grad is False else None
     return dataclasses.replace(annotation, dtype=type, ndim=None, needs_grad=needs_grad)
 
@@ -111,7 +119,10 @@ def _view(
     bind_leaf: Callable[[tuple[str, ...], ValueType], Any],
     outer: tuple[str, ...] = (),
 ) -> StructArrayView:
-    """`bind_leaf` takes the names that lead to a member that is no struct, and that member's type."""
+    """Returns a view of an array of structs, which binds each member when the kernel first uses it.
+
+    `bind_leaf` binds a member that is not a struct, given the names that lead to it and its type.
+    """
 
     def find_member(key: str) -> Any:
         if isinstance(member := type.members[key], StructType):

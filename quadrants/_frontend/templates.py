@@ -1,4 +1,4 @@
-"""When two compile-time arguments are the same."""
+"""Keys for compile-time arguments. Two templates share a translation if their keys are equal."""
 
 import struct
 from collections.abc import Hashable
@@ -22,13 +22,13 @@ _WITHOUT_ATTRIBUTES = frozenset({float, tuple, list, dict})
 def template_key(
     value: Any, watched: list[Any], opened: tuple[int, ...] | None = None, is_for_func: bool = False
 ) -> Hashable:
-    """Values and containers count by type and contents, so 1, 1.0 and True differ. Other objects count by identity.
+    """Returns the key of a template. Values and containers count by type and contents, so 1, 1.0 and True differ.
 
-    Those objects are added to `watched`, since the key is valid only for as long as they live. `opened` is for
-    `state_key`: it holds the identities of the objects whose keys are being made around this one.
+    Other objects count by identity. They are added to `watched`, since the key is valid only for as long as they live.
+    `opened` is for `state_key`: it holds the ids of the enclosing objects, so that a cycle ends.
 
-    If `is_for_func`, an object through which a launch may bring memory or numbers counts by identity too. A kernel
-    takes those anew at each launch, but a func's code names the ones that it was traced with.
+    If `is_for_func`, an object through which a launch may pass arrays or numbers counts by identity too. A kernel takes
+    those anew at each launch, but a func's code refers to the ones that it was traced with.
     """
     kind: Any = type(value)
     if kind in _BY_VALUE:
@@ -46,15 +46,15 @@ def template_key(
 
 
 def state_key(value: Any, watched: list[Any]) -> Hashable:
-    """Like `template_key`, but a comparable object counts by its class, its hash and all its attributes.
+    """Returns a key like that of `template_key`, in which a comparable object counts by its class, hash and attributes.
 
-    Its `__eq__` is not trusted: that may ignore an attribute that a kernel reads, and it takes 1 for 1.0.
+    The object's `__eq__` is not trusted, since it may ignore an attribute that a kernel reads, and takes 1 for 1.0.
     """
     return template_key(value, watched, ())
 
 
 def is_comparable(value: Any) -> bool:
-    """Whether the class of `value` defines both `__eq__` and `__hash__`, and this object can be hashed."""
+    """Returns whether the class of `value` defines both `__eq__` and `__hash__`, and this object can be hashed."""
     kind: Any = type(value)
     if kind.__eq__ is object.__eq__ or kind.__hash__ is object.__hash__:
         return False
@@ -66,12 +66,14 @@ def is_comparable(value: Any) -> bool:
 
 
 def _may_bring_inputs(value: Any) -> bool:
-    """Whether it is a tensor, or a container whose attributes `template_primitives=False` reads at each launch."""
+    """Returns whether `value` is a tensor, or a container whose attributes `template_primitives=False` reads at each
+    launch.
+    """
     return isinstance(value, (Tensor, tuple, list, dict)) and type(value) not in _WITHOUT_ATTRIBUTES
 
 
 def _summary(value: Any) -> tuple[Hashable, ...]:
-    """What identifies a composite value, apart from its parts."""
+    """Returns what identifies a composite value, apart from its parts."""
     if isinstance(value, float):
         return (struct.pack("d", value),)  # Bits are compared, since 0.0 == -0.0 and NaN != NaN.
     if isinstance(value, np.generic):
@@ -86,7 +88,7 @@ def _summary(value: Any) -> tuple[Hashable, ...]:
 
 
 def _parts(value: Any) -> Any:
-    """The objects inside a composite value that its key must cover."""
+    """Returns the objects inside a composite value that its key must cover."""
     if isinstance(value, Tensor):
         return [value._impl] if value._impl._is_fixed else []
     if isinstance(value, Matrix):
@@ -95,7 +97,11 @@ def _parts(value: Any) -> Any:
         return value._struct_type, value._members
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
-    parts = value.items() if isinstance(value, dict) else value if isinstance(value, (tuple, list, frozenset)) else ()
+    parts: Any = ()
+    if isinstance(value, dict):
+        parts = value.items()
+    elif isinstance(value, (tuple, list, frozenset)):
+        parts = value
     if type(value) in _WITHOUT_ATTRIBUTES or getattr(value, "__dict__", value) is value:
         return parts
     return *parts, vars(value)

@@ -1,4 +1,4 @@
-"""The annotations of parameters that are not plain values, and the reading of postponed ones."""
+"""The annotations for template and array parameters, and the evaluation of postponed annotations."""
 
 import inspect
 import sys
@@ -14,7 +14,9 @@ from quadrants._lang.typing_forms import normalised, type_arguments
 
 
 class _Annotation:
-    """An object that stands where `typing` expects a class, as in `annotation | None`."""
+    """The base of annotations that are instances. It lets them stand where `typing` expects a class, as in `a
+    | None`.
+    """
 
     def __or__(self, other: Any) -> Any:
         return typing.Union[self, other]  # noqa: UP007
@@ -22,14 +24,15 @@ class _Annotation:
     __ror__ = __or__
 
     def __call__(self) -> None:
-        """`typing` accepts only what is callable as a type."""
+        """Raises an error. This method exists because `typing` accepts only a callable object as a type."""
         raise TypeError("this annotates a parameter; to allocate an array, call qd.ndarray(dtype, shape)")
 
 
 class Template(_Annotation):
-    """A parameter whose value is part of the kernel: each new one compiles it again. A func gets it by reference.
+    """Annotates a parameter whose value is compiled into the kernel, so that each new value compiles the kernel again.
 
-    `Template[T]` means the same, and tells a type checker that the value is a `T`.
+    A func receives such a parameter by reference. `Template[T]` means the same, and tells a type checker that the value
+    is a `T`.
     """
 
     def __init__(self, element_type: Any = None, ndim: int | None = None) -> None:
@@ -49,10 +52,11 @@ def ref(dtype: Any) -> Template:
 
 @dataclass(frozen=True)
 class NDArray(_Annotation):
-    """A parameter that takes a `qd.ndarray`, a NumPy array or a tensor. What is None may be anything.
+    """Annotates a parameter that takes a `qd.ndarray`, a NumPy array or a tensor. An option that is None matches any
+    array.
 
-    `NDArray[qd.f32, Literal[2]]` is `NDArray(qd.f32, 2)` in the form that type checkers accept.
-    With `boundary="clamp"`, an index that is out of range names the nearest element.
+    `NDArray[qd.f32, Literal[2]]` is `NDArray(qd.f32, 2)` in the form that type checkers accept. With
+    `boundary="clamp"`, an index that is out of range names the nearest element.
     """
 
     dtype: Any = None
@@ -78,7 +82,7 @@ class NDArray(_Annotation):
 
 
 def required(annotation: Any) -> Any:
-    """`T` for `T | None`. Any other annotation stays as it is."""
+    """Returns `T` for `T | None`, and any other annotation unchanged."""
     if typing.get_origin(annotation) in (typing.Union, UnionType):
         if len(others := [option for option in annotation.__args__ if option is not NoneType]) == 1:
             return others[0]
@@ -91,9 +95,10 @@ def is_template(annotation: Any) -> bool:
 
 
 def annotations_of(owner: Any, strict: bool = True, only: Collection[str] | None = None) -> dict[str, Any]:
-    """Of a function or a class. Postponed ones may also name locals of the code that is now defining it.
+    """Returns the annotations of a function or a class, or only those named in `only`, with postponed ones evaluated.
 
-    Unless `strict`, one that cannot be evaluated yet stays a string.
+    A postponed annotation may also name a local of the code that is defining `owner`. Unless `strict`, an annotation
+    that cannot be evaluated yet stays a string.
     """
     annotations = {name: value for name, value in inspect.get_annotations(owner).items() if not only or name in only}
     if postponed := [name for name, annotation in annotations.items() if isinstance(annotation, str)]:
@@ -101,7 +106,16 @@ def annotations_of(owner: Any, strict: bool = True, only: Collection[str] | None
     return {name: normalised(annotation) for name, annotation in annotations.items()}
 
 
+def resolved_annotations(function: Any, early: dict[str, Any]) -> dict[str, Any]:
+    """Returns `early`, the annotations as read at the definition, with those that were still strings then evaluated."""
+    pending = [name for name, annotation in early.items() if isinstance(annotation, str)]
+    return early | annotations_of(function, only=pending) if pending else early
+
+
 def _evaluate(owner: Any, annotations: dict[str, Any], postponed: list[str], strict: bool) -> None:
+    """Evaluates the `postponed` annotations in place, with the globals of `owner` and the locals of its defining
+    frames.
+    """
     module = getattr(owner, "__globals__", None) or getattr(sys.modules.get(owner.__module__), "__dict__", {})
     local: dict[str, Any] = {}
     frame: FrameType | None = sys._getframe(1)
@@ -120,4 +134,5 @@ def _evaluate(owner: Any, annotations: dict[str, Any], postponed: list[str], str
                 ) from None
 
 
-Static: Any = Template  # For our own kernels: a type checker would take `Template` for the value's type.
+# The package's own kernels use this, since a type checker would take `Template` for the value's type.
+Static: Any = Template

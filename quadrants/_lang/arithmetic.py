@@ -1,4 +1,4 @@
-"""The operators, on numbers, runtime scalars and containers alike."""
+"""The arithmetic, comparison and bitwise operators. Each works on Python numbers, runtime scalars and containers."""
 
 import functools
 import operator
@@ -28,7 +28,10 @@ _ADVICE = {
 
 
 def elementwise(on_numbers: Function) -> Callable[[Function], Function]:
-    """Extends a function of runtime scalars to containers, and to Python's numbers through `on_numbers`."""
+    """Returns a decorator that extends a function of runtime scalars to all operands.
+
+    The extended function maps itself over a container, and calls `on_numbers` if no operand is a runtime value.
+    """
 
     def extend(on_scalars: Function) -> Function:
         @functools.wraps(on_scalars)
@@ -47,7 +50,10 @@ def elementwise(on_numbers: Function) -> Callable[[Function], Function]:
 
 
 def emit(op: Op, *args: Node) -> Node:
-    """A pure op, as fast as the options allow. On u1, which has no arithmetic of its own, the low bit is kept."""
+    """Emits a pure op, with the fast-math flag if that option is on.
+
+    The type u1 has no arithmetic of its own, so it is computed as u8, and the low bit of the result is kept.
+    """
     trace, type = state.trace or tracing(), args[-1].type
     b = trace.b
     if type in op.types:
@@ -59,18 +65,25 @@ def emit(op: Op, *args: Node) -> Node:
 
 
 def promoted(*operands: Any) -> list[Node]:
+    """Returns the operands as nodes of their common type."""
     type = promote(*operands)
     return [to_node(operand, type) for operand in operands]
 
 
 def as_floats(*operands: Any) -> list[Node]:
-    """Integers become the default float first, even beside a wider float."""
+    """Returns the operands as nodes of a common float type. An integer first becomes the default float, even beside an
+    f64.
+    """
     default = tracing().config.default_fp
     floats = [operand if type_of(operand).is_float else to_scalar(operand, default) for operand in operands]
     return promoted(*floats)
 
 
 def simple(op: Op, on_numbers: Function, swapped: bool = False) -> Function:
+    """Returns the operator that promotes its operands and emits `op`. If `swapped`, the op takes them in
+    reverse order.
+    """
+
     def on_scalars(*operands: Any) -> Scalar:
         args = promoted(*operands)
         return Scalar(emit(op, *reversed(args)) if swapped else emit(op, *args))
@@ -78,7 +91,9 @@ def simple(op: Op, on_numbers: Function, swapped: bool = False) -> Function:
     general = elementwise(on_numbers)(on_scalars)
 
     def binary(a: Any, b: Any) -> Any:
-        """Most of a program's operators have two scalars of one type, which need no promotion."""
+        """Applies the operator, with a fast path for the usual case: two scalars of one type, which need no
+        promotion.
+        """
         if a.__class__ is b.__class__ is Scalar and a.node.type is b.node.type:
             return Scalar(emit(op, b.node, a.node) if swapped else emit(op, a.node, b.node))
         return general(a, b)
@@ -87,8 +102,15 @@ def simple(op: Op, on_numbers: Function, swapped: bool = False) -> Function:
 
 
 def _number_over_nan(choose: Function) -> Function:
+    """Returns a version of Python's `min` or `max` that prefers a number to NaN, as the IR's ops do."""
+
     def on_numbers(a: Any, b: Any) -> Any:
-        chosen = b if a != a else a if b != b else choose(a, b)
+        if a != a:
+            chosen = b
+        elif b != b:
+            chosen = a
+        else:
+            chosen = choose(a, b)
         return float(chosen) if promote(a, b).is_float else chosen
 
     return on_numbers
@@ -120,10 +142,13 @@ def true_divide(a: Any, b: Any) -> Scalar:
 
 
 def _division(op: Op, on_numbers: Function, rounding: Op, is_remainder: bool = False) -> Function:
+    """Returns a division or remainder operator. Integers use `op`, and floats round their quotient with `rounding`."""
+
     def on_scalars(*operands: Any) -> Scalar:
         trace = tracing()
         b, (x, y) = trace.b, promoted(*operands)
-        if x.type.is_float:  # Never fast: the quotient's last bit can decide which way it is rounded.
+        # Fast math is never used here, since the quotient's last bit can decide which way it is rounded.
+        if x.type.is_float:
             quotient = b(rounding, b(ops.DIV, x, y))
             return Scalar(b(ops.SUB, x, b(ops.MUL, y, quotient)) if is_remainder else quotient)
         if trace.config.debug:
@@ -144,10 +169,13 @@ truncated_modulo = _division(ops.TRUNC_MOD, lambda a, b: a - b * _truncated_quot
 
 
 def _shift(op: Op, on_numbers: Function, is_logical: bool = False) -> Function:
+    """Returns a shift operator, whose result has the type of its left operand. A logical shift brings in zeros."""
+
     def on_scalars(value: Any, count: Any) -> Scalar:
         if promote(value, count).is_float:
             raise QuadrantsTypeError(f"A shift needs integers, not {promote(value, count)}.")
-        b, type, n = tracing().b, type_of(value), to_node(count)
+        b = tracing().b
+        type, n = type_of(value), to_node(count)
         if not isinstance(value, Scalar) and not type.holds(int(value)):
             type = promote(value, count)
         if n.type.bits > type.bits:  # Narrowing must not bring a count back into range.
@@ -167,12 +195,16 @@ logical_shift_right = _shift(ops.SHR, _logical_shift, is_logical=True)
 
 
 def _real_power(base: Any, exponent: Any) -> Any:
+    """Returns `base ** exponent` for Python numbers, with NaN in place of a complex result."""
     result = base**exponent
     return np.nan if isinstance(result, complex) else result
 
 
 @elementwise(_real_power)
 def power(base: Any, exponent: Any) -> Scalar:
+    """Emits `base ** exponent`. An integer exponent, or a small whole constant under fast math, becomes
+    multiplications.
+    """
     trace, known = tracing(), constant(exponent)
     if not type_of(exponent).is_float:
         x = to_node(base)
@@ -190,6 +222,7 @@ _NEGATIVE_POWER = "An integer cannot be raised to a negative power. Make the bas
 
 
 def _constant_power(x: Node, exponent: int) -> Node:
+    """Emits the multiplications for a constant exponent, by repeated squaring."""
     if exponent < 0:
         if not x.type.is_float:
             raise QuadrantsRuntimeError(_NEGATIVE_POWER)
@@ -202,7 +235,9 @@ def _constant_power(x: Node, exponent: int) -> Node:
 
 
 def _runtime_power(x: Node, exponent: Node) -> Node:
-    """By squaring. An integer to a negative power is the true value, truncated."""
+    """Emits a loop of repeated squaring. An integer to a negative power gives the true value, truncated
+    towards zero.
+    """
     trace = tracing()
     b, bits = trace.b, unsigned(max(exponent.type.bits, 8))
     is_negative = emit(ops.LT, exponent, const(exponent.type, 0))
@@ -224,7 +259,7 @@ def _runtime_power(x: Node, exponent: Node) -> Node:
 
 
 def convert(value: Any, type: Type) -> Any:
-    """An explicit cast, in a kernel."""
+    """Emits an explicit cast of a scalar, or of each entry of a container."""
     if isinstance(value, Container):
         return value._map(lambda entry: convert(entry, type), (value,))
     return Scalar(to_node(value, type))

@@ -1,4 +1,8 @@
-"""Arrays as a kernel sees them: one buffer, and one mapping from logical indices to the buffer's."""
+"""Arrays inside a kernel. An `ArrayView` turns an index into a place in a buffer of the IR.
+
+An access `a[i, j]` subtracts the array's offset, clamps or checks the indices if that was asked for, and then applies
+the array's `IndexMapping`, which gives the indices into the buffer.
+"""
 
 import functools
 from abc import ABC, abstractmethod
@@ -29,29 +33,35 @@ _RANGES = frozenset({slice, type(Ellipsis)})
 
 
 class IndexMapping(ABC):
-    """Where each element is stored. It is hashable, and is written with plain operators, so that the same code serves
-    runtime scalars in kernels, and ints and NumPy index arrays on the host."""
+    """A layout's formula from logical indices, which the program writes, to physical indices, which address the buffer.
+
+    A mapping is hashable. It is written with plain operators, so that the same code serves runtime scalars in kernels,
+    and ints and NumPy index arrays on the host.
+    """
 
     @abstractmethod
     def shape(self, extents: Sequence[Any]) -> tuple[Any, ...]:
-        """The logical shape, given the physical one."""
+        """Returns the logical shape, given the physical extents."""
 
     @abstractmethod
-    def physical(self, indices: Sequence[Any]) -> list[Any]: ...
+    def physical(self, indices: Sequence[Any]) -> list[Any]:
+        """Returns the physical indices for logical ones."""
 
     def logical(self, indices: Sequence[Any]) -> list[Any]:
-        """The inverse of `physical`. Only a mapping that is dense needs it."""
+        """Returns the logical indices for physical ones. Only a dense mapping needs this inverse of `physical`."""
         raise NotImplementedError
 
-    is_dense = False  # Whether every physical element is a logical one, so that loops can follow memory.
+    is_dense = False  # Whether every physical element is a logical one, so that a loop can run in memory order.
 
     @property
     def permutation(self) -> tuple[int, ...] | None:
-        """The logical axis of each physical one, if that is all there is to it."""
+        """The logical axis of each physical axis if the mapping only reorders axes, and otherwise None."""
         return None
 
     def for_any_launch(self) -> "IndexMapping":
-        """Without what an ndarray brings to each launch, so that one kernel serves all of them."""
+        """Returns the mapping without the parts that differ between ndarrays, such as extents, so that they can share a
+        kernel.
+        """
         return self
 
     def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "IndexMapping":
@@ -65,7 +75,9 @@ class IndexMapping(ABC):
 
 
 def index_list(key: Any) -> list[Any]:
-    """`x[None]`, `x[i, j]`, `x[I]` and `x[I, k]`."""
+    """Returns a subscript as a flat list of indices. It handles `x[None]`, `x[i, j]`, and vectors as in `x[I]` or `x[I,
+    k]`.
+    """
     if key is None:
         return []
     if not isinstance(key, _SEVERAL):
@@ -74,7 +86,10 @@ def index_list(key: Any) -> list[Any]:
 
 
 class ElementShape(tuple[int, ...]):
-    """Upstream's `element_shape` is a tuple in Python, and in a kernel a method that gives a list. This is both."""
+    """The shape of an array's element, which works both as a tuple and as a method.
+
+    Upstream's `element_shape` is a tuple in Python, but in a kernel it is a method that returns a list.
+    """
 
     def __call__(self) -> "ElementShape":
         return self
@@ -90,7 +105,9 @@ class ElementShape(tuple[int, ...]):
 
 @dataclass(eq=False)
 class ArrayView(Indexable, Loopable, Described):
-    """An array inside a kernel. The buffer's last axes are those of one element."""
+    """A field or an ndarray inside a kernel. For vector or matrix elements, the buffer's last axes are those of an
+    element.
+    """
 
     _kind = "array"
 
@@ -100,7 +117,7 @@ class ArrayView(Indexable, Loopable, Described):
     _offset: tuple[int, ...] | None = None  # The first index along each axis.
     _is_wide: bool = False  # Whether an extent that comes with the launch needs 64 bits.
     _clamps: bool = False
-    _find_companion: Callable[[str], Any] | None = None  # It takes "grad" or "dual".
+    _find_companion: Callable[[str], Any] | None = None  # Given "grad" or "dual", this returns that array.
 
     @property
     def dtype(self) -> DataType:
@@ -111,7 +128,11 @@ class ArrayView(Indexable, Loopable, Described):
         return MatrixType(tuple(self.element_shape), self.dtype) if self.element_shape else self.dtype
 
     def _extents(self) -> list[Any]:
-        buffer, b, type = self._buffer, tracing().b, i64 if self._is_wide else i32
+        """Returns the physical extents, without the element's axes. Each is an int, or a runtime scalar if the launch
+        gives it.
+        """
+        b, buffer = tracing().b, self._buffer
+        type = i64 if self._is_wide else i32
         extents = buffer.shape[: len(buffer.shape) - len(self.element_shape)]
         return [Scalar(b.cast(extent(buffer, k), type)) if n is None else n for k, n in enumerate(extents)]
 
@@ -125,6 +146,7 @@ class ArrayView(Indexable, Loopable, Described):
 
     @property
     def size(self) -> Any:
+        """The number of elements. A product of runtime extents is an i64, so that it cannot overflow."""
         shape = self.shape
         is_product = len(shape) > 1 and any(isinstance(extent, Scalar) for extent in shape)
         return functools.reduce(arithmetic.mul, shape, Scalar(const(i64, 1)) if is_product else 1)
@@ -151,10 +173,13 @@ class ArrayView(Indexable, Loopable, Described):
         return self._find_companion(name)
 
     def _clamped(self, clamps: bool) -> "ArrayView":
-        """It is the same view if it can be, since a new one would be a new signature for a func."""
+        """Returns a view that clamps its indices if `clamps`. It reuses this view if it can, to keep a func's signature
+        the same.
+        """
         return replace(self, _clamps=True) if clamps and not self._clamps else self
 
     def fill(self, val: Any) -> None:
+        """Sets every element to `val`."""
         with open_loop(self._index_space()) as indices:
             self._subscript(indices).store(val)
 
@@ -183,7 +208,7 @@ class ArrayView(Indexable, Loopable, Described):
         if not _RANGES.isdisjoint(map(type, indices)):
             return slice_of(self, indices)
         if len(indices) != self.ndim:
-            hint = " They all go in one pair of brackets." * (len(indices) < self.ndim)
+            hint = " They all go in one pair of brackets." if len(indices) < self.ndim else ""
             if not self.ndim or (self.element_shape and not hint):
                 element = f"{buffer.name}[{', '.join('ijklmn'[: self.ndim]) or None}]"
                 hint = f" For an entry of an element, write {element}[0]." if self.ndim else f" Write {element}."
@@ -207,12 +232,16 @@ class ArrayView(Indexable, Loopable, Described):
         return Cell(self._buffer, indices)
 
     def _checked(self, given: list[Node], indices: list[Node]) -> list[Node]:
-        """The indices to use. `given` are those that the program wrote, before any offset."""
+        """Emits a bounds check if the options ask for one, and returns the indices to use.
+
+        `given` holds the indices as the program wrote them, before the offset was subtracted. The message shows those.
+        """
         if tracing().config.checks_bounds:
             self._check(given, indices)
         return indices
 
     def _check(self, given: list[Node], indices: list[Node]) -> None:
+        """Emits a bounds check. Its comparisons are unsigned, so they also catch a negative index."""
         trace, extents = tracing(), [to_index(extent) for extent in self.shape]
         b, fits = trace.b, const(u1, True)
         for index, size in zip(indices, extents):
@@ -233,14 +262,16 @@ class ArrayView(Indexable, Loopable, Described):
 
 
 class FieldGroup:
-    """A node of a tree, or a field of structs. Its address is that of its first field."""
+    """The base class of a tree's nodes and of struct fields. `qd.get_addr` takes the address of a group's
+    first field.
+    """
 
     def _first_field(self) -> Any:
         raise NotImplementedError
 
 
 def get_addr(f: Any, indices: Any) -> Scalar:
-    """The address of an array's element on its device, as a u64."""
+    """Returns the address of a field's element on its device, as a u64."""
     b = tracing("qd.get_addr").b
     array = f._first_field() if isinstance(f, FieldGroup) else f
     place = array._subscript(indices) if is_array(array) else None
@@ -256,6 +287,7 @@ def get_addr(f: Any, indices: Any) -> Scalar:
 
 
 def _listed(nodes: list[Node]) -> list[str | Node]:
+    """Returns the nodes with commas between them, as parts of a message."""
     parts: list[str | Node] = []
     for node in nodes:
         parts += [", ", node]

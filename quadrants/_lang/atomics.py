@@ -1,4 +1,4 @@
-"""Atomics, and the augmented assignments that are atomic."""
+"""The atomic functions, such as `qd.atomic_add`, and the augmented assignments that are atomic, such as `+=`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.types import u1
 
-# On a bool, these can only move it one way, to this value, which a plain store does atomically.
+# On a bool, each of these ops can only set the cell to the given value, which a plain store does atomically.
 _LATCHES = {ops.ATOMIC_OR: True, ops.ATOMIC_MAX: True, ops.ATOMIC_AND: False, ops.ATOMIC_MIN: False}
 
 
@@ -28,6 +28,10 @@ def _target(op: Op, x: Any) -> Place:
 
 
 class _NoOldValue(Described):
+    """The result of an atomic on a bool that other threads share. The old value is not known, so any use of
+    it raises.
+    """
+
     _kind = "bool's old value, which no atomic gives (store flags as qd.i32)"
 
     def __bool__(self) -> bool:
@@ -38,6 +42,9 @@ class _NoOldValue(Described):
 
 
 def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
+    """Emits an atomic on one cell, and returns the old value. A cell that no other thread can reach gets a load and a
+    store.
+    """
     b, buffer = tracing().b, cell.buffer
     if buffer.type is u1 and op in _LATCHES and not cell.is_private:
         with b.when(b(ops.EQ, to_assigned(operands[0], u1), _LATCHES[op])):
@@ -65,7 +72,10 @@ def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
 
 @dataclass(frozen=True)
 class AtomicUpdate:
-    """What an atomic hands to `Place.update`. A place that is no `Cell` can read which op it is."""
+    """The function that an atomic passes to `Place.update`, which applies `op` to one cell.
+
+    A place that is not a `Cell`, such as a quantised one, can read `op` and implement the atomic in its own way.
+    """
 
     op: Op
     is_assignment: bool = False
@@ -82,12 +92,14 @@ def _atomic(op: Op, x: Any, *operands: Any) -> Any:
 
 
 def augment(op: Op, place: Place, operand: Any) -> None:
-    """`+=` and its kin, whose old value nobody sees."""
+    """Emits an augmented assignment such as `+=`, whose old value is not used."""
     place.update(AtomicUpdate(op, is_assignment=True), operand)
 
 
 def _scale(cell: Cell, factor: Any) -> None:
-    """An integer times a float is computed as a float, and then truncated."""
+    """Emits `cell *= factor` for an integer cell and a float factor. The product is computed as a float, and
+    truncated.
+    """
     b, buffer = tracing().b, cell.buffer
     if cell.is_private:
         return cell.store(arithmetic.mul(cell.load(), factor))
@@ -98,6 +110,8 @@ def _scale(cell: Cell, factor: Any) -> None:
 
 
 def _binary(op: Op, effect: str) -> Callable[[Any, Any], Any]:
+    """Returns the public function for an atomic with one operand. `effect` goes into its docstring."""
+
     def function(x: Any, y: Any) -> Any:
         return _atomic(op, x, y)
 

@@ -1,4 +1,8 @@
-"""One of several values, chosen at run time: ternaries, `and`, `or`, and the results of a func."""
+"""Merges values of which one is chosen at run time: by `a if c else b`, `and`, `or`, or a func's `return` statements.
+
+Values cannot leave their region in the IR. So each branch stores its value in slots, which are loaded after the
+branches.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,11 +22,13 @@ from quadrants_codegen.ir.nodes import Hint, Node, Region, slot
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import void
 
-_LONGEST_SPECULATION = 32
+_MAX_SPECULATED_NODES = 32
 
 
 def common_type(values: Sequence[Any]) -> ValueType | None:
-    """The type that can hold each of them; None if they are not scalars, matrices, structs and tuples of one shape."""
+    """Returns a type that can hold each of the values, or None unless they are scalars, matrices, structs or tuples
+    alike.
+    """
     values = [*map(typed, values)]
     first = values[0]
     if all(isinstance(value, (Scalar, *NUMBERS)) for value in values):
@@ -40,7 +46,9 @@ def common_type(values: Sequence[Any]) -> ValueType | None:
 
 
 def merge(outcomes: Sequence[tuple[Region, Any]]) -> Callable[[], Any]:
-    """Makes each region end by storing its value. Returns what loads the value that was stored."""
+    """Appends stores of its value to each region. Returns a function that emits the loads of the value that
+    was stored.
+    """
     b, values = tracing().b, [value for _, value in outcomes]
     if type := common_type(values):
         slots = [slot("chosen", leaf) for leaf in type._leaves()]
@@ -62,6 +70,7 @@ def merge(outcomes: Sequence[tuple[Region, Any]]) -> Callable[[], Any]:
 
 
 def _is_cheap(node: Node) -> bool:
+    """Returns whether a node is safe and cheap enough to run even if its side is not chosen."""
     if node.op is ops.LOAD:
         return node.attr.space is Space.LOCAL and all(index.op is ops.CONST for index in node.args)
     may_warn = Hint.SHOULD_FIT in node.hints  # An overflow on the side that is not chosen must not be reported.
@@ -69,7 +78,11 @@ def _is_cheap(node: Node) -> bool:
 
 
 def choose(condition: Node, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    """Only the chosen side has its effects. If neither has any, and both are cheap, there is no branch."""
+    """Emits `if_true() if condition else if_false()`, in which only the chosen side has its effects.
+
+    If both sides are cheap and have no effects, they are if-converted: both are computed, and a select picks the
+    result.
+    """
     trace = tracing()
     outcomes = []
     for evaluate in (if_true, if_false):
@@ -80,7 +93,7 @@ def choose(condition: Node, if_true: Callable[[], Any], if_false: Callable[[], A
     if is_plain and isinstance(a, Matrix) != isinstance(b, Matrix):
         matrix = a if isinstance(a, Matrix) else b
         outcomes = [(region, matrix._map(lambda x: x, (value,))) for region, value in outcomes]
-    if is_plain and len(yes) + len(no) <= _LONGEST_SPECULATION and all(map(_is_cheap, yes + no)):
+    if is_plain and len(yes) + len(no) <= _MAX_SPECULATED_NODES and all(map(_is_cheap, yes + no)):
         trace.b.region += yes + no
         return arithmetic.select(Scalar(condition), a, b)
     result = merge(outcomes)

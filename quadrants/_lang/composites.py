@@ -1,4 +1,6 @@
-"""Calls of the compiler's composite functions, which carry their own derivatives."""
+"""Calls of composite functions, such as `frexp` and the matrix inverse, which stay whole in the IR for their
+derivatives.
+"""
 
 from typing import Any
 
@@ -8,7 +10,9 @@ from quadrants_codegen.maths.composites.base import Composite, leaves
 
 
 def call(composite: Composite, *arguments: Any) -> Any:
-    """Constants have no derivative, so for them the body is traced in place, where it may fold to constants."""
+    """Emits a call of a composite. With constant arguments no derivative is needed, so its body is traced, and may
+    fold.
+    """
     if all(term.node.op is ops.CONST for term in leaves(arguments)):
         return composite.body(*arguments)
     tracing().b.count_operation(composite.instance(*arguments).size)  # It will be inlined.

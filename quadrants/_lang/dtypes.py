@@ -1,4 +1,4 @@
-"""The scalar types as users see them, and what all types that a value can have share."""
+"""The public scalar types, such as `qd.f32`, and `ValueType`, the base of all the types that a value can have."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -18,23 +18,30 @@ from quadrants_codegen.ir.types import Type
 
 
 class ValueType:
-    """A scalar, matrix, struct or tuple type: something that flattens to a fixed list of scalars."""
+    """A scalar, matrix, struct or tuple type. A value of such a type flattens to a fixed list of scalars, its
+    leaves.
+    """
 
     @abstractmethod
-    def _leaves(self) -> list[Type]: ...
+    def _leaves(self) -> list[Type]:
+        """Returns the type of each leaf."""
 
     @abstractmethod
     def _flatten(self, value: Any) -> list[Any]:
-        """One number or scalar for each leaf, not yet converted. Raises `QuadrantsTypeError` for another shape."""
+        """Returns the leaves of `value`, without converting them. Raises `QuadrantsTypeError` if it has
+        another shape.
+        """
 
     @abstractmethod
-    def _assemble(self, leaves: Iterator[Any]) -> Any: ...
+    def _assemble(self, leaves: Iterator[Any]) -> Any:
+        """Returns a value of this type that is made of the next items of `leaves`. It undoes `_flatten`."""
 
     def _convert(self, value: Any) -> Any:
-        """A copy of `value` that has this type."""
+        """Returns a copy of `value` that has this type."""
         return self._assemble(map(convert_scalar, self._flatten(value), self._leaves()))
 
     def _filled(self, value: Any) -> Any:
+        """Returns a value of this type in which every leaf is the scalar `value`."""
         return self._assemble(convert_scalar(value, type) for type in self._leaves())
 
     def __or__(self, other: Any) -> Any:
@@ -42,20 +49,24 @@ class ValueType:
 
 
 class PackedType(ValueType):
-    """A quantised type, or a vector or matrix of one. Only a field holds it, and its values have a compute type."""
+    """A quantised type, or a vector or matrix of one. Only a field can hold it, and a load gives its compute type."""
 
     @abstractmethod
     def _matrix(self, shape: tuple[Any, ...], dtype: Any) -> "PackedType":
-        """The vector or matrix type whose entries have `dtype`: this type, or nested lists that hold it."""
+        """Returns the vector or matrix type with entries of `dtype`, which is this type or nested lists that
+        hold it.
+        """
 
     @abstractmethod
     def _field(self, name: str, companions: tuple[str, ...], shape: Any) -> Any:
-        """A field of this type, which is not placed yet. The arguments are those of `qd.field`."""
+        """Returns a field of this type that is not placed yet. The arguments are those of `qd.field`."""
 
 
 def convert_scalar(value: Any, type: Type) -> Any:
+    """Converts a scalar to `type`: to a runtime scalar inside a kernel, and to a Python number outside one."""
     if state.trace:
         return to_scalar(value, type)
+    # This raises unless the value is a number.
     type_of(value)
     return float(value) if type.is_float else type.convert(value).item()
 
@@ -73,11 +84,11 @@ class DataType(ValueType):
         return self._type.name
 
     def element_type(self) -> "DataType":
-        """Itself, so that code can treat it as it treats a vector or matrix type."""
+        """Returns this type itself, so that code can treat it like a vector or matrix type."""
         return self
 
     def shape(self) -> list[int]:
-        """Empty, since a scalar has no axes."""
+        """Returns an empty list, since a scalar has no axes."""
         return []
 
     def __call__(self, value: Any) -> Any:
@@ -101,12 +112,13 @@ class DataType(ValueType):
         return next(leaves)
 
 
+# The public type for each of the IR's scalar types.
 PUBLIC = {type: DataType(type) for type in types.ALL}
 u1, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32, f64 = PUBLIC.values()
 
 
 def scalar_type(dtype: Any) -> Type:
-    """What a user wrote as a dtype. `int` and `float` mean the defaults."""
+    """Returns the IR's type for a dtype that the user wrote. `int` and `float` mean the default types."""
     if isinstance(dtype, DataType):
         return dtype._type
     if isinstance(dtype, Type):
@@ -125,7 +137,7 @@ def scalar_type(dtype: Any) -> Type:
 
 
 class TupleType(ValueType):
-    """Several results of one function."""
+    """The type of a tuple of values, such as the results of one function."""
 
     def __init__(self, items: list[ValueType]) -> None:
         self.items = items
@@ -149,7 +161,7 @@ class TupleType(ValueType):
 
 
 def value_type(annotation: Any) -> ValueType | None:
-    """The type that an annotation names, if it names one."""
+    """Returns the value type that an annotation names, or None if it names none."""
     if isinstance(annotation, ValueType):
         return annotation
     if annotation is float or annotation is int or annotation is bool:

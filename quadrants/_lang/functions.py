@@ -1,4 +1,4 @@
-"""The built-in functions. They work element by element, and most work on Python's numbers too."""
+"""The built-in functions, such as `qd.sqrt` and `qd.cast`. They work entry by entry, and most work in Python too."""
 
 import functools
 import math
@@ -23,6 +23,10 @@ from quadrants_codegen.maths.composites.frexp import FREXP
 
 
 def _on_floats(op: Op) -> Function:
+    """Returns a function that applies a float op: by emitting it for runtime values, and by evaluating it for
+    numbers.
+    """
+
     def on_numbers(*numbers: Any) -> Any:
         assert op.evaluate
         with np.errstate(all="ignore"):
@@ -36,6 +40,7 @@ def _on_floats(op: Op) -> Function:
 
 
 def _function(op: Op, doc: str) -> Function:
+    """Returns the public function for a float op with one operand."""
     on_floats = _on_floats(op)
 
     def function(x: Any) -> Any:
@@ -46,34 +51,44 @@ def _function(op: Op, doc: str) -> Function:
     return function
 
 
-sqrt, rsqrt = _function(ops.SQRT, "The square root."), _function(ops.RSQRT, "One over the square root.")
-exp, log = _function(ops.EXP, "e to the power x."), _function(ops.LOG, "The natural logarithm.")
-sin, cos = _function(ops.SIN, "The sine, of radians."), _function(ops.COS, "The cosine, of radians.")
-tan, tanh = _function(ops.TAN, "The tangent, of radians."), _function(ops.TANH, "The hyperbolic tangent.")
-asin, acos = _function(ops.ASIN, "The inverse sine."), _function(ops.ACOS, "The inverse cosine.")
-sinh, cosh = _function(ops.SINH, "The hyperbolic sine."), _function(ops.COSH, "The hyperbolic cosine.")
-exp2, expm1 = _function(ops.EXP2, "2 to the power x."), _function(ops.EXPM1, "exp(x) - 1, accurate near 0.")
-log10, log1p = _function(ops.LOG10, "The logarithm to base 10."), _function(ops.LOG1P, "log(1 + x), accurate near 0.")
-cbrt, erf = _function(ops.CBRT, "The cube root."), _function(ops.ERF, "The error function.")
+sqrt = _function(ops.SQRT, "Returns the square root.")
+rsqrt = _function(ops.RSQRT, "Returns one over the square root.")
+exp = _function(ops.EXP, "Returns e to the power x.")
+log = _function(ops.LOG, "Returns the natural logarithm.")
+sin = _function(ops.SIN, "Returns the sine of an angle in radians.")
+cos = _function(ops.COS, "Returns the cosine of an angle in radians.")
+tan = _function(ops.TAN, "Returns the tangent of an angle in radians.")
+tanh = _function(ops.TANH, "Returns the hyperbolic tangent.")
+asin = _function(ops.ASIN, "Returns the inverse sine.")
+acos = _function(ops.ACOS, "Returns the inverse cosine.")
+sinh = _function(ops.SINH, "Returns the hyperbolic sine.")
+cosh = _function(ops.COSH, "Returns the hyperbolic cosine.")
+exp2 = _function(ops.EXP2, "Returns 2 to the power x.")
+expm1 = _function(ops.EXPM1, "Returns exp(x) - 1, accurate near 0.")
+log10 = _function(ops.LOG10, "Returns the logarithm to base 10.")
+log1p = _function(ops.LOG1P, "Returns log(1 + x), accurate near 0.")
+cbrt = _function(ops.CBRT, "Returns the cube root.")
+erf = _function(ops.ERF, "Returns the error function.")
 _atan2, _hypot = _on_floats(ops.ATAN2), _on_floats(ops.HYPOT)
 
 
 def atan(x: Any) -> Any:
-    """The inverse tangent."""
+    """Returns the inverse tangent."""
     return _atan2(x, 1)
 
 
 def hypot(x1: Any, x2: Any) -> Any:
-    """The length of the vector (x1, x2), without overflow or underflow on the way."""
+    """Returns the length of the vector (x1, x2), without overflow or underflow on the way."""
     return _hypot(x1, x2)
 
 
 def atan2(x1: Any, x2: Any) -> Any:
-    """The angle of the point (x2, x1), from -pi to pi."""
+    """Returns the angle of the point (x2, x1), from -pi to pi."""
     return _atan2(x1, x2)
 
 
 def _rounding(op: Op, doc: str) -> Function:
+    """Returns the public function for a rounding op, which takes an optional dtype for its result."""
     on_floats = _on_floats(op)
 
     def on_one(x: Any) -> Any:
@@ -97,12 +112,12 @@ round = _rounding(ops.ROUND, "Rounds to the nearest whole number, halves away fr
 
 
 def abs(x: Any) -> Any:
-    """The absolute value."""
+    """Returns the absolute value."""
     return arithmetic.absolute(x)
 
 
 def pow(base: Any, exponent: Any) -> Any:
-    """`base ** exponent`."""
+    """Returns `base ** exponent`."""
     return arithmetic.power(base, exponent)
 
 
@@ -114,22 +129,22 @@ def _extreme(name: str, choose: Function, values: tuple[Any, ...]) -> Any:
 
 
 def min(*args: Any) -> Any:
-    """The least. A number wins over NaN."""
+    """Returns the least of the arguments. A number is preferred to NaN."""
     return _extreme("min", arithmetic.minimum, args)
 
 
 def max(*args: Any) -> Any:
-    """The greatest. A number wins over NaN."""
+    """Returns the greatest of the arguments. A number is preferred to NaN."""
     return _extreme("max", arithmetic.maximum, args)
 
 
 def select(cond: Any, x1: Any, x2: Any) -> Any:
-    """`x1` where `cond` holds, else `x2`. Both are evaluated."""
+    """Returns `x1` where `cond` holds, and `x2` elsewhere. Both are evaluated."""
     return arithmetic.select(cond, x1, x2)
 
 
 def raw_div(x1: Any, x2: Any) -> Any:
-    """Division as in C: integers truncate towards zero, and floats divide as with `/`."""
+    """Divides as C does: integers truncate towards zero, and floats divide as with `/`."""
     return _raw_div(x1, x2)
 
 
@@ -141,22 +156,26 @@ _raw_div = elementwise(_divide_as_c)(_divide_as_c)
 
 
 def raw_mod(x1: Any, x2: Any) -> Any:
-    """The remainder as in C: it has the sign of `x1`."""
+    """Returns the remainder as C does, with the sign of `x1`."""
     return arithmetic.truncated_modulo(x1, x2)
 
 
 def bit_shr(x1: Any, x2: Any) -> Any:
-    """A right shift that brings in zeros, whatever the type."""
+    """Shifts `x1` right by `x2` bits, and brings in zeros even if its type is signed."""
     return arithmetic.logical_shift_right(x1, x2)
 
 
 def each(function: Function, value: Any) -> Any:
-    """`function` of each scalar in `value`, be it a literal or not."""
+    """Applies `function` to a scalar, or to each entry of a container. Unlike `elementwise`, it treats numbers no
+    differently.
+    """
     return value._map(function, (value,)) if isinstance(value, Container) else function(value)
 
 
 def cast(obj: Any, dtype: Any) -> Any:
-    """Converts to another type. Floats truncate, and integers wrap."""
+    """Converts `obj` to another type. A float is truncated to an integer, and an integer that does not fit wraps
+    around.
+    """
     if isinstance(dtype, ValueType) and len(dtype._leaves()) > 1:
         return dtype._convert(obj)
     type = scalar_type(dtype)
@@ -164,12 +183,12 @@ def cast(obj: Any, dtype: Any) -> Any:
 
 
 def as_annotated(value: Any, type: ValueType) -> Any:
-    """A scalar type stands for each entry of a vector too."""
+    """Converts a value to an annotated type. A scalar type applies to each entry of a vector or a matrix."""
     return cast(value, type) if isinstance(type, DataType) and isinstance(value, Container) else type._convert(value)
 
 
 def bit_cast(obj: Any, dtype: Any) -> Any:
-    """The same bits as another type of the same width."""
+    """Returns the bits of `obj` as a value of another type of the same width."""
     b, type = tracing("qd.bit_cast").b, scalar_type(dtype)
 
     def reinterpret(x: Any) -> Scalar:
@@ -184,12 +203,12 @@ def bit_cast(obj: Any, dtype: Any) -> Any:
 
 
 def zero(x: Any) -> Any:
-    """Zero, with the type and shape of `x`."""
+    """Returns zero, with the type and shape of `x`."""
     return each(lambda entry: convert_scalar(0, type_of(entry)), x)
 
 
 def one(x: Any) -> Any:
-    """One, with the type and shape of `x`."""
+    """Returns one, with the type and shape of `x`."""
     return each(lambda entry: convert_scalar(1, type_of(entry)), x)
 
 
@@ -198,7 +217,7 @@ def _mantissa_bits(type: Type) -> int:
 
 
 def frexp(x: Any) -> tuple[Any, Any]:
-    """(m, e) such that `x` is `m * 2**e`, with 0.5 <= abs(m) < 1. Zero, infinity and NaN give (x, 0)."""
+    """Returns (m, e) such that `x` is `m * 2**e`, with 0.5 <= abs(m) < 1. Zero, infinity and NaN give (x, 0)."""
     if not isinstance(x, Scalar):
         return math.frexp(x)
     mantissa, exponent = call(FREXP, Term(tracing().b, *as_floats(x)))
@@ -206,7 +225,7 @@ def frexp(x: Any) -> tuple[Any, Any]:
 
 
 def random(dtype: Any = float) -> Any:
-    """A uniform number: a float in [0, 1), or any value of an integer type."""
+    """Returns a uniform random number: a float in [0, 1), or any value of an integer type."""
     b, type = tracing("qd.random").b, scalar_type(dtype)
     word = b.emit(ops.RANDOM, u64)
     digits = _mantissa_bits(type) + 1 if type.is_float else type.bits
@@ -217,7 +236,7 @@ def random(dtype: Any = float) -> Any:
 
 
 def randn(dt: Any = None) -> Any:
-    """A number from the standard normal distribution."""
+    """Returns a random number from the standard normal distribution."""
     tracing("qd.randn")
     type = default_float() if dt is None else scalar_type(dt)
     if not type.is_float:
@@ -227,12 +246,12 @@ def randn(dt: Any = None) -> Any:
 
 
 def clock_counter() -> Any:
-    """The processor's cycle counter, as an i64. Only differences within one thread mean anything."""
+    """Returns the processor's cycle counter, as an i64. Only differences within one thread are meaningful."""
     return Scalar(tracing("qd.clock_counter").b.emit(ops.CLOCK, i64))
 
 
 def global_thread_idx() -> Any:
-    """The number of this iteration of the parallel loop, from 0."""
+    """Returns the number of this iteration of the parallel loop, from 0."""
     trace = tracing("qd.global_thread_idx")
     return Scalar(trace.b.cast(trace.b.emit(ops.ITERATION, i64), i32) if trace.parallel else const(i32, 0))
 
@@ -260,26 +279,26 @@ _popcnt, _clz = _bit_count(ops.POPCNT), _bit_count(ops.CLZ)
 
 
 def popcnt(x: Any) -> Any:
-    """The number of set bits, as an i32."""
+    """Returns the number of set bits, as an i32."""
     return _popcnt(x)
 
 
 def clz(x: Any) -> Any:
-    """The number of zeros above the highest set bit, as an i32. For 0 it is the width."""
+    """Returns the number of zeros above the highest set bit, as an i32. For 0, that is the width of the type."""
     return _clz(x)
 
 
 def ffs(x: Any) -> Any:
-    """The position of the lowest set bit, counted from 1, as an i32. For 0 it is 0."""
-    _popcnt(x)  # For its message, if `x` is no integer.
+    """Returns the position of the lowest set bit, counted from 1, as an i32. For 0, it returns 0."""
+    _popcnt(x)  # This raises a clear error if `x` is not an integer.
     return select(x == 0, 0, _popcnt(x ^ (x - one(x))))
 
 
 def fns(mask: Any, base: Any, offset: Any) -> Any:
-    """The position of a set bit of a 32-bit `mask`, as a u32, or 0xFFFFFFFF if there is none.
+    """Returns the position of a set bit of a 32-bit `mask`, as a u32, or 0xFFFFFFFF if there is no such bit.
 
-    It is the `offset`-th one from bit `base` on: upwards if `offset` is positive, downwards if it is negative.
-    An `offset` of 0 tests `base` itself.
+    The bit is the `offset`-th set bit from bit `base` on: upwards if `offset` is positive, and downwards if it is
+    negative. An `offset` of 0 tests `base` itself.
     """
     if not state.trace:
         raise QuadrantsSyntaxError("qd.math.fns can only be used inside a @qd.kernel or a @qd.func.")
@@ -287,7 +306,7 @@ def fns(mask: Any, base: Any, offset: Any) -> Any:
     mask, base, offset, ones = convert(mask, u32), convert(base, u32), convert(offset, i32), convert(-1, u32)
     above, below = mask & (ones << base), mask & ~(ones << base << 1)
     bits = select(offset > 0, above, select(offset < 0, below, above & below))
-    rank = select(offset < 0, _popcnt(bits) + offset, max(offset, 1) - 1)  # How many of `bits` lie below the one.
+    rank = select(offset < 0, _popcnt(bits) + offset, max(offset, 1) - 1)  # The set bits below the wanted bit.
     position = zero(mask)
     for step in (16, 8, 4, 2, 1):
         position = select(_popcnt(bits & ~(ones << (position + step))) <= rank, position + step, position)

@@ -1,6 +1,6 @@
-"""The names with which a program writes graph loops, sections, checkpoints and blocks on streams.
+"""The public names of the graph statements: `do_while` loops, parallel sections, checkpoints and `stream_parallel`.
 
-The frontend recognises them in a `while` or a `with`, and does not call them.
+The frontend recognises these functions in a `while` or a `with`, and does not call them.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +13,7 @@ from quadrants._lang.trace import state
 
 @dataclass(frozen=True, repr=False)
 class GraphStatus:
-    """What a kernel with checkpoints returns."""
+    """The result of a kernel with checkpoints, which says whether the launch stopped at one, and at which."""
 
     yielded: bool
     """Whether a checkpoint has ended the launch."""
@@ -52,15 +52,17 @@ def parallel() -> AbstractContextManager[None]:
 
 
 def stream_parallel() -> AbstractContextManager[None]:
-    """`with qd.stream_parallel():` is a block that may run at the same time as the kernel's other blocks."""
+    """`with qd.stream_parallel():` marks a section that may run at the same time as the kernel's other such
+    sections.
+    """
     _refuse_in_kernel("with qd.stream_parallel()")
     return nullcontext()
 
 
 def checkpoint(cp_id: int, yield_on: Any) -> AbstractContextManager[None]:
-    """`with qd.checkpoint(label, yield_on=flag):` ends the launch if the ndarray `flag` is not 0 after the block.
+    """`with qd.checkpoint(label, yield_on=flag):` ends the launch if the ndarray `flag` is not 0 after its body.
 
-    `kernel.resume(..., from_checkpoint=label)` begins a launch at the top of the block.
+    `kernel.resume(..., from_checkpoint=label)` begins a launch at the top of that body.
     """
     _refuse_in_kernel("with qd.checkpoint(label, yield_on=flag)")
     return nullcontext()

@@ -1,4 +1,6 @@
-"""What a `for` can run over, and the directives that work while a kernel compiles."""
+"""The iterables of a kernel's `for` loops, and the compile-time directives, such as `qd.static` and
+`qd.loop_config`.
+"""
 
 import itertools
 import math
@@ -22,18 +24,21 @@ from quadrants_codegen.ir.types import i32
 
 @dataclass(eq=False, repr=False)
 class IndexSpace:
-    """A box of counters, outermost first, and how the loop's variables follow from them."""
+    """The iterations of a loop: the bounds of its counters, outermost first, and a function from counters to
+    indices.
+    """
 
     bounds: list[tuple[Node, Node]]
     indices: Callable[[list[Scalar]], Sequence[Any]] = lambda counters: counters
     is_grouped: bool = False
-    is_ndrange: bool = False  # Unlike the indices of an array, its iterations may be too many to count.
-    # What opens the loops and gives the indices, if they are more than one box. `bounds` then only counts the axes.
+    is_ndrange: bool = False  # Unlike an array, an ndrange may have too many iterations to count.
+    # For iterations that are not one box, as in a sparse field, this opens the loops and yields the indices. `bounds`
+    # then only gives the number of axes.
     opener: Callable[[], AbstractContextManager[Sequence[Any]]] | None = None
 
 
 class Loopable:
-    """What a `for` in a kernel can run over."""
+    """The base class of the objects that a `for` in a kernel can run over."""
 
     __slots__ = ()
 
@@ -49,6 +54,7 @@ _RANGE_ITERATORS = type(iter(range(0))), type(iter(range(1 << 64)))
 
 
 def index_space(iterable: Any) -> IndexSpace:
+    """Returns the iterations of `for ... in iterable`, or raises if a kernel cannot loop over that object."""
     if isinstance(iterable, _RANGE_ITERATORS):  # `reversed` makes one of a range with constant bounds.
         reduced: Any = iterable.__reduce__()
         _, (whole,), consumed = reduced
@@ -65,6 +71,7 @@ def index_space(iterable: Any) -> IndexSpace:
 
 
 def range_space(*args: Any, is_reversed: bool = False) -> IndexSpace:
+    """Returns the iterations of `range(*args)`, whose arguments may be runtime values."""
     if not 1 <= len(args) <= 3:
         raise QuadrantsSyntaxError(f"range takes 1 to 3 arguments, not {len(args)}.")
     for arg in args:
@@ -83,9 +90,10 @@ def range_space(*args: Any, is_reversed: bool = False) -> IndexSpace:
 
 
 class ndrange(Loopable):
-    """Every combination of several ranges, each an end or a `(begin, end)` pair.
+    """Iterates over every combination of several ranges, each of which is an end or a `(begin, end)` pair.
 
-    `axes` lists the ranges from the outermost to the innermost. It changes the order, never the indices.
+    `axes` lists the ranges from the outermost to the innermost. It changes the order of the iterations, never the
+    indices.
     """
 
     def __init__(self, *args: Any, axes: Sequence[int] | None = None) -> None:
@@ -95,6 +103,7 @@ class ndrange(Loopable):
             raise QuadrantsSyntaxError(f"axes must be a permutation of range({len(args)}), not {axes!r}.")
 
     def _reorder(self, counters: Sequence[Any]) -> tuple[Any, ...]:
+        """Puts counters, which are in the order of the loop nest, into the order of the arguments."""
         return tuple(counters[self._axes.index(number)] for number in range(len(counters)))
 
     def _index_space(self) -> IndexSpace:
@@ -150,12 +159,12 @@ def loop_config(
     name: str | None = None,
     vectorize: bool | None = None,
 ) -> None:
-    """Options for the next loop.
+    """Sets options for the next loop.
 
-    `block_dim` is the number of iterations in a block. `serialize` runs them in order, and allows `break`.
+    `block_dim` is the number of iterations in a block. `serialize` runs the iterations in order, and allows `break`.
     `parallelize` is the most CPU threads to use. `vectorize` overrules the CPU's cost model on whether a parallel loop
-    runs in vector lanes, and False also keeps a serial loop from them. `bit_vectorize` runs a loop over a quant array
-    of bits for a whole word at once. The others have no effect.
+    is vectorised, and False also keeps a serial loop scalar. `bit_vectorize` runs a loop over a quant array of bits for
+    a whole word at once. The other options have no effect.
     """
     trace = tracing("qd.loop_config")
     for option, value in (("block_dim", block_dim), ("parallelize", parallelize)):
@@ -175,7 +184,10 @@ def static(x: Any, *xs: Any) -> Any:
     """Evaluates Python while the kernel compiles. As the test of an `if` it picks a branch; in a `for` it unrolls."""
     if xs:
         return [static(value) for value in (x, *xs)]
-    if isinstance(x, Scalar) and isinstance(x := constant(x), Scalar):
+    if not isinstance(x, Scalar):
+        return x
+    x = constant(x)
+    if isinstance(x, Scalar):
         raise QuadrantsSyntaxError(
             f"qd.static needs a compile-time constant, but this is {describe(x)}. "
             "Variables and parameters are runtime values, unless they are bound with qd.static or qd.template()."

@@ -1,7 +1,7 @@
-"""The item of a list or a tuple at a runtime index.
+"""Indexing of a list or a tuple with a runtime index.
 
 Each item is a variable of its own, so the item is chosen by comparing the index with each position. That keeps a short
-list in registers. A long one is better made with `qd.local_array`.
+list in registers. A long list is better made with `qd.local_array`.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,11 +21,12 @@ from quadrants_codegen.ir.nodes import Node
 
 
 def needs_choosing(whole: Any, key: Any) -> bool:
+    """Returns whether `whole[key]` indexes a list or a tuple with a runtime index."""
     return type(whole) in (ListPlace, list, tuple) and isinstance(key, Scalar) and key.node.op is not ops.CONST
 
 
 def item_at(whole: ListPlace | Sequence[Any], key: Scalar) -> Any:
-    """A place if the list is in a variable, and otherwise a value."""
+    """Returns the item at a runtime index: a place if the list is in a variable, and otherwise a value."""
     items = whole.items if isinstance(whole, ListPlace) else whole
     if not items:
         raise QuadrantsTypeError("This list is empty, so it has no item at any index.")
@@ -34,7 +35,7 @@ def item_at(whole: ListPlace | Sequence[Any], key: Scalar) -> Any:
 
 
 def _among(conditions: list[Node], items: Sequence[Any]) -> Any:
-    """Exactly one of the conditions holds."""
+    """Returns the item whose condition holds, as a place or a value. Exactly one of the conditions must hold."""
     first = items[0]
     if all(isinstance(item, (Cell, _OneOf)) for item in items):
         return _OneOf([pair for condition, item in zip(conditions, items) for pair in _cells_under(condition, item)])
@@ -53,9 +54,8 @@ def _among(conditions: list[Node], items: Sequence[Any]) -> Any:
             f"one shape or struct type. This one has {' and '.join(dict.fromkeys(map(describe, values)))}. "
             "Unroll the loop with qd.static."
         )
-    return type._assemble(
-        _select(conditions, leaves) for leaves in zip(*(type._flatten(type._convert(v)) for v in values))
-    )
+    flattened = [type._flatten(type._convert(value)) for value in values]
+    return type._assemble(_select(conditions, leaves) for leaves in zip(*flattened))
 
 
 def _kind_of(struct: StructPlace) -> tuple[Any, ...]:
@@ -63,12 +63,16 @@ def _kind_of(struct: StructPlace) -> tuple[Any, ...]:
 
 
 def _cells_under(condition: Node, place: "Cell | _OneOf") -> list[tuple[Node, Cell]]:
+    """Returns each cell of `place` with the condition under which it is chosen, given that `place` needs
+    `condition`.
+    """
     if isinstance(place, Cell):
         return [(condition, place)]
     return [(tracing().b(ops.AND, condition, inner), cell) for inner, cell in place.cells]
 
 
 def _select(conditions: Sequence[Node], values: Sequence[Any]) -> Scalar:
+    """Emits a chain of selects that gives the value whose condition holds."""
     b, type = tracing().b, promote(*values)
     chosen = to_node(values[0], type)
     for condition, value in zip(conditions[1:], values[1:]):
@@ -77,16 +81,15 @@ def _select(conditions: Sequence[Node], values: Sequence[Any]) -> Scalar:
 
 
 class _OneOf(Place):
-    """The one of several cells whose condition holds."""
+    """A place that stands for one of several cells: the cell whose condition holds at run time."""
 
     def __init__(self, cells: list[tuple[Node, Cell]]) -> None:
         self.cells = cells
 
     def load(self) -> Scalar:
         b = tracing().b
-        return _select(
-            *zip(*((condition, Scalar(b.load(cell.buffer, cell.indices))) for condition, cell in self.cells))
-        )
+        conditions = [condition for condition, _ in self.cells]
+        return _select(conditions, [Scalar(b.load(cell.buffer, cell.indices)) for _, cell in self.cells])
 
     def store(self, value: Any) -> None:
         b = tracing().b
@@ -108,6 +111,7 @@ class _OneOf(Place):
         result = declare_scalar(to_scalar(0, widest), "old")
         for condition, cell in self.cells:
             with b.when(condition):
-                if isinstance(old := cell.update(change, *operands), Scalar):
+                old = cell.update(change, *operands)
+                if isinstance(old, Scalar):
                     result.store(to_scalar(old, widest))
         return Scalar(result.load().node) if isinstance(old, Scalar) else old

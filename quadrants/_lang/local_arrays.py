@@ -1,4 +1,4 @@
-"""Arrays that belong to one run of a kernel's code, as its variables do."""
+"""`qd.local_array`: arrays that are declared inside a kernel, and are private to a thread as its variables are."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -22,20 +22,25 @@ from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.types import i32
 
 _UNNAMED = "local_array"
-_MOST_UNROLLED = 16  # Scalars. An array that only ever has constant indices is then kept in registers.
+# A fill of up to this many scalars is unrolled, so that an array with only constant indices can stay in registers.
+_MOST_UNROLLED = 16
 
 
 @dataclass(eq=False, repr=False)
 class LocalArray(ArrayView):
+    """A local array of scalars, vectors or matrices."""
+
     _kind = "local array"
 
-    _loop: ParallelLoopState | None = None  # The one in which it was made.
+    _loop: ParallelLoopState | None = None  # The parallel loop in which the array was declared.
 
     def _cell(self, indices: tuple[Node, ...]) -> Cell:
         return Cell(self._buffer, indices, self._loop)
 
     def _checked(self, given: list[Node], indices: list[Node]) -> list[Node]:
-        """It follows the rules of a vector's index."""
+        """Checks the indices as a vector's are checked: a bad constant is an error, and a runtime index is always
+        clamped.
+        """
         trace, shape = tracing(), self.shape
         for index, extent in zip(indices, shape):
             if index.op is ops.CONST and not 0 <= int(index.attr) < extent:
@@ -62,6 +67,8 @@ class LocalArray(ArrayView):
 
 
 class LocalStructArray(StructArrayView):
+    """A local array of structs, which is a local array for each member."""
+
     _kind = "local array"
 
     def _name_after(self, variable: str) -> None:
@@ -84,7 +91,8 @@ def _serial_loops(shape: Sequence[int]) -> Iterator[list[Scalar]]:
 
 
 def local_array(dtype: Any, shape: int | Sequence[int]) -> Any:
-    """A zeroed array of scalars, vectors, matrices or structs, inside a kernel or a func. It takes runtime indices.
+    """Returns a zeroed array of scalars, vectors, matrices or structs, inside a kernel or a func. It takes runtime
+    indices.
 
     `shape` must be known while compiling. In a parallel loop, each iteration has an array of its own.
     """

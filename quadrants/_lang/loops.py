@@ -1,4 +1,4 @@
-"""Opens a loop over an index space: in parallel if it is outermost, and otherwise as one `for` in another."""
+"""Emits the loop over an index space: a parallel loop if it is outermost, and otherwise a nest of serial loops."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -18,7 +18,7 @@ _Bounds = list[tuple[Node, Node]]
 
 @contextmanager
 def open_loop(space: IndexSpace) -> Iterator[Sequence[Any]]:
-    """What is emitted inside is the body. Gives the loop's indices."""
+    """Opens a loop, and yields its indices. The nodes that are emitted inside the `with` statement form its body."""
     if space.opener:
         with space.opener() as indices:
             yield indices
@@ -35,10 +35,10 @@ def open_loop(space: IndexSpace) -> Iterator[Sequence[Any]]:
 
 
 def _check_size(trace: Trace) -> None:
-    """Puts a check of the number of iterations before the parallel loop that was just emitted, where that is free.
+    """Inserts a check of the number of iterations before the parallel loop that was just emitted, if the check is free.
 
-    The GPU launches of a kernel that can fail must wait for it. So a loop that could not fail otherwise gets no
-    check, and if it has too many iterations it runs without end, as it would with a few less.
+    On a GPU, the host must wait for a kernel that can fail. So a loop that could not fail otherwise gets no check. If
+    it has too many iterations it runs without end, as it would in practice with a few less.
     """
     b, loop = trace.b, trace.b.region[-1]
     if not may_saturate(loop.args):

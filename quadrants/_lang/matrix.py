@@ -1,4 +1,8 @@
-"""Vectors and matrices: small containers of scalars in a kernel, and of numbers in Python."""
+"""Vectors and matrices, as values (`Matrix` and `Vector`) and as places (`MatrixPlace`).
+
+A matrix is a list of entries, which are runtime scalars in a kernel and plain numbers in Python. Each operation is
+written with scalar operators, so it serves both, and matrices never reach the IR.
+"""
 
 import builtins
 import functools
@@ -31,18 +35,20 @@ from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node
 from quadrants_codegen.ir.types import Type
 
-_LONGEST_SELECT_CHAIN = 8  # Up to here, a runtime index is cheaper as selects than through memory.
+_LONGEST_SELECT_CHAIN = 8  # For up to this many entries, selects are a cheaper way to index than memory is.
 _Mismatch = also(QuadrantsTypeError, ValueError)
 
 
 class Matrix(Container):
-    """A small matrix, made from a list of rows. `dt` is the type of its entries, by default their common one."""
+    """A small matrix, made from a list of rows. `dt` is the type of its entries, which by default is their
+    common type.
+    """
 
     __slots__ = ("__weakref__", "_entries", "_place", "_region", "_shape", "_type")
     _entries: list[Any]  # Row by row.
     _shape: Shape
-    _region: Any  # Where a kernel made it.
-    _type: Type | None  # What plain numbers stand for.
+    _region: Any  # The region in which a kernel made the matrix. See `check_changeable`.
+    _type: Type | None  # The declared type of the entries, if any. Plain numbers do not carry one.
 
     def __init__(self, arr: Any, dt: Any = None) -> None:
         entries, shape = _nested_entries(arr)
@@ -55,7 +61,9 @@ class Matrix(Container):
         _initialise(self, [*map(constant, entries)] if not state.trace else entries, shape, dt and type, None)
 
     def __class_getitem__(cls, item: Any) -> Any:
-        """`Matrix[qd.f32, Literal[2], Literal[3]]` is `qd.types.matrix(2, 3, qd.f32)`, and likewise for `Vector`."""
+        """Makes `Matrix[qd.f32, Literal[2], Literal[3]]` mean `qd.types.matrix(2, 3, qd.f32)`, and likewise for
+        `Vector`.
+        """
         dtype, *extents = type_arguments(item)
         rank = 1 if issubclass(cls, Vector) else 2
         is_size = all(extent is None or isinstance(extent, (int, np.integer)) for extent in extents)
@@ -104,6 +112,7 @@ class Matrix(Container):
         return describe_shape(self._shape)
 
     def to_list(self) -> list[Any]:
+        """Returns the entries as a list, or as a list of rows for a matrix."""
         return self._rows() if self.ndim == 2 else list(self._entries)
 
     def to_numpy(self) -> NDArray[Any]:
@@ -111,6 +120,7 @@ class Matrix(Container):
 
     @property
     def entries(self) -> Any:
+        """The entries, as a list in a kernel and as a NumPy array in Python."""
         return self.to_list() if state.trace else self.to_numpy()
 
     def _rows(self) -> list[list[Any]]:
@@ -129,7 +139,9 @@ class Matrix(Container):
         return iter(self._entries if self.ndim == 1 else [make(row, (self.m,), self._type) for row in self._rows()])
 
     def __bool__(self) -> bool:
-        """The result of a comparison holds if it does everywhere. Any other is true, as a list with entries is."""
+        """Returns whether all entries are true, for the result of a comparison or in a kernel. Any other matrix is
+        true.
+        """
         return all(self._entries) if state.trace or type(self._entries[0]) is bool else True
 
     def __getitem__(self, key: Any) -> Any:
@@ -160,6 +172,7 @@ class Matrix(Container):
         return index[0] if len(index) == 1 else index[0] * self.m + index[1]
 
     def _get(self, part: Part) -> Any:
+        """Returns the entry, or the smaller vector or matrix, that `part` names."""
         if _hooks.intercepting and self._place and not state.trace:
             _hooks.before_read(self, part.indices)
         entries = [self._entry(part.locate(index)) for index in indices_of(part.shape)]
@@ -168,6 +181,9 @@ class Matrix(Container):
         return make(entries, part.shape, self._type, self._place and _part_of(self._place, part))
 
     def _entry(self, index: Index) -> Any:
+        """Returns one entry. A runtime index becomes a chain of selects, or a load from a copy if there are many
+        entries.
+        """
         offset = self._offset(index)
         if not isinstance(offset, Scalar):
             return self._entries[offset]
@@ -179,6 +195,9 @@ class Matrix(Container):
         return chosen
 
     def _set(self, part: Part, value: Any) -> None:
+        """Assigns to the entries that `part` names. If the matrix was loaded from a place, the assignment goes to that
+        place.
+        """
         if self._place:
             place = _part_of(self._place, part)
             if _hooks.intercepting and not state.trace:
@@ -193,9 +212,11 @@ class Matrix(Container):
             self._entries[self._offset(part.locate(index))] = self._as_entry(entry)
 
     def _as_entry(self, value: Any) -> Any:
+        """Converts a scalar to the type of the entries."""
         type = self._element_type()
         if state.trace or self._type or not type.is_integer:
             return convert_scalar(value, type)
+        # This raises unless the value is a number.
         type_of(value)
         return int(value)  # Without a dtype, Python's integers have no width.
 
@@ -205,7 +226,8 @@ class Matrix(Container):
 
     def _map(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         for operand in operands:
-            if isinstance(operand, Container) and not isinstance(operand, Matrix):  # A tile broadcasts us.
+            # A tile takes over, and broadcasts the matrix.
+            if isinstance(operand, Container) and not isinstance(operand, Matrix):
                 return operand._map(function, operands)
         columns = [broadcast(operand, self._shape) for operand in operands]
         try:
@@ -228,37 +250,41 @@ class Matrix(Container):
 
     @staticmethod
     def zero(dt: Any, n: int, m: int | None = None) -> "Matrix":
-        """Zeros: a vector of `n`, or a matrix of `n` by `m`."""
+        """Returns a vector of `n` zeros, or an `n` by `m` matrix of zeros."""
         return filled(0, scalar_type(dt), (n,) if m is None else (n, m))
 
     @staticmethod
     def one(dt: Any, n: int, m: int | None = None) -> "Matrix":
-        """Ones: a vector of `n`, or a matrix of `n` by `m`."""
+        """Returns a vector of `n` ones, or an `n` by `m` matrix of ones."""
         return filled(1, scalar_type(dt), (n,) if m is None else (n, m))
 
     @staticmethod
     def unit(n: int, i: Any, dt: Any = None) -> "Matrix":
-        """The vector of `n` with a one at `i`."""
+        """Returns the vector of `n` entries that has a one at index `i`, and zeros elsewhere."""
+        # This checks the size and the index.
         subscript(checked_shape((n,)), i)
         return Vector([arithmetic.eq(i, k) for k in range(n)], dt or int)
 
     @staticmethod
     def identity(dt: Any, n: int) -> "Matrix":
+        """Returns the `n` by `n` identity matrix."""
         return Matrix.diag(n, convert_scalar(1, scalar_type(dt)))
 
     @staticmethod
     def diag(dim: int, val: Any) -> "Matrix":
-        """The square matrix with `val` along its diagonal."""
+        """Returns the square matrix with `val` along its diagonal."""
         shape, zero = checked_shape((dim, dim)), convert_scalar(0, type_of(val))
         value = to_scalar(val) if state.trace else val
         return make([value if i == j else zero for i, j in indices_of(shape)], shape)
 
     @staticmethod
     def rows(rows: Sequence[Any]) -> "Matrix":
+        """Returns the matrix whose rows are these vectors."""
         return Matrix([_vector(row, "rows")._entries for row in rows])
 
     @staticmethod
     def cols(cols: Sequence[Any]) -> "Matrix":
+        """Returns the matrix whose columns are these vectors."""
         return Matrix.rows(cols).transpose()
 
     # ------------------------------------------------------------ methods
@@ -283,21 +309,22 @@ class Matrix(Container):
         return functools.reduce(arithmetic.bit_and, arithmetic.ne(self, 0)._entries)
 
     def norm_sqr(self) -> Any:
+        """Returns the sum of the squares of the entries."""
         return (self * self).sum()
 
     def norm(self, eps: Any = 0) -> Any:
-        """The square root of `eps` plus the sum of the squares."""
+        """Returns `sqrt(norm_sqr() + eps)`."""
         return functions.sqrt(self._padded_norm_sqr(eps))
 
     def norm_inv(self, eps: Any = 0) -> Any:
-        """One over `norm(eps)`."""
+        """Returns `1 / norm(eps)`."""
         return functions.rsqrt(self._padded_norm_sqr(eps))
 
     def _padded_norm_sqr(self, eps: Any) -> Any:
         return self.norm_sqr() if isinstance(eps, int) and eps == 0 else self.norm_sqr() + eps
 
     def normalized(self, eps: Any = 0) -> Any:
-        """This vector over `norm() + eps`."""
+        """Returns this vector divided by `norm() + eps`."""
         length = _vector(self, "normalized").norm() + eps
         return self * (1 / length) if isinstance(length, Scalar) else self / length
 
@@ -305,11 +332,11 @@ class Matrix(Container):
         return (_vector(self, "dot") * _vector(other, "dot")).sum()
 
     def frobenius_inner(self, other: "Matrix") -> Any:
-        """The sum of the products of matching entries."""
+        """Returns the sum of the products of matching entries."""
         return (self * other).sum()
 
     def cross(self, other: Any) -> Any:
-        """For two vectors of 3, a vector; for two of 2, a scalar."""
+        """Returns the cross product, which is a vector for two vectors of 3, and a scalar for two vectors of 2."""
         a, b = _vector(self, "cross")._entries, _vector(other, "cross")._entries
         if len(a) != len(b) or len(a) not in (2, 3):
             raise QuadrantsTypeError(f"`cross` needs two vectors of 2 or two of 3, not of {len(a)} and {len(b)}.")
@@ -336,6 +363,7 @@ class Matrix(Container):
         return make([entry for row in matrix_algebra.inverse(self._square("inverse")) for entry in row], self._shape)
 
     def _square(self, method: str) -> list[list[Any]]:
+        """Returns the rows, or raises an error that names `method` if the matrix is not square."""
         if self.ndim != 2 or self.n != self.m:
             raise QuadrantsTypeError(f"`{method}` needs a square matrix, not {self._describe()}.")
         return self._rows()
@@ -371,18 +399,18 @@ class Matrix(Container):
         layout: int = 0,  # `qd.Layout.AOS`.
         ndim: int | None = None,
     ) -> Any:
-        """A field of `n` by `m` matrices. See `qd.field`."""
+        """Returns a field of `n` by `m` matrices. See `qd.field`."""
         type = Services.matrix_type((n,) if ndim == 1 else (n, m), _one_dtype(dtype))
         return Services.field(type, shape, order, name, offset, needs_grad, needs_dual, layout)
 
     @staticmethod
     def ndarray(n: int, m: int, dtype: Any, shape: Any, **options: Any) -> Any:
-        """`qd.ndarray` for `n` by `m` matrices."""
+        """Returns an ndarray of `n` by `m` matrices. See `qd.ndarray`."""
         return Services.ndarray(Services.matrix_type((n, m), dtype), shape, **options)
 
     @staticmethod
     def tensor(n: int, m: int, dtype: Any, shape: Any, **options: Any) -> Any:
-        """`qd.tensor` for `n` by `m` matrices."""
+        """Returns a tensor of `n` by `m` matrices. See `qd.tensor`."""
         return Services.tensor(Services.matrix_type((n, m), dtype), shape, **options)
 
 
@@ -393,22 +421,24 @@ class Vector(Matrix):
 
     @staticmethod
     def field(n: int, dtype: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        """A field of vectors of `n`. See `qd.field`."""
+        """Returns a field of vectors with `n` entries. See `qd.field`."""
         return Services.field(Services.matrix_type((n,), _one_dtype(dtype)), *args, **kwargs)
 
     @staticmethod
     def ndarray(n: int, dtype: Any, shape: Any, **options: Any) -> Any:  # type: ignore[override]
-        """`qd.ndarray` for vectors of `n`."""
+        """Returns an ndarray of vectors with `n` entries. See `qd.ndarray`."""
         return Services.ndarray(Services.matrix_type((n,), dtype), shape, **options)
 
     @staticmethod
     def tensor(n: int, dtype: Any, shape: Any, **options: Any) -> Any:  # type: ignore[override]
-        """`qd.tensor` for vectors of `n`."""
+        """Returns a tensor of vectors with `n` entries. See `qd.tensor`."""
         return Services.tensor(Services.matrix_type((n,), dtype), shape, **options)
 
 
 def _one_dtype(dtype: Any) -> Any:
-    """It may be given for each entry, in nested lists. Only quantised entries may differ."""
+    """Returns the dtype of a field's entries, which nested lists may give for each entry. Only quantised entries may
+    differ.
+    """
     if not isinstance(dtype, (list, tuple)) or any(isinstance(x, PackedType) for x in np.array(dtype, object).flat):
         return dtype
     if len(types := {scalar_type(_one_dtype(entry)) for entry in dtype}) != 1:
@@ -417,7 +447,7 @@ def _one_dtype(dtype: Any) -> Any:
 
 
 def _initialise(matrix: Matrix, entries: list[Any], shape: Shape, type: Type | None, place: Place | None) -> None:
-    assign = object.__setattr__  # Past the swizzles.
+    assign = object.__setattr__  # This skips `Matrix.__setattr__`, which looks for swizzles.
     assign(matrix, "_entries", entries)
     assign(matrix, "_shape", shape)
     assign(matrix, "_type", type)
@@ -426,13 +456,16 @@ def _initialise(matrix: Matrix, entries: list[Any], shape: Shape, type: Type | N
 
 
 def make(entries: list[Any], shape: Shape, type: Type | None = None, place: Place | None = None) -> Matrix:
-    """From entries that already have one type."""
+    """Returns a vector or matrix of entries that already have one type, without the constructor's checks and
+    conversions.
+    """
     matrix = object.__new__(Vector if len(shape) == 1 else Matrix)
     _initialise(matrix, entries, shape, type, place)
     return matrix
 
 
 def checked_shape(shape: Sequence[Any]) -> Shape:
+    """Returns the shape as a tuple of ints, or raises if it has no entries or too many."""
     extents = tuple(map(operator.index, shape))
     if min(extents) < 1:
         raise QuadrantsTypeError(f"A vector or matrix needs at least one entry, so its shape cannot be {extents}.")
@@ -452,6 +485,7 @@ _SEQUENCES = (list, tuple, np.ndarray, range, Matrix)
 
 
 def _nested_entries(rows: Any) -> tuple[list[Any], Shape]:
+    """Returns the entries of a list, or of a list of rows, in one flat list, together with their shape."""
     if not isinstance(rows, _SEQUENCES):
         raise QuadrantsTypeError(f"A vector or matrix is made from a list, not from {describe(rows)}.")
     items: list[Any] = list(rows)
@@ -474,7 +508,7 @@ def _vector(value: Any, method: str) -> Matrix:
 
 
 def broadcast(value: Any, shape: Shape) -> list[Any]:
-    """The entries that `value` has for that shape. A scalar stands for all of them."""
+    """Returns the entries of `value`, which must have this shape. A scalar is repeated for every entry."""
     if not isinstance(value, _SEQUENCES):
         return [value] * math.prod(shape)
     matrix = to_matrix(value)
@@ -490,7 +524,11 @@ def _constant_indices(shape: Shape) -> list[tuple[Node, ...]]:
 
 
 class MatrixPlace(Place):
-    """`at` gives the place of an entry. One on the host needs a `type`, since Python's numbers have none."""
+    """A place that holds a vector or a matrix. `at` returns the place of one entry.
+
+    If `clamps`, an index that is out of range names the nearest entry. A place on the host needs a `type`, since
+    Python's numbers have none.
+    """
 
     __slots__ = ("at", "cells", "clamps", "shape", "type", "variable")
 
@@ -532,6 +570,7 @@ class MatrixPlace(Place):
 
 
 def _part_of(whole: Place, part: Part) -> Place:
+    """Returns the place of an entry, a slice or a swizzle of `whole`."""
     if not isinstance(whole, MatrixPlace):
         raise QuadrantsSyntaxError("This value cannot be assigned to.")
     if not part.shape:

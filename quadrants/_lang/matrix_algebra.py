@@ -1,4 +1,4 @@
-"""Determinants and inverses of lists of rows, whose entries are numbers or runtime scalars."""
+"""Determinants and inverses. A matrix is given as a list of rows, whose entries are numbers or runtime scalars."""
 
 import functools
 from collections.abc import Sequence
@@ -21,11 +21,12 @@ Rows = list[list[Any]]
 
 
 def inner(a: Sequence[Any], b: Sequence[Any]) -> Any:
+    """Returns the dot product of two sequences of scalars."""
     return functools.reduce(add, [x * y for x, y in zip(a, b)])
 
 
 def to_terms(rows: Rows, type: Type) -> list[list[Term]]:
-    """In the type that results of `type` are computed in."""
+    """Converts the entries to terms of the IR, in the type in which `type` is computed. That is f32 for f16."""
     b, working = tracing().b, f32 if type is f16 else type
     return [[Term(b, to_node(entry, working)) for entry in row] for row in rows]
 
@@ -35,6 +36,7 @@ def to_scalars(rows: list[list[Term]], type: Type) -> Rows:
 
 
 def _runtime_float(rows: Rows) -> Type | None:
+    """Returns the float type to compute in, or None if every entry is a Python number."""
     entries = [entry for row in rows for entry in row]
     if not any(isinstance(entry, Scalar) for entry in entries):
         return None
@@ -50,7 +52,7 @@ def determinant(rows: Rows) -> Any:
 
 
 def inverse(rows: Rows) -> Rows:
-    """A singular matrix gives infinities or NaN, in Python too."""
+    """Returns the inverse. A singular matrix gives infinities or NaN and no error, in Python too."""
     if type := _runtime_float(rows):
         return to_scalars(call(INVERSE, to_terms(rows, type)), type)
     try:

@@ -1,4 +1,4 @@
-"""Which entries of a vector or matrix an index, a slice or a swizzle names. Values and places both use this."""
+"""Works out which entries of a vector or matrix an index, a slice or a swizzle names, for both values and places."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -16,18 +16,20 @@ from quadrants_codegen.ir.nodes import Node
 from quadrants_codegen.ir.types import i32, unsigned
 
 Shape = tuple[int, ...]
-Index = tuple[Any, ...]  # Each is an int, or a runtime i32 that is known to be in range.
+Index = tuple[Any, ...]  # Each item is an int, or a runtime i32 that is known to be in range.
 
 _SWIZZLES = ("xyzw", "rgba", "stpq")
 
 
 class Part(NamedTuple):
+    """A selection of the entries of a vector or matrix, such as `m[0, :]` or `v.xy`."""
+
     shape: Shape  # () for one entry.
     locate: Callable[[Index], Index]  # From an index of the part to one of the whole.
 
     @property
     def indices(self) -> tuple[Index, ...]:
-        """Those of its entries in the whole."""
+        """The indices that the part's entries have in the whole."""
         return tuple(map(self.locate, indices_of(self.shape)))
 
 
@@ -43,7 +45,7 @@ def describe_shape(shape: Shape) -> str:
 
 
 def subscript(shape: Shape, key: Any, clamps: bool = False) -> Part:
-    """If it `clamps`, an index that is out of range names the nearest entry."""
+    """Returns the part that `key` selects. If `clamps`, an index that is out of range names the nearest entry."""
     keys = tuple(key) if isinstance(key, (tuple, list, Container)) else (key,)  # type: ignore[arg-type]
     if len(keys) == 1 and len(shape) == 2 and not state.trace:
         keys += (slice(None),)
@@ -70,6 +72,7 @@ def _range(key: slice, extent: int) -> range:
 
 
 def _index(key: Any, extent: int, clamps: bool) -> Any:
+    """Checks one index, and returns it as an int or as a runtime i32 that is in range."""
     if clamps:
         key = arithmetic.maximum(arithmetic.minimum(Scalar(to_index(key)), extent - 1), 0)
     key = constant(key)
@@ -89,13 +92,13 @@ def _index(key: Any, extent: int, clamps: bool) -> Any:
 
 
 def clamped(index: Node, extent: int) -> Node:
-    """An i32 in range. This is cheap, and keeps a bad index into a variable from overwriting the stack."""
+    """Returns an index as an i32 below `extent`. This is cheap, and keeps a bad index from overwriting the stack."""
     b = tracing().b
     return b.cast(b(ops.MIN, b.cast(index, unsigned(max(index.type.bits, 32))), extent - 1), i32)
 
 
 def swizzle(shape: Shape, name: str) -> Part | None:
-    """None if `name` is no swizzle at all."""
+    """Returns the part that a swizzle such as `.xy` selects, or None if `name` is not a swizzle."""
     letters = next((letters for letters in _SWIZZLES if set(name) <= set(letters)), None)
     if letters is None or len(name) > 4:
         return None
@@ -106,6 +109,6 @@ def swizzle(shape: Shape, name: str) -> Part | None:
     def locate(index: Index) -> Index:
         (k,) = index or (0,)
         row = chosen[k] if type(k) is int else sum((k == n) * entry for n, entry in enumerate(chosen))
-        return (row, 0)[: len(shape)]
+        return (row,) if len(shape) == 1 else (row, 0)
 
     return Part((len(chosen),) if len(chosen) > 1 else (), locate)

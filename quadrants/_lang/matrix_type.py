@@ -17,15 +17,17 @@ from quadrants_codegen.ir.types import Type
 
 
 class MatrixType(ValueType):
-    """Calling it makes a value: from one scalar, or from scalars, lists and vectors that hold all its entries.
+    """The type of a vector or a matrix.
 
-    An extent or a dtype of None matches any, in the annotation of a func or of an array's elements.
+    Calling the type makes a value, from one scalar or from scalars, lists and vectors that hold all its entries. In the
+    annotation of a func or of an array's elements, an extent or a dtype of None matches any.
     """
 
     def __init__(self, shape: tuple[Any, ...], dtype: Any) -> None:
         if dtype is not None:
             scalar_type(dtype)
-        self._shape, self._dtype = shape, dtype  # `float` and `int` follow the options of the moment.
+        # `float` and `int` are resolved at each use, since `qd.init` may change them.
+        self._shape, self._dtype = shape, dtype
         self.n, self.m, self.ndim = shape[0], (*shape, 1)[1], len(shape)
 
     @property
@@ -36,11 +38,11 @@ class MatrixType(ValueType):
         return self._shape
 
     def element_type(self) -> DataType | None:
-        """The type of each entry."""
+        """Returns the type of each entry."""
         return self.dtype
 
     def shape(self) -> list[Any]:
-        """The extent of each axis."""
+        """Returns the extent of each axis."""
         return list(self._shape)
 
     def __repr__(self) -> str:
@@ -76,11 +78,11 @@ class MatrixType(ValueType):
         return make([convert_scalar(entry, type) for entry in entries], to_matrix(value).shape, type)
 
     def field(self, shape: Any = None, **kwargs: Any) -> Any:
-        """A field of this type. See `qd.field`."""
+        """Returns a field of this type. See `qd.field`."""
         return Services.field(self, shape, **kwargs)
 
     def ndarray(self, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any:
-        """An ndarray of this type. See `qd.ndarray`."""
+        """Returns an ndarray of this type. See `qd.ndarray`."""
         return Services.ndarray(self, shape, needs_grad, needs_dual)
 
     def _leaves(self) -> list[Type]:
@@ -107,16 +109,18 @@ def _flattened(items: Any) -> list[Any]:
 
 
 def matrix_type(shape: tuple[Any, ...], dtype: Any) -> Any:
-    """A `MatrixType`, unless the entries are quantised."""
+    """Returns a `MatrixType`, or a `PackedType` if the entries are quantised."""
     packed = next((entry for entry in _flattened([dtype]) if isinstance(entry, PackedType)), None)
     return packed._matrix(shape, dtype) if packed else MatrixType(shape, dtype)
 
 
 def vector(n: int | None = None, dtype: Any = None, *, unpacked: bool = False) -> MatrixType:
-    """The type of vectors of `n` entries. `unpacked` has no effect: entries are always kept apart where they can be."""
+    """Returns the type of vectors of `n` entries. `unpacked` has no effect: entries are always kept apart where they
+    can be.
+    """
     return matrix_type((n,), dtype)  # type: ignore[no-any-return]
 
 
 def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> MatrixType:
-    """The type of matrices of `n` rows and `m` columns."""
+    """Returns the type of matrices of `n` rows and `m` columns."""
     return matrix_type((n, m), dtype)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""What each of Python's operators computes on scalars and containers."""
+"""The table of the functions behind the special methods of `Operand`, such as `__add__`."""
 
 from quadrants._lang import arithmetic
 from quadrants._lang.arithmetic import Function

@@ -1,4 +1,4 @@
-"""Scalar cells, and the making of variables."""
+"""The basic places: a scalar cell, and a list or dict in a variable. `declare` makes a variable for any value."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,7 +14,7 @@ from quadrants_codegen.ir.types import void
 
 
 class Cell(Place):
-    """One scalar of a buffer. For a local, `loop` is the parallel loop in which it was declared."""
+    """The place of one scalar in a buffer. For a local buffer, `loop` is the parallel loop in which it was declared."""
 
     __slots__ = ("buffer", "indices", "loop")
 
@@ -23,7 +23,7 @@ class Cell(Place):
 
     @property
     def is_private(self) -> bool:
-        """Whether no other lane can reach it."""
+        """Whether no other thread can reach the cell."""
         return self.buffer.space is Space.LOCAL and self.loop is tracing().parallel
 
     @property
@@ -32,8 +32,10 @@ class Cell(Place):
 
     def load(self) -> Scalar:
         trace = state.trace or tracing()
-        if trace.parallel is not self.loop and trace.parallel and (common := self._common_name()):
-            if self.buffer.space is Space.LOCAL or trace.depth == 1:  # Deeper, it may be one iteration's job.
+        # Record a read of a cell that all iterations share, so that `store` can warn of lost updates.
+        if trace.parallel is not self.loop and trace.parallel and (common := self._uniform_key()):
+            # Inside a branch or an inner loop, perhaps only one iteration reads the array.
+            if self.buffer.space is Space.LOCAL or trace.depth == 1:
                 trace.parallel.cells_read.add(common)
         return Scalar(trace.b.emit(ops.LOAD, self.buffer.type, self.indices, self.buffer), self)
 
@@ -44,7 +46,7 @@ class Cell(Place):
                 f"`{buffer.name}` holds {noun(buffer.type)}, and cannot be given {describe(value)}.{advice_for(value)}"
             )
         loop = trace.parallel
-        if loop is not self.loop and loop and self._common_name() in loop.cells_read:
+        if loop is not self.loop and loop and self._uniform_key() in loop.cells_read:
             if not loop.runs_once and not loop.uses_blocks:
                 trace.warn(
                     f"Every iteration of a parallel loop reads and then writes `{buffer.name}`, so updates will be "
@@ -55,6 +57,7 @@ class Cell(Place):
         trace.b.emit(ops.STORE, void, (*self.indices, node), buffer)
 
     def converted(self, value: Any) -> Node:
+        """Converts a value to the cell's type, with a warning if that may lose precision."""
         type, node = self.buffer.type, value.node if isinstance(value, Scalar) else None
         if node and node.type.bits == 64 > type.bits and self.buffer.space is Space.LOCAL and node.op is not ops.CONST:
             if node.type.is_float == type.is_float:
@@ -72,25 +75,27 @@ class Cell(Place):
                 )
         return change(self, *operands)
 
-    def _common_name(self) -> object:
-        """Identifies a cell that is the same one in every iteration; None for any other."""
+    def _uniform_key(self) -> object:
+        """Returns a key for the cell if it is the same cell in every iteration, and otherwise None."""
         if self.buffer.space is Space.SHARED or any(index.op is not ops.CONST for index in self.indices):
             return None
         return self.buffer, self.indices
 
 
 def declare_scalar(value: Scalar, name: str) -> Cell:
+    """Returns a new variable that starts with `value`."""
     trace, variable = tracing(), slot(name, value.node.type)
     trace.b.emit(ops.STORE, void, (value.node,), variable)
     return Cell(variable, (), trace.parallel)
 
 
 def _level() -> tuple[int, int]:
+    """Returns how much runtime control flow encloses the current position. A list may grow only at its own level."""
     return tracing().depth, tracing().open_exits
 
 
 class ListPlace(Place):
-    """A list or tuple in a variable. Its length is fixed while compiling, and each item is a variable of its own."""
+    """A list or a tuple in a variable. Its length is fixed while compiling, and each item is a variable of its own."""
 
     def __init__(self, kind: Callable[[Iterable[Any]], Any], items: list[Any]) -> None:
         self.kind, self.items, self.level = kind, items, _level()
@@ -125,7 +130,7 @@ class ListPlace(Place):
 
 
 class DictPlace(Place):
-    """A dict in a variable. Its keys are fixed while compiling."""
+    """A dict in a variable. Its keys are fixed while compiling, and each value is a variable of its own."""
 
     def __init__(self, items: dict[Any, Any]) -> None:
         self.items = items
@@ -150,7 +155,9 @@ class DictPlace(Place):
 
 
 def declare(name: str, value: Any) -> Any:
-    """A variable for what can change at run time. Any other object is its own binding."""
+    """Returns a new variable that starts with `value`. An object that cannot change at run time is returned
+    as it is.
+    """
     if isinstance(value, Value):
         return declare_scalar(value, name) if isinstance(value, Scalar) else value._declare(name)
     if isinstance(value, NUMBERS):
@@ -165,4 +172,5 @@ def declare(name: str, value: Any) -> Any:
 
 
 def load(thing: Any) -> Any:
+    """Loads a place, and returns any other object unchanged."""
     return thing.load() if isinstance(thing, Place) else thing

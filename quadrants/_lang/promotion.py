@@ -1,6 +1,7 @@
-"""Which type an operation has, and how a value gets there.
+"""Type promotion and implicit conversions: the rules for the type of an operation, and for converting its operands.
 
-A literal counts as the default type, as upstream's do, but is converted from its exact value, so nothing is lost.
+As in upstream, a literal has the default integer or float type. However, it is converted from its exact value, so `x *
+0.1` with an f64 `x` loses nothing.
 """
 
 from typing import Any
@@ -13,12 +14,13 @@ from quadrants._lang.trace import tracing
 from quadrants._lang.values import NUMBERS, Scalar, advice_for, describe, noun
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, const
-from quadrants_codegen.ir.types import ALL, Type, i32, i64, u1, u64
+from quadrants_codegen.ir.types import ALL, Type, f64, i32, i64, u1, u64
 
 _RANK = {type: rank for rank, type in enumerate(ALL)}  # The later type wins.
 
 
 def type_of(value: Any) -> Type:
+    """Returns the type of a runtime scalar, or the default type for a Python number. Raises for any other object."""
     if isinstance(value, Scalar):
         return value.node.type
     if isinstance(value, (bool, np.bool_)):
@@ -31,6 +33,7 @@ def type_of(value: Any) -> Type:
 
 
 def promote(*values: Any) -> Type:
+    """Returns the common type of the values, which is the highest in rank among their types."""
     best = u1
     for value in values:
         type = value.node.type if value.__class__ is Scalar else type_of(value)
@@ -40,13 +43,15 @@ def promote(*values: Any) -> Type:
 
 
 def type_to_hold(number: Any) -> Type:
-    """For a number that comes with a launch, and has no annotation: the default type, or a wider one if need be."""
+    """Returns the type for a number that a launch passes without an annotation: the default, or a wider one if it needs
+    it.
+    """
     own = promote(number, 0)
     return own if own.is_float else next((type for type in (own, i64) if type.holds(int(number))), u64)
 
 
 def to_node(value: Any, type: Type | None = None) -> Node:
-    """An implicit conversion. Without a type, to the value's own."""
+    """Converts a scalar implicitly to `type`, or to its own type if none is given, and returns the node."""
     if isinstance(value, Scalar):
         if type is None or value.node.type is type:
             return value.node
@@ -59,18 +64,19 @@ def to_node(value: Any, type: Type | None = None) -> Node:
         wider = next((f"qd.{wide}({value})" for wide in (i64, u64) if wide.holds(value)), "a float")
         raise QuadrantsTypeError(f"The integer literal {value} does not fit in {type}. Write it as {wider}.")
     if own.is_float and not type.is_float:
-        return tracing().b.cast(const(ALL[-1], value), type)
+        return tracing().b.cast(const(f64, value), type)
     return const(type, value)
 
 
 def to_scalar(value: Any, type: Type | None = None) -> Scalar:
+    """Converts as `to_node` does, and returns a `Scalar` that remembers the exact value of a float literal."""
     node = to_node(value, type)
-    literal = value.literal if isinstance(value, Scalar) else value if isinstance(value, NUMBERS) else None
+    literal = value.literal if isinstance(value, Scalar) else value  # `to_node` refuses all but numbers.
     return Scalar(node, None, None if literal is None or not node.type.is_float else float(literal))
 
 
 def to_assigned(value: Any, type: Type) -> Node:
-    """As `to_node`, with a warning where a fraction would be dropped."""
+    """Converts as `to_node` does, with a warning if a fraction may be dropped."""
     if not type.is_float and type_of(value).is_float:
         known = value.literal if isinstance(value, Scalar) else value
         if known is None or not float(known).is_integer():
@@ -82,6 +88,7 @@ def to_assigned(value: Any, type: Type) -> Node:
 
 
 def to_condition(value: Any) -> Node:
+    """Returns a scalar as a u1 node. An integer is compared with zero, and a float is refused."""
     if not isinstance(value, (Scalar, *NUMBERS)):
         raise QuadrantsTypeError(f"A condition must be one number, not {describe(value)}. Use any() or all().")
     if type_of(value).is_float:
@@ -92,6 +99,7 @@ def to_condition(value: Any) -> Node:
 
 
 def to_index(value: Any) -> Node:
+    """Returns a scalar as an integer node. A float is refused."""
     if value.__class__ is Scalar and value.node.type.is_integer:
         return value.node
     if not isinstance(value, (Scalar, *NUMBERS)) or type_of(value).is_float:
@@ -104,5 +112,5 @@ def to_index(value: Any) -> Node:
 
 
 def entry_indices(index: tuple[Any, ...]) -> tuple[Node, ...]:
-    """The operands that name an entry of a vector or a matrix."""
+    """Returns the index of a vector's or a matrix's entry as i32 nodes."""
     return tuple([const(i32, k) if k.__class__ is int else to_node(k, i32) for k in index])

@@ -1,4 +1,8 @@
-"""Counts the steps of a `range` exactly, whatever the types and the sizes of its bounds."""
+"""Loop normalisation: turns a `range` into a counter that rises by one, and a formula for the loop's index.
+
+For example, `range(10, 0, -3)` becomes a counter `k` from 0 to 4, with the index `10 - 3 * k`. The count is exact,
+whatever the types and the sizes of the bounds.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -27,19 +31,19 @@ class _Integer(NamedTuple):
 
 
 def counter_type(bounds: Sequence[Any]) -> Type:
-    """i32 wherever that loses nothing."""
+    """Returns i32 if that can hold each of the bounds, and otherwise i64."""
     fits = (i32.holds(bound.node.type.highest if isinstance(bound, Scalar) else int(bound)) for bound in bounds)
     return i32 if all(fits) else i64
 
 
 def axis(begin: Any, end: Any) -> tuple[Node, Node]:
-    """The bounds of a counter, for values that an i64 holds."""
+    """Returns `begin` and `end` as the bounds of a counter. Both must fit in an i64."""
     type = counter_type([begin, end])
     return to_node(begin, type), to_node(end, type)
 
 
 def range_axis(begin: Any, end: Any, step: Any = 1, is_reversed: bool = False) -> RangeAxis:
-    """The axis whose indices are `range(begin, end, step)`, or the reverse of that."""
+    """Returns the axis whose indices are `range(begin, end, step)`, or the reverse of that."""
     is_unit = not isinstance(step, Scalar) and step == 1
     if is_unit and not is_reversed and _fits_i64(begin) and _fits_i64(end):
         return RangeAxis(axis(begin, end), lambda counter: counter)
@@ -51,7 +55,7 @@ def range_axis(begin: Any, end: Any, step: Any = 1, is_reversed: bool = False) -
     low, high = _select(stride.is_negative, stop, start), _select(stride.is_negative, start, stop)
     has_steps = b(ops.AND, moves, _is_less(low, high))
     distance = b(ops.SUB, b(ops.SUB, high.bits, low.bits), 1)
-    if not high.fits_i64:  # Only the way from a negative bound to a large u64 can be longer than a u64 holds.
+    if not high.fits_i64:  # Only the distance from a negative bound to a large u64 can overflow a u64.
         crosses_zero = b(ops.AND, low.is_negative, b(ops.NOT, high.is_negative))
         is_too_long = b(ops.AND, crosses_zero, b(ops.LT, low.bits, high.bits))
         if is_unit and not is_reversed:
@@ -60,7 +64,7 @@ def range_axis(begin: Any, end: Any, step: Any = 1, is_reversed: bool = False) -
             trace.check(b(ops.NOT, is_too_long), "The bounds of this range are more than 2**64 apart.")
     magnitude = b(ops.SELECT, stride.is_negative, b(ops.SUB, 0, stride.bits), stride.bits)
     later_steps = distance if is_unit else b(ops.FLOOR_DIV, distance, magnitude)
-    # No loop lives to see the end of an i64, so a count may stop there.
+    # No loop could finish 2**63 trips, so the count may saturate there.
     count = b(ops.ADD, b(ops.MIN, later_steps, i64.highest - 1), 1)
     first, increment = start.bits, stride.bits
     if is_reversed:

@@ -1,4 +1,4 @@
-"""NumPy's structured dtypes, as struct types."""
+"""Converts NumPy's structured dtypes to struct types."""
 
 from typing import Any
 
@@ -17,9 +17,14 @@ def is_record_dtype(dtype: Any) -> bool:
 
 
 def struct_type_of(dtype: np.dtype[Any], owner: str, prefix: str = "") -> StructType:
-    """A subarray of one axis is a vector, and one of two a matrix. Messages call the records `owner`."""
+    """Returns the struct type for a structured dtype. A subarray with one axis is a vector, and one with two is a
+    matrix.
+
+    Messages call the array `owner`, and put `prefix` before the name of each member.
+    """
     if not dtype.names:
-        raise QuadrantsRuntimeTypeError(f"{owner} has records without members{prefix and f' in `{prefix[:-1]}`'}.")
+        where = f" in `{prefix[:-1]}`" if prefix else ""
+        raise QuadrantsRuntimeTypeError(f"{owner} has records without members{where}.")
     return StructType({name: _member_type(dtype[name], owner, prefix + name) for name in dtype.names}, {})
 
 

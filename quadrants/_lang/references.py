@@ -1,4 +1,4 @@
-"""Which arguments of a call the frontend passes as places, without loading them."""
+"""Says which parameters of a function are references. The frontend passes those as places, without loading them."""
 
 from collections.abc import Callable
 from types import FunctionType
@@ -9,10 +9,10 @@ _taking_places: set[Callable[..., Any]] = set()
 
 
 class TakesReferences:
-    """A func: its annotations say which parameters are references."""
+    """The base class of funcs, whose annotations say which parameters are references."""
 
     def by_reference(self, parameter: int | str) -> bool:
-        """Answers for the parameter with this position or name."""
+        """Returns whether the parameter with this position or name is a reference."""
         raise NotImplementedError
 
 
@@ -23,7 +23,7 @@ def takes_place(function: _Function) -> _Function:
 
 
 def reference_test(callee: Any) -> Callable[[int | str], bool] | None:
-    """What tells whether a parameter of `callee` is a reference. None means that no parameter is."""
+    """Returns a function that says whether a parameter of `callee` is a reference, or None if no parameter is."""
     if type(callee) is FunctionType:
         return (lambda parameter: parameter == 0) if callee in _taking_places else None
     return callee.by_reference if isinstance(callee, TakesReferences) else None

@@ -1,4 +1,7 @@
-"""Structs: named members, each a scalar, a matrix or another struct."""
+"""Structs, as values (`Struct`), places (`StructPlace`) and types (`StructType`).
+
+A struct has named members, each of which is a scalar, a vector, a matrix or another struct. Structs never reach the IR.
+"""
 
 import copyreg
 import functools
@@ -43,7 +46,7 @@ class Struct(Value):
 
     @staticmethod
     def field(members: dict[str, Any], methods: dict[str, Any] | None = None, *args: Any, **kwargs: Any) -> Any:
-        """A field of structs with these members. The other arguments are those of a struct type's `field`."""
+        """Returns a field of structs with these members. The other arguments are those of a struct type's `field`."""
         return StructType(members, methods or {}).field(*args, **kwargs)
 
     @property
@@ -63,13 +66,15 @@ class Struct(Value):
         return self._struct_type.methods if self._struct_type else {}
 
     def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Any]:
-        """The members as plain numbers, lists and dicts. The options add `__struct_methods` and `__matrix_ndim`."""
+        """Returns the members as plain numbers, lists and dicts. The options add `__struct_methods` and
+        `__matrix_ndim`.
+        """
         made = dict(self._members)
         for name, value in made.items():
-            if isinstance(value, (Struct, Matrix)):
-                made[name] = (
-                    value.to_list() if isinstance(value, Matrix) else value.to_dict(include_methods, include_ndim)
-                )
+            if isinstance(value, Matrix):
+                made[name] = value.to_list()
+            elif isinstance(value, Struct):
+                made[name] = value.to_dict(include_methods, include_ndim)
         if include_methods:
             made["__struct_methods"] = self._struct_type.methods if self._struct_type else {}
         if include_ndim:
@@ -97,6 +102,7 @@ class Struct(Value):
         self._set_member(name, value)
 
     def _set_member(self, name: str, value: Any) -> None:
+        """Assigns to a member. If the struct was loaded from a place, the assignment goes to that place."""
         if name not in self._members:
             raise AttributeError(f"{self._describe()} has no member `{name}`")
         if self._place:
@@ -112,7 +118,7 @@ class Struct(Value):
         self._members[name] = _member(value)
 
     def __getattribute__(self, name: str) -> Any:
-        """Members come first, so that one may be called `items` or `field`."""
+        """Looks among the members first, so that a member may be called `items` or `field`."""
         if name[:2] != "__" and name in (members := object.__getattribute__(self, "__dict__").get("_members", ())):
             if _hooks.intercepting and not state.trace:
                 _hooks.before_read(self, name)
@@ -125,8 +131,10 @@ class Struct(Value):
         return _method_of(self._struct_type, name, self, self._members)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in self._members and isinstance(
-            self._struct_type and self._struct_type.methods.get(name), property
+        if (
+            name not in self._members
+            and self._struct_type
+            and isinstance(self._struct_type.methods.get(name), property)
         ):
             object.__setattr__(self, name, value)
         else:
@@ -145,18 +153,23 @@ class Struct(Value):
 
 
 def make_struct(members: dict[str, Any], type: "StructType | None", place: Place | None = None) -> Struct:
+    """Returns a struct of members that already have their types, without the constructor's conversions."""
     struct = object.__new__(type._value_class if type else Struct)
     vars(struct).update(_members=members, _struct_type=type, _place=place, _region=current_region())
     return struct
 
 
 def _member(value: Any) -> Any:
+    """Returns a value as a struct holds it: a list or an array becomes a matrix, and a dict becomes a struct."""
     if isinstance(value, (list, tuple, np.ndarray)):
         return Matrix(value)
     return Struct(value) if isinstance(value, dict) else value
 
 
 def _method_of(type: "StructType | None", name: str, receiver: Any, members: dict[str, Any]) -> Any:
+    """Returns the method or the property `name` of a struct type, bound to `receiver`, which is a struct or
+    its place.
+    """
     if not type or name not in type.methods:
         raise AttributeError(f"a struct of {', '.join(members)} has no member `{name}`")
     method = type.methods[name]
@@ -169,6 +182,9 @@ def _method_of(type: "StructType | None", name: str, receiver: Any, members: dic
 
 
 def members_of(value: Any, names: dict[str, Any]) -> list[Any]:
+    """Returns the members of a struct, a dict or a NumPy record in the order of `names`. Raises if it has other
+    members.
+    """
     members = value._members if isinstance(value, Struct) else value
     if isinstance(value, np.void) and value.dtype.names:  # One element of a record array.
         members = {name: value[name] for name in value.dtype.names}
@@ -178,18 +194,22 @@ def members_of(value: Any, names: dict[str, Any]) -> list[Any]:
 
 
 def _to_member(type: ValueType, value: Any) -> Any:
-    """One number fills a vector or a matrix, and is the first member of a struct."""
+    """Converts a value to a member's type. A single number fills a vector or a matrix, or is the first member of a
+    struct.
+    """
     if not isinstance(value, (Scalar, *NUMBERS)):
         return type._convert(value)
     return type(value) if isinstance(type, StructType) and type._annotations else type._filled(value)
 
 
 def _omitted(type: ValueType) -> Any:
-    """The value of a member that has no default of its own. A nested struct still gets those of its type."""
+    """Returns the value of a member that was left out and has no default: zero, or a nested struct's own defaults."""
     return type() if isinstance(type, StructType) else type._filled(0)
 
 
 class StructPlace(Place):
+    """A place that holds a struct, which is made of a place for each member."""
+
     def __init__(self, members: dict[str, Any], type: "StructType | None") -> None:
         self.members, self.type = members, type
 
@@ -214,7 +234,9 @@ class StructPlace(Place):
 
 
 class StructType(ValueType):
-    """Calling it makes a struct. A member that is left out gets its default, or else zero."""
+    """The type of a struct. Calling it makes a struct, in which a member that is left out gets its default, or else
+    zero.
+    """
 
     _is_dataclass = False
 
@@ -231,7 +253,7 @@ class StructType(ValueType):
 
     @functools.cached_property
     def _class(self) -> type:
-        """The class that `@qd.dataclass` made this type from, or one that stands in for it."""
+        """The class that `@qd.dataclass` made this type from, or a stand-in for that class."""
         return type(self.__name__, (), {"__annotations__": self._annotations, **self.methods})
 
     @functools.cached_property
@@ -274,7 +296,9 @@ class StructType(ValueType):
         return method.__func__ if isinstance(method, staticmethod) else method
 
     def __instancecheck__(self, value: Any) -> bool:
-        """Whether its type extends this one, or it has these members, with these shapes and kinds of number."""
+        """Returns whether the type of `value` extends this type, or has the same members with the same shapes and
+        number types.
+        """
         if isinstance(value, Struct) and isinstance(value, self._class):
             return True
         if not isinstance(value, Struct) or list(value._members) != list(self._annotations):
@@ -291,7 +315,7 @@ class StructType(ValueType):
         return issubclass(other._class if isinstance(other, StructType) else other, self._class)
 
     def __mro_entries__(self, bases: Any) -> tuple[type]:
-        """A `@qd.dataclass` can extend another."""
+        """Lets a `@qd.dataclass` extend another."""
         return (self._class,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Struct:
@@ -311,18 +335,19 @@ class StructType(ValueType):
         return make_struct(values, self)
 
     def cast(self, struct: Any) -> Struct:
-        """A copy of `struct` whose members have this type's types."""
+        """Returns a copy of `struct` whose members are converted to this type's."""
         return self(*members_of(struct, self._annotations))
 
     def filled_with_scalar(self, value: Any) -> Struct:
+        """Returns a struct in which every scalar is `value`."""
         return self._filled(value)  # type: ignore[no-any-return]
 
     def field(self, shape: Any = None, **kwargs: Any) -> Any:
-        """A field of this type. See `qd.field`."""
+        """Returns a field of this type. See `qd.field`."""
         return Services.field(self, shape, **kwargs)
 
     def ndarray(self, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any:
-        """An ndarray of this type. See `qd.ndarray`."""
+        """Returns an ndarray of this type. See `qd.ndarray`."""
         return Services.ndarray(self, shape, needs_grad, needs_dual)
 
     def _leaves(self) -> list[Type]:
@@ -337,7 +362,7 @@ class StructType(ValueType):
 
 
 def struct(**members: Any) -> StructType:
-    """The type of structs with these members."""
+    """Returns the type of structs with these members."""
     return StructType(members, {})
 
 
@@ -356,8 +381,9 @@ def _check_default(owner: StructType, name: str, value: Any) -> None:
 
 
 def dataclass(cls: type) -> Any:
-    """Makes a struct type from a class: its annotations are the members, which may have defaults, and its funcs the
-    methods.
+    """Makes a struct type from a class.
+
+    The class's annotations become the members, which may have defaults, and its funcs become the methods.
     """
     members: dict[str, Any] = {}
     methods: dict[str, Any] = {}

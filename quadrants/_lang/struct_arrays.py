@@ -1,4 +1,4 @@
-"""Arrays of structs as a kernel sees them: an array for each member, since structs never reach the IR."""
+"""Arrays of structs inside a kernel. Each member is an array of its own, since structs never reach the IR."""
 
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
@@ -16,9 +16,9 @@ from quadrants._lang.values import SCALARS, Described, Indexable
 
 
 class LazyStructPlace(StructPlace):
-    """An element of an array of structs. A member that a kernel never names costs it neither a parameter nor a check.
+    """An element of an array of structs, which finds the place of a member only when the kernel uses that member.
 
-    `array_of` gives the array of the member with one of the `names`.
+    An unused member therefore costs neither a parameter nor a bounds check. `array_of` returns the array of a member.
     """
 
     def __init__(self, type: StructType, names: Collection[str], array_of: Callable[[str], Any], key: Any) -> None:
@@ -47,11 +47,11 @@ class StructArrayView(Indexable, Loopable, Described):
         return self._members[name]
 
     def _any_member(self) -> Any:
-        """All members have the same extents, so one that the launch passes anyway is preferred."""
+        """Returns the array of some member, for its extents. It prefers a member that the launch passes anyway."""
         return self._member(next(iter(self._members or self._struct_type._annotations)))
 
     def __getattribute__(self, name: str) -> Any:
-        """Members come first, so that one may be called `shape` or `size`."""
+        """Looks among the members first, so that a member may be called `shape` or `size`."""
         if name[0] != "_" and name in self._struct_type._annotations:
             return self._member(name)
         return object.__getattribute__(self, name)
@@ -66,6 +66,7 @@ class StructArrayView(Indexable, Loopable, Described):
         return self._first_leaf().shape  # type: ignore[no-any-return]
 
     def _first_leaf(self) -> Any:
+        """Returns the array of some member that is not a struct."""
         member = self._any_member()
         return member._first_leaf() if isinstance(member, StructArrayView) else member
 
@@ -105,8 +106,10 @@ class StructArrayView(Indexable, Loopable, Described):
         )
 
     def _as(self, type: StructType, clamps: bool) -> "StructArrayView":
-        """The same array, with the methods of another type that has the same members."""
-        if type is self._struct_type and clamps <= self._clamps:
+        """Returns this array with the methods of another type that has the same members, and with clamping if
+        `clamps`.
+        """
+        if type is self._struct_type and (self._clamps or not clamps):
             return self
 
         def find_member(name: str) -> Any:
@@ -142,18 +145,25 @@ class StructArrayView(Indexable, Loopable, Described):
 
 
 def float_members(type: StructType) -> StructType | None:
-    """The type of the derivatives of a struct: it has the members that hold floats. None if there is none."""
+    """Returns the type of a struct's derivatives, which has only the members that hold floats, or None if there are
+    none.
+    """
     members: dict[str, ValueType] = {}
     for name, member in type.members.items():
         if isinstance(member, StructType):
-            members |= {name: inner} if (inner := float_members(member)) else {}
+            if inner := float_members(member):
+                members[name] = inner
         elif member._leaves()[0].is_float:
             members[name] = member
     return StructType(members, {}) if members else None
 
 
 def checked_type(name: str, annotation: NDArray, got: StructType, ndim: int, error: type[Exception]) -> StructType:
-    """For an array of `got`: the annotation's type if it has one, so that the elements have its methods."""
+    """Checks an array of `got` structs against its annotation, and returns the type that its elements have in the
+    kernel.
+
+    That is the annotation's type if it has one, so that the elements have that type's methods.
+    """
     if is_record_dtype(wanted := annotation.dtype):
         wanted = struct_type_of(wanted, f"the annotation of `{name}`")
     if wanted is not None:
@@ -167,7 +177,9 @@ def checked_type(name: str, annotation: NDArray, got: StructType, ndim: int, err
 
 
 def _difference(wanted: StructType, got: StructType, prefix: str = "") -> str | None:
-    """Describes the first member in which an array of `got` is no array of `wanted`. Their order does not matter."""
+    """Describes the first member in which `got` differs from `wanted`, or returns None. The members' order does not
+    matter.
+    """
     ours, theirs = wanted.members, got.members
     for name, type in ours.items():
         if name not in theirs:

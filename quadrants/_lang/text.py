@@ -1,4 +1,6 @@
-"""Text with runtime values in it, for `print` and `assert`."""
+"""Text that holds runtime values, for `print` and `assert`. The device records the values, and the host
+formats them.
+"""
 
 import itertools
 import re
@@ -25,13 +27,17 @@ _PERCENT_FIELD = re.compile(r"%([-+ #0]*)(\d*(?:\.\d*)?)(?:hh?|ll?|[jztL])?([a-z
 
 
 class Text(str):
-    """As a string it is what Python would make of it, so that constant text can go anywhere."""
+    """A string that may hold runtime values, such as the result of an f-string in a kernel.
+
+    `parts` holds the constant text and the values. As a `str`, it is what Python would make of them, so that constant
+    text can be used wherever a string can.
+    """
 
     parts: list[Part]
 
     @staticmethod
     def of(pieces: Iterable[tuple[Any, str]]) -> "Text":
-        """From values and their format specifications."""
+        """Returns the text for a sequence of values, each with its format specification."""
         pieces = list(pieces)
         text = Text(
             "".join(_stand_in(value) if isinstance(value, Value) else _plain(value, spec) for value, spec in pieces)
@@ -47,11 +53,12 @@ class Text(str):
 
 
 def _stand_in(value: Value) -> str:
-    """The user's own `__repr__` cannot format runtime values."""
+    """Returns a string for a value. It avoids a struct's own `__repr__`, which cannot format runtime values."""
     return Struct.__repr__(value) if isinstance(value, Struct) else str(value)
 
 
 def _plain(value: Any, spec: str) -> str:
+    """Formats a compile-time object."""
     if isinstance(value, str):
         return format(value, spec)
     if not spec or not isinstance(value, NUMBERS):
@@ -60,7 +67,7 @@ def _plain(value: Any, spec: str) -> str:
 
 
 def _specification(value: Any, spec: str) -> str:
-    """Checks it now, since the host formats a runtime value only after the launch."""
+    """Returns `spec` after checking it, since the host formats a runtime value only after the launch."""
     try:
         format_number(0.0 if type_of(value).is_float else 0, spec)
     except ValueError:
@@ -69,6 +76,7 @@ def _specification(value: Any, spec: str) -> str:
 
 
 def _parts(value: Any, spec: str) -> list[Part]:
+    """Returns the parts of the text of one value. A container gives those of its items, with brackets and commas."""
     if isinstance(value, Text) and not all(isinstance(part, str) for part in value.parts):
         if spec:
             raise QuadrantsSyntaxError("Text that holds runtime values cannot be formatted again.")
@@ -81,7 +89,8 @@ def _parts(value: Any, spec: str) -> list[Part]:
         value = value.to_list()
     if isinstance(value, (list, tuple, Matrix)):
         return _joined("[", [_parts(item, spec) for item in value], "]")
-    if isinstance(members := value._members if isinstance(value, Struct) else value, dict):
+    members = value._members if isinstance(value, Struct) else value
+    if isinstance(members, dict):
         return _joined("{", [[f"{name!r}: ", *_parts(item, spec)] for name, item in members.items()], "}")
     return [_plain(value, spec)]
 
@@ -91,7 +100,9 @@ def _joined(opening: str, items: list[list[Part]], closing: str) -> list[Part]:
 
 
 def format_braces(template: str, *args: Any, **kwargs: Any) -> Text:
-    """`template.format(...)`. Unlike in Python, numbered fields may mix with `{}`, which counts on its own from 0."""
+    """Implements `template.format(...)`. Unlike in Python, numbered fields may be mixed with `{}`, which
+    counts from 0.
+    """
     formatter, automatic = string.Formatter(), itertools.count()
     used: set[int | str] = set()
 
@@ -116,13 +127,14 @@ def format_braces(template: str, *args: Any, **kwargs: Any) -> Text:
 
 
 def format_percent(template: str, values: Any) -> Text:
-    """`template % values`."""
+    """Implements `template % values`."""
     remaining = list(values) if isinstance(values, tuple) else [values]
     pieces: list[tuple[Any, str]] = []
     end = 0
     for field in _PERCENT_FIELD.finditer(template):
         pieces.append((template[end : field.start()], ""))
-        end, (flags, size, kind) = field.end(), field.groups()
+        end = field.end()
+        flags, size, kind = field.groups()
         if kind == "%":
             pieces.append(("%", ""))
         elif not remaining:
@@ -138,14 +150,16 @@ def format_percent(template: str, values: Any) -> Text:
 
 
 def message_of(text: Text) -> tuple[tuple[Node, ...], Message]:
-    """The operands and the attribute of a node that says `text`."""
+    """Returns the operands and the attribute for a `print`, `fail` or `note` node that shows `text`."""
     fields = tuple(part[0] for part in text.parts if not isinstance(part, str))
     parts = tuple(str(part) if isinstance(part, str) else (part[0].type, part[1]) for part in text.parts)
     return fields, Message(parts, tracing().b.position)
 
 
 def emit_message(op: Op, text: Text) -> None:
-    trace, (fields, message) = tracing(), message_of(text)
+    """Emits a `print` or a `fail` node that shows `text`."""
+    trace = tracing()
+    fields, message = message_of(text)
     if op is ops.FAIL and len(fields) > MESSAGE_FIELDS:
         raise QuadrantsSyntaxError(f"An assert's message can show at most {MESSAGE_FIELDS} values.")
     trace.can_fail |= op is ops.FAIL
@@ -157,6 +171,7 @@ def join(separator: str, items: Iterable[Any]) -> Text:
 
 
 def print_values(*values: Any, sep: str = " ", end: str = "\n", flush: bool = False, file: Any = None) -> None:
+    """Implements `print` inside a kernel."""
     if file is not None:
         raise QuadrantsSyntaxError("In a kernel, `print` takes no `file`: it writes to sys.stdout.")
     emit_message(ops.PRINT, join(sep, values) + end)

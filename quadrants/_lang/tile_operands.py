@@ -17,7 +17,9 @@ _SliceError = also(QuadrantsTypeError, QuadrantsSyntaxError)
 
 
 class Opaque(Value):
-    """A value that has no operators and no text. Python's defaults would compare and print the compiler's object."""
+    """A value that refuses all operators and has no text. Python's defaults would compare and print the compiler's
+    object.
+    """
 
     _advice: ClassVar[str]
 
@@ -32,22 +34,24 @@ class Opaque(Value):
 
 @dataclass(eq=False)
 class TileOperand(Opaque):
-    parts: tuple[Any, ...]  # All that is known only at run time.
+    """A slice or an outer product, which only a register tile can use."""
+
+    parts: tuple[Any, ...]  # The operand's runtime values.
     _place = None
 
     def __post_init__(self) -> None:
-        tracing().context_uses += 1  # No function of the IR can return one, so a func that makes one is not shared.
+        tracing().context_uses += 1  # A function of the IR cannot return this, so a func that makes it is not outlined.
 
     def _declare(self, name: str) -> Place:
         return _OperandVariable(self, name)
 
     def _form(self) -> Any:
-        """What must stay the same when a variable that holds this is given another."""
+        """Returns the operand's compile-time part, which must stay the same when its variable is assigned to."""
         return self.__class__
 
 
 class OuterProduct(TileOperand):
-    """`qd.outer(u, v)`. Each of its two parts is a scalar, or the slice of a column."""
+    """The result of `qd.outer(u, v)`. Each of its two parts is a scalar, or the slice of a column."""
 
     _advice = "It can only be subtracted from a register tile, with -=."
 
@@ -57,7 +61,9 @@ class OuterProduct(TileOperand):
 
 @dataclass(eq=False)
 class Slice(TileOperand):
-    """`a[..., r0:r1, c0:c1]` or `a[..., r0:r1, c]`. Its parts are the leading indices, the rows and the columns."""
+    """The result of `a[..., r0:r1, c0:c1]` or `a[..., r0:r1, c]`. Its parts are the leading indices, the rows and the
+    columns.
+    """
 
     array: Any  # An `ArrayView`.
     is_column: bool
@@ -81,6 +87,10 @@ class Storable(Opaque):
 
 
 class _OperandVariable(Place):
+    """A variable that holds a tile operand. Its runtime parts are variables, and its form is fixed by the
+    first value.
+    """
+
     def __init__(self, first: TileOperand, name: str) -> None:
         self.first, self.parts = first, declare(name, first.parts)
 
@@ -98,6 +108,8 @@ class _OperandVariable(Place):
 
 @dataclass(eq=False)
 class _SlicePlace(Place):
+    """A slice as the target of an assignment, which only a `Storable` value can be given."""
+
     slice: Slice
 
     def load(self) -> Slice:
@@ -113,7 +125,7 @@ class _SlicePlace(Place):
 
 
 def slice_of(array: Any, indices: list[Any]) -> Place:
-    """The place that `indices` name in an `ArrayView`, given that one of them is a slice or an ellipsis."""
+    """Returns the place that `indices` name in an `ArrayView`, given that one of them is a slice or an ellipsis."""
     padded: list[Any] = [None] * (2 - len(indices)) + indices
     *leading, rows, columns = padded
     is_column = not isinstance(columns, slice)
@@ -135,6 +147,7 @@ def slice_of(array: Any, indices: list[Any]) -> Place:
 
 
 def _has_plain_bounds(index: Any) -> bool:
+    """Returns whether `index` is a slice with both bounds, no step, and no negative constant."""
     if not isinstance(index, slice) or index.step is not None:
         return False
     bounds = constant(index.start), constant(index.stop)

@@ -1,4 +1,8 @@
-"""The kernel that this thread is translating to IR."""
+"""The state of tracing: the kernel whose IR this thread is building.
+
+Operators on runtime values have no other way to reach the IR's builder, so the current `Trace` is kept in the
+thread-local `state`, and `tracing()` returns it.
+"""
 
 import threading
 from abc import ABC, abstractmethod
@@ -17,7 +21,7 @@ from quadrants_codegen.ir.nodes import Kernel, Node, Region
 from quadrants_codegen.ir.types import Type, void
 from quadrants_codegen.target import Target
 
-# Far above real programs, and low enough to refuse a runaway one quickly.
+# These limits are far above what real programs need, and low enough to refuse a runaway program quickly.
 MAX_NESTING = 128
 MAX_INLINE_DEPTH = 200
 MAX_UNROLL = 100_000
@@ -29,7 +33,7 @@ MAX_LOCAL_BYTES = 256 << 10
 
 @dataclass
 class LoopOptions:
-    """What `qd.loop_config` asks of the next loop."""
+    """The options that `qd.loop_config` has set for the next loop."""
 
     block_dim: int | None = None
     threads: int | None = None
@@ -40,30 +44,38 @@ class LoopOptions:
 
 @dataclass(eq=False, repr=False)
 class ParallelLoopState:
-    block_dim: int  # As it will be if the loop uses blocks.
+    """What tracing has learnt about the parallel loop that is open."""
+
+    block_dim: int  # This applies only if the loop turns out to use blocks.
     runs_once: bool
     uses_blocks: bool = False
-    cells_read: set[Any] = field(default_factory=set)  # Those that all iterations have in common.
+    # The cells that every iteration reads, for the warning about lost updates.
+    cells_read: set[Any] = field(default_factory=set)
 
 
 class Extension:
-    """What a library keeps while one kernel is translated."""
+    """State that a library keeps while one kernel is traced, with hooks that run at the end. See `Trace.extension`."""
 
     def __init__(self, trace: "Trace") -> None:
         self.trace = trace
 
     def finish(self) -> None:
-        """Called once the kernel is whole. It may rewrite the IR."""
+        """Runs once the whole kernel has been traced. It may rewrite the IR."""
 
     def restructure(self) -> None:
-        """Called after every `finish` and every check, which need the kernel in the shape in which it was written."""
+        """Runs after every `finish` and every check, since those need the kernel in the shape in which it was
+        written.
+        """
 
 
 _Extension = TypeVar("_Extension", bound=Extension)
 
 
 class _LimitedBuilder(Builder):
-    """One statement on large matrices is millions of operations, so counting statements does not bound the work."""
+    """An IR builder that refuses to emit too many operations.
+
+    Counting statements would not bound the work, since one statement on large matrices can be millions of operations.
+    """
 
     operations = 0
 
@@ -79,41 +91,50 @@ class _LimitedBuilder(Builder):
     def emit(
         self, op: ops.Op, type: Type = void, args: tuple[Node, ...] = (), attr: Any = None, hints: Hints = ()
     ) -> Node:
-        self.operations += 1  # Also for one that folds to a constant, since folding takes as long.
+        self.operations += 1  # An op that folds to a constant counts too, since folding takes as long.
         if self.operations > MAX_OPERATIONS:
             self.count_operation()
         return Builder.emit(self, op, type, args, attr, hints)
 
 
 class Trace(ABC):
+    """The state of one kernel while it is traced: the IR's builder `b`, the open control flow, and counts for the
+    limits.
+
+    The abstract methods need the kernel's arguments, which this layer does not know. The frontend's `KernelTrace` has
+    them.
+    """
+
     def __init__(self, name: str, config: Config, target: Target) -> None:
         self.config, self.target = config, target
-        self.module = ""  # The name of the one that defines the kernel.
+        self.module = ""  # The name of the Python module that defines the kernel.
         self.b = _LimitedBuilder()
         self.kernel = Kernel(name, self.b.region)
         self.depth = 0  # How many runtime branches and loops are open.
-        self.deepest_nesting = 0  # The most that this and the number of calls have added up to.
-        self.open_exits = 0  # How many ways there are to have skipped this point, with `break` and its kin.
+        self.deepest_nesting = 0  # The greatest value so far of `depth + len(calls)`.
+        self.open_exits = 0  # How many earlier jumps, such as a `return` under an `if`, may skip this position.
         self.parallel: ParallelLoopState | None = None
         self.loop_options = LoopOptions()
         self.calls: list[Position | None] = []  # Where each func that is being traced was called.
-        self.storage_names: dict[int, str] = {}  # By identity.
+        self.storage_names: dict[int, str] = {}  # The name that messages use for each field, by its id.
         self.statements = 0
-        self.variable_bytes = 0  # In all the vectors and matrices that have been declared.
-        self.func_nesting = 0  # As `deepest`, but only since the innermost open func began.
-        self.python_calls = 0  # How often the program's own Python has run, which may have changed anything.
-        self.context_uses = 0  # How often code has depended on its parallel loop's blocks, or on an extension.
-        self.functions: dict[Hashable, Any] = {}  # What each func has become, by signature.
+        self.variable_bytes = 0  # The size of all the vectors, matrices and local arrays that have been declared.
+        self.func_nesting = 0  # As `deepest_nesting`, but only since the innermost open func began.
+        self.python_calls = 0  # How many calls of plain Python may have had effects. See `purity.py`.
+        self.context_uses = 0  # How often code has used blocks or an extension. A func that does so is not outlined.
+        self.functions: dict[Hashable, Any] = {}  # The `TracedFunc` for each func and signature.
         self.unrolled = 1  # How often the static loops that are open repeat their body.
         self.extensions: dict[type[Extension], Any] = {}
-        self.virtual: Any = None  # Its `_sparse.virtual.VirtualBuffers`, once the kernel has used a sparse tree.
+        self.virtual: Any = None  # The `VirtualBuffers` of `_sparse`, once the kernel has used a sparse tree.
         self.can_fail = False  # Whether there is a check, an `assert` or a recursion.
-        # For each loop: its body, where its variables are set, their names and values, and the func that holds it.
+        # For each loop: its body, the index in the body at which its variables are set, their names and values, and the
+        # name of the func that holds it.
         self.notes: list[tuple[Region, int, list[tuple[str, Any]], str]] = []
         self._lone_block = ParallelLoopState(1, runs_once=True)
         self._warned: set[tuple[Position | None, str]] = set()
 
     def extension(self, kind: type[_Extension]) -> _Extension:
+        """Returns this kernel's instance of an extension, which is made on first use."""
         self.context_uses += 1
         if kind not in self.extensions:
             self.extensions[kind] = kind(self)
@@ -129,42 +150,48 @@ class Trace(ABC):
 
     @abstractmethod
     def view_of(self, storage: Any) -> Any:
-        """The `ArrayView` through which this kernel reaches a field or an ndarray."""
+        """Returns the `ArrayView` through which this kernel reaches a field or an ndarray."""
 
     @abstractmethod
     def capture(self, name: str, array: Any, form: Any, field: Any) -> Buffer:
-        """A buffer for an array that is the same at every launch. `field` is None for a sparse tree's bookkeeping."""
+        """Returns a buffer for an array that is the same at every launch. `field` is None for a sparse tree's
+        bookkeeping.
+        """
 
     @abstractmethod
     def use_sparse_trees(self, trees: list[Any], body_for_gradient: Callable[[bool], Region]) -> None:
-        """See the members of `Translation`."""
+        """Records the sparse trees that the kernel uses, and how to get the body that reverse mode differentiates."""
 
     @abstractmethod
     def attribute(self, owner: Any, name: str) -> Any:
-        """An attribute of a Python object: a constant, unless the launch supplies it."""
+        """Returns what the kernel sees of a Python object's attribute. That is a constant, unless each launch supplies
+        it.
+        """
 
     @abstractmethod
     def note_global(self, home: Any, name: str, value: Any, is_ours: bool) -> None:
-        """Told of each global that the kernel reads, or that one of our own funcs does.
+        """Records that the kernel has read a global. `is_ours` says that one of this package's own funcs read it.
 
         `home` is the module's namespace, or a cell of a closure.
         """
 
     @abstractmethod
     def note_item(self, container: Any, key: Any, value: Any) -> None:
-        """Told of each item that the kernel takes from a Python object."""
+        """Records that the kernel has read an item of a Python object."""
 
     @abstractmethod
     def guard_attribute(self, owner: Any, name: str) -> None:
-        """Has the kernel translated again if this attribute changes, provided that the arguments hold `owner`."""
+        """Adds a guard that an attribute keeps its value, provided that `owner` is inside the arguments."""
 
     @abstractmethod
     def current_view(self, view: Any) -> Any:
-        """A `BufferView` that was made in Python, with the bounds of each launch if the arguments hold it."""
+        """Returns the kernel's version of a `BufferView` from Python. If the arguments hold it, each launch passes its
+        bounds.
+        """
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
-        """Goes on in a region that may run any number of times."""
+        """Emits into `region`, the body of a runtime branch or loop, for the duration of a `with` statement."""
         if self.depth >= MAX_NESTING:
             raise QuadrantsUnsupportedError(f"Branches and loops are nested deeper than the limit of {MAX_NESTING}.")
         self.depth += 1
@@ -175,7 +202,9 @@ class Trace(ABC):
             self.depth -= 1
 
     def check(self, condition: Node, *parts: str | Node) -> None:
-        """Fails the launch with a message where `condition` does not hold."""
+        """Emits a check that fails the launch unless `condition` holds. `parts` are the text and the values of its
+        message.
+        """
         b = self.b
         if condition.op is not ops.CONST or not condition.attr:
             fields = tuple(part for part in parts if isinstance(part, Node))
@@ -185,13 +214,16 @@ class Trace(ABC):
                 b.emit(ops.FAIL, args=fields, attr=message)
 
     def blocks(self) -> ParallelLoopState:
-        """The parallel loop, whose iterations from now on form blocks. Serial code is one block of one thread."""
+        """Marks the open parallel loop as one that uses blocks, and returns it. Serial code is one block of
+        one thread.
+        """
         loop = self.parallel or self._lone_block
         loop.uses_blocks = True
         self.context_uses += 1
         return loop
 
     def barrier(self) -> None:
+        """Emits a block barrier. Serial code needs none."""
         if self.parallel is None:
             return
         self.blocks()
@@ -199,6 +231,7 @@ class Trace(ABC):
         self.b.emit(ops.BLOCK_BARRIER, attr=message if self.config.debug else None)
 
     def warn(self, text: str, category: type[Warning] = UserWarning) -> None:
+        """Gives a warning at the current source position, unless this kernel has already given it there."""
         position = self.b.position
         if (position, text) not in self._warned:
             self._warned.add((position, text))
@@ -216,6 +249,7 @@ OutsideKernel = also(QuadrantsSyntaxError, AssertionError)  # Upstream raises an
 
 
 def tracing(user: str = "A kernel's value") -> Trace:
+    """Returns the current trace. Outside a kernel, it raises an error that names `user` as the thing that needs one."""
     trace = state.trace
     if trace is None:
         raise OutsideKernel(f"{user} can only be used inside a @qd.kernel or a @qd.func.")
@@ -227,7 +261,11 @@ def current_region() -> Region | None:
 
 
 def check_changeable(made_in: Region | None) -> None:
-    """A value that is in no variable changes while compiling, which is right only where it was made."""
+    """Raises unless a vector or a struct that is in no variable may be changed at the current position.
+
+    Such a value changes while compiling, whether or not the code runs. That is right only in the region where it was
+    made.
+    """
     if made_in is not current_region() and state.trace:
         raise QuadrantsSyntaxError(
             "This is a parameter, a global or a temporary, and cannot change here. Copy it to a variable."

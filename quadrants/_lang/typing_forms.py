@@ -8,7 +8,10 @@ from quadrants._lang.dtypes import value_type
 
 
 def normalised(annotation: Any) -> Any:
-    """What the compiler takes an annotation for. In `Annotated[T, X]` that is `X`, unless `X` is another library's."""
+    """Returns an annotation without its `Annotated` wrappers.
+
+    `Annotated[T, X]` gives `X` if that is one of this package's types, and otherwise `T`.
+    """
     origin = get_origin(annotation)
     if origin is Annotated:
         checked, *metadata = get_args(annotation)
@@ -27,7 +30,7 @@ def _is_ours(item: Any) -> bool:
 
 
 def type_arguments(item: Any) -> list[Any]:
-    """What stands between the brackets of a generic class: `Literal[3]` gives 3, and `Any` gives None."""
+    """Returns the arguments between the brackets of a generic class. `Literal[3]` gives 3, and `Any` gives None."""
     return [_type_argument(normalised(each)) for each in (item if isinstance(item, tuple) else (item,))]
 
 

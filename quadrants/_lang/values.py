@@ -1,4 +1,9 @@
-"""The kinds of thing that an expression can be: a Python object, a runtime value, or a place that holds one."""
+"""The kinds of object that an expression in a kernel evaluates to, besides plain Python objects.
+
+A `Value` is known only at run time: a `Scalar` wraps one node of the IR, and vectors, matrices and structs hold
+scalars. A `Place` is something that can be assigned to, and loading it gives a value. An `Indexable` is an array, whose
+elements are places.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,34 +21,40 @@ _Operator = Callable[..., Any]
 
 
 class Place:
-    """Something that can be assigned to: a variable, an array's element, or a part of one."""
+    """An lvalue: a variable, an array's element, or a part of one."""
 
     __slots__ = ()
     is_in_array = False  # Whether it is one scalar of an array, as opposed to a variable or something made of parts.
 
     def load(self) -> Any:
-        """The value, which remembers this place."""
+        """Returns the value in this place. The value remembers where it was loaded from."""
         raise NotImplementedError
 
     def store(self, value: Any) -> None:
         raise NotImplementedError
 
     def check(self, value: Any) -> None:
-        """Raises if `store` would refuse the value. In Python, a place with parts asks each before it changes any."""
+        """Raises if `store` would refuse the value. In Python, a place with parts checks them all before it changes
+        any.
+        """
 
     def update(self, change: Callable[..., Any], *operands: Any) -> Any:
-        """Calls `change` on each scalar cell, with its share of the operands, and gathers the results."""
+        """Applies an atomic: calls `change` on each scalar cell with its part of the operands, and returns the old
+        value.
+        """
         raise QuadrantsTypeError(f"{describe(self.load())} cannot be updated in place.")
 
     def subscript(self, key: Any) -> Any:
+        """Returns `self[key]`, as a place if that can be assigned to."""
         return self.load()[key]
 
     def member(self, name: str) -> Any:
+        """Returns the attribute `name`, as a place if that can be assigned to."""
         return getattr(self.load(), name)
 
 
 class Indexable:
-    """An array: storage, or a kernel's view of it. Each is also an `iteration.Loopable`.
+    """The base class of arrays: storage, and a kernel's views of it. Each array is also an `iteration.Loopable`.
 
     Like the other protocols here, it is a plain class, because `isinstance` is several times slower on an ABC.
     """
@@ -51,15 +62,15 @@ class Indexable:
     __slots__ = ()
 
     def __class_getitem__(cls, item: Any) -> Any:
-        """In `qd.Tensor[qd.f32]` or `qd.Field[vec3]`, the type of the elements is for type checkers alone."""
+        """Ignores the element type in `qd.Tensor[qd.f32]` or `qd.Field[vec3]`, which is only for type checkers."""
         return cls
 
     def _subscript(self, key: Any) -> Place:
-        """The element that `key` names inside a kernel."""
+        """Returns the place of the element that `key` names, inside a kernel."""
         raise NotImplementedError
 
     def _name_after(self, variable: str) -> None:
-        """Told of each variable that it is assigned to, so that messages can name an array that has no name yet."""
+        """Names the array after a variable that it is assigned to, if it has no name yet. Messages use the name."""
 
     if TYPE_CHECKING:  # In a kernel, the frontend serves these through `_subscript`.
 
@@ -68,33 +79,33 @@ class Indexable:
 
 
 class Described:
-    """An object that messages call by a word of its own, instead of the name of its class."""
+    """The base class of objects that messages call by the words in `_kind`, instead of by the name of their class."""
 
     __slots__ = ()
     _kind: str
 
 
 class Value:
-    """What a variable can hold."""
+    """The base class of what a variable can hold: scalars, vectors, matrices, structs and tiles."""
 
     __slots__ = ()
-    _place: Place | None  # Where it was loaded from, so that plain Python helpers can use atomics too.
+    _place: Place | None  # The place that it was loaded from, so that plain Python helpers can use atomics too.
 
     @property
     def _is_from_host(self) -> bool:
-        """Whether it holds Python's numbers. Its place, if it has one, is then none that a kernel can use."""
+        """Whether the value holds Python numbers. If it has a place, that is then a place which a kernel cannot use."""
         return False
 
     def _typed(self) -> "Value":
-        """With Python's numbers turned into constants of the types that were declared for them."""
+        """Returns the value with its Python numbers turned into constants of their declared types."""
         return self
 
     def _declare(self, name: str) -> Place:
-        """A new variable that starts with this value. `places.declare` makes a scalar's itself."""
+        """Returns a new variable that starts with this value. For a scalar, `places.declare` does that itself."""
         raise NotImplementedError
 
     def _merge(self, outcomes: Sequence[tuple[Region, Any]]) -> Callable[[], Any] | None:
-        """Does the work of `choice.merge` for values that have no `ValueType`. None means that it cannot be done."""
+        """Implements `choice.merge` for values that have no `ValueType`. Returns None if they cannot be merged."""
         return None
 
     def _describe(self) -> str:
@@ -106,6 +117,10 @@ def _unary(name: str) -> _Operator:
 
 
 def _binary(name: str, is_reflected: bool = False) -> _Operator:
+    """Returns the special method for a binary operator. It finds its function in a table, which avoids an
+    import cycle.
+    """
+
     def method(self: "Operand", other: Any) -> Any:
         if not isinstance(other, _NUMERIC):
             if not isinstance(other, (list, tuple, np.ndarray)):
@@ -126,7 +141,7 @@ class Operand(Value):
     """A value with Python's operators. The table in `operators.py` says what each computes."""
 
     __slots__ = ()
-    __array_priority__ = 1000  # NumPy's numbers and arrays leave mixed arithmetic to us.
+    __array_priority__ = 1000  # This makes NumPy leave mixed arithmetic to these operators.
 
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("sub")
@@ -156,7 +171,7 @@ class Container(Operand):
     __slots__ = ()
 
     def _map(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-        """Applies a function of scalars across `operands`, of which this is one."""
+        """Applies a function of scalars entry by entry to `operands`, which include this container."""
         raise NotImplementedError
 
     def to_list(self) -> list[Any]:
@@ -164,7 +179,11 @@ class Container(Operand):
 
 
 class Scalar(Operand):
-    """A number inside a kernel. A constant that was made from a literal keeps it, to convert from without loss."""
+    """A number inside a kernel, which wraps one node of the IR.
+
+    A constant that was made from a float literal keeps that `literal`, so that converting it to a wider type loses
+    nothing.
+    """
 
     __slots__ = ("_place", "literal", "node")
 
@@ -178,6 +197,9 @@ class Scalar(Operand):
         return f"<{self._describe()}>"
 
     def _constant(self, use: str) -> Any:
+        """Returns the Python number if the scalar is a constant. Otherwise it raises, with `use` as the end of the
+        message.
+        """
         if self.node.op is not ops.CONST:
             raise NotConstant(f"This {noun(self.node.type)} is only known when the kernel runs, but {use}.")
         return self.node.attr.item() if self.literal is None else self.literal
@@ -209,40 +231,47 @@ SCALARS = (Scalar, *NUMBERS)
 
 
 def constant(value: Any) -> Any:
-    """`value` as a Python number if it is known while compiling, else as it is."""
+    """Returns `value` as a Python number if it is known while compiling, and otherwise unchanged."""
     if isinstance(value, Scalar):
         return value._constant("") if value.node.op is ops.CONST else value
     return value.item() if isinstance(value, np.generic) else value
 
 
 def place_of(thing: Any) -> Place | None:
+    """Returns `thing` if it is a place, the place that it was loaded from if it is a runtime value, or else None."""
     if isinstance(thing, Value):
         return None if thing._is_from_host else thing._place
     return thing if isinstance(thing, Place) else None
 
 
 def typed(thing: Any) -> Any:
+    """Returns `thing._typed()` for a value, and any other object unchanged."""
     return thing._typed() if isinstance(thing, Value) else thing
 
 
 def noun(type: Type) -> str:
-    """A type, for messages. Whoever writes a comparison knows its result as a bool."""
+    """Returns the name of a type for messages. It calls u1 "bool", which is how users know the result of a
+    comparison.
+    """
     return "bool" if type is u1 else type.name
 
 
 def advice_for(thing: Any, name: str = "") -> str:
-    """A sentence for a message about something that stands where a number belongs, if the mistake is a common one."""
+    """Returns a sentence of advice for an object that was used where a number belongs, or "" if no common
+    mistake fits.
+    """
     if is_array(thing):
         rank = len(getattr(thing, "shape", None) or ())
-        example = f", as in {name}[{', '.join('ijklmn'[:rank]) or None}]" if name else ", with [None]" * (not rank)
-        return f" Index it first{example}."
+        if name:
+            return f" Index it first, as in {name}[{', '.join('ijklmn'[:rank]) or None}]."
+        return " Index it first." if rank else " Index it first, with [None]."
     if thing is None:
         return " A func without a `return` gives None."
     return " To call it, add parentheses." if callable(thing) and not isinstance(thing, type) else ""
 
 
 def describe(thing: Any) -> str:
-    """For messages."""
+    """Returns a phrase that names an object in a message, such as "a runtime f32" or "a list"."""
     if isinstance(thing, Value):
         return thing._describe()
     if thing is None or isinstance(thing, (*NUMBERS, str)):
