@@ -307,7 +307,7 @@ class Expressions:
             return function(*operands)
         start = len(self.b.region)
         result = function(*operands)
-        expect_to_fit(self.b.region[start:])
+        expect_to_fit([node for node in self.b.region[start:] if node not in self.trace.may_wrap])
         return result
 
     def operate(self, node: ast.AST, op: ast.AST, *operands: Any) -> Any:

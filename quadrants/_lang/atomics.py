@@ -7,16 +7,17 @@ from typing import Any
 from quadrants._errors import QuadrantsSyntaxError, QuadrantsTypeError
 from quadrants._lang import arithmetic
 from quadrants._lang.places import Cell
-from quadrants._lang.promotion import to_assigned, type_of
+from quadrants._lang.promotion import to_assigned, to_node, type_of
 from quadrants._lang.references import takes_place
 from quadrants._lang.trace import tracing
-from quadrants._lang.values import Described, Place, Scalar, advice_for, describe, noun, place_of
+from quadrants._lang.values import Described, Place, Scalar, advice_for, constant, describe, noun, place_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.ops import Op
-from quadrants_codegen.ir.types import u1
+from quadrants_codegen.ir.types import Type, i64, u1, u32, u64
 
 # On a bool, each of these ops can only set the cell to the given value, which a plain store does atomically.
 _LATCHES = {ops.ATOMIC_OR: True, ops.ATOMIC_MAX: True, ops.ATOMIC_AND: False, ops.ATOMIC_MIN: False}
+_ARITHMETIC = (ops.ATOMIC_ADD, ops.ATOMIC_SUB, ops.ATOMIC_MUL)
 
 
 def _target(op: Op, x: Any) -> Place:
@@ -45,7 +46,8 @@ def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
     """Emits an atomic on one cell, and returns the old value. A cell that no other thread can reach gets a load and a
     store.
     """
-    b, buffer = tracing().b, cell.buffer
+    trace = tracing()
+    b, buffer = trace.b, cell.buffer
     if buffer.type is u1 and op in _LATCHES and not cell.is_private:
         with b.when(b(ops.EQ, to_assigned(operands[0], u1), _LATCHES[op])):
             b.store(buffer, _LATCHES[op], cell.indices)
@@ -62,11 +64,41 @@ def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
         raise QuadrantsTypeError(
             f"{op} needs {wanted} as its target, but `{buffer.name}` holds {noun(buffer.type)}. {advice}."
         )
+    if trace.config.debug and op in _ARITHMETIC and _may_wrap_in_conversion(operands[0], buffer.type):
+        return _apply_with_wide_check(op, cell, operands[0])
     values = [cell.converted(operand) for operand in operands]
     if not (cell.is_private and op.combines):
         return Scalar(b.access(op, buffer, cell.indices, *values))
     old = b.load(buffer, cell.indices)
     b.store(buffer, arithmetic.emit(op.combines, old, values[0]), cell.indices)
+    return Scalar(old)
+
+
+def _may_wrap_in_conversion(operand: Any, type: Type) -> bool:
+    """Returns whether an integer operand may be out of the range of `type`. Types u32 and u64 wrap by design."""
+    own, known = type_of(operand), constant(operand)
+    if not (own.is_integer and type.is_integer) or own in (u32, u64) or type in (u32, u64):
+        return False
+    extremes = (own.lowest, own.highest) if isinstance(known, Scalar) else (int(known),)
+    return not all(map(type.holds, extremes))
+
+
+def _apply_with_wide_check(op: Op, cell: Cell, operand: Any) -> Scalar:
+    """Emits an arithmetic atomic in debug mode, for an operand that the cell's type may not hold.
+
+    For `x += -1` on a u8, the operand becomes 255, and adding that wraps around to the right result. So neither step is
+    checked for overflow. The result is also computed in i64, and the narrowing of that result is checked instead.
+    """
+    assert op.combines
+    trace = tracing()
+    b, buffer = trace.b, cell.buffer
+    start = len(b.region)
+    value = cell.converted(operand)
+    old = b.load(buffer, cell.indices) if cell.is_private else b.access(op, buffer, cell.indices, value)
+    trace.may_wrap.update(b.region[start:])
+    new = b.cast(arithmetic.emit(op.combines, b.cast(old, i64), to_node(operand, i64)), buffer.type)
+    if cell.is_private:
+        b.store(buffer, new, cell.indices)
     return Scalar(old)
 
 

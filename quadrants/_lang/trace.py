@@ -130,6 +130,7 @@ class Trace(ABC):
         # For each loop: its body, the index in the body at which its variables are set, their names and values, and the
         # name of the func that holds it.
         self.notes: list[tuple[Region, int, list[tuple[str, Any]], str]] = []
+        self.may_wrap: set[Node] = set()  # The integer operations that debug mode must not check for overflow.
         self._lone_block = ParallelLoopState(1, runs_once=True)
         self._warned: set[tuple[Position | None, str]] = set()
 

@@ -56,6 +56,27 @@ def test_exactly_the_results_that_do_not_fit(backend, define, dtype):
         run._match((np.zeros(3, dtype),), {})[0].kernel.warnings.given.clear()
 
 
+@pytest.mark.backends("python", "cpu")
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_an_update_by_an_operand_that_its_target_cannot_hold(backend, define, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    updates = {
+        "x[0] += -1": lambda old, n: old - 1,
+        "x[1] += n": operator.add,
+        "x[2] -= n": operator.sub,
+        "x[3] *= n": operator.mul,
+        "qd.atomic_add(x[4], 200)": lambda old, n: old + 200,
+        "v = x[5]; v += n; x[5] = v": operator.add,
+    }
+    run = define("@qd.kernel\ndef run(x: qd.types.ndarray(), n: int):" + "".join(f"\n    {u}" for u in updates)).run
+    for old, n in itertools.product({low, 0, 1, 55, high}, (-200, -1, 0, 200, 256)):
+        x, exact = np.full(len(updates), old, dtype), [update(old, n) for update in updates.values()]
+        warned = [warning.lineno - 4 for warning in warnings_of(run, x, n)]
+        assert warned == [k for k, result in enumerate(exact) if not low <= result <= high], (old, n)
+        assert x.tolist() == np.array(exact).astype(dtype).tolist()
+        run._match((x, n), {})[0].kernel.warnings.given.clear()
+
+
 PREAMBLE = """
 @qd.func
 def step(h, c):
@@ -86,6 +107,7 @@ def run(x: qd.types.ndarray(), pixels: qd.types.ndarray(), n: int):
         ("s = n * 214 + 2531011\nx[0] = (s >> 16) & 0x7FFF", 0),
         ("h = n\nfor k in range(3):\n    h = step(h, k)\nx[0] = h & 1023", 0),
         ("h = n ^ 5\nx[0] = h * 33", 0),
+        ("h = qd.i16(1)\nh += n\nx[0] = h & 1023", 0),
         ("x[0] = qd.u32(n) * qd.u32(8) - qd.u32(n) * qd.u32(n)", 0),
         ("x[0] = qd.random(int) // 2 + (n << 4)", 0),
     ],
