@@ -218,10 +218,9 @@ class FrozenConstants(NamedTuple):
     def _describe(self, entry: _FrozenConstant, value: Any) -> str:
         """Returns the warning for a constant that is now `value`, with advice that suits its kind."""
         name, since = f"`{entry.origin.path.name}`", f"since the kernel `{self.kernel}` was compiled"
-        if _function_of(value):
-            return (
-                f"{name} has been redefined {since}, and the kernel still runs the old code. Define the kernel again."
-            )
+        if _function_of(value) or isinstance(value, ValueType):
+            old = "uses the old type" if isinstance(value, ValueType) else "runs the old code"
+            return f"{name} has been redefined {since}, and the kernel still {old}. Define the kernel again."
         if is_array(value):
             return (
                 f"{name} has become another field {since}, and the kernel still uses the old one. Define the kernel "

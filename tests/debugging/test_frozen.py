@@ -136,6 +136,15 @@ def test_a_cell_that_is_run_again(backend, define):
     assert text.startswith("`helper` has been redefined") and text.endswith("Define the kernel again.")
 
 
+@pytest.mark.parametrize("definition", ["@qd.dataclass\nclass Pair:\n    a: qd.{}", "Pair = qd.types.vector(2, qd.{})"])
+def test_a_type_that_is_defined_again(backend, define, definition):
+    module = define(definition.format("i32") + "\n@qd.kernel\ndef run():\n    pair = Pair(1)")
+    module.run()
+    module.Pair = define(definition.format("f32")).Pair
+    (text,) = texts_of(module.run)
+    assert text.startswith("`Pair` has been redefined") and text.endswith("the old type. Define the kernel again.")
+
+
 def test_a_variable_of_an_enclosing_function(backend):
     size = 1
 
