@@ -82,12 +82,18 @@ def wrong_index_count(subject: str, dimensions: int, indices: int) -> str:
     return f"{subject} has {has}, but got {got}."
 
 
-def describe_line(file: str, line: int | None) -> str:
-    """A notebook's cell is named as in IPython's tracebacks, since its temporary file means nothing to the user."""
+def describe_file(file: str) -> str:
+    """Returns `file`, or for a notebook's temporary file the cell's name as IPython shows it, such as "Cell In[3]"."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     name_cell = getattr(shell and shell.compile, "format_code_name", None)  # Older releases of IPython lack it.
     cell = name_cell and name_cell(file)
-    return f"{' '.join(cell)}, line {line}" if cell else f"{file}:{line}"
+    return " ".join(cell) if cell else file
+
+
+def describe_line(file: str, line: int | None) -> str:
+    """Returns a source line for a message, as "sim.py:14" or, in a notebook, as "Cell In[3], line 14"."""
+    name = describe_file(file)
+    return f"{name}, line {line}" if name.startswith(("Cell In", "Input In")) else f"{name}:{line}"
 
 
 def describe_calls(calls: Sequence[Position]) -> list[str]:

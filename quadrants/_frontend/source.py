@@ -11,7 +11,7 @@ import re
 from types import CodeType
 from typing import Any
 
-from quadrants._errors import QuadrantsSyntaxError
+from quadrants._errors import QuadrantsSyntaxError, describe_file
 from quadrants._frontend.interactive_source import candidate_texts
 from quadrants_codegen.ir.attributes import Position
 
@@ -55,6 +55,17 @@ class Source:
         self._lines = linecache.getlines(self.file, self.function.__globals__)
         if not self._lines or self.file == "<string>":
             self._find_typed_text(code)
+        else:
+            self._name_after_cell()
+
+    def _name_after_cell(self) -> None:
+        """In a notebook, puts the cell's name in place of its temporary file, so that every message names the cell."""
+        name = describe_file(self.file)
+        if name == self.file:
+            return
+        linecache.cache.setdefault(name, (0, None, self._lines, name))
+        if linecache.getlines(name) == self._lines:  # Cells that are run without history share one number.
+            self.file = name
 
     def _find_typed_text(self, code: CodeType) -> None:
         """Finds the text of a function that has no file, and registers it under a made-up file name for messages."""

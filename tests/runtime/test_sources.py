@@ -74,6 +74,20 @@ def test_an_error_in_a_notebook_names_its_cells(tmp_path, monkeypatch):
     assert "Cell In[2], line 3, in `check`" in shown and "called from Cell In[3], line 4, in `run`" in shown
 
 
+def test_warnings_in_a_notebook_name_its_cells(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    cells = [
+        "import numpy as np, quadrants as qd; qd.init(arch=qd.python)",
+        "@qd.func\ndef put(x: qd.template(), i):\n    x[0] = i * 0.5",
+        "@qd.kernel\ndef run(x: qd.types.ndarray()):\n    for i in range(4):\n        put(x, 2 * i)",
+        "run(np.zeros(1, np.int32))",
+    ]
+    program = f"import IPython\nfor cell in {cells}: IPython.InteractiveShell.instance().run_cell(cell, True)"
+    shown = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert re.search(r"Cell In\[2\]:3: UserWarning: Assigning f32.*\n  x\[0\] = i \* 0.5", shown), shown
+    assert re.search(r"RuntimeWarning: A race .* at Cell In\[2\]:3", shown) and "ipython-input" not in shown, shown
+
+
 def test_cell_magics(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     kernel = "@qd.kernel\ndef run(x: int) -> int:\n    return x {} 2\n"
