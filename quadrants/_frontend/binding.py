@@ -86,8 +86,9 @@ class KernelTrace(Trace):
         ] = {}
 
     def bind(self, path: Path, annotation: Any, value: Any) -> Any:
-        """Returns what the kernel sees of the argument, or the member of an argument, at `path`. Each path is bound
-        once.
+        """Returns what the kernel sees of the argument, or the member of an argument, at `path`.
+
+        Each path is bound once.
         """
         if path not in self._bound:
             self._bound[path] = self._bind(path, annotation, value)
@@ -123,8 +124,9 @@ class KernelTrace(Trace):
         return value
 
     def finish(self) -> Translation:
-        """Returns the finished translation. It drops the arguments, whose memory would otherwise wait for the cycle
-        collector.
+        """Returns the finished translation.
+
+        It drops the arguments, whose memory would otherwise wait for the cycle collector.
         """
         self.translation.guards += self._objects.guards(self._globals.values(), self.translation.watched)
         self._bound, self._views, self._objects = {}, {}, ObjectGraph()
@@ -341,8 +343,9 @@ class KernelTrace(Trace):
             self._snapshot.watched += versions
 
     def _find(self, ndarray: Ndarray) -> ArrayView:
-        """Binds an ndarray that plain Python has fetched, by searching the arguments for it. A global ndarray is
-        refused.
+        """Binds an ndarray that plain Python has fetched, by searching the arguments for it.
+
+        A global ndarray is refused.
         """
         if not (obj := self._objects.find(ndarray)):
             raise QuadrantsCompilationError(CAPTURED_NDARRAY)

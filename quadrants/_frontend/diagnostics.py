@@ -51,8 +51,9 @@ _ADVICE = {
 
 
 def diagnose(error: Exception, trace: Trace) -> Exception:
-    """Returns the error to raise in place of `error`. It has the source line, the cause and the calls that
-    led there.
+    """Returns the error to raise in place of `error`.
+
+    It has the source line, the cause and the calls that led there.
     """
     is_limit = isinstance(error, (RecursionError, QuadrantsUnsupportedError))  # No one line of a helper is to blame.
     helpers = [] if is_limit else _plain_calls(error.__traceback__)
@@ -71,8 +72,9 @@ def diagnose(error: Exception, trace: Trace) -> Exception:
 
 
 def _explain(error: Exception, helper: str | None) -> tuple[type[Exception], str]:
-    """Returns the error class and the text of the cause. `helper` names the user's plain function that
-    raised, if any.
+    """Returns the error class and the text of the cause.
+
+    `helper` names the user's plain function that raised, if any.
     """
     if isinstance(error, NotConstant):
         if helper is None or not helper.isidentifier():
@@ -119,8 +121,9 @@ def _plain_calls(trail: TracebackType | None) -> list[Position]:
 
 
 def _position(frame: FrameType, instruction: int, line: int) -> Position:
-    """Returns the source span of a bytecode instruction. Python 3.10 records no columns, so there it is the
-    whole line.
+    """Returns the source span of a bytecode instruction.
+
+    Python 3.10 records no columns, so there it is the whole line.
     """
     code = frame.f_code
     spans = itertools.islice(getattr(code, "co_positions", tuple)(), instruction // 2, None)

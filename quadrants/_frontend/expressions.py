@@ -90,8 +90,9 @@ def _store(place: Place, value: Any) -> None:
 
 
 class Expressions:
-    """A visitor that traces one function's expressions. Each class of AST node is handled by the method of
-    that name.
+    """A visitor that traces one function's expressions.
+
+    Each class of AST node is handled by the method of that name.
     """
 
     def __init__(self, source: Source, trace: Trace, is_library: bool = False) -> None:
@@ -275,15 +276,17 @@ class Expressions:
         return self.reference(node)
 
     def _container(self, node: ast.expr) -> Any:
-        """Evaluates the `x` of a target `x[i]` or `x.a`. If a getter returned an array's element, returns that
-        element's place.
+        """Evaluates the `x` of a target `x[i]` or `x.a`.
+
+        If a getter returned an array's element, returns that element's place.
         """
         thing = self.reference(node)
         return (element_of(thing) or thing) if isinstance(thing, Value) else thing
 
     def place(self, target: ast.expr, thing: Any) -> Place:
-        """Returns `thing`, the result of evaluating `target`, if it is a place. Otherwise raises an error that says why
-        not.
+        """Returns `thing`, the result of evaluating `target`, if it is a place.
+
+        Otherwise raises an error that says why not.
         """
         if isinstance(thing, Place):
             return thing
@@ -300,8 +303,9 @@ class Expressions:
     # ------------------------------------------------------------ operators
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
-        """Calls `function`. In debug mode, the integer arithmetic that the call emits is marked to be checked for
-        overflow.
+        """Calls `function`.
+
+        In debug mode, the integer arithmetic that the call emits is marked to be checked for overflow.
         """
         if not self.trace.config.debug or self.is_library or not is_arithmetic(operands):
             return function(*operands)

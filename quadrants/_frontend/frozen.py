@@ -88,8 +88,9 @@ class ConstantReads:
         self._note(_Origin(Path(name, 0, (step,)), home), value, position)
 
     def note_attribute(self, owner: Any, name: str, position: Position | None) -> Any:
-        """Records the read of an attribute, without running the user's code. Returns its value, or None if it is
-        computed.
+        """Records the read of an attribute, without running the user's code.
+
+        Returns its value, or None if it is computed.
         """
         if id(owner) not in self._origins:
             return None
@@ -157,8 +158,9 @@ class ConstantReads:
                     value = self.note_attribute(value, attribute, position)
 
     def warn_of_globals(self, kernel: str) -> bool:
-        """Gives one warning that names all the global numbers and fields that a pure kernel read. Returns whether it
-        warned.
+        """Gives one warning that names all the global numbers and fields that a pure kernel read.
+
+        Returns whether it warned.
         """
         reads = [
             read for read in self._reads.values() if read and read.origin.home is not None and _is_data(read.value)
@@ -257,8 +259,9 @@ def _function_of(value: Any) -> FunctionType | None:
 
 
 def _is_frozen(value: Any) -> bool:
-    """Returns whether a kernel depends on `value` as a whole. For other objects, only the parts that it reads
-    matter.
+    """Returns whether a kernel depends on `value` as a whole.
+
+    For other objects, only the parts that it reads matter.
     """
     return isinstance(value, (*_CONSTANTS, enum.Enum)) or _is_field(value) or _function_of(value) is not None
 

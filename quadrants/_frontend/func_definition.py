@@ -149,8 +149,9 @@ class Func(TakesReferences):
         return bound.arguments.items()
 
     def _key(self, trace: Trace, signature: Signature, parameters: dict[str, Any]) -> Hashable:
-        """Returns the key that calls must share in order to share code. Raises `NoSignature` if this call
-        cannot share.
+        """Returns the key that calls must share in order to share code.
+
+        Raises `NoSignature` if this call cannot share.
         """
         if trace.loop_options != LoopOptions():  # A pending `qd.loop_config` applies to the func's first loop.
             raise NoSignature
@@ -174,8 +175,9 @@ class Func(TakesReferences):
         return result
 
     def _begin_recursion(self, traced: TracedFunc) -> None:
-        """Prepares a real func for a call of itself. Its body is unfinished, so the annotation must give the result's
-        type.
+        """Prepares a real func for a call of itself.
+
+        Its body is unfinished, so the annotation must give the result's type.
         """
         type = value_type(self._annotations.get("return"))
         if type is None and any(isinstance(node, ast.Return) and node.value for node in ast.walk(self._source.tree)):
@@ -234,8 +236,9 @@ class Func(TakesReferences):
                 outcomes.append((b.region, value))
 
         def on_end() -> bool:
-            """Makes a real func fail the launch if it ends without its result. Returns whether the end is still
-            reachable.
+            """Makes a real func fail the launch if it ends without its result.
+
+            Returns whether the end is still reachable.
             """
             results = [value for _, value in outcomes]
             if not (self._is_serial and results and (type := common_type(results))):
@@ -266,8 +269,9 @@ class Func(TakesReferences):
 
 
 def _as_parameter(name: str, value: Any, type: ValueType | None) -> Any:
-    """Converts an argument to its annotated type. As in upstream, a matrix has its shape checked but keeps
-    its dtype.
+    """Converts an argument to its annotated type.
+
+    As in upstream, a matrix has its shape checked but keeps its dtype.
     """
     if isinstance(type, MatrixType) and not isinstance(value, (list, tuple)):
         if not isinstance(value, Matrix) or not type._matches(value.shape):

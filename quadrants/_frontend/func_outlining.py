@@ -60,8 +60,9 @@ class TracedFunc:
 
 
 def _is_whole_array(thing: Any) -> bool:
-    """Returns whether `thing` is an array that all calls can share. A shared array or a `BufferView` belongs to one
-    call.
+    """Returns whether `thing` is an array that all calls can share.
+
+    A shared array or a `BufferView` belongs to one call.
     """
     return type(thing) in (ArrayView, StructArrayView) or isinstance(thing, (Storage, StructStorage, Tensor))
 

@@ -153,8 +153,9 @@ class GraphStatements(Expressions):
 
     @contextmanager
     def _opened(self, function: Any, call: ast.expr) -> Iterator[tuple[GraphState, dict[str, ast.expr]]]:
-        """Checks that a graph statement may stand here, and marks it as open. Yields the state and the call's
-        arguments.
+        """Checks that a graph statement may stand here, and marks it as open.
+
+        Yields the state and the call's arguments.
         """
         assert isinstance(call, ast.Call)
         self.at(call)
@@ -204,8 +205,9 @@ class GraphStatements(Expressions):
         return None
 
     def _flag(self, node: ast.expr, user: str) -> Callable[[], Node]:
-        """Checks that `node` names a flag array, and returns a function that emits a test of it. Messages
-        name `user`.
+        """Checks that `node` names a flag array, and returns a function that emits a test of it.
+
+        Messages name `user`.
         """
         if not isinstance(node, (ast.Name, ast.Attribute)):
             raise QuadrantsSyntaxError(

@@ -46,16 +46,18 @@ def insert_notes(trace: Trace) -> None:
 
 
 def is_arithmetic(operands: Sequence[Any]) -> bool:
-    """Returns whether an operator on these operands emits only arithmetic. Structs, tiles and quantised places emit
-    more.
+    """Returns whether an operator on these operands emits only arithmetic.
+
+    Structs, tiles and quantised places emit more.
     """
     first_cells = (each.at((0,) * len(each.shape)) if isinstance(each, MatrixPlace) else each for each in operands)
     return all(isinstance(each, (Scalar, Matrix, Cell, ops.Op, list, tuple, *NUMBERS)) for each in first_cells)
 
 
 def expect_to_fit(nodes: Sequence[Node]) -> None:
-    """Marks the integer arithmetic in `nodes` for overflow checks. Unmarked code, such as a library's, may
-    wrap around.
+    """Marks the integer arithmetic in `nodes` for overflow checks.
+
+    Unmarked code, such as a library's, may wrap around.
     """
     for node in nodes:
         if node.type.is_integer and (node.op.effect is ops.Effect.PURE or node.op.combines):

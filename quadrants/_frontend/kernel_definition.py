@@ -123,8 +123,9 @@ class Definition:
     def translate(
         self, arguments: Sequence[Any], config: Config, target: Target, snapshot: Snapshot | None = None
     ) -> Translation:
-        """Traces the kernel for these arguments. If `snapshot` is given, it records the Python state that tracing
-        reads.
+        """Traces the kernel for these arguments.
+
+        If `snapshot` is given, it records the Python state that tracing reads.
         """
         if state.trace:
             raise QuadrantsSyntaxError(f"`{self.name}` cannot be compiled while another kernel is.")

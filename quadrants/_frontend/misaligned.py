@@ -154,8 +154,9 @@ class MisalignedMembers(Extension):
 
 
 def _disable_vectorisation(loop: Node) -> None:
-    """Keeps a loop scalar. LLVM joins the words of scalar code into one access, but vector code would gather
-    each word.
+    """Keeps a loop scalar.
+
+    LLVM joins the words of scalar code into one access, but vector code would gather each word.
     """
     if loop.op is ops.FOR:
         if Hint.AS_WRITTEN not in loop.hints:

@@ -18,8 +18,9 @@ from quadrants._frontend.paths import Apply, Path, Step
 
 @dataclass(eq=False, repr=False)
 class ArgumentObject:
-    """An object inside a kernel's arguments, with the paths that lead to it. It keeps `thing` alive, so its id is not
-    reused.
+    """An object inside a kernel's arguments, with the paths that lead to it.
+
+    It keeps `thing` alive, so its id is not reused.
     """
 
     thing: Any
@@ -57,8 +58,9 @@ class ObjectGraph:
         self._used[obj] = None
 
     def find(self, thing: Any) -> ArgumentObject | None:
-        """Searches the templates for an object that plain Python may have fetched, and marks it as used. Returns None
-        if absent.
+        """Searches the templates for an object that plain Python may have fetched, and marks it as used.
+
+        Returns None if absent.
         """
         self._explore()
         if obj := self.known(thing):

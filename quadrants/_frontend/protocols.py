@@ -87,8 +87,9 @@ class Accessor(Place):
         self.set(value)
 
     def direct(self) -> Place | None:
-        """Returns the array element that the getter and the setter merely forward to, or None. `+=` on that element is
-        atomic.
+        """Returns the array element that the getter and the setter merely forward to, or None.
+
+        `+=` on that element is atomic.
         """
         target = _common_target(self.getter, self.setter)
         # If the target is an item of another container, that container's setter has to run.

@@ -48,8 +48,9 @@ def hook_may_have_effects(owner: Any, name: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _is_formula(code: CodeType) -> bool:
-    """Returns whether a function only reads and computes. It must call nothing, and have no `+=`, which can change a
-    list.
+    """Returns whether a function only reads and computes.
+
+    It must call nothing, and have no `+=`, which can change a list.
     """
     return all(
         step.opname.startswith(_HARMLESS) and not (step.opname == "BINARY_OP" and step.argrepr.endswith("="))

@@ -38,8 +38,9 @@ class _RuntimeRange(Loopable):
 
 
 def _range(*args: Any) -> Any:
-    """Returns Python's own `range` for valid constant bounds. Otherwise `_RuntimeRange` leaves the checks to
-    the loop.
+    """Returns Python's own `range` for valid constant bounds.
+
+    Otherwise `_RuntimeRange` leaves the checks to the loop.
     """
     is_plain = 1 <= len(args) <= 3 and all(hasattr(arg, "__index__") and not isinstance(arg, Value) for arg in args)
     return range(*args) if is_plain and args[2:] != (0,) else _RuntimeRange(*args)

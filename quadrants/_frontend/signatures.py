@@ -37,8 +37,9 @@ class Signature:
         self.kept: list[Any] = []  # The objects whose ids are in the key, kept so that the ids are not reused.
 
     def is_in_func(self, node: Node) -> bool:
-        """Returns whether a node of the entry accesses a variable of the func. The other nodes convert the
-        arguments.
+        """Returns whether a node of the entry accesses a variable of the func.
+
+        The other nodes convert the arguments.
         """
         return node.op.effect in ops.ACCESSES and node.attr in self.variables
 

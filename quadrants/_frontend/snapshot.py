@@ -84,8 +84,9 @@ class Snapshot:
 
 
 def _holds(reader: Reader, key: Hashable, arguments: Sequence[Any], watched: list[Any]) -> bool:
-    """Returns whether the value that `reader` reads still has `key`. If so, `watched` gains the objects whose ids are
-    in it.
+    """Returns whether the value that `reader` reads still has `key`.
+
+    If so, `watched` gains the objects whose ids are in it.
     """
     known: list[Any] = []
     try:

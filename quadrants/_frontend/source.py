@@ -27,8 +27,9 @@ def is_library(file: str) -> bool:
 
 
 def forget_trees() -> None:
-    """Drops all syntax trees. A tree is thousands of objects, which cost the garbage collector more than parsing again
-    does.
+    """Drops all syntax trees.
+
+    A tree is thousands of objects, which cost the garbage collector more than parsing again does.
     """
     while _with_trees:
         vars(_with_trees.pop()).pop("_parsed", None)

@@ -82,8 +82,9 @@ class Statements(GraphStatements):
         self._loops: list[_LoopExits] = []
 
     def run_function(self, on_end: Callable[[], bool] = lambda: True) -> tuple[bool, bool]:
-        """Traces the body. Returns whether its end can be reached, and whether a `return` depends on a runtime
-        condition.
+        """Traces the body.
+
+        Returns whether its end can be reached, and whether a `return` depends on a runtime condition.
 
         `on_end` emits what happens at the end of the body, and returns whether that still counts as reaching the end.
         """

@@ -1,5 +1,6 @@
-"""Evaluates the arguments of `qd.static`. Python itself runs them, so they may use any expression, such as `is` or
-`in`.
+"""Evaluates the arguments of `qd.static`.
+
+Python itself runs them, so they may use any expression, such as `is` or `in`.
 """
 
 import ast

@@ -36,8 +36,9 @@ _TARGETS_ON_HOST = ("cpu", "python")  # The other targets get a copy of a NumPy 
 
 
 def bind_structs(trace: Any, path: Path, annotation: NDArray, value: Any) -> StructArrayView | None:
-    """Returns the kernel's view of `value` if it is an array of structs, and otherwise None. `trace` is the
-    `KernelTrace`.
+    """Returns the kernel's view of `value` if it is an array of structs, and otherwise None.
+
+    `trace` is the `KernelTrace`.
     """
     if isinstance(value, StructNdarray):
         return _bind_ndarray(trace, path, annotation, value)

@@ -14,8 +14,9 @@ from quadrants._lang.typing_forms import normalised, type_arguments
 
 
 class _Annotation:
-    """The base of annotations that are instances. It lets them stand where `typing` expects a class, as in `a
-    | None`.
+    """The base of annotations that are instances.
+
+    It lets them stand where `typing` expects a class, as in `a | None`.
     """
 
     def __or__(self, other: Any) -> Any:
@@ -52,8 +53,9 @@ def ref(dtype: Any) -> Template:
 
 @dataclass(frozen=True)
 class NDArray(_Annotation):
-    """Annotates a parameter that takes a `qd.ndarray`, a NumPy array or a tensor. An option that is None matches any
-    array.
+    """Annotates a parameter that takes a `qd.ndarray`, a NumPy array or a tensor.
+
+    An option that is None matches any array.
 
     `NDArray[qd.f32, Literal[2]]` is `NDArray(qd.f32, 2)` in the form that type checkers accept. With
     `boundary="clamp"`, an index that is out of range names the nearest element.

@@ -71,8 +71,9 @@ def promoted(*operands: Any) -> list[Node]:
 
 
 def as_floats(*operands: Any) -> list[Node]:
-    """Returns the operands as nodes of a common float type. An integer first becomes the default float, even beside an
-    f64.
+    """Returns the operands as nodes of a common float type.
+
+    An integer first becomes the default float, even beside an f64.
     """
     default = tracing().config.default_fp
     floats = [operand if type_of(operand).is_float else to_scalar(operand, default) for operand in operands]
@@ -80,8 +81,9 @@ def as_floats(*operands: Any) -> list[Node]:
 
 
 def simple(op: Op, on_numbers: Function, swapped: bool = False) -> Function:
-    """Returns the operator that promotes its operands and emits `op`. If `swapped`, the op takes them in
-    reverse order.
+    """Returns the operator that promotes its operands and emits `op`.
+
+    If `swapped`, the op takes them in reverse order.
     """
 
     def on_scalars(*operands: Any) -> Scalar:
@@ -202,8 +204,9 @@ def _real_power(base: Any, exponent: Any) -> Any:
 
 @elementwise(_real_power)
 def power(base: Any, exponent: Any) -> Scalar:
-    """Emits `base ** exponent`. An integer exponent, or a small whole constant under fast math, becomes
-    multiplications.
+    """Emits `base ** exponent`.
+
+    An integer exponent, or a small whole constant under fast math, becomes multiplications.
     """
     trace, known = tracing(), constant(exponent)
     if not type_of(exponent).is_float:
@@ -235,8 +238,9 @@ def _constant_power(x: Node, exponent: int) -> Node:
 
 
 def _runtime_power(x: Node, exponent: Node) -> Node:
-    """Emits a loop of repeated squaring. An integer to a negative power gives the true value, truncated
-    towards zero.
+    """Emits a loop of repeated squaring.
+
+    An integer to a negative power gives the true value, truncated towards zero.
     """
     trace = tracing()
     b, bits = trace.b, unsigned(max(exponent.type.bits, 8))

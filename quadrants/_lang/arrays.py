@@ -75,8 +75,9 @@ class IndexMapping(ABC):
 
 
 def index_list(key: Any) -> list[Any]:
-    """Returns a subscript as a flat list of indices. It handles `x[None]`, `x[i, j]`, and vectors as in `x[I]` or `x[I,
-    k]`.
+    """Returns a subscript as a flat list of indices.
+
+    It handles `x[None]`, `x[i, j]`, and vectors as in `x[I]` or `x[I, k]`.
     """
     if key is None:
         return []
@@ -105,8 +106,9 @@ class ElementShape(tuple[int, ...]):
 
 @dataclass(eq=False)
 class ArrayView(Indexable, Loopable, Described):
-    """A field or an ndarray inside a kernel. For vector or matrix elements, the buffer's last axes are those of an
-    element.
+    """A field or an ndarray inside a kernel.
+
+    For vector or matrix elements, the buffer's last axes are those of an element.
     """
 
     _kind = "array"
@@ -128,8 +130,9 @@ class ArrayView(Indexable, Loopable, Described):
         return MatrixType(tuple(self.element_shape), self.dtype) if self.element_shape else self.dtype
 
     def _extents(self) -> list[Any]:
-        """Returns the physical extents, without the element's axes. Each is an int, or a runtime scalar if the launch
-        gives it.
+        """Returns the physical extents, without the element's axes.
+
+        Each is an int, or a runtime scalar if the launch gives it.
         """
         b, buffer = tracing().b, self._buffer
         type = i64 if self._is_wide else i32
@@ -173,8 +176,9 @@ class ArrayView(Indexable, Loopable, Described):
         return self._find_companion(name)
 
     def _clamped(self, clamps: bool) -> "ArrayView":
-        """Returns a view that clamps its indices if `clamps`. It reuses this view if it can, to keep a func's signature
-        the same.
+        """Returns a view that clamps its indices if `clamps`.
+
+        It reuses this view if it can, to keep a func's signature the same.
         """
         return replace(self, _clamps=True) if clamps and not self._clamps else self
 
@@ -262,8 +266,9 @@ class ArrayView(Indexable, Loopable, Described):
 
 
 class FieldGroup:
-    """The base class of a tree's nodes and of struct fields. `qd.get_addr` takes the address of a group's
-    first field.
+    """The base class of a tree's nodes and of struct fields.
+
+    `qd.get_addr` takes the address of a group's first field.
     """
 
     def _first_field(self) -> Any:

@@ -29,8 +29,9 @@ def _target(op: Op, x: Any) -> Place:
 
 
 class _NoOldValue(Described):
-    """The result of an atomic on a bool that other threads share. The old value is not known, so any use of
-    it raises.
+    """The result of an atomic on a bool that other threads share.
+
+    The old value is not known, so any use of it raises.
     """
 
     _kind = "bool's old value, which no atomic gives (store flags as qd.i32)"
@@ -43,8 +44,9 @@ class _NoOldValue(Described):
 
 
 def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
-    """Emits an atomic on one cell, and returns the old value. A cell that no other thread can reach gets a load and a
-    store.
+    """Emits an atomic on one cell, and returns the old value.
+
+    A cell that no other thread can reach gets a load and a store.
     """
     trace = tracing()
     b, buffer = trace.b, cell.buffer
@@ -129,8 +131,9 @@ def augment(op: Op, place: Place, operand: Any) -> None:
 
 
 def _scale(cell: Cell, factor: Any) -> None:
-    """Emits `cell *= factor` for an integer cell and a float factor. The product is computed as a float, and
-    truncated.
+    """Emits `cell *= factor` for an integer cell and a float factor.
+
+    The product is computed as a float, and truncated.
     """
     b, buffer = tracing().b, cell.buffer
     if cell.is_private:

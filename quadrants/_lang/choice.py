@@ -46,8 +46,9 @@ def common_type(values: Sequence[Any]) -> ValueType | None:
 
 
 def merge(outcomes: Sequence[tuple[Region, Any]]) -> Callable[[], Any]:
-    """Appends stores of its value to each region. Returns a function that emits the loads of the value that
-    was stored.
+    """Appends stores of its value to each region.
+
+    Returns a function that emits the loads of the value that was stored.
     """
     b, values = tracing().b, [value for _, value in outcomes]
     if type := common_type(values):

@@ -10,8 +10,9 @@ from quadrants_codegen.maths.composites.base import Composite, leaves
 
 
 def call(composite: Composite, *arguments: Any) -> Any:
-    """Emits a call of a composite. With constant arguments no derivative is needed, so its body is traced, and may
-    fold.
+    """Emits a call of a composite.
+
+    With constant arguments no derivative is needed, so its body is traced, and may fold.
     """
     if all(term.node.op is ops.CONST for term in leaves(arguments)):
         return composite.body(*arguments)

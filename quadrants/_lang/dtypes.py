@@ -18,8 +18,9 @@ from quadrants_codegen.ir.types import Type
 
 
 class ValueType:
-    """A scalar, matrix, struct or tuple type. A value of such a type flattens to a fixed list of scalars, its
-    leaves.
+    """A scalar, matrix, struct or tuple type.
+
+    A value of such a type flattens to a fixed list of scalars, its leaves.
     """
 
     @abstractmethod
@@ -28,8 +29,9 @@ class ValueType:
 
     @abstractmethod
     def _flatten(self, value: Any) -> list[Any]:
-        """Returns the leaves of `value`, without converting them. Raises `QuadrantsTypeError` if it has
-        another shape.
+        """Returns the leaves of `value`, without converting them.
+
+        Raises `QuadrantsTypeError` if it has another shape.
         """
 
     @abstractmethod

@@ -166,15 +166,17 @@ def bit_shr(x1: Any, x2: Any) -> Any:
 
 
 def each(function: Function, value: Any) -> Any:
-    """Applies `function` to a scalar, or to each entry of a container. Unlike `elementwise`, it treats numbers no
-    differently.
+    """Applies `function` to a scalar, or to each entry of a container.
+
+    Unlike `elementwise`, it treats numbers no differently.
     """
     return value._map(function, (value,)) if isinstance(value, Container) else function(value)
 
 
 def cast(obj: Any, dtype: Any) -> Any:
-    """Converts `obj` to another type. A float is truncated to an integer, and an integer that does not fit wraps
-    around.
+    """Converts `obj` to another type.
+
+    A float is truncated to an integer, and an integer that does not fit wraps around.
     """
     if isinstance(dtype, ValueType) and len(dtype._leaves()) > 1:
         return dtype._convert(obj)

@@ -91,8 +91,9 @@ def _serial_loops(shape: Sequence[int]) -> Iterator[list[Scalar]]:
 
 
 def local_array(dtype: Any, shape: int | Sequence[int]) -> Any:
-    """Returns a zeroed array of scalars, vectors, matrices or structs, inside a kernel or a func. It takes runtime
-    indices.
+    """Returns a zeroed array of scalars, vectors, matrices or structs, inside a kernel or a func.
+
+    It takes runtime indices.
 
     `shape` must be known while compiling. In a parallel loop, each iteration has an array of its own.
     """

@@ -40,8 +40,9 @@ _Mismatch = also(QuadrantsTypeError, ValueError)
 
 
 class Matrix(Container):
-    """A small matrix, made from a list of rows. `dt` is the type of its entries, which by default is their
-    common type.
+    """A small matrix, made from a list of rows.
+
+    `dt` is the type of its entries, which by default is their common type.
     """
 
     __slots__ = ("__weakref__", "_entries", "_place", "_region", "_shape", "_type")
@@ -139,8 +140,9 @@ class Matrix(Container):
         return iter(self._entries if self.ndim == 1 else [make(row, (self.m,), self._type) for row in self._rows()])
 
     def __bool__(self) -> bool:
-        """Returns whether all entries are true, for the result of a comparison or in a kernel. Any other matrix is
-        true.
+        """Returns whether all entries are true, for the result of a comparison or in a kernel.
+
+        Any other matrix is true.
         """
         return all(self._entries) if state.trace or type(self._entries[0]) is bool else True
 
@@ -181,8 +183,9 @@ class Matrix(Container):
         return make(entries, part.shape, self._type, self._place and _part_of(self._place, part))
 
     def _entry(self, index: Index) -> Any:
-        """Returns one entry. A runtime index becomes a chain of selects, or a load from a copy if there are many
-        entries.
+        """Returns one entry.
+
+        A runtime index becomes a chain of selects, or a load from a copy if there are many entries.
         """
         offset = self._offset(index)
         if not isinstance(offset, Scalar):
@@ -195,8 +198,9 @@ class Matrix(Container):
         return chosen
 
     def _set(self, part: Part, value: Any) -> None:
-        """Assigns to the entries that `part` names. If the matrix was loaded from a place, the assignment goes to that
-        place.
+        """Assigns to the entries that `part` names.
+
+        If the matrix was loaded from a place, the assignment goes to that place.
         """
         if self._place:
             place = _part_of(self._place, part)
@@ -436,8 +440,9 @@ class Vector(Matrix):
 
 
 def _one_dtype(dtype: Any) -> Any:
-    """Returns the dtype of a field's entries, which nested lists may give for each entry. Only quantised entries may
-    differ.
+    """Returns the dtype of a field's entries, which nested lists may give for each entry.
+
+    Only quantised entries may differ.
     """
     if not isinstance(dtype, (list, tuple)) or any(isinstance(x, PackedType) for x in np.array(dtype, object).flat):
         return dtype

@@ -115,8 +115,9 @@ def matrix_type(shape: tuple[Any, ...], dtype: Any) -> Any:
 
 
 def vector(n: int | None = None, dtype: Any = None, *, unpacked: bool = False) -> MatrixType:
-    """Returns the type of vectors of `n` entries. `unpacked` has no effect: entries are always kept apart where they
-    can be.
+    """Returns the type of vectors of `n` entries.
+
+    `unpacked` has no effect: entries are always kept apart where they can be.
     """
     return matrix_type((n,), dtype)  # type: ignore[no-any-return]
 

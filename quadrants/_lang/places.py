@@ -155,8 +155,9 @@ class DictPlace(Place):
 
 
 def declare(name: str, value: Any) -> Any:
-    """Returns a new variable that starts with `value`. An object that cannot change at run time is returned
-    as it is.
+    """Returns a new variable that starts with `value`.
+
+    An object that cannot change at run time is returned as it is.
     """
     if isinstance(value, Value):
         return declare_scalar(value, name) if isinstance(value, Scalar) else value._declare(name)

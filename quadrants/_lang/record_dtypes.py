@@ -17,8 +17,9 @@ def is_record_dtype(dtype: Any) -> bool:
 
 
 def struct_type_of(dtype: np.dtype[Any], owner: str, prefix: str = "") -> StructType:
-    """Returns the struct type for a structured dtype. A subarray with one axis is a vector, and one with two is a
-    matrix.
+    """Returns the struct type for a structured dtype.
+
+    A subarray with one axis is a vector, and one with two is a matrix.
 
     Messages call the array `owner`, and put `prefix` before the name of each member.
     """

@@ -66,8 +66,9 @@ class Struct(Value):
         return self._struct_type.methods if self._struct_type else {}
 
     def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Any]:
-        """Returns the members as plain numbers, lists and dicts. The options add `__struct_methods` and
-        `__matrix_ndim`.
+        """Returns the members as plain numbers, lists and dicts.
+
+        The options add `__struct_methods` and `__matrix_ndim`.
         """
         made = dict(self._members)
         for name, value in made.items():
@@ -182,8 +183,9 @@ def _method_of(type: "StructType | None", name: str, receiver: Any, members: dic
 
 
 def members_of(value: Any, names: dict[str, Any]) -> list[Any]:
-    """Returns the members of a struct, a dict or a NumPy record in the order of `names`. Raises if it has other
-    members.
+    """Returns the members of a struct, a dict or a NumPy record in the order of `names`.
+
+    Raises if it has other members.
     """
     members = value._members if isinstance(value, Struct) else value
     if isinstance(value, np.void) and value.dtype.names:  # One element of a record array.
@@ -194,8 +196,9 @@ def members_of(value: Any, names: dict[str, Any]) -> list[Any]:
 
 
 def _to_member(type: ValueType, value: Any) -> Any:
-    """Converts a value to a member's type. A single number fills a vector or a matrix, or is the first member of a
-    struct.
+    """Converts a value to a member's type.
+
+    A single number fills a vector or a matrix, or is the first member of a struct.
     """
     if not isinstance(value, (Scalar, *NUMBERS)):
         return type._convert(value)
@@ -234,8 +237,9 @@ class StructPlace(Place):
 
 
 class StructType(ValueType):
-    """The type of a struct. Calling it makes a struct, in which a member that is left out gets its default, or else
-    zero.
+    """The type of a struct.
+
+    Calling it makes a struct, in which a member that is left out gets its default, or else zero.
     """
 
     _is_dataclass = False

@@ -177,8 +177,9 @@ def checked_type(name: str, annotation: NDArray, got: StructType, ndim: int, err
 
 
 def _difference(wanted: StructType, got: StructType, prefix: str = "") -> str | None:
-    """Describes the first member in which `got` differs from `wanted`, or returns None. The members' order does not
-    matter.
+    """Describes the first member in which `got` differs from `wanted`, or returns None.
+
+    The members' order does not matter.
     """
     ours, theirs = wanted.members, got.members
     for name, type in ours.items():

@@ -1,5 +1,6 @@
-"""Text that holds runtime values, for `print` and `assert`. The device records the values, and the host
-formats them.
+"""Text that holds runtime values, for `print` and `assert`.
+
+The device records the values, and the host formats them.
 """
 
 import itertools
@@ -100,8 +101,9 @@ def _joined(opening: str, items: list[list[Part]], closing: str) -> list[Part]:
 
 
 def format_braces(template: str, *args: Any, **kwargs: Any) -> Text:
-    """Implements `template.format(...)`. Unlike in Python, numbered fields may be mixed with `{}`, which
-    counts from 0.
+    """Implements `template.format(...)`.
+
+    Unlike in Python, numbered fields may be mixed with `{}`, which counts from 0.
     """
     formatter, automatic = string.Formatter(), itertools.count()
     used: set[int | str] = set()

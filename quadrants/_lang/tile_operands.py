@@ -17,8 +17,9 @@ _SliceError = also(QuadrantsTypeError, QuadrantsSyntaxError)
 
 
 class Opaque(Value):
-    """A value that refuses all operators and has no text. Python's defaults would compare and print the compiler's
-    object.
+    """A value that refuses all operators and has no text.
+
+    Python's defaults would compare and print the compiler's object.
     """
 
     _advice: ClassVar[str]
@@ -61,8 +62,9 @@ class OuterProduct(TileOperand):
 
 @dataclass(eq=False)
 class Slice(TileOperand):
-    """The result of `a[..., r0:r1, c0:c1]` or `a[..., r0:r1, c]`. Its parts are the leading indices, the rows and the
-    columns.
+    """The result of `a[..., r0:r1, c0:c1]` or `a[..., r0:r1, c]`.
+
+    Its parts are the leading indices, the rows and the columns.
     """
 
     array: Any  # An `ArrayView`.
@@ -87,8 +89,9 @@ class Storable(Opaque):
 
 
 class _OperandVariable(Place):
-    """A variable that holds a tile operand. Its runtime parts are variables, and its form is fixed by the
-    first value.
+    """A variable that holds a tile operand.
+
+    Its runtime parts are variables, and its form is fixed by the first value.
     """
 
     def __init__(self, first: TileOperand, name: str) -> None:

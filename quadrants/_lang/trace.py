@@ -155,8 +155,9 @@ class Trace(ABC):
 
     @abstractmethod
     def capture(self, name: str, array: Any, form: Any, field: Any) -> Buffer:
-        """Returns a buffer for an array that is the same at every launch. `field` is None for a sparse tree's
-        bookkeeping.
+        """Returns a buffer for an array that is the same at every launch.
+
+        `field` is None for a sparse tree's bookkeeping.
         """
 
     @abstractmethod
@@ -165,8 +166,9 @@ class Trace(ABC):
 
     @abstractmethod
     def attribute(self, owner: Any, name: str) -> Any:
-        """Returns what the kernel sees of a Python object's attribute. That is a constant, unless each launch supplies
-        it.
+        """Returns what the kernel sees of a Python object's attribute.
+
+        That is a constant, unless each launch supplies it.
         """
 
     @abstractmethod
@@ -186,8 +188,9 @@ class Trace(ABC):
 
     @abstractmethod
     def current_view(self, view: Any) -> Any:
-        """Returns the kernel's version of a `BufferView` from Python. If the arguments hold it, each launch passes its
-        bounds.
+        """Returns the kernel's version of a `BufferView` from Python.
+
+        If the arguments hold it, each launch passes its bounds.
         """
 
     @contextmanager
@@ -203,8 +206,9 @@ class Trace(ABC):
             self.depth -= 1
 
     def check(self, condition: Node, *parts: str | Node) -> None:
-        """Emits a check that fails the launch unless `condition` holds. `parts` are the text and the values of its
-        message.
+        """Emits a check that fails the launch unless `condition` holds.
+
+        `parts` are the text and the values of its message.
         """
         b = self.b
         if condition.op is not ops.CONST or not condition.attr:
@@ -215,8 +219,9 @@ class Trace(ABC):
                 b.emit(ops.FAIL, args=fields, attr=message)
 
     def blocks(self) -> ParallelLoopState:
-        """Marks the open parallel loop as one that uses blocks, and returns it. Serial code is one block of
-        one thread.
+        """Marks the open parallel loop as one that uses blocks, and returns it.
+
+        Serial code is one block of one thread.
         """
         loop = self.parallel or self._lone_block
         loop.uses_blocks = True
@@ -240,6 +245,8 @@ class Trace(ABC):
 
 
 class _ThreadState(threading.local):
+    """The trace that each thread has open, if any."""
+
     trace: Trace | None = None
 
 

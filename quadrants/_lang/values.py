@@ -34,8 +34,9 @@ class Place:
         raise NotImplementedError
 
     def check(self, value: Any) -> None:
-        """Raises if `store` would refuse the value. In Python, a place with parts checks them all before it changes
-        any.
+        """Raises if `store` would refuse the value.
+
+        In Python, a place with parts checks them all before it changes any.
         """
 
     def update(self, change: Callable[..., Any], *operands: Any) -> Any:
@@ -117,8 +118,9 @@ def _unary(name: str) -> _Operator:
 
 
 def _binary(name: str, is_reflected: bool = False) -> _Operator:
-    """Returns the special method for a binary operator. It finds its function in a table, which avoids an
-    import cycle.
+    """Returns the special method for a binary operator.
+
+    It finds its function in a table, which avoids an import cycle.
     """
 
     def method(self: "Operand", other: Any) -> Any:
@@ -197,8 +199,9 @@ class Scalar(Operand):
         return f"<{self._describe()}>"
 
     def _constant(self, use: str) -> Any:
-        """Returns the Python number if the scalar is a constant. Otherwise it raises, with `use` as the end of the
-        message.
+        """Returns the Python number if the scalar is a constant.
+
+        Otherwise it raises, with `use` as the end of the message.
         """
         if self.node.op is not ops.CONST:
             raise NotConstant(f"This {noun(self.node.type)} is only known when the kernel runs, but {use}.")
@@ -250,8 +253,9 @@ def typed(thing: Any) -> Any:
 
 
 def noun(type: Type) -> str:
-    """Returns the name of a type for messages. It calls u1 "bool", which is how users know the result of a
-    comparison.
+    """Returns the name of a type for messages.
+
+    It calls u1 "bool", which is how users know the result of a comparison.
     """
     return "bool" if type is u1 else type.name
 
