@@ -1,4 +1,4 @@
-"""Whether two arrays have a byte in common, on the host or on a GPU."""
+"""Tests whether two arrays have a byte in common, on the host or on a GPU."""
 
 from typing import Any
 
@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 from quadrants._devices.base import Array, DeviceArray, address_of
 from quadrants._devices.dlpack import BorrowedArray
 
-_MOST_WORK: Any = 1000  # NumPy's exact test can take exponential time.
+_MOST_WORK: Any = 1000  # This limits NumPy's exact test of overlap, which can take exponential time.
 
 
 def as_if_on_host(array: Array) -> NDArray[Any]:
-    """A NumPy array with the same address and strides, which keeps `array` alive. Its elements must not be touched."""
+    """Returns a NumPy array with the address and strides of `array`, which it keeps alive.
+
+    If `array` is on a GPU, the elements of the result must not be read or written.
+    """
     if not isinstance(array, DeviceArray):
         return array
     is_writeable = getattr(array.memory, "is_writeable", True)
@@ -20,7 +23,10 @@ def as_if_on_host(array: Array) -> NDArray[Any]:
 
 
 def share_memory(first: Array, second: Array) -> bool:
-    """Interleaved arrays share nothing. If the strides make the question too hard, the answer is yes."""
+    """Returns whether two arrays have a byte in common. Arrays that only interleave have none.
+
+    If the strides make the exact test too expensive, the answer is a conservative True.
+    """
     if isinstance(first, DeviceArray) != isinstance(second, DeviceArray) or 0 in first.shape + second.shape:
         return False
     try:
@@ -30,7 +36,7 @@ def share_memory(first: Array, second: Array) -> bool:
 
 
 def are_same_view(first: Array, second: Array) -> bool:
-    """Whether each index names the same element in both."""
+    """Returns whether each index names the same element in both arrays."""
     return _description(first) == _description(second)
 
 

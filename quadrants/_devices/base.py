@@ -1,8 +1,8 @@
-"""What the runtime needs from a device.
+"""The interface between the runtime and a device, and the functions that encode arguments and decode replies.
 
-A backend is a module `quadrants._devices.<name>` with two functions: `open_device(config) -> Device`, which raises
-`DeviceUnavailable`, and `offline_target() -> Target`, which needs neither hardware nor a driver. Devices outlive
-`qd.reset()`: the runtime opens each once for a process, unless `open_device` wants otherwise.
+A backend is a module `quadrants._devices.<name>` with two functions. `open_device(config)` returns a `Device` or raises
+`DeviceUnavailable`. `offline_target()` returns a `Target`, and needs neither hardware nor a driver. Each `qd.init`
+calls `open_device`, which may return the same device again, so a device can outlive `qd.reset()`.
 """
 
 import ctypes
@@ -28,11 +28,11 @@ from quadrants_codegen.target import Target
 
 
 class DeviceUnavailable(Exception):
-    """Says why a backend cannot run here, and what to install."""
+    """A backend cannot run on this machine. The message says why, and what to install."""
 
 
 class Memory(ABC):
-    """Bytes on a GPU, freed with the last reference. Reads and writes are ordered with launches."""
+    """A range of bytes on a GPU, which is freed with the last reference. Reads and writes are ordered with launches."""
 
     address: int
     nbytes: int
@@ -45,7 +45,7 @@ class Memory(ABC):
 
 
 class BorrowedMemory(Memory):
-    """Another library's memory. A launch that uses it must be ordered with that library's work."""
+    """GPU memory that belongs to another library. A launch that uses it must be ordered with that library's work."""
 
     is_writeable: bool
 
@@ -66,14 +66,15 @@ Array = NDArray[Any] | DeviceArray
 
 
 def address_of(array: Array) -> int:
+    """Returns the address of an array's first element."""
     if isinstance(array, DeviceArray):
         return array.memory.address + array.offset
-    # NumPy's ABI puts it just after the object's header. Asking NumPy takes ten times as long.
+    # NumPy's ABI puts the address just after the object's header. Asking NumPy for it takes ten times as long.
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def byte_span(array: Array) -> tuple[int, int]:
-    """Where the bytes of an array begin and end, relative to its first element."""
+    """Returns the offsets at which the bytes of an array begin and end, relative to its first element."""
     if isinstance(array, np.ndarray) and array.flags.forc:
         return 0, array.nbytes
     if 0 in array.shape:
@@ -83,6 +84,7 @@ def byte_span(array: Array) -> tuple[int, int]:
 
 
 def contiguity_of(array: Array) -> Contiguity:
+    """Returns whether an array is contiguous in row-major order, has only a last stride of one element, or neither."""
     if (isinstance(array, np.ndarray) and array.flags.c_contiguous) or 0 in array.shape:
         return Contiguity.CONTIGUOUS
     expected = array.dtype.itemsize
@@ -94,6 +96,10 @@ def contiguity_of(array: Array) -> Contiguity:
 
 
 def may_overlap_itself(array: Array) -> bool:
+    """Returns whether two indices may name the same bytes, as in a broadcast array.
+
+    The test is conservative: each stride must step over all that the axes with smaller strides span.
+    """
     reach = array.dtype.itemsize
     for stride, extent in sorted((abs(s), e) for s, e in zip(array.strides, array.shape) if e > 1):
         if stride < reach:
@@ -102,26 +108,29 @@ def may_overlap_itself(array: Array) -> bool:
     return False
 
 
-# Takes the argument pack and the arrays, and returns what `Program.launch` does. Of the block's head, it is given the
-# seed only.
+# A launch stub that is written in Python. It takes the argument pack and the arrays, and returns the reply, as
+# `Program.launch` does. Of the words in `abi.HEAD`, only the seed is filled in.
 PythonLaunchStub = Callable[[bytes, list[Array]], bytes]
 
+# A native launch stub returns this if it has done nothing, and leaves the launch to its fallback.
 DECLINED = 1
 
 
 class NativeLaunchStub(NamedTuple):
-    """`function` is the address of `int32 function(uint64 *argument_pack, int64 tensors)`, which runs a program.
+    """A launch stub in native code, with what the native executor needs in order to call it.
 
-    Any thread may call it, with the GIL held, and with scratch memory on the host whose reply is zeroed. It returns 0,
-    or -1 with an exception set. `tensors` counts the arrays that are PyTorch's and on a GPU, so the CPU omits it.
+    `function` is the address of `int32 function(uint64 *argument_pack, int64 tensors)`, which runs a program. Any
+    thread may call it, with the GIL held, and with `scratch_bytes` of scratch memory on the host whose reply is zeroed.
+    The function returns 0, `DECLINED`, or -1 with an exception set. `tensors` counts the arrays that are PyTorch
+    tensors on a GPU, so the CPU's function omits that parameter.
     """
 
     function: int
     scratch_bytes: int
-    host: object  # Its identity is the block's "host" word.
-    program: int  # The block's "program" word.
-    # On a GPU, this serves a launch that has an array on the host or one from a library other than PyTorch, and a
-    # launch for which `function` has done nothing and returned `DECLINED`.
+    host: object  # The identity of this object is the argument pack's "host" word.
+    program: int  # The argument pack's "program" word.
+    # On a GPU, this stub serves a launch that has an array on the host or from a library other than PyTorch. It also
+    # serves a launch for which `function` has returned `DECLINED`.
     fallback: PythonLaunchStub | None = None
 
 
@@ -129,26 +138,35 @@ class NativeLaunchStub(NamedTuple):
 LaunchStub = NativeLaunchStub | PythonLaunchStub
 
 
-PartialLaunch = Callable[[Sequence[int], Sequence[Array], int], bytes]  # Takes the scalars, more arrays and the seed.
+# A launch whose first arrays are already bound. It takes the scalars, the remaining arrays and the seed.
+PartialLaunch = Callable[[Sequence[int], Sequence[Array], int], bytes]
 
 
 class Program(ABC):
-    """Compiled code, loaded on a device. It is shared by all kernels whose IR is equal, so it holds no messages."""
+    """Compiled code that is loaded on a device.
+
+    All kernels whose IR is equal share one program. So a program holds no messages, and each method is given the module
+    of the kernel that is being launched.
+    """
 
     @abstractmethod
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
-        """Runs the kernel on its scalars' bits and an array for each buffer, and writes its prints to `sys.stdout`.
+        """Runs the kernel on the bits of its scalars and an array for each buffer, and writes its prints to
+        `sys.stdout`.
 
-        Returns the reply that the module's interface describes. It may return b"" before the kernel has run, if
-        nothing has to come back: no result, failure, print or host array. Any thread may call this.
+        Returns the reply that the module's interface describes. It may return b"" before the kernel has run, if nothing
+        has to come back: no result, failure, print or host array. Any thread may call this.
         """
 
     def partial(self, module: Module, first: Sequence[Array]) -> PartialLaunch:
-        """`launch`, with the arrays of the first buffers given once. A device may prepare their words."""
+        """Returns `launch` with the arrays of the first buffers bound. A device may encode those arrays in advance."""
         return lambda scalars, more, seed: self.launch(module, scalars, [*first, *more], seed)
 
     def launch_stub(self, module: Module) -> LaunchStub:
-        """It is valid for as long as this program lives. Only a device that `has_launch_stubs` is asked for it."""
+        """Returns the launch stub, which is valid for as long as this program lives.
+
+        This is called only if the device has set `has_launch_stubs`.
+        """
         raise NotImplementedError
 
 
@@ -156,41 +174,47 @@ ProgramSource = Callable[[Module, Variant], Program]
 
 
 class Device(ABC):
+    """A processor that owns memory and runs programs. The default methods suit a device that runs on the host."""
+
     description: str
     target: Target
-    uses_host_memory = False  # If so, storage is NumPy arrays, and `allocate` is never called.
-    has_launch_stubs = False  # If so, launches may take the native executor.
-    overlaps_streams = False  # If so, launches on two created streams may run at the same time.
-    dlpack_device = 0  # If it has native stubs, DLPack's number for the memory that they can use.
+    uses_host_memory = False  # Whether storage is NumPy arrays, so that `allocate` is never called.
+    has_launch_stubs = False  # Whether launches may use the native executor.
+    overlaps_streams = False  # Whether launches on two created streams may run at the same time.
+    dlpack_device = 0  # DLPack's device type for the memory that native launch stubs can use, or 0.
     clock_hz: float | None = None  # The rate of `ops.CLOCK`, if it is known.
 
     @abstractmethod
     def programs(self, cache: DiskCache) -> ProgramSource:
-        """What makes the programs of one session."""
+        """Returns the function that compiles or loads the program for a module and a variant, during one session."""
 
     def allocate(self, nbytes: int) -> Memory:
-        """Zeroed, and padded to a multiple of 8 bytes. Raises `MemoryError`."""
+        """Returns zeroed memory, padded to a multiple of 8 bytes, or raises `MemoryError`."""
         raise NotImplementedError
 
     def adopt(self, foreign: object) -> DeviceArray | None:
-        """Another library's array on this device, without a copy; None if `foreign` is no such thing."""
+        """Returns a view of another library's array on this device, or None if `foreign` is not such an array."""
         return None
 
     def sync(self) -> None:  # noqa: B027
         """Waits for every launch so far, on every stream."""
 
     def lend(self, memory: Memory, stream: int | None) -> None:
-        """Orders every launch so far before another library's use of `memory`. `stream` is as `__dlpack__` takes it."""
+        """Orders every launch so far before another library's use of `memory`.
+
+        `stream` is that library's stream, as `__dlpack__` takes it.
+        """
         self.sync()
 
     def follow(self, stream: int) -> None:  # noqa: B027
         """Orders every later launch after the work that another library's stream holds now."""
 
     def create_stream(self, handle: int | None = None) -> DeviceStream:
-        """With a `handle`, it stands for that stream of another library. The same goes for an event."""
+        """Returns a new stream, or with a `handle`, a wrapper of another library's stream."""
         return DeviceStream(self.sync, handle or 0)
 
     def create_event(self, handle: int | None = None) -> DeviceEvent:
+        """Returns a new event, or with a `handle`, a wrapper of another library's event."""
         return DeviceEvent(self.sync, handle or 0)
 
     def trim(self) -> None:  # noqa: B027
@@ -198,11 +222,14 @@ class Device(ABC):
 
 
 def argument_pack(kernel: Kernel, head: Sequence[int], scalars: Sequence[int], arrays: Sequence[Array]) -> list[int]:
-    """The words that `Layout` describes. `head` has one for each of `abi.HEAD`."""
+    """Returns the argument pack that `abi.Interface` describes. `head` has a word for each entry of `abi.HEAD`."""
     return [*head, *scalars, *buffer_words(kernel.buffers, arrays)]
 
 
 def buffer_words(buffers: Sequence[Buffer], arrays: Sequence[Array]) -> list[int]:
+    """Returns the arrays' words of the argument pack. A buffer whose shape is compiled in has only its
+    address there.
+    """
     words: list[int] = []
     for buffer, array in zip(buffers, arrays):
         words += array_words(array) if buffer.is_dynamic else [address_of(array)]
@@ -210,7 +237,7 @@ def buffer_words(buffers: Sequence[Buffer], arrays: Sequence[Array]) -> list[int
 
 
 def array_words(array: Array) -> list[int]:
-    """Its address, its extents, and its strides in elements."""
+    """Returns the words that describe an array: its address, its extents, and its strides in elements."""
     itemsize = array.dtype.itemsize
     return [address_of(array), *array.shape, *[stride // itemsize % 2**64 for stride in array.strides]]
 
@@ -220,7 +247,7 @@ def pack_words(words: Sequence[int]) -> bytes:
 
 
 def give_warnings(module: Module, reply: bytes | bytearray) -> None:
-    """Gives each warning whose flag is set for the first time."""
+    """Issues each of the kernel's warnings whose flag is set in `reply`, unless it has been issued before."""
     if warnings := module.kernel.warnings:
         flags = np.frombuffer(reply, np.uint32, warnings.flags.cells, module.interface.reply.offsets[warnings.flags])
         for number in flags.nonzero()[0].tolist():
@@ -231,8 +258,8 @@ def give_warnings(module: Module, reply: bytes | bytearray) -> None:
 
 
 def read_reply(module: Module, reply: bytes) -> list[Any]:
-    """The results as Python numbers, or the kernel's failure as an exception."""
-    give_warnings(module, reply)  # They come first, since an overflow may be why an index is out of bounds.
+    """Returns the kernel's results as Python numbers, or raises the failure that `reply` reports."""
+    give_warnings(module, reply)  # Warnings come first, since an overflow may be why an index is out of bounds.
     offsets = module.interface.reply.offsets
     if module.interface.may_fail and (status := struct.unpack_from("=I", reply)[0]):
         message = module.message(status - 1)

@@ -1,7 +1,8 @@
-"""Compiled code on disk.
+"""The disk cache of compiled code.
 
-An entry is named by a hash of everything that its code depends on, the compiler's own source included, so it is never
-stale. It holds a checksum of its name and contents, so a damaged one is a miss. No trouble with the folder is an error.
+An entry is named by a hash of everything that its code depends on, including the compiler's own source, so it is never
+stale. An entry holds a checksum of its name and contents, so a damaged entry is a miss. A folder that cannot be read or
+written only causes misses, and never an error.
 """
 
 import contextlib
@@ -19,7 +20,8 @@ from quadrants._config import Config
 _SUFFIX, _PARTIAL_SUFFIX = ".qdcode", ".qdpart"
 _CHECKSUM_BYTES = 32
 _ABANDONED_SECONDS = 3600
-_KEPT_SHARE = 0.75  # Of the limit, so that a full cache is not trimmed at every write.
+# A full cache is trimmed to this share of its limit, so that it is not trimmed again at every write.
+_KEPT_SHARE = 0.75
 
 
 def default_folder() -> str:
@@ -29,7 +31,9 @@ def default_folder() -> str:
 
 @functools.cache
 def compiler_version() -> bytes:
-    """A hash of the source that makes and loads code: a version number would miss edits and installs from git."""
+    """Returns a hash of the source that generates and loads code. A version number would miss edits and git
+    installs.
+    """
     digest = hashlib.sha256()
     for root in (os.path.dirname(quadrants_codegen.__file__), os.path.dirname(__file__)):
         for folder, folders, names in os.walk(root):
@@ -41,7 +45,9 @@ def compiler_version() -> bytes:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Whoever else could write an entry could have their code run."""
+    """Returns whether only the current user can write a file. Anyone who could write an entry could have their code
+    run.
+    """
     return not hasattr(os, "geteuid") or (
         status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     )
@@ -49,9 +55,11 @@ def _is_private(status: os.stat_result) -> bool:
 
 @dataclass(eq=False, repr=False)
 class DiskCache:
+    """A folder of entries, from which the least recently used are removed when it holds more than `limit` bytes."""
+
     folder: str | None  # None if the cache is off.
     limit: int
-    _size: int | None = None  # An estimate, since other processes write too.
+    _size: int | None = None  # The bytes in the folder. This is an estimate, since other processes write there too.
 
     @staticmethod
     def for_config(config: Config) -> "DiskCache":
@@ -59,10 +67,13 @@ class DiskCache:
         return DiskCache(folder if config.offline_cache else None, config.offline_cache_max_size_of_files)
 
     def fetch(self, key: str, make: Callable[[], bytes]) -> bytes:
-        """What is stored under `key`, or else what `make` gives, which is then stored."""
+        """Returns the data that is stored under `key`. After a miss, it calls `make`, and stores and returns the
+        result.
+        """
         data = self.read(key)
         if data is None:
-            self.write(key, data := make())
+            data = make()
+            self.write(key, data)
         return data
 
     def read(self, key: str) -> bytes | None:
@@ -76,11 +87,12 @@ class DiskCache:
 
     @staticmethod
     def _place(folder: str, key: str) -> tuple[str, bytes]:
+        """Returns the path of the entry for `key`, and the hash that names the entry."""
         name = hashlib.sha256(compiler_version() + key.encode(errors="surrogatepass")).digest()
         return os.path.join(folder, name.hex() + _SUFFIX), name
 
     def entries(self) -> list[tuple[float, int, str]]:
-        """The time of last use, the size and the path of each of our files, oldest first."""
+        """Returns the time of last use, the size and the path of each of the cache's files, oldest first."""
         found = []
         with contextlib.suppress(OSError), os.scandir(self.folder or "") as listing:
             for entry in listing:
@@ -103,6 +115,7 @@ class DiskCache:
                 self._size -= nbytes
 
     def _write(self, path: str, contents: bytes) -> None:
+        """Writes a file atomically, by renaming a temporary one, and trims the cache if it is then too large."""
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         partial = f"{path}.{os.urandom(8).hex()}{_PARTIAL_SUFFIX}"
         try:
@@ -118,6 +131,7 @@ class DiskCache:
 
 
 def _read(path: str, name: bytes) -> bytes | None:
+    """Returns the data of an entry and marks it as used, or returns None if it is missing, damaged or not private."""
     try:
         with open(path, "rb", buffering=0) as file:
             contents = file.read() if _is_private(os.fstat(file.fileno())) else b""

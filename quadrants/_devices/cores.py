@@ -1,4 +1,4 @@
-"""How many threads this process can keep running at once.
+"""Finds how many threads this process can keep running at once.
 
 A container usually sees every core of its host, and is limited by a cgroup's quota of CPU time instead. Threads beyond
 the quota spend it early, and Linux then stops all of them for the rest of the period.
@@ -13,17 +13,19 @@ from pathlib import Path, PurePosixPath
 
 _PROCESS = Path("/proc/self")
 
-# By the type of the file system: the files that hold the quota and then the period, and the controller's name.
+# For each version of cgroups, by the type of its file system: the files that hold the quota and then the period, and
+# the name of the controller.
 _VERSIONS = {"cgroup": (("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cpu"), "cgroup2": (("cpu.max",), "")}
 
 
 def usable_cores() -> int:
-    """Those in the affinity mask, or the least quota rounded up, whichever is less."""
+    """Returns the number of cores in the affinity mask, or the smallest CPU quota if that is less."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([allowed, *_quotas()])
 
 
 def _quotas() -> Iterator[int]:
+    """Yields the CPU quota of each cgroup that limits this process, in cores, rounded up."""
     for folder, files in _groups():
         with contextlib.suppress(OSError, ValueError):  # A group without a quota lacks the files, or says "max".
             quota, period = (int(word) for file in files for word in (folder / file).read_bytes().split())
@@ -32,7 +34,9 @@ def _quotas() -> Iterator[int]:
 
 
 def _groups() -> Iterator[tuple[Path, tuple[str, ...]]]:
-    """The folders of the process's cgroups and of those above them, whose quotas bind it too."""
+    """Yields the folder and the quota's files for each cgroup of the process, and for its ancestors, which limit it
+    too.
+    """
     with contextlib.suppress(OSError, ValueError):  # Only Linux has these files.
         memberships = (line.split(":", 2) for line in _lines("cgroup"))
         paths = {name: PurePosixPath(path) for _, names, path in memberships for name in names.split(",")}
@@ -53,5 +57,7 @@ def _lines(name: str) -> list[str]:
 
 
 def _unescaped(path: str) -> str:
-    """`mountinfo` writes a space, for one, as a backslash and three octal digits."""
+    """Decodes a path from `mountinfo`, which writes characters such as a space as a backslash and three octal
+    digits.
+    """
     return re.sub(r"\\([0-7]{3})", lambda digits: chr(int(digits[1], 8)), path)

@@ -1,4 +1,4 @@
-"""Reading and making DLPack capsules.
+"""Reads and creates DLPack capsules, through which array libraries share memory without a copy.
 
 We read capsules ourselves because `np.from_dlpack` cannot serve: it knows no GPU, and it gives a read-only array for
 every producer from before DLPack 1.0, and for every producer at all until NumPy 2.2.5.
@@ -20,12 +20,13 @@ _HOST_CAN_READ = (CPU, CUDA_PINNED, ROCM_PINNED, CUDA_MANAGED)
 _READ_ONLY, _IS_COPIED = 1, 2  # Flags of a versioned tensor.
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _DTYPES = {(TYPE_CODES[dtype.kind], 8 * dtype.itemsize): dtype for dtype in map(np.dtype, "?bBhHiIqQefdFD")}
-_UNNAMED_DTYPES = {4: "bfloat16", 5: "complex"}  # By code, for a producer that has no `dtype`.
+# Names for type codes, which an error uses if the producer has no `dtype`.
+_UNNAMED_DTYPES = {4: "bfloat16", 5: "complex"}
 _NUMPY_MAKES_VERSIONED_CAPSULES = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 class DLTensor(ctypes.Structure):
-    """`DLManagedTensor` also begins with one."""
+    """DLPack's description of an array. A `DLManagedTensor` begins with one, so this class reads that too."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -42,6 +43,8 @@ class DLTensor(ctypes.Structure):
 
 
 class _VersionedTensor(ctypes.Structure):
+    """DLPack's `DLManagedTensorVersioned`."""
+
     _fields_ = (
         ("major", ctypes.c_uint32),
         ("minor", ctypes.c_uint32),
@@ -53,7 +56,7 @@ class _VersionedTensor(ctypes.Structure):
 
 
 class _ExchangeApi(ctypes.Structure):
-    """`DLPackExchangeAPI`, as far as we use it."""
+    """The first fields of `DLPackExchangeAPI`, a table of C functions that read an array without making a capsule."""
 
     _fields_ = (
         ("major", ctypes.c_uint32),
@@ -72,7 +75,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class BorrowedArray(NamedTuple):
-    """Memory that another library has lent us. It stays valid for as long as this object lives."""
+    """An array whose memory belongs to another library. The memory stays valid for as long as this object lives."""
 
     address: int
     dtype: np.dtype[Any]
@@ -80,11 +83,12 @@ class BorrowedArray(NamedTuple):
     strides: tuple[int, ...] | None  # In bytes. None means row-major.
     is_writeable: bool
     producer: object  # The other library's array.
-    capsule: object = None  # It is never consumed, so its own destructor returns the memory to the producer.
+    # The capsule is never marked as consumed, so its own destructor returns the memory to the producer.
+    capsule: object = None
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        """NumPy makes an array from this, and keeps the borrowed as that array's `base`."""
+        """The description from which NumPy makes a view. That view keeps this object alive as its `base`."""
         data = self.address, not self.is_writeable
         return {"version": 3, "data": data, "typestr": self.dtype.str, "shape": self.shape, "strides": self.strides}
 
@@ -114,7 +118,7 @@ def borrow(producer: Any, device_types: tuple[int, ...], **options: Any) -> Borr
     strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]) if tensor.strides else None
     if not tensor.data and 0 not in shape:
         raise _refusal(producer, "it has no memory for its elements. Pass a copy.")
-    # What a kernel wrote to a copy would be lost.
+    # A copy counts as read-only, since whatever a kernel wrote to it would be lost.
     is_writeable = not _has_read_only_buffer(producer) if flags is None else not flags & (_READ_ONLY | _IS_COPIED)
     return BorrowedArray(
         (tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, is_writeable, producer, capsule
@@ -122,23 +126,25 @@ def borrow(producer: Any, device_types: tuple[int, ...], **options: Any) -> Borr
 
 
 def borrow_on_host(producer: Any) -> NDArray[Any]:
-    """A NumPy view of the producer's memory. Its `base` is the `BorrowedArray`."""
+    """Returns a NumPy view of the producer's memory. The view's `base` is the `BorrowedArray`."""
     borrowed = borrow(producer, _HOST_CAN_READ)
     return np.asarray(borrowed) if borrowed.address else np.empty(borrowed.shape, borrowed.dtype)
 
 
 def tensor_reader(kind: type) -> int | None:
-    """The address of the C function that fills a `DLTensor` from an array of this class, if the class offers one."""
+    """Returns the address of the C function that fills a `DLTensor` from an array of the class `kind`, or None."""
     return _exchange_api(kind).dltensor_from_py_object_no_sync  # type: ignore[no-any-return]
 
 
 def stream_reader(kind: type) -> int | None:
-    """The address of the C function that gives the current stream of this class's library, if the class offers one."""
+    """Returns the address of the C function that gives the current stream of the library of `kind`, or None."""
     return _exchange_api(kind).current_work_stream  # type: ignore[no-any-return]
 
 
 def _exchange_api(kind: type) -> _ExchangeApi:
-    """All its functions are null if the class has no such API in a version that we know."""
+    """Returns the exchange API of a class. All its functions are null if the class has none in a version that
+    we know.
+    """
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
     if capsule is None:
         return _ExchangeApi()
@@ -147,7 +153,7 @@ def _exchange_api(kind: type) -> _ExchangeApi:
 
 
 def make_capsule(array: NDArray[Any], device: tuple[int, int], max_version: Any) -> Any:
-    """A capsule that keeps `array` alive, and says that its memory is on `device`. The memory is not touched.
+    """Returns a capsule that keeps `array` alive, and says that its memory is on `device`. The memory is not touched.
 
     `max_version` is only an upper limit, so on NumPy 2.0 the consumer gets the form from before DLPack 1.0.
     """
@@ -158,7 +164,7 @@ def make_capsule(array: NDArray[Any], device: tuple[int, int], max_version: Any)
 
 
 def _contents(capsule: Any) -> tuple[DLTensor, int | None]:
-    """The tensor in a capsule, and its flags. Before DLPack 1.0 there were no flags."""
+    """Returns the tensor in a capsule and its flags. The flags are None for a capsule from before DLPack 1.0."""
     name = _capsule_name(capsule)
     pointer = _capsule_pointer(capsule, name)
     if name == b"dltensor":
@@ -169,7 +175,9 @@ def _contents(capsule: Any) -> tuple[DLTensor, int | None]:
 
 
 def _has_read_only_buffer(producer: Any) -> bool:
-    """An old capsule cannot say that an array is immutable, as JAX's are, but the buffer protocol can."""
+    """Returns whether the buffer protocol says that an array is immutable, as JAX's are. An old capsule
+    cannot say so.
+    """
     try:
         return memoryview(producer).readonly
     except (BufferError, TypeError, ValueError):

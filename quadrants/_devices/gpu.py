@@ -1,4 +1,8 @@
-"""What the GPU devices share: everything about a launch except the calls to the driver."""
+"""The part of a launch that CUDA and Vulkan share, which is everything except the calls to the driver.
+
+A launch copies any host arrays to the GPU, gives each task its words, dispatches the tasks as the schedule says, and
+reads back the reply and the prints. A *dispatch* is one run of one task over a grid of blocks.
+"""
 
 import contextlib
 import itertools
@@ -46,15 +50,20 @@ AFTER_A_FAULT = (
 
 
 class GpuDevice(CompilingDevice):
-    """Transfers, and the dispatches of one stream, take effect in order, whichever thread gave them."""
+    """The base class of GPUs, whose abstract methods are the calls to the driver.
+
+    Transfers, and the dispatches of one stream, take effect in the order in which they were given, by whichever thread.
+    """
 
     target: GpuTarget
     has_launch_stubs = True
-    max_blocks: int  # In one dispatch.
-    filling_blocks: int  # Enough to keep the whole device busy. Beyond that, lanes take several iterations each.
+    max_blocks: int  # The most blocks that one dispatch may have.
+    # This many blocks keep the whole device busy. In a longer loop, each thread takes several iterations.
+    filling_blocks: int
 
     def __init__(self) -> None:
-        # Since launches run in order, they can share one workspace.
+        # A launch holds this lock while it queues its work. Launches then run in order, so they can share one
+        # workspace.
         self.launching = threading.RLock()
         self._workspace: Memory | None = None
         self._is_forked = False
@@ -62,7 +71,7 @@ class GpuDevice(CompilingDevice):
             os.register_at_fork(after_in_child=self._forget_parent)
 
     def _forget_parent(self) -> None:
-        """A child can go on to use the CPU. If it launches here, it gets the driver's error and waits for no lock."""
+        """Lets a forked child go on to use the CPU. A launch on the GPU there waits for no lock, and gets an error."""
         self._is_forked, self.launching = True, threading.RLock()
 
     def sync(self) -> None:
@@ -71,7 +80,7 @@ class GpuDevice(CompilingDevice):
 
     @abstractmethod
     def wait(self) -> None:
-        """Until the queue is empty."""
+        """Waits until all queued work has finished."""
 
     def allocate(self, nbytes: int) -> GpuMemory:
         memory = self.reserve(nbytes)
@@ -80,26 +89,31 @@ class GpuDevice(CompilingDevice):
 
     @abstractmethod
     def reserve(self, nbytes: int) -> GpuMemory:
-        """As `allocate`, but the contents are undefined."""
+        """Allocates memory as `allocate` does, but leaves its contents undefined."""
 
     @abstractmethod
     def assemble(self, text: str) -> bytes:
-        """A task in the form that the driver loads."""
+        """Converts the text of a task to the form that the driver loads."""
 
     @abstractmethod
     def load_task(self, binary: bytes, grid: Grid) -> Any:
-        """What `dispatch` needs to start it."""
+        """Loads an assembled task, and returns the object that `dispatch` takes as `task`."""
 
     @abstractmethod
     def dispatch(self, task: Any, blocks: int, block_dim: int, arguments: Any, in_use: list[Memory]) -> None:
-        """Queues a task, given what `send_arguments` returned. `in_use` is all the memory that it can reach."""
+        """Queues a task. `arguments` comes from `send_arguments`, and `in_use` is all the memory that the task can
+        reach.
+        """
 
     @abstractmethod
     def send_arguments(self, words: bytes, workspace: Memory, offset: int) -> Any:
-        """Makes a task's words available to it. The workspace has room for them at `offset`, if they need that."""
+        """Makes a task's words available to the GPU, and returns what `dispatch` takes as `arguments`.
+
+        The workspace has room for the words at `offset`, for a device that must pass them through memory.
+        """
 
     def clear(self, workspace: Memory, nbytes: int) -> None:
-        """Zeroes the head of the workspace."""
+        """Zeroes the first `nbytes` of the workspace."""
         workspace.write(0, np.zeros(nbytes, np.uint8))
 
     def flush(self) -> None:
@@ -114,31 +128,37 @@ class GpuDevice(CompilingDevice):
 
     def load(self, compiled: bytes) -> tuple[Any, Grid]:
         binary, fields = marshal.loads(compiled)
-        return self.load_task(binary, grid := Grid(*fields)), grid
+        grid = Grid(*fields)
+        return self.load_task(binary, grid), grid
 
     def link(self, module: Module, build: Build) -> Program:
         return GpuProgram(self, build.manifest, build.load(module, range(len(build.manifest.tasks))))
 
     def workspace(self, nbytes: int) -> Memory:
+        """Returns at least `nbytes` of GPU memory for a launch's scratch memory and words. Later launches reuse it."""
         if self._workspace is None or self._workspace.nbytes < nbytes:
             self._workspace = self.reserve(nbytes + 4096)
         return self._workspace
 
     def trim(self) -> None:
-        self._workspace = None  # It may hold hundreds of megabytes of threads' arrays.
+        self._workspace = None  # The threads' local arrays may have made it hundreds of megabytes large.
 
     def blocks_for(self, grid: Grid, words: Sequence[int]) -> int:
+        """Returns the number of blocks for a dispatch of a task with these words."""
         iterations = grid.iterations(words)
         if iterations is None:
             return self.filling_blocks
         return max(1, min(-(-iterations // grid.block_dim), self.most_blocks(grid)))
 
     def most_blocks(self, grid: Grid) -> int:
+        """Returns the most blocks that a task is given. If its blocks may wait for each other, only the device limits
+        them.
+        """
         return self.max_blocks if grid.communicates else self.filling_blocks
 
 
 def _check_borrowed(kernel: Kernel, interface: Interface, arrays: Sequence[Array]) -> list[BorrowedMemory]:
-    """The memory that is borrowed. Refuses to write to an array that was lent for reading."""
+    """Returns the memory among `arrays` that belongs to other libraries. Refuses a write to any that is read-only."""
     borrowed = []
     for buffer, array in zip(kernel.buffers, arrays):
         if isinstance(array, DeviceArray) and isinstance(array.memory, BorrowedMemory):
@@ -149,7 +169,11 @@ def _check_borrowed(kernel: Kernel, interface: Interface, arrays: Sequence[Array
 
 
 class GpuProgram(Program):
-    """The workspace holds scratch memory, whose head starts each launch as zeros, and then each task's words."""
+    """The loaded tasks of one variant of a kernel on a GPU.
+
+    A launch's workspace holds its scratch memory, followed by room for each task's words. The *head* of the scratch
+    memory is the reply and the counters of the print log, which each launch zeroes.
+    """
 
     def __init__(self, device: GpuDevice, manifest: Manifest, tasks: list[LoadedTask]) -> None:
         self.device, self.manifest, self.tasks = device, manifest, tasks
@@ -157,7 +181,7 @@ class GpuProgram(Program):
         *self.offsets, self.workspace_bytes = itertools.accumulate(sizes, initial=manifest.scratch_bytes)
 
     def _dispatches(self, pack: list[int], workspace: Memory) -> Iterator[tuple[Any, int, int, Any]]:
-        """For each task, the arguments of `dispatch`."""
+        """Yields, for each task, the arguments of `dispatch` other than `in_use`."""
         for entry, task, offset in zip(self.manifest.tasks, self.tasks, self.offsets):
             words = [constant if word == CONSTANT else pack[word] + constant for word, constant in entry.bindings]
             handle, grid = task.code
@@ -175,7 +199,9 @@ class GpuProgram(Program):
                 self._run(body, start, has_ended)
 
     def run_schedule(self, module: Module, start: Callable[[int], None], has_ended: Callable[[int], bool]) -> None:
-        """`start` queues a task, and `has_ended` says whether the loop with that flag is over."""
+        """Walks the schedule. `start` queues a task, and `has_ended` says whether the loop with a given flag
+        is over.
+        """
         self._run(self.manifest.steps, start, has_ended)
 
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
@@ -188,10 +214,15 @@ class GpuProgram(Program):
         return stub
 
     def _launch(self, module: Module, pack: list[int], arrays: Sequence[Any], must_stage: bool) -> bytes:
-        """If `must_stage`, host arrays are copied to the device, and the block's words for arrays are made afresh."""
+        """Runs the kernel with an argument pack, and returns the reply.
+
+        If `must_stage`, host arrays are copied to the device, and the pack's words for all arrays are computed here.
+        """
         device, kernel, interface = self.device, module.kernel, module.interface
         replies = bool(kernel.results) or interface.may_fail or interface.prints
-        head_bytes = interface.reply.size * replies + prints.COUNTER_BYTES * interface.prints
+        head_bytes = interface.reply.size if replies else 0
+        if interface.prints:
+            head_bytes += prints.COUNTER_BYTES
         borrowed = _check_borrowed(kernel, interface, arrays)
         with device.launching:
             workspace = device.workspace(self.workspace_bytes)
@@ -207,12 +238,13 @@ class GpuProgram(Program):
             in_use = [workspace, *(array.memory for array in arrays)]
 
             def has_ended(flag: int) -> bool:
-                """The host waits for each round of a loop, in order to read its flag and the status."""
+                """Waits for one round of a loop, and returns whether it has set the loop's flag or has failed."""
                 return bool(workspace.read(flag, 1)[0] or (interface.may_fail and workspace.read(0, 4).any()))
 
             with device.borrowing(borrowed) if borrowed else contextlib.nullcontext():
                 self.run_schedule(module, lambda number: device.dispatch(*dispatches[number], in_use), has_ended)
-            if not replies and not (staging and staging.coming_back):  # A read starts the queue itself.
+            # Otherwise a read follows, which starts the queued work by itself.
+            if not replies and not (staging and staging.written_groups):
                 device.flush()
             if staging:
                 staging.write_back()

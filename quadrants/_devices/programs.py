@@ -28,22 +28,28 @@ from quadrants_codegen.target import Code
 
 _T = TypeVar("_T")
 
-MARSHAL_VERSION = 4  # The newest that every supported Python reads.
-_LEAST_FOR_A_THREAD = 30_000  # Characters of a task's text, which LLVM takes some tens of milliseconds to compile.
-_KEPT_PROGRAMS = 1024  # Beyond those that a kernel still holds.
+MARSHAL_VERSION = 4  # This is the newest format that every supported Python reads.
+# A task gets a thread if its text has this many characters, which LLVM takes some tens of milliseconds to compile.
+_LEAST_FOR_A_THREAD = 30_000
+_KEPT_PROGRAMS = 1024  # A session keeps this many recent programs, besides those that its kernels hold.
 
-# A task's number, or the steps of a loop with the offset in scratch memory of the flag that ends it.
+# A step of a stored schedule is a task's number, or a loop. A loop is a pair of its steps and the offset in scratch
+# memory of the flag that ends it.
 StoredStep = int | tuple[list[Any], int]
 
 
 class TaskEntry(NamedTuple):
-    key: str  # Of its code.
+    """What a manifest says about one task."""
+
+    key: str  # The key of the task's code in the cache.
     bindings: list[tuple[int, int]]  # See `Module.word_sources`.
-    is_called: bool  # Whether other tasks call it. Otherwise the schedule runs it.
-    updated: list[int]  # The numbers of the kernel's buffers on which it does atomics.
+    is_called: bool  # Whether other tasks call this task. Otherwise the schedule runs it.
+    updated: list[int]  # The numbers of the kernel's buffers on which the task does atomics.
 
 
 class Manifest(NamedTuple):
+    """The schedule and the tasks of one variant of a kernel, as plain data that can be stored on disk."""
+
     steps: list[StoredStep]
     tasks: list[TaskEntry]
     scratch_bytes: int
@@ -51,7 +57,9 @@ class Manifest(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class LoadedTask:
-    code: Any  # What `CompilingDevice.load` gave.
+    """A task's code on a device. This wrapper lets the session refer to the code weakly."""
+
+    code: Any  # The result of `CompilingDevice.load`.
 
 
 class CompilingDevice(Device):
@@ -60,11 +68,13 @@ class CompilingDevice(Device):
     @property
     @abstractmethod
     def identity(self) -> str:
-        """Everything about this device, and the tools that compile for it, on which `compile` depends."""
+        """A text that names every property of the device and its tools on which the result of `compile` depends."""
 
     @abstractmethod
     def compile(self, code: Code) -> bytes:
-        """Makes what `load` needs from a task's text. Several threads may call this at once."""
+        """Compiles a task's text to the bytes that are cached and given to `load`. Several threads may call this at
+        once.
+        """
 
     @abstractmethod
     def load(self, compiled: bytes) -> Any: ...
@@ -77,7 +87,9 @@ class CompilingDevice(Device):
 
 
 class Programs:
-    """Kernels and tasks whose IR is equal share their code, within a session and through the disk."""
+    """The programs of one session. Kernels and tasks whose IR is equal share their code, also through the
+    disk cache.
+    """
 
     def __init__(self, device: CompilingDevice, cache: DiskCache) -> None:
         self.device, self.cache = device, cache
@@ -85,10 +97,12 @@ class Programs:
         self._programs: dict[tuple[str, str], Program] = {}
 
     def key(self, kind: str, variant: Variant, text: str) -> str:
+        """Returns the cache's key for the "manifest" or the "task" whose IR is `text`."""
         whole = f"{kind} for {self.device.identity}\n{variant}\n{text}"
         return hashlib.sha256(whole.encode(errors="surrogatepass")).hexdigest()
 
     def program(self, module: Module, variant: Variant) -> Program:
+        """Returns the program for a variant of a kernel: from memory, from the disk cache, or by compiling it."""
         key = self.key("manifest", variant, to_text(module.kernel, canonical=True))
         program = self._programs.pop((key, module.kernel.name), None)
         if program is None:
@@ -101,6 +115,7 @@ class Programs:
         return program
 
     def _manifest(self, module: Module, variant: Variant) -> bytes:
+        """Splits the kernel into tasks, and returns its manifest in the form that is stored on disk."""
         schedule = module.schedule
         untrack([task.kernel.body for task in schedule.tasks], owner=schedule)
 
@@ -120,15 +135,19 @@ class Programs:
 
 @dataclass(eq=False, repr=False)
 class Build:
-    """The tasks of one variant of a kernel. It keeps no IR, so each method is given a module that it was made for."""
+    """The tasks of one variant of a kernel, which are compiled or loaded when a device asks for them.
+
+    A build keeps no IR, so each method is given a module whose IR equals the one that the build was made for.
+    """
 
     device: CompilingDevice
     cache: DiskCache
-    loaded: weakref.WeakValueDictionary[str, LoadedTask]  # By key, for the whole session.
+    loaded: weakref.WeakValueDictionary[str, LoadedTask]  # The loaded tasks of the whole session, by key.
     manifest: Manifest
     variant: Variant
 
     def load(self, module: Module, numbers: Sequence[int]) -> list[LoadedTask]:
+        """Returns the tasks with these numbers. Each is already loaded, is read from the disk cache, or is compiled."""
         keys = [self.manifest.tasks[number].key for number in numbers]
         found = {key: task for key in keys if (task := self.loaded.get(key))}
         stored = {key: self.cache.read(key) for key in keys if key not in found}
@@ -141,7 +160,9 @@ class Build:
         return [found[key] for key in keys]
 
     def _compile(self, module: Module, numbers: list[int]) -> list[bytes]:
-        """Other threads compile the texts of earlier tasks, while this one runs the passes on the next."""
+        """Compiles tasks. Other threads compile the texts of earlier tasks while this thread runs the passes on the
+        next.
+        """
         codes = (module.lower(module.schedule.tasks[number], self.variant) for number in numbers)
         if len(numbers) <= 1:
             return list(map(self.device.compile, codes))
@@ -149,10 +170,14 @@ class Build:
 
 
 def compile_on_threads(compile: Callable[[_T], bytes], codes: Iterable[_T], size: Callable[[_T], int]) -> list[bytes]:
-    """`concurrent.futures` would deadlock with a `fork`, which takes its lock before ours."""
+    """Returns `compile(code)` for each of `codes`, in order. Each large one is compiled on a thread of its own.
+
+    `concurrent.futures` cannot serve, because a `fork` takes that module's lock before ours, which would deadlock.
+    """
     if usable_cores() == 1 or not threading.main_thread().is_alive():
         return list(map(compile, codes))
-    cores, threads = threading.Semaphore(usable_cores()), list[threading.Thread]()
+    cores = threading.Semaphore(usable_cores())
+    threads: list[threading.Thread] = []
     results: dict[int, bytes] = {}
     errors: list[Exception] = []
 
@@ -170,7 +195,8 @@ def compile_on_threads(compile: Callable[[_T], bytes], codes: Iterable[_T], size
                 results[number] = compile(code)
                 continue
             cores.acquire()
-            (thread := threading.Thread(target=work, args=(number, code), name="quadrants-compiler")).start()
+            thread = threading.Thread(target=work, args=(number, code), name="quadrants-compiler")
+            thread.start()
             threads.append(thread)
     finally:
         _join(threads)
@@ -181,6 +207,9 @@ def compile_on_threads(compile: Callable[[_T], bytes], codes: Iterable[_T], size
 
 @uninterrupted
 def _join(threads: list[threading.Thread]) -> None:
-    """No thread may still be in LLVM once the caller has released the lock that a `fork` waits for."""
+    """Waits for the threads, even after Ctrl-C.
+
+    No thread may still be in LLVM once the caller has released the lock that a `fork` waits for.
+    """
     for thread in threads:
         thread.join()

@@ -1,4 +1,4 @@
-"""`qd.python`: the IR's interpreter as a device."""
+"""The backend `qd.python`, which runs kernels in the IR's interpreter."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,13 +27,14 @@ from quadrants_codegen.target import Code, Lowering, Rule, Target
 
 
 def _places(op: ops.Op) -> Sequence[Space | Type | None]:
+    """Returns the values that the last part of a rule's key can take for `op`: memory spaces, types, or only None."""
     if op.effect in ops.ACCESSES:
         return Space.GLOBAL, Space.SHARED, Space.LOCAL
     return ALL if op in ops.CONVERSIONS else (None,)
 
 
 class PythonTarget(Target):
-    """It has every op, and CUDA's limits."""
+    """The interpreter's target. It supports every op, and has CUDA's limits on blocks and shared memory."""
 
     name = "python"
     subgroup_size = SUBGROUP_SIZE
@@ -51,6 +52,7 @@ class PythonTarget(Target):
 
 
 def _check_limits(kernel: Kernel, lowering: Lowering) -> None:
+    """Refuses a parallel loop whose blocks or shared arrays are too large for the target."""
     for node in kernel.nodes():
         if node.op is ops.PARALLEL:
             block_dim_of([node], lowering)
@@ -58,7 +60,11 @@ def _check_limits(kernel: Kernel, lowering: Lowering) -> None:
 
 
 class PythonProgram(Program):
-    """It runs a whole kernel as the frontend gave it, and so checks the passes that split and optimise it."""
+    """A kernel in the interpreter.
+
+    Only calls and random numbers are lowered. The kernel is neither split into tasks nor optimised, so its results are
+    an independent check on the passes that do those things.
+    """
 
     def __init__(self, module: Module, variant: Variant) -> None:
         lowering = Lowering(module.target)
@@ -67,10 +73,12 @@ class PythonProgram(Program):
         self._flags = [kernel.warnings.flags] if kernel.warnings else []
         whole = replace(kernel, buffers=kernel.buffers + self._flags)
         self._interpreter = Interpreter(whole, variant.aliased(kernel), module.unwatched)
-        self._reported: set[frozenset[Position | None]] = set()  # The two places of each race.
+        # The two source positions of each race that has been reported.
+        self._reported: set[frozenset[Position | None]] = set()
 
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
-        reply, offsets, races = bytearray(module.interface.reply.size), module.interface.reply.offsets, list[Race]()
+        reply, offsets = bytearray(module.interface.reply.size), module.interface.reply.offsets
+        races: list[Race] = []
         flags = [np.frombuffer(reply, each.type.dtype, each.cells, offsets[each]) for each in self._flags]
         try:
             results = self._interpreter.run(scalars, [*cast(Sequence[NDArray[Any]], arrays), *flags], seed, races)

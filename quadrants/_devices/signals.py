@@ -27,20 +27,23 @@ def uninterrupted(function: Callable[_P, _T]) -> Callable[_P, _T]:
         is_running = False
 
         def stand_in(number: int, frame: FrameType | None) -> Any:
-            """It calls the real handler at other times, since one signal can interrupt the swap of another's."""
+            """Postpones a signal while the function runs, and otherwise calls the real handler.
+
+            The second case arises because one signal can arrive while the handler of another is being swapped.
+            """
             return arrived.setdefault(number, frame) if is_running else handlers[number](number, frame)
 
         try:
             for number in handlers:
                 _signal.signal(number, stand_in)
-        except ValueError:  # This is not the main thread, which alone runs handlers.
+        except ValueError:  # This is not the main thread, which is the only one that runs handlers.
             handlers = {}
         try:
             is_running = True
             return function(*args, **kwargs)
         finally:
             is_running = False
-            with ExitStack() as postponed:  # It calls every handler, even if one raises.
+            with ExitStack() as postponed:  # The stack calls every handler, even if one of them raises.
                 for number, frame in arrived.items():
                     postponed.callback(handlers[number], number, frame)
                 for number, handler in handlers.items():

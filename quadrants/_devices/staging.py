@@ -1,4 +1,4 @@
-"""Memory on a GPU, and the copies of host arrays in it, which last for one launch."""
+"""Staging: copies a launch's host arrays to the GPU, and copies the written ones back afterwards."""
 
 import ctypes
 from abc import abstractmethod
@@ -14,9 +14,11 @@ _ALIGNMENT = 8
 
 
 class GpuMemory(Memory):
+    """Memory on a GPU that can also be zeroed, and read into an existing array."""
+
     @abstractmethod
     def read_into(self, offset: int, out: NDArray[np.uint8]) -> None:
-        """Fills contiguous host bytes."""
+        """Copies the bytes from `offset` on into `out`, which is a contiguous array on the host."""
 
     @abstractmethod
     def zero(self) -> None: ...
@@ -28,25 +30,32 @@ class GpuMemory(Memory):
 
 
 class Staging:
-    """`arrays` are the given ones with each host array replaced by its copy. Those that overlapped still do."""
+    """The copies on the GPU of one launch's host arrays.
+
+    `arrays` are the given arrays, with each host array replaced by its copy. Arrays that overlap, with at least one of
+    them written, are copied as one group, so that their copies overlap in the same way.
+    """
 
     def __init__(self, arrays: Sequence[Array], written: Sequence[bool], reserve: Callable[[int], GpuMemory]) -> None:
         self._given, self._written, self._reserve = arrays, written, reserve
         self._copies: dict[int, DeviceArray] = {}
-        self.coming_back: list[tuple[GpuMemory, list[int]]] = []
+        self.written_groups: list[tuple[GpuMemory, list[int]]] = []
         for group in _overlapping_groups(arrays):
             if any(written[number] for number in group):
-                self.coming_back.append((self._upload(group), group))
+                self.written_groups.append((self._upload(group), group))
             else:
                 for number in group:
                     self._upload([number])
         self.arrays = [a if isinstance(a, DeviceArray) else self._copies[n] for n, a in enumerate(arrays)]
 
     def _upload(self, group: list[int]) -> GpuMemory:
+        """Copies the bytes that a group of arrays spans into new GPU memory. A single array with gaps is compacted
+        first.
+        """
         arrays: list[Any] = [self._given[number] for number in group]
         if len(arrays) == 1 and _has_gaps(arrays[0]) and not may_overlap_itself(arrays[0]):
             arrays = [np.ascontiguousarray(arrays[0])]
-        begins, ends = zip(*map(_extent, arrays))
+        begins, ends = zip(*map(_address_range, arrays))
         begin, end = min(begins), max(ends)
         padding = begin % _ALIGNMENT if len(arrays) > 1 else 0
         memory = self._reserve(padding + end - begin)
@@ -58,8 +67,10 @@ class Staging:
         return memory
 
     def write_back(self) -> None:
-        """Only the elements of written arrays change: what lies between them belongs to someone else."""
-        for memory, group in self.coming_back:
+        """Copies the elements of written arrays back to the host. The bytes between them belong to others, and are
+        spared.
+        """
+        for memory, group in self.written_groups:
             data = None
             for number in group:
                 copy, array = self._copies[number], self._given[number]
@@ -72,16 +83,20 @@ class Staging:
                     array[...] = np.ndarray(copy.shape, copy.dtype, data, copy.offset, copy.strides)
 
 
-def _extent(array: Array) -> tuple[int, int]:
+def _address_range(array: Array) -> tuple[int, int]:
     address, (begin, end) = address_of(array), byte_span(array)
     return address + begin, address + end
 
 
 def _overlapping_groups(arrays: Sequence[Array]) -> list[list[int]]:
-    """The numbers of the host arrays, gathered so that no two groups span a common byte."""
+    """Returns the numbers of the host arrays, in groups whose address ranges are disjoint from those of other
+    groups.
+    """
     groups: list[list[int]] = []
     reached = 0
-    for (begin, end), number in sorted((_extent(a), n) for n, a in enumerate(arrays) if isinstance(a, np.ndarray)):
+    for (begin, end), number in sorted(
+        (_address_range(a), n) for n, a in enumerate(arrays) if isinstance(a, np.ndarray)
+    ):
         if begin < reached:
             groups[-1].append(number)
         else:

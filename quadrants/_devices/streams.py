@@ -1,6 +1,6 @@
-"""What the runtime needs from a device's streams and events.
+"""The interface between the runtime and a device's streams and events.
 
-These classes serve a device that runs all its work in the order of the calls, and CUDA overrides them.
+These classes serve as they are for a device that runs all its work in the order of the calls. CUDA overrides them.
 """
 
 from collections.abc import Callable
@@ -9,13 +9,13 @@ from typing import Any
 
 
 class DeviceStream:
-    """It is released with the last reference. Work that it still holds then is not lost."""
+    """A device's queue of launches. It is released with the last reference, and its remaining work still runs."""
 
     def __init__(self, synchronize: Callable[[], None], handle: int) -> None:
         self.synchronize, self.handle = synchronize, handle
 
     def run(self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Calls `launch`, whose work goes to this stream."""
+        """Calls `launch` with this stream as the current one, so that its work is queued here."""
         token = current_stream.set(self)
         try:
             return launch(*args, **kwargs)
@@ -24,7 +24,7 @@ class DeviceStream:
 
 
 class DeviceEvent:
-    """In each method, None stands for the default stream."""
+    """A marked point in a stream's work. In each method, a `stream` of None stands for the default stream."""
 
     def __init__(self, synchronize: Callable[[], None], handle: int) -> None:
         self.synchronize, self.handle = synchronize, handle

@@ -1,4 +1,8 @@
-"""What holds while a kernel compiles."""
+"""The compiler's lock, and the decorators that every function which compiles a kernel runs under.
+
+The decorators let one thread compile at a time, pause the garbage collector, and restore the recursion limit
+afterwards. This module also makes a `fork` wait until no thread is compiling.
+"""
 
 import contextlib
 import functools
@@ -16,19 +20,25 @@ from quadrants_codegen.target import Unsupported
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-_BACKEND_RECURSION = 12_000  # Enough for the stated limits on inlining and nesting. No user's code runs under it.
+# This depth is enough for the documented limits on inlining and nesting. No user's code runs under it.
+_BACKEND_RECURSION = 12_000
 
-lock = threading.RLock()  # Held to start, end or compile.
-background_lock = threading.RLock()  # Held to load the native executor, which never takes `lock`.
+lock = threading.RLock()  # A thread holds this lock to start or end a session, and to compile.
+# A thread holds this lock to load the native executor, and it never takes `lock` meanwhile.
+background_lock = threading.RLock()
 _held_for_fork = contextlib.ExitStack()
 
 
 def _before_fork() -> None:
-    """A child must inherit no lock from a thread that it does not have. Finalisers take llvmlite's outside ours."""
+    """Takes every lock that compiling uses, so that a child does not inherit one from a thread that the child lacks.
+
+    llvmlite's lock is among them, because finalisers take it without holding ours.
+    """
     lock.acquire()
     _held_for_fork.callback(lock.release)
     _held_for_fork.enter_context(background_lock)
-    if llvm_lock := getattr(getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None), "_lock", None):
+    llvm_library = getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None)
+    if llvm_lock := getattr(llvm_library, "_lock", None):
         _held_for_fork.enter_context(llvm_lock)
 
 
@@ -41,12 +51,13 @@ if hasattr(os, "register_at_fork"):
 
 
 def compiling(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Decorates a function that compiles, which one thread does at a time.
+    """Decorates a function that compiles, so that it runs under the compiler's lock with the garbage collector paused.
 
-    The garbage collector pauses meanwhile, since it would scan the growing IR again and again.
+    The collector is paused because it would scan the growing IR again and again.
 
-    This is not a context manager, because Ctrl-C can strike on entry to any Python function, `__exit__` included. It
-    cannot strike before the first call of a built-in in a `finally` clause, so each thing to restore has its own.
+    This is not a context manager, because Ctrl-C can strike on entry to any Python function, `__exit__` included.
+    Ctrl-C cannot strike before the first call of a built-in in a `finally` clause, so each setting that must be
+    restored has a `finally` clause of its own.
     """
 
     @functools.wraps(function)
@@ -58,7 +69,7 @@ def compiling(function: Callable[_P, _T]) -> Callable[_P, _T]:
                     gc.disable()
                     return function(*args, **kwargs)
                 finally:
-                    sys.setrecursionlimit(limit)  # The frontend and the backend both raise it.
+                    sys.setrecursionlimit(limit)  # The frontend and the backend both raise this limit.
             finally:
                 if collects:
                     gc.enable()
@@ -67,7 +78,11 @@ def compiling(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
 
 def in_backend(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """As `compiling`, for a function that runs the passes and a target."""
+    """Decorates a function that runs the passes and a target.
+
+    Beyond what `compiling` does, it raises the recursion limit, and turns a target's `Unsupported` into an error that
+    points at the user's source.
+    """
 
     @compiling
     @functools.wraps(function)
@@ -83,5 +98,5 @@ def in_backend(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
 @in_backend
 def run_in_backend(function: Callable[[], _T], name: str) -> _T:
-    """`name` is that of the kernel."""
+    """Calls `function` under `in_backend`, and shows the progress line for the kernel `name` if the call is slow."""
     return _progress.shown(name, function)

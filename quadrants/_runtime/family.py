@@ -1,4 +1,4 @@
-"""The specialisations of a kernel for one set of templates, and their native launchers."""
+"""Families: the specialisations of a kernel for one set of templates, with their native launchers."""
 
 from functools import partial
 from typing import Any
@@ -9,28 +9,43 @@ from quadrants._runtime.loader import Launcher
 from quadrants._runtime.plan import BoundArguments
 from quadrants._runtime.specialisation import Specialisation
 
-# A program whose kernels run fewer times never loads the native executor. One that goes on waits for it once, since a
-# thread that compiled it meanwhile would compete with the launches for the GIL, and slow down many of them.
+# A program whose kernels run fewer times than this never loads the native executor. Any other program waits once for
+# the executor to load. A thread that compiled it in the background would compete with the launches for the GIL, and
+# would slow down many of them.
 _LAUNCHES_BEFORE_LOADING = 4
 
 Match = tuple[Specialisation, BoundArguments]
 
 
-def _launch_and_compare(launcher: Launcher, frozen: FrozenConstants, arguments: tuple[Any, ...]) -> Any:
-    """Only a launch that the launcher has accepted uses those constants."""
+def _launch_and_check_constants(launcher: Launcher, frozen: FrozenConstants, arguments: tuple[Any, ...]) -> Any:
+    """Launches natively, and then warns if a global or a member that became a constant has changed.
+
+    The check comes second, because a launch uses those constants only if the launcher accepts it.
+    """
     if (result := launcher(arguments)) is not NotImplemented:
         frozen.warn_of_changes(arguments)
     return result
 
 
+def _wrap(native: Launcher, specialisation: Specialisation) -> Launcher:
+    """Adds to a native launcher the driver and the check of frozen constants, if the translation has those."""
+    driver, frozen = specialisation.translation.driver, specialisation.translation.frozen
+    launcher = (lambda args: driver(partial(native, args))) if driver else native
+    return partial(_launch_and_check_constants, launcher, frozen) if frozen else launcher
+
+
 class Family:
-    """Its members differ in the forms of their arrays, and in what they assume about dataclasses."""
+    """The specialisations of one kernel for one set of templates.
+
+    They differ in the forms of their arrays, and in what they assume about dataclasses. `launchers` has the native
+    launcher of each specialisation that has one, with the newest specialisation first.
+    """
 
     def __init__(self, watchers: list[Any]) -> None:
         self.launchers: tuple[Launcher, ...] = ()
         self._launchers: dict[Specialisation, Launcher] = {}
         self._members: tuple[Specialisation, ...] = ()
-        self._watchers = watchers  # They watch the objects that the family's key knows by identity.
+        self._watchers = watchers  # These weak references watch the objects that the family's key knows by identity.
 
     def add(self, specialisation: Specialisation) -> None:
         self._members = (specialisation, *self._members)
@@ -42,6 +57,7 @@ class Family:
         self._list_launchers()
 
     def match(self, arguments: tuple[Any, ...]) -> Match | None:
+        """Returns the newest specialisation whose guards hold, with the arguments bound to it, or None."""
         for specialisation in self._members:
             if bound := specialisation.plan.bind(arguments):
                 return specialisation, bound
@@ -56,15 +72,14 @@ class Family:
             if not loader.make_launcher and specialisation.launches % _LAUNCHES_BEFORE_LOADING == 0:
                 loader.load(specialisation.session.cache)
             if loader.make_launcher:
-                native, driver = loader.make_launcher(specialisation), specialisation.translation.driver
-                launcher = (lambda args: driver(partial(native, args))) if driver else native
-                frozen = specialisation.translation.frozen
-                self._launchers[specialisation] = partial(_launch_and_compare, launcher, frozen) if frozen else launcher
+                self._launchers[specialisation] = _wrap(loader.make_launcher(specialisation), specialisation)
                 self._list_launchers()
         return result
 
     def _list_launchers(self) -> None:
+        """Rebuilds `launchers` from the current members."""
         members = None
-        while members is not self._members:  # The garbage collector, or another thread, may discard one meanwhile.
+        # The garbage collector or another thread may discard a member meanwhile, and then the tuple is built again.
+        while members is not self._members:
             members = self._members
             self.launchers = tuple(launcher for member in members if (launcher := self._launchers.get(member)))

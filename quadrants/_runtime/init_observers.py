@@ -1,4 +1,4 @@
-"""The observers that options of `qd.init` switch on: a dump, and the profiler."""
+"""Starts and stops the observers that options of `qd.init` ask for: a dump's recorder, and the profiler's timeline."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,12 +10,18 @@ from quadrants._runtime import observers
 from quadrants._runtime.timeline import Timeline
 from quadrants._services import Services
 
-_process_dumps: dict[str, Any] = {}  # The dump of QD_DUMP_TENSOR, by its folder. A program may call qd.init many times.
+# The recorder that QD_DUMP_TENSOR has started, by its folder. It spans sessions, since a program may call `qd.init`
+# many times.
+_process_dumps: dict[str, Any] = {}
 
 
 @contextlib.contextmanager
 def switch_observers(config: Config, is_dump_an_argument: bool) -> Iterator[None]:
-    """Surrounds the change of sessions. A dump that cannot start is refused before the old session ends."""
+    """Surrounds the change from one session to the next, and then adds the observers that `config` asks for.
+
+    The recorder is created first, so that a dump which cannot start is refused before the old session ends. A dump that
+    an argument of `qd.init` asks for ends with its session.
+    """
     folder = config.dump_tensor
     spans_sessions = bool(folder) and not is_dump_an_argument
     is_new = bool(folder) and not (spans_sessions and folder in _process_dumps)
@@ -30,5 +36,6 @@ def switch_observers(config: Config, is_dump_an_argument: bool) -> Iterator[None
         else:
             _session.current().own(recorder)
     if config.kernel_profiler:
-        observers.add(timeline := Timeline())
+        timeline = Timeline()
+        observers.add(timeline)
         _session.current().own(timeline)

@@ -1,4 +1,4 @@
-"""`@qd.kernel`: finds, or makes, the specialisation that fits a call."""
+"""The decorators `@qd.kernel` and `@qd.data_oriented`, and the object that finds the specialisation for each call."""
 
 import functools
 import weakref
@@ -48,9 +48,11 @@ class Kernel:
         self._definition.checks_purity = is_pure
         functools.update_wrapper(self, function)
         self._arity = len(self._definition.names)
-        self._templates: list[int] = []  # Known once the annotations are resolved, at the first call.
+        # The positions of the template parameters. They are known at the first call, which resolves the annotations.
+        self._templates: list[int] = []
         self._families: dict[Hashable, Family] = {}
-        self._identities: Counter[Hashable] = Counter()  # The parts of those keys that are identities of live objects.
+        # How often the identity of each live object occurs in the keys of `_families`.
+        self._identities: Counter[Hashable] = Counter()
         self._equal_templates = EqualTemplateCache()
 
     def __repr__(self) -> str:
@@ -84,11 +86,15 @@ class Kernel:
                     arg._abandon(error)
             if _session.config().print_full_traceback:
                 raise
-            # The compiler's own frames would only hide the message. Every traceback quotes the next line.
+            # The traceback is dropped, because the compiler's frames would only hide the message. Every traceback
+            # quotes the next line.
             raise error.with_traceback(None) from None
 
     def _take_stream(self, kwargs: dict[str, Any], is_gradient: bool = False) -> DeviceStream | None:
-        """Removes the keyword `qd_stream`, unless the kernel has a parameter of that name."""
+        """Removes the keyword `qd_stream` from `kwargs`, and returns its stream, or None for the default stream.
+
+        The keyword stays if the kernel has a parameter of that name. A launch that cannot use a stream is refused.
+        """
         if "qd_stream" in self._definition.names or (stream := kwargs.pop("qd_stream", None)) is None:
             return None
         if is_gradient:
@@ -104,6 +110,9 @@ class Kernel:
         )
 
     def _key(self, args: tuple[Any, ...], watched: list[Any]) -> tuple[Hashable, ...]:
+        """Returns the key of the family for `args`, and adds to `watched` the objects that the key knows by
+        identity.
+        """
         return tuple([template_key(args[number], watched) for number in self._templates])
 
     def _known_key(self, args: tuple[Any, ...]) -> Hashable:
@@ -115,18 +124,23 @@ class Kernel:
         parts: list[Hashable] = []
         known = self._identities
         for number in self._templates:
-            parts.append(identity if (identity := id(args[number])) in known else template_key(args[number], []))
+            identity = id(args[number])
+            parts.append(identity if identity in known else template_key(args[number], []))
         return tuple(parts)
 
     def _launch(self, args: tuple[Any, ...], family: Family | None) -> Any:
+        """Launches through the Python executor, after translating the kernel if no specialisation fits `args`."""
         match = family.match(args) if family else None
         if family and match:
             return _launch_match(family, match)
-        with loader.beside_first_launch(_session.current()):
+        with loader.load_in_background(_session.current()):
             return _launch_match(*self._specialise(args))
 
     def _match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Match:
-        """For a caller that launches something else in the kernel's place."""
+        """Returns the specialisation for a call, with its bound arguments, and does not launch it.
+
+        This serves callers that launch something else in the kernel's place, such as its adjoint.
+        """
         if state.trace:
             raise QuadrantsSyntaxError(f"A kernel cannot call the kernel `{self.__name__}`. Make that a @qd.func.")
         _hooks.before_use()
@@ -136,6 +150,7 @@ class Kernel:
 
     @compiling
     def _specialise(self, args: tuple[Any, ...]) -> tuple[Family, Match]:
+        """Adds a specialisation for `args` to their family, which is created if necessary, and returns both."""
         session = _session.current()
         self._templates = self._definition.templates
         watched: list[Any] = []
@@ -143,10 +158,10 @@ class Kernel:
         family = self._families.get(key)
         if family is None:
             family = Family(weakrefs.watch(watched, functools.partial(_forget, weakref.ref(self), key)))
-        if match := family.match(args):  # Another thread was first.
+        if match := family.match(args):  # Another thread has added one while this thread waited for the lock.
             return family, match
-        is_comparable_template = any(map(is_comparable, watched))
-        family.add(self._share_or_translate(args) if is_comparable_template else self._translate(args))
+        has_comparable_template = any(map(is_comparable, watched))
+        family.add(self._share_or_translate(args) if has_comparable_template else self._translate(args))
         if key not in self._families:
             self._identities.update(part for part in key if isinstance(part, int))
         self._families[key] = family
@@ -156,6 +171,7 @@ class Kernel:
         return family, match
 
     def _share_or_translate(self, args: tuple[Any, ...]) -> Specialisation:
+        """Returns a specialisation that was made for equal templates if one still fits, and otherwise a new one."""
         snapshot = Snapshot()
         key = equality_key([args[number] for number in self._templates], _session.config(), snapshot.watched)
         for specialisation in self._equal_templates.candidates(key, args):
@@ -167,6 +183,7 @@ class Kernel:
         return specialisation
 
     def _translate(self, args: tuple[Any, ...], snapshot: Snapshot | None = None) -> Specialisation:
+        """Runs the frontend. `snapshot`, if given, records the Python state that the translation reads."""
         session = _session.current()
         _hooks.log("debug", f"Translating the kernel {self.__name__}")
         with observers.compiling(None, self.__name__):
@@ -177,36 +194,42 @@ class Kernel:
         return Specialisation(translation, session)
 
     def _release(self) -> None:
+        """Drops all specialisations. The session calls this when it ends."""
         self._families, self._identities, self._equal_templates = {}, Counter(), EqualTemplateCache()
 
     def lower(self, /, *args: Any, arch: Any = None, **kwargs: Any) -> "Lowered":
-        """Compiles for these arguments without running. `arch` needs neither its hardware nor its driver."""
-        from quadrants._runtime.lowered import lower  # Few programs need it, and it would slow `import quadrants`.
+        """Compiles the kernel for these arguments without running it, and returns its IR, its code and the remarks.
+
+        `arch` chooses the backend, whose hardware and driver need not be present.
+        """
+        # Few programs need this module, and it would slow down `import quadrants`.
+        from quadrants._runtime.lowered import lower
 
         _hooks.before_use()
         return lower(self._definition, self._definition.arrange(args, kwargs), arch)
 
     def resume(self, /, *args: Any, from_checkpoint: int, **kwargs: Any) -> Any:
-        """Launches the kernel from the top of the `qd.checkpoint` that has this label."""
+        """Launches the kernel from the top of the `qd.checkpoint` whose label is `from_checkpoint`."""
         raise also(QuadrantsSyntaxError, RuntimeError)(
             f"`{self.__name__}` has no checkpoint to resume from. That needs @qd.kernel(graph=True, checkpoints=True)."
         )
 
     def grad(self, /, *args: Any, **kwargs: Any) -> None:
-        """Passes the `.grad` of each array that the kernel writes on to the `.grad` of those that it reads.
+        """Propagates gradients backwards through one launch of the kernel.
 
-        It takes the arguments of a launch, and expects memory to be as that launch has left it.
+        The `.grad` of each array that the kernel writes is passed on to the `.grad` of the arrays that it reads. Give
+        the arguments of that launch. Memory must be as the launch has left it.
         """
         try:
             self._take_stream(kwargs, is_gradient=True)
             Services.launch_adjoint(*self._match(args, kwargs))
         except (QuadrantsCompilationError, QuadrantsRuntimeError) as error:
-            raise error.with_traceback(
-                error.__traceback__ if _session.config().print_full_traceback else None
-            ) from None
+            traceback = error.__traceback__ if _session.config().print_full_traceback else None
+            raise error.with_traceback(traceback) from None
 
 
 def _launch_match(family: Family, match: Match) -> Any:
+    """Launches a specialisation through Python, or hands the launch to the active tape or forward mode."""
     if frozen := match[0].translation.frozen:
         frozen.warn_of_changes(match[1].arguments)
     interceptor = _hooks.intercepting and _hooks.interceptor.get()
@@ -214,6 +237,8 @@ def _launch_match(family: Family, match: Match) -> Any:
 
 
 class _ResumableKernel(Kernel):
+    """A kernel with `checkpoints=True`. Its last, hidden argument is the checkpoint from which it starts."""
+
     _definition_class = ResumableDefinition
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -231,7 +256,7 @@ class _ResumableKernel(Kernel):
 
 
 class _BoundKernel(functools.partial[Any]):
-    """A kernel that is a method, with its object."""
+    """A kernel that is a method, bound to its object."""
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.func.lower(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
@@ -247,6 +272,7 @@ class _BoundKernel(functools.partial[Any]):
 
 
 def _forget(owner: "weakref.ref[Kernel]", key: tuple[Hashable, ...], dead: object) -> None:
+    """Drops the family for `key`, because an object that the key knows by identity has died."""
     if (kernel := owner()) and kernel._families.pop(key, None):
         for identity in (part for part in key if isinstance(part, int)):
             kernel._identities[identity] -= 1
@@ -264,8 +290,9 @@ def kernel(
 ) -> Any:
     """Marks a function that Python calls and a backend runs. Its outermost loops are parallel.
 
-    `graph` allows what is in `qd.graph`, and with `checkpoints` also `qd.checkpoint`. Every kernel is cached, so
-    `fastcache` only asks for a warning if the kernel reads a global. `pure` is its deprecated name.
+    `graph=True` lets the kernel use the constructs of `qd.graph`. With `checkpoints=True` as well, it may use
+    `qd.checkpoint`. Every kernel is cached, so `fastcache=True` only asks for a warning if the kernel reads a global.
+    `pure` is a deprecated name for `fastcache`.
     """
     if pure is not None:
         _hooks.warn("@qd.kernel(pure=...) is deprecated; use `fastcache` instead.", DeprecationWarning, stacklevel=2)
@@ -279,9 +306,10 @@ def data_oriented(cls: _Class, *, stable_members: bool = False, template_primiti
 @overload
 def data_oriented(*, stable_members: bool = False, template_primitives: bool = True) -> Callable[[_Class], _Class]: ...
 def data_oriented(cls: type | None = None, *, stable_members: bool = False, template_primitives: bool = True) -> Any:
-    """Lets a class have kernels as methods. Its objects are templates: their fields and numbers are read once.
+    """Lets a class have kernels as methods.
 
-    An ndarray member is read at each launch, and so is a number under `template_primitives=False`.
+    An object of the class is a template, so its fields and numbers are read once, when a kernel is compiled. A member
+    that is an ndarray is read at each launch. Under `template_primitives=False`, so is a member that is a number.
     """
 
     def mark(marked: Any) -> Any:

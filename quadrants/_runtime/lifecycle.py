@@ -1,4 +1,4 @@
-"""`qd.init`, `qd.reset`, and what can be asked of the running session."""
+"""Starts and ends sessions (`qd.init` and `qd.reset`), and gives access to the options of the running one."""
 
 import dataclasses
 import enum
@@ -16,9 +16,10 @@ from quadrants._runtime.compiling import lock
 from quadrants._runtime.init_observers import switch_observers
 from quadrants_codegen.ir.types import Type, f64
 
-__version__ = (1, 3, 3)  # Of the upstream release whose programs run here.
+__version__ = (1, 3, 3)  # This is the version of the upstream release whose programs run here.
 
 _BACKENDS = {HOST: "cpu", Arch.python: "python", Arch.cuda: "cuda", Arch.vulkan: "vulkan"}
+# Options whose names begin with one of these cannot change during a session.
 _READ_AT_START = ("default_fp", "default_ip", "random_seed", "cpu_max", "offline_cache", "kernel_profiler", "dump_")
 _ALTERNATIVES = {
     Arch.metal: "Try qd.vulkan, with MoltenVK",
@@ -27,12 +28,14 @@ _ALTERNATIVES = {
 
 
 def backend_module(arch: Arch) -> ModuleType:
+    """Imports the module in `quadrants._devices` that implements `arch`, or raises `DeviceUnavailable`."""
     if arch not in _BACKENDS:
         raise DeviceUnavailable(f"it is not supported here. {_ALTERNATIVES.get(arch, 'Use qd.cpu')}.")
     return importlib.import_module(f"quadrants._devices.{_BACKENDS[arch]}")
 
 
 def candidates(arch: Any) -> list[Arch]:
+    """Returns the backends that an `arch` argument stands for, in order of preference."""
     if isinstance(arch, (list, tuple)):
         return [one for item in arch for one in candidates(item)]
     if not isinstance(arch, (Arch, str)):
@@ -41,6 +44,7 @@ def candidates(arch: Any) -> list[Arch]:
 
 
 def _open(wanted: list[Arch], config: Config, enable_fallback: bool, notes: list[str]) -> tuple[Arch, Device]:
+    """Opens the first backend in `wanted` that is available, or else the CPU, with a warning added to `notes`."""
     reasons = []
     for arch in wanted:
         try:
@@ -62,10 +66,11 @@ def init(
     require_version: str | None = None,
     **kwargs: Any,
 ) -> None:
-    """Starts a backend, with every option that is not given at its default. Earlier storage is freed.
+    """Starts a backend, and frees all earlier storage. Every option that is not given takes its default.
 
-    `arch` is a backend or a list of them, of which the first that is there is used. If none is, the CPU is, with a
-    warning; under `enable_fallback=False` that is an error. `QD_ARCH` overrides `arch`.
+    `arch` is a backend, or a list of backends of which the first available one is used. If none is available, the CPU
+    is used, with a warning. Under `enable_fallback=False` that is an error instead. The environment variable `QD_ARCH`
+    overrides `arch`.
     """
     if require_version is not None:
         _check_version(require_version)
@@ -84,6 +89,7 @@ def init(
 
 
 def _check_version(text: str) -> None:
+    """Raises an error unless the language has the major version of `text`, and is at least as new."""
     parts = text.split(".")[:3]
     if not all(part.isdigit() for part in parts):
         raise ValueError(f'require_version must be like "1.3.0", not {text!r}')
@@ -94,7 +100,7 @@ def _check_version(text: str) -> None:
 
 
 def reset() -> None:
-    """Frees all storage and compiled code. Call `qd.init` to go on."""
+    """Frees all storage and compiled code. Call `qd.init` before using Quadrants again."""
     with lock:
         session, _session.active = _session.active, None
         if session:
@@ -104,17 +110,21 @@ def reset() -> None:
 
 
 def sync() -> None:
-    """Waits for every kernel that has been launched. Reading a result does so by itself."""
+    """Waits until every kernel that has been launched has finished. Reading a result waits by itself."""
     if _session.active:
         _session.active.device.sync()
 
 
 def _to_internal(value: Any) -> Any:
+    """Converts a public dtype to the IR's type, and returns any other value of an option unchanged."""
     return scalar_type(value) if isinstance(value, DataType) else value
 
 
 class _LiveOptions:
-    """The options in force, by the names that `qd.init` takes. A change applies to kernels compiled after it."""
+    """The options in force, as attributes with the names that `qd.init` takes.
+
+    A changed option applies to kernels that are compiled afterwards.
+    """
 
     def __getattr__(self, name: str) -> Any:
         config = _session.config()
@@ -142,12 +152,12 @@ def dump_compile_config() -> None:
 
 
 def set_logging_level(level: str) -> None:
-    """Above `qd.WARN`, `qd.init` gives no warnings."""
+    """Sets the lowest level of message that is shown. At a level above `qd.WARN`, `qd.init` gives no warnings."""
     set_option(_session.config(), "log_level", level)
 
 
 def is_logging_effective(level: str) -> bool:
-    """Whether messages of this level are shown."""
+    """Returns whether messages of this level are shown."""
     return LOG_LEVELS.index(level) >= LOG_LEVELS.index(_session.config().log_level)
 
 
@@ -166,7 +176,7 @@ class extension(enum.Enum):
 
 
 def is_extension_enabled(ext: extension) -> bool:
-    """Whether the running backend has a feature."""
+    """Returns whether the running backend has an optional feature."""
     if ext is extension.data64:
         return any(type is f64 for _, type, _ in _session.current().device.target.rules)
     return ext in (extension.adstack, extension.assertion, extension.quant, extension.quant_basic, extension.sparse)

@@ -1,4 +1,4 @@
-"""Loads the native executor, once for the process: from the disk cache, or else by compiling it."""
+"""Loads the native executor of launch plans, once for the process, from the disk cache or else by compiling it."""
 
 import atexit
 import contextlib
@@ -14,23 +14,30 @@ from quadrants._runtime.compiling import background_lock
 from quadrants._runtime.specialisation import Specialisation
 from quadrants._session import Session
 
-Launcher = Callable[[tuple[Any, ...]], Any]  # Takes the arguments. It gives NotImplemented if it leaves them to Python.
+# A launcher is the native executor, bound to one plan. It takes a call's arguments and returns the kernel's result, or
+# NotImplemented if it leaves the call to the Python executor.
+Launcher = Callable[[tuple[Any, ...]], Any]
 
-_LONG_COMPILE_SECONDS = 0.5  # Several times what the executor takes to compile, so that it adds little.
+_LONG_COMPILE_SECONDS = 0.5  # This is several times the executor's own compile time, so that compiling it adds little.
 
-make_launcher: Callable[[Specialisation], Launcher] | None = None  # Until it is set, launches go through Python.
+# `load` sets this function. Until then, every launch goes through the Python executor.
+make_launcher: Callable[[Specialisation], Launcher] | None = None
 _has_thread = _is_exiting = False
-_first_launch_seconds = 0.0  # What the process has spent on those launches that had to compile.
+_first_launch_seconds = 0.0  # The time that the process has spent on launches that had to compile.
 
 
 @contextlib.contextmanager
-def beside_first_launch(session: Session) -> Iterator[None]:
-    """In a program that has compiled for long, a thread loads the executor while the next kernel compiles."""
+def load_in_background(session: Session) -> Iterator[None]:
+    """Surrounds a launch that has to compile, and adds up the time that such launches take.
+
+    Once that time is long, a thread loads the executor while the next kernel compiles.
+    """
     global _first_launch_seconds, _has_thread
     is_wanted = not (make_launcher or _has_thread) and session.device.has_launch_stubs
     if is_wanted and _first_launch_seconds >= _LONG_COMPILE_SECONDS and threading.main_thread().is_alive():
         _has_thread = True
-        with contextlib.suppress(RuntimeError):  # If the system has no thread to spare, a later launch loads it.
+        # If the system has no thread to spare, a later launch loads the executor.
+        with contextlib.suppress(RuntimeError):
             threading.Thread(target=load, args=(session.cache,), name="quadrants-loader", daemon=True).start()
     began = time.perf_counter()
     yield
@@ -38,7 +45,7 @@ def beside_first_launch(session: Session) -> Iterator[None]:
 
 
 def load(cache: DiskCache) -> None:
-    """Returns when the executor has been loaded, if this interpreter can use it."""
+    """Loads the executor and sets `make_launcher`, unless this interpreter lays out its objects in an unknown way."""
     global make_launcher
     with background_lock:
         if make_launcher or _is_exiting:
@@ -63,7 +70,7 @@ def load(cache: DiskCache) -> None:
 
 @atexit.register
 def _wait_for_thread() -> None:
-    """The process would crash if LLVM's destructors ran while the thread was still in LLVM."""
+    """Waits at exit for the loading thread. The process would crash if LLVM's destructors ran while it was in LLVM."""
     global _is_exiting
     _is_exiting = True
     if _has_thread:

@@ -1,4 +1,4 @@
-"""Compiling a kernel in order to read the result."""
+"""`kernel.lower`: compiles a kernel without running it, so that a user can read the IR and the generated code."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -40,6 +40,7 @@ class Lowered:
 
 
 def _target(arch: Any) -> Target:
+    """Returns the running device's target if `arch` is the running backend, and otherwise a target without a device."""
     session = _session.active
     chosen = _session.config().arch if arch is None else candidates(arch)[0]
     if session and chosen is session.config.arch:
@@ -51,6 +52,7 @@ def _target(arch: Any) -> Target:
 
 
 def lower(definition: Definition, arguments: Sequence[Any], arch: Any) -> Lowered:
+    """Translates a kernel for `arguments`, and compiles it for `arch`, bypassing every cache."""
     target = _target(arch)
     translation = compiling(_progress.shown)(
         definition.name, definition.translate, arguments, _session.config(), target
@@ -59,12 +61,13 @@ def lower(definition: Definition, arguments: Sequence[Any], arch: Any) -> Lowere
 
 
 def _lower(translation: Translation, arguments: Sequence[Any], target: Target) -> Lowered:
-    kernel, bound = translation.kernel, LaunchPlan(translation).bind(arguments)
+    """Compiles each task of a translation for the variant that `arguments` have."""
+    kernel = translation.kernel
+    bound = LaunchPlan(translation).bind(arguments)
     assert bound
     module = Module(kernel, target)
-    variant = variant_of(
-        kernel.buffers, bound.arrays, [buffer in module.interface.written for buffer in kernel.buffers]
-    )
+    written = [buffer in module.interface.written for buffer in kernel.buffers]
+    variant = variant_of(kernel.buffers, bound.arrays, written)
     codes = [module.lower(task, variant) for task in module.schedule.tasks]
     lowerings = [module.lowering, *(code.lowering for code in codes)]
     remarks = dict.fromkeys(remark for lowering in lowerings for remark in lowering.remarks if remark.position)
@@ -75,6 +78,7 @@ def _lower(translation: Translation, arguments: Sequence[Any], target: Target) -
 
 @in_backend
 def _stages(kernel: Kernel, target: Target, variant: Variant) -> list[Stage]:
+    """Runs the passes again, and returns the IR after each of them."""
     module = Module(kernel, target)
     stages = module.lowering.stages = []
     for number, task in enumerate(module.schedule.tasks):

@@ -1,4 +1,8 @@
-"""Encodes a specialisation's plan for the native executor."""
+"""Encodes a specialisation's launch plan as the C structures that the native executor interprets.
+
+`_devices/launcher/records.py` defines the structures. Each step gets an opcode, which selects its native form, and
+keeps its Python definition for the objects that the native form does not cover.
+"""
 
 import ctypes
 import functools
@@ -22,6 +26,7 @@ from quadrants._devices.launcher.records import (
     Opcode,
     StepRecord,
     StubRecord,
+    c_array,
 )
 from quadrants._devices.streams import current_stream
 from quadrants._lang.matrix import Matrix
@@ -39,7 +44,7 @@ from quadrants_codegen.ir.attributes import Buffer, Word
 from quadrants_codegen.ir.types import f16, i64
 
 _EXACT_IN_F64 = 2**53
-_CACHED_OVERLAP_TESTS = 1024  # For each kernel, on whether two strided arrays share an element.
+_CACHED_OVERLAP_TESTS = 1024  # Each plan remembers this many answers to whether two strided arrays share an element.
 
 _known = records.KnownObjects(
     none=None,
@@ -66,7 +71,10 @@ _known = records.KnownObjects(
 
 @functools.cache
 def _register_pytorch() -> None:
-    """The classes come last, since the executor uses the rest as soon as it knows them."""
+    """Tells the executor how to recognise and read PyTorch's tensors.
+
+    The classes are set last, since the executor uses the other fields as soon as it recognises a tensor.
+    """
     torch = sys.modules["torch"]
     _known.is_negated, _known.mark_written = torch.Tensor.is_neg, pytorch.version_incrementer()
     if reader := dlpack.tensor_reader(torch.Tensor):
@@ -74,36 +82,38 @@ def _register_pytorch() -> None:
 
 
 def encode(specialisation: Specialisation) -> records.PlanRecord:
+    """Returns the plan of `specialisation` in the form that the native executor reads."""
     session, interface, buffers = specialisation.session, specialisation.interface, specialisation.kernel.buffers
     all_steps = specialisation.plan.steps
-    takers = [step for step in all_steps if isinstance(step, steps.TakeArray)]
-    if has_tensors := any(step.form.is_pytorch for step in takers):
+    array_steps = [step for step in all_steps if isinstance(step, steps.TakeArray)]
+    has_tensors = any(step.form.is_pytorch for step in array_steps)
+    if has_tensors:
         _register_pytorch()
     step_records = [
         StepRecord(source=step.source, **{"definition": step.run} | _ENCODERS[type(step)](step)) for step in all_steps
     ]
-    step_records += (
+    step_records += (  # One more guard for each float tensor that the kernel writes.
         StepRecord(source=step.source, opcode=Opcode.CALL, definition=_check_gradient)
-        for step, is_written in zip(takers, specialisation.written)
+        for step, is_written in zip(array_steps, specialisation.written)
         if is_written and step.form.is_pytorch and step.form.type.is_float
     )
     arrays = [
         _array_record(step, interface.words[Word("address", buffer)], buffer, is_written)
-        for step, buffer, is_written in zip(takers, buffers, specialisation.written)
+        for step, buffer, is_written in zip(array_steps, buffers, specialisation.written)
     ]
-    may_overlap = any(specialisation.written) and len(takers) > 1 and not specialisation.has_only_fields
+    may_overlap = any(specialisation.written) and len(array_steps) > 1 and not specialisation.has_only_fields
     plan = records.PlanRecord(
         known=ctypes.pointer(_known),
-        steps=_table(StepRecord, step_records),
+        steps=c_array(StepRecord, step_records),
         step_count=len(step_records),
-        arrays=_table(ArrayRecord, arrays),
+        arrays=c_array(ArrayRecord, arrays),
         array_count=len(arrays),
         word_count=len(interface.words),
         dlpack_device=session.device.dlpack_device,
-        order=_table(ctypes.c_int64, range(len(arrays))) if may_overlap else None,
+        order=c_array(ctypes.c_int64, range(len(arrays))) if may_overlap else None,
         share=functools.lru_cache(_CACHED_OVERLAP_TESTS)(functools.partial(_share_memory, buffers)),
         stubs=_StubsByKey(specialisation.launch_stub, specialisation.result, has_tensors, specialisation.contended),
-        latest_key=_table(ctypes.c_uint8, bytes(len(arrays))),
+        latest_key=c_array(ctypes.c_uint8, bytes(len(arrays))),
         reply_bytes=interface.reply.size,
         has_results=bool(specialisation.kernel.results or specialisation.kernel.warnings),
         finish=specialisation.result,
@@ -116,12 +126,10 @@ def encode(specialisation: Specialisation) -> records.PlanRecord:
 
 
 def _check_gradient(output: Any) -> Any:
-    """Leaves the launch to Python if `Specialisation.offer_gradients` has work."""
+    """A guard that fails if `output` still needs a `.grad`, which `Specialisation.offer_gradients` creates in
+    Python.
+    """
     return steps.MISMATCH if pytorch.awaits_gradient(output) else None
-
-
-def _table(kind: Any, items: Sequence[Any]) -> Any:
-    return (kind * len(items))(*items)
 
 
 def _get_item(step: steps.GetItem) -> dict[str, Any]:
@@ -131,12 +139,14 @@ def _get_item(step: steps.GetItem) -> dict[str, Any]:
 
 
 def _check_key(step: steps.CheckKey) -> dict[str, Any]:
-    if isinstance(step.key, int):  # The death of the object ends the launcher, which therefore need not keep it.
+    """Encodes a guard on a template's key, as a test of identity or of equality where such a test is exact."""
+    # The key is an identity. The launcher is discarded when that object dies, so it need not keep the object alive.
+    if isinstance(step.key, int):
         return {"opcode": Opcode.IS, "number": step.key}
     if not step.example:
         return {"opcode": Opcode.CALL}
     (value,) = step.example
-    # 0.0 equals -0.0, and a NaN does not equal itself.
+    # Keys compare the bits of floats, whereas 0.0 == -0.0, and a NaN does not equal itself.
     equality_decides = not isinstance(value, (float, np.floating)) or bool(value != 0 and value == value)
     return {"opcode": Opcode.EQUALS, "operand": value, "number": equality_decides}
 
@@ -148,7 +158,9 @@ def _get_leaves(step: steps.GetLeaves) -> dict[str, Any]:
 
 
 def _take_number(step: steps.TakeNumber) -> dict[str, Any]:
-    type, record = step.type, {"number": len(HEAD) + step.number, "mask": int(i64.convert((1 << step.type.bits) - 1))}
+    """Encodes the extraction of a scalar, with the range of integers that the native form may convert by itself."""
+    type = step.type
+    record = {"number": len(HEAD) + step.number, "mask": int(i64.convert((1 << type.bits) - 1))}
     if type is f16 or (step.is_inferred and type not in (type_to_hold(0), type_to_hold(0.0))):
         return record | {"opcode": Opcode.NUMBER}
     if type.is_float:
@@ -157,6 +169,8 @@ def _take_number(step: steps.TakeNumber) -> dict[str, Any]:
 
 
 def _take_array(step: steps.TakeArray) -> dict[str, Any]:
+    """Encodes the extraction of an array. Its fallback in Python returns a descriptor, which the executor can read."""
+
     def describe(value: Any) -> Any:
         array = step.run(value)
         return array if array is steps.MISMATCH else descriptor_of(array, step.form)
@@ -164,6 +178,7 @@ def _take_array(step: steps.TakeArray) -> dict[str, Any]:
     return {"opcode": Opcode.ARRAY, "number": step.number, "definition": describe}
 
 
+# For each kind of step, the function that returns the fields of its `StepRecord`.
 _ENCODERS: dict[type, Callable[[Any], dict[str, Any]]] = {
     steps.GetAttribute: lambda step: {"opcode": Opcode.ATTRIBUTE, "operand": sys.intern(str(step.name))},
     steps.GetItem: _get_item,
@@ -178,29 +193,32 @@ _ENCODERS: dict[type, Callable[[Any], dict[str, Any]]] = {
 
 
 def _array_record(step: steps.TakeArray, word: int, buffer: Buffer, is_written: bool) -> ArrayRecord:
+    """Returns what the kernel requires of one array, whose words of the argument pack begin at position `word`."""
     form, rank, axis = step.form, len(step.form.shape), short_axis(buffer)
     word_count = 1 + 2 * rank if form.strides is None else 1
     record = ArrayRecord(
-        form=form, access=Permission.WRITE if is_written else Permission.READ, word=word, word_count=word_count
+        form=form, permission=Permission.WRITE if is_written else Permission.READ, word=word, word_count=word_count
     )
-    record.short_word = axis and word + 1 + axis
+    record.short_word = word + 1 + axis if axis else 0
     if buffer.pitch:
-        record.record_bytes, record.member_bytes = (
-            n * form.type.size for n in (buffer.pitch, math.prod(form.element_shape))
-        )
+        record.pitch_bytes = buffer.pitch * form.type.size
+        record.member_bytes = math.prod(form.element_shape) * form.type.size
     if step.captured is not None:
         record.captured = descriptor_of(step.captured, form)
     is_plain = form.strides is None and form.mapping is None and form.offset is None and form.pitch is None
     if is_plain and len(form.element_shape) == min(step.element_rank, rank):
         record.takes_numpy, record.takes_pytorch = not form.is_pytorch, form.is_pytorch
         record.dtype, record.dlpack_code = form.type.dtype, dlpack.TYPE_CODES[form.type.dtype.kind]
-        record.size_shift, record.rank, record.is_wide = form.type.size.bit_length() - 1, rank, form.is_wide
-        record.extents = _table(ctypes.c_int64, [-1 if extent is None else extent for extent in form.shape])
+        record.size_shift = form.type.size.bit_length() - 1
+        record.rank, record.is_wide = rank, form.is_wide
+        record.extents = c_array(ctypes.c_int64, [-1 if extent is None else extent for extent in form.shape])
     return record
 
 
 def _share_memory(buffers: Sequence[Buffer], question: bytes) -> bool:
-    """Answers the question that `overlaps.py` describes."""
+    """Returns whether two strided arrays share an element. `launcher/overlaps.py` describes the format of
+    `question`.
+    """
     words = iter(memoryview(question).cast("q"))
 
     def next_array() -> Array:
@@ -214,12 +232,15 @@ def _share_memory(buffers: Sequence[Buffer], question: bytes) -> bool:
 
 
 def _as_array(given: Any) -> Any:
-    """The executor hands a tensor on as it is, if it has read that tensor through the exchange API."""
+    """Converts a PyTorch tensor to an array for a launch stub that is written in Python.
+
+    The executor passes on the tensor itself if it has read that tensor through DLPack's exchange API.
+    """
     return borrow(given) if pytorch.is_tensor(given) else given
 
 
 class _StubsByKey(dict[bytes, Any]):
-    """By the key of a variant. Looking up a new one compiles its program."""
+    """Maps the key of a variant to a `Handle` of its `StubRecord`. Looking up a new key compiles that variant."""
 
     def __init__(
         self,
@@ -236,7 +257,8 @@ class _StubsByKey(dict[bytes, Any]):
         extents = (byte % CONTENDED // SHORT_EXTENT for byte in key)
         short = frozenset((number, extent) for number, extent in enumerate(extents) if extent)
         contended = self._contended if key and key[0] & CONTENDED else frozenset()
-        stub, finish = self._stub_of(Variant(contiguity, overlapping, short, contended)), self._finish
+        stub = self._stub_of(Variant(contiguity, overlapping, short, contended))
+        finish = self._finish
         record = StubRecord(*stub[:4]) if isinstance(stub, NativeLaunchStub) else StubRecord()
         in_python = stub.fallback if isinstance(stub, NativeLaunchStub) else stub
         if in_python and self._has_tensors:

@@ -1,4 +1,7 @@
-"""Lets dumps and the profiler see each compilation and each launch. While there is an observer, none is native."""
+"""Observers, through which dumps and the profiler see each compilation and each launch.
+
+While any observer is active, every launch goes through the Python executor.
+"""
 
 import contextlib
 import itertools
@@ -12,22 +15,27 @@ from quadrants._frontend.inputs import Translation
 
 
 class ObservedLaunch(NamedTuple):
+    """What an observer is told about one launch."""
+
     translation: Translation
     device: Device
     scalars: Sequence[int]  # The bits of each of the kernel's scalars.
-    arrays: Sequence[Array]  # One for each of its buffers.
+    arrays: Sequence[Array]  # The array for each of the kernel's buffers.
     written: Sequence[bool]
     arguments: Sequence[Any]
     task_id: int
 
 
 class Observer:
-    """Each method gives a context that surrounds the event. A GPU may still be running when a launch's context ends."""
+    """The base class of observers. Each method returns a context manager that surrounds the event.
 
-    is_innermost = False  # For one that measures time, and must not measure the others'.
+    A GPU may still be running the kernel when the context of its launch ends.
+    """
+
+    is_innermost = False  # An observer that measures time sets this, so that it does not measure the other observers.
 
     def compiling(self, translation: Translation | None, name: str) -> AbstractContextManager[object]:
-        """Without a translation it is the frontend that runs, and with one, the backend."""
+        """Surrounds the frontend's work on the kernel `name` if `translation` is None, and otherwise the backend's."""
         return contextlib.nullcontext()
 
     def launching(self, launch: ObservedLaunch) -> AbstractContextManager[object]:
@@ -35,8 +43,10 @@ class Observer:
 
 
 active: tuple[Observer, ...] = ()
-is_watching = ContextVar("is_watching", default=True)  # Not for a launch that stands in for a copy on the host.
-task_ids = itertools.count()  # Numbers the launches since there last was no observer.
+# This is false during a launch that the runtime makes for itself, such as a copy, which observers must not see.
+is_watching = ContextVar("is_watching", default=True)
+# This numbers the observed launches. It restarts when an observer is added while there is no other.
+task_ids = itertools.count()
 
 
 def add(observer: Observer) -> None:
@@ -52,6 +62,7 @@ def remove(observer: Observer) -> None:
 
 @contextlib.contextmanager
 def _all(contexts: Iterator[AbstractContextManager[object]]) -> Iterator[None]:
+    """Enters each of `contexts` in turn, so that the last one is innermost."""
     with contextlib.ExitStack() as stack:
         for context in contexts:
             stack.enter_context(context)

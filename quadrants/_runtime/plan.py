@@ -1,6 +1,15 @@
-"""A launch plan: the one list of steps that checks a call's arguments, and takes the scalars and arrays from them.
+"""Launch plans: the list of steps that checks a call's guards, and extracts the scalars and arrays from its arguments.
 
-`LaunchPlan.bind` executes the list in Python, and `native.py` hands the same list to the native executor.
+For a kernel that uses `state.x` and `state.dt`, where `state` is a dataclass, the plan is roughly:
+
+    object 1 = arguments[0]
+    object 2 = check that object 1 has the class State
+    object 3 = (object 1).x
+    object 4 = the array of object 3, if it has the expected form
+    object 5 = (object 1).dt
+    object 6 = the bits of object 5 as an f32
+
+`LaunchPlan.bind` is the Python executor of this list, and `native.py` encodes the same list for the native executor.
 """
 
 from collections.abc import Sequence
@@ -18,21 +27,27 @@ from quadrants._runtime.steps import MISMATCH, PlanStep
 
 
 class BoundArguments(NamedTuple):
-    scalars: list[int]  # Bit patterns.
+    """The result of binding a call's arguments: the values of the kernel's scalars, and the arrays for its buffers."""
+
+    scalars: list[int]  # The bit pattern of each scalar.
     arrays: list[Array]
     arguments: Sequence[Any] = ()
-    objects: Sequence[Any] = ()  # All that the plan has found.
-    seed: int | None = None  # For a launch that must draw the random numbers of an earlier one.
+    objects: Sequence[Any] = ()  # The tuple of arguments, followed by the result of each step.
+    seed: int | None = None  # This is set for a launch that must draw the random numbers of an earlier launch.
 
 
 class LaunchPlan:
-    """Object 0 is the tuple of arguments, and object n + 1 is what step n gives. Paths share their common steps."""
+    """The steps that bind a call's arguments for one translation.
+
+    The steps refer to objects by number: object 0 is the tuple of arguments, and object n + 1 is the result of step n.
+    Paths with a common prefix, such as `a.b.c` and `a.b.d`, share the steps for that prefix.
+    """
 
     def __init__(self, translation: Translation) -> None:
         self.steps: list[PlanStep] = []
         self._reached: dict[tuple[int, paths.Step], int] = {}
-        self._arrays: list[int] = []  # The numbers of the objects that are the kernel's arrays,
-        self._scalars: list[int] = []  # and of those that are its scalars.
+        self._arrays: list[int] = []  # The numbers of the objects that are the kernel's arrays.
+        self._scalars: list[int] = []  # The numbers of the objects that are the kernel's scalars.
         for guard in dict.fromkeys(translation.guards):
             self._add(self._check(guard))
         for number, (path, form, element_rank, captured, *_) in enumerate(translation.arrays):
@@ -43,10 +58,12 @@ class LaunchPlan:
         self._reached.clear()
 
     def _add(self, step: PlanStep) -> int:
+        """Appends a step, and returns the number of the object that it produces."""
         self.steps.append(step)
         return len(self.steps)
 
     def _reach(self, path: Path) -> int:
+        """Adds the steps that are still missing to follow `path`, and returns the number of the object at its end."""
         source = 0
         for part in (Item(path.parameter), *path.steps):
             if (source, part) not in self._reached:
@@ -55,6 +72,7 @@ class LaunchPlan:
         return source
 
     def _check(self, guard: Guard) -> PlanStep:
+        """Returns the step that checks `guard`, after adding the steps that fetch its operands."""
         source = self._reach(guard.path)
         if isinstance(guard, HasType):
             return steps.CheckType(source, guard.kind)
@@ -63,21 +81,24 @@ class LaunchPlan:
         return steps.CheckSame(source, self._reach(guard.other))
 
     def _take_scalars(self, value: ValueInput) -> None:
-        whole, name, is_scalar = self._reach(value.path), value.path.name, isinstance(value.type, DataType)
+        """Adds the steps that extract each number in a scalar, a vector, a matrix or a struct."""
+        whole, name = self._reach(value.path), value.path.name
+        is_scalar = isinstance(value.type, DataType)
         leaves = whole if is_scalar else self._add(steps.GetLeaves(whole, name, value.type))
         for position, type in enumerate(value.type._leaves()):
             source = whole if is_scalar else self._add(steps.GetItem(leaves, position))
             self._scalars.append(self._add(steps.TakeNumber(source, len(self._scalars), name, type, value.is_inferred)))
 
     def bind(self, arguments: Sequence[Any]) -> BoundArguments | None:
-        """None if the plan was made for other arguments."""
+        """Executes the plan on `arguments`. Returns None if a guard fails, and raises if a value has the wrong type."""
         objects: list[Any] = [arguments]
         try:
             for step in self.steps:
                 if (found := step.run(objects[step.source], objects)) is MISMATCH:
                     return None
                 objects.append(found)
-        except (AttributeError, LookupError, TypeError) as error:  # A path leads nowhere in these arguments.
+        # One of the plan's paths does not exist in these arguments.
+        except (AttributeError, LookupError, TypeError) as error:
             if isinstance(error, QuadrantsRuntimeTypeError):
                 raise
             return None
@@ -86,11 +107,14 @@ class LaunchPlan:
         )
 
     def owners(self, bound: BoundArguments) -> list[Any]:
-        """For each array that the arguments have brought, the object that they hold: an ndarray, say, or a tensor."""
+        """Returns, for each array in the arguments, the object that it was taken from, such as an ndarray or
+        a tensor.
+        """
         return [bound.objects[self.steps[number - 1].source] for number in self._arrays]
 
 
 def _step_along(source: int, part: paths.Step) -> PlanStep:
+    """Returns the step that follows one part of a path, starting from the object `source`."""
     if isinstance(part, Item):
         return steps.GetItem(source, part.key)
     return steps.CallFunction(source, part.function) if isinstance(part, Apply) else steps.GetAttribute(source, part)

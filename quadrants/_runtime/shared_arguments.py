@@ -1,7 +1,11 @@
-"""The protocol of an argument that other processes share, such as a pipe."""
+"""The protocol by which a kernel tells an argument that other processes share, such as a pipe, of a failed call."""
 
 
 class SharedArgument:
+    """The base class of arguments on which other processes may be waiting."""
+
     def _abandon(self, error: BaseException) -> None:
-        """A kernel calls this on its arguments when a call of it fails, since the other processes may be waiting."""
+        """Tells the other processes to stop waiting, because a call of a kernel with this argument has raised
+        `error`.
+        """
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""One translation of a kernel, with the code for each variant of its arrays."""
+"""Specialisations: one translation of a kernel, with its launch plan and a program for each variant of its arrays."""
 
 import functools
 import itertools
@@ -35,54 +35,66 @@ _KEPT_RECENT = 16
 
 
 def seed_key(bound: BoundArguments) -> Hashable:
+    """Returns the key under which a launch's seed is kept, so that `kernel.grad` with the same arguments finds it."""
     return *bound.scalars, *map(address_of, bound.arrays)
 
 
 class SpecialisationCache(Protocol):
+    """A collection that holds specialisations: a `Family` or an `EqualTemplateCache`."""
+
     def discard(self, specialisation: "Specialisation") -> None:
-        """Lets go of a specialisation whose guards know a dead object by its identity."""
+        """Removes a specialisation, because an object that its guards know by identity has died."""
 
 
-def _retire(reference: "weakref.ref[Specialisation]", dead: object) -> None:
+def _evict(reference: "weakref.ref[Specialisation]", dead: object) -> None:
+    """Removes a specialisation from every cache that holds it."""
     if specialisation := reference():
         for cache in list(specialisation.caches):
             cache.discard(specialisation)
 
 
 class Specialisation:
+    """One translation of a kernel, with all that is needed to launch it.
+
+    Its methods are the Python path of a launch after binding: they copy unusable arrays, find the variant, compile its
+    program if necessary, run that program, and decode the reply.
+    """
+
     def __init__(self, translation: Translation, session: Session) -> None:
         self.translation, self.session = translation, session
         run = functools.partial(run_in_backend, name=translation.kernel.name)
         self.module = Module(translation.kernel, session.device.target, run)
         self.module.overlaps_tasks = translation.uses_stream_parallel
-        # A sparse tree's own code races in ways that do no harm, and its cells have no indices that users know.
+        # The interpreter does not look for races in a sparse tree. The tree's own code has harmless races, and its
+        # cells have no indices that a user would recognise.
         is_sparse = (each.is_bookkeeping or isinstance(each.form.mapping, SparseMapping) for each in translation.arrays)
         self.module.unwatched = set(itertools.compress(translation.kernel.buffers, is_sparse))
         self.kernel, self.interface = translation.kernel, self.module.interface
         self.written = [buffer in self.interface.written for buffer in self.kernel.buffers]
-        # On a created stream, these arrays keep their real atomics.
+        # A launch on another stream may update these arrays too, so on a created stream their atomics must stay atomic.
         updated = self.interface.updated if session.device.overlaps_streams else ()
         self.contended = frozenset(number for number, buffer in enumerate(self.kernel.buffers) if buffer in updated)
         self.plan = LaunchPlan(translation)
-        self.launches = 0  # Those through Python.
+        self.launches = 0  # This counts only the launches that go through Python.
         self.caches: weakref.WeakSet[SpecialisationCache] = weakref.WeakSet()
-        self._watchers = weakrefs.watch(translation.watched, functools.partial(_retire, weakref.ref(self)))
+        self._watchers = weakrefs.watch(translation.watched, functools.partial(_evict, weakref.ref(self)))
         translation.watched.clear()
         self._shares_seed = bool(translation.driver and translation.driver.is_random)
-        self._growing = [tree for tree in translation.sparse_trees if tree.may_grow and any(self.written)]
-        self.can_launch_natively = session.device.has_launch_stubs and not (self._shares_seed or self._growing)
+        self._growable_trees = [tree for tree in translation.sparse_trees if tree.may_grow and any(self.written)]
+        self.can_launch_natively = session.device.has_launch_stubs and not (self._shares_seed or self._growable_trees)
         self._has_tensors = any(source.form.is_pytorch for source in translation.arrays)
-        # Whether a launch only runs the program.
-        self.is_plain = not (self._has_tensors or translation.driver or self._growing)
-        self.derived: dict[Hashable, Any] = {}  # What automatic differentiation has made of it.
+        # Whether a launch has nothing to do besides running the program.
+        self.only_runs_program = not (self._has_tensors or translation.driver or self._growable_trees)
+        self.derived: dict[Hashable, Any] = {}  # Automatic differentiation caches its results for this kernel here.
         self.seeds: dict[Hashable, int] = {}  # See `new_seed`.
         self._programs: dict[Variant, Program] = {}
         self._recent: dict[object, Program] = {}
-        # Fields never share an element, so if there is nothing else, there is nothing to examine.
+        # Fields never share an element, so a kernel whose arrays are all captured has only one variant.
         self.has_only_fields = all(source.path is None for source in translation.arrays)
         self._only_variant = Variant.plain(self.kernel) if self.has_only_fields else None
 
     def variant(self, arrays: Sequence[Array]) -> Variant:
+        """Returns the variant of a launch with these arrays, on the current stream."""
         variant = self._only_variant or variant_of(self.kernel.buffers, arrays, self.written)
         return replace(variant, contended=self.contended) if self._is_contended() else variant
 
@@ -90,6 +102,7 @@ class Specialisation:
         return bool(self.contended and current_stream.get(None))
 
     def program(self, variant: Variant) -> Program:
+        """Returns the program for `variant`, which is compiled or loaded from the disk cache on first use."""
         if variant not in self._programs:
             self._compile(variant)
         return self._programs[variant]
@@ -100,20 +113,30 @@ class Specialisation:
     @in_backend
     def _compile(self, variant: Variant) -> None:
         with observers.compiling(self.translation, self.kernel.name):
-            if variant not in self._programs:  # Another thread may have been first.
+            if variant not in self._programs:  # Another thread may have compiled it while this one waited for the lock.
                 self._programs[variant] = _progress.shown(self.kernel.name, self.session.program, self.module, variant)
 
     def _program_for(self, arrays: Sequence[Array]) -> Program:
-        """Most launches repeat a recent one, and then their arrays need no second examination."""
+        """Returns the program for these arrays.
+
+        Most launches have the addresses, shapes and strides of a recent launch, and then the variant is not computed
+        again.
+        """
         views = () if self._only_variant else tuple([(address_of(a), type(a), a.shape, a.strides) for a in arrays])
-        if (program := self._recent.get(key := (views, self._is_contended()))) is None:
+        key = views, self._is_contended()
+        program = self._recent.get(key)
+        if program is None:
             if len(self._recent) >= _KEPT_RECENT:
                 self._recent.clear()
             program = self._recent[key] = self.program(self.variant(arrays))
         return program
 
     def offer_gradients(self, bound: BoundArguments) -> None:
-        """A program seeds the `.grad` of an output before it calls `kernel.grad`, so a launch makes what is missing."""
+        """Gives each PyTorch tensor that needs a `.grad` one, if the kernel writes to a tensor that still lacks it.
+
+        A program seeds the `.grad` of an output before it calls `kernel.grad`, so that `.grad` must exist after the
+        launch.
+        """
         if self._has_tensors:
             owners = self.plan.owners(bound)
             if any(map(pytorch.awaits_gradient, itertools.compress(owners, self.written))):
@@ -121,16 +144,18 @@ class Specialisation:
                     pytorch.gradient(owner)
 
     def launch(self, bound: BoundArguments) -> Any:
+        """Launches through Python, and returns the kernel's result. The pools of sparse trees may grow afterwards."""
         try:
             if not self._has_tensors:
                 return self._launch(bound)
             with pytorch.launching(bound.arrays, self.written, [each.name for each in self.kernel.buffers]) as arrays:
                 return self._launch(bound._replace(arrays=arrays))
         finally:
-            for tree in self._growing:
+            for tree in self._growable_trees:
                 tree.grow()
 
     def _launch(self, bound: BoundArguments) -> Any:
+        """Finds the program for the arrays and runs it, inside the contexts of any observers."""
         arrays = bound.arrays if self._only_variant else self.usable(bound.arrays)
         program = self._program_for(arrays)
         self.launches += 1
@@ -141,7 +166,9 @@ class Specialisation:
             return self._run(program, bound, arrays)
 
     def _run(self, program: Program, bound: BoundArguments, arrays: list[Array]) -> Any:
-        driver, seed = self.translation.driver, self.new_seed(bound) if bound.seed is None else bound.seed
+        """Runs `program` on `arrays`, and copies back those of them that are copies of written arrays."""
+        driver = self.translation.driver
+        seed = self.new_seed(bound) if bound.seed is None else bound.seed
 
         def launch() -> Any:
             return self.result(program.launch(self.module, bound.scalars, arrays, seed))
@@ -154,20 +181,29 @@ class Specialisation:
                     given[...] = copy  # type: ignore[index]
 
     def new_seed(self, bound: BoundArguments) -> int:
-        """`.grad` must draw the same numbers, so it is kept by `seed_key` if an array has a gradient."""
+        """Returns the seed for a launch, or 0 if the kernel draws no random numbers.
+
+        `kernel.grad` must draw the same numbers as the launch. So if an array has a gradient, the seed is kept in
+        `seeds`, and later launches stay in Python, where their seeds are kept too.
+        """
         if not (self.interface.is_random or self._shares_seed):
             return 0
         seed = self.session.next_seed()
         if any(grad is not None for grad in self.companions(bound, "grad", is_needed=False)):
             self.can_launch_natively = False
-            self.seeds.pop(key := seed_key(bound), None)
+            key = seed_key(bound)
+            self.seeds.pop(key, None)  # The key moves to the end, so the oldest seed stays first.
             self.seeds[key] = seed
             if len(self.seeds) > _KEPT_SEEDS:
                 del self.seeds[next(iter(self.seeds))]
         return seed
 
     def companions(self, bound: BoundArguments, name: str, is_needed: bool = True) -> list[Any]:
-        """The `.grad` or the `.dual` of each array, or None. A PyTorch tensor stands for its own `.grad`."""
+        """Returns the `.grad` or the `.dual` of each array, as `name` says, with None for an array that has none.
+
+        A PyTorch tensor stands for its own `.grad`. If `is_needed`, a companion that the user asked for but that has no
+        memory is an error.
+        """
         found = []
         for buffer, source, owner in zip(self.kernel.buffers, self.translation.arrays, self.plan.owners(bound)):
             if source.path is None:
@@ -187,11 +223,16 @@ class Specialisation:
         return found
 
     def result(self, reply: bytes) -> Any:
+        """Returns the kernel's result from a launch's reply, or raises the failure that the reply reports."""
         values = read_reply(self.module, reply) if reply else []
         return self.translation.result._assemble(iter(values)) if self.translation.result else None
 
     def usable(self, given: list[Array]) -> list[Array]:
-        """A host array that is misaligned or byte-swapped is replaced by a copy, for the launch."""
+        """Returns the arrays in a form that compiled code can use, or refuses them.
+
+        A host array that is misaligned or byte-swapped is replaced by a copy, which lasts for the launch. A read-only
+        array is refused if the kernel writes to it.
+        """
         arrays = list(given)
         for number, (buffer, array) in enumerate(zip(self.kernel.buffers, given)):
             if not isinstance(array, np.ndarray):
@@ -210,6 +251,7 @@ class Specialisation:
 
 
 def _aligned_copy(array: NDArray[Any], buffer: Buffer) -> NDArray[Any]:
+    """Returns an aligned copy in native byte order. A member of a record array keeps the pitch that is compiled in."""
     if not buffer.pitch:
         return array.astype(buffer.type.dtype, "C")
     rank = buffer.shape.count(None)

@@ -1,7 +1,10 @@
-"""The steps of a launch plan. Each acts on the object with the number `source`, and is a guard or gives another.
+"""The kinds of step in a launch plan.
 
-`run` is the definition of a step. The native executor has a quicker form of each for the common objects, and calls
-the definition for all others.
+A step acts on the object whose number is `source`. It either produces a new object, or is a guard, which returns None
+if it holds and `MISMATCH` if it fails.
+
+The method `run` is the definition of a step. The native executor has a fast path for the common kinds of object, and
+calls `run` for all others.
 """
 
 import struct
@@ -21,12 +24,14 @@ from quadrants._storage.foreign import array_and_form
 from quadrants._storage.forms import ArrayForm
 from quadrants_codegen.ir.types import Type
 
-MISMATCH: Any = object()  # What a step gives if the plan was made for other arguments.
+MISMATCH: Any = object()  # A step returns this if the plan does not fit the arguments.
 
 _PACKERS = {bits: struct.Struct(f"<{letter}").pack for bits, letter in ((16, "e"), (32, "f"), (64, "d"))}
-_SAFE_FLOAT = 65504.0  # `struct` is much quicker than NumPy, but refuses to overflow.
+# Floats below this size fit every float type. `struct` packs them much more quickly than NumPy, but it refuses a value
+# that overflows.
+_SAFE_FLOAT = 65504.0
 
-Objects = Sequence[Any]  # The tuple of arguments, and then what each step has given.
+Objects = Sequence[Any]  # The tuple of arguments, followed by the result of each earlier step.
 
 
 class GetAttribute(NamedTuple):
@@ -54,6 +59,8 @@ class CallFunction(NamedTuple):
 
 
 class CheckType(NamedTuple):
+    """Guards that the object's class is exactly `kind`."""
+
     source: int
     kind: type
 
@@ -62,6 +69,8 @@ class CheckType(NamedTuple):
 
 
 class CheckKey(NamedTuple):
+    """Guards that the object has the template key `key`."""
+
     source: int
     key: Hashable
     example: Any  # See `HasKey`.
@@ -71,6 +80,8 @@ class CheckKey(NamedTuple):
 
 
 class CheckSame(NamedTuple):
+    """Guards that the object is identical to the object whose number is `other`."""
+
     source: int
     other: int
 
@@ -79,7 +90,7 @@ class CheckSame(NamedTuple):
 
 
 class TakeArray(NamedTuple):
-    """Gives the array for one of the kernel's buffers."""
+    """Produces the array for the kernel's buffer `number`, and guards that it has the expected form."""
 
     source: int
     number: int
@@ -92,13 +103,15 @@ class TakeArray(NamedTuple):
             return self.captured
         try:
             found = array_and_form(value, self.element_rank)
-        except QuadrantsRuntimeTypeError:  # A new translation takes a record array, and refuses the rest by name.
+        # The kernel is translated again, which accepts a record array and refuses anything else with the argument's
+        # name.
+        except QuadrantsRuntimeTypeError:
             return MISMATCH
         return found[0] if found and found[1] == self.form else MISMATCH
 
 
 class GetLeaves(NamedTuple):
-    """Gives the list of the numbers in a vector, a matrix, a struct or a tuple."""
+    """Produces the list of the numbers in a vector, a matrix, a struct or a tuple."""
 
     source: int
     name: str
@@ -112,7 +125,9 @@ class GetLeaves(NamedTuple):
 
 
 class TakeNumber(NamedTuple):
-    """Gives the bits of one of the kernel's scalars."""
+    """Produces the bits of the kernel's scalar `number`. If its type was inferred from a value, it guards that type
+    too.
+    """
 
     source: int
     number: int

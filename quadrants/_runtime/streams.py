@@ -1,4 +1,4 @@
-"""Streams and events, as programs see them, and the rate of the device's clock."""
+"""The public streams and events, which wrap the device's, and the rate of the device's clock."""
 
 from typing import Generic, TypeVar
 
@@ -9,11 +9,11 @@ from quadrants._lang.values import describe
 
 _Inner = TypeVar("_Inner", DeviceStream, DeviceEvent)
 _Self = TypeVar("_Self")
-_DEFAULT_STREAMS = (0, 1)  # CUDA has two handles for it.
+_DEFAULT_STREAMS = (0, 1)  # CUDA has two handles for its default stream.
 
 
 class _Owned(Generic[_Inner]):
-    """An object of the device, which lasts until it is destroyed or the session ends."""
+    """A wrapper of a device's stream or event, which lasts until it is destroyed or the session ends."""
 
     def __init__(self, inner: _Inner | None) -> None:
         self._inner: _Inner | None = inner
@@ -26,7 +26,7 @@ class _Owned(Generic[_Inner]):
         return self._inner.handle if self._inner else 0
 
     def destroy(self) -> None:
-        """Releases it, unless it is another library's. Work that has been queued still runs."""
+        """Releases the object, unless it belongs to another library. Work that has been queued still runs."""
         self._inner = None
 
     def __enter__(self: _Self) -> _Self:
@@ -39,6 +39,7 @@ class _Owned(Generic[_Inner]):
         self._inner, self._has_expired = None, True
 
     def _live(self) -> _Inner | None:
+        """Returns the device's object, or None after `destroy`. Raises an error if the session has ended."""
         if self._has_expired:
             kind = type(self).__name__
             raise QuadrantsRuntimeError(f"This {kind} has been destroyed by qd.reset() or qd.init(). Create a new one.")
@@ -46,9 +47,10 @@ class _Owned(Generic[_Inner]):
 
 
 class Stream(_Owned[DeviceStream]):
-    """A queue of launches, which may overlap those of other streams. Once destroyed, it is the default stream.
+    """A queue of launches, which may run at the same time as those of other streams.
 
-    With the `handle` of another library's CUDA stream, it stands for that stream, which must outlive it.
+    Given the `handle` of another library's CUDA stream, it stands for that stream, which must outlive it. After
+    `destroy`, it stands for the default stream.
     """
 
     def __init__(self, handle: int | None = None) -> None:
@@ -57,7 +59,9 @@ class Stream(_Owned[DeviceStream]):
         self._is_foreign = handle is not None
 
     def destroy(self) -> None:
-        """Waits for its work, and releases it. Another library's stream is neither waited for nor destroyed."""
+        """Waits for the stream's work, and releases the stream. Another library's stream is not waited for or
+        destroyed.
+        """
         inner, self._inner = self._inner, None
         if inner and not self._is_foreign:
             inner.synchronize()
@@ -65,13 +69,16 @@ class Stream(_Owned[DeviceStream]):
     def synchronize(self) -> None:
         """Waits for the work that has been queued on this stream."""
         inner = self._live()
-        inner.synchronize() if inner else _session.current().device.sync()
+        if inner:
+            inner.synchronize()
+        else:
+            _session.current().device.sync()
 
 
 class Event(_Owned[DeviceEvent]):
     """A point in one stream's work, for which other streams and the host can wait.
 
-    With the `handle` of another library's CUDA event, it stands for that event, which must outlive it.
+    Given the `handle` of another library's CUDA event, it stands for that event, which must outlive it.
     """
 
     def __init__(self, handle: int | None = None) -> None:
@@ -104,7 +111,7 @@ def _checked(handle: int | None) -> int | None:
 
 
 def device_stream(qd_stream: object) -> DeviceStream | None:
-    """None stands for the default stream."""
+    """Returns the device's stream for a `qd_stream` argument, or None for the default stream."""
     if isinstance(qd_stream, Stream):
         return qd_stream._live()
     if qd_stream is not None:
@@ -113,17 +120,17 @@ def device_stream(qd_stream: object) -> DeviceStream | None:
 
 
 def create_stream() -> Stream:
-    """A new stream. Give it to a kernel as `qd_stream=`."""
+    """Returns a new stream. To launch a kernel on it, pass it as `qd_stream=`."""
     return Stream()
 
 
 def create_event() -> Event:
-    """A new event, which marks no work yet."""
+    """Returns a new event, which marks no work yet."""
     return Event()
 
 
 def clock_freq_hz() -> float:
-    """The nominal ticks of `qd.clock_counter` in a second. Only CUDA knows them."""
+    """Returns the nominal number of ticks of `qd.clock_counter` in a second. Only CUDA knows this rate."""
     session = _session.current()
     if (rate := session.device.clock_hz) is None:
         raise QuadrantsUnsupportedError(

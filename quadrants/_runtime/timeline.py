@@ -1,4 +1,4 @@
-"""The observer behind `qd.profiler`: when each compilation and launch began and ended."""
+"""The observer behind `qd.profiler`, which records when each compilation and each launch began and ended."""
 
 import contextlib
 import threading
@@ -12,15 +12,22 @@ from quadrants._runtime import observers
 
 @dataclass(slots=True)
 class TimeSpan:
+    """One timed event: a kernel's translation, its compilation or its launch."""
+
     kernel: str
     phase: str  # "translate", "compile" or "launch"
     begin: float  # In seconds since qd.init.
     seconds: float
     thread: int
-    task_id: int | None = None  # A compilation has that of the launch that it was for, if that came about.
+    task_id: int | None = None  # A compilation has the id of the launch that caused it, if that launch took place.
 
 
 class Timeline(observers.Observer):
+    """Collects the spans of one session. It waits for the device before and after each launch, to time a GPU too.
+
+    Each thread keeps its latest compilations in `_local.waiting`, until its next launch gives them a task id.
+    """
+
     is_innermost = True
 
     def __init__(self) -> None:

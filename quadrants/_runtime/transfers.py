@@ -1,10 +1,9 @@
-"""The kernels that fill and copy large arrays.
+"""The runtime's own kernels, which fill and copy large arrays.
 
-On a GPU they keep the contents from crossing to the host. On the host they are faster than NumPy.
+On a GPU, they spare the contents a trip through the host. On the host, they are faster than NumPy.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,7 +22,8 @@ from quadrants._runtime.kernel import Kernel
 from quadrants._storage.copying import CopyAxis
 from quadrants._storage.layout_mapping import storage_over
 
-_MOST_UNROLLED = 16  # Cells that one iteration copies.
+_MOST_UNROLLED = 16  # The most cells that one iteration copies.
+# The cells that one iteration copies if a copy would otherwise be a scatter of single cells.
 _GROUP = 4
 
 
@@ -34,34 +34,36 @@ def copy_elements(target: NDArray, source: NDArray) -> None:
 
 
 class _CopyLoop(NamedTuple):
-    """A copy as a loop. Strides and offsets count cells, and each pair has the target's first."""
+    """The loop nest of a copy. Strides and offsets count cells."""
 
     extents: tuple[int, ...]
     target_strides: tuple[int, ...]
     source_strides: tuple[int, ...]
-    offsets: tuple[tuple[int, int], ...]  # Of the cells that one iteration copies.
+    # The offsets in the target and in the source of each cell that one iteration copies.
+    offsets: tuple[tuple[int, int], ...]
 
     @property
-    def suits_lanes(self) -> bool:
+    def vectorises(self) -> bool:
         """Whether neighbouring iterations write without gaps, and read cells that lie close together."""
         written = {to for to, _ in self.offsets}
         return written.issuperset(range(self.target_strides[-1])) and self.source_strides[-1] <= _MOST_UNROLLED
 
 
 def copy_cells(target: NDArray, source: NDArray, loop: Template, target_step: i32, source_step: i32) -> None:  # type: ignore[valid-type]
-    """Constant strides let the vectoriser move the entries of several elements at once.
+    """Copies between two flat arrays, along the loop nest `loop`.
 
-    Where it cannot, LLVM would turn them into scatters and gathers, which take several times as long as scalar moves.
-    There the last strides come with the launch.
+    Constant strides let the vectoriser move the entries of several elements at once. Where it cannot, LLVM would turn
+    constant strides into scatters and gathers, which take several times as long as scalar moves. In that case the last
+    strides are the runtime values `target_step` and `source_step`.
     """
     arrays: Any = target, source
-    plan: Any = loop
-    for index in grouped(ndrange(*plan.extents)):
-        to = index.dot(plan.target_strides if static(plan.suits_lanes) else (*plan.target_strides[:-1], target_step))
-        of = index.dot(plan.source_strides if static(plan.suits_lanes) else (*plan.source_strides[:-1], source_step))
-        cells = [arrays[1][of + offsets[1]] for offsets in static(plan.offsets)]
-        for k in static(range(len(plan.offsets))):
-            arrays[0][to + plan.offsets[k][0]] = cast(cells[k], target.dtype)
+    copy: Any = loop
+    for index in grouped(ndrange(*copy.extents)):
+        to = index.dot(copy.target_strides if static(copy.vectorises) else (*copy.target_strides[:-1], target_step))
+        at = index.dot(copy.source_strides if static(copy.vectorises) else (*copy.source_strides[:-1], source_step))
+        cells = [arrays[1][at + offsets[1]] for offsets in static(copy.offsets)]
+        for k in static(range(len(copy.offsets))):
+            arrays[0][to + copy.offsets[k][0]] = cast(cells[k], target.dtype)
 
 
 @functools.cache
@@ -70,7 +72,9 @@ def _kernel(function: Callable[..., None]) -> Kernel:
 
 
 def launch_unobserved(function: Callable[..., None], *args: Any) -> None:
-    """Dumps leave it out, and so have the same launches on every backend."""
+    """Launches `function` as a kernel that observers do not see, so that dumps have the same launches on
+    every backend.
+    """
     watching = observers.is_watching.set(False)
     try:
         _kernel(function)(*args)
@@ -79,7 +83,7 @@ def launch_unobserved(function: Callable[..., None], *args: Any) -> None:
 
 
 def _launch_unrecorded(function: Callable[..., None], *args: Any) -> None:
-    """A tape leaves it out too."""
+    """Launches `function` as a kernel that neither observers nor tapes see."""
     intercepting = _hooks.interceptor.set(None)
     try:
         launch_unobserved(function, *args)
@@ -88,6 +92,7 @@ def _launch_unrecorded(function: Callable[..., None], *args: Any) -> None:
 
 
 def copy_on_device(target: DeviceArray, source: Array) -> bool:
+    """Copies `source` into `target` with a kernel, and returns whether the device could run that kernel."""
     try:
         _launch_unrecorded(copy_elements, storage_over(target), storage_over(source))
     except QuadrantsUnsupportedError:  # The device can hold this dtype, but not compute with it.
@@ -96,19 +101,21 @@ def copy_on_device(target: DeviceArray, source: Array) -> bool:
 
 
 def copy_on_host(target: HostArray[Any], source: HostArray[Any], axes: tuple[CopyAxis, ...]) -> None:
-    """Both arrays are flat, and the strides of `axes` count their cells."""
-    loop, (extent, to, of) = _copy_loop(axes), axes[-1]
-    if len(loop.offsets) == 1 and not loop.suits_lanes and extent > _MOST_UNROLLED:
+    """Copies `source` into `target` with a kernel. Both arrays are flat, and the strides of `axes` count
+    their cells.
+    """
+    loop = _copy_loop(axes)
+    extent, target_stride, source_stride = axes[-1]
+    if len(loop.offsets) == 1 and not loop.vectorises and extent > _MOST_UNROLLED:
         # LLVM scatters single cells whatever their stride, so an iteration takes a group of them.
         groups, rest = divmod(extent, _GROUP)
-        _launch(
-            target,
-            source,
-            _copy_loop((*axes[:-1], CopyAxis(groups, to * _GROUP, of * _GROUP), CopyAxis(_GROUP, to, of))),
-        )
+        over_groups = CopyAxis(groups, target_stride * _GROUP, source_stride * _GROUP)
+        within_group = CopyAxis(_GROUP, target_stride, source_stride)
+        _launch(target, source, _copy_loop((*axes[:-1], over_groups, within_group)))
         if rest:
             done = extent - rest
-            _launch(target[done * to :], source[done * of :], _copy_loop((*axes[:-1], CopyAxis(rest, to, of))))
+            remainder = _copy_loop((*axes[:-1], CopyAxis(rest, target_stride, source_stride)))
+            _launch(target[done * target_stride :], source[done * source_stride :], remainder)
     else:
         _launch(target, source, loop)
 
@@ -119,13 +126,20 @@ def _launch(target: Array, source: Array, loop: _CopyLoop) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _copy_loop(axes: tuple[CopyAxis, ...]) -> _CopyLoop:
-    """The shortest axes are unrolled, so that lanes run along a long one."""
+    """Returns the loop nest for a copy along `axes`. The shortest axes are unrolled, so vectors run along a
+    long one.
+    """
     looped, unrolled = list(axes), list[CopyAxis]()
     for axis in sorted(axes)[:-1]:
         if math.prod(each.extent for each in [axis, *unrolled]) <= _MOST_UNROLLED:
             looped.remove(axis)
             unrolled.append(axis)
-    steps = itertools.product(*([(k * to, k * of) for k in range(extent)] for extent, to, of in unrolled))
-    offsets = sorted((sum(to for to, _ in step), sum(of for _, of in step)) for step in steps)
+    offsets = [(0, 0)]
+    for extent, target_stride, source_stride in unrolled:
+        offsets = [
+            (in_target + k * target_stride, in_source + k * source_stride)
+            for in_target, in_source in offsets
+            for k in range(extent)
+        ]
     extents, target_strides, source_strides = zip(*looped)
-    return _CopyLoop(extents, target_strides, source_strides, tuple(offsets))
+    return _CopyLoop(extents, target_strides, source_strides, tuple(sorted(offsets)))

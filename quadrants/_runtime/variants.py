@@ -1,4 +1,7 @@
-"""How one launch's arrays are packed, which of them overlap, and which have a short last axis."""
+"""Finds the variant of a launch: each array's contiguity, which arrays overlap, and which have a short last axis.
+
+`_devices/launcher/overlaps.py` computes the same in native code.
+"""
 
 from collections.abc import Sequence
 
@@ -9,6 +12,7 @@ from quadrants_codegen.ir.attributes import Buffer
 
 
 def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequence[bool]) -> Variant:
+    """Returns the variant of `arrays`. `written` says of each array whether the kernel writes to it."""
     contiguity = tuple(map(_contiguity, buffers, arrays))
     overlapping = overlapping_arrays(arrays, written)
     overlapping.update(
@@ -16,25 +20,26 @@ def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequ
         for number, array in enumerate(arrays)
         if written[number] and contiguity[number] is not Contiguity.CONTIGUOUS and may_overlap_itself(array)
     )
-    last_axes = (
-        (number, short_axis(buffer), array.shape) for number, (buffer, array) in enumerate(zip(buffers, arrays))
-    )
-    short = (
-        (number, shape[axis])
-        for number, axis, shape in last_axes
-        if axis and 0 < shape[axis] <= LONGEST_SHORT_AXIS and shape[axis - 1] >= FEWEST_ROWS
-    )
+    short = []
+    for number, (buffer, array) in enumerate(zip(buffers, arrays)):
+        axis, shape = short_axis(buffer), array.shape
+        if axis and 0 < shape[axis] <= LONGEST_SHORT_AXIS and shape[axis - 1] >= FEWEST_ROWS:
+            short.append((number, shape[axis]))
     return Variant(contiguity, frozenset(overlapping), frozenset(short))
 
 
 def _contiguity(buffer: Buffer, array: Array) -> Contiguity:
-    if buffer.pitch:  # Its strides are compiled in, so the same code serves a single record, which has no gaps.
+    # The strides of a record array's member are compiled in, so the same code serves a single record, which has no
+    # gaps.
+    if buffer.pitch:
         return Contiguity.ANY
     return contiguity_of(array) if buffer.is_dynamic else Contiguity.CONTIGUOUS
 
 
 def overlapping_arrays(arrays: Sequence[Array], written: Sequence[bool]) -> set[int]:
-    """Those that share memory with another, where at least one of the two is written."""
+    """Returns the numbers of the arrays that share memory with another array, where at least one of the two
+    is written.
+    """
     found: set[int] = set()
     if len(arrays) < 2 or not any(written):
         return found
@@ -42,6 +47,7 @@ def overlapping_arrays(arrays: Sequence[Array], written: Sequence[bool]) -> set[
     for number, array in enumerate(arrays):
         address, (begin, end) = address_of(array), byte_span(array)
         spans.append((address + begin, address + end, number))
+    # Sweep over the address ranges in order. `reaching` has the end and the number of each range that is still open.
     reaching: list[tuple[int, int]] = []
     for begin, end, number in sorted(spans):
         reaching = [(reach, other) for reach, other in reaching if reach > begin]

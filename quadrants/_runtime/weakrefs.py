@@ -1,7 +1,8 @@
-"""Notice of an object's death, so that code which knows it by identity is never given another at the same address.
+"""Weak references to any object, including objects that Python cannot refer to weakly.
 
-Most objects allow a weak reference. The others, such as those with `__slots__`, are held here, and are let go once
-nothing else refers to them.
+Keys and guards compare some objects by `id`. Python reuses the address of a dead object, so such a key must be dropped
+when its object dies. Most objects allow a weak reference, which reports the death. The others, such as those with
+`__slots__`, are kept alive here until their reference count shows that nothing else refers to them.
 """
 
 import gc
@@ -12,7 +13,10 @@ from typing import Any
 
 
 class _WeakrefTarget:
-    """Stands in for an object that allows no weak reference: it dies when the object has no other owner."""
+    """A proxy that is referred to weakly in place of an object that allows no weak reference.
+
+    `release_unused` drops the proxy, which fires its weak references, once the proxy is the object's only owner.
+    """
 
     def __init__(self, thing: Any) -> None:
         self.thing = thing
@@ -21,12 +25,13 @@ class _WeakrefTarget:
         return sys.getrefcount(self.thing)
 
 
+# The keys are the identities of the objects.
 _targets: dict[int, _WeakrefTarget] = {}
 _SOLE_OWNER = _WeakrefTarget(object()).references()
 
 
 def watch(things: Iterable[Any], on_death: Callable[[Any], None]) -> list[Any]:
-    """Calls `on_death` when one of `things` dies, for as long as the result is kept."""
+    """Returns weak references that call `on_death` when one of `things` dies. The caller must keep the result."""
     release_unused()
     return [weakref.ref(_weakly_referable(thing), on_death) for thing in things]
 
@@ -36,12 +41,14 @@ def _weakly_referable(thing: Any) -> Any:
 
 
 def release_unused() -> None:
+    """Drops each proxy that is the last owner of its object."""
     for address, target in list(_targets.items()):
         if target.references() <= _SOLE_OWNER:
             _targets.pop(address, None)
 
 
 def _on_collection(phase: str, details: dict[str, int]) -> None:
+    """Looks for unused proxies at each full garbage collection."""
     if details["generation"] == 2:
         release_unused()
 

@@ -73,7 +73,7 @@ def test_both_launch_stubs_give_the_driver_the_same_launches(simulator, launches
         assert native_calls(simulator, lambda: walk(x, *arguments, qd_stream=stream))  # noqa: B023
         native = launches.copy()
         launches.clear()
-        stream._inner.workspace = stream._inner._scratch[0] if stream._inner._scratch else None
+        stream._inner.workspace = stream._inner._scratch
         stream._inner._state.is_busy = 1
         assert not native_calls(simulator, lambda: walk(x, *arguments, qd_stream=stream))  # noqa: B023
         stream._inner._state.is_busy = 0

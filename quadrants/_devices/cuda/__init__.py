@@ -1,4 +1,7 @@
-"""NVIDIA GPUs, through the driver API of `cuda-bindings`. Only `open_device` needs NVIDIA's packages."""
+"""The backend `qd.cuda`, which drives NVIDIA GPUs through the driver API of `cuda-bindings`.
+
+Only `open_device` needs NVIDIA's packages.
+"""
 
 import functools
 import os
@@ -21,7 +24,7 @@ def open_device(config: Config) -> Device:
 
 @functools.cache
 def _open(process: int) -> Device:
-    """Once in each process. In a forked one, the driver refuses."""
+    """Opens the device, once for each process. In a process that was forked after CUDA had started, this fails."""
     try:
         from quadrants._devices.cuda.device import CudaDevice
         from quadrants._devices.cuda.driver import CudaContext
@@ -34,7 +37,7 @@ def _open(process: int) -> Device:
 
 
 def offline_target() -> Target:
-    """Without libdevice, the PTX declares its maths routines as external functions."""
+    """Returns a target that needs no GPU. If libdevice is missing, its PTX declares the maths routines as external."""
     return UninterruptedCudaTarget(libdevice=find_libdevice())
 
 

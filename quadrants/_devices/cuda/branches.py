@@ -1,7 +1,8 @@
 """Finds the tasks of a kernel that may run at the same time, for `qd.stream_parallel`.
 
-The answer follows from the memory that each task uses, and not from the blocks in the source. So blocks that depend on
-each other still run in order, and so do those of a derived kernel, whose dependences differ from the original's.
+The answer follows from the memory that each task uses, and not from the `with` statements in the source. So sections
+that depend on each other still run in order. So do those of a derived kernel, such as an adjoint, whose dependences
+differ from the original's.
 """
 
 from collections.abc import Hashable, Sequence
@@ -18,7 +19,10 @@ _SCRATCH = HEAD.index(Word("scratch"))
 def independent_branches(
     module: Module, manifest: Manifest, variant: Variant, grids: Sequence[Grid]
 ) -> list[list[int]]:
-    """The tasks' numbers, in lists that share no written memory. It is empty if the schedule must run as it stands."""
+    """Returns the tasks' numbers in *branches*, which are lists that share no written memory with each other.
+
+    The result is empty if the schedule must run as it stands, because it has a loop or only one branch.
+    """
     tasks = [step for step in manifest.steps if isinstance(step, int)]
     if len(tasks) < len(manifest.steps):
         return []
@@ -32,10 +36,14 @@ def independent_branches(
         bindings = manifest.tasks[number].bindings
         used: set[Hashable] = {written[word] for word, _ in bindings if word in written}
         used |= {offset for word, offset in bindings if word == _SCRATCH}
-        if grids[number].communicates and not grids[number].steps:  # All its blocks must be on the GPU at once.
+        # All the blocks of such a task must be resident on the GPU at once.
+        if grids[number].communicates and not grids[number].steps:
             used.add("the whole GPU")
         joined = [branch for branch in branches if branch[0] & used]
         branches = [branch for branch in branches if not branch[0] & used]
-        members = sorted([number, *(earlier for _, numbers in joined for earlier in numbers)])
-        branches.append((used.union(*(memory for memory, _ in joined)), members))
+        members = [number]
+        for memory, numbers in joined:
+            used |= memory
+            members += numbers
+        branches.append((used, sorted(members)))
     return sorted(numbers for _, numbers in branches) if len(branches) > 1 else []

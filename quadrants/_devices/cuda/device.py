@@ -1,4 +1,4 @@
-"""The CUDA device: modules and launches."""
+"""The CUDA device, which loads PTX and queues tasks through the driver."""
 
 import contextlib
 import ctypes
@@ -29,12 +29,16 @@ from quadrants_codegen.cuda.target import CudaTarget
 from quadrants_codegen.gpu.grid import DEFAULT_BLOCK_DIM, Grid
 from quadrants_codegen.module import Module
 
-_WAVES = 4  # Blocks beyond those that the GPU holds at once even out iterations that differ in length.
+# A grid has up to this many times the blocks that the GPU holds at once. The surplus evens out iterations that differ
+# in length.
+_WAVES = 4
 _LOG_BYTES = 4096
 _SIDE_STREAMS = 8  # By default, the driver has this many queues of work to the GPU.
 
 
 class _LoadedModule:
+    """A task's PTX, which the driver has compiled and loaded. It is unloaded after the last reference has gone."""
+
     def __init__(self, context: CudaContext, ptx: bytes) -> None:
         log, kinds = bytearray(_LOG_BYTES), cu.CUjit_option
         options = [kinds.CU_JIT_ERROR_LOG_BUFFER, kinds.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
@@ -47,29 +51,33 @@ class _LoadedModule:
 
 
 class _LoadedFunction(NamedTuple):
+    """A task's entry point, with the module that must stay loaded for it and the most blocks that it may be given."""
+
     module: _LoadedModule
     function: Any
     max_blocks: int
 
 
 class CudaDevice(GpuDevice):
+    """The first NVIDIA GPU that is visible to the process."""
+
     target: CudaTarget
     dlpack_device = dlpack.CUDA
     overlaps_streams = True
 
     def __init__(self, context: CudaContext, libdevice: Path) -> None:
         super().__init__()
-        self.context, self.target = context, UninterruptedCudaTarget(context.capability, libdevice)
+        self.context = context
+        self.target = UninterruptedCudaTarget(context.capability, libdevice)
         gibibytes = context.total_bytes / 2**30
         self.description = f"{context.name} (sm_{context.capability}, {gibibytes:.0f} GiB, CUDA {context.version})"
         self.processors = context.attribute("MULTIPROCESSOR_COUNT")
         threads = self.processors * context.attribute("MAX_THREADS_PER_MULTIPROCESSOR")
-        self.max_blocks, self.filling_blocks = (
-            context.attribute("MAX_GRID_DIM_X"),
-            _WAVES * threads // DEFAULT_BLOCK_DIM,
-        )
+        self.max_blocks = context.attribute("MAX_GRID_DIM_X")
+        self.filling_blocks = _WAVES * threads // DEFAULT_BLOCK_DIM
         self.clock_hz = 1000.0 * context.attribute("CLOCK_RATE")
-        self._pool, self.default_stream = open_pool(context), CudaStream(context, is_default=True)
+        self._pool = open_pool(context)
+        self.default_stream = CudaStream(context, is_default=True)
         maths = zlib.crc32(libdevice.read_bytes())
         self._identity = f"cuda sm_{self.target.capability} llvmlite {llvmlite.__version__} libdevice {maths:08x}"
 
@@ -83,7 +91,7 @@ class CudaDevice(GpuDevice):
     def trim(self) -> None:
         self.default_stream.drop_scratch()
         if self._pool is not None and not self._is_forked:
-            self.sync()  # The pool gives back only memory whose free the host has seen to be complete.
+            self.sync()  # The pool releases memory only after the host has seen that its free is complete.
             self.context("cuMemPoolTrimTo", self._pool, 0)
 
     def create_stream(self, handle: int | None = None) -> DeviceStream:
@@ -94,7 +102,7 @@ class CudaDevice(GpuDevice):
 
     @functools.cached_property
     def side_streams(self) -> list[CudaStream]:
-        """The blocks of `qd.stream_parallel` run on these."""
+        """The streams on which the branches of `qd.stream_parallel` run."""
         return [CudaStream(self.context) for _ in range(_SIDE_STREAMS)]
 
     @property
@@ -120,7 +128,10 @@ class CudaDevice(GpuDevice):
 
     @contextlib.contextmanager
     def borrowing(self, borrowed: list[BorrowedMemory]) -> Iterator[None]:
-        """No library but PyTorch says on which stream it will use an array next, so for the others the host waits."""
+        """Orders a launch with PyTorch's current stream, and waits for the launch if it uses any other library's array.
+
+        Only PyTorch says on which stream it will use an array next.
+        """
         tensor_class, stream = getattr(sys.modules.get("torch"), "Tensor", ()), self._stream
         is_tensor = [isinstance(cast(ForeignMemory, memory).borrowed.producer, tensor_class) for memory in borrowed]
         with within_pytorchs_stream(self.context, stream.handle) if any(is_tensor) else contextlib.nullcontext():
@@ -138,7 +149,7 @@ class CudaDevice(GpuDevice):
         self.context.sync()
 
     def assemble(self, text: str) -> bytes:
-        """The driver compiles PTX itself, and keeps its own cache of the result."""
+        """Returns the PTX as it is. The driver compiles PTX itself, and keeps its own cache of the result."""
         return text.encode("ascii")
 
     def load_task(self, binary: bytes, grid: Grid) -> _LoadedFunction:
@@ -148,14 +159,20 @@ class CudaDevice(GpuDevice):
         return _LoadedFunction(module, function, self._most_blocks(function, grid))
 
     def _most_blocks(self, function: Any, grid: Grid) -> int:
-        """If blocks take several rounds and wait for each other, none may be left queued behind the rest."""
+        """Returns the most blocks that a task may be given.
+
+        If blocks wait for each other and the host cannot count the iterations, each block takes several rounds. All of
+        them must then be resident at once, since a block that was queued behind the rest would never start.
+        """
         if grid.steps or not grid.communicates:
             return self.max_blocks
         resident = self.context("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, grid.block_dim, 0)
         return max(1, int(resident)) * self.processors
 
     def send_arguments(self, words: bytes, workspace: Memory, offset: int) -> Any:
-        """The words travel with each launch, so nothing is copied to the GPU first."""
+        """Returns a pointer to the words. They are the parameter of the dispatch, so nothing is copied to the GPU
+        first.
+        """
         return ctypes.c_char_p(words)
 
     def clear(self, workspace: Memory, nbytes: int) -> None:

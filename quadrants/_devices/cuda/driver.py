@@ -19,10 +19,10 @@ from quadrants_codegen.cuda.target import OLDEST_CAPABILITY
 
 # The legacy default stream, which PyTorch and CuPy also use unless told otherwise: our work is ordered with theirs.
 STREAM = 1
-DEFAULT_STREAMS = (0, STREAM)  # PyTorch knows it as 0.
+DEFAULT_STREAMS = (0, STREAM)  # PyTorch knows the default stream as 0.
 
-_OLDEST_DRIVER = 12010  # The first that reads PTX 8.1, which allows more than 4 KiB of parameters.
-# After one of these, every call fails until the process ends.
+_OLDEST_DRIVER = 12010  # This is the first driver that reads PTX 8.1, which allows more than 4 KiB of parameters.
+# After one of these errors, every call fails until the process ends.
 _FAULTS = (
     *("ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE", "LAUNCH_FAILED", "LAUNCH_TIMEOUT"),
     *("ILLEGAL_INSTRUCTION", "HARDWARE_STACK_ERROR", "INVALID_PC"),
@@ -34,7 +34,7 @@ _FORKED = (
 
 
 def checked(name: str, *arguments: Any) -> Any:
-    """The result of a driver function, if it has one."""
+    """Calls the driver's function `name`, and returns its result, or None if it has none. Raises if the call fails."""
     status, *results = getattr(cu, name)(*arguments)
     if status == cu.CUresult.CUDA_SUCCESS:
         return results[0] if results else None
@@ -44,14 +44,17 @@ def checked(name: str, *arguments: Any) -> Any:
 def _error(name: str, status: Any) -> Exception:
     text = cu.cuGetErrorString(status)[1] or b"unknown error"
     error = MemoryError if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else QuadrantsRuntimeError
-    advice = f". {AFTER_A_FAULT}" * (status.name.removeprefix("CUDA_ERROR_") in _FAULTS)
+    advice = f". {AFTER_A_FAULT}" if status.name.removeprefix("CUDA_ERROR_") in _FAULTS else ""
     return error(f"{name} failed with {status.name}: {text.decode(errors='replace')}{advice}")
 
 
 class CudaContext:
-    """The context is current only during a call, so any thread may call, and other libraries find theirs unchanged."""
+    """The primary context of the first GPU. Calling it with a function's name calls that function of the driver.
 
-    _process: int | None = None  # The one in which CUDA has started.
+    The context is current only during a call, so any thread may call, and other libraries find their context unchanged.
+    """
+
+    _process: int | None = None  # The id of the process in which CUDA has started.
 
     def __init__(self) -> None:
         if CudaContext._process not in (None, os.getpid()):
@@ -74,10 +77,11 @@ class CudaContext:
             self._context = checked("cuDevicePrimaryCtxRetain", self.device)
         except (QuadrantsRuntimeError, MemoryError) as error:
             raise DeviceUnavailable(f"the NVIDIA driver found no usable GPU: {error}") from None
-        except RuntimeError:  # How the bindings say that there is no library to load.
+        except RuntimeError:  # The bindings raise this if there is no driver library to load.
             raise DeviceUnavailable("there is no NVIDIA driver. Install one for CUDA 12.1 or later.") from None
         CudaContext._process = os.getpid()
-        self.handle, self._has_streams = int(self._context), False
+        self.handle = int(self._context)
+        self._has_streams = False  # Whether any stream besides the default one has been created.
         self._retired: deque[tuple[str, Any]] = deque()
         self._taking = threading.Lock()
 
@@ -95,25 +99,29 @@ class CudaContext:
             checked("cuCtxPopCurrent")
 
     def sync(self) -> None:
-        """Waits for all our streams, and then releases what had been retired."""
+        """Waits for all our streams, and then releases the handles that `retire_with` had queued before the wait."""
         with self._taking:
             retired = [self._retired.popleft() for _ in range(len(self._retired))]
-        if self._has_streams:  # The driver promises that the default stream waits for the others once it gets work.
+        # The driver makes the default stream wait for the others only when it gets work, so it is given an event.
+        if self._has_streams:
             self.order(STREAM, STREAM)
         self("cuStreamSynchronize", STREAM)
         for name, handle in retired:
             self(name, handle)
 
     def collect(self) -> None:
+        """Releases the handles that `retire_with` has queued, if there are any. That needs a wait for the GPU."""
         if self._retired:
             self.sync()
 
     def retire_with(self, owner: object, name: str, handle: Any) -> None:
-        """Calls `name(handle)` once `owner` is gone and no queued work can use the handle."""
+        """Calls the driver's function `name` on `handle` once `owner` is gone and no queued work can use the handle."""
         weakref.finalize(owner, self._retired.append, (name, handle)).atexit = False
 
     def release_with(self, owner: object, release: Callable[..., object], *arguments: Any) -> None:
-        """Calls `release` as soon as `owner` is gone. That suits what the driver itself keeps for queued work."""
+        """Calls `release` as soon as `owner` is gone. This suits resources that the driver keeps while work
+        uses them.
+        """
         weakref.finalize(owner, _quietly, release, *arguments).atexit = False
 
     def new_event(self) -> int:
@@ -124,11 +132,11 @@ class CudaContext:
         return int(self("cuStreamCreate", flags))
 
     def destroy_stream(self, stream: int) -> None:
-        self.order(stream, STREAM)  # Nothing could wait for its remaining work afterwards.
+        self.order(stream, STREAM)  # Once the stream is destroyed, nothing could wait for its remaining work.
         self("cuStreamDestroy", stream)
 
     def order(self, earlier: int, later: int) -> None:
-        """Makes the work that `later` gets from now on wait for the work that `earlier` holds now."""
+        """Makes all future work of the stream `later` wait for the work that the stream `earlier` holds now."""
         event = self.new_event()
         try:
             self("cuEventRecord", event, earlier)
@@ -138,7 +146,10 @@ class CudaContext:
 
     @functools.cached_property
     def functions(self) -> Functions:
-        """For the native launch stub. The version selects the form of each function that `SIGNATURES` describes."""
+        """The addresses of the driver's functions that the native launch stub calls.
+
+        Asking for a fixed version selects the form of each function that `SIGNATURES` describes.
+        """
         flags = int(cu.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM)
         found = {name: int(checked("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, flags)) for name in SIGNATURES}
         if missing := [name for name, address in found.items() if not address]:
@@ -147,10 +158,12 @@ class CudaContext:
 
     def fail(self, name: str, status: int) -> NoReturn:
         """Raises the error for a call that the native launch stub has made."""
-        raise QuadrantsRuntimeError(_FORKED) if os.getpid() != self._process else _error(name, cu.CUresult(status))
+        if os.getpid() != self._process:
+            raise QuadrantsRuntimeError(_FORKED)
+        raise _error(name, cu.CUresult(status))
 
 
 def _quietly(release: Callable[..., object], *arguments: Any) -> None:
-    # This fails only if the context is lost, and all that it held. The next call that has a caller says so.
+    # A release fails only if the context is lost, with all that it held. The next call that has a caller reports that.
     with contextlib.suppress(QuadrantsRuntimeError):
         release(*arguments)

@@ -1,4 +1,4 @@
-"""Other libraries' CUDA arrays, through DLPack or `__cuda_array_interface__`."""
+"""Takes other libraries' CUDA arrays without a copy, through DLPack or `__cuda_array_interface__`."""
 
 import math
 from typing import Any
@@ -18,6 +18,7 @@ _DEVICE_TYPES = (dlpack.CUDA, dlpack.CUDA_MANAGED)
 
 
 def adopt(context: CudaContext, foreign: Any) -> DeviceArray | None:
+    """Returns a view of `foreign`, or None if it is no CUDA array. Refuses an array that kernels cannot use."""
     if hasattr(foreign, "__dlpack_device__") and foreign.__dlpack_device__()[0] in _DEVICE_TYPES:
         borrowed = dlpack.borrow(foreign, _DEVICE_TYPES, stream=STREAM)
     elif interface := getattr(foreign, "__cuda_array_interface__", None):
@@ -27,7 +28,8 @@ def adopt(context: CudaContext, foreign: Any) -> DeviceArray | None:
     address, dtype, shape = borrowed.address, borrowed.dtype, borrowed.shape
     strides = borrowed.strides or tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     if dtype not in BY_DTYPE:
-        advice = _missing_dtypes.for_array(getattr(foreign, "dtype", dtype))  # The interface has no name for bfloat16.
+        # The array's own dtype is preferred, since `__cuda_array_interface__` has no name for bfloat16.
+        advice = _missing_dtypes.for_array(getattr(foreign, "dtype", dtype))
         raise _refusal(f"its elements are {dtype}, which is no type of the kernel language.{advice}")
     if 0 not in shape:
         if any(count % dtype.itemsize for count in (address, *strides)):
@@ -44,6 +46,7 @@ def _refusal(cause: str) -> Exception:
 
 
 def _check_device(context: CudaContext, address: int) -> None:
+    """Refuses an address that is neither on the GPU that runs kernels nor in managed memory."""
     kinds = cu.CUpointer_attribute
     try:
         ordinal = context("cuPointerGetAttribute", kinds.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
@@ -54,6 +57,7 @@ def _check_device(context: CudaContext, address: int) -> None:
 
 
 def _from_interface(context: CudaContext, interface: dict[str, Any], owner: object) -> dlpack.BorrowedArray:
+    """Reads a `__cuda_array_interface__`, and orders our default stream after the stream that it names."""
     if interface.get("mask") is not None:
         raise _refusal("it has a mask")
     if (stream := interface.get("stream")) not in (None, STREAM):

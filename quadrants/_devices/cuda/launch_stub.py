@@ -1,11 +1,10 @@
-"""Builds the native launch stub of CUDA launches: one function, which interprets a program's `records.ProgramRecord`.
+"""Builds CUDA's native launch stub: one function for all programs, which interprets a `records.ProgramRecord`.
 
 It is the native form of `GpuProgram._launch`, for a kernel that does not print and whose arrays are all on the GPU. It
-keeps the GIL while it queues work, and releases it while it waits for the GPU.
+keeps the GIL while it queues work, and releases the GIL while it waits for the GPU.
 """
 
 import contextlib
-import ctypes
 import operator
 from collections.abc import Callable, Iterator
 
@@ -13,6 +12,7 @@ from quadrants._devices import dlpack
 from quadrants._devices.base import DECLINED
 from quadrants._devices.cuda import records
 from quadrants._devices.cuda.records import ESTIMATES, SIGNATURES, Action
+from quadrants._devices.launcher.machine import record_at
 from quadrants_codegen.abi import HEAD
 from quadrants_codegen.cpu.host import HostFunction, Record, Value, WordTable, host_function, module_text
 from quadrants_codegen.cpu.processor import Processor
@@ -26,7 +26,9 @@ _SCRATCH, _PROGRAM = (HEAD.index(Word(role)) for role in ("scratch", "program"))
 
 
 def _quotient(a: Term, b: Term) -> Term:
-    """It is only an estimate, and unlike a division of integers it cannot trap."""
+    """Emits `a // b` for an estimate of a grid. It divides floats, which may round but, unlike integers,
+    cannot trap.
+    """
     quotient = a.apply(ops.FLOOR, a.cast(f64) / b.cast(f64))
     return (abs(quotient) < 2.0**62).select(quotient, 0).cast(i64)
 
@@ -62,22 +64,32 @@ def launch_stub(f: HostFunction, pack: Term, has_tensors: Term) -> Term:
 
 
 class _StubBuilder:
-    state: Record  # That of the launch's stream.
-    stopped: Label  # Leaving this block abandons the launch.
+    """Emits the stub's body. `base.NativeLaunchStub` describes its parameters and its result."""
+
+    state: Record  # The `StreamState` of the launch's stream.
+    stopped: Label  # A jump to this label abandons the launch.
 
     def __init__(self, f: HostFunction, pack: Term, has_tensors: Term) -> None:
-        self.f, self.pack, self.has_tensors = f, WordTable(f, pack), has_tensors.ne(0)
+        self.f = f
+        self.pack = WordTable(f, pack)
+        self.has_tensors = has_tensors.ne(0)
         self.program = program = Record(f, records.ProgramRecord, self.pack[_PROGRAM])
         self.functions = Record(f, records.Functions, program["functions"])
         self.reply = self.pack[_SCRATCH]
         self.words, self.values = (
             WordTable(f, self.reply + program[name]) for name in ("words_offset", "values_offset")
         )
-        self.temporaries = WordTable(f, f.reserve(16))  # Room for what C functions take or give by address.
-        self.status, self.failed = f.variable(0), f.variable(0)  # Of the driver's first failure, and its function.
+        # Room for the arguments and results that C functions pass by address.
+        self.temporaries = WordTable(f, f.reserve(16))
+        self.status = f.variable(0)  # The status of the first driver call that failed, or 0.
+        self.failed = f.variable(0)  # The position in `SIGNATURES` of the function that failed.
         self.result = f.variable(-1)
 
     def build(self) -> Term:
+        """Emits code that claims the current stream, runs the program, and raises any error of the driver.
+
+        The stub declines the launch if another thread is using the stream, or if it cannot ask for PyTorch's stream.
+        """
         f, program = self.f, self.program
         found = f.call(
             "PyContextVar_Get",
@@ -92,9 +104,8 @@ class _StubBuilder:
             with f.when(handle.ne(0)):
                 self.state = Record(f, records.StreamState, f.peek(f.call("PyBytes_AsString", handle)))
                 f.call("Py_DecRef", handle, result=void)
-                with f.when(
-                    self.state["is_busy"].ne(0) | (self.has_tensors & program["pytorchs_stream"].eq(0))
-                ) as cannot:
+                must_decline = self.state["is_busy"].ne(0) | (self.has_tensors & program["pytorchs_stream"].eq(0))
+                with f.when(must_decline) as cannot:
                     self.result.set(DECLINED)
                 with f.otherwise(cannot):
                     self.state["is_busy"] = 1
@@ -111,17 +122,23 @@ class _StubBuilder:
         return self.result
 
     def _run_in_context(self, stream: Term) -> None:
+        """Emits code that grows the stream's scratch memory if necessary, and runs the program with our context
+        current.
+        """
         f, program = self.f, self.program
-        with f.labelled() as self.stopped:
+        with f.labelled() as outside_context:
+            self.stopped = outside_context
             with f.when(self.state["scratch_bytes"] < program["scratch_bytes"]):
                 f.leave_if(~self._call_python(program["grow"], stream), self.stopped)
             self._call("cuCtxPushCurrent", program["context"])
-            with f.labelled() as self.stopped:
+            with f.labelled() as inside_context:
+                self.stopped = inside_context  # From here on, a failure must still pop the context.
                 self._run()
                 self.result.set(0)
-            self._try("cuCtxPopCurrent", self.temporaries.address)
+            self._call_unchecked("cuCtxPopCurrent", self.temporaries.address)
 
     def _run(self) -> None:
+        """Emits code that zeroes the reply on the GPU, runs the commands, and reads the reply back."""
         f, program, own, scratch = self.f, self.program, self.state["handle"], self.state["scratch"]
         self.pack[_SCRATCH] = scratch
         with self._within_pytorchs_stream(own):
@@ -133,6 +150,9 @@ class _StubBuilder:
 
     @contextlib.contextmanager
     def _within_pytorchs_stream(self, own: Term) -> Iterator[None]:
+        """Orders the enclosed work after PyTorch's current stream, and that stream after the work, if there are
+        tensors.
+        """
         f, theirs = self.f, self.f.variable(0)
         with f.when(self.has_tensors):
             device = own.constant(dlpack.CUDA, i32), own.constant(0, i32)
@@ -147,10 +167,11 @@ class _StubBuilder:
             self._order(own, theirs)
 
     def _run_commands(self, own: Term) -> None:
+        """Emits the loop that interprets the program's commands. `own` is the launch's stream."""
         f, position = self.f, self.f.variable(0)
         with f.loop():
             f.break_if(position >= self.program["command_count"])
-            command = self._element(records.Command, self.program["commands"], position)
+            command = record_at(f, records.Command, self.program["commands"], position)
             position.set(position + 1)
             stream, earlier = (command[name].eq(0).select(own, command[name]) for name in ("stream", "earlier_stream"))
             with f.when(command["action"].eq(Action.DISPATCH)):
@@ -167,9 +188,10 @@ class _StubBuilder:
                 position.set(command["first"])
 
     def _dispatch(self, command: Record, stream: Term) -> None:
+        """Emits code that gathers a task's words from the argument pack, sizes its grid, and queues it on `stream`."""
         f, block_dim = self.f, command["block_dim"]
         with f.count(0, command["binding_count"]) as number:
-            binding = self._element(records.BindingRecord, command["bindings"], number)
+            binding = record_at(f, records.BindingRecord, command["bindings"], number)
             self.words[number] = binding["constant"]
             with f.when(binding["word"].ne(CONSTANT)):
                 self.words[number] = self.words[number] + self.pack[binding["word"]]
@@ -180,10 +202,10 @@ class _StubBuilder:
         self._call("cuLaunchKernel", command["function"], *shape, 0, stream, self.temporaries.address, 0)
 
     def _iterations(self, command: Record) -> Term:
-        """The native form of `Grid.iterations`."""
+        """Emits the native form of `Grid.iterations`, which estimates the number of a task's iterations."""
         f, values = self.f, self.values
         with f.count(0, command["estimate_count"]) as number, f.labelled() as done:
-            step = self._element(records.GridStepRecord, command["estimates"], number)
+            step = record_at(f, records.GridStepRecord, command["estimates"], number)
             for position, name in enumerate(ESTIMATES):
                 with f.when(step["operation"].eq(position)):
                     values[number] = self._estimate(name, step["a"], step["b"], step["c"]).cast(i64)
@@ -191,6 +213,7 @@ class _StubBuilder:
         return values[command["estimate_count"] - 1]
 
     def _estimate(self, name: str, a: Term, b: Term, c: Term) -> Term:
+        """Emits the step of `Grid.steps` whose operation is `name`, with the operands `a`, `b` and `c`."""
         if name == "const":
             return a
         if name == "argument":
@@ -201,20 +224,21 @@ class _StubBuilder:
         return _ARITHMETIC[name](self.values[a], self.values[b])
 
     def _order(self, earlier: Term, later: Term) -> None:
+        """Emits the native form of `CudaContext.order`."""
         self._call("cuEventRecord", self.state["event"], earlier)
         self._call("cuStreamWaitEvent", later, self.state["event"], 0)
 
     def _read(self, destination: Term, offset: Value, nbytes: Value) -> None:
-        """Copies from the GPU's scratch memory, and waits."""
+        """Emits a copy from the GPU's scratch memory to the host, and a wait for it, with the GIL released."""
         f, own = self.f, self.state["handle"]
         thread = f.call("PyEval_SaveThread")
-        self._try("cuMemcpyDtoHAsync", destination, self.state["scratch"] + offset, nbytes, own)
-        self._try("cuStreamSynchronize", own)
+        self._call_unchecked("cuMemcpyDtoHAsync", destination, self.state["scratch"] + offset, nbytes, own)
+        self._call_unchecked("cuStreamSynchronize", own)
         f.call("PyEval_RestoreThread", thread, result=void)
         f.leave_if(self.status.ne(0), self.stopped)
 
-    def _try(self, name: str, *arguments: Value) -> None:
-        """Calls the driver, and notes the first failure."""
+    def _call_unchecked(self, name: str, *arguments: Value) -> None:
+        """Emits a call of the driver. The first failure is recorded, but the launch goes on."""
         function = self.functions[name]
         terms = (argument if isinstance(argument, Term) else function.constant(argument) for argument in arguments)
         # A parameter of one byte is passed widened, as C compilers expect.
@@ -225,16 +249,14 @@ class _StubBuilder:
             self.failed.set(list(SIGNATURES).index(name))
 
     def _call(self, name: str, *arguments: Value) -> None:
-        self._try(name, *arguments)
+        """Emits a call of the driver, and abandons the launch if any call has failed."""
+        self._call_unchecked(name, *arguments)
         self.f.leave_if(self.status.ne(0), self.stopped)
 
     def _call_python(self, function: Term, *arguments: Term) -> Term:
-        """Whether the function returned. Otherwise an exception is set."""
+        """Emits a call of a Python function. The result is false if the function has raised an exception."""
         for number, argument in enumerate(arguments):
             self.temporaries[number] = argument
         returned = self.f.call("PyObject_VectorcallDict", function, self.temporaries.address, len(arguments), 0)
         self.f.call("Py_DecRef", returned, result=void)
         return returned.ne(0)
-
-    def _element(self, layout: type[ctypes.Structure], table: Term, number: Term) -> Record:
-        return Record(self.f, layout, table + number * ctypes.sizeof(layout))

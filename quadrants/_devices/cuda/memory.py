@@ -1,4 +1,4 @@
-"""GPU memory: our own allocations, and other libraries' arrays."""
+"""Memory on a CUDA device: our own allocations, and the arrays of other libraries."""
 
 from typing import Any
 
@@ -13,17 +13,25 @@ from quadrants._devices.staging import GpuMemory
 
 
 class CudaMemory(GpuMemory):
-    """Each copy is waited for, since the driver may return from one before it has finished with the host's bytes."""
+    """A range of the GPU's memory.
+
+    Each copy to or from the host is waited for, since the driver may return before it has finished with the host's
+    bytes.
+    """
 
     def __init__(self, context: CudaContext, address: int, nbytes: int) -> None:
         self.context, self.address, self.nbytes = context, address, nbytes
         self.is_lent = False
 
     def outlast_all_streams(self) -> None:
-        """A library that has a view may queue work on any stream and then drop the view, so freeing must wait."""
+        """Makes freeing this memory wait for the whole GPU.
+
+        A library that has a view of the memory may queue work on any stream and then drop the view.
+        """
         if not self.is_lent:
             self.is_lent = True
-            self.context.release_with(self, self.context, "cuCtxSynchronize")  # The latest finalizer runs first.
+            # The newest finaliser runs first, so this wait comes before the free.
+            self.context.release_with(self, self.context, "cuCtxSynchronize")
 
     def zero(self) -> None:
         self.context("cuMemsetD8Async", self.address, 0, self.nbytes, STREAM)
@@ -41,25 +49,28 @@ class CudaMemory(GpuMemory):
 
 
 class ForeignMemory(CudaMemory, BorrowedMemory):
+    """The memory of another library's CUDA array, which `borrowed` keeps alive."""
+
     def __init__(self, context: CudaContext, address: int, nbytes: int, borrowed: BorrowedArray) -> None:
         super().__init__(context, address, nbytes)
         self.borrowed, self.is_writeable = borrowed, borrowed.is_writeable
 
 
 def open_pool(context: CudaContext) -> Any:
-    """The GPU's memory pool, or None. Unless told otherwise, a pool gives its free memory back at every wait."""
+    """Returns the GPU's memory pool, or None if it has none.
+
+    The pool is told to keep its free memory, which by default it would give back at every wait.
+    """
     if not context.attribute("MEMORY_POOLS_SUPPORTED"):
         return None
-    pool, threshold = (
-        context("cuDeviceGetMemPool", context.device),
-        cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-    )
+    pool = context("cuDeviceGetMemPool", context.device)
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
     context("cuMemPoolSetAttribute", pool, threshold, cu.cuuint64_t(2**64 - 1))
     return pool
 
 
 def reserve(context: CudaContext, nbytes: int, pooled: bool) -> CudaMemory:
-    """From the stream's pool, allocating and freeing wait for nothing."""
+    """Allocates memory with undefined contents. If `pooled`, neither allocating nor freeing waits for the GPU."""
     size = max(8, -(-nbytes // 8) * 8)
     refusal = f"cannot allocate {nbytes:,} bytes on {context.name}, which has {context.total_bytes:,} in all"
     if size > context.total_bytes:

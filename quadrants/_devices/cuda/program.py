@@ -1,11 +1,11 @@
-"""A program on CUDA: its branches on streams, and its encoding for the native launch stub."""
+"""Programs on CUDA, which run independent branches on separate streams, and are encoded for the native launch stub."""
 
 import ctypes
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 from quadrants._devices import dlpack
 from quadrants._devices.base import LaunchStub, NativeLaunchStub
@@ -16,15 +16,17 @@ from quadrants._devices.cuda.driver import CudaContext
 from quadrants._devices.cuda.records import ESTIMATES, SIGNATURES, Action, Command
 from quadrants._devices.cuda.streams import CudaStream
 from quadrants._devices.gpu import GpuDevice, GpuProgram
-from quadrants._devices.launcher.records import Handle
+from quadrants._devices.launcher.records import Handle, c_array
 from quadrants._devices.programs import Build, StoredStep
 from quadrants._devices.streams import current_stream
 from quadrants_codegen.module import Module
 
-_loaded_stubs: list[int] = []  # The address of the native launch stub, once it has been loaded.
+_loaded_stubs: list[int] = []  # This holds the address of the native launch stub, once it has been loaded.
 
 
 class StreamOwner(Protocol):
+    """The part of `CudaDevice` that a program needs. Importing that class here would be a cycle."""
+
     context: CudaContext
     default_stream: CudaStream
 
@@ -39,7 +41,10 @@ class CudaProgram(GpuProgram):
         self._known_branches: list[tuple[CudaStream, list[int]]] | None = None
 
     def _branches(self, module: Module) -> list[tuple[CudaStream, list[int]]]:
-        """Each with its stream. None runs on the launch's own, since the default stream would wait for the others."""
+        """Returns the kernel's independent branches, each with its stream, or an empty list if the tasks run in order.
+
+        No branch runs on the launch's own stream, since the default stream would wait for the others.
+        """
         if not module.overlaps_tasks:
             return []
         if self._known_branches is None:
@@ -61,12 +66,17 @@ class CudaProgram(GpuProgram):
             order(side, own)
 
     def launch_stub(self, module: Module) -> LaunchStub:
-        in_python, interface, context = super().launch_stub(module), module.interface, self._streams.context
+        """Returns the native stub, or the Python one if the kernel prints or a grid needs an operation not in
+        `ESTIMATES`.
+        """
+        in_python = super().launch_stub(module)
+        interface, context = module.interface, self._streams.context
         operations = {step[0] for task in self.tasks for step in task.code[1].steps}
         if interface.prints or not operations.issubset(ESTIMATES):
             return in_python
         assert callable(in_python)
-        commands, torch = self._commands(module), sys.modules.get("torch")
+        commands = self._commands(module)
+        torch = sys.modules.get("torch")
         values_offset = interface.reply.size + 8 * max((command.binding_count for command in commands), default=0)
         record = records.ProgramRecord(
             functions=ctypes.pointer(context.functions),
@@ -74,10 +84,10 @@ class CudaProgram(GpuProgram):
             current_stream=current_stream,
             default_stream=self._streams.default_stream,
             state_name="state",
-            commands=_table(Command, commands),
+            commands=c_array(Command, commands),
             command_count=len(commands),
             scratch_bytes=self.manifest.scratch_bytes,
-            reply_bytes=interface.reply.size * (interface.may_fail or bool(module.kernel.results)),
+            reply_bytes=interface.reply.size if interface.may_fail or module.kernel.results else 0,
             may_fail=interface.may_fail,
             words_offset=interface.reply.size,
             values_offset=values_offset,
@@ -90,7 +100,7 @@ class CudaProgram(GpuProgram):
         return NativeLaunchStub(function, host_bytes, Handle.of(record), ctypes.addressof(record), in_python)
 
     def _commands(self, module: Module) -> list[Command]:
-        """The native form of `run_schedule`."""
+        """Returns the commands with which the native stub does what `run_schedule` does."""
         if not (branches := self._branches(module)):
             return self._flatten(self.manifest.steps, [])
         sides = dict.fromkeys(stream.handle for stream, _ in branches)
@@ -101,16 +111,20 @@ class CudaProgram(GpuProgram):
         ]
 
     def _flatten(self, steps: list[StoredStep], commands: list[Command]) -> list[Command]:
+        """Appends the commands for `steps` to `commands`, and returns that list. A loop ends in a jump to its start."""
         for step in steps:
             if isinstance(step, int):
                 commands.append(self._dispatch(step, 0))
             else:
-                (body, flag), first = step, len(commands)
+                body, flag = step
+                first = len(commands)
                 self._flatten(body, commands).append(Command(action=Action.REPEAT, first=first, flag=flag))
         return commands
 
     def _dispatch(self, number: int, stream: int) -> Command:
-        (task, grid), bindings = self.tasks[number].code, self.manifest.tasks[number].bindings
+        """Returns the command that queues the task `number` on `stream`."""
+        task, grid = self.tasks[number].code
+        bindings = self.manifest.tasks[number].bindings
         steps = grid.steps or [("const", self.device.filling_blocks * grid.block_dim)]
         return Command(
             action=Action.DISPATCH,
@@ -118,15 +132,13 @@ class CudaProgram(GpuProgram):
             function=int(task.function),
             block_dim=grid.block_dim,
             most_blocks=min(task.max_blocks, self.device.most_blocks(grid)),
-            bindings=_table(records.BindingRecord, [tuple(binding) for binding in bindings]),
+            bindings=c_array(records.BindingRecord, [tuple(binding) for binding in bindings]),
             binding_count=len(bindings),
-            estimates=_table(records.GridStepRecord, [(ESTIMATES.index(name), *operands) for name, *operands in steps]),
+            estimates=c_array(
+                records.GridStepRecord, [(ESTIMATES.index(name), *operands) for name, *operands in steps]
+            ),
             estimate_count=len(steps),
         )
-
-
-def _table(kind: Any, items: Sequence[Any]) -> Any:
-    return (kind * len(items))(*items)
 
 
 def _grow(device: GpuDevice, nbytes: int, stream: CudaStream) -> None:
@@ -134,6 +146,7 @@ def _grow(device: GpuDevice, nbytes: int, stream: CudaStream) -> None:
 
 
 def _load_stub(cache: DiskCache) -> int:
+    """Returns the address of the native launch stub, which is compiled or read from the disk cache once."""
     from quadrants._devices.cpu import jit
 
     def compile() -> bytes:
@@ -141,7 +154,7 @@ def _load_stub(cache: DiskCache) -> int:
 
         return jit.compile(launch_stub.source(jit.host()))
 
-    if not _loaded_stubs:  # Another thread may have been first.
+    if not _loaded_stubs:  # Another thread may have loaded it while this one waited for the lock.
         library = jit.link(cache.fetch(f"CUDA's stub for {jit.identity()}", compile), ["launch_stub"])
         library.detach()
         _loaded_stubs.append(library["launch_stub"])

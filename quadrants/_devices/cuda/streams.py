@@ -23,11 +23,13 @@ from quadrants._devices.streams import DeviceEvent, DeviceStream
 
 
 class CudaEvent(DeviceEvent):
+    """A CUDA event. Given a `handle`, it wraps another library's event, which it does not destroy."""
+
     def __init__(self, context: CudaContext, handle: int | None = None) -> None:
-        """With a `handle`, the event is another library's."""
         self.context = context
         if handle is None:
-            context.release_with(self, context, "cuEventDestroy", handle := context.new_event())
+            handle = context.new_event()
+            context.release_with(self, context, "cuEventDestroy", handle)
         super().__init__(functools.partial(context, "cuEventSynchronize", handle), handle)
 
     def record(self, stream: DeviceStream | None) -> None:
@@ -38,31 +40,36 @@ class CudaEvent(DeviceEvent):
 
 
 class CudaStream(DeviceStream):
-    """Launches on two streams may run at once, so each stream has scratch memory of its own."""
+    """One of our CUDA streams. Launches on two streams may run at once, so each stream has its own scratch memory."""
 
     def __init__(self, context: CudaContext, is_default: bool = False) -> None:
         handle = STREAM if is_default else context.new_stream(int(cu.CUstream_flags.CU_STREAM_DEFAULT))
         if not is_default:
             context.release_with(self, context.destroy_stream, handle)
         super().__init__(functools.partial(context, "cuStreamSynchronize", handle), handle)
-        self.workspace: Memory | None = None  # For launches through Python.
-        self._event, self._scratch = CudaEvent(context), list[Memory]()
+        self.workspace: Memory | None = None  # The workspace of launches that go through Python.
+        self._event = CudaEvent(context)
+        self._scratch: Memory | None = None  # It keeps alive the memory whose address is in `_state`.
         self._state = StreamState(handle=self.handle, event=self._event.handle)
         self.state = Handle.of(self._state)  # The native launch stub reads this attribute.
 
     def give_scratch(self, memory: Memory) -> None:
         """Replaces the scratch memory of native launches."""
-        self._state.scratch, self._state.scratch_bytes, self._scratch[:] = memory.address, memory.nbytes, [memory]
+        self._state.scratch, self._state.scratch_bytes = memory.address, memory.nbytes
+        self._scratch = memory
 
     def drop_scratch(self) -> None:
-        """It may hold hundreds of megabytes of threads' arrays. The next launch allocates what it needs."""
+        """Frees the scratch memory, which threads' local arrays may have made very large. The next launch allocates
+        anew.
+        """
         self.workspace = None
         if not self._state.is_busy:
-            self._state.scratch_bytes, self._scratch[:] = 0, []
+            self._state.scratch_bytes = 0
+            self._scratch = None
 
 
 class ForeignStream(DeviceStream):
-    """Another library's stream."""
+    """Another library's stream. Its launches run on a stream of ours, which events order with it on both sides."""
 
     def __init__(self, context: CudaContext, handle: int) -> None:
         super().__init__(functools.partial(context, "cuStreamSynchronize", handle), handle)
@@ -74,12 +81,13 @@ class ForeignStream(DeviceStream):
 
 
 def within_pytorchs_stream(context: CudaContext, stream: int) -> AbstractContextManager[None]:
+    """Returns a context in which work on `stream` takes effect as if it were queued on PyTorch's current stream."""
     return _within(context, sys.modules["torch"].cuda.current_stream(0).cuda_stream, stream)
 
 
 @contextlib.contextmanager
 def _within(context: CudaContext, theirs: int, stream: int) -> Iterator[None]:
-    """What is queued on `stream` meanwhile takes effect as if it had been queued on `theirs`."""
+    """Makes the work that is queued on `stream` inside this context take effect as if it were queued on `theirs`."""
     if theirs in DEFAULT_STREAMS:
         yield
         return

@@ -1,4 +1,4 @@
-"""The CUDA target as a running program uses it."""
+"""The CUDA target, with signal handlers postponed during its calls into LLVM."""
 
 from quadrants._devices.signals import uninterrupted
 from quadrants_codegen.cuda.target import CudaTarget
@@ -10,5 +10,5 @@ from quadrants_codegen.target import Lowering
 class UninterruptedCudaTarget(CudaTarget):
     @uninterrupted
     def emit(self, task: Kernel, grid: Grid, lowering: Lowering) -> str:
-        """This is the step that calls LLVM."""
+        """Emits a task's PTX. This is the only step of the target that calls LLVM."""
         return super().emit(task, grid, lowering)

@@ -1,7 +1,10 @@
-"""The native form of the step that takes an array. It stores the array's words, and finds its `ArrayInfoRecord`.
+"""The native form of the step `TakeArray`, which stores an array's words in the argument pack and finds its
+`ArrayInfo`.
 
 Fields and ndarrays keep a descriptor, which holds both. A NumPy array is read through NumPy's C structure, and a
 PyTorch tensor through DLPack's exchange API. For anything else, the step's Python definition makes a descriptor.
+
+A function with the parameter `uncovered` emits a jump to that label for an object that it cannot read natively.
 """
 
 import ctypes
@@ -9,7 +12,7 @@ from typing import NamedTuple
 
 from quadrants._devices.dlpack import CPU, DLTensor
 from quadrants._devices.launcher.descriptors import CONTIGUITIES, Permission
-from quadrants._devices.launcher.machine import CurrentStep, Machine
+from quadrants._devices.launcher.machine import CurrentStep, Machine, record_at
 from quadrants._devices.launcher.records import ArrayInfoRecord, NumpyHead
 from quadrants_codegen.abi import Contiguity
 from quadrants_codegen.cpu.host import MutableTerm, Record, WordTable
@@ -25,15 +28,19 @@ CONTIGUOUS, _UNIT_STRIDE, ANY = (
 
 
 class _ForeignView(NamedTuple):
-    """Another library's array."""
+    """The variables that describe a NumPy array or a PyTorch tensor in a common form."""
 
     address: MutableTerm
-    shape: MutableTerm  # The address of its extents.
+    shape: MutableTerm  # This and `strides` hold the addresses of C arrays.
     strides: MutableTerm
     stride_shift: MutableTerm  # A right shift by this turns a stride into elements.
 
 
 def take_array(m: Machine, step: CurrentStep) -> None:
+    """Emits the step for one array. It declines the launch if the array has another form, or lacks a needed permission.
+
+    A PyTorch tensor that the kernel writes is added to `m.written_tensors`.
+    """
     f, number = m.f, step.record["number"]
     wanted, descriptor = m.array_record(number), f.variable(0)
     with f.labelled() as taken:
@@ -41,10 +48,8 @@ def take_array(m: Machine, step: CurrentStep) -> None:
             descriptor.set(wanted["captured"])
             f.leave_if(descriptor.ne(0), described)
             with f.labelled() as uncovered:
-                info, view = (
-                    m.element(ArrayInfoRecord, m.foreign_infos, number),
-                    _ForeignView(*map(f.variable, [0] * 4)),
-                )
+                info = record_at(f, ArrayInfoRecord, m.foreign_infos, number)
+                view = _ForeignView(f.variable(0), f.variable(0), f.variable(0), f.variable(0))
                 kind = m.type_of(step.value)
                 with f.labelled() as read:
                     with f.when(kind.eq(m.known["ndarray"])):
@@ -62,8 +67,8 @@ def take_array(m: Machine, step: CurrentStep) -> None:
             descriptor.set(step.run_definition())
         m.infos[number] = _take_descriptor(m, wanted, descriptor)
     info = m.info_of(number)
-    m.require(info["access"] >= wanted["access"])
-    with f.when(info["tensor"].ne(0) & wanted["access"].eq(Permission.WRITE)):
+    m.require(info["permission"] >= wanted["permission"])
+    with f.when(info["tensor"].ne(0) & wanted["permission"].eq(Permission.WRITE)):
         with f.when(m.written_tensors.eq(0)):
             m.written_tensors.set(f.call("PyList_New", 0))
             m.require(m.written_tensors.ne(0))
@@ -71,13 +76,13 @@ def take_array(m: Machine, step: CurrentStep) -> None:
 
 
 def _own_descriptor(m: Machine, step: CurrentStep, uncovered: Label) -> Term:
-    """That of a field, an ndarray or a `qd.Tensor`."""
+    """Emits code that fetches the descriptor which a field, an ndarray or a `qd.Tensor` keeps."""
     f, storage = m.f, m.f.variable(step.value)
     with f.when(m.is_subclass(m.type_of(storage), "tensor")):
         storage.set(f.peek(storage + m.known["impl_offset"]))
         m.require(storage.ne(0))
     f.leave_if(~m.is_subclass(m.type_of(storage), "storage"), uncovered)
-    with m.holding(storage):  # Another thread could replace the descriptor, and free it.
+    with m.critical_section(storage):  # Another thread could replace the descriptor, and free it.
         descriptor = m.retain(f.peek(storage + m.known["descriptor_offset"]))
     step.give(descriptor)
     m.require(descriptor.ne(m.known["none"]))
@@ -85,6 +90,7 @@ def _own_descriptor(m: Machine, step: CurrentStep, uncovered: Label) -> Term:
 
 
 def _take_descriptor(m: Machine, wanted: Record, descriptor: Term) -> Term:
+    """Emits code that checks a descriptor's form and copies its words to the pack. Returns the address of its info."""
     info = Record(m.f, ArrayInfoRecord, m.f.call("PyBytes_AsString", descriptor))
     m.require(m.compare(info["form"], wanted["form"]))
     words, first = WordTable(m.f, info.address + ctypes.sizeof(ArrayInfoRecord)), wanted["word"]
@@ -94,22 +100,25 @@ def _take_descriptor(m: Machine, wanted: Record, descriptor: Term) -> Term:
 
 
 def _read_numpy(m: Machine, array: Term, wanted: Record, info: Record, view: _ForeignView, uncovered: Label) -> None:
+    """Emits code that checks a NumPy array's dtype, rank and alignment, and fills `view` and part of `info`."""
     f, head = m.f, Record(m.f, NumpyHead, array)
     base = f.variable(head["base"])
-    with f.loop():  # The memory of a borrowed may be that of a PyTorch tensor.
+    # An array whose chain of bases leads to a `BorrowedArray` may be a PyTorch tensor's memory, so Python handles it.
+    with f.loop():
         f.break_if(base.eq(0))
         f.leave_if(m.type_of(base).eq(m.known["borrowed_array"]), uncovered)
         f.break_if(~m.is_subclass(m.type_of(base), "ndarray"))
         base.set(Record(f, NumpyHead, base)["base"])
     m.require(wanted["takes_numpy"].ne(0) & head["rank"].eq(wanted["rank"]) & (head["flags"] & _ALIGNED).ne(0))
     m.require(m.compare(head["dtype"], wanted["dtype"]))
-    info["access"] = (head["flags"] & _WRITEABLE).ne(0).select(array.constant(Permission.WRITE), Permission.READ)
+    info["permission"] = (head["flags"] & _WRITEABLE).ne(0).select(array.constant(Permission.WRITE), Permission.READ)
     info["tensor"] = info["is_on_device"] = info["is_borrowed"] = 0
     for variable, value in zip(view, (head["data"], head["shape"], head["strides"], wanted["size_shift"])):
         variable.set(value)
 
 
 def _read_pytorch(m: Machine, tensor: Term, wanted: Record, info: Record, view: _ForeignView, uncovered: Label) -> None:
+    """Emits code that checks a tensor's device, dtype, rank and alignment, and fills `view` and part of `info`."""
     f, found = m.f, Record(m.f, DLTensor, m.temporaries.address_of("tensor"))
     f.leave_if(m.plan["dlpack_device"].eq(0), uncovered)
     f.leave_if(m.truth(m.call(m.known["is_negated"], tensor)), uncovered)
@@ -119,17 +128,22 @@ def _read_pytorch(m: Machine, tensor: Term, wanted: Record, info: Record, view: 
     address, size = found["data"] + found["byte_offset"], tensor.constant(1) << wanted["size_shift"]
     has_type = found["code"].eq(wanted["dlpack_code"]) & found["bits"].eq(size * 8) & found["lanes"].eq(1)
     m.require(wanted["takes_pytorch"].ne(0) & has_type & found["ndim"].eq(wanted["rank"]) & (address & size - 1).eq(0))
-    info["access"], info["tensor"] = Permission.WRITE, tensor
+    info["permission"], info["tensor"] = Permission.WRITE, tensor
     info["is_on_device"] = info["is_borrowed"] = found["device_type"].ne(CPU)
     for variable, value in zip(view, (address, found["shape"], found["strides"])):
         variable.set(value)
 
 
 def _take_view(m: Machine, wanted: Record, info: Record, view: _ForeignView) -> None:
-    """The native form of `array_words`, `byte_span` and `contiguity_of`."""
+    """Emits code that checks a view's extents, stores its words in the pack, and fills the rest of `info`.
+
+    This is the native form of `array_words`, `byte_span`, `contiguity_of` and `may_overlap_itself`.
+    """
     f, rank, first = m.f, wanted["rank"], wanted["word"]
     extents, strides = WordTable(f, m.pack.address_of(first + 1)), WordTable(f, m.pack.address_of(first + 1 + rank))
-    contiguity, packed_stride, below, above = map(f.variable, (CONTIGUOUS, 1, 0, 1))
+    contiguity = f.variable(CONTIGUOUS)
+    packed_stride = f.variable(1)  # The stride that the current axis would have in a contiguous array.
+    below, above = f.variable(0), f.variable(1)  # The span of the array, in elements, relative to its first element.
     shortest, longest = f.variable(1), f.variable(0)
     with f.count(0, rank) as from_last:
         axis = rank - 1 - from_last

@@ -1,4 +1,4 @@
-"""Descriptors: arrays in the one form that the native executor reads, whatever their library or device."""
+"""Descriptors, which describe an array to the native executor in one format, whatever its library or device."""
 
 import enum
 import struct
@@ -19,7 +19,7 @@ CONTIGUITIES = list(Contiguity)  # Native code knows a contiguity by its positio
 
 
 class Permission(enum.IntEnum):
-    """What a kernel can do with an array as it is."""
+    """What a kernel may do with an array without copying it. Each level includes the lower ones."""
 
     NOTHING = 0  # The launch has to make a copy.
     READ = 1
@@ -27,33 +27,37 @@ class Permission(enum.IntEnum):
 
 
 class ArrayInfo(NamedTuple):
-    """Each is one word. The first three are the identities of objects."""
+    """What the executor knows about one array. Each field is one word, and the first three are identities of
+    objects.
+    """
 
     form: int
     array: int
-    tensor: int  # The PyTorch tensor whose memory it is, or 0.
-    access: Permission
+    tensor: int  # The PyTorch tensor that owns the memory, or 0.
+    permission: Permission
     is_on_device: bool
-    is_borrowed: bool  # Whether it is another library's memory on a GPU.
-    begin: int  # With `end`, the addresses that it spans.
+    is_borrowed: bool  # Whether the memory is on a GPU and belongs to another library.
+    begin: int  # `begin` and `end` are the range of addresses that the array spans.
     end: int
     contiguity: int
     overlaps_itself: bool
 
 
 class Descriptor(bytes):
-    """An array's `ArrayInfo`, and then its words of the argument pack. Fields and ndarrays each keep one."""
+    """The bytes of an array's `ArrayInfo`, followed by its words of the argument pack. Each field and ndarray keeps
+    one.
+    """
 
-    objects: tuple[Any, ...]  # Those that the info know by identity.
+    objects: tuple[Any, ...]  # This keeps alive the objects whose identities are in the bytes.
 
     @staticmethod
-    def of(array: Array, form: object, tensor: object, access: Permission) -> "Descriptor":
+    def of(array: Array, form: object, tensor: object, permission: Permission) -> "Descriptor":
         words, (begin, end), contiguity = array_words(array), byte_span(array), contiguity_of(array)
         info = ArrayInfo(
             id(form),
             id(array),
             0 if tensor is None else id(tensor),
-            access,
+            permission,
             isinstance(array, DeviceArray),
             isinstance(array, DeviceArray) and isinstance(array.memory, BorrowedMemory),
             (words[0] + begin) % 2**64,

@@ -1,12 +1,13 @@
-"""Builds the executor: `PyObject *launch(PyObject *plan_handle, PyObject *arguments)`.
+"""Builds the native executor: `PyObject *launch(PyObject *plan_handle, PyObject *arguments)`.
 
-It executes the plan's steps, which fill the argument pack, then finds the variant, and runs that variant's program.
-If a guard fails, a step raises an exception, or an array needs a copy, it returns `NotImplemented` and has changed
-nothing. The Python executor then handles the launch, so every error message comes from there.
+The function executes the plan's steps, which fill the argument pack. It then finds the variant, and calls that
+variant's launch stub. If a guard fails, a step raises an exception, or an array needs a copy, it *declines* the launch:
+it returns `NotImplemented` and has changed nothing. The Python executor then handles the launch, so every error message
+about arguments comes from there.
 """
 
 from quadrants._devices.base import DECLINED
-from quadrants._devices.launcher.machine import CurrentStep, Machine, TemporaryMemory
+from quadrants._devices.launcher.machine import CurrentStep, Machine, TemporaryMemory, record_at
 from quadrants._devices.launcher.overlaps import write_key
 from quadrants._devices.launcher.records import StepRecord, StubRecord
 from quadrants._devices.launcher.steps import NATIVE_FORMS
@@ -29,19 +30,22 @@ def source(processor: Processor) -> str:
 @host_function(i64, i64, result=i64)
 def launch(f: HostFunction, plan_handle: Term, arguments: Term) -> Term:
     m = Machine(f, plan_handle)
-    result, started = f.variable(0), f.variable(0)  # A result of 0 means that an exception is set.
+    result = f.variable(0)  # A result of 0 means that an exception is set.
+    started = f.variable(0)  # The number of steps that have begun. Each may hold a reference, which must be released.
     with f.when(m.workspace.address.eq(0)) as has_no_memory:
         f.call("PyErr_NoMemory")
     with f.otherwise(has_no_memory):
         m.objects[0] = arguments
-        # One lock for all launches guards the plans.
-        with m.holding(m.known["mismatch"]), f.labelled() as ended:
-            with f.labelled() as m.declined:
+        # On free-threaded Python, all launches take the lock of this one object, which protects the plans.
+        with m.critical_section(m.known["mismatch"]), f.labelled() as ended:
+            with f.labelled() as declined:
+                m.declined = declined
                 _execute_steps(m, started)
                 write_key(m)
                 _run_program(m, result, ended)
                 f.leave(ended)
-            with f.when(f.call("PyErr_Occurred").ne(0)):  # KeyboardInterrupt and its kin must not be lost.
+            # An `Exception` is cleared, but others, such as KeyboardInterrupt, must not be lost.
+            with f.when(f.call("PyErr_Occurred").ne(0)):
                 f.leave_if(f.call("PyErr_ExceptionMatches", m.known["exception"], result=i32).eq(0), ended)
                 f.call("PyErr_Clear", result=void)
             result.set(m.retain(m.known["not_implemented"]))
@@ -53,9 +57,10 @@ def launch(f: HostFunction, plan_handle: Term, arguments: Term) -> Term:
 
 
 def _execute_steps(m: Machine, started: MutableTerm) -> None:
+    """Emits the interpreter's loop, which runs the native form of each step of the plan."""
     f = m.f
     with f.count(0, m.plan["step_count"]) as number, f.labelled() as done:
-        step = CurrentStep(m, m.element(StepRecord, m.plan["steps"], number), number)
+        step = CurrentStep(m, record_at(m.f, StepRecord, m.plan["steps"], number), number)
         started.set(number + 1)
         opcode = step.record["opcode"]
         for case, native_form in NATIVE_FORMS.items():
@@ -65,7 +70,10 @@ def _execute_steps(m: Machine, started: MutableTerm) -> None:
 
 
 def _find_stub(m: Machine, ended: Label) -> Record:
-    """Most launches have the variant of the one before. Looking up another may compile its program."""
+    """Emits code that finds the `StubRecord` for the variant in `m.key`.
+
+    Most launches have the same variant as the previous one. Any other is looked up in Python, which may compile it.
+    """
     f, plan, count = m.f, m.plan, m.plan["array_count"]
     with f.when(plan["latest_stub"].eq(0) | f.call("memcmp", m.key, plan["latest_key"], count, result=i32).ne(0)):
         key = f.call("PyBytes_FromStringAndSize", m.key, count)
@@ -80,7 +88,10 @@ def _find_stub(m: Machine, ended: Label) -> Record:
 
 
 def _run_program(m: Machine, result: MutableTerm, ended: Label) -> None:
-    """Runs the variant's program. From here on, an exception is the launch's own."""
+    """Emits code that fills the head of the pack, and calls the native launch stub or else the Python one.
+
+    From here on the launch can no longer be declined, so an exception goes to the caller.
+    """
     f, plan, stub = m.f, m.plan, _find_stub(m, ended)
     with f.when(m.written_tensors.ne(0)):  # This comes first, since a kernel that fails may have written already.
         marked = m.call(m.known["mark_written"], m.written_tensors)
@@ -104,6 +115,11 @@ def _run_program(m: Machine, result: MutableTerm, ended: Label) -> None:
 
 
 def _run_natively(m: Machine, stub: Record, tensors: Term, is_native: MutableTerm, result: MutableTerm) -> None:
+    """Emits code that allocates scratch memory, calls the native stub, and decodes the reply if there is anything in
+    it.
+
+    If the stub returns `DECLINED`, the code clears `is_native`.
+    """
     f, plan = m.f, m.plan
     memory = TemporaryMemory(f, stub["scratch_bytes"] + _CACHE_LINE)
     with f.when(memory.address.eq(0)) as has_no_memory:
@@ -124,6 +140,7 @@ def _run_natively(m: Machine, stub: Record, tensors: Term, is_native: MutableTer
 
 
 def _run_in_python(m: Machine, stub: Record, result: MutableTerm) -> None:
+    """Emits a call of the Python launch stub, with the argument pack as `bytes` and a list of the arrays."""
     f, count = m.f, m.plan["array_count"]
     arrays = f.call("PyList_New", count)
     with f.when(arrays.ne(0)):
@@ -134,7 +151,10 @@ def _run_in_python(m: Machine, stub: Record, result: MutableTerm) -> None:
 
 
 def _call_and_release(m: Machine, function: Term, result: MutableTerm, *arguments: Term) -> None:
-    """The first argument is 0 if there was no memory for it."""
+    """Emits a call of a Python function into `result`, and releases the arguments.
+
+    The call is skipped if the first argument is 0, which means that there was no memory to create it.
+    """
     with m.f.when(arguments[0].ne(0)):
         result.set(m.call(function, *arguments))
     for argument in arguments:

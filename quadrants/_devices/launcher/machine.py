@@ -1,4 +1,4 @@
-"""The state of one native launch, and its calls of CPython's API."""
+"""The state of the native executor during one launch, and helpers that emit its calls of CPython's API."""
 
 import contextlib
 import ctypes
@@ -15,17 +15,24 @@ from quadrants_codegen.ir.types import i32, void
 
 _EQUAL = 2  # CPython's `Py_EQ`.
 _CRITICAL_SECTION_BYTES = 16
-_MOST_ON_STACK = 1536  # Bytes. Windows needs a probe for a frame of more than a page.
+_MOST_ON_STACK = 1536  # This is in bytes. Windows would need a stack probe for a frame of more than a page.
 
 
 class Temporaries(ctypes.Structure):
-    """Room for what C functions take or give by address."""
+    """Room for the arguments and results that C functions pass by address."""
 
     _fields_: ClassVar = [("arguments", ctypes.c_int64 * 2), ("overflow", ctypes.c_int), ("tensor", DLTensor)]
 
 
+def record_at(f: HostFunction, structure: type[ctypes.Structure], table: Term, number: Term) -> Record:
+    """Returns item `number` of the C array of `structure` that begins at the address `table`."""
+    return Record(f, structure, table + number * ctypes.sizeof(structure))
+
+
 class TemporaryMemory:
-    """Memory on the stack if it is small, and otherwise on the heap. `address` is 0 if there is none."""
+    """Memory that is on the stack if it is small, and otherwise on the heap. `address` is 0 if the allocation
+    failed.
+    """
 
     def __init__(self, f: HostFunction, nbytes: Term) -> None:
         self.f, self._is_large = f, nbytes > _MOST_ON_STACK
@@ -40,9 +47,13 @@ class TemporaryMemory:
 
 
 class Machine:
-    """Each launch has a workspace of its own, since a step may run Python code, and that may let other launches in."""
+    """The state of one native launch, with methods that emit the executor's basic operations.
 
-    declined: Label  # Leaving this block leaves the launch to Python. Nothing may have happened until then.
+    Each launch has a workspace of its own, since a step may run Python code, during which other launches may start.
+    """
+
+    # A jump to this label hands the launch to the Python executor, so nothing may have had an effect before the jump.
+    declined: Label
 
     def __init__(self, f: HostFunction, plan_handle: Term) -> None:
         self.f = f
@@ -64,35 +75,37 @@ class Machine:
             starts.append(starts[-1] + size)
         self.temporaries = Record(f, Temporaries, starts[0])
         self.pack = WordTable(f, starts[1])  # The argument pack.
-        self.objects = WordTable(f, starts[2])  # The arguments, and then a reference or 0 from each step.
+        # The tuple of arguments, and then an owned reference or 0 for each step.
+        self.objects = WordTable(f, starts[2])
         self.infos = WordTable(f, starts[3])  # The address of each array's `ArrayInfoRecord`.
         self.order = WordTable(f, starts[4])  # The arrays' numbers, sorted by address.
         self.foreign_infos = starts[5]  # Room for the `ArrayInfoRecord` of arrays that have no descriptor.
-        self.key = starts[6]  # Of the variant.
-        self.written_tensors = f.variable(0)  # A list, once there is one.
+        self.key = starts[6]  # The address of the variant's key, which has a byte for each array.
+        # A Python list of the PyTorch tensors that the kernel writes, or 0 while there is none.
+        self.written_tensors = f.variable(0)
 
     def open(self, handle: Term) -> Term:
-        """The address of the structure behind a `Handle`."""
+        """Returns the address of the structure that a `Handle` stands for."""
         return self.f.peek(self.f.call("PyBytes_AsString", handle))
 
-    def element(self, layout: type[ctypes.Structure], table: Term, number: Term) -> Record:
-        return Record(self.f, layout, table + number * ctypes.sizeof(layout))
-
     def array_record(self, number: Term) -> Record:
-        return self.element(ArrayRecord, self.plan["arrays"], number)
+        return record_at(self.f, ArrayRecord, self.plan["arrays"], number)
 
     def info_of(self, number: Term) -> Record:
         return Record(self.f, ArrayInfoRecord, self.infos[number])
 
     def require(self, condition: Term) -> None:
+        """Emits a guard, which declines the launch unless `condition` holds."""
         self.f.leave_if(~condition, self.declined)
 
     # ------------------------------------------------------------ Python's objects
 
     @contextlib.contextmanager
-    def holding(self, thing: Term) -> Iterator[None]:
-        """Free-threaded Python has a lock in each object. Like the GIL, it is given up while its thread blocks or runs
-        a kernel. No exit may leave this region."""
+    def critical_section(self, thing: Term) -> Iterator[None]:
+        """Holds the lock of the object `thing` on free-threaded Python, and emits nothing on other builds.
+
+        Like the GIL, the lock is given up while its thread blocks or runs a kernel. No jump may leave this region.
+        """
         if not sysconfig.get_config_var("Py_GIL_DISABLED"):
             yield
             return
@@ -105,11 +118,13 @@ class Machine:
         return Record(self.f, ObjectHead, thing)["type"]
 
     def is_subclass(self, kind: Term, name: str) -> Term:
-        """`name` is that of a class in `KnownObjects`."""
+        """Emits a test of whether `kind` is a subclass of the class in the field `name` of `KnownObjects`."""
         return self.f.call("PyType_IsSubtype", kind, self.known[name], result=i32).ne(0)
 
     def compare(self, first: Term, second: Term) -> Term:
-        """Whether the two are identical or equal."""
+        """Emits a test of whether two objects are identical or equal. If the comparison raises, the launch is
+        declined.
+        """
         answer = self.f.variable(first.eq(second).cast(i32))
         with self.f.when(answer.eq(0)):
             answer.set(self.f.call("PyObject_RichCompareBool", first, second, first.constant(_EQUAL, i32), result=i32))
@@ -117,14 +132,14 @@ class Machine:
         return answer.ne(0)
 
     def call(self, function: Term, *arguments: Term) -> Term:
-        """A new reference, or 0 with an exception set."""
+        """Emits a call of a Python function. The result is a new reference, or 0 with an exception set."""
         table = WordTable(self.f, self.temporaries.address_of("arguments"))
         for number, argument in enumerate(arguments):
             table[number] = argument
         return self.f.call("PyObject_VectorcallDict", function, table.address, len(arguments), 0)
 
     def attribute(self, owner: Term, name: str) -> Term:
-        """`name` is that of a string in `KnownObjects`. The result is as that of `call`."""
+        """Emits `getattr`, with the string in the field `name` of `KnownObjects`. The result is like that of `call`."""
         return self.f.call("PyObject_GetAttr", owner, self.known[name])
 
     def retain(self, thing: Term) -> Term:
@@ -136,7 +151,9 @@ class Machine:
             self.f.call("Py_DecRef", thing, result=void)
 
     def truth(self, owned: Term) -> Term:
-        """Whether the result of a call is true. It is released."""
+        """Emits a test of whether the result of a call is true, and releases that result. An error declines
+        the launch.
+        """
         self.require(owned.ne(0))
         answer = self.f.call("PyObject_IsTrue", owned, result=i32)
         self.release(owned)
@@ -145,7 +162,9 @@ class Machine:
 
 
 class CurrentStep:
-    """The step that is being executed: its row, the object that it acts on, and the cell for the one that it gives."""
+    """The step that the executor is running: its `record`, the `value` that it acts on, and the place for its
+    result.
+    """
 
     def __init__(self, m: Machine, record: Record, number: Term) -> None:
         self.m, self.record, self._position = m, record, number + 1
@@ -153,7 +172,10 @@ class CurrentStep:
         m.objects[self._position] = 0
 
     def give(self, owned: Term) -> Term:
-        """The launch holds this reference until it ends, in place of any that the step gave before."""
+        """Makes an owned reference the step's result, in place of any earlier one. A result of 0 declines the launch.
+
+        The launch holds the reference until it ends.
+        """
         m = self.m
         m.require(owned.ne(0))
         m.release(m.objects[self._position])
@@ -161,7 +183,9 @@ class CurrentStep:
         return owned
 
     def run_definition(self) -> Term:
-        """Executes the step in Python."""
+        """Emits a call of the step's Python definition, and declines the launch if that raises or returns
+        `MISMATCH`.
+        """
         m = self.m
         found = self.give(m.call(self.record["definition"], self.value))
         m.require(found.ne(m.known["mismatch"]))

@@ -18,11 +18,12 @@ from quadrants_codegen.ir.types import i32, u8
 
 
 def write_key(m: Machine) -> None:
+    """Emits code that writes the variant's key to `m.key`, in the format that `records.py` describes."""
     f, count = m.f, m.plan["array_count"]
     with f.count(0, count) as number:
         wanted, info = m.array_record(number), m.info_of(number)
-        overlaps = info["overlaps_itself"].ne(0) & wanted["access"].eq(Permission.WRITE)
-        contiguity = wanted["record_bytes"].ne(0).select(count.constant(ANY), info["contiguity"])
+        overlaps = info["overlaps_itself"].ne(0) & wanted["permission"].eq(Permission.WRITE)
+        contiguity = wanted["pitch_bytes"].ne(0).select(count.constant(ANY), info["contiguity"])
         key = f.variable(contiguity + overlaps.select(count.constant(OVERLAPS), 0))
         with f.when(wanted["short_word"].ne(0)):
             extent, outer_extent = m.pack[wanted["short_word"]], m.pack[wanted["short_word"] - 1]
@@ -47,7 +48,10 @@ def write_key(m: Machine) -> None:
 
 
 def _sort(m: Machine, count: Term) -> None:
-    """An insertion sort. It runs no Python code, so the GIL, or the launch's lock, guards the plan's order."""
+    """Emits an insertion sort of the arrays' numbers by address, into `m.order` and into the plan.
+
+    The sort runs no Python code, so the GIL, or the critical section of the launch, protects the plan's copy.
+    """
     f, kept = m.f, WordTable(m.f, m.plan["order"])
     with f.count(0, count) as position:
         number, gap = kept[position], f.variable(position)
@@ -61,33 +65,38 @@ def _sort(m: Machine, count: Term) -> None:
 
 
 def _mark_if_shared(m: Machine, first: Term, second: Term) -> None:
-    """The second array begins within the span of the first."""
+    """Emits code that marks two arrays as overlapping if they share an element and either of them is written.
+
+    The second array is known to begin within the address range of the first.
+    """
     f = m.f
-    records, (one, other) = (m.array_record(first), m.array_record(second)), (m.info_of(first), m.info_of(second))
-    is_written = records[0]["access"].eq(Permission.WRITE) | records[1]["access"].eq(Permission.WRITE)
+    records = m.array_record(first), m.array_record(second)
+    one, other = m.info_of(first), m.info_of(second)
+    is_written = records[0]["permission"].eq(Permission.WRITE) | records[1]["permission"].eq(Permission.WRITE)
     with f.when(is_written & one["is_on_device"].eq(other["is_on_device"]) & (other["begin"] < other["end"])):
         have_no_gaps = one["contiguity"].eq(CONTIGUOUS) & other["contiguity"].eq(CONTIGUOUS)
         shares = f.variable(have_no_gaps | m.pack[records[0]["word"]].eq(m.pack[records[1]["word"]]))
-        # Fields may interleave, but two of them share no element.
+        # Two captured fields may interleave, but they never share an element.
         may_share = records[0]["captured"].eq(0) | records[1]["captured"].eq(0)
-        with f.when(~shares & may_share & ~_are_other_members(m, *records)):
+        with f.when(~shares & may_share & ~_are_disjoint_members(m, *records)):
             shares.set(_ask_python(m, first, second))
         with f.when(shares):
             for number in (first, second):
                 f.poke(m.key + number, f.peek(m.key + number, u8) | OVERLAPS)
 
 
-def _are_other_members(m: Machine, first: Record, second: Record) -> Term:
-    """Whether the two lie at different places in records of one size, as the members of one array do."""
-    size, are_apart = first["record_bytes"], m.f.variable(first["record_bytes"] < 0)
-    with m.f.when(size.ne(0) & size.eq(second["record_bytes"])):
-        distance = m.pack[second["word"]] - m.pack[first["word"]]  # The sort has made it positive or zero.
+def _are_disjoint_members(m: Machine, first: Record, second: Record) -> Term:
+    """Emits a test of whether two arrays occupy disjoint bytes of records of one size, as members of one array do."""
+    size, are_apart = first["pitch_bytes"], m.f.variable(first["pitch_bytes"] < 0)
+    with m.f.when(size.ne(0) & size.eq(second["pitch_bytes"])):
+        distance = m.pack[second["word"]] - m.pack[first["word"]]  # After the sort, this is not negative.
         distance -= size * size.apply(ops.QUOTIENT, distance, size)
         are_apart.set((distance >= first["member_bytes"]) & (distance + second["member_bytes"] <= size))
     return are_apart
 
 
 def _ask_python(m: Machine, first: Term, second: Term) -> Term:
+    """Emits a call of `PlanRecord.share`, which does the exact test of whether two arrays share an element."""
     f, records = m.f, (m.array_record(first), m.array_record(second))
     question = f.call("PyBytes_FromStringAndSize", 0, (records[0]["word_count"] + records[1]["word_count"] + 2) * 8)
     m.require(question.ne(0))

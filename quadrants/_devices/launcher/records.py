@@ -1,9 +1,12 @@
-"""The C structures through which Python hands a plan to the native executor. A structure keeps its objects alive."""
+"""The C structures through which Python hands a launch plan to the native executor.
+
+A ctypes structure keeps alive the Python objects and the other structures that its fields point to.
+"""
 
 import ctypes
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import Structure, c_int64, py_object
 from typing import Any, ClassVar
 
@@ -11,9 +14,9 @@ import numpy as np
 
 from quadrants._devices.launcher.descriptors import ArrayInfo
 
-# The key of a variant has a byte for each array: its contiguity, plus the first of these if it overlaps, plus the
-# second times the extent of its last axis if that is short. The third is added to the first byte if arrays are
-# contended.
+# The key of a variant has a byte for each array. The byte is the position of the array's contiguity in `CONTIGUITIES`,
+# plus OVERLAPS if the array overlaps, plus SHORT_EXTENT times the extent of its last axis if that is short. CONTENDED
+# is added to the first byte if the launch is on a created stream and has contended arrays.
 OVERLAPS, SHORT_EXTENT, CONTENDED = 4, 8, 64
 
 
@@ -24,31 +27,42 @@ class Opcode(enum.IntEnum):
     comments below are fields of `StepRecord`.
     """
 
-    ARGUMENT = enum.auto()  # Gives the argument `number`.
-    ATTRIBUTE = enum.auto()  # Gives the attribute whose name is `operand`.
-    ITEM = enum.auto()  # Gives the item whose key is `operand`.
-    CALL = enum.auto()  # Has no native form.
-    HAS_TYPE = enum.auto()  # Guards that the class is `operand`.
-    IS = enum.auto()  # Guards that the identity is `number`.
-    IS_SAME = enum.auto()  # Guards that it is the object `number`.
-    EQUALS = enum.auto()  # Covers `operand` itself, and if `number` is set, every other object of its class.
-    ENTRIES = enum.auto()  # Gives the entries of a matrix whose shape is `operand`.
-    INTEGER = enum.auto()  # Covers `lowest` to `highest`, and stores the bits that `mask` has in the word `number`.
-    REAL = enum.auto()  # As INTEGER, but it covers floats too. `mask` tells an f32 from an f64.
-    NUMBER = enum.auto()  # Stores the bits that `StepRecord.definition` gives in the word `number`.
+    ARGUMENT = enum.auto()  # Produces the argument at position `number`.
+    ATTRIBUTE = enum.auto()  # Produces the attribute whose name is `operand`.
+    ITEM = enum.auto()  # Produces the item whose key is `operand`.
+    CALL = enum.auto()  # Always calls `definition`.
+    HAS_TYPE = enum.auto()  # Guards that the object's class is `operand`.
+    IS = enum.auto()  # Guards that the object's identity is `number`.
+    IS_SAME = enum.auto()  # Guards that the object is identical to the plan's object `number`.
+    # Guards that the object equals `operand`. It covers `operand` itself and, if `number` is set, every other object of
+    # the same class.
+    EQUALS = enum.auto()
+    ENTRIES = enum.auto()  # Produces the entries of a matrix, and guards that its shape is `operand`.
+    # Stores an integer, masked by `mask`, in the word `number`. It covers the range from `lowest` to `highest`.
+    INTEGER = enum.auto()
+    # Stores a float in the word `number`, as an f64 if `mask` has every bit and otherwise as an f32. It covers floats,
+    # and integers from `lowest` to `highest`.
+    REAL = enum.auto()
+    NUMBER = enum.auto()  # Stores the bits that `definition` returns in the word `number`.
     ARRAY = enum.auto()  # Stores the words of the array `number`.
 
 
 def fields(**kinds: Any) -> list[tuple[str, Any]]:
+    """Returns the `_fields_` of a ctypes structure, from keywords that give each field's C type."""
     return list(kinds.items())
 
 
+def c_array(kind: Any, items: Sequence[Any]) -> Any:
+    """Returns a ctypes array of `items`, whose C type is `kind`."""
+    return (kind * len(items))(*items)
+
+
 class StepRecord(Structure):
-    """One step. Object 0 is the tuple of arguments, and object n + 1 is what step n gave."""
+    """One step of a plan. Object 0 is the tuple of arguments, and object n + 1 is the result of step n."""
 
     _fields_: ClassVar = fields(
         opcode=c_int64,
-        source=c_int64,  # The number of the object that it acts on.
+        source=c_int64,  # The number of the object that the step acts on.
         definition=py_object,  # The step as a Python function of that object.
         operand=py_object,
         number=c_int64,
@@ -59,23 +73,24 @@ class StepRecord(Structure):
 
 
 class ArrayRecord(Structure):
-    """What the kernel needs of one array."""
+    """What the kernel requires of one array, and where the array's words go in the argument pack."""
 
     _fields_: ClassVar = fields(
         captured=py_object,  # The descriptor of a captured field. It is null for an array in the arguments.
         form=py_object,
-        access=c_int64,
-        word=c_int64,  # The first of its words in the argument pack.
-        word_count=c_int64,  # 1 for a field, whose extents and strides are compiled in.
-        short_word=c_int64,  # The word with the extent of `abi.short_axis`, or 0.
-        record_bytes=c_int64,  # If it has a `Buffer.pitch`: the size of a record, and of its own part of one. Else 0.
+        permission=c_int64,
+        word=c_int64,  # The position of the array's first word in the argument pack.
+        word_count=c_int64,  # This is 1 for a field, whose extents and strides are compiled in.
+        short_word=c_int64,  # The position of the word with the extent of `abi.short_axis`, or 0.
+        # For a member of a record array, the size of a whole record and the size of this member. Otherwise both are 0.
+        pitch_bytes=c_int64,
         member_bytes=c_int64,
-        # The remaining fields give the form in terms of other libraries' arrays.
+        # The remaining fields restate the form, so that it can be checked against a NumPy array or a PyTorch tensor.
         takes_numpy=c_int64,
         takes_pytorch=c_int64,
         dtype=py_object,
         dlpack_code=c_int64,
-        size_shift=c_int64,  # The logarithm of an element's bytes.
+        size_shift=c_int64,  # The binary logarithm of the size of a cell in bytes.
         rank=c_int64,
         extents=ctypes.POINTER(c_int64),  # For each axis, the extent that is compiled in, or -1.
         is_wide=c_int64,
@@ -83,31 +98,36 @@ class ArrayRecord(Structure):
 
 
 class ArrayInfoRecord(Structure):
+    """`ArrayInfo` as a C structure."""
+
     _fields_: ClassVar = [(name, c_int64) for name in ArrayInfo._fields]
 
 
 class StubRecord(Structure):
-    """How to run one program. See `base.NativeLaunchStub` for the first four fields."""
+    """The launch stub of one program. `base.NativeLaunchStub` describes the first four fields."""
 
     _fields_: ClassVar = fields(
-        function=c_int64,  # If it is 0, or if it does not cover the launch, the executor calls `call` instead.
+        function=c_int64,  # If this is 0, or does not cover the launch, the executor calls `call` instead.
         scratch_bytes=c_int64,
         host=py_object,
         program=c_int64,
-        call=py_object,  # Takes the argument pack and a list of the arrays, and gives the launch's result.
+        call=py_object,  # This takes the argument pack and a list of the arrays, and returns the launch's result.
     )
 
 
 class KnownObjects(Structure):
-    """The objects of the process that the executor recognises or calls."""
+    """The Python objects that the executor recognises or calls. All plans share one instance.
+
+    The executor is cached on disk, so their addresses cannot be compiled into it.
+    """
 
     _fields_: ClassVar = fields(
         **dict.fromkeys(("none", "not_implemented", "exception", "mismatch"), py_object),
         **dict.fromkeys(("int", "bool", "float", "numpy_integer", "numpy_f32", "numpy_f64"), py_object),
         **dict.fromkeys(("ndarray", "borrowed_array", "storage", "tensor", "matrix"), py_object),
         **dict.fromkeys(("shape_name", "entries_name"), py_object),
-        impl_offset=c_int64,  # Of the slot in which a `qd.Tensor` has its storage.
-        descriptor_offset=c_int64,  # Of the slot in which storage has its descriptor.
+        impl_offset=c_int64,  # Where a `qd.Tensor` keeps its storage, as an offset in bytes.
+        descriptor_offset=c_int64,  # Where a field or an ndarray keeps its descriptor, as an offset in bytes.
         # These are null until a kernel has been given a PyTorch tensor.
         **dict.fromkeys(("torch_tensor", "torch_parameter", "is_negated", "mark_written"), py_object),
         read_tensor=c_int64,  # The function `dltensor_from_py_object_no_sync` of DLPack's exchange API.
@@ -115,6 +135,8 @@ class KnownObjects(Structure):
 
 
 class PlanRecord(Structure):
+    """A launch plan, with all else that the executor needs in order to launch one specialisation."""
+
     _fields_: ClassVar = fields(
         known=ctypes.POINTER(KnownObjects),
         steps=ctypes.POINTER(StepRecord),
@@ -123,23 +145,22 @@ class PlanRecord(Structure):
         array_count=c_int64,
         word_count=c_int64,
         dlpack_device=c_int64,  # See `Device.dlpack_device`.
-        order=ctypes.POINTER(
-            c_int64
-        ),  # The arrays' numbers by address, as of the last launch. Null if none can overlap.
-        share=py_object,  # See `overlaps.py`.
-        stubs=py_object,  # Maps the key of a variant to a `Handle` of its `StubRecord`, and never drops one.
-        latest_key=ctypes.POINTER(ctypes.c_uint8),  # That of the last launch,
-        latest_stub=c_int64,  # and the address of its `StubRecord`. It is 0 before the first launch.
-        current_stream=py_object,  # The context variable. Null if no array is contended on a created stream.
-        next_seed=py_object,  # Null if the kernel draws no random numbers.
+        # The arrays' numbers, sorted by their addresses at the last launch. It is null if no arrays can overlap.
+        order=ctypes.POINTER(c_int64),
+        share=py_object,  # The exact test of overlap, which `overlaps.py` describes.
+        stubs=py_object,  # This maps a variant's key to a `Handle` of its `StubRecord`, and never drops an entry.
+        latest_key=ctypes.POINTER(ctypes.c_uint8),  # The variant's key at the last launch.
+        latest_stub=c_int64,  # The address of the `StubRecord` for `latest_key`, or 0 before the first launch.
+        current_stream=py_object,  # The context variable of that name, or null if the kernel has no contended arrays.
+        next_seed=py_object,  # This is null if the kernel draws no random numbers.
         reply_bytes=c_int64,
         has_results=c_int64,
-        finish=py_object,  # Turns a reply into the launch's result.
+        finish=py_object,  # This function turns a reply into the launch's result.
     )
 
 
 class Handle(bytes):
-    """The address of a structure, as an object that keeps the structure alive."""
+    """A Python object that holds the address of a C structure as its bytes, and keeps that structure alive."""
 
     record: Structure
 
@@ -157,7 +178,7 @@ class ObjectHead(Structure):
 
 
 class NumpyHead(Structure):
-    """How NumPy's C interface lays out an array, which is part of its stable ABI."""
+    """The first fields of a NumPy array's C structure, which are part of NumPy's stable ABI."""
 
     _fields_: ClassVar = fields(
         object=ObjectHead,
@@ -169,13 +190,16 @@ class NumpyHead(Structure):
 
 
 def slot_offset(kind: type, name: str) -> int:
-    """Where the objects of a class keep one of its `__slots__`, in bytes."""
+    """Returns the offset in bytes at which objects of the class `kind` keep the member `name` of their `__slots__`."""
     probe: object = object.__new__(kind)
-    setattr(probe, name, marker := object())
-    return 8 * list((c_int64 * (kind.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
+    marker = object()
+    setattr(probe, name, marker)
+    words = (c_int64 * (kind.__basicsize__ // 8)).from_address(id(probe))
+    return 8 * list(words).index(id(marker))
 
 
 def objects_look_as_expected() -> bool:
+    """Returns whether this interpreter and NumPy lay out their objects as `ObjectHead` and `NumpyHead` say."""
     probe = np.zeros((2, 3), np.float32)
     head = NumpyHead.from_address(id(probe))
     seen = head.object.type, head.data, head.rank, head.dtype, head.flags
@@ -183,6 +207,8 @@ def objects_look_as_expected() -> bool:
 
 
 class _MethodDef(Structure):
+    """CPython's `PyMethodDef`, which describes a built-in function."""
+
     _fields_: ClassVar = fields(name=ctypes.c_char_p, function=ctypes.c_void_p, flags=ctypes.c_int, doc=ctypes.c_char_p)
 
 
@@ -190,9 +216,14 @@ _METH_O = 8
 
 
 def launcher_maker(executor: int) -> Callable[[PlanRecord], Any]:
-    """Given the address of the executor, gives the function that makes a launcher: it, bound to one plan."""
+    """Returns a function that binds the executor at the address `executor` to a plan.
+
+    The result of binding is a launcher: a built-in function whose `self` is the plan, which Python calls without
+    ctypes.
+    """
     definition = _MethodDef(b"launch", executor, _METH_O, None)
-    ctypes.pythonapi.Py_IncRef(py_object(definition))  # Launchers read it even as the interpreter ends.
+    # The definition is never freed, because launchers read it even while the interpreter exits.
+    ctypes.pythonapi.Py_IncRef(py_object(definition))
     signature = ctypes.PYFUNCTYPE(py_object, ctypes.c_void_p, py_object, ctypes.c_void_p)
     new_function = functools.partial(signature(("PyCFunction_NewEx", ctypes.pythonapi)), ctypes.addressof(definition))
     return lambda plan: new_function(Handle.of(plan), None)

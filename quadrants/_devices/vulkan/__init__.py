@@ -1,4 +1,4 @@
-"""`qd.vulkan`: the Vulkan device, driven through ctypes."""
+"""The backend `qd.vulkan`, which calls the Vulkan loader through ctypes."""
 
 import functools
 
@@ -31,5 +31,5 @@ def open_device(config: Config) -> VulkanDevice:
 
 
 def offline_target() -> SpirvTarget:
-    """For a device that has every optional feature."""
+    """Returns a target that needs no GPU, and assumes every optional feature."""
     return SpirvTarget()

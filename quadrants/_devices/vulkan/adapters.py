@@ -1,4 +1,4 @@
-"""Find the machine's Vulkan devices ("adapters"), what each can do, and which to use."""
+"""Finds the machine's physical Vulkan devices, which we call *adapters*, asks what each can do, and chooses one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from . import api
 
-# Without these no kernel can address memory, reduce, or be waited for.
+# Without these features, no kernel can address memory, reduce, or be waited for.
 REQUIRED_FEATURES = ("shaderInt64", "bufferDeviceAddress", "timelineSemaphore", "subgroupShuffle", "subgroupBallot")
 
 # Each struct of features that we read and enable, and the extension that brings it.
@@ -26,7 +26,7 @@ _SUBGROUP_FEATURES = {
     "subgroupShuffle": api.VK_SUBGROUP_FEATURE_BASIC_BIT | api.VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
     "subgroupBallot": api.VK_SUBGROUP_FEATURE_BASIC_BIT | api.VK_SUBGROUP_FEATURE_BALLOT_BIT,
 }
-# In order of preference.
+# The kinds of device, in order of preference.
 KINDS = {
     api.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete GPU",
     api.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated GPU",
@@ -45,17 +45,19 @@ _NO_DRIVER = "no Vulkan driver found a device. Install your GPU's driver, or Mes
 
 
 def _flags(struct: Any) -> list[str]:
+    """Returns the names of the feature flags in a struct of features."""
     return [name for name, _ in struct._fields_ if not name.startswith("_") and name not in ("sType", "pNext")]
 
 
 def _chain(first: Any, *others: Any) -> Any:
+    """Links structs through their `pNext` fields, and returns the first."""
     for struct, following in zip((first, *others), others, strict=False):
         struct.set("pNext", following)
     return first
 
 
 def float_modes(controls: Any, features: set[str]) -> set[str]:
-    """The names of those float modes that any module may set, whichever of the device's widths it uses."""
+    """Returns the names of the float modes that any shader may set, whichever of the device's float widths it uses."""
     independences = {
         "SignedZeroInfNanPreserve": api.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL,
         "DenormPreserve": controls.denormBehaviorIndependence,
@@ -71,7 +73,7 @@ def float_modes(controls: Any, features: set[str]) -> set[str]:
 
 
 class VulkanInstance:
-    """The connection to the loader. With `validate`, the validation layer's complaints collect in `messages`."""
+    """The connection to the Vulkan loader. With `validate`, the validation layer's messages collect in `messages`."""
 
     def __init__(self, validate: bool) -> None:
         self.vk = vk = api.load()
@@ -79,10 +81,14 @@ class VulkanInstance:
         offered = api.enumerate_all(vk.vkEnumerateInstanceExtensionProperties, api.ExtensionProperties, None)
         # MoltenVK is listed only for programs that ask for drivers that are not fully conformant.
         portable = any(extension.extensionName == b"VK_KHR_portability_enumeration" for extension in offered)
-        extensions = ["VK_KHR_portability_enumeration"] * portable + ["VK_EXT_debug_utils"] * validate
-        layers = ["VK_LAYER_KHRONOS_validation"] * validate
+        extensions, layers = [], []
+        if portable:
+            extensions.append("VK_KHR_portability_enumeration")
+        if validate:
+            extensions.append("VK_EXT_debug_utils")
+            layers.append("VK_LAYER_KHRONOS_validation")
         info = api.InstanceCreateInfo(
-            flags=api.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR * portable,
+            flags=api.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
             pApplicationInfo=api.ApplicationInfo(pEngineName=b"quadrants", apiVersion=api.VK_API_VERSION_1_2),
             enabledLayerCount=len(layers),
             ppEnabledLayerNames=api.strings(layers),
@@ -101,6 +107,8 @@ class VulkanInstance:
             self._listen()
 
     def _listen(self) -> None:
+        """Registers the callback that prints and collects the validation layer's warnings and errors."""
+
         def record(severity: int, kind: int, data: Any, user: object) -> int:
             self.messages.append(data.contents.pMessage.decode(errors="replace"))
             print(self.messages[-1], file=sys.stderr)
@@ -119,18 +127,21 @@ class VulkanInstance:
             raise api.VulkanError("the validation layer cannot report its messages")
 
     def adapters(self) -> list[Adapter]:
-        """Every device, in the loader's order."""
+        """Returns every physical device, in the loader's order."""
         try:
             handles = api.enumerate_all(self.vk.vkEnumeratePhysicalDevices, api.handle, self.handle)
         except api.VulkanError as error:
             if error.result != api.VK_ERROR_INITIALIZATION_FAILED:
                 raise
-            handles = []  # How the loader says that each installed driver found no hardware.
+            handles = []  # The loader gives this error if none of the installed drivers has found any hardware.
         return [Adapter(self, handle) for handle in handles]
 
 
 class Adapter:
-    """One physical device. `lacks` lists what keeps us from using it; only if it is empty is the rest filled in."""
+    """One physical device, with its limits and features.
+
+    `lacks` lists the requirements that the device does not meet. The other attributes are complete only if it is empty.
+    """
 
     def __init__(self, instance: VulkanInstance, handle: int) -> None:
         self.instance, self.handle = instance, handle
@@ -170,26 +181,29 @@ class Adapter:
         families = api.enumerate_all(vk.vkGetPhysicalDeviceQueueFamilyProperties, api.QueueFamilyProperties, handle)
         computing = [index for index, family in enumerate(families) if family.queueFlags & api.VK_QUEUE_COMPUTE_BIT]
         self.queue_family = computing[0] if computing else -1
-        self.lacks = [name for name in REQUIRED_FEATURES if name not in features] + ["a compute queue"] * (
-            not computing
-        )
+        self.lacks = [name for name in REQUIRED_FEATURES if name not in features]
+        if not computing:
+            self.lacks.append("a compute queue")
 
     def _max_pinned_block_dim(self) -> int:
-        """The largest block for which a pipeline may insist on the subgroup size."""
+        """Returns the size of the largest block for which a pipeline may require a particular subgroup size."""
         control = api.PhysicalDeviceSubgroupSizeControlProperties()
         chain = _chain(api.PhysicalDeviceProperties2(), control)
         self.instance.vk.vkGetPhysicalDeviceProperties2(self.handle, byref(chain))
-        in_compute = bool(control.requiredSubgroupSizeStages & api.VK_SHADER_STAGE_COMPUTE_BIT)
-        return int(control.maxComputeWorkgroupSubgroups) * self.subgroup_size * in_compute
+        if not control.requiredSubgroupSizeStages & api.VK_SHADER_STAGE_COMPUTE_BIT:
+            return 0
+        return int(control.maxComputeWorkgroupSubgroups) * self.subgroup_size
 
     def _feature_structs(self) -> tuple[Any, list[Any]]:
-        """A blank chain of the feature structs that this device knows, and the structs in it that hold flags."""
+        """Returns a blank chain of the feature structs that this device knows, and the structs in it that
+        hold flags.
+        """
         first = api.PhysicalDeviceFeatures2()
         others = [struct() for struct, extension in _FEATURE_STRUCTS.items() if extension in (None, *self.extensions)]
         return _chain(first, *others), [first.features, *others]
 
     def open(self) -> int:
-        """Create a logical device with one queue, and with those features that we know and this device has."""
+        """Creates a logical device with one queue, and enables each feature that we know and this device has."""
         chain, structs = self._feature_structs()
         for struct in structs:
             for name in _flags(struct):
@@ -211,7 +225,7 @@ class Adapter:
 
 
 def choose(adapters: list[Adapter]) -> Adapter:
-    """The device that `QD_VISIBLE_DEVICE` numbers, or else the best: any real GPU comes before a software one."""
+    """Returns the device whose number is in `QD_VISIBLE_DEVICE`, or else the best one. Software devices come last."""
     if not adapters:
         raise api.VulkanError(_NO_DRIVER)
     listing = "; ".join(f"{index}: {adapter}" for index, adapter in enumerate(adapters))

@@ -86,6 +86,7 @@ class VulkanStruct(ctypes.Structure):
             self.set(name, value)
 
     def set(self, name: str, value: Any) -> None:
+        """Sets a field. A ctypes object that is given for a pointer is kept alive, and its address is stored."""
         if isinstance(getattr(self, name), int | None) and not isinstance(value, int | bytes | None):
             self._pointees.append(value)
             value = ctypes.addressof(value)
@@ -93,7 +94,7 @@ class VulkanStruct(ctypes.Structure):
 
 
 def _struct(name: str, structure_type: int | None = None, /, **fields: Any) -> Any:
-    """Declare `Vk<name>`. Fields that start with `_` stand for runs of members that we never touch."""
+    """Declares the struct `Vk<name>`. Fields that start with `_` stand for runs of members that we never touch."""
     header = [] if structure_type is None else [("sType", u32), ("pNext", pointer)]
     members = {"_fields_": header + list(fields.items()), "structure_type": structure_type}
     return type("Vk" + name, (VulkanStruct,), members)
@@ -285,15 +286,16 @@ class VulkanError(QuadrantsRuntimeError):
 
 
 def check(result: int, function: Any, arguments: object = None) -> int:
+    """Raises `VulkanError` if a function has returned an error status. ctypes calls this after each such function."""
     if result < 0:
         errors = {value: name for name, value in globals().items() if name.startswith("VK_ERROR_")}
-        advice = f". {AFTER_A_FAULT}" * (result == VK_ERROR_DEVICE_LOST)
+        advice = f". {AFTER_A_FAULT}" if result == VK_ERROR_DEVICE_LOST else ""
         raise VulkanError(f"{function.__name__} failed with {errors.get(result, f'status {result}')}{advice}", result)
     return result
 
 
 def check_process(opener: int) -> None:
-    """Refuse to go on in a forked child, where the driver's threads are gone and a call would never return."""
+    """Raises an error in a forked child, where the driver's threads are gone and a call would never return."""
     if os.getpid() != opener:
         raise VulkanError(
             "Vulkan does not survive fork(). Start child processes with multiprocessing.get_context('spawn'), "
@@ -302,7 +304,7 @@ def check_process(opener: int) -> None:
 
 
 def load() -> Any:
-    """The loader library, with every function of `FUNCTIONS` typed, and checked if it returns a status."""
+    """Loads the Vulkan loader, declares the types of `FUNCTIONS`, and makes those that return a status check it."""
     name, folders, advice = _LOADERS.get(sys.platform, _LOADERS["linux"])
     paths = (os.path.join(os.path.expandvars(folder), name) for folder in folders)
     try:
@@ -319,14 +321,19 @@ def load() -> Any:
 
 
 def create(function: Callable[..., int], *arguments: Any) -> int:
-    """Call a `vkCreate` or `vkAllocate` function whose parameters end with its info, an allocator and the result."""
+    """Calls a `vkCreate` or `vkAllocate` function, and returns the new handle.
+
+    The last of `arguments` is the function's info struct. The allocator and the pointer to the result are added here.
+    """
     result = handle()
     function(*arguments[:-1], ctypes.byref(arguments[-1]), None, ctypes.byref(result))
     return result.value
 
 
 def enumerate_all(function: Callable[..., object], element: Any, *arguments: Any) -> list[Any]:
-    """Call a function twice, as Vulkan asks: for the number of elements, and then for the elements."""
+    """Returns the list that a function enumerates. Vulkan needs two calls for that: for the count, and for the
+    elements.
+    """
     count = u32()
     function(*arguments, ctypes.byref(count), None)
     elements = (element * count.value)()

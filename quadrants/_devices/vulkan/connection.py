@@ -23,6 +23,7 @@ _queues: dict[int, VulkanQueue] = {}
 
 @cache
 def _connect() -> tuple[int, VulkanInstance, list[Adapter]]:
+    """Creates the Vulkan instance, once, and returns the id of this process, the instance and its adapters."""
     instance = VulkanInstance(validate=os.environ.get("QD_VULKAN_VALIDATE", "") not in ("", "0"))
     if sys.platform == "linux":
         os.register_at_fork(after_in_child=_skip_exit_handlers)
@@ -30,8 +31,11 @@ def _connect() -> tuple[int, VulkanInstance, list[Adapter]]:
 
 
 def _skip_exit_handlers() -> None:
-    """Mesa's exit handler joins its threads, which crashes a forked child. So once Python has shut down there, C's
-    streams are flushed and the process ends with its status. The handler that is registered last runs first."""
+    """Makes a forked child exit without running Mesa's exit handler, which would crash when it joined missing threads.
+
+    Once Python has shut down, the child flushes C's streams and ends with its status. This works because the handler
+    that is registered last runs first.
+    """
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):
         libc.on_exit(libc["_exit"], None)
@@ -46,7 +50,9 @@ def adapters() -> list[Adapter]:
 
 
 def open_queue() -> VulkanQueue:
-    """The queue of the best device. Raises `VulkanError`, saying what to install, if there is none."""
+    """Returns the queue of the chosen device. If there is no device, it raises a `VulkanError` that says what to
+    install.
+    """
     adapter = choose(adapters())
     with _lock:
         if adapter.handle not in _queues:
@@ -55,7 +61,7 @@ def open_queue() -> VulkanQueue:
 
 
 _PROBE_ITERATIONS = 200_000
-# Counts up to the word at the address, and stores the count that it reached.
+# This shader counts up to the word at a given address, and stores there the count that it has reached.
 LOOP_PROBE = """
 OpCapability Shader
 OpCapability Int64
@@ -102,7 +108,7 @@ OpFunctionEnd
 
 @cache
 def loop_cap(queue: VulkanQueue) -> int | None:
-    """How often the driver repeats a loop before it silently leaves it, as older lavapipe does; None if never."""
+    """Returns the number of trips after which the driver silently ends a loop, as older lavapipe does, or None."""
     if queue.adapter.kind != "software":
         return None
     cell, count = queue.allocate(4), np.array([_PROBE_ITERATIONS], np.uint32)

@@ -1,4 +1,4 @@
-"""A Vulkan queue as the runtime sees it."""
+"""The Vulkan device, which implements the runtime's interface for GPUs on top of a `VulkanQueue`."""
 
 import functools
 import re
@@ -18,11 +18,13 @@ from quadrants_codegen.spirv.target import SpirvTarget
 
 from .queue import Pipeline, VulkanQueue
 
-_CACHED_PIPELINES = 256  # Beyond those that a live program holds. They outlast `qd.reset()`.
+# This many pipelines are kept besides those that live programs hold. They outlast `qd.reset()`.
+_CACHED_PIPELINES = 256
 # Vulkan does not say how many cores a device has. This is a few times what the largest GPUs run at once.
 _FILLING_BLOCKS = 8192
 
-_DEEPEST_ON_LAVAPIPE = 72  # It goes wrong beyond 80 nested branches, and adds a few of its own.
+# lavapipe gives wrong results beyond 80 nested branches, and it adds a few branches of its own.
+_DEEPEST_ON_LAVAPIPE = 72
 
 
 class VulkanMemory(GpuMemory):
@@ -82,7 +84,10 @@ class VulkanDevice(GpuDevice):
         return self._pipeline(binary, grid.block_dim)
 
     def send_arguments(self, words: bytes, workspace: base.Memory, offset: int) -> bytes:
-        """Returns the push constants. A few words need no transfer, and shaders read them from registers."""
+        """Returns the push constants: the words themselves if they fit, and otherwise the address of a copy of them.
+
+        Push constants need no transfer, and shaders read them from registers.
+        """
         if len(words) <= 8 * self.target.pushed_words:
             return words
         workspace.write(offset, np.frombuffer(words, np.uint8))
@@ -101,7 +106,7 @@ class VulkanDevice(GpuDevice):
 
 
 def _nesting(text: str) -> int:
-    """How deeply a module's branches are nested."""
+    """Returns how deeply the branches in a SPIR-V module's text are nested."""
     ends, deepest = list[str](), 0
     for end, label in re.findall(r"OpSelectionMerge (\S+)|(\S+) = OpLabel", text):
         if end:

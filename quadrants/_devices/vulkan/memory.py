@@ -1,6 +1,6 @@
-"""Device and staging memory, which is freed when the last reference to it goes.
+"""The allocator of Vulkan's device memory and staging memory. Memory is freed when the last reference to it goes.
 
-The queue holds a reference for as long as a command may use it, so nothing here has to wait.
+The queue holds a reference for as long as a command may use the memory, so nothing here has to wait for the GPU.
 """
 
 from __future__ import annotations
@@ -20,24 +20,33 @@ from numpy.typing import NDArray
 from . import api
 from .adapters import Adapter
 
-# Drivers may allow as few as 4096 allocations, so small requests are cells, sized in powers of two, of larger ones.
+# A driver may allow as few as 4096 allocations. So a small request is rounded up to a size class, which is a power of
+# two, and gets a range of a larger allocation, which is called a slab.
 _SMALLEST_SIZE_CLASS = 256
 _LARGEST_SIZE_CLASS = 1 << 20
 _SMALLEST_SLAB = 1 << 18
 _RANGES_IN_SLAB = 8
-# Allocating takes milliseconds, and a launch on host arrays wants the same sizes again, so the last few are kept.
+# Allocating takes milliseconds, and a launch on host arrays needs the same sizes again, so the last few large
+# allocations are kept as spares.
 _LARGEST_SPARE = 32 << 20
 _SPARES = 6
 
 
 def when_collected(owner: object, release: Callable[[], object]) -> None:
-    """Call `release` after `owner` has gone, except at exit or in a forked child, where the driver is out of bounds."""
+    """Calls `release` after `owner` has gone, except at exit or in a forked child, where the driver must not
+    be called.
+    """
     process = os.getpid()
-    weakref.finalize(owner, lambda: os.getpid() == process and release()).atexit = False
+
+    def release_in_same_process() -> None:
+        if os.getpid() == process:
+            release()
+
+    weakref.finalize(owner, release_in_same_process).atexit = False
 
 
 class BufferAllocation:
-    """A `VkBuffer` with its own memory: `address` is for shaders if it is on the device, else for the host."""
+    """A `VkBuffer` with memory of its own. `address` is the host's for staging memory, and otherwise the shaders'."""
 
     def __init__(self, adapter: Adapter, device: int, size: int, staging: bool) -> None:
         vk, self.size = adapter.instance.vk, size
@@ -70,6 +79,9 @@ class BufferAllocation:
 
 
 def _memory_type(memory: Any, needs: Any, staging: bool) -> int:
+    """Returns the index of a memory type that meets `needs`: one that the host can map if `staging`, or else a local
+    one.
+    """
     mappable = api.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | api.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
     cached = mappable | api.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
     for wanted in (cached, mappable) if staging else (api.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,):
@@ -81,7 +93,10 @@ def _memory_type(memory: Any, needs: Any, staging: bool) -> int:
 
 
 class BufferRange:
-    """`size` bytes, a multiple of four so that atomics can reach the word around any byte, within an allocation."""
+    """A range of bytes in an allocation.
+
+    Its `size` is a multiple of four, so that an atomic can reach the whole 32-bit word around any byte.
+    """
 
     def __init__(self, allocation: BufferAllocation, offset: int, size: int) -> None:
         self.allocation, self.offset, self.size = allocation, offset, size
@@ -89,14 +104,17 @@ class BufferRange:
 
 
 class StagingRange(BufferRange):
-    """BufferRange that the host can reach. Device memory is never mapped, whether or not the device would allow it."""
+    """A range that the host can read and write. Device memory is never mapped, even if the device would allow that."""
 
     def view(self, size: int) -> NDArray[np.uint8]:
         return np.asarray((ctypes.c_uint8 * size).from_address(self.address))
 
 
 class Allocator:
-    """Hands out memory of one kind. Slabs stay for reuse, so they take as much as the small requests did at most."""
+    """Hands out ranges of either device memory or staging memory.
+
+    Slabs are kept for reuse, so they occupy as much memory as the small requests did at their peak.
+    """
 
     def __init__(self, adapter: Adapter, device: int, kind: type[BufferRange]) -> None:
         self._adapter, self._device, self._kind = adapter, device, kind
@@ -117,11 +135,13 @@ class Allocator:
                 free.extend([(slab, offset) for offset in range(0, slab_size, size_class)])
             taken = free.pop()
         memory = self._kind(*taken, size)
-        # The collector can run this while the lock is held; appending needs none.
+        # The garbage collector may run this callback while the lock is held, so the callback only appends, which needs
+        # no lock.
         when_collected(memory, lambda: free.append(taken))
         return memory
 
     def _whole(self, size: int) -> BufferRange:
+        """Returns a range that has a whole allocation to itself."""
         allocation = self._spare(size) or self._allocation(size)
         memory = self._kind(allocation, 0, size)
         if size <= _LARGEST_SPARE:
@@ -129,8 +149,10 @@ class Allocator:
         return memory
 
     def _spare(self, size: int) -> BufferAllocation | None:
+        """Removes and returns a spare allocation of exactly `size` bytes, or returns None."""
         with self._lock:
-            for _ in range(len(self._spares)):  # No iterator, since the collector may append at any moment.
+            # This uses no iterator, since the garbage collector may append to the deque at any moment.
+            for _ in range(len(self._spares)):
                 if (allocation := self._spares.popleft()).size == size:
                     return allocation
                 self._spares.append(allocation)

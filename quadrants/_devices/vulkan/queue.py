@@ -23,13 +23,13 @@ from . import api
 from .adapters import Adapter
 from .memory import Allocator, BufferRange, StagingRange, when_collected
 
-_INLINE_BYTES = 4096  # Up to this size, data rides in the command buffer and needs no staging.
-_STAGING_BYTES = 32 << 20  # Larger transfers go in pieces.
-# How far the host may run ahead of the device, which bounds the memory that unfinished batches keep alive.
+_INLINE_BYTES = 4096  # Data up to this size is stored in the command buffer, and needs no staging.
+_STAGING_BYTES = 32 << 20  # A larger transfer is split into parts of this size.
+# These limit how far the host may run ahead of the device, and so the memory that unfinished batches keep alive.
 _MOST_BATCHES = 64
 _MOST_STAGED_BYTES = 4 * _STAGING_BYTES
-_FEW_BLOCKS = 32  # So little work costs less than its submission.
-_WAIT_SLICE_NS = 100_000_000  # Python notices Ctrl-C only between calls.
+_FEW_BLOCKS = 32  # Running fewer blocks than this costs less than submitting them.
+_WAIT_SLICE_NS = 100_000_000  # A wait is cut into calls of this length, since Python notices Ctrl-C only between calls.
 
 _STAGES = api.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | api.VK_PIPELINE_STAGE_TRANSFER_BIT
 _OUT_OF_MEMORY = (api.VK_ERROR_OUT_OF_HOST_MEMORY, api.VK_ERROR_OUT_OF_DEVICE_MEMORY, api.VK_ERROR_TOO_MANY_OBJECTS)
@@ -52,6 +52,8 @@ class Pipeline:
 
 @dataclass
 class _CommandBatch:
+    """A command buffer, with the objects that must stay alive until its commands have finished."""
+
     commands: int
     in_use: list[object] = field(default_factory=list)
     staged_bytes: int = 0
@@ -60,6 +62,12 @@ class _CommandBatch:
 
 
 class VulkanQueue:
+    """A logical device with its one queue, its memory and its batches of commands.
+
+    One timeline semaphore tracks progress: each submitted batch has a *ticket*, which the semaphore reaches when that
+    batch has finished.
+    """
+
     def __init__(self, adapter: Adapter) -> None:
         self._open_device(adapter)
         vk, device = self._vk, self._device
@@ -80,7 +88,7 @@ class VulkanQueue:
         self._open: _CommandBatch | None = None
         self._running: deque[_CommandBatch] = deque()
         self._spare_commands: list[int] = []
-        # These differ only if a submission was interrupted, and then the next one makes up for it.
+        # These two differ only if a submission was interrupted, and then the next submission makes up for it.
         self._last_ticket, self._last_submitted = api.handle(), 0
         self._submitted_commands = api.handle()
         self._submission = api.SubmitInfo(
@@ -95,7 +103,7 @@ class VulkanQueue:
         atexit.register(self._finish_at_exit)
 
     def _open_device(self, adapter: Adapter) -> None:
-        """Sets up all that `compile` needs."""
+        """Creates the logical device and the pipeline layout, which are all that `compile` needs."""
         self.adapter = adapter
         self._vk = vk = adapter.instance.vk
         self._device = device = adapter.open()
@@ -105,7 +113,7 @@ class VulkanQueue:
         self._layout = api.create(vk.vkCreatePipelineLayout, device, layout)
 
     def allocate(self, size: int) -> BufferRange:
-        """Device memory with undefined contents."""
+        """Returns device memory with undefined contents."""
         return self._allocate(self._device_memory, size)  # type: ignore[no-any-return]
 
     def zero(self, memory: BufferRange) -> None:
@@ -114,7 +122,7 @@ class VulkanQueue:
             self._vk.vkCmdFillBuffer(self._record(memory), memory.allocation.buffer, memory.offset, memory.size, 0)
 
     def write(self, memory: BufferRange, offset: int, data: NDArray[np.uint8]) -> None:
-        """Queue a copy of contiguous bytes to the device. The caller may change `data` as soon as this returns."""
+        """Queues a copy of contiguous bytes to the device. The caller may change `data` as soon as this returns."""
         self._check_range(memory, offset, data.size)
         if 0 < data.size <= _INLINE_BYTES and offset % 4 == data.size % 4 == 0:
             with self._lock:
@@ -128,7 +136,7 @@ class VulkanQueue:
             self.copy(staging, 0, memory, offset + start, piece.size)
 
     def read(self, memory: BufferRange, offset: int, out: NDArray[np.uint8]) -> None:
-        """Wait for every earlier command, and copy bytes from the device."""
+        """Waits for every earlier command, and copies bytes from the device into `out`."""
         self._check_range(memory, offset, out.size)
         for start in range(0, out.size, _STAGING_BYTES):
             piece = out[start : start + _STAGING_BYTES]
@@ -138,7 +146,7 @@ class VulkanQueue:
             piece[:] = staging.view(piece.size)
 
     def copy(self, source: BufferRange, source_offset: int, target: BufferRange, target_offset: int, size: int) -> None:
-        """Queue a copy between ranges that do not overlap."""
+        """Queues a copy between ranges that do not overlap."""
         self._check_range(source, source_offset, size)
         self._check_range(target, target_offset, size)
         if size == 0:
@@ -156,9 +164,10 @@ class VulkanQueue:
                     self.submit()
 
     def compile(self, code: bytes, block_dim: int) -> Pipeline:
+        """Has the driver compile a SPIR-V binary into a pipeline."""
         api.check_process(self._process)
         vk, device, adapter = self._vk, self._device, self.adapter
-        # Unless told otherwise, some GPUs run fewer lanes than the subgroup size that they report.
+        # Unless told otherwise, some GPUs run subgroups with fewer lanes than the subgroup size that they report.
         in_subgroups = has_capability(code, "GroupNonUniform")
         full = in_subgroups and "computeFullSubgroups" in adapter.features and block_dim % adapter.subgroup_size == 0
         size = api.PipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=adapter.subgroup_size)
@@ -166,7 +175,7 @@ class VulkanQueue:
         try:
             stage = api.PipelineShaderStageCreateInfo(
                 pNext=size if in_subgroups and block_dim <= adapter.max_pinned_block_dim else None,
-                flags=api.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * full,
+                flags=api.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if full else 0,
                 stage=api.VK_SHADER_STAGE_COMPUTE_BIT,
                 module=module,
                 pName=b"main",
@@ -180,7 +189,9 @@ class VulkanQueue:
         return pipeline
 
     def dispatch(self, pipeline: Pipeline, blocks: int, pushed: bytes, in_use: Iterable[object]) -> None:
-        """Queue a shader. `in_use` must hold all the memory that it can reach, and is kept until it has finished."""
+        """Queues a shader. `in_use` must hold all the memory that the shader can reach, and is kept until it has
+        finished.
+        """
         api.check_process(self._process)
         if blocks > self.adapter.max_blocks:
             raise api.VulkanError(f"{self.adapter.name} runs at most {self.adapter.max_blocks} blocks, not {blocks}")
@@ -193,7 +204,10 @@ class VulkanQueue:
             self._batch().blocks += blocks
 
     def submit_unless_small(self) -> None:
-        """While the device has earlier work, a few blocks may wait for more, or for the host to want a result."""
+        """Submits the open batch, unless it has few blocks and the device is still busy with earlier work.
+
+        Such a batch waits for more commands, or for the host to want a result.
+        """
         api.check_process(self._process)
         with self._lock:
             if self._open and self._open.blocks < _FEW_BLOCKS:
@@ -203,7 +217,7 @@ class VulkanQueue:
             self.submit()
 
     def submit(self) -> int:
-        """Start the commands given so far, and return the ticket of the last."""
+        """Starts the commands that have been given so far, and returns the ticket of the last batch."""
         api.check_process(self._process)
         with self._lock:
             if self._open is None and self._last_submitted == self._last_ticket.value:
@@ -233,6 +247,7 @@ class VulkanQueue:
         self._retire(ticket)
 
     def _retire(self, ticket: int) -> None:
+        """Drops the batches up to `ticket`, which have finished, and keeps their command buffers for reuse."""
         with self._lock:
             while self._running and self._running[0].ticket <= ticket:
                 self._spare_commands.append(self._running.popleft().commands)
@@ -244,6 +259,7 @@ class VulkanQueue:
             self._retire(reached.value)
 
     def _batch(self) -> _CommandBatch:
+        """Returns the batch that is being recorded, and begins one if there is none."""
         if self._open is None:
             if not self._spare_commands:
                 self._retire_finished()
@@ -256,7 +272,9 @@ class VulkanQueue:
         return self._open
 
     def _record(self, *in_use: object) -> int:
-        """The command buffer, ready for a command that sees the effects of all earlier ones."""
+        """Returns the open command buffer, after a barrier that lets the next command see the effects of all earlier
+        ones.
+        """
         batch = self._batch()
         batch.in_use += in_use
         self._barrier(batch.commands, _STAGES, _BEFORE_COMMAND)
@@ -266,6 +284,9 @@ class VulkanQueue:
         self._vk.vkCmdPipelineBarrier(commands, _STAGES, before, 0, 1, byref(barrier), 0, None, 0, None)
 
     def _allocate(self, allocator: Allocator, size: int) -> Any:
+        """Allocates memory. If there is none, it waits for the device and drops the spares before it tries
+        once more.
+        """
         api.check_process(self._process)
         if size > _INLINE_BYTES:
             self._retire_finished()
