@@ -159,6 +159,7 @@ from quadrants.types import (
 )
 
 _wiring.provide_services()
+_wiring.register_extensions()
 
 __version_str__ = ".".join(map(str, __version__))
 
@@ -178,7 +179,8 @@ TaichiSyntaxError = QuadrantsSyntaxError
 TaichiTypeError = QuadrantsTypeError
 globals().update(_stand_ins())
 
-# Imported on first use, so that `import quadrants` stays quick. A name is a submodule, or lives in the module given.
+# These names are imported on first use, so that `import quadrants` stays quick. Each maps to the module that defines
+# it, or to None if it is a submodule itself.
 _LAZY: dict[str, str | None] = {
     "_logging": None,
     "algorithms": None,
@@ -236,10 +238,14 @@ __all__ = [
 
 
 def _load(name: str) -> _typing.Any:
+    """Imports a name of `_LAZY` and keeps it in the package, or raises an `AttributeError` that suggests an
+    alternative.
+    """
     if name not in _LAZY:
         is_in_math = name[:1] != "_" and name in _import_module("quadrants.math").__all__
         advice = f" Did you mean `qd.math.{name}`?" if is_in_math else _for_missing_type(name)
-        raise AttributeError(f"module 'quadrants' has no attribute {name!r}{advice and '.'}{advice}")
+        message = f"module 'quadrants' has no attribute {name!r}"
+        raise AttributeError(f"{message}.{advice}" if advice else message)
     module = _import_module(f"quadrants.{_LAZY[name] or name}")
     return globals().setdefault(name, getattr(module, name) if _LAZY[name] else module)
 

@@ -1,4 +1,4 @@
-"""Taichi's compute graphs. Each is a list of launches whose arguments are named, and are given when the list runs."""
+"""Taichi's compute graphs. A graph is a list of launches whose arguments are names, which get values when it runs."""
 
 import enum
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +10,7 @@ _Launch = tuple[Callable[..., object], list[str]]
 
 
 class ArgKind(enum.Enum):
-    """What an `Arg` stands for. Textures are not supported."""
+    """The kind of value that an `Arg` stands for. Textures are not supported."""
 
     SCALAR = enum.auto()
     MATRIX = enum.auto()
@@ -20,7 +20,9 @@ class ArgKind(enum.Enum):
 
 
 class Arg:
-    """The name of an argument of a compute graph. Its type has no effect, since each kernel checks its own."""
+    """A named argument of a compute graph. Its `dtype` and `ndim` have no effect, since each kernel checks its
+    arguments.
+    """
 
     def __init__(self, tag: ArgKind, name: str, dtype: object = None, ndim: int = 0) -> None:
         if tag in (ArgKind.TEXTURE, ArgKind.RWTEXTURE):
@@ -29,10 +31,11 @@ class Arg:
 
 
 class Graph:
-    """What `GraphBuilder.compile` returns."""
+    """A fixed list of launches, which `GraphBuilder.compile` returns."""
 
     def __init__(self, launches: list[_Launch]) -> None:
-        self._launches, self._names = launches, {name for _, names in launches for name in names}
+        self._launches = launches
+        self._names = {name for _, names in launches for name in names}
 
     def run(self, args: Mapping[str, object]) -> None:
         """Launches the kernels in order. `args` has a value for the name of each `Arg`."""
@@ -49,13 +52,13 @@ class GraphBuilder:
         self._parts: list[_Launch | GraphBuilder] = []
 
     def dispatch(self, kernel_fn: Callable[..., object], *args: Arg) -> None:
-        """Adds a launch."""
+        """Adds a launch of `kernel_fn`, with an `Arg` for each of its parameters."""
         if wrong := [type(arg).__name__ for arg in args if not isinstance(arg, Arg)]:
             raise QuadrantsRuntimeTypeError(f"dispatch takes a qd.graph.Arg for each parameter, not {wrong[0]}.")
         self._parts.append((kernel_fn, [arg._name for arg in args]))
 
     def create_sequential(self) -> "GraphBuilder":
-        """A new list of launches, which may be appended any number of times."""
+        """Returns a new, empty list of launches, which may be appended to this one any number of times."""
         return GraphBuilder()
 
     def append(self, node: "GraphBuilder") -> None:
@@ -63,9 +66,12 @@ class GraphBuilder:
         self._parts.append(node)
 
     def compile(self) -> Graph:
-        """The graph of the launches so far."""
+        """Returns a graph of the launches that have been added so far."""
         return Graph(list(self._flattened()))
 
     def _flattened(self) -> Iterator[_Launch]:
         for part in self._parts:
-            yield from part._flattened() if isinstance(part, GraphBuilder) else [part]
+            if isinstance(part, GraphBuilder):
+                yield from part._flattened()
+            else:
+                yield part

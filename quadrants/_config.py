@@ -1,4 +1,4 @@
-"""The options of `qd.init`, from keywords and `QD_*` variables."""
+"""The options of `qd.init`: their defaults, and how they are read from keywords and `QD_*` environment variables."""
 
 import enum
 import os
@@ -71,6 +71,8 @@ IGNORED: dict[str, Any] = {
 
 @dataclass
 class Config:
+    """The options of one session. `ignored` holds the values of the options in `IGNORED`."""
+
     arch: Arch
     default_fp: Type = f32
     default_ip: Type = i32
@@ -116,7 +118,10 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 
 
 def make_config(keywords: Mapping[str, Any], warn: Callable[[str], None]) -> Config:
-    """A keyword wins over its variable. The arch is left for the caller to choose."""
+    """Returns the options that keywords and environment variables give. The caller chooses the arch.
+
+    A keyword overrides its variable, and `warn` is then given a message.
+    """
     known = _DEFAULTS | IGNORED
     if unknown := [name for name in keywords if name not in known]:
         raise KeyError(f"qd.init has no option {', '.join(unknown)}.{suggestion(unknown[0], ['arch', *known])}")
@@ -134,6 +139,7 @@ def make_config(keywords: Mapping[str, Any], warn: Callable[[str], None]) -> Con
 
 
 def set_option(config: Config, name: str, value: Any) -> None:
+    """Checks a value, converts it to the option's type, and stores it in `config`."""
     if name in IGNORED:
         config.ignored[name] = value
         return
@@ -154,16 +160,21 @@ def set_option(config: Config, name: str, value: Any) -> None:
 
 
 def _parse(name: str, text: str, default: Any) -> Any:
+    """Converts the text of an environment variable to the type of the option's default."""
     try:
         if isinstance(default, Type):
             return BY_NAME[default.name[0] + text]
         return bool(int(text)) if isinstance(default, bool) else type(default)(text)
     except (KeyError, ValueError):
-        wanted = "32 or 64" if isinstance(default, Type) else "0 or 1" if isinstance(default, bool) else "a number"
+        if isinstance(default, Type):
+            wanted = "32 or 64"
+        else:
+            wanted = "0 or 1" if isinstance(default, bool) else "a number"
         raise ValueError(f"QD_{name.upper()} must be {wanted}, not {text!r}") from None
 
 
 def parse_arch(name: str) -> list[Arch]:
+    """Returns the backends that a name stands for. "gpu" stands for several, in order of preference."""
     names = {"cpu": [HOST], "gpu": GPUS, "x86_64": [Arch.x64]} | {arch.name: [arch] for arch in Arch}
     if name not in names:
         raise ValueError(f"{name!r} is no backend; choose from {', '.join(names)}")

@@ -1,4 +1,4 @@
-"""`qd.perf_dispatch`: calls whichever of several implementations has proved fastest."""
+"""`qd.perf_dispatch`: an autotuner, which calls whichever of several implementations has proved fastest."""
 
 import collections
 import functools
@@ -18,7 +18,10 @@ _DEFAULT_REPEAT_COUNT = 300
 
 @dataclass(eq=False)
 class Implementation:
-    """What `register` returns. It is no function, so that `@qd.kernel` above `@op.register` is refused."""
+    """One implementation of a prototype, as `register` returns it.
+
+    It is deliberately not a function, so that `@qd.kernel` above `@op.register` is refused.
+    """
 
     function: Callable[..., Any]
     is_compatible: Callable[..., bool] | None
@@ -29,7 +32,7 @@ class Implementation:
 
 @dataclass
 class _TrialRound:
-    """One round of trials, for one geometry."""
+    """One round of trials for one geometry: each implementation's calls and best time, and then the winner."""
 
     warmup: int
     calls: collections.Counter[Implementation] = field(default_factory=collections.Counter)
@@ -41,6 +44,8 @@ class _TrialRound:
 
 @dataclass(eq=False)
 class Dispatcher:
+    """A prototype under `qd.perf_dispatch`. Calling it runs one of the implementations that `register` has added."""
+
     prototype: Callable[..., Any]
     get_geometry_hash: Callable[..., Hashable]
     first_warmup: int
@@ -57,7 +62,10 @@ class Dispatcher:
         self._forced = next((choice for name, _, choice in choices if name == self.prototype.__name__), None)
 
     def register(self, implementation: Any = None, *, is_compatible: Callable[..., bool] | None = None) -> Any:
-        """Adds a kernel or a Python function. `is_compatible` is given a call's arguments, and says if it can run."""
+        """Adds a kernel or a Python function as an implementation.
+
+        `is_compatible` is given the arguments of each call, and says whether this implementation can take them.
+        """
         if implementation is None:
             return functools.partial(self.register, is_compatible=is_compatible)
         got, wanted = (list(inspect.signature(function).parameters) for function in (implementation, self.prototype))
@@ -66,7 +74,8 @@ class Dispatcher:
                 f"`{implementation.__name__}` must have the parameters of `{self.prototype.__name__}`, "
                 f"({', '.join(wanted)}), but it has ({', '.join(got)})."
             )
-        self._implementations.append(made := Implementation(implementation, is_compatible))
+        made = Implementation(implementation, is_compatible)
+        self._implementations.append(made)
         return made
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -89,6 +98,9 @@ class Dispatcher:
         )
 
     def _find_forced(self) -> Implementation | None:
+        """Returns the implementation that QD_PERFDISPATCH_FORCE names. If there is none, it warns once and returns
+        None.
+        """
         named = {one.function.__name__: one for one in self._implementations}
         if self._forced not in named:
             _hooks.warn(
@@ -101,6 +113,7 @@ class Dispatcher:
         return named.get(self._forced or "")
 
     def _is_stale(self, trials: _TrialRound) -> bool:
+        """Counts a call of the winner, and returns whether it is time for a new round of trials."""
         if not trials.winner:
             return False
         trials.calls_since += 1
@@ -108,6 +121,7 @@ class Dispatcher:
         return is_old or 0 < self.repeat_after_count <= trials.calls_since
 
     def _try_next(self, trials: _TrialRound, compatible: list[Implementation], args: Any, kwargs: Any) -> Any:
+        """Runs the implementation with the fewest trials, and picks the winner once each has had enough."""
         chosen = min(compatible, key=lambda one: trials.calls[one])
         if trials.calls[chosen] < trials.warmup:
             result = chosen(*args, **kwargs)
@@ -132,11 +146,12 @@ def perf_dispatch(
     repeat_after_count: int | None = None,
     repeat_after_seconds: float | None = None,
 ) -> Callable[[Callable[..., Any]], Dispatcher]:
-    """Marks a prototype, whose `register` adds implementations. Each call runs exactly one of them.
+    """Marks a prototype, whose method `register` adds implementations. Each call runs exactly one of them.
 
-    For each value of `get_geometry_hash(*arguments)` they take turns: `first_warmup` untimed calls each, then `active`
-    timed ones. The fastest then serves until `repeat_after_count` calls or `repeat_after_seconds` have passed, when
-    the trials start again with `warmup` untimed calls. 0 means never; if neither is given, it is every 300 calls.
+    For each value of `get_geometry_hash(*arguments)`, the implementations take turns. Each gets `first_warmup` untimed
+    calls, and then `active` timed ones. The fastest then serves until `repeat_after_count` calls or
+    `repeat_after_seconds` have passed, when the trials start again with `warmup` untimed calls. A limit of 0 means
+    never. If neither limit is given, the trials are repeated every 300 calls.
     """
     if active < 1 or min(first_warmup, warmup) < 0:
         raise ValueError("active must be at least 1, and first_warmup and warmup cannot be negative.")

@@ -1,4 +1,4 @@
-"""The exceptions that users see, and how they point at the user's source."""
+"""The exceptions that users see, and the functions that word their messages and point at the user's source."""
 
 import functools
 import linecache
@@ -44,13 +44,14 @@ class QuadrantsRuntimeTypeError(QuadrantsRuntimeError, TypeError):
     """An argument does not have the type that its parameter asks for."""
 
 
+# Tracebacks and pickles then name these classes by their public path.
 for _error in (QuadrantsCompilationError, QuadrantsRuntimeError):
     for _class in (_error, *_error.__subclasses__()):
         _class.__module__ = "quadrants"
 
 
 class NotConstant(QuadrantsTypeError):
-    """Python has asked a runtime value for its number. The frontend makes a `QuadrantsTypeError` of it."""
+    """Python code has asked a runtime value for its number. The frontend turns this into a `QuadrantsTypeError`."""
 
 
 _LONGEST_QUOTE = 200
@@ -59,21 +60,26 @@ _SHOWN_CALLS = 8
 
 @functools.cache
 def also(ours: type[Exception], *theirs: type[Exception]) -> type[Exception]:
-    """An error that reads as `ours`, and that handlers written for upstream's classes catch too."""
+    """Returns an exception class that has the name of `ours`, and is a subclass of `theirs` too.
+
+    A handler that was written for the exception that upstream raises then catches ours.
+    """
     members = {"__module__": ours.__module__, "__reduce__": lambda self: (ours, self.args)}
-    if SyntaxError in (base for kind in theirs for base in kind.__mro__):  # It keeps its message in its own way.
+    # `SyntaxError` stores its message in a field of its own, which only its `__init__` sets.
+    if SyntaxError in (base for kind in theirs for base in kind.__mro__):
         members["__init__"] = SyntaxError.__init__
     return type(ours.__name__, (ours, *theirs), members)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest name, if any is close."""
-    import difflib  # Only a mistake needs it.
+    """Returns " Did you mean `x`?" for the known name that is closest to `name`, or "" if none is close."""
+    import difflib  # Only an error needs this module, so it is not imported at the start.
 
     return "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, list(known), 1, 0.7))
 
 
 def counted(number: int, one: str, several: str) -> str:
+    """Returns a number with the singular or the plural noun, such as "1 index" or "2 indices"."""
     return f"{number} {one if number == 1 else several}"
 
 
@@ -85,7 +91,8 @@ def wrong_index_count(subject: str, dimensions: int, indices: int) -> str:
 def describe_file(file: str) -> str:
     """Returns `file`, or for a notebook's temporary file the cell's name as IPython shows it, such as "Cell In[3]"."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    name_cell = getattr(shell and shell.compile, "format_code_name", None)  # Older releases of IPython lack it.
+    # Older releases of IPython lack this method.
+    name_cell = getattr(shell and shell.compile, "format_code_name", None)
     cell = name_cell and name_cell(file)
     return " ".join(cell) if cell else file
 
@@ -97,13 +104,14 @@ def describe_line(file: str, line: int | None) -> str:
 
 
 def describe_calls(calls: Sequence[Position]) -> list[str]:
+    """Returns a line of an error message for each of the first few calls."""
     return [
         f"  called from {describe_line(call.file, call.line)}, in `{call.function}`" for call in calls[:_SHOWN_CALLS]
     ]
 
 
 def locate(position: Position | None, cause: str) -> str:
-    """The place, the source with the span underlined, the cause, and the calls that led there."""
+    """Returns an error message: the file and line, the source with the span underlined, the cause, and the callers."""
     if position is None:
         return cause
     calls, call = [], position.caller

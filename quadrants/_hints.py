@@ -1,4 +1,4 @@
-"""Upstream's hints to its compiler and its cache. None of them changes a result."""
+"""Upstream's hints to its compiler and its cache. We accept them, and none of them changes a result."""
 
 from typing import Any, TypeVar
 
@@ -9,6 +9,8 @@ _T = TypeVar("_T")
 
 
 def _ignored(name: str) -> Any:
+    """Returns a function called `name` that takes any arguments and does nothing."""
+
     def hint(*args: Any) -> None:
         """Has no effect."""
 
@@ -20,7 +22,7 @@ block_local, cache_read_only, mesh_local = map(_ignored, ("block_local", "cache_
 
 
 def assume_in_range(val: _T, base: Any, low: Any, high: Any) -> _T:
-    """`val`, as it is."""
+    """Returns `val` unchanged. The range is a hint for upstream's compiler, and has no effect here."""
     return val
 
 

@@ -1,4 +1,9 @@
-"""Hooks into the runtime: for a program that embeds it, as Genesis does, and for automatic differentiation."""
+"""Optional callbacks, through which higher layers watch or take over what the lower layers do.
+
+The *listener* belongs to a program that embeds the runtime, as Genesis does. The *interceptor* is the tape or the
+forward mode that is active in this thread. The lower layers work without either, unlike the calls in `_services.py`.
+This module also issues the runtime's warnings, since the listener may take them.
+"""
 
 import warnings
 from collections.abc import Callable, Hashable
@@ -10,6 +15,8 @@ from quadrants_codegen.ir.attributes import Position
 
 
 class Listener(Protocol):
+    """The callbacks of a program that embeds the runtime. `_genesis` installs one as `listener`."""
+
     def before_use(self) -> None:
         """Called before a kernel is translated or launched, and before Python touches the elements of a field."""
 
@@ -17,33 +24,38 @@ class Listener(Protocol):
         """Called when `qd.reset` or `qd.init` has freed all storage."""
 
     def log(self, level: str, text: str) -> bool:
-        """Offers a message at one of `LOG_LEVELS`. Returns whether the listener has taken it."""
+        """Receives a message at one of `LOG_LEVELS`, and returns whether it has taken the message."""
 
 
 listener: Listener | None = None
 
 
 class Interceptor(Protocol):
-    """Inside a `qd.ad.Tape` or a `qd.ad.FwdMode`, it is told of all that changes storage."""
+    """The callbacks of a `qd.ad.Tape` or a `qd.ad.FwdMode`, which must know of every launch and access to storage."""
 
     def launch(self, specialisation: Any, bound: Any) -> Any:
-        """Stands in for a kernel's launch."""
+        """Is called in place of a kernel's launch, and returns the kernel's result."""
 
     def before_read(self, container: object, key: Hashable) -> None:
-        """Python is about to read an element of storage, or an entry or a member of one. None stands for all."""
+        """Is called before Python reads an element of storage, or an entry or a member of one. A `key` of None means
+        all.
+        """
 
     def assign(self, container: object, key: Hashable, store: Callable[[], None]) -> None:
-        """Python assigns to such an item, which `store` carries out."""
+        """Is called in place of Python's assignment to an element, an entry or a member. `store` does the
+        assignment.
+        """
 
     def before_write(self, storage: Any, index: tuple[int, ...]) -> None:
-        """Python is about to write the cells whose physical indices begin with `index`."""
+        """Is called before Python writes the cells whose physical indices begin with `index`."""
 
     def copy(self, target: Any, source: Any) -> bool:
-        """May stand in for `copy_from`, and says whether it has."""
+        """May do the work of `copy_from`, and returns whether it has."""
 
 
 interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
-intercepting: list[Interceptor] = []  # Those of all threads. To test this takes less time than to get the variable.
+# The interceptors of all threads. Hot paths test this list first, which is quicker than reading `interceptor`.
+intercepting: list[Interceptor] = []
 
 
 def before_read(container: object, key: Hashable) -> None:
@@ -64,6 +76,7 @@ def before_use() -> None:
 
 
 def log(level: str, text: str) -> bool:
+    """Offers a message to the listener, and returns whether there is one that has taken it."""
     return listener is not None and listener.log(level, text)
 
 
@@ -75,7 +88,10 @@ def warn(text: str, category: type[Warning], stacklevel: int) -> None:
 
 
 def warn_at(position: Position | None, text: str, category: type[Warning], module: str = "") -> None:
-    """Like `warn`, for a place in a kernel's source. Python hides deprecations unless `module` is `__main__`."""
+    """Gives a warning as `warn` does, but for a position in a kernel's source.
+
+    Python hides a deprecation warning unless `module` is `__main__`.
+    """
     _progress.erase()
     file, line = (position.file, position.line) if position else ("", 0)
     if not log("warn", f"{file}:{line}: {text}"):

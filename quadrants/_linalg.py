@@ -1,6 +1,7 @@
-"""Decompositions of small matrices, each computed by one lane.
+"""Decompositions of small matrices inside kernels. Each thread decomposes its own matrix.
 
-`dt` is the type in which they compute and answer. Without it, that is f64 for f64 arguments, and else `float`.
+In each function, `dt` is the type of the computation and of the results. By default, that is f64 if an argument has f64
+entries, and otherwise `float`.
 """
 
 from collections.abc import Collection
@@ -26,7 +27,9 @@ _ALL_SIZES = range(2, 13)
 
 
 class _DecompositionCall:
-    """Checks the arguments of one function, and converts between the language's values and terms."""
+    """One call of a decomposition. It checks the arguments, and converts between the language's matrices and
+    IR terms.
+    """
 
     def __init__(self, name: str, dt: Any, *arguments: Any) -> None:
         self.name, self.trace = f"qd.{name}", tracing(f"qd.{name}")
@@ -41,6 +44,7 @@ class _DecompositionCall:
         return to_terms(matrix._rows(), self.type)
 
     def square(self, matrix: Any, sizes: Collection[int]) -> Rows:
+        """Returns the rows of `matrix` as terms, or refuses it unless it is square and has one of `sizes`."""
         if not isinstance(matrix, Matrix) or matrix.ndim != 2 or matrix.n != matrix.m or matrix.n not in sizes:
             least, most = min(sizes), max(sizes)
             wanted = "a 2x2 matrix" if least == most else f"a square matrix from {least}x{least} to {most}x{most}"
@@ -55,57 +59,71 @@ class _DecompositionCall:
 
 
 def svd(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
-    """(U, S, V) such that `A` is `U @ S @ V.transpose()`, for 2x2 and 3x3. The diagonal of S falls in size.
+    """Returns the singular value decomposition (U, S, V) of a 2x2 or 3x3 matrix: `A` is `U @ S @ V.transpose()`.
 
-    V is a rotation. A negative determinant makes U a reflection for 2x2, and the last value of S negative for 3x3.
+    The diagonal of S falls in magnitude, and V is a rotation. If the determinant is negative, U is a reflection for
+    2x2, and the last value of S is negative for 3x3.
     """
     call = _DecompositionCall("svd", dt, A)
     return tuple(map(call.matrix, composites.call(SVD, call.square(A, (2, 3)))))
 
 
 def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
-    """(R, S) such that `A` is `R @ S`, for 2x2 and 3x3. R is `U @ V.transpose()` of `svd`, and S is symmetric."""
+    """Returns the polar decomposition (R, S) of a 2x2 or 3x3 matrix: `A` is `R @ S`.
+
+    R is `U @ V.transpose()` for the U and V of `svd`, and S is symmetric.
+    """
     call = _DecompositionCall("polar_decompose", dt, A)
     return tuple(map(call.matrix, composites.call(POLAR, call.square(A, (2, 3)))))
 
 
 def eig(A: Any, dt: Any = None) -> tuple[Matrix, ...]:
-    """The complex eigenvalues and unit eigenvectors of a 2x2 matrix, the greater value first.
+    """Returns the complex eigenvalues and unit eigenvectors of a 2x2 matrix, with the greater eigenvalue first.
 
-    Row k of the first result is (real, imaginary) of a value. Column k of the second, which is 4x2, is its vector:
-    (real, imaginary) of x, then of y.
+    Row k of the first result is the real and the imaginary part of eigenvalue k. The second result is 4x2, and its
+    column k is eigenvector k: the real and the imaginary part of x, and then those of y.
     """
     call = _DecompositionCall("eig", dt, A)
     return tuple(map(call.matrix, composites.call(EIG, call.square(A, (2,)))))
 
 
 def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
-    """The rising eigenvalues of a symmetric matrix up to 12x12, and a matrix whose columns are their unit vectors."""
+    """Returns the eigenvalues and eigenvectors of a symmetric matrix of up to 12x12.
+
+    The eigenvalues are in ascending order, and the columns of the second result are their unit eigenvectors.
+    """
     call = _DecompositionCall("sym_eig", dt, A)
     values, vectors = composites.call(SYM_EIG, call.square(A, _ALL_SIZES))
     return call.vector([row[k] for k, row in enumerate(values)]), call.matrix(vectors)
 
 
 def make_spd(A: Any, dt: Any = None) -> Matrix:
-    """The nearest positive semi-definite matrix to a symmetric one up to 12x12: negative eigenvalues become 0."""
+    """Returns the positive semi-definite matrix that is nearest to a symmetric matrix of up to 12x12.
+
+    The result has the same eigenvectors, and 0 in place of each negative eigenvalue.
+    """
     call = _DecompositionCall("make_spd", dt, A)
     return call.matrix(composites.call(MAKE_SPD, call.square(A, _ALL_SIZES)))
 
 
 def cholesky(A: Any, dt: Any = None) -> Matrix:
-    """The lower triangular L such that `A` is `L @ L.transpose()`, up to 12x12. It reads the lower triangle of `A`.
+    """Returns the lower triangular L such that `A` is `L @ L.transpose()`, for a matrix of up to 12x12.
 
-    A matrix that is not positive definite gives NaN, or fails under `debug`.
+    Only the lower triangle of `A` is read. A matrix that is not positive definite gives NaN, or fails under
+    `debug=True`.
     """
     call = _DecompositionCall("cholesky", dt, A)
     factor = composites.call(CHOLESKY, call.square(A, _ALL_SIZES))
-    if call.trace.config.debug:  # NaN spreads to the last pivot.
+    if call.trace.config.debug:  # Only the last pivot needs a check, since a NaN spreads to it.
         call.trace.check((factor[-1][-1] > 0).node, "qd.cholesky was given a matrix that is not positive definite.")
     return call.matrix(factor)
 
 
 def solve(A: Any, b: Any, dt: Any = None) -> Matrix:
-    """x such that `A @ x` is `b`, up to 12x12. A singular `A` gives infinities or NaN, or fails under `debug`."""
+    """Returns the vector x such that `A @ x` is `b`, for a matrix of up to 12x12.
+
+    A singular `A` gives infinities or NaN, or fails under `debug=True`.
+    """
     call = _DecompositionCall("solve", dt, A, b)
     rows = call.square(A, _ALL_SIZES)
     if not isinstance(b, Matrix) or (b.n, b.m) != (len(rows), 1):
@@ -118,9 +136,10 @@ def solve(A: Any, b: Any, dt: Any = None) -> Matrix:
 
 
 def outer(a: Any, b: Any) -> Any:
-    """The outer product of two vectors.
+    """Returns the outer product of two vectors.
 
-    For `t -= qd.outer(a, b)` on a register tile, each is a scalar in every lane, or a column such as `x[r0:r1, c]`.
+    In `t -= qd.outer(a, b)` on a register tile, `a` and `b` are each either a scalar in every lane, or a column such as
+    `x[r0:r1, c]`.
     """
     if isinstance(a, Matrix) and isinstance(b, Matrix):
         return a.outer_product(b)

@@ -1,14 +1,16 @@
-"""What to tell a user who brings a dtype that other libraries have and kernels lack."""
+"""Advice for error messages about dtypes that other libraries have and kernels lack, such as bfloat16."""
 
 import re
 from typing import NamedTuple
 
 
 class _Advice(NamedTuple):
-    names: str  # A regular expression.
-    for_pytorch: str  # What to do with a tensor,
-    for_numpy: str  # with an array of NumPy or of a library like it,
-    for_type: str  # and in place of the dtype itself.
+    """What a user can do instead, for one group of dtypes. An empty text means that there is no advice."""
+
+    names: str  # A regular expression that matches the names of the dtypes.
+    for_pytorch: str  # What to do with a PyTorch tensor.
+    for_numpy: str  # What to do with an array of NumPy, or of a library like it.
+    for_type: str  # What to write in place of the dtype itself.
 
 
 _ADVICE = [
@@ -45,25 +47,30 @@ _ADVICE = [
 
 
 def _find(dtype: object) -> tuple[str, _Advice | None]:
+    """Returns the name of any library's dtype, and the advice for it or None."""
     name = getattr(dtype, "__name__" if isinstance(dtype, type) else "name", None)
     name = name if isinstance(name, str) else str(dtype).removeprefix("torch.")
     return name, next((advice for advice in _ADVICE if re.fullmatch(advice.names, name)), None)
 
 
 def for_array(dtype: object) -> str:
-    """Two sentences, each after a space: that kernels lack an array's dtype, and what to pass. Else nothing."""
+    """Returns the sentences that end an error about an array of `dtype`, with a space in front, or "" if there are
+    none.
+    """
     name, advice = _find(dtype)
     way_out = advice and (advice.for_pytorch if str(dtype).startswith("torch.") else advice.for_numpy)
     return f" Kernels have no {name}. {way_out}." if way_out else ""
 
 
 def for_type(dtype: object) -> str:
-    """The same for a dtype that the user wrote as a type."""
+    """Returns the sentences that end an error about `dtype` used as a type, with a space in front, or ""."""
     name, advice = _find(dtype)
     return f" Kernels have no {name}. {advice.for_type}." if advice else ""
 
 
 def for_value(value: object) -> str:
-    """The end of a message that refuses another library's scalar or array where Python's numbers are needed."""
+    """Returns the sentence that ends an error about another library's value where Python's numbers are
+    needed, or "".
+    """
     is_foreign = not type(value).__module__.startswith("quadrants") and hasattr(value, "tolist")
     return " Its method tolist() gives Python's numbers." if is_foreign else ""

@@ -15,8 +15,9 @@ from typing import ParamSpec, TypeVar
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-DELAY = 1.0  # Seconds of compiling before the line appears.
-_LONGEST_GAP = 1.0  # Compiles with at most so many seconds between them count as one wait.
+DELAY = 1.0  # The line appears after this many seconds of compiling.
+_LONGEST_GAP = 1.0  # Compilations that are at most this many seconds apart count as one wait.
+# The line is redrawn at this interval, in seconds.
 _PERIOD = 0.25
 
 # The line is drawn where the cursor is, without wrapping, and the cursor then returns. So it spares an unfinished line
@@ -26,26 +27,30 @@ _DRAW = f"\x1b7\x1b[?7l{{}}{_ERASE}\x1b[?7h\x1b8"
 
 
 class _StatusLine:
-    """The state is that of the process, since one thread compiles at a time."""
+    """The state of the line. There is one for the process, since only one thread compiles at a time."""
 
     is_open = False  # Whether `shown` is running a function.
     drawn_on: int | None = None  # The file descriptor, while the line is on the screen.
-    waited = 0.0  # Seconds, in the compiles that came just before this one.
+    waited = 0.0  # The seconds that were spent in the compilations just before this one.
     last_end = -_LONGEST_GAP
 
 
 def shown(name: str, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-    """Calls a function that compiles the kernel `name`. The caller holds the compiler's lock."""
+    """Calls a function that compiles the kernel `name`, and shows the line meanwhile. The caller holds the compiler's
+    lock.
+    """
     if _StatusLine.is_open or (terminal := _terminal()) is None:
         return function(*args, **kwargs)
-    (running := threading.Lock()).acquire()
+    running = threading.Lock()  # The painter draws until this is released.
+    running.acquire()
     painter = threading.Thread(target=_paint, args=(terminal, name, running), name="quadrants-progress", daemon=True)
     try:
         _StatusLine.is_open = True
         painter.start()
         return function(*args, **kwargs)
     finally:
-        # Ctrl-C cannot strike before these two are done, and the painter then erases the line whatever happens here.
+        # Ctrl-C cannot strike before the next two statements are done, and then the painter erases the line whatever
+        # happens in this thread.
         _StatusLine.is_open = False
         running.release()
         if painter.is_alive():
@@ -53,21 +58,25 @@ def shown(name: str, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P
 
 
 def erase() -> None:
-    """Makes way for other output. The line comes back if the compile goes on."""
+    """Erases the line to make way for other output. The line comes back if compiling goes on."""
     terminal, _StatusLine.drawn_on = _StatusLine.drawn_on, None
     if terminal is not None:
         _write(terminal, _ERASE)
 
 
 def _terminal() -> int | None:
-    """The file descriptor of stderr, if a line can be drawn there. No thread can start while Python exits."""
-    with contextlib.suppress(AttributeError, OSError, ValueError):  # Programs replace stderr, and close it.
+    """Returns the file descriptor of stderr, or None if no line can be drawn.
+
+    That includes the time when Python exits, since no thread can start then.
+    """
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # A program may have replaced or closed stderr.
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and threading.main_thread().is_alive():
             return sys.stderr.fileno()
     return None
 
 
 def _paint(terminal: int, name: str, running: "threading.Lock") -> None:
+    """Redraws the line until `running` is released, and then erases it. This runs on a thread of its own."""
     start = time.monotonic()
     earlier = _StatusLine.waited if start - _StatusLine.last_end <= _LONGEST_GAP else 0.0
     pause = max(0.0, DELAY - earlier)

@@ -1,8 +1,11 @@
-"""The few things that a layer needs from a layer above it.
+"""The one way in which a layer calls by name what a higher layer defines (dependency injection).
 
-The language's public names force these calls upwards: `qd.Vector.field` allocates, although a vector knows nothing of
-storage. The lower layer declares and calls the service, and `_wiring.py`, which is above every layer, supplies
-it.
+Each layer imports only those below it. But the language's public names force a few calls upwards: `qd.Vector.field`
+allocates a field, although vectors are defined below storage. Each such call is an attribute of `Services`. The lower
+layer calls the attribute, and `_wiring.py`, which is above the layers concerned, assigns it during `import quadrants`.
+
+So this file is the complete list of upward dependencies, which `lint-imports` cannot see. Add to it, rather than reach
+a higher layer through `importlib` or `sys.modules`.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,10 +14,10 @@ from typing import Any
 
 
 class Services:
-    """A namespace, of which there is no instance."""
+    """The namespace of the services. It is never instantiated."""
 
-    # Values have Python's operators, but the arithmetic behind them makes new values.
-    operators: Mapping[str, Callable[..., Any]]  # By the name of the special method, without its underscores.
+    # Values have Python's operators, but the modules that implement those import the values' classes.
+    operators: Mapping[str, Callable[..., Any]]  # The keys are special methods' names, such as "add" for `__add__`.
     to_matrix: Callable[[Any], Any]
 
     # Vectors, matrices, structs and their types have methods that allocate. Each service takes the type first.
@@ -26,10 +29,12 @@ class Services:
     # A node of a tree can have a child that packs quantised cells. The service takes that node first.
     quant_array: Callable[..., Any]
 
-    # Storage on a GPU is copied by a kernel. The service takes the target and the source, and says if it succeeded.
+    # Storage on a GPU is copied by a kernel. The service takes the target and the source, and returns whether it has
+    # succeeded.
     copy_on_device: Callable[[Any, Any], bool]
 
-    # So is storage on the host, once that pays. The service takes the cells that each spans, and the copy's axes.
+    # Large storage on the host is copied by a kernel too. The service takes the cells that the target and the source
+    # span, and the axes of the copy.
     copy_on_host: Callable[[Any, Any, Any], None]
 
     # `kernel.grad` launches the kernel's adjoint. The service takes the specialisation and its bound arguments.
@@ -38,10 +43,12 @@ class Services:
     # A node makes a sparse child. The service takes the node, the method's name, the child's levels and its chunk size.
     sparse_node: Callable[[Any, str, Any, Any], Any]
 
-    # A pickle may hold the first sparse node that the program meets.
+    # A pickle may hold the first sparse node that the program meets. The service registers the readers for such
+    # pickles.
     add_sparse_kinds: Callable[[], None]
 
-    # Python changes a sparse tree by a kernel, which no dump shows. The service takes a function and its arguments.
+    # Python accesses sparse and quantised fields through kernels that no dump shows. The service takes a function and
+    # its arguments.
     launch_unobserved: Callable[..., None]
 
     # An option of `qd.init` starts a dump. The service takes the options and returns the recorder.

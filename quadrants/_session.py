@@ -1,4 +1,6 @@
-"""What `qd.init` starts and `qd.reset` ends: the options, the device, and the code that is loaded on it."""
+"""The session, which `qd.init` starts and `qd.reset` ends: the options, the device, and the code that is
+loaded on it.
+"""
 
 import itertools
 import weakref
@@ -13,30 +15,39 @@ from quadrants_codegen.module import Module
 
 
 class Resource(Protocol):
+    """An object that holds something of a session's, such as memory or compiled code."""
+
     def _release(self) -> None:
-        """Lets go of all that belongs to the session."""
+        """Lets go of everything that belongs to the session, which is ending."""
 
 
 class Session:
+    """The state between one `qd.init` and the next `qd.init` or `qd.reset`."""
+
     def __init__(self, config: Config, device: Device) -> None:
         self.config, self.device = config, device
         self.cache = DiskCache.for_config(config)
-        # Each launch that draws numbers takes one. `count` is atomic, also without the GIL.
+        # Each launch that draws random numbers takes the next seed. `count` is atomic, even without the GIL.
         self.seeds = itertools.count(config.random_seed * 0x9E3779B97F4A7C15 + 1)
         self._programs: ProgramSource | None = None
         self._resources: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def own(self, resource: Resource) -> None:
+        """Arranges for `resource._release()` to be called when the session ends. This does not keep the
+        resource alive.
+        """
         self._resources[id(resource)] = resource
 
     def next_seed(self) -> int:
         return next(self.seeds) % 2**64
 
     def program(self, module: Module, variant: Variant) -> Program:
+        """Returns the program for one variant of a kernel, which is compiled unless a cache has it."""
         self._programs = self._programs or self.device.programs(self.cache)
         return self._programs(module, variant)
 
     def close(self) -> None:
+        """Waits for the device, releases every resource, and gives unused memory back to the system."""
         try:
             self.device.sync()
         finally:
@@ -51,11 +62,12 @@ _DEFAULTS = Config(HOST)
 
 
 def current() -> Session:
+    """Returns the running session, or raises an error that tells the user to call `qd.init`."""
     if active is None:
         raise QuadrantsRuntimeError("Quadrants is not running: call qd.init() first, and again after qd.reset().")
     return active
 
 
 def config() -> Config:
-    """The options in force. Vectors and types can be used before `qd.init`, with the defaults."""
+    """Returns the options in force, or the defaults if no session runs, since vectors and types work without one."""
     return active.config if active else _DEFAULTS

@@ -1,7 +1,8 @@
-"""`qd.stop_grad`, which marks the loads of an array as constants.
+"""`qd.stop_grad`, which makes automatic differentiation treat the loads of an array as constants.
 
-The statement leaves a marker in the IR, so that it moves with the code into blocks and shared functions. Once the
-kernel is whole, the markers give way to hints on the loads that they cover.
+The statement leaves a marker in the IR, which is an empty `if False`, so that it moves with the code into regions and
+shared functions. Once the whole kernel has been traced, the markers are removed, and each load that they cover gets the
+hint `NO_GRADIENT`.
 """
 
 from contextlib import suppress
@@ -27,10 +28,13 @@ from quadrants_codegen.ir.types import u1
 
 
 class _StoppedArray(NamedTuple):
+    """An array whose loads give no gradient."""
+
     buffer: Buffer
-    entry: tuple[int, ...] = ()  # Of each element, for a component field.
+    entry: tuple[int, ...] = ()  # For a component field, the entry of each element that is meant.
 
     def covers(self, node: Node) -> bool:
+        """Returns whether `node` is a load from this array."""
         if node.op.effect is not Effect.READ or node.attr is not self.buffer:
             return False
         return all(map(is_const, node.args[::-1], self.entry[::-1]))
@@ -40,9 +44,9 @@ _Stops = frozenset[_StoppedArray]
 
 
 def stop_grad(*args: Any) -> None:
-    """Loads of these fields or arrays give no gradient, in the whole block that holds this statement.
+    """Makes loads of these fields or arrays give no gradient, in the whole block of code that holds this statement.
 
-    That includes earlier lines, nested blocks and the funcs that they call. Other arguments have no effect.
+    That includes earlier lines, nested blocks and the funcs that they call. Arguments of other kinds have no effect.
     """
     if (trace := state.trace) and (stops := frozenset(stop for arg in args for stop in _stops_of(arg, trace))):
         # `trace.extension` would tie the open funcs to this call, and then none of them could be recursive.
@@ -52,6 +56,9 @@ def stop_grad(*args: Any) -> None:
 
 
 def _stops_of(thing: Any, trace: Trace) -> list[_StoppedArray]:
+    """Returns the IR's arrays that an argument of `qd.stop_grad` stands for. A struct's array has one for
+    each member.
+    """
     thing = unwrap(thing)
     if isinstance(thing, ArrayView):
         return [_StoppedArray(thing._buffer)]
@@ -65,12 +72,15 @@ def _stops_of(thing: Any, trace: Trace) -> list[_StoppedArray]:
     if isinstance(thing, BufferView):
         return _stops_of(thing._current()._arr, trace)
     if isinstance(thing, (Storage, StructNdarray)):
-        with suppress(QuadrantsCompilationError, QuadrantsRuntimeError):  # What a kernel cannot reach has no loads.
+        # Storage that the kernel cannot use has no loads to mark.
+        with suppress(QuadrantsCompilationError, QuadrantsRuntimeError):
             return _stops_of(trace.view_of(thing), trace)
     return []
 
 
 class _StopGradExtension(Extension):
+    """Collects the markers of one kernel while it is traced, and replaces them by hints at the end."""
+
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self.markers: dict[Node, _Stops] = {}
@@ -80,7 +90,11 @@ class _StopGradExtension(Extension):
         self.mark(self.trace.kernel.body, frozenset())
 
     def stated_in(self, region: Region, seen: set[Function]) -> _Stops:
-        """Only runtime branches and loops are blocks of their own: a func's body belongs to the block of its call."""
+        """Returns the arrays that the markers in `region` stop.
+
+        Only runtime branches and loops are scopes of their own. A marker in a func's body counts for the region of its
+        call.
+        """
         found: _Stops = frozenset()
         for node in region:
             if node.op is ops.LABELLED:
@@ -93,6 +107,7 @@ class _StopGradExtension(Extension):
         return found
 
     def mark(self, region: Region, stops: _Stops) -> None:
+        """Removes the markers in `region`, and adds the hint to each load that they or the enclosing `stops` cover."""
         stops |= self.stated_in(region, set())
         region[:] = [node for node in region if node not in self.markers]
         for node in region:
@@ -104,7 +119,9 @@ class _StopGradExtension(Extension):
                 self.mark(inner, stops)
 
     def marked(self, function: Function, stops: _Stops) -> Function:
-        """Other calls share the function, so what changes is a clone."""
+        """Returns `function` with `stops` applied. Other calls share the function, so it is cloned if
+        anything changes.
+        """
         key = function, stops
         if key not in self.clones:
             self.clones[key] = function
@@ -116,6 +133,8 @@ class _StopGradExtension(Extension):
 
 
 class _Cloner(Rewriter):
+    """Copies a function's body, and records the copy of each marker as a marker."""
+
     def __init__(self, markers: dict[Node, _Stops]) -> None:
         super().__init__()
         self.markers = markers

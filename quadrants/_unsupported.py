@@ -1,10 +1,13 @@
-"""Upstream's and Taichi's names for features that we lack. Each exists, and any use of it says so by name."""
+"""Upstream's and Taichi's names for features that we lack.
+
+Each name exists, and any use of it raises an error that says what is missing and what to do instead.
+"""
 
 from typing import Any, NoReturn
 
 from quadrants._errors import QuadrantsUnsupportedError, also
 
-# What is missing and what to do about it, for each name under `qd`.
+# Each key is a message, and its value lists the names under `qd` that give that message.
 FEATURES = {
     "Meshes are not supported. Keep the relations in fields of indices": "Mesh MeshInstance mesh_patch_idx",
     "Metal's queues are not supported. Use qd.vulkan": "interop.get_mps_command_queue",
@@ -31,11 +34,12 @@ _CAUSES = {name: cause for cause, names in FEATURES.items() for name in names.sp
 
 
 def refuse(name: str, error: type[Exception] = QuadrantsUnsupportedError) -> NoReturn:
+    """Raises the error for one of the names in `FEATURES`."""
     raise error(f"qd.{name}: {_CAUSES[name]}.")
 
 
 class ImportRefuser:
-    """The finder in `sys.meta_path` that gives `import quadrants.ui` and its kin the same message as `qd.ui`."""
+    """A finder in `sys.meta_path`, which gives an import such as `import quadrants.ui` the same message as `qd.ui`."""
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
@@ -45,7 +49,7 @@ class ImportRefuser:
 
 
 class UnsupportedName:
-    """Stands in for a function or a class."""
+    """A stand-in for a function or a class that we lack. Calling, indexing or subclassing it raises an error."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -59,7 +63,7 @@ class UnsupportedName:
     __getitem__ = __mro_entries__ = __call__
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):  # Tools probe for these.
+        if name.startswith("_"):  # Tools such as `inspect` probe for these names, and expect an `AttributeError`.
             raise AttributeError(name)
         refuse(self._name)
 
@@ -68,11 +72,11 @@ class UnsupportedName:
 
 
 def stand_ins(owner: str = "") -> dict[str, Any]:
-    """For the names in one namespace under `qd`."""
+    """Returns the stand-ins, by name, for the namespace `qd.<owner>`, or for `qd` itself if `owner` is empty."""
     return {name.rpartition(".")[2]: UnsupportedName(name) for name in _CAUSES if name.rpartition(".")[0] == owner}
 
 
 def add_stand_ins(kind: type) -> None:
-    """For the members of a class under `qd`."""
+    """Adds to a public class the stand-ins for its unsupported methods."""
     for name, stand_in in stand_ins(kind.__name__).items():
         setattr(kind, name, stand_in)

@@ -1,10 +1,10 @@
-"""Hides the IR that a kernel keeps from Python's garbage collector.
+"""Hides the IR that a kernel keeps from Python's cycle collector, to shorten the collector's pauses.
 
 A large program keeps hundreds of thousands of nodes. The collector would scan them again and again, and their number
 would also set off full collections, each of which takes most of a second in a process that has imported PyTorch.
 
 Only the search for cycles is affected: reference counts work as ever. The IR does have cycles, such as a loop and the
-uses of its index, so the collector gets it back when its owner dies.
+uses of its index, so it is handed back to the collector when its owner dies.
 """
 
 import ctypes
@@ -25,7 +25,10 @@ _untrack = _TakesObject(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 
 def untrack(regions: Sequence[Region], owner: object) -> None:
-    """The IR must not refer to `owner`, which would then never die. The caller holds the compiler's lock."""
+    """Hides all the IR that `regions` reach from the collector, until `owner` dies.
+
+    The IR must not refer to `owner`, which would then never die. The caller holds the compiler's lock.
+    """
     hidden: list[Any] = []
     weakref.finalize(owner, _restore, hidden).atexit = False
     _untrack(hidden)

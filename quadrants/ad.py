@@ -1,4 +1,4 @@
-"""Automatic differentiation. `kernel.grad` is part of it too."""
+"""Automatic differentiation: tapes, forward mode and custom gradients. See also a kernel's method `grad`."""
 
 from quadrants._ad.custom import grad_for, grad_replaced, no_grad
 from quadrants._ad.forward_mode import FwdMode

@@ -1,4 +1,4 @@
-"""An earlier home of `qd.real_func`, which is deprecated."""
+"""A deprecated path to `qd.real_func`."""
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 

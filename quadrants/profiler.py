@@ -33,14 +33,16 @@ __all__ = [
     "set_kernel_profiler_toolkit",
 ]
 globals().update(_stand_ins("profiler"))
-__path__: list[str] = []  # In Taichi this is a package. Only then does an import from it reach `ImportRefuser`.
+# In Taichi this module is a package. With a `__path__`, an import of a submodule reaches `ImportRefuser`, which
+# explains it.
+__path__: list[str] = []
 
 _IS_OFF = "The profiler is off. Switch it on with qd.init(kernel_profiler=True)."
 
 
 @dataclass(frozen=True)
 class KernelProfilerQueryResult:
-    """The number of launches, and their times in milliseconds."""
+    """The number of a kernel's launches, and their shortest, longest and mean time in milliseconds."""
 
     counter: int
     min: float
@@ -49,6 +51,7 @@ class KernelProfilerQueryResult:
 
 
 def _running() -> Timeline | None:
+    """Returns the profiler's observer, or None if the profiler is off."""
     return next((observer for observer in observers.active if isinstance(observer, Timeline)), None)
 
 
@@ -61,10 +64,12 @@ def _running_or_warn() -> Timeline | None:
 def _summary(spans: Iterable[TimeSpan]) -> KernelProfilerQueryResult:
     times = [1e3 * span.seconds for span in spans]
     low, high = min(times, default=0.0), max(times, default=0.0)
-    return KernelProfilerQueryResult(len(times), low, high, min(max(sum(times) / (len(times) or 1), low), high))
+    mean = sum(times) / len(times) if times else 0.0
+    return KernelProfilerQueryResult(len(times), low, high, min(max(mean, low), high))  # Rounding may leave the range.
 
 
 def _print_totals(title: str, spans: Iterable[tuple[str, TimeSpan]]) -> None:
+    """Prints a table with a line for each name in `spans`, starting with the name that took longest."""
     groups: dict[str, list[TimeSpan]] = {}
     for name, span in spans:
         groups.setdefault(name, []).append(span)
@@ -80,7 +85,9 @@ def _print_totals(title: str, spans: Iterable[tuple[str, TimeSpan]]) -> None:
 
 
 def print_kernel_profiler_info(mode: str = "count") -> None:
-    """Prints a line for each kernel ("count"), or for each launch ("trace")."""
+    """Prints the times of launches: a line for each kernel if `mode` is "count", or for each launch if it is
+    "trace".
+    """
     if mode not in ("count", "trace"):
         raise ValueError(f'mode must be "count" or "trace", not {mode!r}')
     if not (timeline := _running_or_warn()):
@@ -95,13 +102,14 @@ def print_kernel_profiler_info(mode: str = "count") -> None:
 
 
 def query_kernel_profiler_info(name: str) -> KernelProfilerQueryResult | None:
-    """`counter`, and `min`, `max` and `avg` in milliseconds, of the kernel with this name."""
-    name, timeline = getattr(name, "__name__", name), _running_or_warn()
+    """Returns `counter`, and `min`, `max` and `avg` in milliseconds, for the launches of the kernel with this name."""
+    name = getattr(name, "__name__", name)
+    timeline = _running_or_warn()
     return _summary(span for span in timeline.launches if span.kernel == name) if timeline else None
 
 
 def get_kernel_profiler_total_time() -> float:
-    """The seconds that all launches took."""
+    """Returns the time that all launches took, in seconds."""
     timeline = _running_or_warn()
     return math.fsum(span.seconds for span in timeline.launches) if timeline else 0.0
 
@@ -126,12 +134,13 @@ def clear_scoped_profiler_info() -> None:
 
 
 def print_memory_profiler_info() -> None:
-    """Prints the size of each field and ndarray that is alive. It works with the profiler off."""
+    """Prints the size of each field and ndarray that is alive. This works even if the profiler is off."""
     held = list(_session.current()._resources.values())
     arrays = [(each, each._array) for each in held if isinstance(each, Storage) and each._array is not None]
     sizes = []
     for each, array in arrays:
-        is_reserved = each._sparse and isinstance(array, np.ndarray)  # Only the blocks that were used take memory.
+        # On the host, only the sparse blocks that have been used take memory.
+        is_reserved = each._sparse and isinstance(array, np.ndarray)
         shape = (each._sparse.rows(), *array.shape[1:]) if each._sparse and is_reserved else array.shape
         sizes.append((math.prod(shape) * array.dtype.itemsize, f"{each!r} {each._name}"))
     print("Memory Profiler")
@@ -141,7 +150,7 @@ def print_memory_profiler_info() -> None:
 
 
 def export_chrome_trace(path: str | os.PathLike[str]) -> None:
-    """Writes compilations and launches for Perfetto or chrome://tracing, with the task ids that a dump has."""
+    """Writes the compilations and launches to a file for Perfetto or chrome://tracing. Its task ids match a dump's."""
     if not (timeline := _running()):
         raise QuadrantsRuntimeError(_IS_OFF)
     events = [
@@ -192,7 +201,7 @@ def collect_kernel_profiler_metrics(metric_list: Any = ()) -> NoReturn:
 
 
 def set_kernel_profiler_toolkit(toolkit_name: str = "default") -> bool:
-    """Whether that toolkit is now in use. There is only "default"."""
+    """Returns whether the named toolkit is now in use. The only toolkit is "default"."""
     if toolkit_name == "cupti":
         _needs_cupti('set_kernel_profiler_toolkit("cupti")')
     return toolkit_name == "default"

@@ -1,4 +1,4 @@
-"""Grids whose cells are active one by one."""
+"""Sparse grids, whose cells are activated one by one."""
 
 import math as _math
 from typing import Any as _Any
@@ -15,7 +15,7 @@ from quadrants._storage import trees as _trees
 
 
 def grid(field_dict: dict[str, _Any], shape: _Any) -> _Any:
-    """A field of structs with these members, in one bitmasked node of two or three dimensions."""
+    """Returns a field of structs with the members in `field_dict`, in one bitmasked node of two or three dimensions."""
     if len(shape) not in (2, 3):
         raise _QuadrantsRuntimeError(f"Only 2D and 3D sparse grids are supported, but the shape is {shape}.")
     made = _Struct.field(field_dict)
@@ -32,5 +32,5 @@ def _count_active(x: _Template) -> _dtypes.i64:  # type: ignore[valid-type]
 
 
 def usage(x: _Any) -> float:
-    """The fraction of a field's cells that are active, as an f32."""
+    """Returns the fraction of a field's cells that are active, rounded to an f32."""
     return float(_np.float32(_count_active(x) / _math.prod(x.shape)))

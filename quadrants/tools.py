@@ -1,4 +1,4 @@
-"""Images and animations, and files of points, meshes and grids that viewers read."""
+"""Reads and writes images and animations, and writes files of points, meshes and grids for 3-D viewers."""
 
 import base64
 import os
@@ -16,7 +16,9 @@ from quadrants._unsupported import stand_ins as _stand_ins
 
 __all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite", "write_vtk"]
 globals().update(_stand_ins("tools"))
-__path__: list[str] = []  # In Taichi this is a package. Only then does an import from it reach `ImportRefuser`.
+# In Taichi this module is a package. With a `__path__`, an import of a submodule reaches `ImportRefuser`, which
+# explains it.
+__path__: list[str] = []
 
 _PLY_TYPES = {
     "char": "i1", "uchar": "u1", "short": "<i2", "ushort": "<u2", "int": "<i4", "uint": "<u4", "float": "<f4",
@@ -42,11 +44,14 @@ class PLYWriter:
         self._corners: NDArray[Any] | None = None
 
     def add_vertex_channel(self, key: str, data_type: str, data: ArrayLike) -> None:
-        """`data_type` is one of PLY's, such as "float". Several values a vertex become `key_1`, `key_2` and so on."""
+        """Adds a property to each vertex. `data_type` is one of PLY's types, such as "float".
+
+        If `data` has several values for each vertex, they become the properties `key_1`, `key_2` and so on.
+        """
         self._vertices |= _channels(key, data_type, data, self.num_vertices)
 
     def add_face_channel(self, key: str, data_type: str, data: ArrayLike) -> None:
-        """As `add_vertex_channel`."""
+        """Adds a property to each face, as `add_vertex_channel` does to each vertex."""
         self._faces |= _channels(key, data_type, data, self.num_faces)
 
     def _add_floats(self, **channels: ArrayLike) -> None:
@@ -84,14 +89,14 @@ class PLYWriter:
         self.add_face_channel("piece", "int", piece)
 
     def add_faces(self, indices: ArrayLike) -> None:
-        """The vertices at the corners of each face."""
+        """Sets the faces. `indices` has the numbers of the vertices at the corners of each face."""
         corners, shape = np.asarray(indices, "<i4"), (self.num_faces, _CORNERS[self.face_type])
         if corners.size != shape[0] * shape[1] or ((corners < 0) | (corners >= self.num_vertices)).any():
             raise _BadInput(f"The faces need {shape[0]} times {shape[1]} indices, each below {self.num_vertices}.")
         self._corners = corners.reshape(shape)
 
     def sanity_check(self) -> None:
-        """Raises `ValueError` unless there is enough to write."""
+        """Raises `ValueError` if the vertices have no positions yet, or the faces have no corners."""
         if not self._vertices.keys() >= {"x", "y", "z"}:
             raise _BadInput("The vertices have no positions. Call add_vertex_pos first.")
         if self.num_faces and self._corners is None:
@@ -131,6 +136,7 @@ class PLYWriter:
 
 
 def _channels(key: str, data_type: str, data: ArrayLike, count: int) -> _Channels:
+    """Splits `data` into a column for each of the values that one vertex or face has. There are `count` of those."""
     if data_type not in _PLY_TYPES:
         raise _BadInput(f"data_type must be one of {', '.join(_PLY_TYPES)}, not {data_type!r}.")
     values = np.array(data).astype(_PLY_TYPES[data_type])
@@ -166,7 +172,9 @@ def write_vtk(scalar_field: Any, filename: _Path) -> None:
 
 
 def _vtk_array(name: str, values: NDArray[Any]) -> str:
-    """The bytes follow their count, and the first axis varies fastest."""
+    """Returns a `DataArray` element. In VTK's format, the bytes follow their count, and the first axis varies
+    fastest.
+    """
     data = values.astype("<f8").tobytes("F")
     text = base64.b64encode(len(data).to_bytes(8, "little") + data).decode()
     return f'<DataArray type="Float64" Name={quoteattr(name)} format="binary">{text}</DataArray>'

@@ -1,4 +1,4 @@
-"""The decorator of kernels, and what their loops run over."""
+"""The decorator `kernel`, and the functions that a kernel's loops iterate over."""
 
 from quadrants._lang.iteration import grouped, ndrange, static
 from quadrants._runtime.kernel import kernel

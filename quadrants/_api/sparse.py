@@ -1,4 +1,4 @@
-"""The functions of sparse nodes that give a number."""
+"""The functions of sparse nodes that return a number."""
 
 from quadrants._sparse.functions import append, is_active, length
 

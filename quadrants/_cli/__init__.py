@@ -1,4 +1,8 @@
-"""`python -m quadrants`. A command is a module with `add_arguments(parser)` and `run(options)`."""
+"""The command line, `python -m quadrants`.
+
+Each command is a module here with the functions `add_arguments(parser)` and `run(options)`. The module's docstring is
+the command's help.
+"""
 
 import argparse
 import importlib

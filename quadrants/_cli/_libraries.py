@@ -1,4 +1,8 @@
-"""The support matrix of libraries. Each is called on the interpreter, and its kernels are legalised for each target."""
+"""Sample kernels for the support matrix of the libraries.
+
+Each library function is called on the interpreter with each type, and the kernels that it launches are collected.
+`support` then legalises those kernels for each target.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +16,7 @@ from quadrants._runtime import observers
 from quadrants_codegen.ir.nodes import Kernel
 from quadrants_codegen.ir.types import ALL, FLOATS, INTEGERS, Type, f32, f64, u8, u16, u32, u64
 
-Samples = dict[tuple[str, str], list[Kernel]]  # By a function's name and a type's.
+Samples = dict[tuple[str, str], list[Kernel]]  # The keys are pairs of a function's name and a type's name.
 
 
 def _convert(array: Any) -> None:
@@ -98,7 +102,8 @@ def _bitpacked(dtype: Any, bits: int) -> None:
 
 def _words(array: NDArray[Any]) -> None:
     _bitpacked(qd.types.quant.int(4), 8 * array.itemsize)
-    qd.root.quant_array(qd.i, 2, 8 * array.itemsize).place(field := qd.field(qd.types.quant.int(4)))
+    field = qd.field(qd.types.quant.int(4))
+    qd.root.quant_array(qd.i, 2, 8 * array.itemsize).place(field)
     _on_packed(field)
 
 
@@ -121,7 +126,8 @@ def _sparse(method: str) -> Callable[[NDArray[Any]], object]:
     return use
 
 
-# What uses a function in all its forms, given a small matrix of each type.
+# For each row of the matrix: the types to try, and a function that uses the feature in all its forms, given a small
+# array of one of those types.
 _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
     "convert_layout": (ALL, _convert),
     "mx.quantize": (FLOATS, _quantize),
@@ -141,7 +147,9 @@ _USES: dict[str, tuple[Sequence[Type], Callable[[NDArray[Any]], object]]] = {
 }
 
 
-class _Collector(observers.Observer):
+class _KernelCollector(observers.Observer):
+    """An observer that collects the IR of each kernel that is launched."""
+
     def __init__(self) -> None:
         self.kernels: list[Kernel] = []
 
@@ -152,9 +160,11 @@ class _Collector(observers.Observer):
 
 
 def samples() -> Samples:
+    """Returns the kernels that each library launches for each type. This ends any running session."""
     found: Samples = {}
     qd.init(qd.python)
-    observers.add(collector := _Collector())
+    collector = _KernelCollector()
+    observers.add(collector)
     try:
         for name, (types, use) in _USES.items():
             for type in types:

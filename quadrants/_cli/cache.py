@@ -15,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     config = make_config({"offline_cache": True, "offline_cache_file_path": options.path}, lambda note: None)
-    cache, clears = DiskCache.for_config(config), options.clear or options.action == "clear"
+    cache = DiskCache.for_config(config)
+    clears = options.clear or options.action == "clear"
     if clears:
         cache.trim(0)
     entries = cache.entries()

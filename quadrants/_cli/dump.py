@@ -40,12 +40,14 @@ def run(options: argparse.Namespace) -> int:
     encoding = sys.stdout.encoding or "utf-8"
     try:
         print("\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # As under `head`. Python would complain again when it exits.
+    # The reader, such as `head`, has closed the pipe. Without this, Python would complain again when it exits.
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 
 def _report(dump: Dump, options: argparse.Namespace) -> Iterator[str]:
+    """Yields the lines of the chosen action, followed by notes on anything that the dumps lack."""
     sources = [dump]
     if options.args:
         yield from _launches(dump)
@@ -84,7 +86,9 @@ def _diff(dump: Dump, other: Dump, rtol: float, atol: float) -> str:
 
 
 def _number(value: Any) -> str:
-    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(int(value))
+    if value is None:
+        return "-"
+    return f"{value:.6g}" if isinstance(value, float) else str(int(value))
 
 
 def _tensors(dump: Dump) -> Iterator[str]:
@@ -93,8 +97,9 @@ def _tensors(dump: Dump) -> Iterator[str]:
     for record in dump.tensors:
         rows.append([*(str(record[field]) for field in fields), *map(_number, dump.statistics(record).values())])
     widths = [max(map(len, column)) for column in zip(*rows)]
-    for row in rows if len(rows) > 1 else ():
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    if len(rows) > 1:
+        for row in rows:
+            yield "  ".join(map(str.ljust, row, widths)).rstrip()
     yield f"{len(rows) - 1} of {len(dump.manifest['tensors'])} tensors"
 
 

@@ -10,7 +10,7 @@ from quadrants_codegen.cuda.target import CudaTarget
 from quadrants_codegen.spirv.target import SpirvTarget
 from quadrants_codegen.support import SECTIONS, backend_tables, comparison, library_table
 
-# Fixed devices, so that the tables are the same on every machine.
+# These targets are for fixed devices, so that the tables are the same on every machine.
 _TARGETS = {
     "cpu": CpuTarget(Processor("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2,+f16c,+fma")),
     "cuda": CudaTarget(capability=90),
@@ -38,14 +38,13 @@ def run(options: argparse.Namespace) -> int:
             (options.write / f"{name}.md").write_text(_NOTICE + text, newline="\n")
     else:
         titles = [*(section.title for section in SECTIONS.values()), "Libraries"]
-        print(
-            _aligned("\n".join(f"### {title}\n\n{text}" for title, text in zip(titles, comparisons.values()))), end=""
-        )
+        sections = [f"### {title}\n\n{text}" for title, text in zip(titles, comparisons.values())]
+        print(_aligned("\n".join(sections)), end="")
     return 0
 
 
 def _aligned(markdown: str) -> str:
-    """For a terminal: columns in line, and no markup."""
+    """Converts Markdown tables to plain text with aligned columns, for a terminal."""
     paragraphs = []
     for paragraph in markdown.replace("`", "").replace("### ", "").split("\n\n"):
         rows = [line.strip("| ").split(" | ") for line in paragraph.splitlines() if not line.startswith("| ---")]

@@ -109,7 +109,7 @@ def may_overlap_itself(array: Array) -> bool:
 
 
 # A launch stub that is written in Python. It takes the argument pack and the arrays, and returns the reply, as
-# `Program.launch` does. Of the words in `abi.HEAD`, only the seed is filled in.
+# `Program.launch` does. Of the words in `abi.HEAD`, it may rely only on the seed.
 PythonLaunchStub = Callable[[bytes, list[Array]], bytes]
 
 # A native launch stub returns this if it has done nothing, and leaves the launch to its fallback.

@@ -1,6 +1,7 @@
-"""The inner names of upstream that the Genesis physics engine uses. Nothing else in this package depends on them.
+"""The internal names of upstream that the Genesis physics engine uses.
 
-Importing this package connects them to the runtime, through `quadrants._hooks`.
+Only `quadrants.lang` and `quadrants._logging` import this package. Importing it connects these names to the runtime, by
+installing a listener in `quadrants._hooks`.
 """
 
 import sys
@@ -11,6 +12,8 @@ from quadrants._genesis import impl, logging
 
 
 class _GenesisListener:
+    """Forwards the runtime's events to the functions that Genesis replaces with its own."""
+
     def before_use(self) -> None:
         impl.get_runtime().materialize()
 
@@ -19,7 +22,8 @@ class _GenesisListener:
 
     def log(self, level: str, text: str) -> bool:
         logger = getattr(logging, level)
-        if logger is logging._get_logging(level):  # Nobody has replaced it, so a warning stays a Python warning.
+        # The program has not replaced this logger, so a warning stays a Python warning.
+        if logger is logging._get_logging(level):
             return False
         logger(text)
         return True
@@ -27,7 +31,8 @@ class _GenesisListener:
 
 _hooks.listener = _GenesisListener()
 
-# Genesis sets `__builtins__["__debug__"]` in this module. With a dict of its own, that leaves Python's built-ins alone.
+# Genesis sets `__builtins__["__debug__"]` in this module. The module has a dict of its own under that name, so that
+# Python's real built-ins stay unchanged.
 template_mapper = ModuleType("quadrants.lang._template_mapper")
 vars(template_mapper)["__builtins__"] = {}
 

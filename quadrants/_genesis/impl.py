@@ -10,7 +10,9 @@ class _GenesisProgram:
 
 
 class PyQuadrants:
-    """Genesis replaces `materialize` and `clear` with functions of its own, which the runtime then calls."""
+    """Upstream's runtime object. Genesis replaces `materialize` and `clear` with its own functions, which we
+    then call.
+    """
 
     prog = _GenesisProgram()
 
@@ -37,5 +39,5 @@ def get_runtime() -> PyQuadrants:
 
 
 def get_max_shared_memory_bytes(*, is_lowerbound_ok: bool) -> int:
-    """The shared memory that one block may use on the running backend. The figure is exact, so it is a bound too."""
+    """Returns the bytes of shared memory that one block may use. The figure is exact, so it is also a lower bound."""
     return _session.current().device.target.shared_bytes

@@ -1,4 +1,7 @@
-"""`quadrants._logging`: a function for each logging level. One that a program replaces gets the runtime's messages."""
+"""`quadrants._logging`, which has a function for each logging level.
+
+If a program replaces one of these functions, the replacement gets the runtime's messages of that level.
+"""
 
 import functools
 import sys
@@ -14,7 +17,7 @@ TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = LOG_LEVELS
 
 @functools.cache
 def _get_logging(level: str) -> Callable[..., None]:
-    """The default function for a level. As upstream's does, it raises at the two highest levels."""
+    """Returns the default function for a level. Like upstream's, it raises an error at the two highest levels."""
 
     def log(message: str, *args: Any, **kwargs: Any) -> None:
         text = message.format(*args, **kwargs) if args or kwargs else message

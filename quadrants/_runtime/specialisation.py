@@ -132,7 +132,7 @@ class Specialisation:
         return program
 
     def offer_gradients(self, bound: BoundArguments) -> None:
-        """Gives each PyTorch tensor that needs a `.grad` one, if the kernel writes to a tensor that still lacks it.
+        """Creates the missing `.grad` of each PyTorch tensor that needs one, if the kernel writes to any such tensor.
 
         A program seeds the `.grad` of an output before it calls `kernel.grad`, so that `.grad` must exist after the
         launch.

@@ -1,4 +1,4 @@
-"""Records of what kernels were given and what they wrote: `qd.dump` makes one, and `load` opens it."""
+"""Dumps, which record what kernels were given and what they wrote. `qd.dump` makes one, and `load` opens it."""
 
 from quadrants.dumps._format import DumpError
 from quadrants.dumps._reader import Dump, Finding, load

@@ -1,4 +1,4 @@
-"""Describes the arrays and scalars of one launch, as the manifest has them."""
+"""Describes the arrays and scalars of one launch, as records for a dump's manifest."""
 
 import hashlib
 import itertools
@@ -25,11 +25,12 @@ from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Kernel
 from quadrants_codegen.ir.types import Type
 
-_LARGEST_EXACT = 2**53 - 1  # In JavaScript.
+_LARGEST_EXACT = 2**53 - 1  # This is the largest integer that JavaScript reads exactly from JSON.
 _is_read: weakref.WeakKeyDictionary[Buffer, bool] = weakref.WeakKeyDictionary()
 
 
 def _reads(kernel: Kernel, buffer: Buffer) -> bool:
+    """Returns whether the kernel reads `buffer`. The answers for all its buffers are computed once and cached."""
     if buffer not in _is_read:
         read = Interface(kernel).read
         _is_read.update({each: each in read for each in kernel.buffers})
@@ -37,14 +38,16 @@ def _reads(kernel: Kernel, buffer: Buffer) -> bool:
 
 
 def identity(launch: ObservedLaunch) -> Record:
-    """What every record of a launch begins with. The runtime sees a launch whole, so there is one subtask."""
+    """Returns the fields with which every record of a launch begins. A launch is recorded whole, so its
+    subtask is 0.
+    """
     name, (file, line) = launch.translation.kernel.name, launch.translation.location
     digest = hashlib.sha256(f"{name} {line} {file}".encode(errors="surrogatepass")).hexdigest()
     return {"task_id": word(launch.task_id), "subtask_id": word(0), "func_id": f"0x{digest[:16]}", "kernel": name}
 
 
 def scalars(launch: ObservedLaunch) -> Iterator[Record]:
-    """Each entry of a vector, matrix or struct is one."""
+    """Yields a record for each scalar of a launch. Each entry of a vector, a matrix or a struct is one scalar."""
     words = iter(launch.scalars)
     for path, type, _ in launch.translation.values:
         leaves = type._leaves()
@@ -55,7 +58,7 @@ def scalars(launch: ObservedLaunch) -> Iterator[Record]:
 
 
 def _readable(type: Type, bits: int) -> Any:
-    """A string where a number would not survive."""
+    """Returns a scalar's value for JSON: a number, or a string if a JSON number could not hold it."""
     value = type.from_bits(bits)
     if type.is_float:
         return float(str(value)) if math.isfinite(value) else str(value)
@@ -63,10 +66,13 @@ def _readable(type: Type, bits: int) -> Any:
 
 
 class ArrayArgument:
+    """One array of a launch, with the logical shape and the values that the user sees."""
+
     def __init__(self, launch: ObservedLaunch, number: int, arg_index: int, name: str) -> None:
         kernel, source = launch.translation.kernel, launch.translation.arrays[number]
         self.array, self.is_written = launch.arrays[number], launch.written[number]
-        # None for a captured field, and in PyTorch's backward pass, which no longer has the arguments.
+        # The object that the user passed. It is None for a captured field, and in PyTorch's backward pass, which no
+        # longer has the arguments.
         self.given = unwrap(source.path.follow(launch.arguments)) if source.path and launch.arguments else None
         self._kernel, self._buffer = kernel, kernel.buffers[number]
         self._form, self._arg_index, self._name = source.form, arg_index, name
@@ -86,21 +92,26 @@ class ArrayArgument:
 
     @property
     def role(self) -> str:
-        return INPUT if not self.is_written else INOUT if _reads(self._kernel, self._buffer) else OUTPUT
+        if not self.is_written:
+            return INPUT
+        return INOUT if _reads(self._kernel, self._buffer) else OUTPUT
 
     def values(self) -> NDArray[Any]:
-        """As `to_numpy` gives them."""
+        """Returns the array's contents, as `to_numpy` would."""
         view = logical_view(self.array, self._mapping)
         return logical_values(self.array, self._mapping, self._extents) if view is None else memory.read(view)
 
     def describe(self, owner: int) -> Record:
+        """Returns the array's record. `owner` is the task id of the launch that last wrote to it."""
         array, view, shape = self.array, logical_view(self.array, self._mapping), self.shape
         size, (begin, end) = array.dtype.itemsize, byte_span(array)
         raw_shape, offsets = self._place_in_base() or (array.shape, self._form.offset or ())
         strides = (array if view is None else view).strides
-        if self.is_sparse:  # Its pool has no shape that a reader could use, so it is described as its dense copy.
+        # A sparse field's pool has no shape that a reader could use, so the record describes its dense copy.
+        if self.is_sparse:
             raw_shape, strides = shape, memory.packed_strides(shape, size)
-        elif any(stride % size for stride in strides):  # So is a misaligned member of packed records.
+        # A misaligned member of packed records is described as its copy too.
+        elif any(stride % size for stride in strides):
             strides = memory.packed_strides(shape, size)
         return {
             "arg_index": self._arg_index,
@@ -120,7 +131,9 @@ class ArrayArgument:
         }
 
     def _place_in_base(self) -> tuple[Shape, Shape] | None:
-        """For a view of a NumPy array: that array's shape, and the index in it of the view's first element."""
+        """If the array is a view of part of a NumPy array, returns that array's shape and the index where the view
+        begins.
+        """
         view: Any = self.array
         base = getattr(view, "base", None)
         if not (isinstance(base, np.ndarray) and base.dtype == view.dtype and view.size and view.ndim):
@@ -131,18 +144,24 @@ class ArrayArgument:
         start = (address_of(view) - address_of(base)) // base.itemsize
         sizes = [base.nbytes, *view.strides]
         is_pitched = sizes[-1] == base.itemsize and all(0 < b <= a and not a % b for a, b in itertools.pairwise(sizes))
-        if base.ndim != view.ndim and is_pitched:  # NumPy forgets a reshape in between, but the strides tell of it.
+        # NumPy does not record a reshape between the base and the view, but the strides reveal it.
+        if base.ndim != view.ndim and is_pitched:
             shape = tuple(outer // inner for outer, inner in itertools.pairwise(sizes))
             return shape, tuple(map(int, np.unravel_index(start, shape)))
         return base.shape, tuple(map(int, np.unravel_index(start, base.shape, "C" if base.flags.c_contiguous else "F")))
 
 
 def arrays(launch: ObservedLaunch) -> list[ArrayArgument]:
-    """Captured fields are numbered after the parameters. No two arrays have the same name."""
-    captured, names, found = itertools.count(len(launch.arguments)), Counter[str](), []
+    """Returns the arrays of a launch that a user knows, each with a distinct name.
+
+    Captured fields are numbered after the parameters.
+    """
+    captured = itertools.count(len(launch.arguments))
+    names: Counter[str] = Counter()
+    found = []
     for number, buffer in enumerate(launch.translation.kernel.buffers):
         source = launch.translation.arrays[number]
-        # Only the compiler captures an ndarray, for a pipe.
+        # A captured ndarray is left out too, since only the compiler captures one, for a pipe.
         if source.is_bookkeeping or (source.path is None and source.form.strides is None):
             continue
         parameter = _parameter(launch, source, buffer.name)
@@ -153,7 +172,10 @@ def arrays(launch: ObservedLaunch) -> list[ArrayArgument]:
 
 
 def _parameter(launch: ObservedLaunch, source: ArrayInput, name: str) -> int | None:
-    """The compiler also captures a field that is a template or lies in one, though a user sees an argument."""
+    """Returns the position of the parameter through which the user passed an array, or None for a global field.
+
+    The compiler captures a field that is a template or lies inside one, but to the user that field is an argument.
+    """
     if source.path:
         return source.path.parameter
     root = name.partition(".")[0].partition("[")[0]

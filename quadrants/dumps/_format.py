@@ -1,4 +1,4 @@
-"""What the writer and the reader agree on. Every later release must go on reading version 1."""
+"""The constants of the dump format, which the writer and the reader share. Every later release must read version 1."""
 
 from typing import Any
 
@@ -21,10 +21,10 @@ class DumpError(QuadrantsRuntimeError, OSError):
 
 
 def word(value: int) -> str:
-    """JavaScript's numbers have only 53 bits."""
+    """Returns a 64-bit value as a string of hex digits, since JavaScript reads only 53 bits of a JSON number."""
     return f"0x{value:016x}"
 
 
 def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey."""
+    """Returns `text` with its control characters escaped, so that it takes one line and cannot command a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

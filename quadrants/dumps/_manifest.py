@@ -1,4 +1,6 @@
-"""Reads a manifest, and trusts none of it: every field that the reader uses is checked here."""
+"""Reads and validates a dump's manifest. The file is not trusted, so every field that the reader uses is
+checked here.
+"""
 
 import glob
 import json
@@ -20,7 +22,9 @@ def error(path: Path, cause: str) -> DumpError:
 
 
 def file_in(folder: Path, name: str) -> Path:
-    """Neither a name nor a link may lead out of the folder, or to a device or a pipe."""
+    """Returns the path of a regular file in `folder`. Refuses a name or a link that leads elsewhere, a device and a
+    pipe.
+    """
     path = folder / name
     try:
         if path.resolve().parent != folder.resolve():
@@ -35,6 +39,7 @@ def file_in(folder: Path, name: str) -> Path:
 
 
 def read_manifest(folder: Path) -> Record:
+    """Returns the checked manifest of the dump in `folder`, or raises `DumpError`."""
     ranks = sorted(glob.glob(os.path.join(glob.escape(str(folder)), "rank_*", MANIFEST)))
     if ranks and not os.path.exists(folder / MANIFEST):
         raise error(folder / MANIFEST, f"each MPI rank has its own dump. Choose one, such as {Path(ranks[0]).parent}.")
@@ -55,7 +60,10 @@ def read_manifest(folder: Path) -> Record:
 
 
 def _parse(text: bytes) -> Any:
-    """`json` detects a byte order mark and the encoding."""
+    """Parses a manifest. If an unfinished one is not valid JSON, the half-written last record of each list is dropped.
+
+    `json` detects a byte order mark and the encoding.
+    """
     try:
         return _loads(text)
     except ValueError:
@@ -69,7 +77,7 @@ def _loads(text: bytes) -> Any:
 
 
 def _number(text: str) -> float:
-    """To JSON, 3.0 is 3, and some tools write it so."""
+    """Parses a number with a fraction or an exponent. A whole one becomes an int, since some tools write 3 as 3.0."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 and text[0] != "-" else value
 
@@ -79,7 +87,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 def _without_torn_record(part: bytes) -> bytes:
-    """A process may die while it writes the last line of a list."""
+    """Removes the last line of a list if it is incomplete, as it is when a process dies while writing it."""
     earlier, _, last = part.rstrip(b" ,").rpartition(b"\n")
     if last.startswith(b"{") or (earlier and not last):
         try:
@@ -98,6 +106,7 @@ def _is_shape(value: Any) -> bool:
     return is_list and math.prod(filter(None, value)) < 2**59
 
 
+# A rule is a description of the valid values, for a message, and the function that tests a value.
 _Rule = tuple[str, Callable[[Any], Any]]
 
 
@@ -129,7 +138,11 @@ _MANIFEST = {
 
 
 def _mismatch(value: Any, schema: Any, place: str) -> str | None:
-    """A schema is a rule, a dict of schemas, or a list with the schema of each item. Other keys are ignored."""
+    """Returns a message about the first part of `value` that does not fit `schema`, or None.
+
+    A schema is a rule, a dict of schemas, or a list that holds the schema of every item. Keys that a schema lacks are
+    ignored. `place` is the path to `value`, for the message.
+    """
     if isinstance(schema, tuple):
         return None if schema[1](value) else f"{place} must be {schema[0]}, not {repr(value)[:40]}"
     if not isinstance(value, type(schema)):
@@ -143,6 +156,7 @@ def _mismatch(value: Any, schema: Any, place: str) -> str | None:
 
 
 def _inconsistency(manifest: Record) -> str | None:
+    """Returns a message if fields of the manifest contradict each other, or None."""
     for name in LISTS:
         if manifest["finished"] and manifest[f"total_{name}"] != len(manifest[name]):
             return f"total_{name} is {manifest[f'total_{name}']}, but there are {len(manifest[name])}"
@@ -153,6 +167,7 @@ def _inconsistency(manifest: Record) -> str | None:
     for number, tensor in enumerate(manifest["tensors"]):
         if tensor["bin_size"] != math.prod(tensor["shape"]) * BY_NAME[tensor["dtype"]].size:
             return f"tensors[{number}].bin_size does not agree with its shape and dtype"
-        if problem := _mismatch(tensor.get("bin_crc32", 0), _COUNT, f"tensors[{number}].bin_crc32"):  # It is optional.
+        # The checksum is optional.
+        if problem := _mismatch(tensor.get("bin_crc32", 0), _COUNT, f"tensors[{number}].bin_crc32"):
             return problem
     return None

@@ -1,4 +1,4 @@
-"""An opened dump, and the questions that can be put to it."""
+"""Reads a dump: selects and exports its records, finds the first NaN, and compares it with another dump."""
 
 import copy
 import fnmatch
@@ -39,16 +39,16 @@ _OF_ARGUMENTS = ("stage", "role", "name")  # The filters that choose among the a
 
 @dataclass(frozen=True)
 class Finding:
-    """What `first_nan` and `diff` found. `str` gives it as a line."""
+    """The result of `first_nan` or `diff`. `str` gives it as one line."""
 
     task_id: str
     kernel: str
     argument: str | None
     """The name of an array or a scalar; None if it is the launch itself that differs."""
     stage: str
-    """`before_dispatch` if the kernel was given the value, and `after_completion` if it left it."""
+    """`before_dispatch` if the kernel was given the value, and `after_completion` if the kernel left it behind."""
     index: tuple[int, ...] | None
-    """That of the first such element, counted from 0."""
+    """The index of the first element that was found, counted from 0."""
     detail: str
 
     def __str__(self) -> str:
@@ -57,7 +57,7 @@ class Finding:
 
 
 class Comparison(NamedTuple):
-    """What a comparison of two dumps found, and how much it saw."""
+    """The result of comparing two dumps, with the counts of what was and was not compared."""
 
     difference: Finding | None
     compared: int = 0  # Scalars and tensors whose values both dumps have.
@@ -72,12 +72,15 @@ def _finding(record: Record, detail: str, index: tuple[int, ...] | None = None) 
 
 
 def _first_marked(marks: Any) -> tuple[tuple[int, ...], str]:
-    """The index of the first mark, and the words for where it is."""
+    """Returns the index of the first true element, and a phrase for a message that says where it is and how many there
+    are.
+    """
     index = tuple(map(int, np.unravel_index(np.argmax(marks), marks.shape)))
     return index, f" at {list(index)} ({np.count_nonzero(marks)} of {marks.size} elements)" if index else ""
 
 
 def _chosen(value: str, choices: tuple[str, ...], name: str) -> str:
+    """Returns the choice that `value` names, in full or by its first word, as "before" names "before_dispatch"."""
     for choice in choices:
         if value in (choice, choice.split("_")[0]):
             return choice
@@ -92,7 +95,7 @@ def _task_id(task: int | str) -> str:
 
 
 class Dump:
-    """Made by `load`. Its records are dicts, as the manifest has them."""
+    """An opened dump, or a selection from one. `load` creates it. Its records are dicts, as the manifest has them."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -108,7 +111,10 @@ class Dump:
         role: str | None = None,
         name: str | None = None,
     ) -> "Dump":
-        """The part of this dump that matches everything given. `kernel` and `name` may be patterns, such as "s.*"."""
+        """Returns the part of this dump that matches every given filter.
+
+        `kernel` and `name` may be patterns, such as "s.*".
+        """
         filters = {
             "task_id": None if task is None else _task_id(task),
             "kernel": kernel,
@@ -121,18 +127,18 @@ class Dump:
         return part
 
     def _keeps(self, record: Record, *keys: str) -> bool:
-        """With `keys`, only the filters on those count."""
+        """Returns whether a record passes the filters. If `keys` are given, only the filters on those keys apply."""
         filters = [(record[key], wanted) for key, wanted in self._filters if key in keys or not keys]
         return all(value == wanted or fnmatch.fnmatchcase(value, wanted) for value, wanted in filters)
 
     @property
     def tensors(self) -> list[Record]:
-        """A record for each array's contents, before or after a launch."""
+        """The records of the saved arrays. Each is for the contents of one array, before or after one launch."""
         return list(filter(self._keeps, self.manifest["tensors"]))
 
     @property
     def args(self) -> list[Record]:
-        """A record for each launch."""
+        """The records of the launches. Each describes the arguments of one launch."""
         by_argument = any(key in ("role", "name") for key, _ in self._filters)
         return [
             launch
@@ -150,6 +156,7 @@ class Dump:
         return max((int(record["bin_offset"] + record["bin_size"]) for record in self.manifest["tensors"]), default=0)
 
     def _bytes_of(self, record: Record) -> NDArray[np.uint8]:
+        """Returns the saved bytes of a tensor, after checking the file's length and the tensor's checksum."""
         path, begin, size = self._bin_file, record["bin_offset"], record["bin_size"]
         try:
             length = path.stat().st_size
@@ -168,7 +175,7 @@ class Dump:
         return data
 
     def read(self, record: Record) -> NDArray[Any]:
-        """The values of one of `tensors`, or of a scalar in `args`."""
+        """Returns the values of a record in `tensors`, or of a scalar in a record of `args`."""
         type = BY_NAME[record["dtype"]]
         if _is_scalar(record):
             return np.asarray(type.from_bits(int(record["bits"], 16)))
@@ -177,33 +184,41 @@ class Dump:
         return self._bytes_of(record).view(type.dtype.newbyteorder("<")).reshape(record["shape"])
 
     def statistics(self, record: Record) -> dict[str, Any]:
-        """`min`, `max` and `mean` of the finite elements (None if there is none), and the counts `nan` and `inf`."""
+        """Returns a record's `min`, `max` and `mean`, and its counts `nan` and `inf`.
+
+        The first three are taken over the finite elements, and are None if there are no such elements.
+        """
         values = self.read(record)
         finite, nan = values[np.isfinite(values)], np.count_nonzero(np.isnan(values))
-        low, high, mean = (None,) * 3
+        low = high = mean = None
         if finite.size:  # Dividing first keeps the sum from overflowing.
             low, high, mean = finite.min().item(), finite.max().item(), np.divide(finite, finite.size, dtype="f8").sum()
         counts = {"nan": int(nan), "inf": int(values.size - finite.size - nan)}
         return {"min": low, "max": high, "mean": None if mean is None else float(mean), **counts}
 
     def export(self, folder: str | os.PathLike[str] | None = None) -> list[Path]:
-        """Saves each of `tensors` as a .npy file: by default in the dump's own `npy`. No file is replaced.
+        """Saves each of `tensors` as a .npy file, and returns the paths. No file is ever replaced.
 
-        For a single tensor, `folder` may be the name of the file.
+        The default `folder` is `npy` inside the dump's folder. For a single tensor, `folder` may be the name of the
+        file.
         """
-        target, records = self.folder / "npy" if folder is None else Path(folder), self.tensors
+        target = self.folder / "npy" if folder is None else Path(folder)
+        records = self.tensors
         if folder is None and target.is_symlink():
             raise error(target, "it is a link, which may lead out of the dump's folder.")
         if target.suffix == ".npy" and len(records) != 1:
             raise error(target, f"one file holds one tensor, but {len(records)} are selected. Name a folder.")
         paths = [target] if target.suffix == ".npy" else [target / name for name in _file_names(records)]
         for record, path in zip(records, paths):
-            np.save(contents := io.BytesIO(), self.read(record), allow_pickle=False)
+            contents = io.BytesIO()
+            np.save(contents, self.read(record), allow_pickle=False)
             _save(path, contents.getvalue())
         return paths
 
     def _launches(self) -> Iterator[tuple[Record, list[Record]]]:
-        """Each launch of the chosen kernels, with the records that have values, in the order of time."""
+        """Yields each launch of the selected kernels, in order, with the records of its scalars and its saved
+        tensors.
+        """
         by_task: dict[str, list[Record]] = {}
         for record in self.manifest["tensors"]:
             by_task.setdefault(record["task_id"], []).append(record)
@@ -212,20 +227,26 @@ class Dump:
                 yield launch, [*_arguments(launch, "scalars"), *by_task.get(launch["task_id"], ())]
 
     def first_nan(self) -> Finding | None:
-        """Where a NaN or an infinity first appears, in an array or a scalar."""
+        """Returns the place where a NaN or an infinity first appears, in an array or a scalar, or None."""
         for _, records in self._launches():
             for record in filter(self._keeps, records):
-                if BY_NAME[record["dtype"]].is_float and (marks := ~np.isfinite(values := self.read(record))).any():
+                if not BY_NAME[record["dtype"]].is_float:
+                    continue
+                values = self.read(record)
+                marks = ~np.isfinite(values)
+                if marks.any():
                     index, place = _first_marked(marks)
                     return _finding(record, f"{values[index]}{place}", index)
         return None
 
     def diff(self, other: "Dump | str | os.PathLike[str]", *, rtol: float = 1e-5, atol: float = 1e-6) -> Finding | None:
-        """The first launch at which two dumps differ. Launches are paired in order, and the task id is this dump's.
+        """Returns the first difference between two dumps, or None if they agree.
 
-        Floats agree within `atol + rtol * abs(other)`, and NaN agrees with NaN. Integers must be equal.
-        If there is nothing to compare, it raises `ValueError`. If it finds no difference in what was saved, but some
-        tensors were not saved, it warns.
+        Launches are paired in order, and the result has the task id of this dump. Floats agree within `atol + rtol *
+        abs(other)`, and NaN agrees with NaN. Integers must be equal.
+
+        If there is nothing to compare, this raises `ValueError`. If what was saved agrees, but some tensors were not
+        saved, it warns.
         """
         comparison = self._compare(other, rtol, atol)
         if comparison.unsaved:
@@ -233,6 +254,7 @@ class Dump:
         return comparison.difference
 
     def _compare(self, other: "Dump | str | os.PathLike[str]", rtol: float, atol: float) -> Comparison:
+        """Compares the dumps as `diff` describes, and also counts what it has compared."""
         if not (rtol >= 0 and atol >= 0):
             raise ValueError(f"rtol and atol cannot be negative, but they are {rtol} and {atol}")
         other = copy.copy(other) if isinstance(other, Dump) else load(other)
@@ -265,18 +287,19 @@ class Dump:
         return Comparison(None, compared, unsaved)
 
     def _why_nothing(self) -> str:
-        """Why a search has met no record."""
+        """Returns the reason why a search has found no record."""
         if not (self.manifest["args"] and self._filters):
             return f"{self.folder} has no launch"
         return f"nothing saved in {self.folder} has " + " and ".join(f"{key} {value!r}" for key, value in self._filters)
 
 
 def _expected_tensors(launch: Record) -> list[Record]:
-    """The tensors that a dump has for this launch if it saves everything."""
+    """Returns the records of the tensors that a dump would have for this launch if it saved everything."""
     return [array | {"stage": stage} for array in _arguments(launch, "tensors") for stage in _SAVED_AT[array["role"]]]
 
 
 def _arguments(launch: Record, *kinds: str) -> list[Record]:
+    """Returns a launch's "tensors" or "scalars" as records with every key that a filter may test."""
     head = {"task_id": launch["task_id"], "kernel": launch["kernel"], "stage": BEFORE}
     return [{"role": INPUT} | argument | head for kind in kinds for argument in launch[kind]]
 
@@ -286,10 +309,14 @@ def _is_scalar(record: Record) -> bool:
 
 
 def _keyed(records: list[Record]) -> Iterator[tuple[Any, Record]]:
+    """Yields each record with the key by which it is paired with a record of another dump."""
     return (((record["stage"], _is_scalar(record), record["name"]), record) for record in records)
 
 
 def _call_difference(ours: Record, theirs: Record) -> Finding | None:
+    """Returns a finding if two launches differ in their kernel, or in the names, dtypes or shapes of their
+    arguments.
+    """
     if ours["kernel"] != theirs["kernel"]:
         return _finding(ours, f"the other dump has the kernel {theirs['kernel']} here")
     our_arguments, their_arguments = (dict(_keyed(_arguments(each, "tensors", "scalars"))) for each in (ours, theirs))
@@ -304,6 +331,7 @@ def _call_difference(ours: Record, theirs: Record) -> Finding | None:
 
 
 def _value_difference(record: Record, ours: Any, theirs: Any, rtol: float, atol: float) -> Finding | None:
+    """Returns a finding for the first element at which two arrays differ, or None."""
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return _finding(record, f"{ours.dtype} {ours.shape} here, {theirs.dtype} {theirs.shape} in the other dump")
     with np.errstate(all="ignore"):
@@ -316,12 +344,13 @@ def _value_difference(record: Record, ours: Any, theirs: Any, rtol: float, atol:
 
 
 def _safe_for_file_name(name: str) -> str:
-    """As part of a file's name, which may have 255 bytes."""
+    """Replaces unsafe characters in `name`, and shortens it, since a file's whole name may have only 255 bytes."""
     return re.sub(r"[^\w.-]", "_", name).encode()[:80].decode(errors="ignore")
 
 
 def _file_names(records: list[Record]) -> Iterator[str]:
-    taken: set[str] = set()  # In lower case, as some file systems see them.
+    """Yields a distinct file name for each record."""
+    taken: set[str] = set()  # These are in lower case, since some file systems ignore case.
     for record in records:
         kernel, argument = _safe_for_file_name(record["kernel"]), _safe_for_file_name(record["name"])
         stem = f"{int(record['task_id'], 16):06}-{kernel}-{argument}-{record['stage']}"
@@ -334,6 +363,7 @@ def _file_names(records: list[Record]) -> Iterator[str]:
 
 
 def _save(path: Path, contents: bytes) -> None:
+    """Writes a new file. An existing file with the same contents is accepted, and any other is an error."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink() or not path.is_file() or path.read_bytes() != contents:
@@ -344,6 +374,8 @@ def _save(path: Path, contents: bytes) -> None:
 
 
 def load(folder: str | os.PathLike[str]) -> Dump:
-    """Opens the dump in a folder, or raises `DumpError`. It executes nothing, and reads only in that folder."""
+    """Opens the dump in a folder, or raises `DumpError`. This executes nothing from the dump, and reads only in its
+    folder.
+    """
     path = Path(os.path.expanduser(folder))
     return Dump(path.parent if path.name == MANIFEST and not os.path.isdir(path) else path)

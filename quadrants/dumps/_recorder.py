@@ -1,4 +1,4 @@
-"""The observer that writes a dump, and the three ways to switch it on."""
+"""The observer that records a dump. `qd.dump`, an argument of `qd.init` or the variable QD_DUMP_TENSOR starts one."""
 
 import atexit
 import contextlib
@@ -18,21 +18,22 @@ from quadrants._runtime import observers
 from quadrants._runtime.kernel import Kernel, _BoundKernel
 from quadrants.dumps import _arguments
 from quadrants.dumps._format import AFTER, BEFORE, OUTPUT, DumpError, Record, word
-from quadrants.dumps._owners import LastWriters
+from quadrants.dumps._last_writers import LastWriters
 from quadrants.dumps._writer import DumpWriter
 
-# Each launcher's variables for the rank and the number of ranks.
+# The environment variables in which each MPI launcher gives the rank and the number of ranks.
 _MPI_VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
 )
-_MOST_SPARSE_BYTES = 1 << 30  # A sparse field is saved with all of its inactive cells, which may be terabytes.
+# A sparse field is saved with all its inactive cells, which may take terabytes, so a larger one is dropped.
+_MOST_SPARSE_BYTES = 1 << 30
 
 
 def _mpi_rank() -> int | None:
-    """None for a process that is on its own. It never starts MPI."""
+    """Returns this process's MPI rank, or None if it runs alone. This never starts MPI."""
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
         return int(mpi.COMM_WORLD.Get_rank())
@@ -43,6 +44,7 @@ def _mpi_rank() -> int | None:
 
 
 def _patterns(kernels: Any) -> list[str]:
+    """Converts the option `kernels` to a list of patterns for kernels' names."""
     if kernels is None:
         return ["*"]
     if isinstance(kernels, str):
@@ -55,6 +57,7 @@ def _patterns(kernels: Any) -> list[str]:
 
 
 def _numbers(launches: Any) -> Container[int]:
+    """Converts the option `launches` to the set or the range of the launches to record."""
     try:
         chosen: Any = slice(None) if launches is None else launches
         if isinstance(chosen, str):
@@ -73,15 +76,20 @@ def _numbers(launches: Any) -> Container[int]:
 
 
 class DumpRecorder(observers.Observer):
+    """An observer that writes the arguments of the chosen launches, and their arrays before and after, to a dump."""
+
     def __init__(self, folder: Any, kernels: Any, launches: Any, metadata_only: bool, max_bytes: int | None) -> None:
         if not isinstance(folder, (str, os.PathLike)) or folder == "":
             raise TypeError(f"A dump needs the path of a folder, not {folder!r}.")
         if max_bytes is not None and not (hasattr(max_bytes, "__index__") and max_bytes >= 0):
             raise ValueError(f"max_bytes must be a whole number of bytes, not {max_bytes!r}.")
         self._patterns, self._numbers = _patterns(kernels), _numbers(launches)
-        self._has_bytes, self._max_bytes = not metadata_only, sys.maxsize if max_bytes is None else max_bytes
-        self._counter, self._owners = itertools.count(), LastWriters()
-        self._lock, self._process = threading.RLock(), os.getpid()
+        self._has_bytes = not metadata_only
+        self._max_bytes = sys.maxsize if max_bytes is None else max_bytes
+        self._counter = itertools.count()  # It numbers the launches of the kernels that match the patterns.
+        self._last_writers = LastWriters()
+        self._lock = threading.RLock()
+        self._process = os.getpid()
         rank = _mpi_rank()
         self.folder = Path(folder).expanduser().absolute() / ("" if rank is None else f"rank_{rank}")
         self._writer: DumpWriter | None = DumpWriter(self.folder, rank, self._has_bytes)
@@ -111,7 +119,7 @@ class DumpRecorder(observers.Observer):
             described = self._record_arguments(writer, launch, arrays) if writer and is_chosen else []
             for array in arrays:
                 if array.is_written:
-                    self._owners.note(array.array, array.given, launch.task_id)
+                    self._last_writers.note(array.array, array.given, launch.task_id)
         yield
         with self._writing(f"after `{name}` had run") as writer:
             for array, record in zip(arrays, described):
@@ -120,6 +128,11 @@ class DumpRecorder(observers.Observer):
 
     @contextlib.contextmanager
     def _writing(self, moment: str) -> Iterator[DumpWriter | None]:
+        """Provides the writer under the lock, or None if the dump is closed. Any exception closes the dump as
+        unfinished.
+
+        `moment` says, for the error message, when the dump has stopped.
+        """
         with self._lock:
             writer = self._writer
             try:
@@ -130,16 +143,19 @@ class DumpRecorder(observers.Observer):
                     f"{self.folder}: cannot write the dump: {error.strerror or error}. It has stopped {moment}, and "
                     "keeps what was written. Free some disk space, or limit it with kernels, launches or max_bytes."
                 ) from None
-            except BaseException:  # Such as Ctrl-C, after which the writer may not know where its lists end.
+            except BaseException:  # After an exception such as Ctrl-C, the writer may not know where its lists end.
                 self.close(is_finished=False)
                 raise
 
     def _record_arguments(
         self, writer: DumpWriter, launch: observers.ObservedLaunch, arrays: list[Any]
     ) -> list[Record]:
-        """Gives the record of each array, for the list of tensors."""
-        head, (file, line) = _arguments.identity(launch) | {"stage": BEFORE}, launch.translation.location
-        tensors = [array.describe(self._owners.of(array.array)) for array in arrays]
+        """Records a launch and the contents of its inputs. Returns each array's record, for saving the
+        outputs later.
+        """
+        head = _arguments.identity(launch) | {"stage": BEFORE}
+        file, line = launch.translation.location
+        tensors = [array.describe(self._last_writers.of(array.array)) for array in arrays]
         scalars = list(_arguments.scalars(launch))
         origin = {"source": {"file": file, "line": line}, "backend": _session.config().arch.name}
         counts = {"tensor_count": len(tensors), "scalar_count": len(scalars)}
@@ -151,6 +167,7 @@ class DumpRecorder(observers.Observer):
         return records
 
     def _record_tensor(self, writer: DumpWriter, array: _arguments.ArrayArgument, record: Record) -> None:
+        """Saves the contents of an array, or counts it as dropped if it is too large."""
         if not self._has_bytes:
             return
         if writer.nbytes + array.nbytes > self._max_bytes or (array.is_sparse and array.nbytes > _MOST_SPARSE_BYTES):
@@ -168,10 +185,13 @@ def dump(
     metadata_only: bool = False,
     max_bytes: int | None = None,
 ) -> Iterator[Path]:
-    """Records each launch in the `with` block, with its inputs and outputs. Gives the folder, or this MPI rank's.
+    """Records each launch in the `with` block, with its inputs and outputs.
 
-    `kernels` is a kernel, a name, a pattern such as "solve_*", or a list of these. `launches` chooses among their
-    launches, which count from 0. `metadata_only` saves no array's contents, and `max_bytes` limits those.
+    The `with` statement gives the dump's folder, which under MPI is this rank's own.
+
+    `kernels` is a kernel, a name, a pattern such as "solve_*", or a list of these. `launches` chooses among the
+    launches of those kernels, which count from 0. `metadata_only` saves no array's contents, and `max_bytes` limits the
+    total size of the contents.
     """
     recorder = DumpRecorder(folder, kernels, launches, metadata_only, max_bytes)
     observers.add(recorder)
@@ -182,5 +202,6 @@ def dump(
 
 
 def for_init(config: Config) -> DumpRecorder:
+    """Returns the recorder that the options of `qd.init` ask for."""
     options = config.dump_kernels or None, config.dump_launches or None, config.dump_metadata_only
     return DumpRecorder(config.dump_tensor, *options, config.dump_max_bytes or None)

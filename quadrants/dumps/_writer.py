@@ -1,7 +1,8 @@
 """Writes a dump so that its manifest is complete JSON at every moment, in time that is linear in its size.
 
-Each of the two lists ends in blank room, into which new records are written in place. When the room runs out, the
-manifest is replaced by one with twice as much. The counts have a line of fixed width.
+Each of the manifest's two lists ends in spare *room*, which is filled with spaces, and new records overwrite that room
+in place. When the room runs out, the manifest is replaced by one with about twice the size. The counts are on a line of
+fixed width, so they are overwritten in place too.
 """
 
 import contextlib
@@ -25,6 +26,7 @@ class _Exists(DumpError, FileExistsError):
 
 
 def _write(file: FileIO, position: int, data: Any) -> None:
+    """Writes all of `data` at `position`. An unbuffered write may take only a part at a time."""
     file.seek(position)
     remaining = memoryview(data)
     while remaining:
@@ -32,7 +34,9 @@ def _write(file: FileIO, position: int, data: Any) -> None:
 
 
 class DumpWriter:
-    """Once it is open, a failure is an `OSError`, and leaves what was written readable."""
+    """The open files of one dump. After they are open, a failure is an `OSError`, and leaves what was written
+    readable.
+    """
 
     def __init__(self, folder: Path, rank: int | None, has_bytes: bool) -> None:
         self.path, self.nbytes = folder / MANIFEST, 0
@@ -44,7 +48,8 @@ class DumpWriter:
         }
         self._head = f"{json.dumps(constants)[:-1]},\n".encode()
         self.state = {"finished": False, "total_args": 0, "total_tensors": 0, "dropped_tensors": 0, "dropped_bytes": 0}
-        self._spans = dict.fromkeys(LISTS, (0, 0, 0))  # Where a list's records begin and end, and where its room ends.
+        # For each list: the offsets at which its records begin and end, and at which its room ends.
+        self._spans = dict.fromkeys(LISTS, (0, 0, 0))
         if any(os.path.lexists(folder / name) for name in (MANIFEST, BYTES)):
             raise _Exists(f"{self.path}: there is a dump here already. Remove it, or choose another folder.")
         try:
@@ -60,6 +65,7 @@ class DumpWriter:
 
     @staticmethod
     def _create(path: Path, undo: contextlib.ExitStack) -> FileIO:
+        """Creates a file that must not exist yet, and has `undo` close and remove it."""
         file = FileIO(path, "x+")
         undo.callback(path.unlink)
         return undo.enter_context(file)
@@ -68,7 +74,10 @@ class DumpWriter:
         return f"{json.dumps(self.state)[1:-1]},".ljust(_STATE_WIDTH).encode()
 
     def _replace(self, room: dict[str, int]) -> None:
-        old, new, spans = self.path.read_bytes(), bytearray(self._head + self._state_line()), {}
+        """Replaces the manifest atomically by a copy that has `room[name]` spare bytes after each list."""
+        old = self.path.read_bytes()
+        new = bytearray(self._head + self._state_line())
+        spans = {}
         for name, (begin, end, _) in self._spans.items():
             new += f'\n"{name}": ['.encode()
             spans[name] = len(new), len(new) + end - begin, len(new) + end - begin + room[name]
@@ -76,7 +85,7 @@ class DumpWriter:
         draft = self.path.with_suffix(f".{os.getpid()}.tmp")
         try:
             draft.write_bytes(new)
-            self._file.close()  # Windows replaces no file that is open.
+            self._file.close()  # Windows cannot replace a file that is open.
             try:
                 os.replace(draft, self.path)
                 self._spans = spans
@@ -86,7 +95,9 @@ class DumpWriter:
             draft.unlink(missing_ok=True)
 
     def append(self, name: str, record: Record) -> None:
-        text = f"{',' * bool(self.state[f'total_{name}'])}\n{json.dumps(record, allow_nan=False)}".encode()
+        """Adds a record to the list `name`."""
+        separator = "," if self.state[f"total_{name}"] else ""
+        text = f"{separator}\n{json.dumps(record, allow_nan=False)}".encode()
         if self._spans[name][1] + len(text) > self._spans[name][2]:
             self._replace({key: end - begin + len(text) + _LEAST_ROOM for key, (begin, end, _) in self._spans.items()})
         begin, end, limit = self._spans[name]
@@ -95,12 +106,15 @@ class DumpWriter:
         self.count(**{f"total_{name}": 1})
 
     def count(self, **amounts: int) -> None:
+        """Adds `amounts` to the counters of those names, and rewrites their line in the manifest."""
         for name, amount in amounts.items():
             self.state[name] += amount
         _write(self._file, len(self._head), self._state_line())
 
     def append_tensor(self, record: Record, values: NDArray[Any]) -> None:
-        """The bytes go first, so that no record points past them."""
+        """Saves an array's contents and its record. The bytes go first, so that no record points past the end of the
+        file.
+        """
         assert self._bytes
         data = values.astype(values.dtype.newbyteorder("<"), "C", copy=False).reshape(-1).view("u1")
         place = {"bin_offset": self.nbytes, "bin_size": data.size, "bin_crc32": zlib.crc32(data.data)}
@@ -113,7 +127,9 @@ class DumpWriter:
         self.nbytes += data.size
 
     def close(self, is_finished: bool) -> None:
-        """A finished manifest loses its room, unless the disk is too full for that. Any other is left alone."""
+        """Closes the files. If `is_finished`, the manifest is marked so and loses its room, unless the disk is too
+        full.
+        """
         if is_finished:
             self.state["finished"] = True
             with contextlib.suppress(OSError):

@@ -11,10 +11,12 @@ __all__ = ["exception", "simt", "stream"]
 
 
 def _refuse(name: str) -> _NoReturn:
-    """Taichi's `lang` has a second copy of most names, beside the modules of its compiler."""
+    """Raises the error for any other name. Taichi's `lang` has its compiler's modules and a copy of most
+    public names.
+    """
     raise _errors.also(_errors.QuadrantsUnsupportedError, AttributeError)(
         f"qd.lang.{name}: Taichi's inner modules are not supported. Whatever is public is directly under `qd`."
     )
 
 
-globals()["__getattr__"] = _refuse  # A type checker that saw it would accept any name.
+globals()["__getattr__"] = _refuse  # A type checker that saw a plain `__getattr__` would accept any name.

@@ -1,4 +1,4 @@
-"""The exceptions, by our names and Taichi's, which `quadrants` itself also has."""
+"""Another path to the exceptions in `quadrants`, under both our names and Taichi's."""
 
 from quadrants._errors import (
     QuadrantsAssertionError,

@@ -7,4 +7,5 @@ from quadrants.simt import block, grid, subgroup, warp
 __all__ = ["block", "grid", "subgroup", "warp"]
 
 _sys.modules.update({f"{__name__}.{name}": globals()[name] for name in __all__})
-_sys.modules.update({f"{__name__}.{name}": subgroup for name in ("reductions", "sorting")})  # Upstream's parts of it.
+# Upstream keeps parts of `subgroup` in these two modules.
+_sys.modules.update({f"{__name__}.{name}": subgroup for name in ("reductions", "sorting")})

@@ -47,22 +47,22 @@ def sparse_matrix_builder() -> Any:
 
 
 def is_integral(dt: Any) -> bool:
-    """Whether this is an integer type or `u1`."""
+    """Returns whether `dt` is an integer type or `u1`."""
     return not is_tensor(dt) and not _scalar_type(dt).is_float
 
 
 def is_real(dt: Any) -> bool:
-    """Whether this is a float type."""
+    """Returns whether `dt` is a float type."""
     return not is_tensor(dt) and _scalar_type(dt).is_float
 
 
 def is_signed(dt: Any) -> bool:
-    """Whether this is a signed integer type."""
+    """Returns whether `dt` is a signed integer type."""
     return not is_tensor(dt) and _scalar_type(dt).is_signed
 
 
 def is_tensor(dt: Any) -> bool:
-    """Whether this is a vector or matrix type."""
+    """Returns whether `dt` is a vector or matrix type."""
     return isinstance(dt, _MatrixType)
 
 

@@ -317,7 +317,7 @@ def test_the_buffers_of_a_pipe_are_left_out(backend, tmp_path):
 
 @on_one_backend
 def test_the_oldest_owners_are_forgotten_first(backend, tmp_path, monkeypatch):
-    monkeypatch.setattr("quadrants.dumps._owners._REMEMBERED", 2)
+    monkeypatch.setattr("quadrants.dumps._last_writers._REMEMBERED", 2)
     a, b, c = np.zeros((3, 1), np.float32)
     with qd.dump(tmp_path, metadata_only=True):
         for array in (a, b, a, c, a, b, a, c):
