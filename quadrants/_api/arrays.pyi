@@ -31,7 +31,7 @@ _Matrix = TypeVar("_Matrix", bound=Matrix)
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | Vector[int] | NDArray[Any]
 _Indices: TypeAlias = SupportsIndex | Vector[int] | NDArray[Any] | list[Any] | tuple[_Indices | slice, ...]
 _Key: TypeAlias = _Indices | None
-# What is converted to an element when it is stored. Register tiles are stored to slices.
+# The values that can be stored as an element. Register tiles are stored to slices.
 _Convertible: TypeAlias = _Scalar | _Entries | Struct | dict[str, Any] | Tile16x16 | Tile32x32
 
 class _NdarrayOptions(TypedDict, total=False):
@@ -49,7 +49,7 @@ class _TensorOptions(_NdarrayOptions, total=False):
     layout: Sequence[int] | StorageLayout | None
 
 class _Elements(Generic[_Element]):
-    """What every array is in a kernel."""
+    """The members that every kind of array has in a kernel."""
 
     # No array of ours has `itemsize`. This declaration makes each of them match the protocol `Tensor`, and none match
     # `NDArray` except as a subclass, for which checkers also compare the types of the elements.
@@ -71,7 +71,7 @@ class _Elements(Generic[_Element]):
     def __setitem__(self, key: _Key | slice, value: _Element | _Convertible, /) -> None: ...
     def __iter__(self) -> Iterator[Any]: ...
     def fill(self, val: _Element | _Convertible) -> None:
-        """Sets every element. One scalar stands for each entry of a vector or matrix."""
+        """Sets every element. For vector or matrix elements, a single scalar sets each of their entries."""
 
 class Field(_Elements[_Element], fields.Field): ...
 class ScalarField(Field[_Element], fields.ScalarField): ...

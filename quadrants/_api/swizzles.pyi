@@ -14,10 +14,10 @@ class _Part(Generic[_N]):
     def __set__(self, vector: Any, value: Vector[float, _N] | _Scalar | _Entries, /) -> None: ...
 
 class Swizzles:
-    """With a `__getattr__` in place of this list, checkers would accept every misspelt method.
+    """The swizzles of a vector, such as `v.xy`, each declared by name.
 
-    It has all swizzles of xyzw, but only the usual ones of rgba and stpq, which would bury the methods in an editor's
-    list of completions.
+    With a `__getattr__` in place of this list, checkers would accept every misspelt method. The list has all swizzles
+    of xyzw, but only the usual ones of rgba and stpq, since the rest would bury the methods in an editor's completions.
     """
 
     x = y = z = w = r = g = b = a = s = t = p = q = _Entry()

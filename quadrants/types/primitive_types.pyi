@@ -1,4 +1,4 @@
-# A program computes with a value of a scalar type as with one of Python's numbers, and passes such a number for one.
+# A program uses a value of a scalar type like a Python number, and may pass a Python number where one is expected.
 from typing import TypeAlias
 
 from quadrants._lang.annotations import ref
