@@ -11,7 +11,9 @@ _FORMATS = (".png", ".jpg", ".svg", ".pdf")
 
 
 def progress(count: int, unit: str) -> Iterator[int]:
-    """`range(count)`, with a bar on standard error. Where that is no terminal, only the last state is written."""
+    """Yields `range(count)`, with a progress bar on standard error. Without a terminal, only the full bar is
+    written.
+    """
     shown = -1
     for done in range(count + 1):
         percent = 100 * done // count
@@ -37,7 +39,7 @@ def add_picture_argument(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def save_picture(path: Path, inches: tuple[float, float], draw: Callable[[Any], None]) -> int:
-    """Calls `draw` on a new figure. Returns the exit status."""
+    """Calls `draw` on a new matplotlib figure, saves the figure to `path`, and returns the exit status."""
     try:
         from matplotlib.figure import Figure
     except ImportError:

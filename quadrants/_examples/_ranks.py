@@ -1,4 +1,4 @@
-"""For examples that run alone or under `mpiexec`."""
+"""Helpers for the examples that run either alone or under `mpiexec`."""
 
 import os
 from typing import Any
@@ -7,7 +7,7 @@ _LAUNCHERS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")  # A variable tha
 
 
 def world() -> Any:
-    """The communicator of all ranks, or None if this process was started alone."""
+    """Returns the communicator of all ranks, or None if this process was started alone."""
     if not any(name in os.environ for name in _LAUNCHERS):
         return None
     try:
@@ -18,7 +18,7 @@ def world() -> Any:
 
 
 def gathered(comm: Any, part: Any) -> list[Any]:
-    """Every rank's part on rank 0, and nothing on the others."""
+    """Returns the list of every rank's `part` on rank 0, and an empty list on the other ranks."""
     if comm is None:
         return [part]
     return comm.gather(part) or []

@@ -16,11 +16,11 @@ YOUNG, POISSON = 1400.0, 0.2  # For a density of 1.
 MU, LAMBDA = YOUNG / (2 * (1 + POISSON)), YOUNG * POISSON / ((1 + POISSON) * (1 - 2 * POISSON))
 LEAST_STRETCH, MOST_STRETCH = 0.975, 1.0075  # Beyond these, snow yields.
 HARDENING = 10.0
-WALL = 3  # Cells.
+WALL = 3  # The thickness of the walls, in grid cells.
 
 
 def two_snowballs(particles: int, dimensions: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Positions and velocities."""
+    """Returns the positions and the velocities of the particles of two balls that fly towards each other."""
     rng = np.random.default_rng(0)
     directions = rng.normal(size=(particles, dimensions))
     radii = 0.12 * rng.random((particles, 1)) ** (1 / dimensions)
@@ -33,6 +33,8 @@ def two_snowballs(particles: int, dimensions: int) -> tuple[NDArray[Any], NDArra
 
 @qd.data_oriented
 class Snow:
+    """The particles and the grid of one simulation. `step` advances it by `dt`."""
+
     def __init__(self, particles: int, cells: int, dimensions: int = 2) -> None:
         self.cells, self.dimensions, self.dt = cells, dimensions, 0.008 / cells
         self.x = qd.Vector.field(dimensions, qd.f32, particles)
@@ -50,14 +52,17 @@ class Snow:
 
     @qd.func
     def stencil(self, p: int) -> Any:
-        """The first of the 3x3 nodes around a particle, its offset from there in cells, and the weights by axis."""
+        """Returns a particle's first grid node, its offset from that node in cells, and its interpolation weights.
+
+        A particle touches 3 nodes along each axis, and `weights[k, axis]` is the weight of node `k` along one axis.
+        """
         base = qd.cast(self.x[p] * self.cells - 0.5, qd.i32)
         f = self.x[p] * self.cells - base
         return base, f, qd.Matrix.rows([0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2])
 
     @qd.func
     def deform(self, p: int) -> Any:
-        """Moves what exceeds the elastic limits into the plastic part. Returns the stress."""
+        """Updates a particle's deformation, and returns its stress. What exceeds the elastic limits becomes plastic."""
         identity = qd.Matrix.identity(qd.f32, self.dimensions)
         U, S, V = qd.svd((identity + self.dt * self.affine[p]) @ self.elastic[p])
         volume, plastic = 1.0, self.plastic[p]

@@ -9,7 +9,7 @@ import quadrants as qd
 
 SIDE, CELLS = 0.1, [(0, 0), (0, 1), (1, 1), (2, 1), (3, 1), (3, 0)]  # A back on two legs, in squares. Masses are 1.
 DT, GRAVITY, STIFFNESS, DAMPING = 0.002, 9.8, 10_000.0, 30.0
-FRICTION, SLIP = 0.8, 0.2  # Friction builds up over this speed, so that it has a slope.
+FRICTION, SLIP = 0.8, 0.2  # Friction builds up smoothly over the speed SLIP, so that it has a gradient.
 BEAT, STROKE = 2 * np.pi * 3, 0.08  # The muscles' angular frequency, and by what share each can change its length.
 RATE = 0.25  # How far the controls move in a round of training.
 
@@ -22,6 +22,8 @@ LENGTHS = np.linalg.norm(START[SPRINGS[:, 1]] - START[SPRINGS[:, 0]], axis=1)
 
 @qd.data_oriented
 class Walker:
+    """The state of the body and the controls of its muscles, with the simulation and its training."""
+
     def __init__(self, steps: int) -> None:
         self.steps = steps
         self.x, self.v, self.force = (qd.Vector.field(2, qd.f32, len(START), needs_grad=True) for _ in range(3))
@@ -34,7 +36,7 @@ class Walker:
 
     @qd.kernel
     def step(self, time: float) -> None:
-        """It overwrites the state. The tape keeps what the gradient needs of that."""
+        """Advances the simulation by DT. It overwrites the state, and a tape saves the old values that it needs."""
         for s in self.ends:
             a, b = self.ends[s]
             span = self.x[b] - self.x[a]
@@ -53,12 +55,13 @@ class Walker:
 
     @qd.kernel
     def measure(self) -> None:
+        """Adds to `distance` how far the centre of mass has moved to the right."""
         for i in self.x:
             self.distance[None] += self.x[i].x / len(START)
         self.distance[None] -= START[:, 0].mean()
 
     def walk(self) -> Iterator[int]:
-        """Starts afresh, and yields after each step."""
+        """Resets the body and runs the simulation, yielding after each step."""
         self.x.from_numpy(START)
         self.v.fill(0)
         self.distance.fill(0)
@@ -68,19 +71,20 @@ class Walker:
         self.measure()
 
     def run(self) -> float:
-        """How far the centre of mass gets."""
+        """Runs the whole simulation, and returns how far the centre of mass has moved."""
         for _ in self.walk():
             pass
         return float(self.distance[None])
 
     def gradient(self) -> np.ndarray:
+        """Returns the gradient of the distance with respect to the controls."""
         with qd.ad.Tape(self.distance) as tape:
             self.run()
         self.tape_bytes = tape.peak_bytes
         return np.asarray(self.controls.grad.to_numpy())
 
     def train(self, rounds: Iterable[int]) -> Iterator[float]:
-        """Climbs the gradient with momentum, and yields the distance before each update. The best controls stay."""
+        """Does gradient ascent with momentum, yields the distance before each update, and ends on the best controls."""
         heading, tried = np.zeros(SPRINGS.shape), {}
         for _ in rounds:
             gradient = self.gradient()  # Its length varies wildly once the walker jumps, so only its direction is used.
@@ -93,7 +97,7 @@ class Walker:
 
 
 def distance_in_numpy(controls: np.ndarray, steps: int) -> float:
-    """The same simulation in f64, to check the gradient by."""
+    """Runs the same simulation in NumPy with f64 and returns the distance, as a reference for the gradient."""
     x, v = START, np.zeros_like(START)
     incidence = np.diff(np.eye(len(START))[SPRINGS], axis=1)[:, 0]  # A row for each spring: -1 and 1 at its two ends.
     for phase in BEAT * DT * np.arange(steps):

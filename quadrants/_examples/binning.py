@@ -24,12 +24,13 @@ def orbit(x: Points, dt: float) -> None:
 
 @qd.func
 def cell_of(point: vec2, side: int) -> ivec2:
-    """The grid covers the square from -1 to 1."""
+    """Returns the cell that holds a point, in a grid of `side` by `side` cells over the square from -1 to 1."""
     return clamp(qd.floor((point + 1) * (side / 2), qd.i32), 0, side - 1)
 
 
 @qd.kernel
 def count(x: Points, side: int, counts: Integers, cells: Integers, ranks: Integers) -> None:
+    """Counts the particles in each cell, and records each particle's cell and its rank within that cell."""
     for cell in counts:
         counts[cell] = 0
     for p in x:
@@ -40,13 +41,17 @@ def count(x: Points, side: int, counts: Integers, cells: Integers, ranks: Intege
 
 @qd.kernel
 def place(x: Points, cells: Integers, ranks: Integers, starts: Integers, binned: Points) -> None:
+    """Copies each particle to its sorted position. `starts` has the index at which each cell begins."""
     for p in x:
         binned[starts[cells[p]] + ranks[p]] = x[p]
 
 
 @qd.kernel
 def count_neighbours(x: Points, side: int, starts: Integers, neighbours: Integers) -> None:
-    """Within one cell's width, itself included. Three cells of a row hold one run of particles."""
+    """Counts the particles within one cell's width of each particle, itself included.
+
+    The particles are sorted by cell, so those of three adjacent cells in a row are consecutive.
+    """
     for p in x:
         cell, found = cell_of(x[p], side), 0
         low, high = qd.max(cell - 1, 0), qd.min(cell + 2, side)
@@ -57,12 +62,13 @@ def count_neighbours(x: Points, side: int, starts: Integers, neighbours: Integer
 
 
 def bar(particles: int) -> NDArray[Any]:
+    """Returns random points that form a horizontal bar inside the unit disc."""
     x = np.random.default_rng(0).normal(size=(particles, 2)) * [0.5, 0.14]
     return np.asarray(x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1) ** 2, np.float32)
 
 
 def is_right(x: NDArray[Any], neighbours: NDArray[Any], radius: float) -> bool:
-    """Compares a sample with a search of all particles. One at the very edge may be counted or not."""
+    """Checks a sample of the counts by brute force. A particle at almost exactly the radius may be counted or not."""
     points = x @ np.array([1, 1j])
     for p in np.random.default_rng(0).integers(len(x), size=100):
         distances = abs(points - points[p]) / radius

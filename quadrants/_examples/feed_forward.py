@@ -24,6 +24,7 @@ TOLERANCE = 1e-3
 
 @qd.func
 def partial_result(x: Any, gate_weights: Any, up_weights: Any, down_weights: Any) -> Any:
+    """Applies one shard of a gated feed-forward layer, with a leaky ReLU, to a tile of tokens."""
     gate, up = x @ gate_weights, x @ up_weights  # Products of f16 are summed in f32.
     hidden = qd.cast(qd.tile.where(gate > 0, gate, SLOPE * gate) * up, qd.f16)
     return hidden @ down_weights
@@ -33,7 +34,7 @@ def partial_result(x: Any, gate_weights: Any, up_weights: Any, down_weights: Any
 def feed_forward(
     pipe: qd.Template[qd.GridPipe], x: Halves, gates: Halves, ups: Halves, downs: Halves, y: Floats
 ) -> None:
-    """The arrays hold only what this rank's rows and columns of cells need."""
+    """Applies the whole layer to `x`, giving `y`. The arrays hold only what this rank's cells need."""
     for row, col in pipe.cells():
         share, shard = row - pipe.owned[0].start, col - pipe.owned[1].start
         gate_weights = qd.tile.load(gates, (shard, 0, 0), (H, F))
@@ -51,7 +52,7 @@ def feed_forward(
 
 
 def make_inputs(rows: int, cols: int, tokens: int) -> list[Any]:
-    """Signed, so that the leak matters."""
+    """Returns random tokens and the three arrays of weights. They have both signs, so that the ReLU's slope matters."""
     rng = np.random.default_rng(0)
     weights = [rng.standard_normal((cols, *shape)) / shape[0] ** 0.5 for shape in ((H, F), (H, F), (F, H))]
     return [array.astype(np.float16) for array in (rng.standard_normal((rows, tokens, H)), *weights)]

@@ -16,7 +16,7 @@ Image = qd.types.NDArray[qd.f32, Literal[2]]
 
 LEFT, TOP, WIDTH = -0.7507, 0.1179, 0.0112  # In the valley between the two largest bulbs.
 ESCAPED = 256.0  # The square of a radius from which no point returns.
-BAND = 64  # Rows for each launch, so that the bar has something to show.
+BAND = 64  # Each launch draws this many rows, so that the progress bar has something to show.
 
 
 @qd.kernel
@@ -40,7 +40,7 @@ def escape_time_in_python(c: complex, limit: int) -> float:
 
 
 def is_right(image: NDArray[Any], limit: int) -> bool:
-    """Compares a sample of pixels, but not those in or so near the set that f32's rounding may decide the result."""
+    """Checks a sample of pixels. It skips those in the set, or so near it that f32's rounding may decide the result."""
     for i, j in np.random.default_rng(0).integers(image.shape, size=(300, 2)).tolist():
         c = complex(LEFT, TOP) + complex(j, -i) * WIDTH / image.shape[1]
         times = [escape_time_in_python(c + 1e-6 * nudge, limit) for nudge in (0, 1, -1, 1j, -1j)]

@@ -26,7 +26,10 @@ def diffuse(old: Plate, new: Plate) -> None:
 
 
 def exchange_halos(pipe: Any, strip: Any) -> None:
-    """The first and the last row of a strip are its neighbours', or else the plate's fixed rim."""
+    """Sends the strip's outermost own rows to its neighbours, and receives theirs into its first and last row.
+
+    At the top and the bottom of the plate, that halo row is the fixed boundary instead.
+    """
     row = pipe.owned[0].start
     has_north, has_south = row > 0, row < pipe.grid[0] - 1
     if has_north:
@@ -44,13 +47,13 @@ def make_pipe(plate: Any, comm: Any) -> Any:
 
 
 def strips_of(plate: Any, pipe: Any) -> tuple[Any, Any]:
-    """Two copies of this rank's rows, with one more above and below."""
+    """Returns two copies of this rank's rows of the plate, each with a halo row above and below."""
     first, end = ((len(plate) - 2) * (pipe.owned[0].start + k) // pipe.grid[0] for k in (0, 1))
     return plate[first : end + 2].copy(), plate[first : end + 2].copy()
 
 
 def simulate(pipe: Any, old: Any, new: Any, steps: int) -> Any:
-    """Gives this rank's own rows."""
+    """Runs the steps, and returns this rank's own rows of the result."""
     for _ in range(steps):
         diffuse(old, new)
         exchange_halos(pipe, new)

@@ -18,8 +18,8 @@ TOKENS = 8  # In one tile.
 
 @qd.kernel
 def route(logits: Floats, experts: Integers, weights: Floats) -> None:
-    for block in range((logits.shape[0] + TOKENS - 1) // TOKENS):
-        corner = (block * TOKENS, 0)
+    for number in range((logits.shape[0] + TOKENS - 1) // TOKENS):
+        corner = (number * TOKENS, 0)
         scores = qd.tile.load(logits, corner, (TOKENS, EXPERTS))  # The last tile may hang over the edge.
         best, chosen = qd.tile.topk(scores, K, qd.tile.ci(0, (1, EXPERTS)))
         shares = qd.exp(best - best[:, :1])

@@ -1,6 +1,6 @@
 """Throw drops of water across a box, with the material point method on a sparse grid.
 
-Only the blocks of the grid that hold water exist. Each step frees them all, and the particles activate those they need.
+Only the sparse blocks that hold water exist. Each step frees them all, and the particles activate those they need.
 """
 
 import argparse
@@ -23,6 +23,8 @@ _MOMENTS = (0.1, 0.35, 0.6, 1.0)  # When the picture's panels are taken, as shar
 
 @qd.data_oriented
 class Water:
+    """The particles and the sparse grid of one simulation. `step` advances it by `dt`."""
+
     def __init__(self, particles: int, blocks: int) -> None:
         self.nodes = blocks * BLOCK
         self.dt = 0.35 / (self.nodes * STIFFNESS**0.5)  # Sound crosses a third of a cell in one step.
@@ -41,13 +43,14 @@ class Water:
 
     @qd.func
     def around(self, p: int) -> tuple[ivec2, vec2, qd.Matrix]:
-        """The first of the 3 x 3 nodes around a particle, the particle's place from there, and the nodes' weights."""
+        """Returns the first of the 3 x 3 nodes around a particle, its offset from that node, and the nodes' weights."""
         first = qd.floor(self.x[p] * self.nodes - 0.5, qd.i32)
         f = self.x[p] * self.nodes - first
         return first, f, qd.Matrix.rows([0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2])
 
     @qd.kernel
     def transfer(self) -> None:
+        """Scatters the particles to the grid, applies gravity and the walls there, and gathers the velocities back."""
         for p in self.x:
             first, f, weights = self.around(p)
             push = 4 * self.dt * self.nodes * STIFFNESS * (1 - self.volume[p])
@@ -81,7 +84,7 @@ class Water:
 
 
 def blocks_under(x: Any, blocks: int) -> Any:
-    """The blocks that hold a node of some particle."""
+    """Returns an array with a 1 for each sparse block that holds one of the nodes around some particle."""
     first = np.floor(x * np.float32(blocks * BLOCK) - 0.5).astype(int)
     wanted = np.zeros((blocks, blocks), np.int32)
     for corner in np.ndindex(2, 2):

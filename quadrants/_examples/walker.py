@@ -23,13 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _slopes(walker: Walker) -> tuple[float, float]:
-    """Along one direction: by the gradient, and by finite differences of NumPy's simulation."""
+    """Returns the distance's derivative along a random direction, from the gradient and from finite differences."""
     controls, direction = walker.controls.to_numpy(), np.random.default_rng(1).normal(size=SPRINGS.shape)
     ahead, behind = (distance_in_numpy(controls + h * direction, walker.steps) for h in (1e-6, -1e-6))
     return float((walker.gradient() * direction).sum()), (ahead - behind) / 2e-6
 
 
 def _poses(walker: Walker) -> list[Any]:
+    """Returns the positions of the masses at evenly spaced moments of one run."""
     wanted = np.linspace(0, walker.steps - 1, _POSES).astype(int).tolist()
     return [walker.x.to_numpy() for step in walker.walk() if step in wanted]
 

@@ -19,7 +19,7 @@ _COLOURS = "A colour is an integer such as 0xFF8800, which qd.rgb_to_hex makes f
 
 
 class Point(Protocol):
-    """A tuple, a list, a NumPy array or a vector that has x and y."""
+    """Anything whose items 0 and 1 are x and y: a tuple, a list, a NumPy array or a vector."""
 
     def __getitem__(self, index: int, /) -> Any: ...
 
@@ -32,6 +32,7 @@ def point(name: str, value: Point) -> tuple[float, float]:
 
 
 def _numbers(name: str, value: ArrayLike) -> NDArray[Any]:
+    """Converts the argument `name` to a NumPy array, and refuses an array of structs."""
     array = np.asarray(value)
     members = value._members if isinstance(value, StructStorage) else array.dtype.names
     if members:
@@ -40,7 +41,7 @@ def _numbers(name: str, value: ArrayLike) -> NDArray[Any]:
 
 
 def points(**named: ArrayLike) -> list[NDArray[np.float32]]:
-    """Arrays that each have the shape (n, 2), for one n."""
+    """Converts each argument to a contiguous array of the shape (n, 2). All must have the same n."""
     arrays = {name: np.require(_numbers(name, value), np.float32, ["C", "A"]) for name, value in named.items()}
     arrays = {name: array.reshape(0, 2) if array.shape == (0,) else array for name, array in arrays.items()}
     shapes = {array.shape for array in arrays.values()}
@@ -60,6 +61,7 @@ def colour(value: Any) -> int:
 
 
 def colours(name: str, value: ArrayLike, count: int) -> NDArray[np.int32]:
+    """Returns a colour for each of `count` shapes, from one colour or from an array of them."""
     array = _numbers(name, value)
     if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and (array % 1).any()):
         raise BadInput(f"`{name}` does not hold colours. {_COLOURS}.")
@@ -67,6 +69,7 @@ def colours(name: str, value: ArrayLike, count: int) -> NDArray[np.int32]:
 
 
 def from_palette(palette: ArrayLike | None, indices: ArrayLike | None, count: int) -> NDArray[np.int32]:
+    """Returns a colour for each of `count` shapes, by looking up its index in the palette."""
     if palette is None or indices is None:
         raise BadInput("`palette` and `palette_indices` must be given together.")
     table = colours("palette", palette, np.size(palette))
@@ -81,12 +84,14 @@ def radii(value: ArrayLike, count: int) -> NDArray[np.float32]:
 
 
 def _per_shape(name: str, array: NDArray[Any], count: int, dtype: type, hint: str = "") -> NDArray[Any]:
+    """Returns an array with a value for each of `count` shapes. A single value is repeated."""
     if array.shape not in ((), (count,)):
         raise BadInput(f"`{name}` must be one value, or have the shape ({count},), not {array.shape}.{hint}")
     return np.broadcast_to(array, count).astype(dtype)
 
 
 def grid(name: str, value: ArrayLike, *element: int) -> NDArray[Any]:
+    """Returns a non-empty array of the shape `(width, height, *element)`."""
     array = _numbers(name, value)
     if array.ndim < 2 or array.shape[2:] != element or not array.size:
         wanted = ", ".join(["width", "height", *map(str, element)])
@@ -95,7 +100,7 @@ def grid(name: str, value: ArrayLike, *element: int) -> NDArray[Any]:
 
 
 def image(value: ArrayLike) -> NDArray[Any]:
-    """An array of the shape (width, height, channels), which holds floats from 0 to 1, or bytes."""
+    """Returns an image as an array of the shape (width, height, channels), of floats from 0 to 1 or of bytes."""
     array = _numbers("img", value)
     if array.shape[2:] not in ((), (1,), (2,), (3,), (4,)) or array.ndim < 2 or not array.size:
         raise BadInput(f"An image has the shape (width, height) or (width, height, 1 to 4), not {array.shape}.")

@@ -1,4 +1,4 @@
-"""The pixels of one picture, and the order in which things are drawn on them."""
+"""The framebuffer of one picture. It defers some drawing, but keeps the order in which things are drawn."""
 
 from typing import Any
 
@@ -12,17 +12,20 @@ _MOST_QUEUED = 1 << 14
 
 
 def _channels(pixels: NDArray[np.int32]) -> NDArray[np.uint8]:
-    """A view with a last axis of blue, green, red and alpha."""
+    """Returns a view of the pixels with a last axis of four bytes: blue, green, red and alpha."""
     return pixels[..., None].view(np.uint8)
 
 
 def as_image(pixels: NDArray[np.int32]) -> NDArray[np.uint8]:
-    """A view that is indexed as a program's images are: by x, by y from the bottom, and by red, green or blue."""
+    """Returns a view that is indexed like a user's image: by x, by y from the bottom, and by red, green or blue."""
     return _channels(pixels)[::-1, :, 2::-1].swapaxes(0, 1)
 
 
 class Canvas:
-    """A launch costs far more than a small shape, so single shapes of one kind are queued and drawn together."""
+    """The pixels of one picture, with a queue of shapes that have yet to be drawn on them.
+
+    A launch costs far more than a small shape, so consecutive single shapes of one kind are drawn in one launch.
+    """
 
     def __init__(self, width: int, height: int) -> None:
         self.width, self.height = width, height
@@ -30,10 +33,12 @@ class Canvas:
         self._pixels = np.zeros((height, (-(-(width + raster.LANES) // 16) | 1) * 16), np.int32)
         self._queued: list[tuple[Any, ...]] = []
         self._queued_kernel = raster.circles
-        self._background: int | None = 0  # A colour that has yet to be filled in. An image makes that needless.
+        self._background: int | None = 0  # A fill that is still pending. `set_image` cancels it.
 
     def padded(self) -> NDArray[np.int32]:
-        """The pixels as `raster` describes them, with all that has been drawn."""
+        """Finishes all pending drawing, and returns the pixels in the form that `raster` describes, with
+        padded rows.
+        """
         if self._background is not None:
             self._pixels.fill(raster.OPAQUE | self._background)
             self._background = None
@@ -45,6 +50,7 @@ class Canvas:
         return self._pixels
 
     def pixels(self) -> NDArray[np.int32]:
+        """Finishes all pending drawing, and returns a view of the pixels without the padding."""
         return self.padded()[:, : self.width]
 
     def clear(self, colour: int) -> None:
@@ -55,21 +61,22 @@ class Canvas:
         raster.image(self._pixels, np.require(image, requirements=["C", "A"]).reshape(self.width, -1), image.shape[2])
 
     def draw(self, kernel: HostKernel, *arrays: NDArray[Any]) -> None:
+        """Draws many shapes at once, by launching one of the kernels in `raster` on their arrays."""
         kernel(self.padded(), self.width, *arrays)
 
     def draw_one(self, kernel: HostKernel, *shape: Any) -> None:
-        """`shape` has an element for each of the kernel's arrays."""
+        """Queues one shape. `shape` has an element for each of the kernel's arrays."""
         if kernel is not self._queued_kernel or len(self._queued) >= _MOST_QUEUED:
             self.padded()
             self._queued_kernel = kernel
         self._queued.append(shape)
 
     def box(self, left: int, top: int, right: int, bottom: int, colour: int) -> None:
-        """Here and in `stamp`, places are in pixels from the upper left corner."""
+        """Fills a rectangle, whose edges are given in pixels from the upper left corner."""
         self.pixels()[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)] = raster.OPAQUE | colour
 
     def stamp(self, left: int, top: int, mask: NDArray[np.uint8], colour: int) -> None:
-        """Paints through a mask, in which 255 covers a pixel wholly."""
+        """Paints a colour through a mask, in which 255 is opaque. The position is in pixels from the upper left."""
         mask = mask[max(-top, 0) :, max(-left, 0) :]
         target = _channels(self.pixels())[max(top, 0) :, max(left, 0) :][: mask.shape[0], : mask.shape[1]]
         weight = mask[: target.shape[0], : target.shape[1], None].astype(np.uint16)

@@ -16,6 +16,8 @@ _WHITE = 0xFFFFFF
 
 
 class Drawing:
+    """A picture with methods that draw on it. `GUI` derives from it, and adds the screen and the events."""
+
     res: tuple[int, int]
     """The width and the height, in pixels."""
     background_color: int
@@ -34,7 +36,10 @@ class Drawing:
         self._canvas.clear(arguments.colour(self.background_color if color is None else color))
 
     def set_image(self, img: ArrayLike) -> None:
-        """Covers the picture with a field or an array of its size: grey, RG, RGB, or RGBA, whose alpha is ignored."""
+        """Replaces the picture by an image of the same size, which is a field or an array.
+
+        The image is grey, RG, RGB or RGBA. Its alpha is ignored.
+        """
         image = arguments.image(img)
         if image.shape[:2] != self.res:
             raise BadInput(
@@ -44,17 +49,20 @@ class Drawing:
         self._canvas.set_image(image)
 
     def get_image(self) -> NDArray[np.float32]:
-        """A copy of what has been drawn since the last `show`, of the shape (width, height, 4), from 0 to 1."""
+        """Returns what has been drawn since the last `show`, as floats from 0 to 1 of the shape (width, height, 4)."""
         image = np.empty((*self.res, 4), np.float32)
         raster.fractions(self._canvas.padded(), image.reshape(self.res[0], -1))
         return image
 
     def contour(self, scalar_field: ArrayLike, normalize: bool = False) -> None:
-        """Covers the picture with a grid of any size, in colours for 0 to 1, or with `normalize` for its own range."""
+        """Replaces the picture by a colour map of a 2-D array of any size.
+
+        The colours span the values from 0 to 1, or with `normalize` the array's own range.
+        """
         self.set_image(plots.colour_mapped(arguments.grid("scalar_field", scalar_field), self.res, normalize))
 
     def circle(self, pos: Point, color: Colour = _WHITE, radius: Number = 1) -> None:
-        """Draws a disc."""
+        """Draws a disc at `pos`, with a radius in pixels."""
         self._canvas.draw_one(raster.circles, arguments.point("pos", pos), float(radius), arguments.colour(color))
 
     def circles(
@@ -79,7 +87,7 @@ class Drawing:
         self._canvas.draw_one(raster.lines, *ends, float(radius), arguments.colour(color))
 
     def lines(self, begin: ArrayLike, end: ArrayLike, radius: ArrayLike = 1, color: ArrayLike = _WHITE) -> None:
-        """Draws a line from each point of `begin` to that of `end`."""
+        """Draws a line from each point of `begin` to the corresponding point of `end`."""
         begins, ends = arguments.points(begin=begin, end=end)
         radii, colours = arguments.radii(radius, len(ends)), arguments.colours("color", color, len(ends))
         self._canvas.draw(raster.lines, begins, ends, radii, colours)
@@ -92,12 +100,12 @@ class Drawing:
             self.line(begin, end, radius, color)
 
     def triangle(self, a: Point, b: Point, c: Point, color: Colour = _WHITE) -> None:
-        """Fills a triangle."""
+        """Fills the triangle with the corners `a`, `b` and `c`."""
         corners = arguments.point("a", a), arguments.point("b", b), arguments.point("c", c)
         self._canvas.draw_one(raster.triangles, *corners, arguments.colour(color))
 
     def triangles(self, a: ArrayLike, b: ArrayLike, c: ArrayLike, color: ArrayLike = _WHITE) -> None:
-        """Fills a triangle for each point of `a`, with those of `b` and `c`."""
+        """Fills many triangles. Triangle `i` has the corners `a[i]`, `b[i]` and `c[i]`."""
         corners = arguments.points(a=a, b=b, c=c)
         self._canvas.draw(raster.triangles, *corners, arguments.colours("color", color, len(corners[0])))
 
@@ -111,7 +119,10 @@ class Drawing:
         tip_scale: float = 0.2,
         angle: float = 45,
     ) -> None:
-        """Draws an arrow to `orig + direction`. Its barbs are `tip_scale` times as long, and `angle` degrees off."""
+        """Draws an arrow from `orig` to `orig + direction`.
+
+        The two lines of its head are `tip_scale` times as long as the shaft, at `angle` degrees to it.
+        """
         origin, along = np.array(arguments.point("orig", orig)), np.array(arguments.point("direction", direction))
         for begin, end in plots.arrow_lines(origin, along, tip_scale, angle):
             self.line(begin, end, radius, color)
@@ -126,7 +137,7 @@ class Drawing:
         tip_scale: float = 0.2,
         angle: float = 45,
     ) -> None:
-        """Draws an arrow from each point."""
+        """Draws an arrow, as `arrow` does, for each point of `orig` and the corresponding vector of `direction`."""
         origins, directions = arguments.points(orig=orig, direction=direction)
         for begins, ends in plots.arrow_lines(origins, directions, tip_scale, angle):
             self.lines(begins, ends, radius, color)
@@ -141,13 +152,16 @@ class Drawing:
         tip_scale: float = 0.2,
         angle: float = 45,
     ) -> None:
-        """Draws an arrow for each vector of a grid. The outermost begin `bound` cells from the picture's edge."""
+        """Draws an arrow for each vector of a 2-D array, on a regular grid that spans the picture.
+
+        The outermost arrows begin `bound` cells from the picture's edge.
+        """
         vectors = arguments.grid("direction", direction, 2)
         origins, style = plots.cell_points(vectors.shape, bound), (_flat(radius), _flat(color))
         self.arrows(origins, vectors.reshape(-1, 2), *style, tip_scale=tip_scale, angle=angle)
 
     def point_field(self, radius: ArrayLike, color: ArrayLike = _WHITE, bound: float = 0.5) -> None:
-        """Draws a disc for each radius of a grid, placed as in `arrow_field`."""
+        """Draws a disc for each radius in a 2-D array, at the points where `arrow_field` would begin its arrows."""
         radii = arguments.grid("radius", radius)
         self.circles(plots.cell_points(radii.shape, bound), radii.ravel(), _flat(color))
 
@@ -168,6 +182,6 @@ class Drawing:
 
 
 def _flat(values: ArrayLike) -> NDArray[Any]:
-    """One value as it is, or a grid of them as a list."""
+    """Flattens a grid of values, and leaves a single value as it is."""
     array = np.asarray(values)
     return array.ravel() if array.ndim else array

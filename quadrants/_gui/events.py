@@ -1,14 +1,16 @@
-"""Keys and the mouse: their names, their events, and the queue in which those wait for the program."""
+"""Keyboard and mouse events, the names of keys, and the queue in which events wait for the program."""
 
 import dataclasses
 import enum
 from collections import deque
 from typing import Final
 
-_MOST_WAITING = 4096  # A program need not read its events.
+_MOST_WAITING = 4096  # Older events are dropped, since a program may never read them.
 
 
 class EventType(enum.Enum):
+    """What an event reports: a movement of the mouse or its wheel, or the press or release of a key or a button."""
+
     Move = 0
     Press = 1
     Release = 2
@@ -45,7 +47,7 @@ class Keys:
 
 @dataclasses.dataclass
 class Event:
-    """Something that the user did."""
+    """One action of the user: a key or a mouse button went down or up, or the mouse or its wheel moved."""
 
     type: EventType
     """`GUI.PRESS`, `GUI.RELEASE` or `GUI.MOTION`."""
@@ -69,16 +71,21 @@ class EventFilter:
         self._patterns = {tuple(each) if isinstance(each, list) else each for each in e_filter}
 
     def match(self, e: Event) -> bool:
+        """Returns whether the event `e` matches any of the patterns, or there are no patterns."""
         return not self._patterns or not self._patterns.isdisjoint((e.key, e.type, (e.type, e.key)))
 
 
 def is_held(key: str, held: frozenset[str]) -> bool:
-    """The name of a modifier stands for both of its keys."""
+    """Returns whether `key` is among the held keys. The name of a modifier stands for both its left and right key."""
     return not held.isdisjoint((key, f"{key}_L", f"{key}_R"))
 
 
 class EventQueue:
-    """While the program reads its events, `held` is as it was at the last of them, so that a quick tap is seen."""
+    """The events that the program has not read yet, and the keys that are held down.
+
+    While the program reads events, `held` is as it was at the event last read, so that `is_pressed` sees even a quick
+    tap.
+    """
 
     def __init__(self) -> None:
         self.cursor = (0.0, 0.0)
@@ -98,7 +105,7 @@ class EventQueue:
         self._waiting.append((event, self._held_now))
 
     def add_signal(self, key: str) -> None:
-        """Adds a press that has no release, and so leaves nothing held."""
+        """Adds a press that has no release and leaves no key held, such as a click on a button widget."""
         self._waiting.append((Event(Keys.PRESS, key, self.cursor), self._held_now))
 
     def take(self) -> Event:
@@ -106,4 +113,5 @@ class EventQueue:
         return event
 
     def catch_up(self) -> None:
+        """Sets `held` to the keys that are down now, even if there are unread events."""
         self.held = self._held_now

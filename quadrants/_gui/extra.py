@@ -1,4 +1,4 @@
-"""The message for a program that needs the extra `gui` and lacks it."""
+"""The error for a program that needs a package of the optional extra `gui`, and lacks it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def needed_for(purpose: str, package: str) -> Iterator[None]:
-    """Encloses the import of one of the extra's packages."""
+    """Turns an ImportError in the `with` statement into one that says what needs the package, and how to install it."""
     try:
         yield
     except ImportError as error:

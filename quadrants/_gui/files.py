@@ -1,4 +1,7 @@
-"""Image files. An image in memory is indexed by x and then y from the bottom, and a file has rows from the top."""
+"""Reads, writes and resizes images. Pillow handles the file formats.
+
+An image in memory is indexed by x and then by y from the bottom, whereas a file has rows from the top.
+"""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -35,13 +38,16 @@ def imwrite(img: ArrayLike, filename: Path) -> None:
     kind = Image.registered_extensions().get(os.path.splitext(filename)[1].lower(), "")
     if kind not in Image.SAVE:
         raise BadInput(f"{os.fspath(filename)!r} does not end in the suffix of an image format, such as .png or .jpg.")
-    if kind == "JPEG" and image.shape[2] in (2, 4):  # It has no alpha.
+    if kind == "JPEG" and image.shape[2] in (2, 4):  # JPEG has no alpha channel.
         image = image[..., :-1]
     to_pillow(image).save(filename, kind, **_OPTIONS.get(kind, {}))
 
 
 def imread(filename: Path, channels: int = 0) -> NDArray[np.uint8]:
-    """An array of the shape (width, height, channels). `channels` is 1 to 4, or 0 for as many as the file has."""
+    """Reads an image file into an array of bytes of the shape (width, height, channels), with y from the bottom.
+
+    `channels` is from 1 to 4, or 0 for as many as the file has.
+    """
     with needed_for("Reading an image", "pillow"):
         from PIL import Image
 
@@ -58,7 +64,10 @@ def imread(filename: Path, channels: int = 0) -> NDArray[np.uint8]:
 
 
 def imresize(img: ArrayLike, w: int, h: int | None = None) -> NDArray[Any]:
-    """The image at `w` by `h` pixels, or `w` by `w`. Each takes the value of the pixel that its corner lies in."""
+    """Returns the image resized to `w` by `h` pixels, or to a square without `h`.
+
+    Nothing is interpolated: each new pixel takes the value of the old pixel in which its corner lies.
+    """
     image, h = np.asarray(img), w if h is None else h
     if image.ndim < 2 or min(w, h, *image.shape[:2]) < 1:
         raise BadInput(f"An array of the shape {image.shape} cannot be resized to an image of {w} by {h}.")

@@ -1,4 +1,4 @@
-"""Text, in DejaVu Sans, which comes with matplotlib and has accents, Greek and mathematical signs."""
+"""Renders text in DejaVu Sans, a font that comes with matplotlib and has accents, Greek and mathematical signs."""
 
 import functools
 import os
@@ -25,7 +25,7 @@ def _font(size: float) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def mask_of(text: str, size: float) -> NDArray[np.uint8]:
-    """How much the text covers each pixel, in rows from the top of its first line."""
+    """Returns how much the text covers each pixel, from 0 to 255, in rows from the top of its first line."""
     with needed_for("Drawing text", "pillow"):
         from PIL import Image, ImageDraw
 

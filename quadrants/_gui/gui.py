@@ -24,7 +24,7 @@ from quadrants._unsupported import add_stand_ins
 _Self = TypeVar("_Self", bound="GUI")
 
 _MOST_UNSEEN_FRAMES = 300
-_FRAMES_OF_GRACE = 5  # So many may follow the end, while a program finishes the round of its loop.
+_FRAMES_OF_GRACE = 5  # A program that was told to stop may show this many more frames, to finish its loop's body.
 _POLL_SECONDS = 0.01
 _HOW_TO_SAVE = (
     'To get the frames as files, call gui.show("name.png"), or set QD_GUI_OUTPUT to a folder and QD_GUI_FRAMES to '
@@ -33,7 +33,7 @@ _HOW_TO_SAVE = (
 
 
 def _warn(text: str) -> None:
-    """The warning names the program's line, which is the nearest outside this file."""
+    """Issues a warning that is attributed to the user's line, which is the nearest frame outside this file."""
     own = itertools.takewhile(lambda entry: entry[0].f_globals is globals(), traceback.walk_stack(sys._getframe()))
     _hooks.warn(text, RuntimeWarning, stacklevel=len(list(own)) + 1)
 
@@ -79,8 +79,9 @@ class GUI(Drawing, Keys):
         self._fps_limit: float | None = 60
         self._next_frame_time = 0.0
         self._is_running, self._lacks_display, self._had_event = True, False, False
-        self._end: tuple[int, BaseException] | None = None  # When the program was told to stop, and what makes it.
-        self._unseen_frames = 0  # Those since the last that was seen, or that the program saved or read.
+        # The frame at which the program was told to stop, and the exception that `show` raises if it goes on.
+        self._end: tuple[int, BaseException] | None = None
+        self._unseen_frames = 0  # The frames since one was last displayed, saved or read by the program.
         if show_gui:
             try:
                 self._screen = settings.open_screen(name, self.res, fullscreen)
@@ -104,7 +105,9 @@ class GUI(Drawing, Keys):
 
     @property
     def running(self) -> bool:
-        """Whether the program's loop should go on. Closing the window makes it False, and the program may too."""
+        """Whether the program's loop should go on. Closing the window makes it False, and the program may set
+        it too.
+        """
         self._receive()
         if self._is_running and self._is_long_unseen():
             _warn(f"{self.name!r} is hidden, so `gui.running` stays True until the program sets it. {_HOW_TO_SAVE}")
@@ -118,7 +121,9 @@ class GUI(Drawing, Keys):
 
     @property
     def fps_limit(self) -> float | None:
-        """The most frames that are shown in a second, or None. Frames that nobody sees are never held back."""
+        """The most frames that `show` displays in a second, or None for no limit. Without a display it has no
+        effect.
+        """
         return self._fps_limit
 
     @fps_limit.setter
@@ -159,11 +164,11 @@ class GUI(Drawing, Keys):
             )
 
     def _is_long_unseen(self) -> bool:
-        """It is so for one frame only, and never if the user has said how many frames there should be."""
+        """Returns True at the one frame at which unseen frames reach their limit, unless QD_GUI_FRAMES is set."""
         return self._unseen_frames == _MOST_UNSEEN_FRAMES and not self._frame_limit
 
     def _limit_frame_rate(self) -> None:
-        """A frame is timed from when the last one was due, so that the lateness of a sleep does not add up."""
+        """Sleeps until the next frame is due. It counts from when the last was due, so late wake-ups do not add up."""
         if self._screen.is_seen and self._fps_limit:
             now = time.perf_counter()
             if now < self._next_frame_time:
@@ -171,7 +176,9 @@ class GUI(Drawing, Keys):
             self._next_frame_time = max(now, self._next_frame_time) + 1 / self._fps_limit
 
     def _stop(self, *keys: str, otherwise: BaseException | None = None) -> None:
-        """Tells the program to stop. If it goes on showing frames, `otherwise` is raised."""
+        """Tells the program to stop, through `running` and presses of `keys`. If it goes on, `show` raises
+        `otherwise`.
+        """
         self._is_running = False
         if otherwise and not self._end:
             self._end = self.frame, otherwise
@@ -179,6 +186,7 @@ class GUI(Drawing, Keys):
             self._events.add_signal(key)
 
     def _receive(self) -> None:
+        """Moves the screen's new events to the queue, and lets the widgets react to them."""
         for event in self._screen.new_events():
             if event.key == Keys.EXIT:
                 text = f"The window {self.name!r} was closed. To end quietly, loop with `while gui.running`."
@@ -189,15 +197,16 @@ class GUI(Drawing, Keys):
                 self._events.add_signal(button)
 
     def has_key_event(self) -> bool:
-        """Whether an event of any kind is waiting."""
-        # The answer is no at least once between two polls. Otherwise a moving mouse could hold a slow loop for ever.
+        """Returns whether an event of any kind is waiting, from the keyboard or the mouse."""
+        # This returns False at least once between two polls of the screen. Otherwise a moving mouse could keep a slow
+        # event loop busy for ever.
         if not self._had_event and not self._events:
             self._receive()
         self._had_event = bool(self._events)
         return self._had_event
 
     def get_key_event(self) -> events.Event:
-        """The next event of any kind, for which it waits."""
+        """Returns the next event of any kind, and waits until there is one."""
         while not self.has_key_event():
             if not self._screen.has_input:
                 raise QuadrantsRuntimeError(f"{self.name!r} has no window, so get_key_event would wait for ever.")
@@ -205,33 +214,36 @@ class GUI(Drawing, Keys):
         return self._events.take()
 
     def get_events(self, *e_filter: EventPattern) -> Iterator[events.Event]:
-        """The waiting events that match a key, a type, or a pair of type and key. The others are dropped."""
+        """Yields the waiting events that match a filter, and drops the others.
+
+        A filter is a key, an event type, or a pair `(type, key)`. Without filters, every event matches.
+        """
         wanted = events.EventFilter(*e_filter)
         while self.has_key_event():
             if wanted.match(event := self._events.take()):
                 yield event
 
     def get_event(self, *e_filter: EventPattern) -> bool:
-        """Whether `get_events` has another event, which then becomes `gui.event`."""
+        """Stores the next event that `get_events` would yield in `gui.event`, and returns whether there was one."""
         for event in self.get_events(*e_filter):
             self.event = event
             return True
         return False
 
     def is_pressed(self, *keys: str) -> bool:
-        """Whether any of these keys or mouse buttons is down."""
+        """Returns whether any of these keys or mouse buttons is down."""
         return any(events.is_held(key, self._events.held) for key in keys)
 
     def get_cursor_pos(self) -> tuple[float, float]:
-        """Where the mouse was last seen."""
+        """Returns the last known position of the mouse, from (0, 0) at the lower left to (1, 1)."""
         return self._events.cursor
 
     def slider(self, text: str, minimum: float, maximum: float, step: float | None = None) -> widgets.WidgetValue:
-        """Adds a slider, whose `value` begins at the minimum. Without a `step`, it moves smoothly."""
+        """Adds a slider and returns it. Its `value` begins at the minimum, and without a `step` it moves smoothly."""
         return self._panel.add(widgets.Slider(text, minimum, maximum, step))
 
     def label(self, text: str) -> widgets.WidgetValue:
-        """Adds a label, which shows its `value` after the text."""
+        """Adds a label and returns it. The label shows the text, followed by its `value`."""
         return self._panel.add(widgets.Widget(text))
 
     def button(self, text: str, event_name: str | None = None) -> str:

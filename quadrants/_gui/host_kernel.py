@@ -18,10 +18,11 @@ from quadrants_codegen.module import Module
 
 
 class HostKernel:
-    """Like `@qd.kernel`, but tapes, dumps and the profiler do not see it, and its code outlives `qd.reset`.
+    """A decorator like `@qd.kernel`, for a kernel that runs on the CPU independently of the current session.
 
-    Its arrays must be contiguous, aligned and disjoint, and each must keep its rank from call to call. It must not
-    depend on the types of its literals, which are still the program's `default_fp` and `default_ip`.
+    Tapes, dumps and the profiler do not see the kernel, and its code outlives `qd.reset`. It is compiled for one
+    variant, so its arrays must be contiguous, aligned and disjoint, and each must keep its rank from call to call. The
+    kernel must not depend on the types of its literals, which are still the program's `default_fp` and `default_ip`.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:

@@ -1,4 +1,4 @@
-"""A picture in the output of a notebook's cell, which each frame replaces."""
+"""Shows frames in the output of a Jupyter notebook's cell."""
 
 import io
 import sys
@@ -12,18 +12,21 @@ from quadrants._gui.canvas import Canvas, as_image
 from quadrants._gui.files import to_pillow
 from quadrants._gui.screen import NoDisplay, Screen
 
-_REST = 3  # After sending a frame, frames are skipped for so many times as long as that took,
-_LEAST_REST_SECONDS = 0.04  # and for at least so long, since a browser falls behind if it is sent more.
+_REST = 3  # After a frame is sent, frames are skipped for this many times as long as the sending took.
+_LEAST_REST_SECONDS = 0.04  # They are skipped for at least this long, since a browser would fall behind.
 
 
 def shell() -> Any:
-    """IPython's, if the program runs in a notebook."""
+    """Returns IPython's shell if the program runs in a notebook, and otherwise None."""
     found = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return found if hasattr(found, "kernel") else None
 
 
 class Notebook(Screen):
-    """Each cell that shows frames has a picture of its own, which is left with the last of them."""
+    """The screen of a notebook. Each cell that shows frames has one picture, which every frame replaces.
+
+    Frames that come too fast are skipped, but the last one is always sent when the cell ends.
+    """
 
     is_seen = True
 

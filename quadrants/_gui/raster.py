@@ -1,10 +1,12 @@
-"""The kernels that draw. `pixels` holds 0xAARRGGBB in rows from the top, which is the form that a screen takes.
+"""The software rasteriser, written in the kernel language.
 
-Points run from (0, 0) at the lower left to (1, 1), and radii are in pixels. Each thread draws all the shapes, in order,
-on bands of rows of its own, so a later shape covers an earlier one whatever the number of threads.
+`pixels` holds 0xAARRGGBB in rows from the top, which is the form that a screen takes. Points run from (0, 0) at the
+lower left to (1, 1), and radii are in pixels. The picture is cut into horizontal bands, and each iteration draws all
+the shapes, in order, on one band. A later shape therefore covers an earlier one, whatever the number of threads.
 
-A pixel's coverage is the radius less its distance, up to 1. That distance is from the pixel's centre for a line, and
-from its lower left corner for a circle, because those are the pictures that Taichi draws.
+For anti-aliasing, a pixel's coverage is the radius minus the pixel's distance from the circle's centre or from the
+line, limited to between 0 and 1. That distance is measured from the pixel's centre for a line, and from its lower left
+corner for a circle, so that the pictures match Taichi's.
 """
 
 from typing import Any
@@ -20,19 +22,23 @@ from quadrants.types import f32, i32, u8
 Array: Any = NDArray
 Int: Any = i32
 
-LANES = 8  # A row of `pixels` has at least so many unused cells at its end.
+LANES = 8  # A row of `pixels` ends in at least this many unused cells, which a vector may overwrite.
 OPAQUE = -1 << 24
 _BANDS = 4
 
 
 @func
 def _point(points: Static, n: Any, pixels: Static, width: Any) -> Any:
+    """Returns point `n` in pixels."""
     return Vector([points[n, 0] * width, points[n, 1] * pixels.shape[0]])
 
 
 @func
 def _clipped(low: Any, high: Any, start: Any, stop: Any) -> Any:
-    """The bounds of a `range` of the integers from `low` to `high` that are in `range(start, stop)`. NaN gives none."""
+    """Returns the bounds of the `range` of integers from `low` to `high` that lie in `range(start, stop)`.
+
+    NaN gives an empty range.
+    """
     first = fn.min(fn.max(fn.ceil(low), start), stop)
     last = fn.min(fn.max(fn.floor(high), start - 1), stop - 1)
     return fn.cast(first, i32), fn.cast(last, i32) + 1
@@ -40,24 +46,29 @@ def _clipped(low: Any, high: Any, start: Any, stop: Any) -> Any:
 
 @func
 def _rows(low: Any, high: Any, pixels: Static, band: Any) -> Any:
+    """Returns the bounds of the rows from `low` to `high` that lie in this band."""
     return _clipped(low, high, pixels.shape[0] * band // _BANDS, pixels.shape[0] * (band + 1) // _BANDS)
 
 
 @func
 def _columns(low: Any, high: Any, width: Any) -> Any:
-    """The range is lengthened to whole vectors, since a scalar remainder would take longer than all the rest."""
+    """Returns the bounds of the columns from `low` to `high`, lengthened to a whole number of SIMD vectors.
+
+    A scalar remainder loop would take longer than all the rest.
+    """
     first, stop = _clipped(low, high, 0, width)
     return first, stop + (first - stop) % LANES
 
 
 @func
 def _unit(x: Any) -> Any:
+    """Clamps `x` to the range from 0 to 1. NaN gives 0."""
     return fn.min(fn.max(x, 0), 1)
 
 
 @func
 def _blend(pixels: Static, x: Any, y: Any, colour: Any, coverage: Any) -> None:
-    """Red and blue are far enough apart in a word to share a multiplication."""
+    """Blends a colour into one pixel. Red and blue are far enough apart in a word to share one multiplication."""
     weight = fn.cast(_unit(coverage) * 256 + 0.5, i32)
     old = pixels[pixels.shape[0] - 1 - y, x]
     outer = (colour & 0xFF00FF) * weight + (old & 0xFF00FF) * (256 - weight) + 0x800080
@@ -100,7 +111,7 @@ def lines(pixels: Array, width: Int, begins: Array, ends: Array, radii: Array, c
 
 @HostKernel
 def triangles(pixels: Array, width: Int, firsts: Array, seconds: Array, thirds: Array, colours: Array) -> None:
-    """A pixel whose centre is on an edge is covered, so a mesh has no cracks."""
+    """Fills triangles. A pixel whose centre is on an edge is covered, so that a mesh has no cracks."""
     loop_config(block_dim=1, vectorize=False)
     for band in range(_BANDS):
         for n in range(colours.shape[0]):
@@ -120,7 +131,7 @@ def triangles(pixels: Array, width: Int, firsts: Array, seconds: Array, thirds: 
 
 @HostKernel
 def image(pixels: Array, values: Array, channels: Static) -> None:
-    """`values[x]` is a column of the image from the bottom up, with the channels of each pixel side by side."""
+    """Copies an image to the pixels. `values[x]` is its column x from the bottom up, with interleaved channels."""
     for x, row in ndrange(values.shape[0], pixels.shape[0]):
         colour = fn.cast(OPAQUE, i32)
         for c in static(range(2 if channels == 2 else 3)):
@@ -134,7 +145,7 @@ def image(pixels: Array, values: Array, channels: Static) -> None:
 
 @HostKernel
 def fractions(pixels: Array, values: Array) -> None:
-    """The inverse of `image`, for red, green, blue and alpha from 0 to 1."""
+    """Copies the pixels to an image that is laid out as for `image`, as red, green, blue and alpha from 0 to 1."""
     for x, y in ndrange(values.shape[0], pixels.shape[0]):
         for c, shift in static(enumerate((16, 8, 0, 24))):
             values[x, 4 * y + c] = fn.cast(pixels[pixels.shape[0] - 1 - y, x] >> shift & 0xFF, f32) / 255

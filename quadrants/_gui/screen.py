@@ -1,15 +1,15 @@
-"""What `GUI` needs from the place where its frames appear."""
+"""The interface between `GUI` and the place where its frames appear."""
 
 from quadrants._gui.canvas import Canvas
 from quadrants._gui.events import Event
 
 
 class NoDisplay(Exception):
-    """Says why a screen cannot be opened."""
+    """A screen cannot be opened. The message gives the reason."""
 
 
 class Screen:
-    """This base class is the screen that nobody sees."""
+    """A destination for frames and a source of events. This base class shows nothing, and is the hidden screen."""
 
     is_seen = False
     has_input = False

@@ -1,4 +1,4 @@
-"""The environment variables that steer a `GUI`, so that a program needs no change to run without a desktop."""
+"""Reads the environment variables that control a `GUI`, so that a program can run unchanged without a desktop."""
 
 import itertools
 import os
@@ -15,7 +15,7 @@ _frame_numbers: defaultdict[str, "itertools.count[int]"] = defaultdict(itertools
 
 
 def open_screen(title: str, size: tuple[int, int], fullscreen: bool) -> Screen:
-    """Raises `NoDisplay` if there is none."""
+    """Opens the screen that QD_GUI_DISPLAY names, or by default a notebook or a window, or raises `NoDisplay`."""
     wanted = os.environ.get("QD_GUI_DISPLAY") or ("notebook" if notebook.shell() else "window")
     if wanted not in _DISPLAYS:
         raise ValueError(f"QD_GUI_DISPLAY must be one of {', '.join(_DISPLAYS)}, not {wanted!r}")
@@ -43,7 +43,7 @@ def output_folder() -> str | None:
 
 
 def next_frame_path(folder: str, title: str) -> str:
-    """Pictures of one title share their numbers, so that none overwrites another."""
+    """Returns the path for the next frame's file. GUIs with one title share a counter, so no file is overwritten."""
     os.makedirs(folder, exist_ok=True)
     stem = re.sub(r"\W+", "_", title)[:60]
     return os.path.join(folder, f"{stem}_{next(_frame_numbers[stem]):06d}.png")

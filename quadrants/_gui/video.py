@@ -23,6 +23,8 @@ _FILTERS = {
 
 
 class PostProcessor(Protocol):
+    """An object that changes each frame before `VideoManager` writes it."""
+
     def process(self, img: NDArray[Any], /) -> ArrayLike: ...
 
 
@@ -52,18 +54,18 @@ class VideoManager:
         os.makedirs(self.get_frame_directory(), exist_ok=True)
 
     def get_frame_directory(self) -> str:
-        """The folder of the frames, which are named 000000.png and so on."""
+        """Returns the folder of the frames, which are named 000000.png and so on."""
         return os.path.join(self._directory, "frames")
 
     def get_output_filename(self, suffix: str) -> str:
-        """The path of the video that has this suffix, ".mp4" or ".gif"."""
+        """Returns the path of the video that has this suffix, ".mp4" or ".gif"."""
         return os.path.join(self._directory, self._name + suffix)
 
     def _frame_path(self, number: int) -> str:
         return os.path.join(self.get_frame_directory(), _FRAME % number)
 
     def write_frame(self, img: ArrayLike) -> None:
-        """Adds an image, such as a field or `gui.get_image()`. All must have one size."""
+        """Adds an image, such as a field or `gui.get_image()`, as the next frame. All must have the same size."""
         image = arguments.image_of_bytes(self._post_processor.process(np.array(img)) if self._post_processor else img)
         if self._count and image.shape[:2] != self._shape:
             raise BadInput(f"This frame has the size {image.shape[:2]}, but the earlier ones have {self._shape}.")
@@ -74,7 +76,7 @@ class VideoManager:
             self.make_video(gif=False)
 
     def write_frames(self, images: Iterable[ArrayLike]) -> None:
-        """Adds each of the images."""
+        """Adds each of the images as a frame."""
         for image in images:
             self.write_frame(image)
 
@@ -85,7 +87,7 @@ class VideoManager:
             os.remove(self._frame_path(self._count))
 
     def make_video(self, mp4: bool = True, gif: bool = True) -> None:
-        """Makes an MP4, a GIF or both, of the frames so far."""
+        """Encodes the frames so far as an MP4, a GIF or both."""
         if not self._count:
             raise QuadrantsRuntimeError("There are no frames to make a video of. Call write_frame first.")
         for suffix, is_wanted in ((".mp4", mp4), (".gif", gif)):

@@ -5,18 +5,20 @@ from quadrants._gui.canvas import Canvas
 from quadrants._gui.events import Event, Keys
 from quadrants._gui.fonts import mask_of
 
-_WIDTH, _MARGIN = 200, 10  # In pixels, as are all places here, from the upper left corner.
+_WIDTH, _MARGIN = 200, 10  # All sizes and positions here are in pixels, from the upper left corner.
 _BACKGROUND, _FOREGROUND, _KNOB = 0xCCCCCC, 0x202020, 0x1060B0
 
 
 class WidgetValue:
-    """A slider or a label."""
+    """A slider or a label, as `GUI.slider` and `GUI.label` return it."""
 
     value: float
     """The number that it shows. The program may assign to it."""
 
 
 class Widget(WidgetValue):
+    """A label, which shows a text and a number. It is also the base class of the other widgets."""
+
     height, font_size = 20, 15
 
     def __init__(self, text: str, value: float = 0.0) -> None:
@@ -52,6 +54,7 @@ class Slider(Widget):
         self.step = step if step and 0 < step <= self.span else None
 
     def drag(self, fraction: float) -> None:
+        """Moves the knob to a fraction of its track, and rounds the value to the nearest step."""
         offset = min(max(fraction, 0), 1) * self.span
         self.value = self.minimum + (min(round(offset / self.step) * self.step, self.span) if self.step else offset)
 
@@ -64,9 +67,11 @@ class Slider(Widget):
 
 
 class Panel:
+    """The column of a GUI's widgets, which draws them and passes mouse events to them."""
+
     def __init__(self, canvas: Canvas) -> None:
         self._canvas, self._left = canvas, max(canvas.width - _WIDTH, 0)
-        self._placed: list[tuple[Widget, int]] = []  # Each with its top.
+        self._placed: list[tuple[Widget, int]] = []  # Each widget, with the y of its top edge.
         self._dragged: Slider | None = None
 
     def add(self, widget: Widget) -> Widget:

@@ -1,4 +1,4 @@
-"""A window on the desktop, through SDL."""
+"""Shows frames in a window on the desktop, through pygame-ce's binding of SDL."""
 
 import os
 import time
@@ -31,6 +31,7 @@ _windows: weakref.WeakValueDictionary[int, "Window"] = weakref.WeakValueDictiona
 
 
 def _start() -> None:
+    """Starts SDL's video system, or raises `NoDisplay` if there is no desktop."""
     was_started = pygame.display.get_init()  # The program may use pygame itself.
     try:
         pygame.display.init()
@@ -52,7 +53,7 @@ def _key_name(code: int) -> str:
 
 
 class Window(Screen):
-    """If it is not of the picture's size, as on a full screen, the picture is scaled to fit."""
+    """A window on the desktop. If its size differs from the picture's, as on a full screen, the picture is scaled."""
 
     is_seen = has_input = True
 
@@ -66,6 +67,7 @@ class Window(Screen):
         _windows[self._window.id] = self
 
     def _area(self) -> pygame.Rect:
+        """Returns the rectangle of the window that the picture fills."""
         return pygame.Rect((0, 0), self._size).fit((0, 0), self._window.size)
 
     def show(self, canvas: Canvas) -> None:
@@ -90,6 +92,7 @@ class Window(Screen):
         return events
 
     def _receive(self, raw: pygame.Event) -> None:
+        """Translates one of SDL's events to an `Event`, if it is of a kind that `GUI` reports."""
         if hasattr(raw, "pos"):
             area = self._area()
             self._cursor = (raw.pos[0] - area.left) / area.width, (area.bottom - 1 - raw.pos[1]) / area.height

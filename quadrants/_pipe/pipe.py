@@ -1,4 +1,4 @@
-"""The pipe as users see it, in kernels and in Python."""
+"""`GridPipe`, the public class. In a kernel its methods emit IR, and in Python they work on the links directly."""
 
 import itertools
 import linecache
@@ -32,7 +32,7 @@ _MOST_SLOTS = 1 << 29
 
 
 class _Port(NamedTuple):
-    """One end of a link, as Python uses it."""
+    """One end of a link as Python uses it, with the descriptions that a wait needs. It is cached between calls."""
 
     link: int
     stop: StoppedCell
@@ -40,10 +40,11 @@ class _Port(NamedTuple):
 
 
 class GridPipe(SharedArgument):
-    """A grid of cells, in which each can pass tiles of one dtype and shape to its four neighbours.
+    """A grid of cells, each of which can pass tiles of one dtype and shape to its four neighbours.
 
-    Each link holds `slots` tiles. With `comm`, an mpi4py communicator, each rank owns a rectangle of cells, and every
-    rank must make the pipe. `timeout` is how many seconds to wait for other ranks that are busy with something else.
+    `grid` is `(rows, columns)`, and each link between two cells holds up to `slots` tiles. With `comm`, an mpi4py
+    communicator, each rank owns a rectangle of cells, and every rank must create the pipe. `timeout` is the number of
+    seconds to wait for other ranks that are busy with something else; by default there is no limit.
     """
 
     def __init__(
@@ -70,42 +71,48 @@ class GridPipe(SharedArgument):
 
     @property
     def grid(self) -> tuple[int, int]:
+        """The numbers of rows and of columns of cells."""
         return self._links.partition.grid
 
     @property
     def dtype(self) -> DataType:
+        """The type of the tiles' elements."""
         return PUBLIC[self._links.type]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one tile."""
+        """The shape of each tile."""
         return self._links.shape
 
     @property
     def slots(self) -> int:
+        """The number of tiles that each link can hold."""
         return self._links.slots
 
     @property
     def owned(self) -> tuple[range, range]:
-        """The rows and the columns of this rank's cells."""
+        """The rows and the columns of this rank's cells, as two ranges."""
         return self._links.rows, self._links.columns
 
     def owner(self, cell: GridCell) -> int:
-        """The rank that runs a cell."""
+        """Returns the rank that runs the cell `(row, col)`."""
         return self._links.partition.owner(self._checked_cell(cell))
 
     def __repr__(self) -> str:
         return f"GridPipe({self.grid}, {self.dtype}, {self.shape}, slots={self.slots})"
 
     def cells(self) -> Any:
-        """This rank's cells, each as `(row, col)`. In a kernel, a `for` over them is the program that each one runs."""
+        """Returns this rank's cells, each as `(row, col)`.
+
+        In a kernel, the body of a `for` loop over them is the program that each cell runs.
+        """
         return protocol.CellRange(self._local) if state.trace else list(itertools.product(*self.owned))
 
     def push(self, direction: Any, tile: Any, cell: GridCell | None = None) -> None:
-        """Sends a tile to the neighbour in that direction, and waits while the link is full.
+        """Sends a tile to the neighbour in the given direction, and waits while the link is full.
 
-        In Python, the tile is an array, and `cell` is the sender, if this rank has several. There, a push to `SOURCE`
-        feeds the cell itself, and never waits.
+        In Python, the tile is an array, and `cell` names the sender if this rank has several cells. Python can also
+        push to `SOURCE`, which feeds that cell itself and never waits.
         """
         if state.trace:
             return protocol.push(self._in_kernel(cell), direction, tile)
@@ -120,9 +127,9 @@ class GridPipe(SharedArgument):
                 transport.send(links)
 
     def pop(self, direction: Any, cell: GridCell | None = None) -> Any:
-        """Receives the next tile that travels in that direction, and waits until there is one.
+        """Returns the next tile that travels to this cell in the given direction, and waits until there is one.
 
-        In Python, this gives a NumPy array, and `cell` is the receiver, if this rank has several.
+        In Python, the result is a NumPy array, and `cell` names the receiver if this rank has several cells.
         """
         if state.trace:
             return protocol.pop(self._in_kernel(cell), direction)
@@ -137,7 +144,9 @@ class GridPipe(SharedArgument):
             return tile
 
     def __enter__(self) -> "GridPipe":
-        """An exception that leaves `with pipe:` is raised on the ranks that wait for this one, too."""
+        """Begins `with pipe:`. An exception that leaves the statement also makes the ranks that wait for this one
+        raise.
+        """
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -176,6 +185,7 @@ class GridPipe(SharedArgument):
         return _Port(link, stop, WaitReason(lambda: [stop._replace(position=_caller())], stop.peer, timeout))
 
     def _await(self, port: _Port, blocking: int) -> None:
+        """Waits for as long as the port's link holds `blocking` tiles: none for a pop, and a full ring for a push."""
         while self._links.filled(port.link) == blocking:
             self._local.transport.wait(port.reason)
 
@@ -217,7 +227,7 @@ def _transport(comm: Any) -> Transport:
 
 
 def _caller() -> Position:
-    """The line of Python that has called the pipe."""
+    """Returns the source position of the user's call: that of the nearest frame outside this package."""
     frame: Any = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back

@@ -1,7 +1,7 @@
-"""A kernel's side of a link: `cells`, `push` and `pop` as IR.
+"""A kernel's side of a link: emits the IR for `pipe.cells()`, `pipe.push` and `pipe.pop`.
 
-The other side's counter is read before a fence, which acquires, and one's own is written after a fence, which releases.
-A cell never spins. If it cannot go on, it notes what it waits for, and yields.
+A cell reads the other side's counter before a fence, which gives acquire order, and writes its own counter after a
+fence, which gives release order. A cell never spins. If it cannot go on, it records what it waits for, and yields.
 """
 
 import contextlib
@@ -30,6 +30,8 @@ from quadrants_codegen.passes.yields import YIELD
 
 
 class _Buffers(NamedTuple):
+    """The IR's buffers for the arrays of one `Links`."""
+
     table: Buffer
     counters: Buffer
     stops: Buffer
@@ -38,12 +40,16 @@ class _Buffers(NamedTuple):
 
 @dataclass
 class _OpenLoop:
+    """A loop over cells that is being traced, or has been."""
+
     parallel: ParallelLoopState
-    cell: Node  # Its number among those of this process.
+    cell: Node  # The current cell's number among the cells of this process.
     code: CellLoop
 
 
 class PipeExtension(Extension):
+    """The state that the tracing of one kernel keeps about its pipes and its loops over cells."""
+
     trace: KernelTrace
 
     def __init__(self, trace: Trace) -> None:
@@ -52,6 +58,7 @@ class PipeExtension(Extension):
         self.loops: list[_OpenLoop] = []
 
     def buffers_of(self, links: Links) -> _Buffers:
+        """Returns the buffers of a pipe's arrays, which become hidden parameters of the kernel on first use."""
         if links not in self.buffers:
             parts = links.table.storage, links.counters.storage, links.stops.storage, links.rings
             named = zip(_Buffers._fields, parts)
@@ -59,6 +66,7 @@ class PipeExtension(Extension):
         return self.buffers[links]
 
     def open(self, local: LocalPipe, cell: Node) -> list[Scalar]:
+        """Begins the body of a loop over cells, and returns the row and the column of the current cell."""
         trace, table = self.trace, self.buffers_of(local.links).table
         graph = trace.extensions.get(GraphState)
         if trace.parallel is None or trace.depth > 1 or (graph and graph.open):
@@ -72,6 +80,7 @@ class PipeExtension(Extension):
         return [Scalar(trace.b.load(table, [cell, const(i32, column)])) for column in (ROW, COLUMN)]
 
     def join(self, local: LocalPipe, user: str) -> _OpenLoop:
+        """Records that the current loop over cells uses a pipe, and returns that loop. `user` is the method's name."""
         if not self.loops or self.loops[-1].parallel is not self.trace.parallel:
             raise QuadrantsSyntaxError(f"In a kernel, pipe.{user} can only be used inside a loop over pipe.cells().")
         loop, buffers = self.loops[-1], self.buffers_of(local.links)
@@ -84,7 +93,10 @@ class PipeExtension(Extension):
 
     @contextlib.contextmanager
     def slot(self, local: LocalPipe, direction: Node, is_push: bool) -> Iterator[Sequence[Node]]:
-        """What is emitted inside has the link's next slot to itself. Gives its indices in the rings."""
+        """Emits a push or a pop around the body of the `with`, and gives the indices of its slot in `rings`.
+
+        The code before the body waits until the slot is available, and the code after it advances this side's counter.
+        """
         loop, b = self.join(local, "push" if is_push else "pop"), self.trace.b
         table, counters, stops, rings = self.buffers_of(local.links)
         loop.code.stage.sites.append(Site(is_push, b.position))
@@ -92,7 +104,10 @@ class PipeExtension(Extension):
         ours, theirs = (READY, FREE) if is_push else (FREE, READY)
 
         def read_state() -> tuple[Term, Term, Term]:
-            """The link, its number of slots, and our count. To read them again is cheaper than to keep them."""
+            """Loads the link's number, its number of slots, and this side's counter.
+
+            Loading them again after the wait is cheaper than saving them across a yield.
+            """
             column = Term(b, direction) + (OUTGOING if is_push else INCOMING)
             link = Term(b, b.load(table, [loop.cell, column.node]))
             return link, Term(b, b.cast(extent(rings, 1), i32)), counter(link * 2 + ours)
@@ -103,7 +118,7 @@ class PipeExtension(Extension):
         with b.loop():
             link, slots, count = read_state()
             blocking, awaited = count, link * 2 + theirs  # The ring is empty while the counters are equal.
-            if is_push:  # It is full while they are a lap apart. Link 0 counts as both, for ever.
+            if is_push:  # The ring is full while they are `slots` apart. Link 0 is always both empty and full.
                 blocking = link.eq(0).select(count, (count >= slots).select(count - slots, count + slots))
             b.exit_if(counter(awaited).ne(blocking).node)
             for number, value in enumerate((site, direction, awaited.node, blocking.node)):
@@ -135,7 +150,7 @@ def _extension() -> PipeExtension:
 
 
 class CellRange(Loopable):
-    """What `pipe.cells()` is in a kernel."""
+    """The value of `pipe.cells()` in a kernel, which a `for` loop iterates over."""
 
     def __init__(self, local: LocalPipe) -> None:
         self._local = local
@@ -150,6 +165,7 @@ class CellRange(Loopable):
 
 
 def _direction(direction: Any) -> Node:
+    """Returns a direction as an i32 node. A constant is checked now, and a runtime value by code that this emits."""
     known = constant(direction)
     if isinstance(known, Scalar) and known.node.type.is_integer:
         trace, node = tracing(), known.node

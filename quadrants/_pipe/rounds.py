@@ -1,7 +1,7 @@
-"""The host's part in a call of a kernel with cells.
+"""The host's part in a call of a kernel that loops over cells.
 
-The kernel repeats its own rounds, so one launch is enough unless its cells come to wait for the host: for tiles that
-were fed beyond a ring's slots, for another rank, or for the report of a deadlock.
+The kernel repeats its own rounds (see `stages`), so one launch is enough unless its cells come to wait for the host.
+They do that for tiles in the backlog of a SOURCE link, for another rank, or in a deadlock, which the host reports.
 """
 
 from collections.abc import Callable
@@ -16,14 +16,17 @@ STAGE, HAS_BEGUN = range(2)  # The cells of `HostDriver.progress`.
 
 
 class LocalPipe(NamedTuple):
-    """This process's part of a pipe. Kernels hold this rather than the pipe, whose death then frees them."""
+    """This process's part of a pipe.
+
+    Compiled kernels refer to this instead of the `GridPipe`, so they do not keep the pipe alive, and are freed with it.
+    """
 
     links: Links
     transport: Transport
     timeout: float | None
 
     def matches(self, other: "LocalPipe") -> bool:
-        """Whether both have the same cells in this process."""
+        """Returns whether two pipes have the same cells in this process, so that one loop can use both."""
         is_alone = self.transport.ranks == other.transport.ranks == 1
         same_grid = self.links.partition.grid == other.links.partition.grid
         return same_grid and (is_alone or self.transport is other.transport)
@@ -31,6 +34,8 @@ class LocalPipe(NamedTuple):
 
 @dataclass
 class PipeStage:
+    """What the host knows of one loop over cells: the pipes that it uses, and its pushes and pops."""
+
     pipes: list[LocalPipe] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)
 
@@ -38,7 +43,7 @@ class PipeStage:
         return [stop for local in self.pipes for stop in local.links.stopped(self.sites)]
 
     def wait_for_resumable_cell(self) -> bool:
-        """Waits until a cell can go on. False means that the cells of all ranks have finished."""
+        """Waits until a cell can go on, and returns True. Returns False if the cells of all ranks have finished."""
         _, transport, timeout = self.pipes[0]
         while not any(links.can_resume() for links, _, _ in self.pipes):
             if not transport.wait(WaitReason(self.stops, timeout=timeout)):
@@ -47,7 +52,12 @@ class PipeStage:
 
 
 class HostDriver:
-    """`progress` says where the next launch begins. A launch that ends past the last stage has run the whole kernel."""
+    """Runs each call of a kernel that loops over cells, by launching the kernel as often as it takes.
+
+    `progress` is shared with the kernel, and says at which stage the next launch begins. A launch that ends past the
+    last stage has run the whole kernel. `has_tail` says whether code follows the last loop over cells, and `is_random`
+    whether the kernel draws random numbers.
+    """
 
     def __init__(self, stages: list[PipeStage], has_tail: bool, progress: MirroredArray, is_random: bool) -> None:
         self.stages, self.has_tail, self.is_random = stages, has_tail, is_random
@@ -58,6 +68,7 @@ class HostDriver:
         self.copies = [mirror for mirror in mirrors if mirror.is_copy]
 
     def __call__(self, launch: Callable[[], Any], locked: int = 0) -> Any:
+        """Runs the call with the lock of every transport held. `locked` counts the locks that are taken already."""
         if locked < len(self.transports):
             with self.transports[locked].lock:
                 return self(launch, locked + 1)
@@ -70,10 +81,15 @@ class HostDriver:
             raise
 
     def go_to(self, stage: int) -> None:
+        """Makes the next launch begin at the top of a stage."""
         self._progress_cells[STAGE], self._progress_cells[HAS_BEGUN] = stage, False
 
     def run(self, launch: Callable[[], Any]) -> Any:
-        """If `launch` declines with NotImplemented, a call with another one goes on from the same place."""
+        """Launches until the kernel has finished, and returns the last launch's result.
+
+        If `launch` declines by returning NotImplemented, so does this. A call with another `launch` then goes on from
+        the same point.
+        """
         while (result := self.exchange(launch)) is not NotImplemented:
             number = self._progress_cells[STAGE]
             if number < len(self.stages):
@@ -87,6 +103,9 @@ class HostDriver:
         return result
 
     def exchange(self, launch: Callable[[], Any]) -> Any:
+        """Launches the kernel once. It feeds and uploads the links first, and then sends their changes to
+        other ranks.
+        """
         for links, _, _ in self.pipes:
             links.refill()
         for mirror in self.copies:

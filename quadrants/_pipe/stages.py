@@ -1,11 +1,18 @@
-"""Rewrite a kernel with loops over cells, so that its schedule repeats each of them until no cell can go on.
+"""Rewrites a kernel with loops over cells, so that its schedule repeats each such loop until no cell can go on.
 
-In one *round* of such a loop, each lane has a share of the cells. It resumes those that can go on, again and again, and
-ends when none can. A second parallel loop then looks for cells that another lane has set free meanwhile.
+The body of the loop becomes a coroutine, which is suspended wherever a push or a pop must wait. In one *round*, each
+thread has a share of the cells, and keeps resuming those that can go on until none can. A second parallel loop then
+looks for cells that another thread has unblocked meanwhile:
 
-A *stage* is a loop over cells, with all the code between it and the one before. A launch ends in the stage whose cells
-wait for the host, and the next launch skips to that stage. So whatever crosses tasks moves to arrays that belong to
-this kernel, and outlast a launch.
+    repeat:
+        parallel for each thread:
+            while any of its cells can go on: resume those cells
+        parallel for each cell: check whether it can go on
+    until no cell can go on
+
+A *stage* is a loop over cells, together with the code between it and the previous one. A launch ends in the stage whose
+cells wait for the host, and the next launch skips ahead to that stage. Scratch memory lasts for only one launch, so the
+values that cross between tasks are moved to persistent arrays that belong to this kernel.
 """
 
 from dataclasses import dataclass, field
@@ -29,12 +36,15 @@ from quadrants_codegen.passes.tasks import split_tasks
 from quadrants_codegen.passes.yields import FINISHED, RUNNING, YIELD, Frame, resumable, stored_as, with_plain_loops
 from quadrants_codegen.target import Lowering
 
-CELLS = Op("cells", Effect.ACTION, 0, result=void, attribute=(object,))  # Opens a loop over cells. attr: a CellLoop
+# This op marks a parallel loop as a loop over cells. Its attribute is a `CellLoop`.
+CELLS = Op("cells", Effect.ACTION, 0, result=void, attribute=(object,))
 _FINISHED, _WAITS, _CAN_GO_ON = range(3)  # The states of a cell after a round.
 
 
 @dataclass(eq=False)
 class CellLoop:
+    """A loop over cells in the IR: the number of local cells, the buffer of their table, and the pipes that it uses."""
+
     cells: int
     table: Buffer
     stage: PipeStage = field(default_factory=PipeStage)
@@ -42,12 +52,16 @@ class CellLoop:
 
 
 def capture(trace: KernelTrace, storage: Storage, name: str) -> Buffer:
-    """An ndarray's extents come with the launch, so the code is the same for any grid, rank and number of slots."""
+    """Passes an ndarray to the kernel as a hidden parameter, and returns its buffer.
+
+    An ndarray's extents come with the launch, so the code is the same for any grid, rank and number of slots.
+    """
     storage._name = name
     return trace._capture(storage)._buffer
 
 
 def make_resumable(trace: KernelTrace) -> HostDriver:
+    """Rewrites the traced kernel in place as this module describes, and returns the driver that launches it."""
     kernel, b = trace.kernel, trace.b
     progress = MirroredArray(2)
     is_random = any(node.op is ops.RANDOM for node in walk_with_callees(kernel.body))
@@ -65,30 +79,41 @@ def make_resumable(trace: KernelTrace) -> HostDriver:
 
 
 def _max_threads(config: Config) -> int:
-    """On a CPU, one for each thread: cells that share a lane then take turns within a round. Elsewhere, no limit."""
+    """Returns the most threads that a round may use.
+
+    The CPU gets one for each worker, so that the cells which share a thread take turns within a round. Other backends
+    get a thread for each cell.
+    """
     if config.arch is not HOST:
         return i32.highest
     return config.cpu_max_num_threads if config.cpu_max_num_threads > 0 else usable_cores()
 
 
 class _StageRewriter(Rewriter):
+    """Copies a kernel's tasks into a new body, in which each task runs only if the launch has reached its stage."""
+
     def __init__(self, trace: KernelTrace, stage: Buffer, is_first: Buffer) -> None:
-        """The two slots say which stage is to run, and whether from its top."""
+        """The slot `stage` holds the stage that is to run, and `is_first` whether it starts from its top or resumes."""
         super().__init__()
         self.trace, self.b, self.stage, self.is_first = trace, trace.b, stage, is_first
         self.threads = const(i32, _max_threads(trace.config))
         self.stages: list[PipeStage] = []
         self.has_tail = False  # Whether code follows the last stage.
         self.persistent: dict[Buffer, Buffer] = {}
-        self.positions: dict[Op, Node] = {}  # Of the cell whose program is being rewritten.
+        # While a cell's body is copied, this has the replacements for its `index` and `iteration` nodes.
+        self.positions: dict[Op, Node] = {}
 
     def allocate(self, name: str, type: Type, shape: tuple[int, ...]) -> Buffer:
         return capture(self.trace, make_ndarray(stored_as(type), (), shape), name)
 
     def is_in_stage(self) -> Node:
+        """Emits the test of whether the launch has reached the stage that is being rewritten."""
         return self.b(ops.EQ, self.b.load(self.stage), len(self.stages))
 
     def is_due(self) -> Node:
+        """Emits the test of whether this stage's ordinary code should run, which it does only once, before
+        the cells.
+        """
         return self.b(ops.AND, self.is_in_stage(), self.b.load(self.is_first))
 
     def emit_steps(self, steps: list[Step[Region]]) -> None:
@@ -104,6 +129,9 @@ class _StageRewriter(Rewriter):
                 b.exit_if(b.cast(b.load(self.persistent[step.until]), u1), ops.LEAVE, end)
 
     def emit_task(self, task: Region) -> None:
+        """Copies one task. A parallel loop is skipped by giving it no iterations, since it must stay at the
+        top level.
+        """
         b, loop = self.b, parallel_loop(task)
         self.has_tail = True
         if loop is None:
@@ -122,7 +150,7 @@ class _StageRewriter(Rewriter):
             self.inline(loop.regions[0])
 
     def emit_rounds(self, cells: CellLoop, loop: Node, count: Node) -> None:
-        """`count` is the number of cells, or 0 if this launch skips them."""
+        """Emits the rounds of a loop over cells. `count` is the number of cells, or 0 if this launch skips them."""
         b, zero = self.b, const(i32, 0)
         is_in_stage = self.is_in_stage()
         found = b.variable("found", zero)  # The highest state of any cell after the round.
@@ -146,6 +174,7 @@ class _StageRewriter(Rewriter):
                 b.store(self.is_first, True)
 
     def can_go_on(self, loop: CellLoop, cell: Node, load: Op) -> Node:
+        """Emits the test of whether the counter that a cell waits for has changed. `load` is the op that reads it."""
         b, has_changed = self.b, const(u1, False)
         for stops, counters in loop.waits:
             awaited, seen = (b.load(stops, [cell, const(i32, column)]) for column in (AWAITED, SEEN))
@@ -153,6 +182,9 @@ class _StageRewriter(Rewriter):
         return has_changed
 
     def return_results(self) -> None:
+        """Copies the kernel's results from their persistent arrays back to scratch memory, where the host
+        reads them.
+        """
         b = self.b
         if results := [cell for cell in self.trace.kernel.results if cell in self.persistent]:
             self.has_tail = True
@@ -160,6 +192,7 @@ class _StageRewriter(Rewriter):
                 b.store(cell, b.cast(b.load(self.persistent[cell]), cell.type))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Copies a node, and redirects an access to scratch memory to the persistent array that replaces it."""
         b, buffer = self.b, node.attr
         if node.op is CELLS:
             return None
@@ -174,6 +207,7 @@ class _StageRewriter(Rewriter):
         return None if node.op is ops.STORE else b.cast(value, node.type)
 
     def emit_thread(self, loop: CellLoop, body: Region) -> None:
+        """Emits one thread's part of a round, which goes over its share of the cells until none of them can go on."""
         b, cells = self.b, extent(loop.table, 0)
         number = b.cast(b.emit(ops.INDEX, i32, attr=0), i64)
         threads = b(ops.MIN, b.cast(self.threads, i64), cells)
@@ -190,12 +224,16 @@ class _StageRewriter(Rewriter):
             b.store(starts, False)
 
     def emit_cell(self, loop: CellLoop, body: Region, cell: Node, is_fresh: Node) -> None:
-        """State stays in locals while a cell runs, so that a cell which never waits pays nothing for it."""
+        """Emits the code that starts or resumes one cell, and saves the cell's variables if it is suspended.
+
+        The variables stay in local memory while the cell runs, so a cell that never waits pays nothing for them.
+        """
         b = self.b
         for stops, _ in loop.waits:
             for column in STOP_FIELDS:
                 b.store(stops, 0, [cell, const(i32, column)])
-        number = b.cast(b.load(loop.table, [cell, const(i32, NUMBER)]), i64)  # Random numbers follow from this.
+        # The cell's number in the whole grid seeds its random numbers, so they do not depend on the ranks.
+        number = b.cast(b.load(loop.table, [cell, const(i32, NUMBER)]), i64)
         self.positions = {ops.INDEX: cell, ops.ITERATION: number}
         plain = with_plain_loops(self.region(body), lambda node: node.op is YIELD)
         self.positions = {}

@@ -1,4 +1,7 @@
-"""What joins a pipe's links to those in other processes. Kernels know nothing of it."""
+"""The interface that connects a pipe's links to those in other processes, and its version for a single process.
+
+Kernels see only the rings in their own process, so they know nothing of the transport.
+"""
 
 import threading
 from abc import ABC, abstractmethod
@@ -10,14 +13,16 @@ from quadrants._pipe.links import Links
 
 
 class WaitReason(NamedTuple):
-    """Why this process cannot go on by itself."""
+    """The reason why this process cannot go on by itself."""
 
-    stops: Callable[[], list[StoppedCell]]  # None of them, if its cells have finished.
+    stops: Callable[[], list[StoppedCell]]  # It lists the waiting cells. The list is empty if all have finished.
     peer: int | None = None  # For a push or a pop from Python, the one rank on which it depends.
     timeout: float | None = None
 
 
 class Transport(ABC):
+    """Carries tiles and counters between the processes of a pipe, and detects when no cell can ever go on."""
+
     rank, ranks = 0, 1
 
     def __init__(self) -> None:
@@ -25,17 +30,17 @@ class Transport(ABC):
 
     @abstractmethod
     def attach(self, make: Callable[[], Links]) -> Links:
-        """Makes the links of a new pipe. If that fails in one process, it raises in all."""
+        """Calls `make` to create the links of a new pipe. If that fails in one process, this raises in all of them."""
 
     @abstractmethod
     def send(self, links: Links) -> None:
-        """Passes on `links.news()`, without waiting."""
+        """Sends `links.outgoing()` to the other processes, without waiting."""
 
     @abstractmethod
     def wait(self, reason: WaitReason) -> bool:
-        """True once some link has heard news, and False once the cells of all processes have finished.
+        """Returns True once some link has received data, or False once the cells of all processes have finished.
 
-        Raises `GridPipeError`, with the pipe emptied, if neither will ever happen.
+        If neither will ever happen, it empties the pipe and raises `GridPipeError`.
         """
 
     @abstractmethod
@@ -43,19 +48,19 @@ class Transport(ABC):
         """Empties the pipe, and makes sure that no other process goes on waiting for this one."""
 
     def abandon(self, error: BaseException) -> None:
-        """As `fail`, for an error that has done no harm to the pipe in this process."""
+        """Does the same as `fail`, for an error that has done no harm to the pipe in this process."""
         self.fail(error)
 
 
 class LocalTransport(Transport):
-    """All cells are in this process, so when none can move, none ever will."""
+    """The transport of a pipe whose cells are all in this process. When none of them can go on, none ever will."""
 
     def attach(self, make: Callable[[], Links]) -> Links:
         self._links = make()
         return self._links
 
     def send(self, links: Links) -> None:
-        """No link leaves the process."""
+        """Does nothing, since no link leaves the process."""
 
     def wait(self, reason: WaitReason) -> bool:
         if error := diagnose(reason.stops(), {}):
@@ -67,4 +72,4 @@ class LocalTransport(Transport):
         self._links.empty()
 
     def abandon(self, error: BaseException) -> None:
-        """Nobody else is waiting."""
+        """Does nothing, since no other process is waiting."""
