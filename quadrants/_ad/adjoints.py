@@ -1,4 +1,6 @@
-"""Launches a kernel's adjoint, and the forward kernel that prepares for it, with memory for their workspaces."""
+"""Compiles and launches a kernel's adjoint, and the kernel that records values for it, and allocates their
+workspaces.
+"""
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -18,18 +20,20 @@ from quadrants_codegen.autodiff.reverse import ReverseOptions
 from quadrants_codegen.autodiff.workspaces import InitialContents
 from quadrants_codegen.ir.attributes import Buffer
 
-Grads = Sequence[ArrayVariable | None]  # One for each array of a launch.
-Logs = Mapping[Buffer, ArrayVariable]  # What a forward kernel has left for its adjoint.
+Grads = Sequence[ArrayVariable | None]  # The gradient of each array of a launch, or None for an array that has none.
+Logs = Mapping[Buffer, ArrayVariable]  # The workspaces that a recording kernel has filled for its adjoint.
 
 
 class _GradientSizes(NamedTuple):
-    needed: list[tuple[int, Box]]  # What the adjoint reads of each array.
+    """What follows from one launch's integer arguments: the adjoint's footprint, and the shapes of the workspaces."""
+
+    needed: list[tuple[int, Box]]  # The number of each array that the adjoint reads, with a box around those cells.
     logs: dict[Buffer, Shape]
     temporaries: dict[Buffer, Shape]  # The workspaces that only the adjoint uses.
 
 
 class _CompiledGradient:
-    """The kernels that give one kernel's gradient, for one choice of the arrays that have gradients."""
+    """The recording kernel and the adjoint of one kernel, for one choice of the arrays that have gradients."""
 
     def __init__(self, operands: Operands, grads: Grads, aliases: tuple[tuple[int, int], ...], is_taped: bool) -> None:
         session, added = operands.specialisation.session, operands.companion_buffers(grads, "grad")
@@ -37,7 +41,7 @@ class _CompiledGradient:
             session.config.fast_math, session.config.checks_derivatives, session.device.target.subgroup_size
         )
         adjoints, buffers = {buffer: adjoint for buffer, (adjoint, _) in added.items()}, operands.kernel.buffers
-        # The place of each buffer among a launch's variables, followed by their gradients.
+        # The position of each buffer in the list of a launch's variables followed by their gradients.
         self.numbers = {each: number for number, each in enumerate((*buffers, *map(adjoints.get, buffers)))}
         kernel = operands.kernel
         if body_for_gradient := operands.specialisation.translation.body_for_gradient:
@@ -48,20 +52,22 @@ class _CompiledGradient:
         self.recording, self.adjoint = (
             kernel and operands.specialise(kernel, self.inputs) for kernel in (gradient.recording, gradient.adjoint)
         )
-        self.measured = {each.buffer: (1, 1) for each in gradient.workspaces if each.shape is None}  # The latest.
+        # The shape to try next, for each log whose shape only running the kernel can tell.
+        self.measured = {each.buffer: (1, 1) for each in gradient.workspaces if each.shape is None}
+        # The temporaries of the latest backward launch, which the next one can reuse.
         self.leftovers: dict[Buffer, ArrayVariable] = {}
         self.memo: dict[Hashable, _GradientSizes] = {}
 
 
 class _DerivedKernel(NamedTuple):
-    """A kernel of the gradient, with the arrays that it always has. Its workspaces come after those."""
+    """A recording kernel or an adjoint, with the arrays that each of its launches has. Its workspaces follow those."""
 
     operands: Operands
     workspaces: list[Buffer]
 
 
 class Adjoint:
-    """The gradient of a kernel's launches on one set of arrays."""
+    """Runs the forward and backward launches of one kernel on one set of arrays."""
 
     def __init__(self, operands: Operands, grads: Grads, is_taped: bool) -> None:
         self._is_taped, aliases = is_taped, operands.aliases(grads)
@@ -71,12 +77,13 @@ class Adjoint:
         self._attach(operands, grads)
 
     def on(self, variables: list[ArrayVariable], grads: Grads) -> "Adjoint":
-        """The same kernels, for other arrays of the same forms."""
+        """Returns a copy that runs the same kernels on other arrays of the same forms."""
         made = copy.copy(self)
         made._attach(Operands(self._operands.specialisation, variables), grads)
         return made
 
     def _attach(self, operands: Operands, grads: Grads) -> None:
+        """Picks, for the recording kernel and for the adjoint, the arrays and gradients that it takes."""
         compiled, self._operands = self._compiled, operands
         given: list[Any] = [*operands.variables, *grads]
 
@@ -88,11 +95,11 @@ class Adjoint:
         self._recording, self._adjoint = (each and derived(each) for each in (compiled.recording, compiled.adjoint))
 
     def needed(self, call: CallValues) -> list[tuple[int, Box]]:
-        """What the adjoint reads of each array."""
+        """Returns the number of each array that the adjoint of this launch reads, with a box around those cells."""
         return self._sizes(call).needed
 
     def needed_companions(self) -> Iterator[tuple[ArrayVariable, str]]:
-        """Each `.grad` or `.dual` whose values the adjoint may read as the kernel's input, with its name."""
+        """Yields each `.grad` or `.dual` that the kernel takes as an input and its adjoint may read, with its name."""
         for buffer, variable in zip(self._operands.kernel.buffers, self._operands.variables):
             if (whole := variable.part(())[0]).is_companion and buffer in self._compiled.gradient.needed.columns:
                 yield whole, buffer.name
@@ -119,7 +126,10 @@ class Adjoint:
         return ArrayVariable(allocate(type, shape, is_zeroed=contents is not InitialContents.ANYTHING), form, dual)
 
     def forward(self, call: CallValues, is_silent: bool = False) -> tuple[Any, Logs]:
-        """Under a tape this is the kernel's own launch, and otherwise its rehearsal. Its result comes first."""
+        """Runs the launch that must come before the adjoint, and returns the kernel's result and the logs.
+
+        Under a tape this is the kernel's own launch. Otherwise it is the dry run, if one is needed.
+        """
         compiled, operands = self._compiled, self._operands
         if not self._recording:
             return (operands.silent if is_silent else operands).run(call) if self._is_taped else None, {}
@@ -143,13 +153,14 @@ class Adjoint:
             is_silent = True
 
     def backward(self, call: CallValues, logs: Logs) -> None:
+        """Launches the adjoint, with the logs that `forward` has returned for the same call."""
         if not self._adjoint:
             return
         (adjoint, workspaces), leftovers, temporaries = self._adjoint, self._compiled.leftovers, {}
         if not workspaces:
             return adjoint.run(call)  # type: ignore[no-any-return]
         for buffer, shape in self._sizes(call).temporaries.items():
-            old = leftovers.pop(buffer, None)  # Another thread cannot take it meanwhile.
+            old = leftovers.pop(buffer, None)  # It is taken out, so that no other thread can use it meanwhile.
             fits = old and old.value.shape == shape and bool(old.dual) == self._operands.has_duals
             temporaries[buffer] = old if old and fits else self._allocate(buffer, shape)
         adjoint.run(call, [temporaries.get(each) or logs[each] for each in workspaces])
@@ -157,6 +168,7 @@ class Adjoint:
 
 
 def grads_of(specialisation: Specialisation, bound: BoundArguments, with_duals: bool) -> list[ArrayVariable | None]:
+    """Returns the gradient of each of a launch's arrays, or None for an array that has none."""
     companions = zip(specialisation.companions(bound, "grad"), specialisation.translation.arrays)
     return [
         None if companion is None else adjoint_variable(companion, source.element_rank, with_duals)

@@ -1,4 +1,4 @@
-"""`kernel.grad`: the adjoint of one launch, without a tape."""
+"""A *bare* `kernel.grad`: the adjoint of one launch, without a tape."""
 
 from quadrants._ad import context
 from quadrants._ad.adjoints import grads_of
@@ -10,6 +10,10 @@ from quadrants._runtime.specialisation import Specialisation, seed_key
 
 
 def launch_bare_adjoint(specialisation: Specialisation, bound: BoundArguments) -> None:
+    """Launches the dry run, if the adjoint needs one, and then the adjoint.
+
+    A kernel that draws random numbers gets the seed of its latest launch with the same arguments.
+    """
     with_duals, seed = context.current().forward_mode is not None, 0
 
     def make(holder: Specialisation) -> PreparedLaunch:

@@ -1,4 +1,4 @@
-"""A tape's two checks: `validation` and `grad_check`."""
+"""The two checks that a tape offers: `validation`, of the global data access rule, and `grad_check`."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -21,19 +21,24 @@ from quadrants_codegen.autodiff.validation import with_validation
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.types import f64, i32
 
-_STEPS = (1e-4, 1e-6, 1e-8)  # Relative to the largest value. A large step may cross a kink, and a small one rounds.
+# The steps of the finite differences, relative to the largest value. A large step may cross a kink, and a small one
+# suffers from rounding.
+_STEPS = (1e-4, 1e-6, 1e-8)
 _TOLERANCE = 0.01
-_MARGIN = 4  # On the estimate of a finite difference's own error.
+# A gradient may differ from a finite difference by this many times the estimate of the difference's own error.
+_MARGIN = 4
 
 
 class AccessRuleValidator:
+    """Implements `Tape(validation=True)`. For each array with a gradient, it marks the cells that have been read."""
+
     def __init__(self) -> None:
-        self._marks: dict[Hashable, ArrayVariable] = {}  # For each array, the cells that have been read.
+        self._marks: dict[Hashable, ArrayVariable] = {}
 
     def watch(
         self, operands: Operands, grads: list[ArrayVariable | None]
     ) -> tuple[Operands, list[ArrayVariable | None]]:
-        """Gives the kernel that also checks, with its arrays and their gradients."""
+        """Returns the operands of a kernel that also checks the rule, and their gradients. The marks have none."""
         watched = [number for number, grad in enumerate(grads) if grad]
 
         def make() -> Specialisation:
@@ -99,7 +104,9 @@ def check_gradients(
 
 
 def _contrary_slope(function: Callable[[float], float], scale: float, claimed: float) -> float | None:
-    """The function's slope at 0, unless that is `claimed`, as far as central differences can tell."""
+    """Returns None if the function's slope at 0 is `claimed`, as far as central differences tell, and else
+    the slope.
+    """
     estimates = []
     for step in (step * scale for step in _STEPS):
         above, below = function(step), function(-step)

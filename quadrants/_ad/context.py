@@ -1,4 +1,4 @@
-"""What intercepts launches and writes in one thread: its open tape, and its open forward mode."""
+"""Intercepts one thread's launches and its accesses from Python, and passes them to its open tape or forward mode."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -21,6 +21,8 @@ from quadrants_codegen.autodiff.footprints import Box
 
 
 class OpenForwardMode(Protocol):
+    """The part of `FwdMode` that a context calls. `FwdMode` itself imports this module."""
+
     def _before_launch(self, operands: Operands, call: CallValues) -> None: ...
 
     def _before_write(self, variable: ArrayVariable, box: Box) -> None: ...
@@ -28,12 +30,16 @@ class OpenForwardMode(Protocol):
 
 @dataclass(eq=False)
 class AdContext:
-    tape: Any = None  # The open `Tape`, which is a layer above.
+    """The tape and the forward mode that are open in a thread. It is the interceptor that `_hooks` calls."""
+
+    tape: Any = None  # The open `Tape`. Its class is not named here, since its module imports this one.
     forward_mode: OpenForwardMode | None = None
-    is_recorded: bool = True  # Under `no_grad` and `grad_replaced`, the tape only keeps what is overwritten.
-    has_tangents: bool = True  # Under `no_grad`, forward mode leaves the duals as they are.
+    # False under `no_grad` and `grad_replaced`, where the tape only keeps what is overwritten.
+    is_recorded: bool = True
+    has_tangents: bool = True  # False under `no_grad`, where forward mode leaves the duals as they are.
 
     def launch(self, specialisation: Specialisation, bound: BoundArguments) -> Any:
+        """Launches a kernel under the tape, or else with tangents, and returns its result."""
         if self.tape:
             return self.tape._launch(self, specialisation, bound)
 
@@ -62,8 +68,13 @@ class AdContext:
             store()
 
     def before_write(self, storage: Storage, index: tuple[int, ...]) -> None:
+        """Tells the tape and the forward mode that Python is about to write the cells whose indices begin
+        with `index`.
+        """
         variable, box = variable_of(storage, self.forward_mode is not None).cells(index)
         if self.tape:
+            # If Python writes a `.grad`, the tape must clear that array now, or its first launch would clear what was
+            # written.
             if (primal := storage._primal and storage._primal()) and primal._companion("grad") is storage:
                 self.tape._clear_once(variable)
             has_grad = self.is_recorded and storage.has_grad()
@@ -73,6 +84,9 @@ class AdContext:
             self.forward_mode._before_write(variable, box)
 
     def copy(self, target: Storage, source: Storage) -> bool:
+        """Copies an array that has derivatives with a kernel, so that the copy is differentiated. Returns whether it
+        has.
+        """
         if not (source.has_grad() or source.has_dual()) or not target._type.is_float:
             return False
         shift = tuple(b - a for a, b in zip(*(each._offset or (0,) * len(each.shape) for each in (target, source))))
@@ -82,6 +96,7 @@ class AdContext:
 
 @functools.cache
 def _copy_kernel(shift: tuple[int, ...]) -> Kernel:
+    """Returns a kernel that copies between two arrays whose index offsets differ by `shift`."""
     def copy_from(target: Tensor, source: Tensor) -> None:
         for index in grouped(target):
             target[index] = cast(source[[index[axis] + by for axis, by in enumerate(shift)]], target.dtype)
@@ -93,12 +108,13 @@ _OUTSIDE = AdContext()
 
 
 def current() -> AdContext:
+    """Returns the thread's context. Outside any tape and forward mode, that is an empty one."""
     found = _hooks.interceptor.get()
     return found if isinstance(found, AdContext) else _OUTSIDE
 
 
 class within:
-    """Makes a context the thread's own, for a `with` block."""
+    """Makes a context the thread's own for the length of a `with` statement."""
 
     def __init__(self, context: AdContext) -> None:
         self._active = context if context.tape or context.forward_mode else None

@@ -1,4 +1,4 @@
-"""Functions whose launches a tape does not differentiate."""
+"""Decorators that keep a function's launches from being differentiated, or that give it a gradient of its own."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ _Result = TypeVar("_Result")
 
 
 def no_grad(func: Callable[_P, _Result]) -> Callable[_P, _Result]:
-    """Decorates a function or a kernel, whose launches then change no gradient and no dual."""
+    """Decorates a function or a kernel so that its launches change no gradient and no dual."""
 
     @functools.wraps(func, updated=())
     def unrecorded(*args: Any, **kwargs: Any) -> Any:
@@ -26,7 +26,11 @@ def no_grad(func: Callable[_P, _Result]) -> Callable[_P, _Result]:
 
 
 def grad_replaced(func: Callable[_P, _Result]) -> Callable[_P, _Result]:
-    """Decorates a function. In place of the adjoints of its launches, a tape calls the one that `grad_for` marks."""
+    """Decorates a function whose gradient you supply yourself.
+
+    A tape does not differentiate the function's launches. Its backward pass calls the function that `grad_for` has
+    marked.
+    """
 
     @functools.wraps(func, updated=())
     def replaced(*args: Any, **kwargs: Any) -> Any:
@@ -45,7 +49,10 @@ def grad_replaced(func: Callable[_P, _Result]) -> Callable[_P, _Result]:
 
 
 def grad_for(primal: Callable[..., Any]) -> Callable[[Callable[_P, _Result]], Callable[_P, _Result]]:
-    """Decorates the gradient of a function under `grad_replaced`. It takes the same arguments."""
+    """Returns a decorator that marks a function as the gradient of `primal`, which must be under `grad_replaced`.
+
+    The backward pass calls the marked function with the arguments that `primal` was called with.
+    """
 
     def mark(func: Callable[_P, _Result]) -> Callable[_P, _Result]:
         name = getattr(primal, "__name__", primal)

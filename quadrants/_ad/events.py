@@ -1,4 +1,7 @@
-"""What can happen under a tape. An event adds its steps to a history, at once or when its segment is run again."""
+"""The events that a tape records: launches, writes from Python, and calls of functions with their own gradients.
+
+An event adds its steps to a history. It does so at once or, under `checkpoint_every`, when its segment is run again.
+"""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -15,19 +18,24 @@ from quadrants_codegen.autodiff.footprints import Box
 
 
 class TapeEvent(ABC):
+    """Something that has happened under a tape, and that can be repeated. `written` is what it may write."""
+
     written: Parts
 
     @abstractmethod
     def play(self, history: TapeHistory, is_repeat: bool) -> Any:
-        """Makes the event happen, and adds what the backward pass must do for it."""
+        """Makes the event happen, and adds to the history what the backward pass must do for it."""
 
     @abstractmethod
     def repeat_plainly(self) -> None:
-        """Makes it happen again, from memory as it is now and with no backward pass to follow."""
+        """Makes the event happen again, from memory as it is now, and with no backward pass to follow."""
 
 
 class LaunchEvent(TapeEvent):
-    outcome: list[SavedBox] | None = None  # What it wrote, if to launch it again might write something else.
+    """One launch of a kernel."""
+
+    # What the launch wrote. It is kept only if launching again might write something else.
+    outcome: list[SavedBox] | None = None
 
     def __init__(self, prepared: PreparedLaunch, call: CallValues) -> None:
         self.operands, self.adjoint, self.call = prepared.operands, prepared.adjoint, call
@@ -43,7 +51,9 @@ class LaunchEvent(TapeEvent):
         return sum(map(bytes_in, self.logs.values()))
 
     def launch(self, is_silent: bool = False) -> Any:
-        """Launches the kernel so that its adjoint can follow."""
+        """Launches the kernel, and keeps the logs that its adjoint needs. With `is_silent`, the kernel prints
+        nothing.
+        """
         if not self.adjoint:
             return (self.operands.silent if is_silent else self.operands).run(self.call)
         result, self.logs = self.adjoint.forward(self.call, is_silent)
@@ -71,11 +81,15 @@ class LaunchEvent(TapeEvent):
 
 
 class WriteEvent(TapeEvent):
-    """Python has written a box. `grad` is given if the old contents were used, so that their adjoint differs."""
+    """A write from Python to a box of an array.
+
+    `grad` is given if a launch has used the old contents. The backward pass then clears that box of the gradient, as
+    the reverse of any store does.
+    """
 
     def __init__(self, variable: ArrayVariable, grad: ArrayVariable | None, box: Box) -> None:
         self.written, self.grad, self.box = [(variable, box)], grad, box
-        self.outcome: SavedBox | None = None  # Only a segment needs it.
+        self.outcome: SavedBox | None = None  # What Python wrote. Only a segment needs it.
 
     def play(self, history: TapeHistory, is_repeat: bool) -> None:
         history.before_write(self.written)
@@ -84,17 +98,20 @@ class WriteEvent(TapeEvent):
             history.add(lambda: grad.clear(self.box), [])
 
     def repeat_plainly(self) -> None:
-        if self.outcome and not self.outcome.is_current():  # Another library's array may be read-only.
+        # Equal contents are not written again, since another library's array may be read-only.
+        if self.outcome and not self.outcome.is_current():
             self.outcome.restore()
 
 
 class CellUses(NamedTuple):
+    """The cells that a `grad_replaced` function has read and written."""
+
     read: Parts
     written: Parts
 
 
 def _apart(parts: Parts, others: Parts) -> Parts:
-    """Those of `parts` that meet none of `others`. A `.grad` is left out, since the backward pass must not undo it."""
+    """Returns the `parts` that overlap none of `others`, without any `.grad`, which the backward pass must not undo."""
     cells: dict[Hashable, CellSet] = defaultdict(CellSet)
     for variable, box in others:
         cells[variable.view_id].add(box)
@@ -102,10 +119,13 @@ def _apart(parts: Parts, others: Parts) -> Parts:
 
 
 class CustomEvent(TapeEvent):
-    """The end of a function whose gradient the program supplies."""
+    """The end of a call of a `grad_replaced` function.
+
+    The tape keeps the cells that the function has only read or only written. It does not keep those that were both read
+    and written, since such a function often exists to recompute them.
+    """
 
     def __init__(self, backward: Callable[[], object], uses: CellUses) -> None:
-        """Cells that were both read and written are not kept, since such a function often exists to recompute them."""
         self.backward, self.written = backward, []
         self.needed = [*_apart(uses.read, uses.written), *_apart(uses.written, uses.read)]
 
@@ -113,11 +133,14 @@ class CustomEvent(TapeEvent):
         history.add(self.backward, self.needed)
 
     def repeat_plainly(self) -> None:
-        """The function's launches are events of their own."""
+        """Does nothing, since the function's launches are events of their own."""
 
 
 class Segment:
-    """A run of events that keeps only the state before it. The backward pass runs it again to get its history."""
+    """The events between two checkpoints of a tape, with the contents of memory before the first of them.
+
+    A segment keeps no history. The backward pass rewinds it and runs it again to get one.
+    """
 
     def __init__(self, foreign: ForeignCopies) -> None:
         self.events: list[TapeEvent] = []
@@ -129,12 +152,16 @@ class Segment:
         return self.start.nbytes + self._nbytes
 
     def add(self, event: TapeEvent) -> Any:
+        """Appends an event, saves what it will overwrite, and runs it if it is a launch. Returns the launch's
+        result.
+        """
         self.finish_write()
         for variable, box in event.written:
             self.start.save(variable, box)
         if not isinstance(event, LaunchEvent):
             return self.events.append(event)
         for variable, box in event.read:
+            # Another library may change its array unseen, so a repeat must first put back what this launch reads.
             if variable.is_foreign:
                 self.events.append(write := WriteEvent(variable, None, box))
                 write.outcome = self.foreign.copy(variable, box)
@@ -148,12 +175,16 @@ class Segment:
         return result
 
     def finish_write(self) -> None:
-        """The tape is told of a write from Python before it happens, so its outcome is taken at the next event."""
+        """Saves what the latest event wrote, if that was a write from Python.
+
+        The tape is told of such a write before it happens, so the outcome can be taken only at the next event.
+        """
         if self.events and isinstance(write := self.events[-1], WriteEvent) and not write.outcome:
             write.outcome = SavedBox(*write.written[0])
             self._nbytes += write.outcome.nbytes
 
     def rewind(self, final: OriginalContents) -> None:
+        """Restores memory to its state before the segment. `final` gets the contents that this overwrites."""
         for event in self.events:
             for variable, box in event.written:
                 if variable.is_foreign:  # `final` does not know yet that these will be written.
@@ -161,6 +192,7 @@ class Segment:
         self.start.restore(through=final)
 
     def replay(self, final: OriginalContents) -> TapeHistory:
+        """Rewinds the segment and runs its events again. Returns their history."""
         self.rewind(final)
         history = TapeHistory()
         for event in self.events:

@@ -1,4 +1,4 @@
-"""`qd.ad.FwdMode`: launches carry tangents along with their values."""
+"""`qd.ad.FwdMode`, under which each launch computes tangents along with its values."""
 
 import contextlib
 import itertools
@@ -22,10 +22,11 @@ from quadrants._storage.companions import companions_in_use
 from quadrants._storage.tensor import unwrap
 from quadrants_codegen.autodiff.footprints import Box
 
-_Misuse = also(QuadrantsRuntimeError, AssertionError)  # Upstream asserts these.
+_Misuse = also(QuadrantsRuntimeError, AssertionError)  # Upstream raises an AssertionError for these mistakes.
 
 
 def _with_dual(given: Any, role: str) -> Storage:
+    """Returns the storage of an argument of `FwdMode`, after checking that it has a dual."""
     if not isinstance(storage := unwrap(given), Storage):
         raise _Misuse(f"FwdMode's {role} must be a field, an ndarray or a qd.Tensor, not {describe(given)}.")
     if not storage.has_dual():
@@ -34,10 +35,13 @@ def _with_dual(given: Any, role: str) -> Storage:
 
 
 class FwdMode:
-    """In `with FwdMode(loss, param, seed):`, each `.dual` gets the derivative of its array along `seed`.
+    """A context manager for forward-mode differentiation.
+
+    Inside `with FwdMode(loss, param, seed):`, each launch also gives the `.dual` of each array the derivative of that
+    array with respect to `param`, in the direction `seed`.
 
     `seed` has a number for each scalar of `param`, and may be left out if there is only one. `loss` is an array or a
-    list of them. `clear_gradients` first sets the other duals to zero.
+    list of arrays. With `clear_gradients`, all duals other than that of `param` are set to zero first.
     """
 
     def __init__(self, loss: Any, param: Any, seed: Any = None, clear_gradients: bool = True) -> None:
@@ -65,7 +69,8 @@ class FwdMode:
             variable.clear()
         param.dual.from_numpy(seed.reshape(shape))
         self._param, self._param_view_id, self._used = param, variable_of(param).part(())[0].view_id, CellSet()
-        self._clears_param = not any(each is param for each in losses)  # A state that is stepped in place is both.
+        # A state that is stepped in place is both the param and a loss, and keeps its dual.
+        self._clears_param = not any(each is param for each in losses)
         self._stack.enter_context(context.within(replace(outer, forward_mode=self)))
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -75,7 +80,10 @@ class FwdMode:
             variable_of(self._param.dual).clear()
 
     def _before_launch(self, operands: Operands, call: CallValues) -> None:
-        """No list of all ndarrays exists, so the dual of each is cleared when it is first used."""
+        """Clears the duals that this launch is the first to use, and notes which cells of `param` it uses.
+
+        Duals are cleared on first use because no list of all ndarrays exists.
+        """
         for number, variable in enumerate(operands.variables):
             if not (dual := variable.dual):
                 continue
@@ -89,6 +97,10 @@ class FwdMode:
                         self._used.add(variable.part(variable.whole if variable.sparse else box)[1])
 
     def _before_write(self, variable: ArrayVariable, box: Box) -> None:
-        """What Python writes is a constant. As under a tape, a cell that no launch has used yet is given an input."""
+        """Clears the tangents of the cells that Python writes, since those values are constants.
+
+        A cell of `param` that no launch has used yet keeps its seed. As under a tape, that write counts as setting an
+        input.
+        """
         if variable.dual and (variable.view_id != self._param_view_id or self._used.within(box) is not None):
             variable.dual.clear(box)

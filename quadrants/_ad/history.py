@@ -1,4 +1,6 @@
-"""A history: the steps of a backward pass, with the contents of memory that they need and later steps destroy."""
+"""A tape's history: the steps of a backward pass, and copies of the cells that they need and later launches
+overwrite.
+"""
 
 import functools
 import weakref
@@ -18,6 +20,7 @@ def _intersection(first: Box, second: Box) -> Box | None:
 
 
 def _hull(first: Box, second: Box) -> Box:
+    """Returns the smallest box around two boxes."""
     return tuple([(min(a, c), max(b, d)) for (a, b), (c, d) in zip(first, second)])
 
 
@@ -26,14 +29,15 @@ class CellSet:
 
     def __init__(self) -> None:
         self.boxes: dict[Box, None] = {}
-        self.hull: Box | None = None  # A simulation that keeps every step writes beyond it, which is quick to see.
+        # The box around all the boxes. A simulation that keeps every step writes outside it, which is quick to see.
+        self.hull: Box | None = None
 
     def add(self, box: Box) -> None:
         if box not in self.boxes:
             self.boxes[box], self.hull = None, box if self.hull is None else _hull(self.hull, box)
 
     def within(self, box: Box) -> Box | None:
-        """The smallest box around those of the cells that are in `box`."""
+        """Returns the smallest box around those of the set's cells that lie in `box`, or None if there are none."""
         if self.hull is None or _intersection(self.hull, box) is None:
             return None
         found = None
@@ -47,25 +51,29 @@ class CellSet:
 
 
 class OriginalContents:
-    """What boxes held before they were first changed."""
+    """The contents that boxes of arrays had before they were first changed, which can be put back."""
 
     def __init__(self) -> None:
         self.saved: dict[tuple[Hashable, Box], SavedBox] = {}
         self.nbytes = 0
 
     def save(self, variable: ArrayVariable, box: Box) -> None:
+        """Copies a box, unless this box has been saved before."""
         if (key := (variable.view_id, box)) not in self.saved:
             self.saved[key] = SavedBox(variable, box)
             self.nbytes += self.saved[key].nbytes
 
     def replace(self, saved: SavedBox) -> None:
-        """Restores `saved`, and keeps what that overwrites."""
+        """Restores `saved`, and first saves what that overwrites."""
         if not (saved.variable.is_foreign and saved.is_current()):
             self.save(saved.variable, saved.box)
             saved.restore()
 
     def restore(self, through: "OriginalContents | None" = None) -> None:
-        """Boxes may overlap, so the oldest comes last."""
+        """Puts all the saved contents back. `through`, if given, saves what that overwrites.
+
+        Boxes may overlap, so the oldest is restored last.
+        """
         for saved in reversed(self.saved.values()):
             if through:
                 through.replace(saved)
@@ -74,7 +82,10 @@ class OriginalContents:
 
 
 class ForeignCopies:
-    """Another library's array may change unseen, so it is copied for each use. Equal copies are shared."""
+    """Copies of other libraries' arrays. Such an array may change unseen, so it is copied for each use.
+
+    A use shares the previous copy if the contents are still the same.
+    """
 
     nbytes = 0
 
@@ -91,12 +102,19 @@ class ForeignCopies:
 
 
 class TapeHistory:
+    """A stack of the steps of a backward pass. A step is a function to call, or a `SavedBox` to restore.
+
+    Cells are copied lazily. `add` only notes which cells a step needs, and `before_write` copies them if a later event
+    is about to overwrite them.
+    """
+
     def __init__(self) -> None:
         self._steps: list[SavedBox | Callable[[], object]] = []
-        self._needed: dict[Hashable, CellSet] = defaultdict(CellSet)  # By the place of the array.
+        self._needed: dict[Hashable, CellSet] = defaultdict(CellSet)  # By the `view_id` of the array.
         self._foreign, self.nbytes = ForeignCopies(), 0
 
     def before_write(self, written: Parts) -> None:
+        """Saves the cells that are about to be written, as far as an earlier step needs them."""
         for variable, box in written:
             if (cells := self._needed.get(variable.view_id)) and (part := cells.within(box)) is not None:
                 self._steps.append(saved := SavedBox(variable, part))
@@ -104,7 +122,9 @@ class TapeHistory:
                 cells.remove_boxes_within(part)
 
     def add(self, step: Callable[[], object], needed: Parts, nbytes: int = 0) -> None:
-        """The backward pass will run `step`, which holds `nbytes`, with the cells that are `needed` as they are now."""
+        """Adds a step, which will run with the `needed` cells as they are now. `nbytes` is the memory that the step
+        holds.
+        """
         self._steps.append(step)
         self.nbytes += nbytes
         for variable, box in needed:
@@ -116,7 +136,7 @@ class TapeHistory:
                 self._needed[variable.view_id].add(box)
 
     def run_backward(self, final: OriginalContents) -> None:
-        """`final` gets the contents that this overwrites."""
+        """Runs the steps from the last to the first. `final` gets the contents that their restoring overwrites."""
         while self._steps:
             if isinstance(step := self._steps.pop(), SavedBox):
                 final.replace(step)

@@ -1,4 +1,6 @@
-"""A kernel with its arrays, which can be launched repeatedly, and from which derived kernels are made."""
+"""`Operands`: a kernel together with its arrays, which can be launched repeatedly and from which kernels are
+derived.
+"""
 
 import functools
 import operator
@@ -25,26 +27,28 @@ from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Kernel, Node, extent
 
 _T = TypeVar("_T")
-KEPT_SHAPES = 1 << 14  # For each kernel: how many results that follow from its integer arguments are kept.
+KEPT_SHAPES = 1 << 14  # How many results that follow from a kernel's integer arguments are cached for it.
 
 _dual_of = operator.attrgetter("dual")
 
+# Boxes of cells, each with its array.
 Parts = list[tuple[ArrayVariable, Box]]
 
 Refusal = also(QuadrantsUnsupportedError, RuntimeError)  # Upstream refuses with a RuntimeError.
 
 
 class Boxes(NamedTuple):
-    """The number of each array that a launch may read or write, with the box around those cells."""
+    """The arrays that a launch may read and write. Each is given by its number, with a box around those cells."""
 
     read: list[tuple[int, Box]]
     written: list[tuple[int, Box]]
 
 
 class Operands:
-    """`variables` has one for each of the kernel's buffers, but for the workspaces that each launch brings.
+    """A specialisation with its arrays. A launch adds only the scalars, and any workspaces.
 
-    With `has_tangents`, a launch computes the tangents of the variables that have duals.
+    `variables` has an entry for each of the kernel's buffers other than the workspaces. With `has_tangents`, a launch
+    also computes the tangents of the variables that have duals.
     """
 
     def __init__(
@@ -56,6 +60,7 @@ class Operands:
 
     @staticmethod
     def of(specialisation: Specialisation, bound: BoundArguments, with_duals: bool) -> "Operands":
+        """Returns the operands of a launch whose arguments have been bound."""
         duals = specialisation.companions(bound, "dual") if with_duals else [None] * len(bound.arrays)
         variables = [
             _variable(array, source, dual, unwrap(owner))
@@ -70,7 +75,9 @@ class Operands:
         return self.specialisation.kernel
 
     def derive(self, key: Hashable, make: Callable[[], _T]) -> _T:
-        """Compiles something of the kernel, once."""
+        """Returns what `make` derives from the kernel. It is made on first use, and the specialisation keeps it by
+        `key`.
+        """
         derived = self.specialisation.derived
         if key not in derived:
             with observers.compiling(None, self.kernel.name):
@@ -81,7 +88,10 @@ class Operands:
         return derived[key]  # type: ignore[no-any-return]
 
     def specialise(self, kernel: Kernel, added: Mapping[Buffer, ArrayInput] = {}) -> Specialisation:
-        """For a kernel that has the scalars of this one, and some of its buffers."""
+        """Returns a specialisation for a derived kernel.
+
+        That kernel has this kernel's scalars. Each of its buffers is one of this kernel's, or is described in `added`.
+        """
         old = self.specialisation.translation
         inputs = dict(zip(self.kernel.buffers, old.arrays)) | dict(added)
         arrays, result = [inputs[buffer] for buffer in kernel.buffers], old.result if kernel.results else None
@@ -93,7 +103,10 @@ class Operands:
     def companion_buffers(
         self, companions: Sequence[ArrayVariable | None], name: str
     ) -> dict[Buffer, tuple[Buffer, ArrayInput]]:
-        """For each of the kernel's buffers that has this companion, the companion's buffer and how it is passed."""
+        """Makes a buffer for each array's `.grad` or `.dual`, as `name` says.
+
+        Returns a map from each buffer that has such a companion to the companion's buffer, and to how that is passed.
+        """
         if self.specialisation.translation.driver:
             raise Refusal(f"`{self.kernel.name}` uses a pipe, so it cannot be differentiated.")
         found = {}
@@ -107,7 +120,10 @@ class Operands:
         return found
 
     def aliases(self, companions: Sequence[ArrayVariable | None]) -> tuple[tuple[int, int], ...]:
-        """The number of each array that is the same as an earlier one, with the number of that."""
+        """Returns the number of each array that is the same as an earlier one, paired with the number of that one.
+
+        Raises an error if a written array overlaps another in any other way.
+        """
         if self.specialisation.has_only_fields:
             return ()
         view_ids = tuple((each.view_id, other and other.view_id) for each, other in zip(self.variables, companions))
@@ -130,19 +146,21 @@ class Operands:
         return tuple((number, original) for number, original in enumerate(originals) if number != original)
 
     def renaming(self, aliases: Iterable[tuple[int, int]]) -> dict[Buffer, Buffer]:
+        """Returns the pairs of numbers from `aliases` as a map between buffers."""
         return {self.kernel.buffers[number]: self.kernel.buffers[original] for number, original in aliases}
 
     # ------------------------------------------------------------ running
 
     @property
     def silent(self) -> "Operands":
-        """The same, but that the kernel prints nothing."""
+        """The same operands, with a kernel that prints nothing."""
         if not self.specialisation.interface.prints:
             return self
         specialisation = self.derive("silent", lambda: self.specialise(without_prints(self.kernel)))
         return Operands(specialisation, self.variables, self.has_tangents)
 
     def run(self, call: CallValues, workspaces: Sequence[ArrayVariable] = ()) -> Any:
+        """Launches the kernel, with tangents if any are due, and returns its result."""
         if workspaces and (self.has_duals or any(map(_dual_of, workspaces))):
             return Operands(self.specialisation, [*self.variables, *workspaces], self.has_tangents).run(call)
         if self.has_duals and self.has_tangents:
@@ -170,7 +188,7 @@ class Operands:
 
     @functools.cached_property
     def integers(self) -> Callable[[list[int]], Hashable]:
-        """Picks the integers from a launch's scalars."""
+        """A function that picks the integers from a launch's scalars, as a key for caches."""
         numbers = [number for number, word in enumerate(self.kernel.scalars) if not word.type.is_float]
         return operator.itemgetter(*numbers) if numbers else lambda scalars: None
 
@@ -185,7 +203,10 @@ class Operands:
         loop_bounds: Mapping[Node, Any],
         find: Callable[[Intervals], _T],
     ) -> _T:
-        """What `find` makes of a launch's integer arguments and extents. `memo` keeps the latest results."""
+        """Returns `find(intervals)` for the intervals that follow from a launch's integer arguments and extents.
+
+        The result is cached in `memo`, which is emptied when it is full.
+        """
         if (found := memo.get(key := (self.integers(call.scalars), self._shapes))) is None:
             if len(memo) >= KEPT_SHAPES:
                 memo.clear()
@@ -198,9 +219,11 @@ class Operands:
         return found
 
     def numbered(self, boxes: Mapping[Buffer, Box]) -> list[tuple[int, Box]]:
+        """Returns the boxes with each buffer's number in place of the buffer."""
         return [(number, boxes[buffer]) for number, buffer in enumerate(self.kernel.buffers) if buffer in boxes]
 
     def parts(self, boxes: Iterable[tuple[int, Box]]) -> Parts:
+        """Returns the boxes with each array's variable in place of its number."""
         return [self.variables[number].part(box) for number, box in boxes]
 
     def _reach(self) -> tuple[KernelFootprint, dict[Hashable, Boxes]]:
@@ -210,9 +233,11 @@ class Operands:
 
     @property
     def is_repeatable(self) -> bool:
+        """Whether a second launch from the same state gives the same result, apart from rounding."""
         return self._reach()[0].is_repeatable and not self.specialisation.translation.driver
 
     def boxes(self, call: CallValues) -> Boxes:
+        """Returns the cells that a launch may read and write."""
         reach, memo = self._reach()
 
         def find(intervals: Intervals) -> Boxes:
@@ -230,8 +255,10 @@ def _variable(array: Array, source: ArrayInput, dual: Storage | None, owner: Any
 
 
 def _arrangement(form: ArrayForm) -> object:
+    """Returns the part of a form in which an array and its companion must agree, since they share their indices."""
     return form.type, form.shape, form.mapping, form.offset
 
 
 def workspace_input(buffer: Buffer) -> ArrayInput:
+    """Returns the description of how a workspace is passed to a kernel."""
     return ArrayInput(None, ArrayForm(buffer.type, buffer.shape, None, (), None, None, False, False))

@@ -1,4 +1,4 @@
-"""Prototypes: what the launches of one kernel on the same arrays have in common, which is worked out once."""
+"""Caches what the launches of one kernel on the same arrays have in common, since a simulation repeats them."""
 
 import functools
 import weakref
@@ -14,16 +14,22 @@ from quadrants._runtime.specialisation import Specialisation
 from quadrants._storage.base import Storage
 from quadrants._storage.tensor import unwrap
 
-_MOST_PREPARED = 1 << 12  # For each kernel.
+_MOST_PREPARED = 1 << 12  # The size of each kernel's cache.
 
 
 class LaunchFootprint(NamedTuple):
-    written: Parts  # By the launch.
-    needed: Parts  # By its adjoint.
+    """The cells that a launch may write, and those that its adjoint reads."""
+
+    written: Parts
+    needed: Parts
 
 
 class PreparedLaunch:
-    """It holds no argument and no log. `adjoint` is None if the launches pass no gradient on."""
+    """All that a tape or forward mode needs for a launch, apart from its scalars.
+
+    It holds no Python argument and no log, so it can serve many launches. `adjoint` is None if they pass no gradient
+    on.
+    """
 
     def __init__(self, operands: Operands, grads: Grads, is_differentiated: bool, is_taped: bool = True) -> None:
         self.operands, self.grads = operands, grads
@@ -34,6 +40,7 @@ class PreparedLaunch:
         self._footprints: dict[Hashable, LaunchFootprint] = {}
 
     def footprint(self, call: CallValues) -> LaunchFootprint:
+        """Returns the footprint of a launch, which is cached by the launch's integer arguments."""
         operands, adjoint = self.operands, self.adjoint
         if not (found := self._footprints.get(key := operands.integers(call.scalars))):
             if len(self._footprints) >= KEPT_SHAPES:
@@ -50,7 +57,11 @@ def prepared_launch(
     make: Callable[[Specialisation], PreparedLaunch],
     companion: str = "grad",
 ) -> PreparedLaunch:
-    """A prototype keeps its arrays and these companions, and so their ids. It is kept until an owner of one dies."""
+    """Returns the cached `PreparedLaunch` for these arrays, or else one that `make` returns.
+
+    The key has the ids of the arrays and of their companions. Those stay valid, since the entry keeps the arrays alive.
+    The entry is dropped when the owner of one of them dies. A launch on another library's array is never cached.
+    """
     kept, companions = specialisation.derived.setdefault("prepared", {}), specialisation.companions(bound, companion)
     key = kind, companion, *map(id, bound.arrays), *[id(getattr(each, "_array", each)) for each in companions]
     if not (prepared := kept.get(key)):

@@ -1,4 +1,4 @@
-"""`qd.ad.to_torch`: a kernel as a function that PyTorch's autograd differentiates."""
+"""`qd.ad.to_torch`, which wraps a kernel as a function that PyTorch's autograd can differentiate."""
 
 import functools
 from collections.abc import Callable
@@ -22,9 +22,10 @@ from quadrants._storage.base import Storage
 
 
 def to_torch(kernel: Any) -> Callable[..., Any]:
-    """Gives a function that launches the kernel as a step of PyTorch's graph, and returns the tensors that it writes.
+    """Wraps a kernel as a function that PyTorch's autograd can differentiate.
 
-    One tensor is returned alone, and several as a tuple in the order of the parameters. Other arrays are constants.
+    The function launches the kernel, and returns the tensors that the kernel writes. One tensor is returned alone, and
+    several as a tuple in the order of the parameters. Arrays that are not PyTorch tensors count as constants.
     """
     if not isinstance(kernel, (Kernel, _BoundKernel)):
         raise TypeError(f"to_torch takes a @qd.kernel, not {describe(kernel)}.")
@@ -47,6 +48,11 @@ def to_torch(kernel: Any) -> Callable[..., Any]:
 
 
 class _TorchCall:
+    """One call of a wrapped kernel, which carries what its forward pass leaves for its backward pass.
+
+    A *number* is an array's index among the kernel's buffers, and a *position* is a tensor's index in `tensors`.
+    """
+
     def __init__(self, specialisation: Specialisation, bound: BoundArguments, copies: ForeignCopies) -> None:
         import torch
 
@@ -54,11 +60,12 @@ class _TorchCall:
         self.call = CallValues(bound.scalars, bound.arguments, specialisation.new_seed(bound))
         self.copies, sources, owners = copies, specialisation.translation.arrays, specialisation.plan.owners(bound)
         numbers = [number for number, owner in enumerate(owners) if pytorch.is_tensor(owner)]
-        # If an output is a view, PyTorch takes it that this is the function's first tensor.
+        # Written tensors come first. If an output is a view, PyTorch assumes that it is the function's first tensor.
         numbers.sort(key=lambda n: (not specialisation.written[n], sources[n].path.parameter))  # type: ignore[union-attr]
         self.tensors = list({id(owners[number]): owners[number] for number in numbers}.values())
         positions = {id(tensor): position for position, tensor in enumerate(self.tensors)}
-        self.positions = {number: positions[id(owners[number])] for number in numbers}  # Of each array, in `tensors`.
+        # The position of each array that is a tensor, by its number.
+        self.positions = {number: positions[id(owners[number])] for number in numbers}
         self.written = sorted({self.positions[number] for number in numbers if specialisation.written[number]})
         if not self.written:
             raise QuadrantsRuntimeError(
@@ -80,9 +87,11 @@ class _TorchCall:
             _refuse_own_gradients(specialisation, bound)
 
     def forward(self, ctx: Any) -> tuple[Any, ...]:
+        """Launches the kernel, records what its adjoint needs if PyTorch wants a gradient, and returns the outputs."""
         operands, tensors = self.operands, self.tensors
         if self.is_recorded:
-            # Until the backward pass brings the adjoints, only their forms matter, and which of them are the same.
+            # Until the backward pass brings the adjoints, only their forms matter, and which of them are the same
+            # array.
             placeholders = [np.empty(1) for _ in tensors]
             grads = [
                 ArrayVariable(placeholders[self.active[number]], variable.form) if number in self.active else None
@@ -96,16 +105,18 @@ class _TorchCall:
         outputs = tuple(tensors[position] for position in self.written)
         ctx.mark_dirty(*outputs)
         self.shapes = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
-        # The outputs refer to this object, which would make a cycle.
+        # The outputs refer to this object, so keeping them here would make a cycle.
         self.tensors, self.call = [], self.call._replace(arguments=())
         return outputs
 
     def _keep_what_is_needed(self, ctx: Any) -> None:
+        """Keeps the arrays that the adjoint reads: as copies, or by having PyTorch watch that they stay unchanged."""
         variables, saved, self.constants = self.operands.variables, [], []
         for number, box in self.adjoint.needed(self.call):
             if number not in self.positions:
                 self.constants.append(self.copies.copy(variables[number], box))
-            elif self.positions[number] in self.written:  # The next step in place would overwrite it.
+            # The next launch that updates this tensor in place would overwrite it.
+            elif self.positions[number] in self.written:
                 rank = self.operands.specialisation.translation.arrays[number].element_rank
                 variables[number] = foreign_variable(self.tensors[self.positions[number]].clone(), rank)
             else:
@@ -113,6 +124,7 @@ class _TorchCall:
         ctx.save_for_backward(*saved)
 
     def backward(self, ctx: Any, seeds: tuple[Any, ...]) -> list[Any]:
+        """Launches the adjoint, given the gradients of the outputs. Returns a gradient, or None, for each tensor."""
         import torch
 
         # PyTorch's `once_differentiable` would let `autograd.grad` take the gradient for a constant, with no error.
@@ -144,7 +156,7 @@ class _TorchCall:
 
 
 def _refuse_own_gradients(specialisation: Specialisation, bound: BoundArguments) -> None:
-    """A gradient that passed through a field or an ndarray would be lost."""
+    """Raises an error if the kernel writes a field or an ndarray that has a gradient, which would be lost."""
     grads = specialisation.companions(bound, "grad")
     for buffer, grad, is_written in zip(specialisation.kernel.buffers, grads, specialisation.written):
         if is_written and isinstance(grad, Storage):
@@ -156,6 +168,7 @@ def _refuse_own_gradients(specialisation: Specialisation, bound: BoundArguments)
 
 @functools.cache
 def _function_class() -> Any:
+    """Returns the subclass of `torch.autograd.Function`. It is made on first use, since PyTorch is optional."""
     import torch
 
     def forward(ctx: Any, call: _TorchCall, *tensors: Any) -> tuple[Any, ...]:

@@ -1,7 +1,8 @@
 """What a tape does for the sparse trees that its launches use.
 
-A `.grad` has the slots of its field. The backward pass puts earlier tables back, so it leaves gradients in slots as
-they were used at the start of the tape, and some of those have since been given to other cells.
+The `.grad` of a sparse field uses the same slots of the tree's pools as the field. The backward pass restores the
+tree's earlier tables, so it leaves gradients in the slots as they were assigned at the start of the tape. Some of those
+slots have since been given to other cells, and their gradients must be cleared.
 """
 
 from collections.abc import Iterable
@@ -16,7 +17,10 @@ from quadrants._runtime.specialisation import Specialisation
 
 
 def as_recorded(specialisation: Specialisation) -> Specialisation:
-    """What a tape launches in place of a kernel. It takes the same arguments."""
+    """Returns the specialisation that a tape launches in place of this one, and that takes the same arguments.
+
+    It differs only if the translation has a separate body for gradients.
+    """
     translation = specialisation.translation
     if not (body_for_gradient := translation.body_for_gradient):
         return specialisation
@@ -29,18 +33,21 @@ def as_recorded(specialisation: Specialisation) -> Specialisation:
 
 
 class RecordedTrees:
+    """The sparse trees that one tape has used."""
+
     def __init__(self) -> None:
-        self._releases: dict[Any, dict[Any, NDArray[Any]]] = {}  # By tree and level: how often each slot was freed.
+        # For each tree and level: how often each slot had been freed when the tape first used the tree.
+        self._releases: dict[Any, dict[Any, NDArray[Any]]] = {}
 
     def add(self, trees: Iterable[Any]) -> None:
-        """The tape keeps their arrays, which therefore must not move."""
+        """Notes trees that the tape uses. Until `release` they cannot grow, since the tape keeps their arrays."""
         for tree in trees:
             if tree not in self._releases:
                 tree.tapes += 1
                 self._releases[tree] = {level: level.releases.contents().copy() for level in tree.pooled_levels}
 
     def clear_lost_gradients(self) -> None:
-        """A cell that is inactive, or whose block has been released under the tape, is left with no gradient."""
+        """Zeroes the gradient of each cell that is inactive, or whose sparse block has been released under the tape."""
         for tree, before in self._releases.items():
             for tree_array in (
                 tree_array for tree_array in tree.tree_arrays if tree.is_live and tree_array.is_gradient
@@ -53,6 +60,7 @@ class RecordedTrees:
                 mapping.clear_inactive(tree_array.array)
 
     def release(self) -> None:
+        """Clears the lost gradients at the end of the tape, and lets the trees grow again."""
         self.clear_lost_gradients()
         for tree in self._releases:
             tree.tapes -= 1

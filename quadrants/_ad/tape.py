@@ -1,4 +1,4 @@
-"""`qd.ad.Tape`: records launches, and runs their adjoints in reverse order."""
+"""`qd.ad.Tape`, which records launches and then runs their adjoints in reverse order."""
 
 import contextlib
 import math
@@ -33,22 +33,26 @@ from quadrants._storage.struct_storage import StructStorage
 from quadrants._storage.tensor import unwrap
 from quadrants_codegen.autodiff.footprints import Box
 
-_Misuse = also(QuadrantsRuntimeError, AssertionError)  # Upstream asserts these.
+_Misuse = also(QuadrantsRuntimeError, AssertionError)  # Upstream raises an AssertionError for these mistakes.
 _ONE = np.ones(())
 
 
 def clear_all_gradients() -> None:
-    """Sets the `.grad` of every field to zero. It leaves those of ndarrays and of PyTorch's tensors."""
+    """Sets the `.grad` of every field to zero. The gradients of ndarrays and of PyTorch's tensors are not changed."""
     for grad in companions_in_use("grad"):
         variable_of(grad, with_dual=True).clear()
 
 
 class Tape:
-    """`with Tape(loss):` adds the gradient of `loss` to the `.grad` of each array that the block's kernels use.
+    """A context manager for reverse-mode differentiation.
 
-    `loss` has one element, and is set to zero first. `clear_gradients` does the same for the `.grad` of every field,
-    and for that of any other array when a launch first uses it. `validation` fails, under `debug=True`, if a cell is
-    written after it has been read. `grad_check` lists arrays whose gradients are compared with finite differences.
+    `with Tape(loss):` records the launches inside it. When it ends, it adds the gradient of `loss` to the `.grad` of
+    each array that those kernels have used.
+
+    `loss` has one element, and is set to zero first. With `clear_gradients`, the `.grad` of every field is set to zero
+    too, as is that of any other array when a launch first uses it. With `validation`, and under `debug=True`, a launch
+    fails if it writes a cell that has been read. `grad_check` lists arrays whose gradients are compared with finite
+    differences.
 
     With `checkpoint_every=n`, the tape keeps only the state before every n-th launch, and the backward pass runs the
     launches between two such states again. `peak_bytes` is the most memory that the tape has held at one time.
@@ -75,28 +79,35 @@ class Tape:
         self._validator = AccessRuleValidator() if validation and _session.config().debug else None
         self._block: context.within | None = None
         self._has_run = False
-        self._failed: str | None = None  # The kernel that has left its arrays half written, if any.
+        # The name of the kernel whose launch has failed and left its arrays half written, if any.
+        self._failed: str | None = None
         self._forget()
 
     def _forget(self) -> None:
+        """Resets all that the tape records, which also frees the memory that it holds."""
         self._history, self._foreign = TapeHistory(), ForeignCopies()
         self._segments: list[Segment] = []
-        self._earlier_bytes = 0  # In the segments before the last.
-        self._cleared: dict[Hashable, ArrayVariable] = {}  # Holding an array keeps its place from passing to another.
+        self._earlier_bytes = 0  # The bytes that the segments before the last one hold.
+        # The gradients that have been cleared. Holding each keeps its address from passing to another array.
+        self._cleared: dict[Hashable, ArrayVariable] = {}
         self._versions = TensorVersions()
         self._trees = RecordedTrees()
         self._just_read: dict[Hashable, object] = {}  # What Python has read since the latest launch without a result.
-        self._is_updating = False  # Whether Python is assigning to one of those.
+        self._is_updating = False  # Whether Python is assigning to an element that it has just read, as `+=` does.
         self._grad_view_ids: set[Hashable] = set()
         self._prepared: dict[Hashable, PreparedLaunch] = {}
-        self._kernels: set[Specialisation] = set()  # A prototype does not keep its kernel alive.
-        self._used: dict[Hashable, CellSet] = defaultdict(CellSet)  # The cells that recorded launches have used,
-        self._not_in_used: list[LaunchEvent | CellUses] = []  # but for these, since few programs ever ask.
+        # These are kept alive here, since a `PreparedLaunch` refers to its kernel only weakly.
+        self._kernels: set[Specialisation] = set()
+        # The cells that recorded launches have used. Few programs ever need them, so launches wait in `_not_in_used`
+        # until a write from Python does.
+        self._used: dict[Hashable, CellSet] = defaultdict(CellSet)
+        self._not_in_used: list[LaunchEvent | CellUses] = []
         self._replaced: CellUses | None = None  # The cells that the running `grad_replaced` function has used so far.
         # For each `.grad` that a recorded kernel needs as an input: the kernel's name, and the array's.
         self._read_grads: dict[Hashable, tuple[str, str]] = {}
 
     def _loss_variables(self) -> tuple[ArrayVariable, ArrayVariable]:
+        """Checks the loss, and returns it and its gradient as variables."""
         loss, with_duals = unwrap(self.loss), context.current().forward_mode is not None
         is_ours = isinstance(loss, Storage)
         if not is_ours and not pytorch.is_tensor(loss):
@@ -136,7 +147,9 @@ class Tape:
             self._forget()
 
     def grad(self) -> None:
-        """Runs the backward pass. Leaving the `with` block does that, unless it ends with an exception."""
+        """Runs the backward pass now. Otherwise the end of the `with` statement runs it, unless there is an
+        exception.
+        """
         if self._has_run or not self._block:
             raise _Misuse("A tape's backward pass runs once, at the end of its `with` block.")
         self._has_run, final = True, OriginalContents()
@@ -154,6 +167,7 @@ class Tape:
                 final.restore()
 
     def _check_recording(self) -> None:
+        """Raises an error if what has been recorded cannot give a right gradient."""
         if self._session is not _session.active:
             raise QuadrantsRuntimeError("qd.reset() or qd.init() has freed the arrays that this tape has recorded.")
         if self._failed:
@@ -171,6 +185,7 @@ class Tape:
             )
 
     def _run_backward(self, final: OriginalContents) -> None:
+        """Runs the history or, with checkpoints, each segment's from the last. `final` gets what this overwrites."""
         self._history.run_backward(final)
         for segment in reversed(self._segments):
             segment.finish_write()
@@ -182,10 +197,12 @@ class Tape:
     # ------------------------------------------------------------ recording
 
     def _note_bytes(self, more: int = 0) -> None:
+        """Updates `peak_bytes` from the segments and `more` further bytes."""
         in_segments = self._earlier_bytes + self._segments[-1].nbytes + self._foreign.nbytes
         self.peak_bytes = max(self.peak_bytes, in_segments + more)
 
     def _add(self, event: TapeEvent) -> Any:
+        """Makes an event happen, records it in the history or in a segment, and returns its result."""
         if self._segment_length is None:
             result = event.play(self._history, False)
             self.peak_bytes = self._history.nbytes
@@ -213,8 +230,10 @@ class Tape:
         return prepared_launch(specialisation, bound, where.is_recorded, make)
 
     def _launch(self, where: context.AdContext, specialisation: Specialisation, bound: BoundArguments) -> Any:
+        """Records and runs a launch, and returns its result."""
         specialisation = as_recorded(specialisation)
-        # Simulations repeat launches that differ only in their scalars. A prototype keeps the arrays, and so their ids.
+        # Simulations repeat launches that differ only in their scalars. An entry keeps its arrays alive, so their ids
+        # stay valid.
         key = specialisation, where.is_recorded, where.has_tangents, *map(id, bound.arrays)
         if not (prepared := self._prepared.get(key)):
             prepared = self._prepare(where, specialisation, bound)
@@ -232,7 +251,7 @@ class Tape:
         event = LaunchEvent(prepared, CallValues(bound.scalars, bound.arguments, specialisation.new_seed(bound)))
         if where.forward_mode:
             where.forward_mode._before_launch(event.operands, event.call)
-        if not specialisation.translation.result:  # Otherwise the launch may be the middle of `x[i] += kernel()`.
+        if not specialisation.translation.result:  # A launch with a result may be the middle of `x[i] += kernel()`.
             self._just_read.clear()
         if event.adjoint:
             self._not_in_used.append(event)
@@ -249,13 +268,16 @@ class Tape:
         return result
 
     def _clear_once(self, grad: ArrayVariable) -> None:
-        """No list of all ndarrays and tensors exists, so the gradient of each is cleared when it is first used."""
+        """Clears the gradient of an ndarray or a tensor on its first use, since no list of all such arrays exists."""
         if self.clear_gradients and grad.form.strides is None and grad.view_id not in self._cleared:
             self._cleared[grad.view_id] = grad
             grad.clear()
 
     def _before_write(self, variable: ArrayVariable, grad: ArrayVariable | None, box: Box) -> None:
-        """A cell that no launch has used yet is being given an input, and keeps the gradient by that."""
+        """Records a write from Python.
+
+        If no launch has used the cells yet, the write counts as setting an input, and the cells keep their gradient.
+        """
         self._trees.add([variable.sparse.tree] if variable.sparse else [])
         while self._not_in_used:
             event = self._not_in_used.pop()
@@ -272,7 +294,9 @@ class Tape:
         self._add(WriteEvent(variable, grad if is_used else None, box))
 
     def _before_read(self, container: object, key: Hashable) -> None:
-        self._just_read[id(container), key] = container  # Holding it keeps its id from passing to another.
+        """Notes a read from Python, in order to notice `+=`, and to know the inputs of a `grad_replaced` function."""
+        # Holding the container keeps its id from passing to another object.
+        self._just_read[id(container), key] = container
         if self._replaced is not None and isinstance(container, (Storage, StructStorage)):
             for storage in container._member_fields() if isinstance(container, StructStorage) else [container]:
                 index: Any = key if storage is container and key else ()
@@ -280,6 +304,7 @@ class Tape:
                     self._replaced.read.append(variable_of(storage).cells(storage._located(index)))
 
     def _assign(self, container: object, key: Hashable, store: Callable[[], None]) -> None:
+        """Runs Python's store to an element, and notes meanwhile whether that element has just been read."""
         self._is_updating = (id(container), key) in self._just_read
         try:
             store()
@@ -288,6 +313,7 @@ class Tape:
 
     @contextlib.contextmanager
     def _replacing(self, backward: Callable[[], object]) -> Iterator[None]:
+        """Collects the cells that a `grad_replaced` function uses, and then records `backward` as its gradient."""
         uses = self._replaced = CellUses([], [])
         try:
             yield

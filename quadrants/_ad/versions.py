@@ -10,12 +10,15 @@ from quadrants._storage import pytorch
 
 
 class TensorVersions:
-    """The version counter of each tensor that has a gradient, as the latest launch to write it has left that."""
+    """PyTorch's version counter for each tensor that has a gradient, as it was after the latest launch that
+    wrote it.
+    """
 
     def __init__(self) -> None:
         self._latest: dict[int, int] = {}  # By the address of the storage, since views share a counter.
 
     def check(self, operands: Operands, grads: Grads) -> None:
+        """Raises an error if PyTorch has changed one of a launch's tensors since this tape wrote it."""
         for number, address, tensor in _tensors(operands):
             if grads[number] and self._latest.get(address, tensor._version) != tensor._version:
                 raise QuadrantsRuntimeError(
@@ -24,12 +27,14 @@ class TensorVersions:
                 )
 
     def note(self, operands: Operands, grads: Grads) -> None:
+        """Records the counters of the tensors that a launch has written."""
         for number, address, tensor in _tensors(operands):
             if operands.specialisation.written[number] and (grads[number] or address in self._latest):
                 self._latest[address] = tensor._version
 
 
 def _tensors(operands: Operands) -> Iterator[tuple[int, int, Any]]:
+    """Yields the number, the storage's address and the tensor, for each operand that has a version counter."""
     for number, variable in enumerate(operands.variables):
         tensor = pytorch.tensor_behind(variable.value) if variable.is_foreign else None
         if tensor is not None and not tensor.is_inference():

@@ -1,4 +1,11 @@
-"""Activity analysis: which values both depend on an array that has a derivative, and influence one."""
+"""Activity analysis: finds the values that need a derivative.
+
+A value is *varied* if it depends on a differentiated input, *useful* if it influences a differentiated output, and
+*active* if it is both. In this kernel, where `x` and `y` have derivatives, only `a` is active:
+
+    a = sin(x[i]); b = cos(t); c = x[i] * 2
+    y[i] = a + b; plain[i] = c
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -14,7 +21,11 @@ _Edges = dict[ValueOrBuffer, list[ValueOrBuffer]]
 
 
 def active_values(body: Region, inputs: Collection[Buffer], outputs: Collection[Buffer]) -> set[ValueOrBuffer]:
-    """Other global buffers hold constants, even if the kernel has written them."""
+    """Returns the active values and buffers.
+
+    A global array of floats that is not among `inputs` counts as constant, even if the kernel has written it. Raises
+    `Unsupported` if a useful float is made from the bits of a varied one, since its derivative would be lost silently.
+    """
     forward, backward, of_bits = _Edges(), _Edges(), _Edges()
     bit_casts = []
     for node in walk(body):
@@ -38,7 +49,7 @@ def active_values(body: Region, inputs: Collection[Buffer], outputs: Collection[
 
 
 def forward_edges(body: Region) -> _Edges:
-    """For each value and buffer, those that depend on it smoothly."""
+    """Maps each value and buffer to those that depend on it directly and differentiably."""
     edges = _Edges()
     for source, user in (flow for node in walk(body) for flow in _flows(node)):
         edges.setdefault(source, []).append(user)
@@ -46,7 +57,7 @@ def forward_edges(body: Region) -> _Edges:
 
 
 def _flows(node: Node) -> Iterator[tuple[ValueOrBuffer, ValueOrBuffer]]:
-    """The pairs of which the second depends smoothly on the first, because of this node."""
+    """Yields each pair (source, user) in which this node makes the user depend differentiably on the source."""
     op = node.op
     if op.effect is Effect.PURE:
         yield from ((node.args[position], node) for position in differentiable_operands(node))
@@ -57,12 +68,12 @@ def _flows(node: Node) -> Iterator[tuple[ValueOrBuffer, ValueOrBuffer]]:
                 yield node.attr, node
     elif op is ops.CALL:
         yield from ((arg, node) for arg in node.args if arg.type.is_float)
-    elif node.type.is_float:  # The result of a call, or a value from another lane.
+    elif node.type.is_float:  # This is the result of a call, or a value from another lane.
         yield from ((arg, node) for arg in node.args[-1:])
 
 
 def _flows_of_bits(node: Node) -> Iterator[tuple[ValueOrBuffer, ValueOrBuffer]]:
-    """As `_flows`, through integers and up to the bit cast that makes a float of them again."""
+    """Yields pairs as `_flows` does, but through integers, up to the bit cast that makes a float of them again."""
     if node.op.effect in ops.ACCESSES:
         if node.attr.type.is_integer:
             yield from ((value, node.attr) for value in node.values)
@@ -72,6 +83,7 @@ def _flows_of_bits(node: Node) -> Iterator[tuple[ValueOrBuffer, ValueOrBuffer]]:
 
 
 def reached(sources: Iterable[ValueOrBuffer], edges: _Edges) -> set[ValueOrBuffer]:
+    """Returns the sources, and all that can be reached from them along the edges."""
     found, pending = set[ValueOrBuffer](), list(sources)
     while pending:
         if (each := pending.pop()) not in found:

@@ -1,8 +1,8 @@
-"""Gives the reverse sweep the state of a loop at each trip, from the last to the first, in a fixed amount of memory.
+"""Binomial checkpointing: gives the reverse sweep a loop's state at each trip, last trip first, in fixed memory.
 
-If the loop is short enough, its forward run has saved the state of every trip. Otherwise trips are run again from the
-nearest saved state, which are spaced as in Griewank's binomial checkpointing. With room for c states, r more forward
-runs suffice for (c + r choose r) trips.
+If the loop is short enough, its forward sweep saves the state of every trip. Otherwise the reverse sweep runs trips
+again from the nearest saved state, and saves new states on the way, spaced as in Griewank's binomial checkpointing.
+With room for c states, r more forward runs suffice for (c + r choose r) trips.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,24 +20,27 @@ _LEAST_STATES = 6
 
 @contextmanager
 def each_cell(b: Builder, array: Buffer) -> Iterator[list[Node]]:
-    """What is emitted inside runs for each cell of a local array, whose indices this gives."""
+    """Opens a nest of loops over all the cells of a local array, and yields their indices."""
     with ExitStack() as loops:
         bounds = ((const(i32, 0), const(i32, size)) for size in array.shape)
         yield [loops.enter_context(b.nested(ops.FOR, each, hints=(Hint.BOOKKEEPING,))) for each in bounds]
 
 
 def copy_cells(b: Builder, source: Buffer, goal: Buffer, row: Sequence[Node] = ()) -> None:
-    """Whichever of the two has one more axis is indexed by `row` there."""
+    """Emits a copy between two local arrays. If one has an extra first axis, `row` is the index along that axis."""
     with each_cell(b, min(source, goal, key=lambda array: len(array.shape))) as indices:
         first, second = ([*row, *indices] if len(array.shape) > len(indices) else indices for array in (source, goal))
         b.store(goal, b.load(source, first), second)
 
 
 class Checkpoints:
-    """`state` is the variables that the loop changes, and that the reverse of a trip reads."""
+    """The saved states of one serial loop, and the code that saves and restores them.
+
+    The *state* is the variables that the loop changes and that the reverse of a trip reads.
+    """
 
     def __init__(self, b: Builder, state: Sequence[Buffer], room: int, most_trips: int | None) -> None:
-        """`room` is in bytes."""
+        """`room` is in bytes. `most_trips` is None if the number of trips is known only at run time."""
         self.b, size = b, sum(variable.cells * variable.type.size for variable in state)
         self.saves_every_trip = most_trips is not None and most_trips <= max(room // size, _LEAST_STATES)
         self.count = max(most_trips or 0, 1) if self.saves_every_trip else max(room // (size + i64.size), _LEAST_STATES)
@@ -45,7 +48,9 @@ class Checkpoints:
             variable: Buffer(f"{variable.name}.saved", variable.type, Space.LOCAL, (self.count, *variable.shape))
             for variable in state
         }
-        self.trips = Buffer("saved_trips", i64, Space.LOCAL, (self.count,))  # The trip that each saved state begins.
+        # For each saved state, the trip that begins with it.
+        self.trips = Buffer("saved_trips", i64, Space.LOCAL, (self.count,))
+        # The row of the latest saved state that is still needed.
         self.top = Buffer("top", i32, Space.LOCAL)
 
     def _save(self, row: Node) -> None:
@@ -57,18 +62,22 @@ class Checkpoints:
             copy_cells(self.b, stack, variable, [row])
 
     def begin_trip(self, trip: Node) -> None:
-        """In the forward run."""
+        """Emits the start of a trip in the forward sweep, which saves the state if there is still room."""
         b = self.b
         with b.when(b(ops.LT, trip, self.count)) if not self.saves_every_trip else ExitStack():
             self._save(b.cast(trip, i32))
 
     def begin_reverse(self) -> None:
+        """Emits the start of the reverse sweep. Recomputation begins with only the state of the first trip."""
         if not self.saves_every_trip:
             self.b.store(self.top, 0)
             self.b.store(self.trips, 0, [const(i32, 0)])
 
     def go_to(self, goal: Node, total: Node, run_trip: Callable[[Node], None]) -> None:
-        """Gives the variables the values that they had when the trip `goal` began, of `total` in all."""
+        """Emits code that restores the state at the start of trip `goal`, in a loop that has made `total` trips.
+
+        `run_trip` emits one trip of the loop, given its number.
+        """
         b = self.b
         if self.saves_every_trip:
             return self._restore(b.cast(goal, i32))
@@ -78,6 +87,7 @@ class Checkpoints:
             self._restore(b.cast(goal, i32))
 
     def _recompute(self, goal: Term, run_trip: Callable[[Node], None]) -> None:
+        """Emits a run from the latest saved state to trip `goal`, which saves further states while there is room."""
         b = self.b
 
         def top() -> Term:
@@ -100,7 +110,7 @@ class Checkpoints:
         b.store(self.top, (top() - goal.eq(Term(b, b.load(self.trips, [top().node]))).cast(i32)).node)
 
     def _step(self, gap: Term, free: Term) -> Term:
-        """How many of the `gap` trips before the goal to run until the next state is saved."""
+        """Returns how many of the `gap` trips before the goal to run before saving a state, with `free` rows left."""
         b, length, room = self.b, gap.cast(f32), free.cast(f32)
         runs, reach = b.variable("runs", const(f32, 1)), b.variable("reach", (room + 1).node)
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):

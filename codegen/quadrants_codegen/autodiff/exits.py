@@ -1,7 +1,13 @@
 """Turns `break`, `continue` and `leave` into flags and branches, since a jump cannot be run backwards.
 
+    loop:                          loop:
+        a()                            broke = False; a()
+        if c: (if d: break)   ->       if c: (if d: broke = True)
+        b()                            if not broke: b()
+                                       if broke: break
+
 Afterwards the only exit is a `break` in an `if` at the very end of a loop's body. An `if` may then hold a parallel
-loop, which is not valid IR, so `without_branches_around_parallel_loops` must be the last step.
+loop, which is not valid IR, so `without_branches_around_parallel_loops` must be the last step of differentiation.
 """
 
 import functools
@@ -15,7 +21,7 @@ from quadrants_codegen.ir.ops import Effect, Op
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import u1
 
-Destination = Op | Label  # `break` and `continue` stand for those of the innermost loop.
+Destination = Op | Label  # Where an exit goes. The ops `break` and `continue` stand for those of the innermost loop.
 Destinations = dict[Destination, None]
 
 
@@ -24,14 +30,18 @@ def without_exits(body: Region) -> Region:
 
 
 class _ExitFlags(Rewriter):
+    """Replaces each exit by a store to its destination's flag, and makes the code after it test that flag."""
+
     def __init__(self, body: Region) -> None:
         super().__init__()
         self.flags: dict[Destination, Buffer] = {}
-        self.inner: dict[Node, Destinations] = {}  # The exits that end a region of each node,
-        self.escaping: dict[Node, Destinations] = {}  # and those of them that go on beyond it.
+        # For each construct, the destinations of the exits that end one of its regions.
+        self.inner: dict[Node, Destinations] = {}
+        self.escaping: dict[Node, Destinations] = {}  # Those among them that lie outside the construct.
         self.survey(body)
 
     def survey(self, region: Region) -> Destinations:
+        """Fills `inner` and `escaping` for a region, and returns the destinations of the exits that leave it."""
         found = Destinations()
         for node in region:
             if node.op.effect is Effect.EXIT:
@@ -93,11 +103,14 @@ class _ExitFlags(Rewriter):
 
 
 def without_branches_around_parallel_loops(body: Region) -> Region:
+    """Rewrites each `if` that holds a parallel loop as labelled regions, which are allowed to hold one."""
     branches = {node for node in nodes_containing(body, lambda node: node.op is ops.PARALLEL) if node.op is ops.IF}
     return _BranchesToLabelled(branches).region(body) if branches else body
 
 
 class _BranchesToLabelled(Rewriter):
+    """Turns each arm of the given branches into a labelled region, which is left at once if the arm is not taken."""
+
     def __init__(self, branches: set[Node]) -> None:
         super().__init__()
         self.branches = branches

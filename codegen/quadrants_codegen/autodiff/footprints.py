@@ -1,4 +1,9 @@
-"""What the host can work out from a launch's arguments: bounds on its integers, and the cells that it may touch."""
+"""Interval analysis on the host: bounds a launch's integers, and so the cells that it may touch, from its arguments.
+
+A tape uses these *footprints* to save only what later launches overwrite. With the argument `t = 5`:
+
+    parallel i in 0..100: u[t + 1, i] = u[t, i]     reads u[5:6, 0:100], and writes u[6:7, 0:100]
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -21,6 +26,7 @@ def _product(a: Interval, b: Interval) -> Interval:
     return min(corners), max(corners)
 
 
+# Interval arithmetic: the bounds on an op's result, given those on its operands. None means that nothing is known.
 _ARITHMETIC: dict[Op, Callable[..., Interval | None]] = {
     ops.ADD: lambda a, b: (a[0] + b[0], a[1] + b[1]),
     ops.SUB: lambda a, b: (a[0] - b[1], a[1] - b[0]),
@@ -35,7 +41,7 @@ _ARITHMETIC: dict[Op, Callable[..., Interval | None]] = {
 
 
 class Intervals(dict[Node, Interval]):
-    """Bounds the integers of one launch. A value of which nothing is known has the range of its type."""
+    """Maps each integer value of one launch to its bounds, on demand. An unknown value has the range of its type."""
 
     def __init__(self, arguments: Mapping[Node, int], loop_bounds: Mapping[Node, tuple[Node, Node]]) -> None:
         super().__init__({word: (value, value) for word, value in arguments.items()})
@@ -65,10 +71,11 @@ class Intervals(dict[Node, Interval]):
 
 
 class Footprint:
-    """For each global buffer, a box around the cells that some accesses may reach."""
+    """The indices of a set of accesses to global buffers, from which each launch gets a box for each buffer."""
 
     def __init__(self, accesses: Iterable[Node]) -> None:
-        self.columns: dict[Buffer, list[dict[Node, None]]] = {}  # The indices along each axis.
+        # For each buffer and each of its axes, the indices that are used along it.
+        self.columns: dict[Buffer, list[dict[Node, None]]] = {}
         for access in accesses:
             if access.attr.space is Space.GLOBAL:
                 columns = self.columns.setdefault(access.attr, [{} for _ in access.attr.shape])
@@ -76,7 +83,7 @@ class Footprint:
                     column[index] = None
 
     def boxes(self, intervals: Intervals) -> dict[Buffer, Box]:
-        """Empty boxes are left out."""
+        """Returns, for each buffer, a box around the cells that the accesses may reach. Empty boxes are left out."""
         found = {}
         for buffer, columns in self.columns.items():
             box = []
@@ -89,7 +96,7 @@ class Footprint:
 
 
 def loop_bounds(structure: Structure) -> dict[Node, tuple[Node, Node]]:
-    """The begin and the end of each loop's index."""
+    """Maps the index of each `for` and of each parallel axis to its begin and its end."""
     found = {}
     for node in walk(structure.body):
         if node.op is ops.FOR:
@@ -100,14 +107,14 @@ def loop_bounds(structure: Structure) -> dict[Node, tuple[Node, Node]]:
 
 
 class KernelFootprint:
-    """What any launch of a kernel may do to its arrays."""
+    """The footprints of all of a kernel's reads and of all of its writes."""
 
     def __init__(self, kernel: Kernel) -> None:
         structure = Structure(flattened(kernel, {}))
         accesses = [access for nodes in structure.accesses.values() for access in nodes]
         self.reads = Footprint(access for access in accesses if access.op is not ops.STORE)
         self.writes, self.loop_bounds = Footprint(filter(writes, accesses)), loop_bounds(structure)
-        # Whether a second launch from the same state gives the same one, rounding aside.
+        # Whether a second launch from the same state gives the same result, apart from rounding.
         self.is_repeatable = not any(
             node.op is ops.CLOCK or (is_unrepeatable(node) and structure.is_contended(node))
             for node in used_values(structure.body)

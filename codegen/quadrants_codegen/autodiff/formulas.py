@@ -1,4 +1,4 @@
-"""The table of partial derivatives as text, for the support matrices."""
+"""Prints the table of partial derivatives as Python expressions, for the support matrices."""
 
 from quadrants_codegen.autodiff.rules import PARTIALS
 from quadrants_codegen.ir import ops
@@ -8,7 +8,8 @@ from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import f64
 
-# How Python writes an op, how tightly that binds, and how tightly each operand must bind to need no parentheses.
+# For each op: how Python writes it, its precedence, and the precedence that each operand needs to go without
+# parentheses.
 _NOTATION = {
     ops.SELECT: ("{1} if {0} else {2}", 0, (1, 1, 0)),
     ops.EQ: ("{} == {}", 1, (2, 2)),
@@ -23,7 +24,7 @@ _NOTATION = {
 
 
 def derivatives_as_text(op: Op) -> list[str]:
-    """A Python expression for each operand, in terms of the result `y`, and of `x` or of `a` and `b`."""
+    """Returns the partial derivative by each operand, in terms of the result `y`, and of `x` or of `a` and `b`."""
     b, partials = Builder(), PARTIALS[op]
     names = {Node(ops.PARAMETER, f64): name for name in ("yx" if len(partials) == 1 else "yab")}
 

@@ -1,4 +1,7 @@
-"""Forward mode: each active value is computed together with its tangent."""
+"""Forward mode: computes each active value together with its tangent.
+
+    y[i] = sin(x[i])   ->   y[i] = sin(x[i]); y.dual[i] = cos(x[i]) * x.dual[i]
+"""
 
 import math
 from collections.abc import Mapping
@@ -21,7 +24,11 @@ from quadrants_codegen.target import Unsupported
 def with_tangents(
     kernel: Kernel, duals: Mapping[Buffer, Buffer], aliases: Mapping[Buffer, Buffer], is_fast: bool, checks_nan: bool
 ) -> Kernel:
-    """`duals` has the buffer for the tangents of each array that has one. They follow the kernel's own buffers."""
+    """Returns a kernel that also computes tangents.
+
+    `duals` maps each array that has tangents to the buffer that holds them. Those buffers come after the kernel's own.
+    `aliases` merges buffers that are the same array.
+    """
     body = with_simple_atomics(flattened(kernel, aliases), duals, lambda atomic, is_shared: False, may_serialise=True)
     separate_spectra(body, active := active_values(body, duals, duals), is_reverse=False)
     rewriter = _Tangents(active, duals, is_fast)
@@ -31,19 +38,22 @@ def with_tangents(
 
 
 class _Tangents(Rewriter):
+    """Copies a kernel, and emits each active node's tangent straight after the node."""
+
     def __init__(self, active: set[ValueOrBuffer], duals: Mapping[Buffer, Buffer], is_fast: bool) -> None:
         super().__init__()
         self.active, self.duals, self.calculus = active, dict(duals), Calculus(self.b, is_fast, checks_nan=False)
         self.nans: TangentChecks | None = None
         self.tangents: dict[Node, Node] = {}
-        self.of_results: dict[Node, list[Term | None]] = {}  # For each call.
+        self.of_results: dict[Node, list[Term | None]] = {}  # For each call, the tangents of its results.
 
     def tangent(self, value: Node) -> Node:
         return self.tangents.get(value) or const(value.type, 0)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if Hint.ZERO_GUARD in node.hints:
-            # An adjoint that is zero may have a tangent that is not, so it needs the factor, but not its tangent.
+            # This `select` replaces a factor by zero where an adjoint is zero. But that adjoint may have a tangent that
+            # is not zero, and the tangent needs the factor. So only a factor that is not finite is still replaced.
             is_finite = abs(Term(self.b, args[-1])) < math.inf
             made = self.copy(node, ((Term(self.b, args[0]) & ~is_finite).node, *args[1:]))
         else:
@@ -58,6 +68,7 @@ class _Tangents(Rewriter):
         return made
 
     def access(self, node: Node, indices: tuple[Node, ...]) -> None:
+        """Repeats an access on the buffer of tangents. A local buffer gets such a buffer on first use."""
         if node.attr not in self.duals:
             self.duals[node.attr] = replace(node.attr, name=f"{node.attr.name}.dual")
         is_assignment = node.op in (ops.STORE, ops.ATOMIC_EXCHANGE)
@@ -67,6 +78,9 @@ class _Tangents(Rewriter):
             )
 
     def derive(self, node: Node, args: tuple[Node, ...], made: Node) -> Node | None:
+        """Emits the tangent of a node that is no access, and returns it, or None for zero. `made` is the
+        node's copy.
+        """
         b, total = self.b, None
         if node.op.effect is Effect.PURE:
             for position in differentiable_operands(node):

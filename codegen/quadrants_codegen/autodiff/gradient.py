@@ -1,4 +1,7 @@
-"""Reverse mode from beginning to end: makes the kernels that give the gradient of one."""
+"""The driver of reverse mode: runs its steps in order, and returns the kernels that compute a kernel's gradient.
+
+    y[i] = sin(x[i])   ->   g = y.grad[i]; y.grad[i] = 0; x.grad[i] += cos(x[i]) * g
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -27,15 +30,20 @@ from quadrants_codegen.target import Unsupported
 
 @dataclass
 class Gradient:
-    """Each kernel names only the buffers that it uses: the original's, their adjoints, and workspaces."""
+    """The kernels of reverse mode for one primal kernel, with the workspaces that they need.
+
+    Each kernel names only the buffers that it uses, among the primal's, their adjoints and the workspaces.
+    """
 
     adjoint: Kernel | None = None  # None if the kernel passes no gradient on.
-    # Under a tape it runs in place of the original, and otherwise just before the adjoint. None if it is not needed.
+    # The kernel that records values for the adjoint, or None if none is needed. Under a tape it runs in place of the
+    # primal. Otherwise it is a dry run, which runs just before the adjoint.
     recording: Kernel | None = None
     workspaces: list[Workspace] = field(default_factory=list)
-    sizes: Workspace | None = None  # It is told the shape that each workspace without one should have had.
-    needed: Footprint = field(default_factory=lambda: Footprint(()))  # What the adjoint reads of the original's arrays.
-    loop_bounds: dict[Node, tuple[Node, Node]] = field(default_factory=dict)  # For `needed`.
+    # The recording kernel writes here the shape that each workspace of unknown shape should have had.
+    sizes: Workspace | None = None
+    needed: Footprint = field(default_factory=lambda: Footprint(()))  # What the adjoint reads of the primal's arrays.
+    loop_bounds: dict[Node, tuple[Node, Node]] = field(default_factory=dict)  # `needed` is evaluated with these.
 
 
 def gradient_of(
@@ -45,10 +53,15 @@ def gradient_of(
     is_taped: bool,
     options: ReverseOptions,
 ) -> Gradient:
-    """`adjoints` has a buffer for each array that has a gradient. `aliases` merges buffers that are the same array."""
+    """Differentiates a kernel in reverse mode, for a launch under a tape or for a bare `kernel.grad`.
+
+    `adjoints` maps each array that has a gradient to the buffer that holds it. `aliases` merges buffers that are the
+    same array.
+    """
     body = flattened(kernel, aliases)
     is_written = any(writes(node) and node.attr in adjoints for node in walk(body))
-    # A kernel that only returns a number would otherwise have no gradient at all.
+    # The adjoint of the returned number starts as 1. A kernel that only returns a number would otherwise have no
+    # gradient.
     is_seeded = not is_taped and not is_written and len(kernel.results) == 1 and kernel.results[0].type.is_float
     if not is_written and not is_seeded:
         return Gradient()
@@ -63,7 +76,7 @@ def gradient_of(
     recording = recorder.body() if recorder.is_needed() else None
 
     separate_spectra(body, active, is_reverse=True)
-    structure = Structure(body)  # The recorder has added to it.
+    structure = Structure(body)  # The recorder has inserted nodes, so the analysis must run again.
     reverser = Reverser(
         AdjointLiveness(structure, active), adjoints, recorder.substitutes, recorder.candidates, options
     )
@@ -83,6 +96,7 @@ def gradient_of(
 
 
 def _kernel(original: Kernel, suffix: str, body: Region, buffers: list[Buffer]) -> Kernel:
+    """Returns a kernel with this body and no results, which keeps only those of `buffers` that it uses."""
     body = without_branches_around_parallel_loops(simplified(body))
     used = effects_of(body).buffers
     return replace(
@@ -91,7 +105,10 @@ def _kernel(original: Kernel, suffix: str, body: Region, buffers: list[Buffer]) 
 
 
 def _check_order(liveness: AdjointLiveness) -> None:
-    """Refuses the two kinds of loop whose reverse would run in the wrong order."""
+    """Refuses the two kinds of loop whose reverse would run in the wrong order.
+
+    One is a serial loop around a parallel loop. The other is a parallel loop whose iterations read each other's writes.
+    """
     structure = liveness.structure
     for node in structure.paths:
         if node.op is ops.PARALLEL and structure.loops(node):
@@ -110,13 +127,14 @@ def _check_order(liveness: AdjointLiveness) -> None:
 
 
 def _is_race(structure: Structure, load: Node, write: Node) -> bool:
-    """Whether every iteration writes what a neighbour reads, as in `x[i + 1] = x[i]`."""
+    """Returns whether every iteration writes what a neighbour reads, as in `x[i + 1] = x[i]`."""
     loop = structure.parallel(load)
     if not loop or loop in structure.communicating or structure.paths[load] != structure.paths[write]:
         return False
     if structure.paths[load][-1][0] is not loop:
         return False
-    shifts: dict[int, int] = {}  # Along each axis, from the iteration that reads a cell to the one that writes it.
+    # For each axis, the distance from the iteration that reads a cell to the one that writes it.
+    shifts: dict[int, int] = {}
     for first, second in zip(load.indices, write.indices):
         a, b = structure.linear[first], structure.linear[second]
         shift = a.constant - b.constant
@@ -133,6 +151,6 @@ def _is_race(structure: Structure, load: Node, write: Node) -> bool:
 
 
 def _length(loop: Node, axis: int) -> int:
-    """At least how many iterations the axis has, taking one that only the launch tells to have two."""
+    """Returns the number of iterations along an axis. If that is known only at launch, it is taken to be two."""
     begin, end = loop.args[2 * axis : 2 * axis + 2]
     return int(end.attr) - int(begin.attr) if begin.op is end.op is ops.CONST else 2

@@ -1,4 +1,8 @@
-"""Analysis: which nodes the reverse sweep has work for, and which of the forward values that work reads."""
+"""Adjoint liveness analysis: finds the nodes that the reverse sweep has work for, and the primal values that it reads.
+
+The reverse of `y[i] = sin(x[i]) + 1` is `x.grad[i] += cos(x[i]) * y.grad[i]`. It reads `x[i]`, but neither the sine nor
+the sum, so those two are not recomputed.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,6 +17,12 @@ BARRIERS = (ops.BLOCK_BARRIER, ops.SUBGROUP_BARRIER, ops.BLOCK_FENCE, ops.GRID_F
 
 
 class AdjointLiveness:
+    """The result of the analysis for one kernel.
+
+    `swept` holds the nodes that the reverse sweep visits: those with work to do, the barriers of their parallel loops,
+    and the constructs around them.
+    """
+
     def __init__(self, structure: Structure, active: set[ValueOrBuffer]) -> None:
         self.structure, self.active = structure, active
         self.swept = {node for node in structure.paths if self._has_work(node)}
@@ -26,7 +36,7 @@ class AdjointLiveness:
         return node.attr in self.active if node.op.effect in (Effect.WRITE, Effect.UPDATE) else node in self.active
 
     def of(self, node: Node) -> Iterator[Node]:
-        """The forward values that the reverse of one node reads."""
+        """Yields the primal values that the reverse of one node reads."""
         if node.op.effect is Effect.PURE:
             values = (node, *node.args)
             for position in differentiable_operands(node):
@@ -40,7 +50,7 @@ class AdjointLiveness:
             yield node
 
     def slice(self, sources: Callable[[Node], Sequence[Node]], within: Node | None = None) -> set[Node]:
-        """The nodes that must run again for the reverse of the whole kernel, or of one trip of the loop `within`."""
+        """Returns the nodes to recompute for the reverse of the whole kernel, or of one trip of the loop `within`."""
         structure = self.structure
         swept = [node for node in self.swept if within is None or structure.contains(within, node)]
         return structure.slice([value for node in swept for value in self.of(node)], sources, within)

@@ -1,7 +1,11 @@
-"""Logs, in which a forward launch keeps values for its adjoint.
+"""Logs: the arrays in which a primal launch records values for its adjoint.
 
-Each parallel loop has a log for each type, with a column for each iteration, so that neighbouring lanes use
-neighbouring cells. Serial code has logs of one column. Each trip of a loop takes the next few rows.
+Each parallel loop has a log for each type, with a column for each iteration, so that neighbouring threads use
+neighbouring cells. Serial code has logs of one column. Each trip of a serial loop takes the next few rows:
+
+    parallel i:                parallel i:
+        for k in 0..n:    ->       for k in 0..n:
+            v = x[i, k]                v = x[i, k]; log[rows, i] = v; rows += 1
 """
 
 from collections.abc import Mapping
@@ -20,13 +24,19 @@ from quadrants_codegen.ir.types import Type, i64
 
 @dataclass
 class Log:
+    """The log for the recorded values of one type in one parallel loop, or in all the serial code."""
+
     workspace: Workspace
     loop: Node | None  # The parallel loop that writes it.
     rows: Buffer  # A slot, which holds the number of rows that this iteration has taken so far.
 
 
 def add_logs(structure: Structure, sites: Mapping[Node, Type]) -> tuple[list[Log], dict[Node, Node]]:
-    """Gives each site a load from its cell of a log, and inserts that load before it. This changes the IR in place."""
+    """Gives each *site*, a node whose value must be recorded, a cell in a log.
+
+    Returns the logs, and for each site a load from its cell. This changes the IR in place: it inserts each load before
+    its site, and adds the code that counts the rows.
+    """
     groups: dict[tuple[Node | None, Type], dict[Node | None, list[Node]]] = {}
     for site, type in sites.items():
         innermost = (None, *structure.loops(site))[-1]
@@ -58,6 +68,7 @@ def add_logs(structure: Structure, sites: Mapping[Node, Type]) -> tuple[list[Log
 
 
 def insert_before(structure: Structure, before: Mapping[Node, Region]) -> None:
+    """Inserts each list of nodes before the node that is its key. This changes the IR in place."""
     for path in dict.fromkeys(structure.paths[node] for node in before):
         region = path[-1][0].regions[path[-1][1]] if path else structure.body
         region[:] = [each for node in region for each in (*before.get(node, ()), node)]
@@ -66,6 +77,7 @@ def insert_before(structure: Structure, before: Mapping[Node, Region]) -> None:
 def _shape(
     structure: Structure, parallel: Node | None, by_loop: Mapping[Node | None, list[Node]]
 ) -> tuple[Node, ...] | None:
+    """Returns a log's rows and columns as values that are known at launch, or None if only running the kernel tells."""
     b, rows = Builder(), const(i64, 0)
     for members in filter(None, by_loop.values()):
         count = const(i64, len(members))

@@ -1,4 +1,4 @@
-"""Under `debug=True`, finds the operation in which a tangent first becomes NaN.
+"""Under `debug=True`, finds the operation in which a tangent first becomes NaN, and makes the launch fail there.
 
 Both arms of a `select` are computed, as are those of a short conditional expression. So the NaN of `sqrt(x)` in
 `sqrt(x) if x > 0 else 0` counts only once its arm has been chosen. An adjoint needs no such care, since it is zero in
@@ -17,6 +17,8 @@ from quadrants_codegen.ir.term import Term
 
 
 class TangentChecks:
+    """Emits the checks for one kernel, while forward mode rewrites it."""
+
     def __init__(self, b: Builder, body: Region) -> None:
         self.b, edges = b, forward_edges(body)
         self.optional: set[Node] = set()  # The values that matter only if a `select` chooses them.
@@ -24,11 +26,14 @@ class TangentChecks:
             users = edges.get(node, ())
             if all(isinstance(user, Node) and (user.op is ops.SELECT or user in self.optional) for user in users):
                 self.optional.add(node)
-        # For each of them, the operations from which its tangent may have a NaN, and whether it has.
+        # For each of those values: the operations that may have put a NaN in its tangent, each with whether it has.
         self.suspects: dict[Node, dict[Node, Term]] = {}
 
     def check(self, node: Node, args: Sequence[Node], tangents: Mapping[Node, Node]) -> None:
-        """For a pure op of the original kernel, whose operands have become `args`."""
+        """Checks the tangent of a pure op of the primal, whose operands have become `args`.
+
+        If the op's value is optional, the check is put off until a value that is not optional uses it.
+        """
         b, suspects, tangent = self.b, dict[Node, Term](), Term(self.b, tangents[node])
         is_new = tangent.ne(tangent)
         for position in differentiable_operands(node):

@@ -1,4 +1,4 @@
-"""The rewrites that come before either mode of differentiation. None changes what the kernel computes."""
+"""The rewrites that simplify a kernel before it is differentiated. None changes what the kernel computes."""
 
 from collections.abc import Callable, Collection, Container, Mapping
 from contextlib import ExitStack
@@ -24,28 +24,32 @@ from quadrants_codegen.target import Code, Lowering, Target, Unsupported
 
 EXTREMA = (ops.ATOMIC_MIN, ops.ATOMIC_MAX)
 _LINEAR_ATOMICS = (ops.ATOMIC_ADD, ops.ATOMIC_SUB, ops.ATOMIC_EXCHANGE)
-_MOST_KNOWN = 64  # Cells of one array.
+_MOST_KNOWN = 64  # How many cells of one array `_RedundantLoads` remembers.
 
 
 class _InliningTarget(Target):
-    """Tells the inliner what to leave."""
+    """A target that compiles nothing, and only tells the inliner to leave composite functions whole."""
 
     name = "autodiff"
     keeps_composites = True
-    stack_bytes = 16 << 10  # Each iteration must clear the adjoint of its whole stack.
+    # The stack for recursion is small, since each iteration must clear the adjoint of all of it.
+    stack_bytes = 16 << 10
 
     def compile(self, task: Kernel, lowering: Lowering) -> Code:
         raise NotImplementedError
 
 
 def flattened(kernel: Kernel, aliases: Mapping[Buffer, Buffer]) -> Region:
-    """The body with no `random`, and no calls but those of composite functions. `aliases` merges equal buffers."""
+    """Returns the kernel's body with no `random`, and with no calls but those of composite functions.
+
+    `aliases` merges buffers that are the same array.
+    """
     body = Lowering(_InliningTarget()).run(kernel, inline_calls, attach_notes, lower_random).body
     return simplified(_AliasMerger(aliases).region(body) if aliases else body)
 
 
 def without_prints(kernel: Kernel) -> Kernel:
-    """For a launch that is repeated."""
+    """Returns the kernel without its `print` statements, for a launch that is being repeated."""
     return replace(kernel, body=_PrintRemover().region(flattened(kernel, {})))
 
 
@@ -55,6 +59,8 @@ class _PrintRemover(Rewriter):
 
 
 class _AliasMerger(Rewriter):
+    """Redirects the accesses of each buffer in `aliases` to the buffer that it maps to."""
+
     def __init__(self, aliases: Mapping[Buffer, Buffer]) -> None:
         super().__init__()
         self.aliases = aliases
@@ -68,10 +74,13 @@ class _AliasMerger(Rewriter):
 def with_simple_atomics(
     body: Region, arrays: Collection[Buffer], is_kept: Callable[[Node, bool], bool], may_serialise: bool
 ) -> Region:
-    """Makes a load and a store of each atomic that is not linear, or whose old value has a derivative.
+    """Turns an atomic into a load and a store if it is not linear, or if its old value has a derivative.
 
-    `is_kept(atomic, is_shared)` spares an unused `atomic_min` or `atomic_max`. Where iterations share the cell, their
-    order matters, so the loop becomes serial.
+        old = atomic_mul a[i], x   ->   old = a[i]; a[i] = old * x
+
+    If iterations share the cell, their order matters, so the loop becomes serial. That is an error unless
+    `may_serialise`. An `atomic_min` or `atomic_max` whose result is unused stays an atomic if `is_kept(atomic,
+    is_shared)` says so.
     """
     if not (atomics := [node for node in walk(body) if node.op.effect is Effect.UPDATE]):
         return body
@@ -100,7 +109,10 @@ def with_simple_atomics(
 
 
 def _is_owned(atomic: Node, structure: Structure, sharing: Sharing) -> bool:
-    """Whether no other thread's atomic can reach its cell. In shared memory, barriers order all other accesses."""
+    """Returns whether no other thread's atomic can reach this atomic's cell.
+
+    In shared memory only atomics are considered, since barriers order all other accesses.
+    """
     if atomic.attr.space is not Space.SHARED:
         return atomic.attr.space is Space.GLOBAL and sharing.owns(atomic)
     rivals = (node for node in structure.writes[atomic.attr] if node.op.effect is Effect.UPDATE)
@@ -109,6 +121,7 @@ def _is_owned(atomic: Node, structure: Structure, sharing: Sharing) -> bool:
 
 
 def _differs_within_a_block(index: Node, loop: Node) -> bool:
+    """Returns whether an index is certain to be different in each thread of a block."""
     if index.op is ops.CAST and index.type.bits >= 32:
         return _differs_within_a_block(index.args[0], loop)
     if index.op is ops.FLOOR_MOD and index.args[1].op is ops.CONST and index.args[1].attr >= loop.attr.block_dim:
@@ -117,6 +130,7 @@ def _differs_within_a_block(index: Node, loop: Node) -> bool:
 
 
 def _check_serial(atomic: Node, may_serialise: bool, is_independent: bool) -> None:
+    """Raises `Unsupported` if the loop around an atomic on a shared cell cannot be made serial."""
     cause = f"The derivative of this {atomic.op} depends on the order in which threads reach `{atomic.attr.name}`"
     if not is_independent or atomic.attr.space is Space.SHARED:
         raise Unsupported(f"{cause}, and a loop that uses blocks cannot be given an order.", atomic.position)
@@ -125,10 +139,12 @@ def _check_serial(atomic: Node, may_serialise: bool, is_independent: bool) -> No
 
 
 class _AtomicSimplifier(Rewriter):
+    """Turns the `plain` atomics into loads and stores, and the `serial` parallel loops into nests of `for` loops."""
+
     def __init__(self, plain: set[Node], serial: set[Node]) -> None:
         super().__init__()
         self.plain, self.serial = plain, serial
-        self.indices: list[Node] = []  # Of the loop that is being made serial.
+        self.indices: list[Node] = []  # The indices of the loop that is being made serial.
         self.iteration = const(i64, 0)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
@@ -150,14 +166,19 @@ class _AtomicSimplifier(Rewriter):
 
 
 def with_fewer_loads(body: Region, arrays: Container[Buffer]) -> Region:
-    """Replaces each load whose value is known, and loads a slot before a loop that does not change it.
+    """Redundant load elimination: replaces each load whose value is known, and hoists loads of slots out of loops.
 
-    One load of a cell needs one update of its adjoint, and a value that is not loaded cannot have been overwritten.
+        y[i] = x[i] * x[i]   ->   v = x[i]; y[i] = v * v
+
+    One load of a cell needs only one update of its adjoint, and a value that is not loaded cannot have been
+    overwritten.
     """
     return simplified(_RedundantLoads(arrays).region(body))
 
 
 class _RedundantLoads(Rewriter):
+    """Copies a region, and keeps in `known` the values of the global cells that have been loaded or stored."""
+
     def __init__(self, arrays: Container[Buffer]) -> None:
         super().__init__()
         self.arrays, self.linear = arrays, LinearForms()
@@ -183,7 +204,7 @@ class _RedundantLoads(Rewriter):
         made = self.copy(node, args)
         if writes(node):
             cells = {other: value for other, value in cells.items() if self.linear.are_apart(indices, other)}
-        # A float that passes through an array without a gradient becomes a constant.
+        # A float that passes through an array without a gradient becomes a constant, so such a store is not forwarded.
         is_forwarded = node.op is ops.STORE and (buffer in self.arrays or not buffer.type.is_float)
         if (node.op is ops.LOAD or is_forwarded) and len(cells) < _MOST_KNOWN:
             cells = cells | {indices: args[-1] if is_forwarded else made}
@@ -191,6 +212,7 @@ class _RedundantLoads(Rewriter):
         return made
 
     def construct(self, node: Node, args: tuple[Node, ...]) -> Node:
+        """Copies a branch or a loop, and forgets the cells that it may change."""
         inside = accesses([node])
         written = {buffer for buffer, nodes in inside.items() if any(map(writes, nodes))}
         is_opaque = any(inner.op is ops.PARALLEL or inner.op.effect is Effect.SYNC for inner in walk([node]))

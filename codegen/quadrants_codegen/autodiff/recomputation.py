@@ -1,6 +1,9 @@
-"""The forward half of an adjoint: runs a region again without its effects, for the values that its reverse reads.
+"""Recomputation, the forward sweep of an adjoint: runs a region again, for the primal values that its reverse reads.
 
-It sees memory as constant. A value that memory no longer holds has a *stand-in*, which loads it from a log.
+    v = x[i]; w = exp(v); y[i] = w   ->   v = x[i]; w = exp(v)
+
+Only the nodes that adjoint liveness asks for are emitted, and no write to memory is, so memory counts as constant. A
+value that memory no longer holds has a *substitute*, which loads it from a log or from a copy of the array.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,53 +20,66 @@ from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i64
 
-_ROOM = 3 << 10  # Bytes for the saved states of all loops in one iteration. With more, the CPU would not use lanes.
+# The bytes for the checkpoints of all loops in one iteration. With more, the CPU would not vectorise the parallel loop.
+_ROOM = 3 << 10
 _SERIAL_ROOM = 16 << 10
 
 
 @dataclass
 class LoopRecord:
-    """What the forward run of a loop leaves for its reverse."""
+    """What the forward sweep of a loop leaves for its reverse sweep."""
 
-    trips: Buffer | None = None  # A slot that counts them, if the loop can end early.
+    trips: Buffer | None = None  # A slot that counts the trips, if the loop can end early.
     checkpoints: Checkpoints | None = None
-    arrays: dict[Buffer, Buffer] = field(default_factory=dict)  # Copies of those that it reads, and later code changes.
+    # Copies of the variables that the loop only reads, and that later code changes.
+    arrays: dict[Buffer, Buffer] = field(default_factory=dict)
 
 
 class Recomputer(Rewriter):
+    """Emits the forward sweeps of an adjoint. `Reverser` emits the reverse sweeps, with the same builder."""
+
     def __init__(self, liveness: AdjointLiveness, substitutes: Mapping[Node, Node], keys: Mapping[Node, Node]) -> None:
-        """`keys` has one more forward value for the reverse of some nodes."""
+        """`keys` maps each `atomic_min` and `atomic_max` to the load of its key, which its reverse reads too."""
         super().__init__()
         self.liveness, self.structure, self.substitutes = liveness, liveness.structure, substitutes
         structure = self.structure
-        self.slices: dict[Node | None, set[Node]] = {}  # For the kernel, and for one trip of each loop.
+        # The nodes to recompute for one trip of each loop, and under None for the kernel.
+        self.slices: dict[Node | None, set[Node]] = {}
         for loop in (None, *(node for node in liveness.swept if node.regions and node.op is not ops.IF)):
             extra = [key for node, key in keys.items() if loop is None or structure.contains(loop, node)]
             self.slices[loop] = liveness.slice(self.sources, loop) | structure.slice(extra, self.sources, loop)
+        # The local buffers whose scope is each region.
         self.declared: dict[Path, list[Buffer]] = {}
         for local, home in structure.scopes.items():
             self.declared.setdefault(home, []).append(local)
         self.kept: set[Node] = set()  # The slice that is being emitted.
         self.is_for_reverse = False  # Whether the reverse of the same region follows.
-        self.variables: dict[Buffer, Buffer] = {}  # Each copy of a region has its own, which therefore end with it.
+        # Each copy of a region gets local buffers of its own, which therefore end with that copy.
+        self.variables: dict[Buffer, Buffer] = {}
         self.runs: dict[Node, LoopRecord] = {}
-        self.results: dict[Node, list[Node]] = {}  # Of each call.
+        self.results: dict[Node, list[Node]] = {}  # The results of each call.
         self.saved: dict[Node, list[Buffer]] = {}  # The slots that carry values from an arm of a branch to its reverse.
 
     def sources(self, node: Node) -> Sequence[Node]:
+        """Returns the nodes from which the adjoint computes a node: its substitute, or else its operands."""
         return [self.substitutes[node]] if node in self.substitutes else node.args
 
     def value(self, node: Node) -> Node:
+        """Returns the latest recomputed copy of a primal value."""
         return self.values.get(node, node)
 
     def run(self, loop: Node | None, is_for_reverse: bool) -> None:
-        """Emits one trip of a loop, or the kernel without its parallel loops."""
+        """Emits one trip of a loop or, for None, the kernel without its parallel loops.
+
+        With `is_for_reverse`, the code also saves what the reverse sweep needs from inner branches and loops.
+        """
         outer = self.kept, self.is_for_reverse
         self.kept, self.is_for_reverse = self.slices[loop], is_for_reverse
         self.enter((*self.structure.paths[loop], (loop, 0)) if loop else ())
         self.kept, self.is_for_reverse = outer
 
     def enter(self, path: Path) -> None:
+        """Emits the kept nodes of the region at `path`, with new copies of its local buffers."""
         self.variables |= {local: replace(local) for local in self.declared.get(path, ())}
         region = path[-1][0].regions[path[-1][1]] if path else self.structure.body
         self.inline([node for node in region if node in self.kept])
@@ -99,13 +115,17 @@ class Recomputer(Rewriter):
     # ------------------------------------------------------------ branches
 
     def save_values(self, arm: Region) -> None:
+        """Stores the values of an arm in slots, since the reverse of the arm is another region and cannot see them."""
         for node in filter(self.kept.__contains__, arm):
             if node.op is ops.CALL or (node.type.bits and not node.regions and not _is_index_arithmetic(node)):
                 values = self.results[node] if node.op is ops.CALL else [self.value(node)]
                 self.saved[node] = [self.b.variable("saved", value) for value in values]
 
     def restore_values(self, arm: Region, loop: Node | None) -> None:
-        """In the reverse of an arm. Indices are computed again, so that later passes can still tell what they name."""
+        """Makes the values of an arm available in its reverse.
+
+        Indices are computed again and not loaded, so that later passes can still tell which cells they name.
+        """
         for node in arm:
             if node in self.saved:
                 self.results[node] = list(map(self.b.load, self.saved.pop(node)))
@@ -116,7 +136,7 @@ class Recomputer(Rewriter):
     # ------------------------------------------------------------ loops
 
     def state(self, loop: Node) -> tuple[list[Buffer], list[Buffer]]:
-        """The variables from outside a loop that the reverse of a trip reads: those that it changes, and the others."""
+        """Returns the outer variables that the reverse of a trip reads: those that the loop changes, and the others."""
         structure, kept = self.structure, self.slices[loop]
         loads = (node for node in walk([loop]) if node.op is ops.LOAD and node in kept and node not in self.substitutes)
         read = [local for local in dict.fromkeys(load.attr for load in loads) if local in structure.variables]
@@ -127,6 +147,7 @@ class Recomputer(Rewriter):
         return changed, [local for local in outer if local not in changed]
 
     def prepare(self, loop: Node, bounds: tuple[Node, ...]) -> LoopRecord:
+        """Emits what must come before the forward sweep of a loop that will be reversed, and returns its record."""
         b, structure, (changed, constant) = self.b, self.structure, self.state(loop)
         run = self.runs[loop] = LoopRecord()
         for local in constant:
@@ -146,6 +167,7 @@ class Recomputer(Rewriter):
         return run
 
     def begin_trip(self, loop: Node, run: LoopRecord) -> None:
+        """Emits the start of a trip, which saves a checkpoint and counts the trip if the record asks for that."""
         b = self.b
         if run.checkpoints:
             trip = b.load(run.trips) if run.trips else b(ops.SUB, b.cast(loop, i64), b.cast(loop.args[0], i64))

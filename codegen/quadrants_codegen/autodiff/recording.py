@@ -1,4 +1,9 @@
-"""The forward launch that an adjoint relies on: the kernel itself with stores to logs, or its rehearsal."""
+"""Makes the kernel that records values for an adjoint: the primal with stores to logs, or a dry run of the primal.
+
+    v = x[i]; y[i] = sin(v); x[i] = 0   ->   v = x[i]; log[0, i] = v; y[i] = sin(v); x[i] = 0
+
+The adjoint then reads `log[0, i]` in place of `x[i]`. That load from the log is the *substitute* of the primal's load.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,16 +24,18 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, f32, f64, i32, i64, signed, u1, u32, u64
 
-_READ, _STORED = 1, 2  # What has first happened to a cell in a rehearsal.
+# The states of a cell in a dry run: read before any store, or stored. An untouched cell has the state 0.
+_READ, _STORED = 1, 2
 _ROUNDING = 64  # In ulps: by how much a candidate may fall short of the extremum that the real launch found for it.
 
 
 def _key_type(atomic: Node) -> Type:
+    """Returns the type of the keys by which the candidates of an `atomic_min` or `atomic_max` are compared."""
     return u64 if atomic.type is f64 else u32
 
 
 def copy_array(b: Builder, source: Buffer, goal: Buffer) -> None:
-    """It is a parallel loop."""
+    """Emits a parallel loop that copies one global array to another."""
     rank = len(source.shape)
     bounds = [bound for axis in range(rank) for bound in (const(i64, 0), extent(source, axis))]
     with b.nested(ops.PARALLEL, tuple(bounds or (const(i64, 0), const(i64, 1))), ParallelOptions()):
@@ -37,7 +44,11 @@ def copy_array(b: Builder, source: Buffer, goal: Buffer) -> None:
 
 
 class PrimalRecorder(Rewriter):
-    """Its constructor inserts the adjoint's stand-ins into the IR, and `body` then gives the forward launch."""
+    """Makes the primal kernel that also records what its adjoint needs, for a launch under a tape.
+
+    The constructor inserts the substitutes into the IR, in place, where the adjoint will find them. `body` then returns
+    the recording kernel's body, which leaves them out.
+    """
 
     def __init__(self, analysis: ToBeRecorded) -> None:
         super().__init__()
@@ -58,17 +69,22 @@ class PrimalRecorder(Rewriter):
                 highest[key] = self.like(atomic.attr, "highest", _key_type(atomic))
             self.candidates[atomic] = Candidate(self.cells[atomic], highest[key])
         self.skipped = {*self.substitutes.values(), *self.cells.values()}
+        # The logs whose shapes only running the kernel can tell.
         self.measured = [log for log in self.logs if log.workspace.shape is None]
         self.sizes = Workspace.of(
             "log_sizes", i64, (const(i64, len(self.measured)), const(i64, 2)), InitialContents.ZEROS
         )
 
     def like(self, array: Buffer, role: str, type: Type, contents: InitialContents = InitialContents.ZEROS) -> Buffer:
+        """Adds a workspace with the shape of an array, and returns its buffer."""
         self.workspaces.append(Workspace.like(array, role, type, contents))
         return self.workspaces[-1].buffer
 
     def add_substitutes(self) -> None:
-        """An inner loop may read each cell many times, so there a copy of the array is smaller than a log."""
+        """Chooses the loads whose substitutes read a copy of the whole array, in place of a log.
+
+        An inner loop may read each cell many times, so there a copy is smaller than a log.
+        """
         structure = self.analysis.structure
         for load in self.analysis.logged:
             loop = structure.parallel(load)
@@ -106,9 +122,11 @@ class PrimalRecorder(Rewriter):
         return made
 
     def execute(self, node: Node, args: tuple[Node, ...]) -> Node:
+        """Emits one of the primal's own nodes."""
         return self.copy(node, args)
 
     def log(self, site: Node, value: Node) -> None:
+        """Emits the store of a value to the site's cell. A log that may be too small gets a check of its bounds."""
         b, log = self.b, self.cells[site].attr
         indices = [self.values.get(index, index) for index in self.cells[site].args]
         fits = [b(ops.LT, index, extent(log, axis)) for axis, index in enumerate(indices)]
@@ -117,7 +135,7 @@ class PrimalRecorder(Rewriter):
             b.store(log, value, indices)
 
     def report_sizes(self, loop: Node | None, bounds: Sequence[Node]) -> None:
-        """The host launches again if a log was too small."""
+        """Emits code that reports the shapes that a loop's logs need. The host launches again if one was too small."""
         b = self.b
         for number, log in enumerate(self.measured):
             if log.loop is loop:
@@ -125,10 +143,15 @@ class PrimalRecorder(Rewriter):
                     b.access(ops.ATOMIC_MAX, self.sizes.buffer, [const(i32, number), const(i32, axis)], size)
 
     def candidate_key(self, atomic: Node, args: tuple[Node, ...], old: Node) -> Node:
-        """Gives the candidate's key: an unsigned integer that is higher for a better one, or 0 if it has lost."""
+        """Returns the key of a candidate for an extremum, and emits the update of its cell's highest key.
+
+        A key is an unsigned integer that is higher for a better candidate, and 0 for one that is NaN or worse than
+        `old`.
+        """
         b, type, sign = self.b, f64 if atomic.type is f64 else f32, 1 if atomic.op is ops.ATOMIC_MAX else -1
         candidate, bar = (Term(b, value).cast(type) * sign + 0.0 for value in (args[-1], old))
-        if old.op is ops.LOAD:  # It is the final value, and this launch may round otherwise than the real one did.
+        # In a dry run `old` is the final value, and the dry run may round differently from the real launch.
+        if old.op is ops.LOAD:
             bar = bar - abs(bar) * (_ROUNDING * float(np.finfo(type.dtype).eps))
         bits = candidate.bitcast(signed(type.bits))
         ordered = (bits ^ ((bits >> type.bits - 1) | bits.type.lowest)).bitcast(_key_type(atomic))
@@ -138,9 +161,16 @@ class PrimalRecorder(Rewriter):
 
 
 class DryRunRecorder(PrimalRecorder):
+    """Makes the dry run that a `DryRunPlan` describes. It writes only to workspaces.
+
+    Each repeated array has a copy, and each repeated or watched array has an array of states, which are `_READ` or
+    `_STORED`.
+    """
+
     analysis: DryRunPlan
 
     def add_substitutes(self) -> None:
+        """Adds the copies and the states, and lets the adjoint read a copy wherever that keeps the value to the end."""
         plan = self.analysis
         self.copies = {array: self.like(array, "copy", array.type, InitialContents.ANYTHING) for array in plan.repeated}
         watched = (node.attr for node in plan.structure.paths if node in plan.watched)
@@ -170,6 +200,7 @@ class DryRunRecorder(PrimalRecorder):
         return super().visit(node, args)
 
     def access_if_in_bounds(self, node: Node, args: tuple[Node, ...]) -> Node:
+        """Emits an access whose indices may come from lost values. Out of bounds, it does nothing and gives zero."""
         b, exists = self.b, const(u1, True)
         for axis, index in enumerate(args[: len(node.indices)]):
             wide = Term(b, index).cast(i64)
@@ -181,6 +212,7 @@ class DryRunRecorder(PrimalRecorder):
         return b.load(found)
 
     def execute(self, node: Node, args: tuple[Node, ...]) -> Node:
+        """Emits a node of the primal. An access to a global array uses the copy, and checks and updates the state."""
         b, plan = self.b, self.analysis
         if node.op.effect not in ops.ACCESSES or node.attr.space is not Space.GLOBAL:
             return self.copy(node, args)
@@ -198,7 +230,8 @@ class DryRunRecorder(PrimalRecorder):
             with b.when(state.eq(_READ).node):
                 b.emit(ops.FAIL, attr=Message((lost_value(array),), node.position))
         if node in plan.executed:
-            # Memory already holds the result of an atomic, unless the rehearsal has started that cell afresh.
+            # Memory already holds the result of an atomic, unless the dry run has started that cell afresh with a
+            # store.
             with b.when(state.eq(_STORED).node if node.op is not ops.STORE else const(u1, True)):
                 b.emit(node.op, node.type, args, self.copies[array])
                 b.store(self.states[array], _STORED, indices)

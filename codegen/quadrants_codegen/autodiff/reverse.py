@@ -1,7 +1,13 @@
-"""Reverse mode: each region is replayed, and then swept from its last node to its first.
+"""The reverse sweep: visits each region from its last node to its first, and propagates the adjoints.
 
-A load adds to the adjoint of its cell. A store takes the adjoint of its cell, and leaves zero. Values do not outlive a
-trip of their loop, so each trip is replayed just before its own sweep.
+A load adds to the adjoint of its cell. A store takes the adjoint of its cell, and leaves zero:
+
+    v = x[i]          dw = y.grad[i]; y.grad[i] = 0
+    w = sin(v)   ->   dv = cos(v) * dw
+    y[i] = w          x.grad[i] += dv
+
+The primal values, such as `v`, come from `Recomputer`. They do not outlive a trip of their loop, so each trip is
+recomputed just before its own reverse sweep.
 """
 
 from collections.abc import Mapping
@@ -25,13 +31,18 @@ from quadrants_codegen.target import Unsupported
 
 
 class ReverseOptions(NamedTuple):
+    """The settings of the session and of the target that an adjoint depends on."""
+
     is_fast: bool  # Whether the arithmetic may be fused and reassociated.
     checks_nan: bool
     subgroup_size: int
 
 
 class Candidate(NamedTuple):
-    """An `atomic_min` or `atomic_max` has won if its key is not zero, and is the highest for its cell."""
+    """The record of one value that was offered to an `atomic_min` or `atomic_max`.
+
+    The candidate has won, and gets the gradient, if its key is not zero and equals its cell of `highest`.
+    """
 
     key: Node
     highest: Buffer
@@ -39,15 +50,17 @@ class Candidate(NamedTuple):
 
 @dataclass
 class _Sweep:
-    """The reverse of one region, while it is emitted."""
+    """The reverse sweep of one region, while it is being emitted."""
 
     code: Region
     parallel: Node | None
-    sums: dict[Node, Node] = field(default_factory=dict)  # What this region has added to the adjoints of its values,
-    slots: dict[Node, Buffer] = field(default_factory=dict)  # and what the regions within it have.
+    sums: dict[Node, Node] = field(default_factory=dict)  # What this region has added to the adjoints of its values.
+    slots: dict[Node, Buffer] = field(default_factory=dict)  # The slots in which inner regions add to those adjoints.
 
 
 class Reverser:
+    """Emits the body of an adjoint kernel."""
+
     def __init__(
         self,
         liveness: AdjointLiveness,
@@ -67,13 +80,14 @@ class Reverser:
         self.of_results: dict[Node, dict[int, Node]] = {}  # The adjoints of the results of each call.
 
     def reverse(self, seeded: list[Buffer]) -> Region:
-        """`seeded` are results of the kernel, whose adjoints start as 1."""
+        """Returns the adjoint's body. `seeded` lists the kernel's results whose adjoints start as 1."""
         self.adjoints |= {result: self.b.variable("result.grad", const(result.type, 1)) for result in seeded}
         self.recomputer.run(None, is_for_reverse=True)
         self.sweep(self.structure.body, ())
         return self.b.region
 
     def sweep(self, region: Region, path: Path) -> None:
+        """Emits the reverse of a region, whose primal values have just been recomputed."""
         b = self.b
         for local in self.recomputer.declared.get(path, ()):
             if local in self.active:
@@ -84,7 +98,8 @@ class Reverser:
         for node in filter(self.liveness.swept.__contains__, reversed(region)):
             b.position = node.position
             if node.regions:
-                with b.into([]) as code:  # The slots that it adds to are cleared before it.
+                # The construct is emitted aside, so that the slots that it adds to are cleared before it.
+                with b.into([]) as code:
                     _CONSTRUCTS[node.op](self, node, path)
                 b.region += code
             elif node.op.effect in ops.ACCESSES:
@@ -100,11 +115,13 @@ class Reverser:
     # ------------------------------------------------------------ values
 
     def adjoint_of(self, value: Node) -> Node | None:
+        """Returns the finished adjoint of a value of the current region, or None if nothing has added to it."""
         sweep = self.sweeps[-1]
         total, slot = sweep.sums.pop(value, None), sweep.slots.pop(value, None)
         return self.calculus.add(total, self.b.load(slot)) if slot else total
 
     def accumulate(self, value: Node, part: Node) -> None:
+        """Adds `part` to the adjoint of a value. For a value of an outer region, the sum goes through a slot."""
         if value not in self.active:
             return
         b, home = self.b, self.sweeps[len(self.structure.paths[value])]
@@ -118,6 +135,7 @@ class Reverser:
         self.add_to_cell(home.slots[value], [], part, home.parallel is not self.sweeps[-1].parallel)
 
     def operation(self, node: Node, adjoint: Node) -> None:
+        """Passes a node's adjoint on to its operands."""
         if node.op.effect is Effect.PURE:
             operands = list(map(self.value, node.args))
             for position in differentiable_operands(node):
@@ -133,7 +151,7 @@ class Reverser:
             raise Unsupported(f"{node.op} has no derivative.", node.position)
 
     def unshuffle(self, source: Node, adjoint: Node) -> Node:
-        """The sum of the adjoints of all lanes that read this lane's value."""
+        """Emits the reverse of a shuffle: the sum of the adjoints of all lanes that have read this lane's value."""
         b = self.b
         present, own = Term(b, b.emit(ops.BALLOT, u64, (const(u1, True),))), Term(b, b.emit(ops.LANE, i32))
         total = b.variable("grad", zero(adjoint.type))
@@ -145,7 +163,11 @@ class Reverser:
         return b.load(total)
 
     def call(self, node: Node) -> None:
-        """Transposes the rule of a composite function, which is linear in the tangents."""
+        """Emits the reverse of a call of a composite function.
+
+        The function's rule is linear in the tangents. Its coefficients are emitted as they are, and its linear part is
+        transposed, by sweeping it backwards.
+        """
         b, function, rule = self.b, node.attr.function, Builder(node.position)
         arguments = list(map(self.value, node.args))
         results = self.recomputer.results[node]
@@ -180,11 +202,12 @@ class Reverser:
             b.store(adjoint, self.calculus.add(b.load(adjoint, indices), part), indices)
 
     def take(self, adjoint: Buffer, indices: list[Node]) -> Node:
-        """Gives a cell's adjoint to one of the threads that ask, and leaves zero."""
+        """Emits an exchange that gives a cell's adjoint to just one of the threads that ask for it, and leaves zero."""
         args = (*indices, const(adjoint.type, 0))
         return self.b.emit(ops.ATOMIC_EXCHANGE, adjoint.type, args, adjoint, (Hint.ANY_ORDER,))
 
     def access(self, node: Node) -> None:
+        """Emits the reverse of a load, a store or an atomic."""
         b, adjoint, indices = self.b, self.adjoints[node.attr], list(map(self.value, node.indices))
         is_shared = adjoint.space is not Space.LOCAL or self.structure.is_contended(node)
         if node.op.effect is Effect.READ:
@@ -199,7 +222,8 @@ class Reverser:
             with b.when(b(ops.AND, b(ops.NE, key, 0), b(ops.EQ, key, b.load(highest, indices)))):
                 b.store(taken, self.take(adjoint, indices))
             self.accumulate(node.args[-1], b.load(taken))
-        elif is_shared and node.args[-1] in self.active:  # If several iterations store a cell, only one may take it.
+        # If several iterations store to a cell, only one may take its adjoint.
+        elif is_shared and node.args[-1] in self.active:
             self.accumulate(node.args[-1], self.take(adjoint, indices))
         else:
             self.accumulate(node.args[-1], b.load(adjoint, indices))
@@ -208,6 +232,7 @@ class Reverser:
     # ------------------------------------------------------------ constructs
 
     def branch(self, node: Node, path: Path) -> None:
+        """Emits the reverse of an `if`, which takes the same arm as the primal."""
         loop = next((owner for owner, _ in reversed(path) if owner.op is not ops.IF), None)
         with self.b.when(self.value(node.args[0])) as made:
             for arm, region in enumerate(node.regions):
@@ -216,10 +241,12 @@ class Reverser:
                     self.sweep(region, (*path, (node, arm)))
 
     def restore_arrays(self, loop: Node) -> None:
+        """Restores the variables that a loop only reads to the values that they had when the loop ran."""
         for local, copy in self.recomputer.runs[loop].arrays.items():
             copy_cells(self.b, copy, self.recomputer.variables[local])
 
     def loop(self, node: Node, path: Path) -> None:
+        """Emits the reverse of a serial loop. From the last trip to the first, each is recomputed and then swept."""
         b, recomputer, bounds = self.b, self.recomputer, list(map(self.value, node.args))
         run = recomputer.runs[node]
         self.restore_arrays(node)
@@ -240,6 +267,7 @@ class Reverser:
             self.sweep(node.regions[0], (*path, (node, 0)))
 
     def parallel(self, node: Node, path: Path) -> None:
+        """Emits the reverse of a parallel loop, in which each iteration is recomputed and then swept."""
         b, bounds = self.b, tuple(map(self.value, node.args))
         self.restore_arrays(node)
         with b.nested(ops.PARALLEL, bounds, replace(node.attr, checked=False)):
@@ -249,7 +277,10 @@ class Reverser:
             self.sweep(node.regions[0], (*path, (node, 0)))
 
     def clear_shared(self, arrays: list[Buffer], bounds: tuple[Node, ...], block_dim: int) -> None:
-        """The threads of a block share the work. The last block may have fewer of them."""
+        """Creates the adjoints of shared arrays, and emits code that zeroes them.
+
+        The threads of a block share that work. The last block may have fewer than `block_dim` threads.
+        """
         b = self.b
         iteration, total = Term(b, b.emit(ops.ITERATION, i64)), count_iterations(b, bounds, extents_of(b, bounds))
         thread = iteration.apply(ops.FLOOR_MOD, iteration, block_dim)

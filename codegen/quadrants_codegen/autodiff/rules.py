@@ -12,7 +12,8 @@ from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, f16, f32, u1
 
-# A function of the op's result and of its operands. A condition stands for 1 where it holds, and for 0 elsewhere.
+# A partial derivative, as a function of the op's result and of its operands. If it returns a condition, that stands for
+# 1 where it holds, and for 0 elsewhere.
 Partial = Callable[..., Term | float]
 
 
@@ -21,7 +22,10 @@ def _apply(op: Op, *operands: Term) -> Term:
 
 
 def _times(x: Term, factor: Term) -> Term:
-    """It is zero wherever `x` is. To choose the factor, not the product, leaves the product free to fuse with a sum."""
+    """Returns `x * factor`, which is zero wherever `x` is, even if the factor is infinite or NaN.
+
+    The `select` is on the factor and not on the product, which leaves the product free to fuse with a sum.
+    """
     if factor.node.op is not ops.CONST or not abs(factor.node.attr) < float("inf"):
         factor = Term(x.b, x.b(ops.SELECT, x.eq(0).node, 0, factor.node, hints=(Hint.ZERO_GUARD,)))
     return x * factor
@@ -31,7 +35,8 @@ def _sign(x: Term) -> Term:
     return (x > 0).select(1, (x < 0).select(x.constant(-1), 0))
 
 
-# A tie goes to the second operand. So does the result, unless that operand is NaN.
+# The derivatives of `min` and `max`. In a tie, the second operand gets the derivative. It is also the result, unless it
+# is NaN.
 _CHOICE = (lambda y, a, b: y.ne(b), lambda y, a, b: y.eq(b))
 
 # For each op, the derivative by each operand. None is a derivative of zero.
@@ -75,14 +80,16 @@ _EXACT = (ops.ADD, ops.SUB, ops.MUL, ops.MUL_ADD, ops.NEG, ops.ABS, ops.MIN, ops
 
 
 def differentiable_operands(node: Node) -> list[int]:
-    """The positions of the operands of a pure op on which its result depends smoothly."""
+    """Returns the positions of the operands of a pure op on which its result depends differentiably."""
     partials = PARTIALS.get(node.op, ()) if node.type.is_float else ()
     return [number for number, partial in enumerate(partials) if partial and node.args[number].type.is_float]
 
 
 @functools.cache
 def values_used(op: Op, position: int) -> tuple[int, ...]:
-    """Which values a partial derivative reads: 0 is the result, and the operands count from 1."""
+    """Returns the numbers of the primal values that a partial derivative reads. The result is 0, and operands
+    follow.
+    """
     b, partial = Builder(), PARTIALS[op][position]
     assert partial
     values = [Node(ops.PARAMETER, u1 if op is ops.SELECT and n == 1 else f32) for n in range(1 + len(PARTIALS[op]))]
@@ -92,24 +99,28 @@ def values_used(op: Op, position: int) -> tuple[int, ...]:
 
 
 def zero(type: Type) -> Node:
-    """The negative zero, since a compiler may drop an addition of it, but not one of the positive zero."""
+    """Returns the start of a sum. It is -0.0, since a compiler may drop an addition of that, but not one of +0.0."""
     return const(type, -0.0)
 
 
 class Calculus:
-    """Emits the arithmetic of derivatives."""
+    """Emits the sums and the chain rule's products, for both modes. With `is_fast`, they may be reassociated."""
 
     def __init__(self, b: Builder, is_fast: bool, checks_nan: bool) -> None:
         self.b, self.is_fast, self.checks_nan = b, is_fast, checks_nan
 
     def add(self, first: Node | None, second: Node) -> Node:
+        """Returns the sum of two derivatives. None stands for zero."""
         return second if first is None else self.b(ops.ADD, first, second, attr=self.is_fast or None)
 
     def chain(self, op: Op, position: int, result: Node, operands: Sequence[Node], seed: Node) -> Node:
-        """The product of a tangent or an adjoint with a partial derivative. It is zero wherever `seed` is."""
+        """Returns `seed`, a tangent or an adjoint, times the op's partial derivative by the operand at `position`.
+
+        The product is zero wherever `seed` is.
+        """
         b, partial, start = self.b, PARTIALS[op][position], len(self.b.region)
         assert partial
-        if seed.type is f16 and op not in _EXACT:  # A partial derivative may leave its range although the product fits.
+        if seed.type is f16 and op not in _EXACT:  # A partial derivative may overflow f16 although the product fits.
             result, seed, *operands = (b.cast(x, f32) if x.type is f16 else x for x in (result, seed, *operands))
             return b.cast(self.chain(op, position, result, operands, seed), f16)
         factor, term = partial(*(Term(b, value) for value in (result, *operands))), Term(b, seed)

@@ -1,4 +1,4 @@
-"""Removes atomics from an adjoint, in which every load of the original has become an `atomic_add`."""
+"""Two passes that remove atomics from an adjoint, in which every load of the primal has become an `atomic_add`."""
 
 from typing import NamedTuple
 
@@ -17,16 +17,19 @@ from quadrants_codegen.passes.simplify import simplified
 
 _FARTHEST_NEIGHBOUR = 8
 _MOST_TEMPORARIES = 32  # For one loop.
+# The ops by which a stencil clamps or wraps an index at the edges.
 _EDGE_RULES = (ops.MIN, ops.MAX, ops.FLOOR_MOD, ops.TRUNC_MOD, ops.SELECT)
 
 
 class _AtomicDelayer(Rewriter):
+    """The base of both passes, which apply an `atomic_add` later than the adjoint would."""
+
     def __init__(self, body: Region, is_fast: bool) -> None:
         super().__init__()
         self.structure, self.fast = Structure(body), is_fast or None
 
     def can_wait(self, node: Node, loop: Node) -> bool:
-        """Whether `node` adds to a cell that nothing reads afterwards, until the end of the loop."""
+        """Returns whether `node` is an `atomic_add` to a global cell that nothing reads before the end of the loop."""
         structure = self.structure
         if node.op is not ops.ATOMIC_ADD or node.attr.space is not Space.GLOBAL:
             return False
@@ -35,21 +38,25 @@ class _AtomicDelayer(Rewriter):
         return not is_read and structure.parallel(node) not in structure.communicating
 
     def recomputed(self, value: Node, loop: Node) -> Node:
-        """A pure value of a loop, emitted again outside it."""
+        """Emits a pure value of a loop again, outside the loop, and returns it."""
         if not self.structure.contains(loop, value):
             return self.values.get(value, value)
         return self.b.emit(value.op, value.type, tuple(self.recomputed(arg, loop) for arg in value.args), value.attr)
 
 
 def with_sums_in_registers(body: Region, is_fast: bool) -> Region:
-    """What a serial loop adds to one cell in all its trips is summed in a slot, and added once after the loop."""
+    """Sums in a slot what all the trips of a serial loop add to one cell, and adds the sum once after the loop.
+
+        for k: atomic_add g[i], f(k)   ->   total = 0; for k: total += f(k); atomic_add g[i], total
+    """
     return _Sums(body, is_fast).region(body)
 
 
 class _Sums(_AtomicDelayer):
     def __init__(self, body: Region, is_fast: bool) -> None:
         super().__init__(body, is_fast)
-        self.totals: dict[Node, tuple[Buffer, Buffer]] = {}  # For each atomic, its sum and whether any trip came by.
+        # For each atomic, the slots for its sum and for whether any trip has reached it.
+        self.totals: dict[Node, tuple[Buffer, Buffer]] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b
@@ -75,25 +82,37 @@ class _Sums(_AtomicDelayer):
                 b.access(ops.ATOMIC_ADD, atomic.attr, [self.recomputed(i, node) for i in atomic.indices], b.load(total))
         return None
 
+# If no trip has reached the atomic, its cell may not exist.
 
 def with_gathers(body: Region, is_fast: bool) -> tuple[Region, list[Workspace]]:
-    """Makes the adjoint of a stencil a stencil.
+    """Turns the scatter in the adjoint of a stencil into a gather. Returns the body and its temporary arrays.
 
     An iteration stores what it would add to its neighbours in its own cell of a temporary array. A second loop then
-    sums, for each cell, what its neighbours have stored. The temporaries have a border of zeros, so it needs no test.
+    sums, for each cell, what its neighbours have stored. The temporaries have a border of zeros, so the sum needs no
+    test.
+
+        parallel i:                       parallel i: t[i] = v
+            atomic_add g[i - 1], v   ->   parallel i: atomic_add g[i], t[i + 1] + t[i - 1]
+            atomic_add g[i + 1], v
+
+    Each iteration owns the cell of the one atomic that remains, so `relax_atomics` can make it plain.
     """
     rewriter = _Gathers(body := simplified(body), is_fast)
     return rewriter.region(body), rewriter.workspaces
 
 
 class _Neighbour(NamedTuple):
+    """An `atomic_add` whose cell lies at a constant offset from the iteration's own."""
+
     atomic: Node
     columns: tuple[int | Linear, ...]  # For each index, the axis of the loop that it follows, or its fixed value.
     offsets: tuple[int, ...]  # Along each axis of the loop.
-    is_certain: bool  # Otherwise the indices are clamped or wrapped at the edges, where the atomic must stay.
+    is_certain: bool  # It is false if indices are clamped or wrapped at the edges, where the atomic must stay.
 
 
 class _Gathers(_AtomicDelayer):
+    """Splits each parallel loop that has stencils into a loop that fills the temporaries, and loops that gather."""
+
     def __init__(self, body: Region, is_fast: bool) -> None:
         super().__init__(body, is_fast)
         self.workspaces: list[Workspace] = []
@@ -101,7 +120,10 @@ class _Gathers(_AtomicDelayer):
         self.indices: list[Node] = []
 
     def follows(self, index: Node) -> tuple[int, int, bool] | None:
-        """The axis and the offset of an index such as `i + 1` or `min(i + 1, n)`, and whether it is the first kind."""
+        """Returns the axis and the offset of an index such as `i + 1` or `min(i + 1, n)`, or None for any other index.
+
+        The third result is true for the first kind, which is never clamped or wrapped.
+        """
         terms, offset = self.structure.linear[index]
         if len(terms) != 1 or abs(offset) > _FARTHEST_NEIGHBOUR:
             return None
@@ -113,6 +135,7 @@ class _Gathers(_AtomicDelayer):
         return inner and (inner[0], inner[1] + offset, False)
 
     def neighbour(self, atomic: Node, loop: Node) -> _Neighbour | None:
+        """Describes an atomic whose indices follow each axis of the loop once, or else returns None."""
         columns, offsets, is_certain = list[int | Linear](), dict[int, int](), True
         for index in atomic.indices:
             if is_known_at_launch(index):
@@ -127,7 +150,11 @@ class _Gathers(_AtomicDelayer):
         return _Neighbour(atomic, tuple(columns), tuple(offsets[axis] for axis in sorted(offsets)), is_certain)
 
     def stencils(self, loop: Node) -> list[list[_Neighbour]]:
-        """Each holds the atomics that may add to the same cells. That of the iteration's own cell can often stay."""
+        """Returns the loop's stencils. Each is a list of atomics that may add to the same cells, at several offsets.
+
+        The atomic on the iteration's own cell is left out, and stays as it is, unless an index of the stencil is
+        clamped or wrapped.
+        """
         groups: dict[object, list[_Neighbour]] = {}
         if all(bound.type is i32 and is_known_at_launch(bound) for bound in loop.args):
             for node in walk(loop.regions[0]):
@@ -181,6 +208,9 @@ class _Gathers(_AtomicDelayer):
         return None
 
     def hold(self, atomic: Node, args: tuple[Node, ...]) -> None:
+        """Stores an atomic's value in its slot. Where clamping or wrapping has changed its cell, the atomic runs
+        instead.
+        """
         b, (neighbour, slot), is_elsewhere = self.b, self.parts[atomic], const(u1, False)
         for index, axis in zip(args, () if neighbour.is_certain else neighbour.columns):
             if isinstance(axis, int):
@@ -193,7 +223,7 @@ class _Gathers(_AtomicDelayer):
     def gather(
         self, loop: Node, stencils: list[list[_Neighbour]], sources: dict[_Neighbour, Buffer], origins: list[Node]
     ) -> None:
-        """One loop over the cells of an array that the stencils reach, as far as they exist."""
+        """Emits a parallel loop over those cells of an array that the stencils reach, which sums the temporaries."""
         b, first, bounds = self.b, stencils[0][0], list[Node]()
         array = first.atomic.attr
         for axis, (begin, end) in enumerate(axes(loop)):
@@ -211,7 +241,8 @@ class _Gathers(_AtomicDelayer):
                 exists, indices = const(u1, True), []
                 for axis, (index, column) in enumerate(zip(stencil[0].atomic.indices, stencil[0].columns)):
                     indices.append(cell[column] if isinstance(column, int) else self.recomputed(index, loop))
-                    if not isinstance(column, int):  # The original may have tested it, as in `if t > 0: u[t - 1, i]`.
+                    # The cell may not exist, if the primal has tested this index, as in `if t > 0: u[t - 1, i]`.
+                    if not isinstance(column, int):
                         wide = b.cast(indices[-1], i64)
                         exists = b(
                             ops.AND, exists, b(ops.AND, b(ops.LE, 0, wide), b(ops.LT, wide, extent(array, axis)))

@@ -2,11 +2,12 @@
 
 The derivative of `U @ diag(g(s)) @ V.T` has the terms (g(s_j) - g(s_i)) / (s_j - s_i), which tend to g' as two values
 meet. The rule of `svd` knows nothing of g, and so cannot take that limit. With a gap of about the square root of the
-precision, the quotient is within about as much of it. A kernel that uses only the values, or only the vectors, has an
-exact derivative, and keeps it.
+precision, the quotient is within about that much of the limit. A kernel that uses only the values, or only the vectors,
+has an exact derivative, and gets no gaps.
 
-So has `U @ S @ V.T`, since at repeated values the rule gives the shear to the zeros beside the diagonal of S. Those
-tangents are right only in a product with the whole of S, so for other arithmetic the zeros become constants.
+`U @ S @ V.T` needs no gaps either. At repeated values, the rule gives tangents to the zeros beside the diagonal of S,
+which make up for what U and V cannot express. Those tangents are right only in a product with the whole of S, so this
+pass replaces the zeros by constants in all other arithmetic.
 """
 
 import functools
@@ -32,7 +33,7 @@ _WITH_VECTORS = (
 
 
 def separate_spectra(body: Region, active: set[ValueOrBuffer], is_reverse: bool) -> None:
-    """Changes the IR in place."""
+    """Redirects each `svd` and `sym_eig` that needs gaps to a version that has them. This changes the IR in place."""
     calls = [node for node in walk(body) if node.op is ops.CALL and _kind(node.attr.function) in _DIAGONALS]
     if not calls:
         return
@@ -54,7 +55,12 @@ def _is_array(holder: object) -> bool:
 
 
 class _Spectrum:
-    """How a kernel uses the results of one decomposition."""
+    """How a kernel uses the results of one call of `svd` or `sym_eig`.
+
+    `values` are the results on the diagonal, and `zeros` are those beside it. `of_vectors` is all that depends on the
+    vectors. `whole` has the terms of matrix products such as `U @ S`, which use every entry of the diagonal matrix
+    equally often.
+    """
 
     def __init__(self, call: Node, edges: dict[ValueOrBuffer, list[ValueOrBuffer]], products: list[Node]) -> None:
         self.edges, self.products, (matrix, diagonal) = edges, products, _cells(call.attr.function)
@@ -67,16 +73,18 @@ class _Spectrum:
             for entry in (*self.values, *self.zeros)
         ]
         is_whole = len(turns) == len(matrix) and len(set(map(len, turns))) == 1
-        self.whole = {user for users in turns for user in users if is_whole}  # The terms of products such as `U @ S`.
+        self.whole = {user for users in turns for user in users if is_whole}
 
     def users(self, value: Node) -> list[Node]:
         return [user for user in self.edges.get(value, ()) if isinstance(user, Node)]
 
     def multiplies(self, first: set[ValueOrBuffer], second: set[ValueOrBuffer]) -> bool:
+        """Returns whether an active product outside `whole` has one factor in each set."""
         factors = (product.args[:2] for product in self.products if product not in self.whole)
         return any((a in first and b in second) or (a in second and b in first) for a, b in factors)
 
     def needs_gaps(self) -> bool:
+        """Returns whether the kernel multiplies a function of the values by the vectors, or whole products together."""
         edges = self.edges
         users = (user for value in self.values for user in edges.get(value, ()) if user not in self.whole)
         of_values, of_whole = reached(users, edges) | self.values, reached(self.whole, edges)
@@ -84,16 +92,18 @@ class _Spectrum:
 
 
 def _kind(function: Function) -> str:
+    """Returns the name of a decomposition, without the marks that this pass adds."""
     return function.name.removeprefix(_SEPARATED).removesuffix(_WITH_VECTORS)
 
 
 @functools.cache
 def _with_vectors(function: Function) -> Function:
+    """Returns a copy of the function whose name tells forward mode that an adjoint differentiates its vectors."""
     return replace(function, name=function.name + _WITH_VECTORS)
 
 
 def _cells(function: Function) -> tuple[range, range]:
-    """The numbers of the results that form the diagonal matrix, and of those on its diagonal."""
+    """Returns the numbers of the results that form the diagonal matrix, and the numbers of those on its diagonal."""
     cells = len(function.parameters)
     first = _DIAGONALS[_kind(function)][0] * cells
     return range(first, first + cells), range(first, first + cells, math.isqrt(cells) + 1)
@@ -101,6 +111,7 @@ def _cells(function: Function) -> tuple[range, range]:
 
 @functools.cache
 def _separated(function: Function) -> Function:
+    """Returns a function that calls the decomposition, and then moves its values at least a small gap apart."""
     # The derivative of a quotient by a gap divides rounding errors by the gap's square, so it needs a wider one.
     b, (factor, power) = Builder(), (1, 1 / 3) if function.name.endswith(_WITH_VECTORS) else (3, 1 / 2)
     parameters = [b.emit(ops.PARAMETER, type, attr=number) for number, type in enumerate(function.parameters)]

@@ -1,7 +1,10 @@
-"""Dead-store elimination for slots, within straight-line code.
+"""Dead-store elimination for slots, within a basic block.
 
-The reverse of `total += x` takes the adjoint of `total`, clears it and puts it back. Without those stores, the reverse
-of a sum carries nothing from trip to trip, so its loop can be vectorised.
+The reverse of `total += x` takes the adjoint of `total`, clears it and puts it back:
+
+    g = total.grad; total.grad = 0; total.grad = g   ->   g = total.grad
+
+Without those stores, the reverse of a sum carries nothing from trip to trip, so its loop can be vectorised.
 """
 
 from quadrants_codegen.ir import ops
@@ -11,8 +14,10 @@ from quadrants_codegen.ir.ops import Effect
 
 
 def remove_needless_stores(region: Region) -> None:
+    """Removes, in place, each store that is overwritten unread, or that stores what its slot holds already."""
     needless: set[Node] = set()
     held: dict[Buffer, Node] = {}  # What each slot would hold without its unread store.
+    # For each slot, the latest store that no load has read yet.
     unread: dict[Buffer, Node] = {}
     for node in region:
         for inner in node.regions:

@@ -1,4 +1,4 @@
-"""Analysis: where the nodes of a kernel stand, which accesses may follow which, and what a value is computed from."""
+"""The structural analysis that the other steps share: nesting, the order of accesses, and backward slices."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -8,8 +8,9 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, Region, writes
 
-_LARGEST_VARIABLE = 256  # Cells. A larger local array would take too long to save in each trip of a loop.
+_LARGEST_VARIABLE = 256  # In cells. A larger local array would take too long to save in each trip of a loop.
 
+# The regions around a node, from the outermost. Each is a construct and the number of one of its regions.
 Path = tuple[Arm, ...]
 
 
@@ -20,14 +21,19 @@ def _common(first: Path, second: Path) -> Path:
 
 
 class Structure:
-    """A *variable* is a small local that only one thread writes. All other buffers are *memory*."""
+    """An index of a kernel's body, which answers questions about where its nodes stand.
+
+    It divides the buffers in two. A *variable* is a small local buffer that only one thread writes, and whose contents
+    the adjoint recomputes. All other buffers are *memory*.
+    """
 
     def __init__(self, body: Region) -> None:
         self.body, self.linear = body, LinearForms()
-        self.paths: dict[Node, Path] = {}  # In program order.
+        self.paths: dict[Node, Path] = {}  # The keys are in program order.
         self.spans: dict[Node, range] = {}  # The numbers, in that order, of a node and of those in its regions.
         self.accesses: dict[Buffer, list[Node]] = {}
-        self.scopes: dict[Buffer, Path] = {}  # The innermost region that holds all accesses to a local.
+        self.scopes: dict[Buffer, Path] = {}  # For each local buffer, the innermost region that holds all its accesses.
+        # The `break` nodes of each loop.
         self.breaks: dict[Node, list[Node]] = {}
         self.communicating: set[Node | None] = set()  # The parallel loops that have a barrier or a fence.
         self._survey(body, ())
@@ -54,24 +60,26 @@ class Structure:
                 self.communicating.add(self.parallel(node))
 
     def loops(self, node: Node) -> list[Node]:
-        """The serial loops around a node, from the outermost."""
+        """Returns the serial loops around a node, from the outermost."""
         return [owner for owner, _ in self.paths[node] if owner.op in ops.LOOPS]
 
     def parallel(self, node: Node) -> Node | None:
+        """Returns the parallel loop around a node, or None."""
         return next((owner for owner, _ in self.paths[node] if owner.op is ops.PARALLEL), None)
 
     def contains(self, construct: Node, node: Node) -> bool:
+        """Returns whether a node is inside one of the construct's regions, at any depth."""
         return node is not construct and node in self.spans and self.spans[node].start in self.spans[construct]
 
     def is_contended(self, access: Node) -> bool:
-        """Whether other threads can reach the buffer of an access while it runs."""
+        """Returns whether other threads can reach the buffer of an access while it runs."""
         loop = self.parallel(access)
         return loop is not None and (loop, 0) not in self.scopes.get(access.attr, ())
 
     def may_follow(self, first: Node, second: Node) -> bool:
-        """Whether the access `second` may reach a cell after `first` has.
+        """Returns whether the access `second` may reach a cell after `first` has reached it.
 
-        Two iterations of a parallel loop have no order, unless the loop has barriers or fences.
+        Two iterations of a parallel loop have no order, so they do not count, unless the loop has barriers or fences.
         """
         common = _common(self.paths[first], self.paths[second])
         forms = [(self.linear[a], self.linear[b]) for a, b in zip(first.indices, second.indices)]
@@ -85,16 +93,17 @@ class Structure:
         return not self.linear.are_apart(first.indices, second.indices)
 
     def top_level(self, node: Node) -> Node:
-        """The parallel loop or the outermost serial loop around a node, or else the node."""
+        """Returns the parallel loop around a node, or else the outermost serial loop, or else the node itself."""
         return self.parallel(node) or (*self.loops(node), node)[0]
 
     def is_interrupted(self, atomic: Node) -> bool:
-        """Whether its stage may use its cell in another way, between it and another atomic of its kind."""
+        """Returns whether an atomic's top-level loop may use its cell in another way, between two atomics of its op."""
         alongside = [node for node in self.accesses[atomic.attr] if self.top_level(node) is self.top_level(atomic)]
         others = [node for node in alongside if node.op is not atomic.op and self.may_follow(atomic, node)]
         return any(self.may_follow(other, rival) for other in others for rival in alongside if rival.op is atomic.op)
 
     def _differ_in_a_later_trip(self, earlier: Linear, later: Linear, loop: Node) -> bool:
+        """Returns whether the index `earlier`, in any trip, is certain to differ from `later` in all later trips."""
         if earlier.terms != later.terms or any(self.contains(loop, term) for term, _ in earlier.terms):
             return False
         step, gap = dict(earlier.terms).get(loop, 0), earlier.constant - later.constant
@@ -103,9 +112,10 @@ class Structure:
     def slice(
         self, roots: Iterable[Node], sources: Callable[[Node], Sequence[Node]], within: Node | None = None
     ) -> set[Node]:
-        """The roots and all that must run for them, as far as it is inside the construct `within`.
+        """Returns the backward slice of the roots: they and all that must run for them, inside the construct `within`.
 
-        `sources` gives what a node is computed from. This adds the constructs around it, and the stores to variables.
+        `sources` gives the nodes that a node is computed from. The slice also takes the constructs around each node,
+        the `break` nodes of each loop, and the stores that a load of a variable may read.
         """
         found, pending = set[Node](), list(roots)
         unseen = {variable: self.writes[variable][::-1] for variable in self.variables}

@@ -1,8 +1,11 @@
-"""Analysis: where an adjoint can find each forward value that it reads from memory.
+"""To-be-recorded analysis: finds the values that the adjoint needs and cannot load or compute again.
 
-Under a tape, the forward launch logs the values that it will itself overwrite. A bare `.grad` has no such launch, and
-finds memory as one has left it. It is preceded by a *rehearsal*: a forward launch without effects, which computes again
-what the kernel had stored, and which fails if the adjoint would need a value that is lost.
+    v = x[i]; y[i] = sin(v); x[i] = 0
+
+The adjoint needs `v` for `cos(v)`, but `x[i]` no longer holds it, so the primal launch must record `v` in a log. The
+same holds for the results of atomics and of the clock, and for loads from memory that ends with the launch.
+
+That works under a tape. A bare `kernel.grad` has no primal launch of its own, and `dry_run.py` deals with it.
 """
 
 import graphlib
@@ -22,6 +25,7 @@ MAY_BE_LOST = f"\nThe gradient checks this again, but the kernel overwrites what
 
 
 def lost_value(buffer: Buffer) -> str:
+    """Returns the error's text for a write that destroys a value which a bare `.grad` needs."""
     return (
         f"This overwrites a value of `{buffer.name}` that the kernel has read, and that its gradient needs. "
         f"{_USE_A_TAPE}, which keeps such values, or write to another array."
@@ -29,12 +33,16 @@ def lost_value(buffer: Buffer) -> str:
 
 
 def is_unrepeatable(node: Node) -> bool:
-    """Whether its value depends on when it runs."""
+    """Returns whether a node's value depends on when it runs."""
     return node.op.effect is Effect.UPDATE or node.op in (ops.VOLATILE_LOAD, ops.CLOCK)
 
 
 class ToBeRecorded:
-    """For a launch under a tape."""
+    """The result of the analysis, for a launch under a tape.
+
+    `needed` lists the primal nodes whose values the adjoint uses, and `logged` those among them that must be recorded.
+    `extrema` lists each `atomic_min` and `atomic_max` that passes a gradient on, for which the winner must be recorded.
+    """
 
     def __init__(self, liveness: AdjointLiveness) -> None:
         self.structure = structure = liveness.structure
@@ -47,22 +55,29 @@ class ToBeRecorded:
             self.check_extremum(atomic)
 
     def overwriters(self, load: Node) -> list[Node]:
+        """Returns the writes that may change a cell after this load has read it."""
         if load not in self._overwriters:
             structure = self.structure
             self._overwriters[load] = [node for node in structure.writes[load.attr] if structure.may_follow(load, node)]
         return self._overwriters[load]
 
     def is_private_load(self, node: Node) -> bool:
-        """Whether it reads memory that ends with the launch."""
+        """Returns whether a node loads from memory that ends with the launch, and that the adjoint does not
+        recompute.
+        """
         return node.op is ops.LOAD and node.attr.space is not Space.GLOBAL and node.attr not in self.structure.variables
 
     def is_logged(self, node: Node) -> bool:
+        """Returns whether a node's value must be recorded if the adjoint needs it."""
         if node.op is ops.LOAD and node.attr.space is Space.GLOBAL:
             return bool(self.overwriters(node))
         return is_unrepeatable(node) or self.is_private_load(node)
 
     def check_extremum(self, atomic: Node) -> None:
-        """The winner is found for a whole stage, so nothing else may use the cell between two of its candidates."""
+        """Raises `Unsupported` if the winner of an `atomic_min` or `atomic_max` cannot be found.
+
+        One winner is found for a whole top-level loop, so nothing else may use the cell between two of its candidates.
+        """
         structure, cause = self.structure, f"The winner of this {atomic.op} cannot be found"
         if atomic.attr.space is Space.SHARED:
             raise Unsupported(f"{cause} in shared memory. Use qd.simt.block's reductions.", atomic.position)
@@ -75,32 +90,37 @@ class ToBeRecorded:
 
 
 class DryRunPlan(ToBeRecorded):
-    """For a bare `.grad`. The kernel's stores to a *repeated* array go to a copy of it, from which it is also read.
+    """Which of the primal's nodes the dry run executes, and which of its accesses it checks.
 
-    In `t[i] = 2 * x[i]` followed by `y[i] = sin(t[j])`, where `t` has no gradient, a later launch may have used `t`
-    again. So `t` is repeated, and its store is *executed*. In `y[i] = sin(x[i])` followed by `x[k] = 0`, the load is
-    *watched* and the store is *checked*: the rehearsal fails if that names a cell which the load has read.
+    The kernel's stores to a *repeated* array go to a copy of that array, from which the dry run also reads. In `t[i] =
+    2 * x[i]` followed by `y[i] = sin(t[j])`, where `t` has no gradient, a later launch may have used `t` again. So `t`
+    is repeated, and its store is *executed*.
+
+    In `y[i] = sin(x[i])` followed by `x[k] = 0`, the load is *watched* and the store is *checked*: the dry run fails if
+    the store names a cell that the load has read.
     """
 
     def __init__(self, liveness: AdjointLiveness, arrays: Container[Buffer]) -> None:
+        # The arrays that have gradients.
         self.arrays = arrays
         super().__init__(liveness)
         structure = self.structure
         self.repeated: dict[Buffer, None] = {}
         self.executed: set[Node] = set()  # The writes to memory whose values matter.
-        self.watched: set[Node] = set()  # The loads of values that may be lost,
-        self.checked: set[Node] = set()  # and the writes that may lose them.
+        self.watched: set[Node] = set()  # The loads of values that may be lost.
+        self.checked: set[Node] = set()  # The writes that may destroy those values.
         roots = [*filter(self.is_at_risk, filter(self.is_memory_load, self.needed)), *self.extrema]
-        self.kept: set[Node] = set()  # What the rehearsal runs.
+        self.kept: set[Node] = set()  # All the nodes that the dry run runs.
         self.keep(roots)
         self.keep([*roots, *(node for node in structure.paths if node.op is ops.FAIL and self.can_check_again(node))])
-        self.must_be_stored: set[Node] = set()  # The loads that must find what the rehearsal has stored, or else fail.
+        self.must_be_stored: set[Node] = set()  # These loads fail unless they find a value that the dry run has stored.
         self.check_kept()
-        # A loss shows only at the write, so until then these may run with values that the real launch never had.
+        # A loss shows only at the write, so until then these nodes may run with values that the real launch never had.
         self.doubtful = reached(self.watched, influences := self.influences())
         self.check_for_endless_loops(influences)
 
     def keep(self, roots: list[Node]) -> None:
+        """Sets `kept` to the roots and all that they need, and repeats that until no more writes are added."""
         structure, size = self.structure, None
         while size != (size := (len(self.executed), len(self.checked), len(self.kept))):
             barriers = [node for node in structure.paths if node.op in BARRIERS and self.executed]
@@ -109,7 +129,10 @@ class DryRunPlan(ToBeRecorded):
                 self.examine(node)
 
     def can_check_again(self, failure: Node) -> bool:
-        """An assertion is left out if it needs a value that may be lost, and that the gradient can do without."""
+        """Returns whether the dry run should repeat an assertion.
+
+        An assertion is left out if it needs a value that may be lost, and that the gradient can do without.
+        """
 
         def sources(node: Node) -> Sequence[Node]:
             is_computed = self.is_memory_load(node) and (node.attr in self.repeated or self.is_at_risk(node))
@@ -124,17 +147,19 @@ class DryRunPlan(ToBeRecorded):
         return node.op is ops.LOAD and node.attr not in self.structure.variables
 
     def earlier_writes(self, load: Node) -> list[Node]:
+        """Returns the writes whose values this load may read."""
         return [node for node in self.structure.writes[load.attr] if self.structure.may_follow(node, load)]
 
     def is_stale(self, load: Node) -> bool:
-        """Whether it reads what the kernel has stored, and memory may since have changed.
+        """Returns whether a load reads what the kernel has stored, from memory that may since have changed.
 
-        An array without a gradient is often a temporary that every launch uses again.
+        Any array without a gradient counts as changed, since it is often a temporary that every launch uses again.
         """
         may_change = load.attr not in self.arrays or self.overwriters(load)
         return bool(may_change) and any(node.op is ops.STORE for node in self.earlier_writes(load))
 
     def is_at_risk(self, load: Node) -> bool:
+        """Returns whether memory may no longer hold the value that this load read in the real launch."""
         return self.is_private_load(load) or bool(self.overwriters(load)) or self.is_stale(load)
 
     def is_logged(self, node: Node) -> bool:
@@ -142,10 +167,12 @@ class DryRunPlan(ToBeRecorded):
         return super().is_logged(node) and (not is_global_load or self.is_stale(node))
 
     def sources(self, node: Node) -> Sequence[Node]:
+        """Returns the operands that the dry run needs for a node. A write that is only checked needs no value."""
         is_only_checked = node in self.checked and node not in self.executed and node not in self.extrema
         return node.indices if is_only_checked else node.args
 
     def examine(self, node: Node) -> None:
+        """Adds the writes that must be executed or checked because the dry run runs this node."""
         if self.is_private_load(node) or (node in self.extrema and node.attr.space is Space.LOCAL):
             self.executed.update(self.structure.writes[node.attr])
         elif node.op is ops.LOAD and node.attr.space is Space.GLOBAL:
@@ -158,6 +185,7 @@ class DryRunPlan(ToBeRecorded):
                 self.checked.update(self.overwriters(node))
 
     def check_kept(self) -> None:
+        """Raises `Unsupported` if it is clear before any launch that the dry run cannot recover a value."""
         structure = self.structure
         used = {arg for node in self.kept for arg in self.sources(node)}.union(self.logged)
         for node in filter(is_unrepeatable, structure.paths):
@@ -173,9 +201,11 @@ class DryRunPlan(ToBeRecorded):
         self.check_for_hidden_writes()
 
     def check_for_hidden_writes(self) -> None:
-        """A write whose condition or cell depends on a value that it destroys might escape its check in the rehearsal.
+        """Deals with the writes that might escape their check in the dry run.
 
-        So might several writes, each of which destroys what the next depends on.
+        That can happen to a write whose condition or cell depends on a value that it destroys. It can also happen to a
+        cycle of writes, each of which destroys what the next depends on. A stale load breaks such a cycle, by joining
+        `must_be_stored`. Without one, the kernel is refused.
         """
         structure, graph = self.structure, dict[Node, list[Node]]()
         watched = [node for node in structure.paths if node in self.watched]
@@ -197,7 +227,7 @@ class DryRunPlan(ToBeRecorded):
             del graph[stale]
 
     def influences(self) -> dict[ValueOrBuffer, list[ValueOrBuffer]]:
-        """For each node and buffer, those in the rehearsal whose values depend on it, or whether they run."""
+        """Maps each node and buffer to those in the dry run that have a data or control dependence on it."""
         structure, edges = self.structure, dict[ValueOrBuffer, list[ValueOrBuffer]]()
         for node in self.kept:
             causes: list[ValueOrBuffer] = [*self.sources(node), *structure.breaks.get(node, ())]
@@ -211,7 +241,11 @@ class DryRunPlan(ToBeRecorded):
         return edges
 
     def check_for_endless_loops(self, influences: dict[ValueOrBuffer, list[ValueOrBuffer]]) -> None:
-        """A `while` that follows lost values might never reach the write that tells of the loss."""
+        """Deals with each `while` whose exit depends on a value that may be lost.
+
+        Such a loop might never reach the write that reveals the loss. The load must be stale, and joins
+        `must_be_stored`, or else the kernel is refused.
+        """
         loops = (node for node in self.kept if node.op is ops.LOOP)
         exits = {exit for loop in loops for exit in self.structure.breaks.get(loop, ())} & self.doubtful
         for load in (node for node in self.structure.paths if exits and node in self.watched):

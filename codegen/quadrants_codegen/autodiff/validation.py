@@ -1,4 +1,8 @@
-"""Checks upstream's *global data access rule*: that no cell is written after it has been read."""
+"""Adds checks of upstream's *global data access rule*: that no cell is written after it has been read.
+
+    v = x[i]   ->   x.read[i] = 1; v = x[i]
+    x[j] = w   ->   if x.read[j]: fail; x[j] = w
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +15,11 @@ from quadrants_codegen.ir.rewriter import Rewriter
 
 
 def with_validation(kernel: Kernel, marks: Mapping[Buffer, Buffer]) -> Kernel:
-    """`marks` has a buffer for each watched array, which is 1 where that was read. They follow the kernel's own."""
+    """Returns a kernel that fails if it breaks the rule.
+
+    `marks` maps each checked array to a buffer that is 1 where the array was read. Those buffers come after the
+    kernel's own.
+    """
     body = _AccessRuleChecker(marks).region(flattened(kernel, {}))
     return replace(kernel, body=body, buffers=[*kernel.buffers, *marks.values()])
 

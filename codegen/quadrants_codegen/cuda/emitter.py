@@ -1,4 +1,4 @@
-"""Emits a task as an LLVM module for NVPTX. No text of the user's reaches it, not even a name."""
+"""Emits a task as an LLVM module for NVPTX. The module holds none of the user's text, not even a name."""
 
 from quadrants_codegen.gpu.grid import padded_words
 from quadrants_codegen.ir import ops
@@ -13,7 +13,9 @@ _ADDRESS_SPACES = {Space.GLOBAL: 1, Space.SCRATCH: 1, Space.SHARED: 3, Space.LOC
 
 
 class PtxEmitter(LlvmEmitter):
-    members: str  # The lanes of the next warp op, as a typed operand.
+    """The shared LLVM emitter, with NVPTX's address spaces, memory scopes and kernel entry point."""
+
+    members: str  # The member mask of the next warp op, as a typed LLVM operand.
 
     def __init__(self, task: Kernel, block_dim: int, lowering: Lowering) -> None:
         super().__init__(lowering)
@@ -23,7 +25,11 @@ class PtxEmitter(LlvmEmitter):
             self.changing = set(task.buffers)
 
     def module(self) -> str:
-        """The task's words are the one parameter, so they come with the launch and lie in constant memory."""
+        """Returns the text of the LLVM module.
+
+        The task's words are the only parameter, passed by value, so they come with the launch and lie in constant
+        memory.
+        """
         self.region(self.task.body)
         parameter = f"ptr byval([{len(self.lowering.words)} x i64]) align 8 %words"
         attributes = f'convergent nounwind "nvvm.maxntid"="{self.block_dim}"'
@@ -31,6 +37,7 @@ class PtxEmitter(LlvmEmitter):
         return "\n".join([function, *self.declarations.values()])
 
     def word(self, number: int) -> str:
+        """Emits a load of one of the task's words."""
         return self.assign(f"load i64, ptr {self.assign(f'getelementptr i64, ptr %words, i32 {number}')}")
 
     def base_address(self, buffer: Buffer) -> str:
@@ -47,7 +54,9 @@ class PtxEmitter(LlvmEmitter):
         return f'syncscope("{"block" if buffer.space is Space.SHARED else "device"}") monotonic'
 
     def metadata(self, buffer: Buffer, is_load: bool) -> str:
-        """What a task never writes, it reads through the read-only cache."""
+        """Returns an access's metadata: its alias tag, and a mark that lets unchanging arrays use the
+        read-only cache.
+        """
         if buffer.space is not Space.GLOBAL:
             return ""
         tag = self.alias_tag(None if buffer in self.aliased else buffer)

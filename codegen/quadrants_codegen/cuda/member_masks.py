@@ -1,9 +1,17 @@
-"""Work out which lanes of a warp reach each shuffle, ballot and warp barrier together.
+"""Computes the member mask of each shuffle, ballot and warp barrier: the lanes of the warp that reach it together.
 
-PTX wants these lanes named in a mask. `activemask` will not do: lanes that have taken different branches need not have
-met again. So the lanes vote wherever they part, and those that jump out of a branch first tell the others at its end.
+PTX wants these lanes named in the instruction. `activemask` will not do, since lanes that have taken different branches
+need not have reconverged. So the lanes vote wherever they diverge:
 
-Requires: exits lowered. Ensures: an `among` stands before each of those ops, though blocks may have returned.
+    if c:                  member_mask all; taken = ballot c
+        shuffle ...   ->   if c:
+                               member_mask taken; shuffle ...
+
+A lane that jumps out of a branch, by `break` or `continue`, first goes to a *join* at the end of that branch. There
+another vote tells the remaining lanes that it has gone.
+
+Requires: exits lowered.
+Ensures: a `member_mask` stands before each of those ops. The result may have labelled regions again.
 """
 
 from contextlib import nullcontext
@@ -19,7 +27,8 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, u32, u64, void
 from quadrants_codegen.target import Lowering, compiler_pass
 
-MEMBER_MASK = Op("member_mask", Effect.ACTION, 1, result=void)  # The mask of the lanes that take part in the next op.
+# Its operand names the lanes that take part in the next op.
+MEMBER_MASK = Op("member_mask", Effect.ACTION, 1, result=void)
 BLOCK_DIM = Op("block_dim", Effect.POSITION, 0, result=i32)
 WARP_SIZE = 32
 
@@ -35,18 +44,22 @@ def add_member_masks(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _MemberMasks(Rewriter):
+    """Copies a task, and keeps in `members` the mask of the lanes that reach the current point together."""
+
     members: Node
 
     def __init__(self, task: Region) -> None:
         super().__init__()
         self.with_warp_ops = nodes_containing(task, lambda node: node.op in _WARP_OPS)
-        self.followed: set[Node] = set()  # Nodes that have one of those after them in their region.
+        self.followed: set[Node] = set()  # The nodes that have a warp op after them in their region.
         self.escaping: set[Node] = set()  # Exits, and the branches between them and their loop.
         self.survey(task)
-        self.join: Label | None = None  # Where a lane that jumps meets the others. None in a loop without warp ops.
-        self.state = slot("state", i32)  # Why a lane came to a join.
+        # Where a lane that jumps meets the others. It is None in a loop without warp ops.
+        self.join: Label | None = None
+        self.state = slot("state", i32)  # Why a lane came to a join: `_RUNNING`, `_CONTINUED` or `_BROKE`.
 
     def survey(self, region: Region) -> None:
+        """Fills `followed` and `escaping` for a region and for all the regions within it."""
         is_followed = False
         for node in reversed(region):
             for inner in node.regions:
@@ -59,6 +72,7 @@ class _MemberMasks(Rewriter):
                 self.escaping.add(node)
 
     def task(self, task: Region) -> Region:
+        """Returns the rewritten task, whose mask starts as all the lanes that the warp has."""
         b = self.b
         thread, block_dim = (Term(b, b.emit(op, i32)).cast(u32) for op in (ops.THREAD, BLOCK_DIM))
         rest = block_dim & (WARP_SIZE - 1)
@@ -68,6 +82,7 @@ class _MemberMasks(Rewriter):
         return b.region
 
     def vote(self, members: Node, condition: Node) -> Node:
+        """Emits a ballot among `members`, and returns the mask of those for which the condition holds."""
         self.b.emit(MEMBER_MASK, args=(members,))
         return self.b.cast(self.b.emit(ops.BALLOT, u64, (condition,)), u32)
 
@@ -88,6 +103,7 @@ class _MemberMasks(Rewriter):
         return self.copy(node, args)
 
     def branch(self, node: Node, condition: Node) -> None:
+        """Emits an `if` with a mask for each arm, and with a join if lanes may jump from it past a later warp op."""
         b, members, outer_join = self.b, self.members, self.join
         rejoins = node in self.escaping and node in self.followed
         self.join = Label() if rejoins else outer_join
@@ -106,6 +122,9 @@ class _MemberMasks(Rewriter):
             b.exit_if(b(ops.NOT, stays), ops.LEAVE, outer_join)
 
     def loop(self, node: Node, args: tuple[Node, ...]) -> None:
+        """Emits a loop. If it has warp ops and its lanes may make different trips, they vote on staying in
+        each trip.
+        """
         b, body = self.b, node.regions[0]
         is_uniform = all(arg.op.effect is Effect.LEAF for arg in args) and self.escaping.isdisjoint(body)
         if node not in self.with_warp_ops or is_uniform:
@@ -127,6 +146,7 @@ class _MemberMasks(Rewriter):
                 b.store(members, self.members)
 
     def trip(self, body: Region) -> None:
+        """Emits one trip of a loop, with a join at its end for the lanes that `break` or `continue`."""
         members, self.join = self.members, Label()
         self.state = self.b.variable("state", const(i32, _RUNNING))
         with self.b.labelled(self.join):
@@ -134,6 +154,6 @@ class _MemberMasks(Rewriter):
         self.members = members
 
     def leave_unless(self, stays: Node) -> None:
-        """The other lanes leave the loop."""
+        """Makes the lanes for which `stays` is false leave the loop, and takes them out of the mask."""
         self.members = self.vote(self.members, stays)
         self.b.exit_if(self.b(ops.NOT, stays))

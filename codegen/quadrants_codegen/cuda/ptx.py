@@ -1,4 +1,4 @@
-"""LLVM IR to PTX, with the maths routines from NVIDIA's libdevice."""
+"""Compiles LLVM IR to PTX, and links in the maths routines that it calls from NVIDIA's libdevice."""
 
 import functools
 import re
@@ -14,7 +14,7 @@ from quadrants_codegen.llvm.emitter import llvm_type
 _TRIPLE = "nvptx64-nvidia-cuda"
 _ROUTINES = {rule.instruction: key for key, rule in LIBDEVICE.items()}
 
-# In lines. LLVM's full pipeline takes more than quadratic time, so a larger module gets only these of its passes.
+# LLVM's full pipeline takes more than quadratic time, so a module with more lines than this gets only the quick passes.
 _HUGE_MODULE = 6000
 _QUICK_PASSES = (
     "sroa",
@@ -36,9 +36,12 @@ PTX_VERSIONS = {70: 81, 75: 81, 80: 81, 86: 81, 87: 81, 89: 81, 90: 81, 100: 86,
 
 
 def to_ptx(text: str, names: Collection[str], capability: int, libdevice: Path | None) -> str:
-    """`names` are those that `text` declares. Without libdevice, its routines stay external functions."""
+    """Returns the PTX for the text of an LLVM module, which declares the functions in `names`.
+
+    If `libdevice` is None, its routines stay external functions.
+    """
     machine, routines, lines = _machine(capability), sorted(_ROUTINES.keys() & names), text.count("\n")
-    # A context of its own, since the global one never frees a constant or a type.
+    # Each module gets a context of its own, since the global context never frees a constant or a type.
     with llvm.create_context() as context, _parse(text, machine, context) as module:
         if routines and libdevice:
             module.link_in(_linkable(_extract(libdevice), module, context))
@@ -82,7 +85,9 @@ def _parse(text: str, machine: Any, context: Any) -> Any:
 
 
 def _linkable(bitcode: bytes, into: Any, context: Any) -> Any:
-    """The library, changed so that linking takes only what is used, and optimising drops what was inlined."""
+    """Parses a library, and marks its functions so that linking takes only those in use, and inlined ones are
+    dropped.
+    """
     library = llvm.parse_bitcode(bitcode, context)
     library.triple, library.data_layout = into.triple, into.data_layout
     for function in library.functions:
@@ -93,7 +98,10 @@ def _linkable(bitcode: bytes, into: Any, context: Any) -> Any:
 
 @functools.cache
 def _extract(libdevice: Path) -> bytes:
-    """The routines that the rules call. Reading all of libdevice takes longer than compiling most kernels."""
+    """Returns the bitcode of only those routines of libdevice that our rules call.
+
+    Reading all of libdevice takes longer than compiling most kernels.
+    """
     declarations = []
     for name, (op, type, _) in _ROUTINES.items():
         float_type = llvm_type(type)

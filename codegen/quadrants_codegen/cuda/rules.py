@@ -1,4 +1,7 @@
-"""What PTX does natively. A rule that the support matrix shows names its PTX instruction or its libdevice routine."""
+"""The rules of the CUDA target: the ops that PTX has natively, and the LLVM code for each.
+
+A rule that the support matrix shows is named after its PTX instruction or its libdevice routine.
+"""
 
 from quadrants_codegen.cuda.emitter import PtxEmitter
 from quadrants_codegen.gpu.grid import BLOCK_COUNT, BLOCK_INDEX
@@ -22,7 +25,7 @@ def _ptx_type(type: Type) -> str:
 
 # ---------------------------------------------------------------- atomics
 
-# PTX has no atomic on a byte. LLVM makes this one a loop on the word around it, so allocations are padded.
+# PTX has no atomic on a byte. LLVM turns this op into a loop on the word around the byte, so allocations are padded.
 BYTE_CAS = ops.access("byte_cas", Effect.UPDATE, 2, (i8, u8))
 _CAS_IN_WORD = Decomposition(
     [ops.ATOMIC_CAS],
@@ -33,7 +36,7 @@ _CAS_IN_WORD = Decomposition(
 
 
 def _halfword_cas(instruction: str) -> Rule:
-    """LLVM does not know this instruction, and would loop on the containing word."""
+    """Returns the rule for a 16-bit compare-and-swap, as inline assembly, since LLVM would loop on the whole word."""
 
     def emit(e: PtxEmitter, node: Node, args: list[str]) -> str:
         type = llvm_type(node.type)
@@ -46,12 +49,13 @@ def _halfword_cas(instruction: str) -> Rule:
 
 
 def _relaxed_load(e: PtxEmitter, node: Node, args: list[str]) -> str:
-    """Not also `volatile`, which with `atomic` means a device register to this backend of LLVM."""
+    """Emits an atomic load. It is not marked `volatile`, since NVPTX takes a volatile atomic for a device register."""
     operands = f"{llvm_type(node.type)}, {e.pointer(node, args)}"
     return e.assign(f"load atomic {operands} {e.ordering(node.attr)}, align {node.type.size}")
 
 
 def _atomic_rules(space: Space, type: Type) -> dict[Op, Rule]:
+    """Returns the rules for the atomics that PTX has on one type in one memory space."""
     atom, relaxed, bits = f"atom.{space.value}", f"relaxed.{_SCOPES[space]}.{space.value}", type.bits
     rules = {ops.VOLATILE_LOAD: Rule(f"ld.{relaxed}.b{bits}", _relaxed_load)}
     if bits == 8:
@@ -71,10 +75,11 @@ def _atomic_rules(space: Space, type: Type) -> dict[Op, Rule]:
     return rules
 
 
-# ---------------------------------------------------------------- lanes
+# ---------------------------------------------------------------- threads and warps
 
 
 def _register(name: str) -> Rule:
+    """Returns a rule that reads one of PTX's special registers."""
     return Rule(f"%{name}", lambda e, node, args: e.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}"))
 
 
@@ -113,6 +118,7 @@ _THREAD_RULES = {
 
 
 def _function(name: str, instruction: str | None = None) -> Rule:
+    """Returns a rule that calls a function whose operands and result have one type."""
     def emit(e: PtxEmitter, node: Node, args: list[str]) -> str:
         type = llvm_type(node.type)
         return e.call(type, name, *(f"{type} {arg}" for arg in args))
@@ -120,7 +126,7 @@ def _function(name: str, instruction: str | None = None) -> Rule:
     return Rule(instruction or name, emit)
 
 
-# LLVM's own `llvm.sin` and its kin end the process on this target.
+# These call libdevice, since LLVM ends the process if it meets `llvm.sin` or a similar intrinsic on this target.
 LIBDEVICE: dict[Key, Rule] = {
     (op, type, None): _function(f"__nv_{op}{suffix}")
     for op in ops.TRANSCENDENTALS
@@ -128,7 +134,7 @@ LIBDEVICE: dict[Key, Rule] = {
     for type, suffix in ((f32, "f"), (f64, ""))
 }
 
-# What the shared LLVM rules become. `{t}` is the PTX type, and `{b}` its width.
+# The PTX instruction that each shared LLVM rule compiles to. `{t}` is the PTX type, and `{b}` is its width.
 _MNEMONICS: list[tuple[Op, tuple[Type, ...], str]] = [
     (ops.POPCNT, INTEGERS[4:], "popc.b{b}"),
     (ops.CLZ, INTEGERS[4:], "clz.b{b}"),
@@ -145,6 +151,7 @@ _MNEMONICS: list[tuple[Op, tuple[Type, ...], str]] = [
 
 
 def _renamed(op: Op, type: Type, mnemonic: str) -> Rule:
+    """Returns the shared LLVM rule for an op, under the name of its PTX instruction."""
     emit = llvm.ARITHMETIC[op, f32 if type is f16 else type, None].emit  # The shared rules suit any float.
     needs = "sm_80" if type is f16 and op in (ops.MIN, ops.MAX) else ""
     return Rule(mnemonic.format(t=type, b=type.bits), emit, needs)

@@ -1,4 +1,4 @@
-"""The CUDA target."""
+"""The CUDA target, which adds its rules, member masks and the PTX emitter to the shared GPU pipeline."""
 
 from pathlib import Path
 
@@ -19,6 +19,11 @@ MAX_PARAMETER_BYTES = 32764
 
 
 class CudaTarget(GpuTarget):
+    """Compiles tasks to PTX for one compute capability.
+
+    A GPU that is newer than LLVM gets PTX for the newest capability that LLVM knows, which its driver also compiles.
+    """
+
     name = "cuda"
     decompositions = DECOMPOSITIONS
     subgroup_size = WARP_SIZE
@@ -27,7 +32,6 @@ class CudaTarget(GpuTarget):
     legalizing_passes = (legalize, add_member_masks, lower_exits)
 
     def __init__(self, capability: int = 75, libdevice: Path | None = None) -> None:
-        """A GPU that is newer than LLVM gets the PTX of the newest before it, which its driver also compiles."""
         self.capability = max(known for known in PTX_VERSIONS if known <= capability)
         self.libdevice = libdevice
         self.features = {f"sm_{known}" for known in PTX_VERSIONS if known <= capability}

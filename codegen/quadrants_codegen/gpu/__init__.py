@@ -1,1 +1,1 @@
-"""What the GPU targets share: one pipeline, which leaves each task as the program of one lane of a grid."""
+"""The passes that CUDA and Vulkan share. They turn each task into the program that one thread of a grid runs."""

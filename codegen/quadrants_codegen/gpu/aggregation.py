@@ -1,9 +1,16 @@
-"""Combine the atomics of neighbouring lanes that name the same cell, as those of `o[i] += m[i, j]` do.
+"""Warp aggregation: combines the atomics of neighbouring lanes that name the same cell, and makes only one of them.
 
-Requires: atomics relaxed, and the grid planned, since these shuffles are no communication between iterations. Ensures:
-if an atomic's cell does not depend on the loop's last axis, each *run* makes one atomic. A run is a stretch of a
-subgroup's lanes that reach the atomic together and name one cell; lanes that are elsewhere do not end it. The lanes
-compare their indices, so the analysis decides only where that is worth the shuffles.
+    parallel i, j:                      parallel i, j:
+        atomic_add o[i], m[i, j]   ->       total = the sum of m[i, j] over this lane's run, by shuffles
+                                            if this lane is the last of its run: atomic_add o[i], total
+
+A *run* is a sequence of a subgroup's lanes that reach the atomic together and name one cell. Inactive lanes between
+them do not end it. The lanes compare their indices at run time, so the analysis decides only where the shuffles pay
+off.
+
+Requires: atomics relaxed. The grid is already planned, since `plan_grid` would take these shuffles for communication
+between iterations.
+Ensures: if an atomic's cell does not depend on the loop's last axis, each run makes one atomic.
 """
 
 from quadrants_codegen.analysis.sharing import Sharing, combining_op
@@ -19,7 +26,7 @@ from quadrants_codegen.ir.types import i32, u1, u64, unsigned
 from quadrants_codegen.passes.atomics import remark_on
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_SHORTEST_ROW = 4  # A row that is known to be shorter saves too few atomics.
+_SHORTEST_ROW = 4  # If the last axis is known to be shorter than this, aggregation saves too few atomics.
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
@@ -37,12 +44,13 @@ def aggregate_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _has_long_rows(loop: Node) -> bool:
+    """Returns whether the loop has several axes, of which the last may be long enough for aggregation."""
     *outer, (begin, end) = axes(loop)
     return bool(outer) and not (begin.op is end.op is ops.CONST and int(end.attr) - int(begin.attr) < _SHORTEST_ROW)
 
 
 def _along_rows(sharing: Sharing) -> dict[Node, Op]:
-    """The atomics that may be combined and that keep to one cell along a row, each with the op that combines them."""
+    """Returns the atomics that may be combined and whose cell is constant along the last axis, each with its op."""
     loop = sharing.loop
     read_only: set[Buffer] = {buffer for buffer, nodes in sharing.accesses.items() if not any(map(writes, nodes))}
 
@@ -63,6 +71,8 @@ def _along_rows(sharing: Sharing) -> dict[Node, Op]:
 
 
 class _Aggregator(Rewriter):
+    """Replaces each chosen atomic by a segmented reduction over the subgroup, and one atomic for each run."""
+
     def __init__(self, chosen: dict[Node, Op], width: int) -> None:
         super().__init__()
         self.chosen, self.width = chosen, width
@@ -76,27 +86,34 @@ class _Aggregator(Rewriter):
         own = lane.constant(1, self.mask_type) << lane.cast(self.mask_type)
         present = self.ballot(lane.constant(True, u1))
         below, above = present & (own - 1), present & ~(own + (own - 1))
+        # The nearest active lane below this one. This lane continues its run if all their indices are equal.
         previous = below.ne(0).select(self.mask_type.bits - 1 - below.apply(ops.CLZ, below), lane)
         continues = below.ne(0)
         for index in indices:
             if index.node.op is not ops.CONST:
                 continues &= self.shuffle(previous, index).eq(index)
         continuing, combined = self.ballot(continues), slot("combined", node.type)
-        with b.when(continuing.eq((1 << self.width) - 2).node) as is_one_run:  # As it mostly is, if rows are long.
+        # This is the usual case if rows are long.
+        with b.when(continuing.eq((1 << self.width) - 2).node) as is_one_run:
             b.store(combined, self.over_subgroup(self.chosen[node], total, lane).node)
         with b.otherwise(is_one_run):
             b.store(combined, self.over_run(self.chosen[node], total, lane, continues.select(previous, -1)).node)
-        with b.when((continuing & above & (0 - above)).eq(0).node):  # In the last lane of each run.
+        with b.when((continuing & above & (0 - above)).eq(0).node):  # This holds in the last lane of each run.
             self.copy(node, (*args[:-1], b.load(combined)))
         return None
 
     def over_subgroup(self, op: Op, total: Term, lane: Term) -> Term:
+        """Returns the total of all lanes, by a butterfly of shuffles."""
         for step in range((self.width - 1).bit_length()):
             total = total.apply(op, total, self.shuffle(lane ^ 1 << step, total))
         return total
 
     def over_run(self, op: Op, total: Term, lane: Term, link: Term) -> Term:
-        """Pointer jumping: `total` covers the run's lanes after `link`, twice as many at each step. -1 is no lane."""
+        """Returns the total of the run up to and including this lane, by pointer jumping.
+
+        `link` starts as the previous lane of the run, or -1 if there is none. `total` always covers the lanes after
+        `link`, and each step doubles their number.
+        """
         for _ in range((self.width - 1).bit_length()):
             is_linked = link >= 0
             source = is_linked.select(link, lane)

@@ -1,8 +1,13 @@
-"""Move a thread's arrays to scratch memory if they are large, and run their loop on only as many threads as fit there.
+"""Moves a thread's large local arrays from its stack frame to scratch memory.
 
 A driver reserves a kernel's stack frame for every thread that the GPU can hold, however few are launched. An H100 holds
-270,336, so tiles of 35 KiB would take 9.7 GB. Ensures: at most `LARGEST_FRAME` bytes of a task's arrays stay local.
-The thread's number is the last index of a moved array, so that accesses coalesce as those to local memory do.
+270,336 threads, so tiles of 35 KiB would take 9.7 GB. This pass gives each moved array one more axis, for the thread's
+number in the grid, and limits the loop to as many blocks as have room. The new axis is the last, so that accesses
+coalesce as those to local memory do:
+
+    local a[1000]; a[k] = x   ->   scratch a[1000, threads]; a[k, thread] = x
+
+Ensures: at most `LARGEST_FRAME` bytes of a task's arrays stay local.
 """
 
 import math
@@ -19,7 +24,8 @@ from quadrants_codegen.passes.decompositions import plain_update
 from quadrants_codegen.target import Lowering, compiler_pass
 
 LARGEST_FRAME = 2 << 10
-_KERNEL_BYTES = 256 << 20  # For the moved arrays of all of a kernel's loops, but each loop gets at least one block.
+# The budget for the moved arrays of all of a kernel's loops. Each loop gets at least one block, even beyond it.
+_KERNEL_BYTES = 256 << 20
 
 
 @compiler_pass(requires=[Property.LOGICAL])
@@ -47,25 +53,27 @@ def move_large_frames(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _arrays_to_move(arrays: list[Buffer]) -> list[Buffer]:
-    """The largest arrays, as many as must go for the rest to fit in a frame."""
+    """Returns the largest arrays: as many as must move for the rest to fit in a frame."""
     arrays = sorted(arrays, key=lambda array: bytes_of([array]))
     return [array for count, array in enumerate(arrays, 1) if bytes_of(arrays[:count]) > LARGEST_FRAME]
 
 
 def _most_blocks(loop: Node, block_dim: int) -> int:
-    """The most that the loop can fill."""
+    """Returns how many blocks the loop's iterations fill, or a huge number if its bounds are not constants."""
     if any(bound.op is not ops.CONST for bound in loop.args):
         return i32.highest
     return -(-math.prod(max(0, int(end.attr) - int(begin.attr)) for begin, end in axes(loop)) // block_dim)
 
 
 class _FrameMover(Rewriter):
+    """Redirects the accesses of the moved arrays, and limits the number of blocks of their loops."""
+
     thread: Node  # The number in the grid of the thread that runs the current loop.
 
     def __init__(self) -> None:
         super().__init__()
         self.moved_to: dict[Buffer, Buffer] = {}
-        self.grids: dict[Node, tuple[int, int]] = {}  # The number of blocks and their size.
+        self.grids: dict[Node, tuple[int, int]] = {}  # For each loop: the number of blocks, and their size.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b
@@ -81,6 +89,7 @@ class _FrameMover(Rewriter):
         if len(home.shape) == rank:
             return b.emit(node.op, node.type, args, home, node.hints)
         args = (*args[:rank], self.thread, *args[rank:])
+        # No other thread reaches this thread's column, so atomic and volatile accesses can be plain.
         if node.op.effect is Effect.UPDATE:
             return plain_update(b, Node(node.op, node.type, args, home))
         return b.emit(ops.LOAD if node.op is ops.VOLATILE_LOAD else node.op, node.type, args, home, node.hints)

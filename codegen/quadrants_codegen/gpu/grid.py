@@ -1,4 +1,4 @@
-"""The grid that runs a task: what a lane knows of it, and how the host sizes it."""
+"""The grid of blocks that runs a task: the ops that locate a thread in it, its size, and its limits on memory."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,9 @@ BLOCK_COUNT = Op("block_count", Effect.POSITION, 0, (void,), i32)
 
 DEFAULT_BLOCK_DIM = 128
 
-# ("const", value), ("argument", word, bits, is_signed), or an op's name and the numbers of earlier steps.
+# One instruction of the small program by which the host counts a loop's iterations. It is ("const", value),
+# ("argument", word, bits, is_signed), or an op's name followed by the numbers of the earlier steps that are its
+# operands.
 Step = tuple[Any, ...]
 
 # The count only sizes a grid, and any grid gives the right answer, so these may ignore wrapping and rounding.
@@ -45,14 +47,18 @@ _ESTIMATES: dict[str, Callable[..., int]] = {
 
 
 class Grid(NamedTuple):
-    """Plain data, which is kept on disk with the code. A serial task is one iteration in a block of one."""
+    """What the host needs in order to choose the number of blocks for a task.
+
+    A `Grid` is plain data, since it is kept on disk with the code. A serial task is one iteration in a block of one
+    thread.
+    """
 
     block_dim: int
-    steps: tuple[Step, ...]  # They compute the number of iterations; empty if that depends on device memory.
+    steps: tuple[Step, ...]  # These compute the number of iterations. There are none if that depends on device memory.
     communicates: bool  # Whether a block may wait for an earlier one, which must then not be queued behind it.
 
     def iterations(self, words: Sequence[int]) -> int | None:
-        """About how many iterations a launch with these words has."""
+        """Estimates the number of iterations of a launch with these words. Returns None if the host cannot tell."""
         values: list[int] = []
         for name, *operands in self.steps:
             if name == "const":
@@ -66,7 +72,7 @@ class Grid(NamedTuple):
 
 
 def block_dim_of(task: Region, lowering: Lowering) -> int:
-    """Refuses a block that is too large for the target."""
+    """Returns the number of threads in each block of a task. Raises `Unsupported` if the target allows fewer."""
     loop, target = parallel_loop(task), lowering.target
     block_dim: int = (loop.attr.block_dim or min(DEFAULT_BLOCK_DIM, target.max_block_dim)) if loop else 1
     if loop and block_dim > target.max_block_dim:
@@ -76,6 +82,7 @@ def block_dim_of(task: Region, lowering: Lowering) -> int:
 
 
 def plan_grid(task: Region, lowering: Lowering) -> Grid:
+    """Returns the `Grid` of a task whose parallel loop has not been lowered yet."""
     loop, block_dim = parallel_loop(task), block_dim_of(task, lowering)
     if loop is None:
         return Grid(1, (("const", 1),), False)
@@ -87,12 +94,14 @@ def plan_grid(task: Region, lowering: Lowering) -> Grid:
     steps: list[Step] = []
     known = _add_steps(total, steps, {}, lowering) is not None
     if (waits := communicates(loop)) and loop.attr.most_blocks:
-        known = False  # Blocks may then take several rounds, so the device must start no more than it holds at once.
+        # A block may then run several groups of iterations, so the device must start no more blocks than it holds at
+        # once.
+        known = False
     return Grid(block_dim, tuple(steps) if known else (), waits)
 
 
 def _add_steps(node: Node, steps: list[Step], done: dict[Node, int | None], lowering: Lowering) -> int | None:
-    """The number of the step that gives `node`, or None if the host cannot compute it."""
+    """Appends the steps that compute `node`, and returns the last one's number, or None if the host cannot do it."""
     if node not in done:
         step: Step = (None,)
         if node.type.is_float:
@@ -111,12 +120,12 @@ def _add_steps(node: Node, steps: list[Step], done: dict[Node, int | None], lowe
 
 
 def padded_words(buffer: Buffer) -> int:
-    """The size of a shared array in 8-byte words, which keeps the next one aligned."""
+    """Returns the size of an array in whole 8-byte words. The padding keeps the next shared array aligned."""
     return max(1, -(-buffer.cells * buffer.type.size // 8))
 
 
 def arrays_in(region: Region, space: Space) -> dict[Buffer, Node]:
-    """Each with its first access."""
+    """Returns the arrays of one memory space that a region uses, each with its first access. Slots are left out."""
     return {
         buffer: nodes[0] for buffer, nodes in accesses(region).items() if buffer.space is space and not buffer.is_slot
     }
@@ -127,7 +136,10 @@ def bytes_of(arrays: Iterable[Buffer]) -> int:
 
 
 def check_memory(task: Region, space: Space, limit: int, backend: str) -> None:
-    """Drivers crash, or refuse without a word of why, when a block or a lane wants more than there is."""
+    """Raises `Unsupported` if the task's shared or local arrays take more than `limit` bytes.
+
+    Without this check, drivers crash, or refuse the code without saying why.
+    """
     arrays = arrays_in(task, space)
     if (size := bytes_of(arrays)) > limit:
         user = "this loop" if space is Space.SHARED else "each thread"

@@ -1,10 +1,19 @@
-"""Make every lane of a block reach every barrier in a parallel loop's body.
+"""Makes every thread of a block reach every barrier in a parallel loop's body.
 
-A GPU hangs, or worse, at a barrier that only some lanes reach. But the last block may have lanes without an iteration,
-and others may have failed an assertion or ended early. So a lane never jumps past a barrier. It is *parked* instead:
-it skips all work but goes through the barriers, until it comes to the place that it wanted to jump to.
+A GPU hangs, or worse, at a barrier that only some threads reach. But the last block may have threads without an
+iteration, and other threads may have failed an assertion or ended early. So a thread never jumps past a barrier. It is
+*parked* instead: it skips the work of each phase but goes through the barriers, until it comes to the place that it
+wanted to jump to.
 
-Requires: exits lowered. Ensures: only conditions that are the same in the whole block enclose a barrier.
+    if c: continue        if not parked: (if c: parked = True)
+    barrier          ->   barrier
+    work()                if not parked: work()
+
+`_JumpLowerer` first turns all divergent control flow around barriers into `leave`. `_PhaseMasker` then turns each such
+`leave` into parking.
+
+Requires: exits lowered.
+Ensures: only conditions that are the same in the whole block enclose a barrier.
 """
 
 from contextlib import nullcontext
@@ -19,11 +28,11 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, u32
 from quadrants_codegen.passes.cuts import Carrier
 
-VOTE_BYTES = 8  # The shared memory that earlier passes must leave for the votes.
+VOTE_BYTES = 8  # The shared memory that earlier passes must leave free for `Lockstep.any_thread`.
 
 
 class Lockstep:
-    """Serves one parallel loop. Values from outside its body must be the same in all lanes of a block."""
+    """Rewrites the body of one parallel loop. Values from outside the body must be the same in all of a block."""
 
     def __init__(self) -> None:
         self.vote_cells = Buffer("votes", u32, Space.SHARED, (2,))
@@ -31,6 +40,7 @@ class Lockstep:
         self.has_votes = False
 
     def body(self, body: Region) -> Region:
+        """Returns the body, rewritten so that every thread reaches every barrier."""
         jumps = _JumpLowerer(body)
         with jumps.b.labelled(end := Label()):
             jumps.within(body, (end, end))
@@ -40,6 +50,7 @@ class Lockstep:
         return masks.b.region
 
     def prologue(self) -> Region:
+        """Returns the code that must run once before the loop, to set up its votes. Call this after `body`."""
         b = Builder()
         if self.has_votes:
             b.store(self.votes_held, 0)
@@ -50,7 +61,11 @@ class Lockstep:
         return b.region
 
     def any_thread(self, b: Builder, condition: Node) -> Node:
-        """Votes are numbered, so that no cell needs clearing, and alternate between two cells, so one barrier does."""
+        """Emits a vote, and returns whether the condition holds in any thread of the block.
+
+        A thread votes by storing the number of the vote, so no cell ever needs clearing. Successive votes alternate
+        between two cells, so each needs only one barrier.
+        """
         self.has_votes = True
         number = b(ops.ADD, b.load(self.votes_held), 1)
         b.store(self.votes_held, number)
@@ -66,16 +81,22 @@ def _with_barriers(region: Region) -> set[Node]:
 
 
 class _JumpLowerer(Rewriter):
-    """Leaves `leave` as the only way in which lanes can part around a barrier: a loop there has no exit of its own."""
+    """Makes `leave` the only way in which threads can diverge around a barrier.
+
+    A divergent `if` that contains a barrier becomes labelled regions. A loop that contains one loses its own exits, and
+    is left by `leave` too.
+    """
 
     def __init__(self, body: Region) -> None:
         super().__init__()
         self.with_barriers = _with_barriers(body)
         self.varying = set(walk(body))  # A loop's index is found to be uniform only once the loop is rewritten.
-        self.exits: tuple[Label, Label] | None = None  # For `break` and `continue`; None in a loop that is kept.
+        # The labels that `break` and `continue` go to. It is None in a loop without barriers, which keeps its exits.
+        self.exits: tuple[Label, Label] | None = None
         self.may_be_idle = False  # Whether a whole block may come here parked.
 
     def within(self, region: Region, exits: tuple[Label, Label] | None) -> None:
+        """Rewrites a region in which `break` and `continue` go to `exits`."""
         outer, self.exits = self.exits, exits
         self.inline(region)
         self.exits = outer
@@ -99,6 +120,7 @@ class _JumpLowerer(Rewriter):
         return None
 
     def branch(self, node: Node, condition: Node) -> None:
+        """Emits both arms of a divergent `if` in sequence. A thread leaves the arm that it does not take."""
         b, outer, self.may_be_idle = self.b, self.may_be_idle, True
         with b.labelled(end := Label()):
             with b.labelled(otherwise := Label()):
@@ -110,6 +132,7 @@ class _JumpLowerer(Rewriter):
         self.may_be_idle = outer
 
     def loop(self, node: Node, args: tuple[Node, ...], is_uniform: bool) -> None:
+        """Emits a loop that contains a barrier. It stays a `for` only if all threads make the same trips."""
         b, body, end, again = self.b, node.regions[0], Label(), Label()
         with b.labelled(end):
             if Hint.ONCE in node.hints:
@@ -129,20 +152,21 @@ class _JumpLowerer(Rewriter):
 
 
 class _PhaseMasker(Rewriter):
-    """Puts each stretch of work between barriers under a test that the lane is not parked."""
+    """Puts each phase under a test that the thread is not parked, and turns a `leave` past a barrier into parking."""
 
     def __init__(self, body: Region, lockstep: Lockstep) -> None:
         super().__init__()
         self.lockstep = lockstep
         self.with_barriers = _with_barriers(body)
         self.carrier = Carrier(self, body, lambda value: slot("saved", value.type))
-        self.parked = slot("parked", i32)  # The number of the block at whose end the lane goes on, or 0.
+        # The number of the labelled region at whose end the thread resumes, or 0 if the thread is not parked.
+        self.parked = slot("parked", i32)
         self.numbers: dict[Label, int] = {}
-        self.masked: set[Node] = set()  # Values that parked lanes do not have.
+        self.masked: set[Node] = set()  # The values that parked threads do not compute.
         self.end_of_phase = Label()
 
     def emit_for_all(self, region: Region) -> None:
-        """Emits a region that all lanes enter."""
+        """Emits a region that all threads enter, whether they are parked or not."""
         phase: Region = []
         for node in region:
             if node in self.with_barriers:
@@ -160,6 +184,7 @@ class _PhaseMasker(Rewriter):
         return self.b(ops.EQ, self.b.load(self.parked), 0)
 
     def construct(self, node: Node) -> None:
+        """Emits a barrier, or a node that contains one. A `loop` repeats until every thread of the block is parked."""
         b = self.b
         b.position = node.position
         if node.op is ops.LABELLED:
@@ -181,6 +206,7 @@ class _PhaseMasker(Rewriter):
                     self.emit_for_all(old)
 
     def emit_phase(self, nodes: Region) -> None:
+        """Emits nodes without a barrier, which parked threads skip. Slots carry values from phase to phase."""
         if not nodes:
             return
         b, self.end_of_phase = self.b, Label()

@@ -1,10 +1,17 @@
-"""Rewrite `parallel` as a grid-stride loop.
+"""Rewrites `parallel` as a grid-stride loop, in which each thread steps through the iterations by the grid's size.
 
-Requires: exits lowered. Ensures: no `parallel`, `index` or `iteration` remains, though blocks may have returned.
-Neighbouring lanes take neighbouring iterations, so that accesses coalesce. Any number of blocks gives the right answer.
+    parallel i in 0..n:        i = block_index * block_dim + thread
+        body(i)           ->   while i < n: body(i); i += block_count * block_dim
 
-GPUs divide integers in software. So if a loop has several axes, the stride is rounded to whole steps of the first axis.
-A lane then keeps to one *column*: it finds its indices once, and only the first of them changes from round to round.
+Neighbouring threads take neighbouring iterations, so that accesses coalesce. Any number of blocks gives the right
+answer.
+
+A loop with several axes must divide to find its indices, and GPUs divide integers in software. So the stride is rounded
+to whole steps of the first axis where that is allowed. A thread then keeps to one *column*: it finds its indices once,
+and only the first of them changes from trip to trip.
+
+Requires: exits lowered.
+Ensures: no `parallel`, `index` or `iteration` remains. The result may have labelled regions again.
 """
 
 from collections.abc import Container, Iterator
@@ -36,7 +43,10 @@ def lower_parallel(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _suits_columns(loop: Node) -> bool:
-    """Columns change which iterations share a block and which come first, so the loop must not be able to tell."""
+    """Returns whether each thread should keep to one column.
+
+    Columns change which iterations share a block and which come first, so the loop must not be able to observe either.
+    """
     nodes = list(walk([loop]))
     if len(axes(loop)) == 1 or len(nodes) > _LARGE_BODY or any(node.op in (ops.LANE, ops.THREAD) for node in nodes):
         return False
@@ -44,13 +54,15 @@ def _suits_columns(loop: Node) -> bool:
 
 
 class _GridStrideLoop(Rewriter):
+    """Replaces the parallel loop by one of three forms of grid-stride loop: plain, by columns or by blocks."""
+
     iteration: Node
     indices: list[Node]
 
     def __init__(self, block_dim: int, outer_buffers: Container[Buffer], keeps_columns: bool) -> None:
         super().__init__()
         self.block_dim, self.keeps_columns = block_dim, keeps_columns
-        self.outer_buffers = outer_buffers  # Those that the code around the loop uses.
+        self.outer_buffers = outer_buffers  # The code around the loop uses these buffers, so they outlive a trip.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op is ops.INDEX:
@@ -63,7 +75,7 @@ class _GridStrideLoop(Rewriter):
         self.begins, self.extents = args[::2], extents_of(b, args)
         self.total = b.cast(count_iterations(b, args, self.extents), u64)
         first, stride = (b(ops.MUL, b.cast(b.emit(op, i32), u64), self.block_dim) for op in (BLOCK_INDEX, BLOCK_COUNT))
-        if node.attr.most_blocks:  # The host may start more, if it cannot count the iterations.
+        if node.attr.most_blocks:  # The host may start more blocks than this, if it cannot count the iterations.
             stride = b(ops.MIN, stride, node.attr.most_blocks * self.block_dim)
             first = b(ops.SELECT, b(ops.LT, first, stride), first, self.total)
         shares_memory = any(buffer not in self.outer_buffers for buffer in arrays_in([node], Space.SHARED))
@@ -78,7 +90,7 @@ class _GridStrideLoop(Rewriter):
 
     @contextmanager
     def strides(self, first: Node, stride: Node, end: Node) -> Iterator[Node]:
-        """A loop over the lane's iterations below `end`."""
+        """Opens a loop over the thread's iterations below `end`, and yields the iteration's number."""
         b = self.b
         position = b.variable("iteration", b(ops.ADD, first, b.cast(b.emit(ops.THREAD, i32), u64)))
         with b.loop():
@@ -88,7 +100,10 @@ class _GridStrideLoop(Rewriter):
             yield iteration
 
     def by_columns(self, loop: Node, bounds: tuple[Node, ...], first: Node, stride: Node) -> None:
-        """The outer loop repeats only if there are more columns than lanes in the grid."""
+        """Emits an outer loop over the thread's columns, and an inner loop along the first axis.
+
+        The outer loop repeats only if there are more columns than threads in the grid.
+        """
         b, type = self.b, bounds[0].type
         columns = b.cast(count_iterations(b, bounds[2:], self.extents[1:]), u64)
         threads, width = (b.cast(b(ops.MIN, count, u32.highest), u32) for count in (stride, columns))
@@ -104,12 +119,12 @@ class _GridStrideLoop(Rewriter):
                 self.iteration, self.indices = b.load(iteration), [b.load(row), *others]
                 b.store(iteration, b(ops.ADD, self.iteration, covered))
                 b.store(is_done, b(ops.LE, b(ops.SUB, bounds[1], step), self.indices[0]))
-                # This sum may wrap in the last round, but then nothing uses it.
+                # This sum may wrap in the last trip, but then nothing uses it.
                 b.store(row, b(ops.ADD, self.indices[0], step, hints=(Hint.NO_WRAP,)))
                 self.inline(loop.regions[0])
 
     def by_blocks(self, loop: Node, first: Node, stride: Node, shares_memory: bool) -> None:
-        """The lanes of a block go round together, including those for which no iteration is left."""
+        """Emits a loop whose trips all threads of a block make together, also those that have no iteration left."""
         b, lockstep = self.b, Lockstep()
         position = b.variable("first_iteration", first)
         with b.into([]) as rounds, b.loop():
@@ -121,7 +136,7 @@ class _GridStrideLoop(Rewriter):
                 b.exit_if(b(ops.LE, self.total, iteration), ops.CONTINUE)
                 self.body(loop, iteration)
             b.region += lockstep.body(body)
-            if shares_memory:  # The next round uses the same cells.
+            if shares_memory:  # The next trip uses the same cells of shared memory.
                 b.emit(ops.BLOCK_BARRIER)
         b.region += lockstep.prologue() + rounds
 
@@ -130,6 +145,7 @@ class _GridStrideLoop(Rewriter):
         self.inline(loop.regions[0])
 
     def indices_of(self, iteration: Node) -> list[Node]:
+        """Returns the loop's indices for the iteration with this number."""
         b = self.b
         if len(self.extents) == 1:
             offsets = [iteration]
@@ -145,6 +161,7 @@ class _GridStrideLoop(Rewriter):
         return [b(ops.ADD, begin, b.cast(offset, begin.type)) for begin, offset in zip(self.begins, offsets)]
 
     def unravel(self, iteration: Node, type: Type) -> list[Node]:
+        """Returns an iteration's offset along each axis, as u64. The divisions are done in `type`."""
         b = self.b
         rest, offsets = b.cast(iteration, type), []
         for extent in reversed(self.extents[1:]):

@@ -1,7 +1,12 @@
-"""Rewrite `print` as a record in a log, which the host formats after the launch.
+"""Rewrites `print` as a record in a log, which the host formats after the launch.
 
-Requires: atomics relaxed. Ensures: no `print` remains. A record is its message's number plus one, then its fields'
-bits. A record that does not fit is counted instead, and a zero marks where the log ended.
+A record is the number of its message plus one, followed by the bits of each field. A record that does not fit is
+counted in `DROPPED` instead, and a zero marks where the log ended.
+
+    print "x is {}", x   ->   at = atomic_add RESERVED, 2; LOG[at] = number + 1; LOG[at + 1] = bits of x
+
+Requires: atomics relaxed.
+Ensures: no `print` remains.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +34,7 @@ def lower_prints(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def read_log(find_message: Callable[[int], Message], words: Sequence[int]) -> Iterator[str]:
+    """Yields the text of each record in a log that the host has read back."""
     at = 0
     while at < len(words) and words[at]:
         message = find_message(words[at] - 1)
@@ -46,7 +52,7 @@ class _PrintLowerer(Rewriter):
         if node.op is not ops.PRINT:
             return self.copy(node, args)
         b, length = self.b, 1 + len(args)
-        # Once the log is full nobody reserves more, so that the count cannot wrap round.
+        # Once the log is full, no thread reserves more, so that the count cannot wrap round.
         has_room = b(ops.LT, b.access(ops.VOLATILE_LOAD, RESERVED), LOG_WORDS)
         written = b.variable("written", has_room)
         with b.when(has_room):

@@ -1,7 +1,14 @@
-"""Give each block a copy, in shared memory, of a small array that the loop only accumulates into, as a histogram does.
+"""Privatisation: gives each block a copy, in shared memory, of a small array that the loop only accumulates into.
 
-Requires: atomics relaxed. Ensures: the block clears its copy before the loop, and afterwards applies one atomic for
-each cell that has changed. If the array's size comes with the launch, the real atomics remain in a branch of their own.
+In a histogram, many threads make atomics on a few cells of global memory. Atomics on shared memory are much cheaper:
+
+    parallel i:                         clear `copy`; barrier
+        atomic_add bins[x[i]], 1   ->   parallel i: atomic_add copy[x[i]], 1
+                                        barrier; for each changed cell k: atomic_add bins[k], copy[k]
+
+Requires: atomics relaxed.
+Ensures: the block clears its copy before the loop, and afterwards applies one atomic for each cell that has changed. If
+the array's size is known only at launch, the original atomics remain in a branch, for an array that does not fit.
 """
 
 from collections.abc import Iterator
@@ -21,12 +28,14 @@ from quadrants_codegen.ir.types import i32, i64, unsigned
 from quadrants_codegen.passes.atomics import identity, is_identity, remark_on
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MOST_BYTES = 8 << 10  # In all the copies of a block. With more, a multiprocessor would hold fewer blocks.
-_GUESSED_CELLS = 1024  # The room for an array whose size comes with the launch.
+_MOST_BYTES = 8 << 10  # For all the copies of a block together. With more, a multiprocessor would hold fewer blocks.
+_GUESSED_CELLS = 1024  # The size of the copy for an array whose size is known only at launch.
 _MOST_THREADS = 1 << 18  # About what the largest GPUs run at once. Each further block would only add a merge.
 
 
 class _SharedCopy(NamedTuple):
+    """A block's private copy of an array, flattened to one axis, and the op that accumulates into it."""
+
     cells: Buffer
     op: Op
 
@@ -52,13 +61,13 @@ def privatise_in_shared(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _accumulating_op(array: Buffer, nodes: list[Node], sharing: Sharing, lowering: Lowering) -> Op | None:
-    """The one op by which the loop updates the array, if a copy is both right and likely to be of use."""
+    """Returns the one op by which the loop updates the array, or None if a private copy would be wrong or useless."""
     op, rules = combining_op(nodes[0]), lowering.target.rules
     if not op or array.space is Space.SHARED or nodes != sharing.accesses.get(array) or not array.shape:
         return None
     if any(combining_op(node) is not op or sharing.reason_not_to_delay(node) for node in nodes):
         return None
-    # An array that a loop's index runs along is as long as the loop, so few iterations meet in one cell.
+    # An array that is indexed by the loop's index is as long as the loop, so few iterations share a cell.
     if any(index in sharing.affine for node in nodes for index in node.indices):
         return None
     has_atomics = array.type.bits >= 32 and (ops.ATOMIC_CAS, unsigned(array.type.bits), Space.SHARED) in rules
@@ -66,6 +75,8 @@ def _accumulating_op(array: Buffer, nodes: list[Node], sharing: Sharing, lowerin
 
 
 class _SharedPrivatiser(Rewriter):
+    """Redirects the atomics to the copies, and adds the code that clears the copies and merges them."""
+
     def __init__(self, copies: dict[Buffer, _SharedCopy], block_dim: int) -> None:
         super().__init__()
         self.copies, self.block_dim = copies, block_dim
@@ -81,6 +92,7 @@ class _SharedPrivatiser(Rewriter):
         return None
 
     def loop(self, loop: Node, args: tuple[Node, ...]) -> None:
+        """Emits the parallel loop, with the clearing of the copies before it and their merging after it."""
         b = self.b
         for array, (cells, op) in self.copies.items():
             size = const(i64, 1)
@@ -101,7 +113,7 @@ class _SharedPrivatiser(Rewriter):
 
     @contextmanager
     def each_cell(self, array: Buffer) -> Iterator[Node]:
-        """The lanes of the block share out the offsets into the array's copy."""
+        """Opens a loop in which the block's threads share out the cells of the array's copy. Yields the offset."""
         b = self.b
         position = b.variable("cell", b.emit(ops.THREAD, i32))
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):
@@ -111,6 +123,7 @@ class _SharedPrivatiser(Rewriter):
             yield offset
 
     def indices(self, array: Buffer, offset: Node) -> list[Node]:
+        """Returns the indices in the array of the cell that has this offset in the copy."""
         b, indices = self.b, []
         for axis in range(len(array.shape) - 1, 0, -1):
             length = b(ops.MAX, b.cast(extent(array, axis), i32), 1)
@@ -120,6 +133,7 @@ class _SharedPrivatiser(Rewriter):
         return [offset, *reversed(indices)]
 
     def update(self, atomic: Node, args: tuple[Node, ...]) -> None:
+        """Emits an atomic on the copy, and the original atomic for a launch in which the array does not fit."""
         b, array = self.b, atomic.attr
         with b.when(b(ops.NE, self.sizes[array], 0)) as fits:
             offset = const(i32, 0)

@@ -1,4 +1,4 @@
-"""Reductions over the lanes of a block, and over those of a subgroup."""
+"""Two passes for reductions: over the threads of a block, and over the lanes of a subgroup."""
 
 from quadrants_codegen.gpu.grid import arrays_in, block_dim_of, bytes_of
 from quadrants_codegen.gpu.lockstep import VOTE_BYTES
@@ -13,10 +13,13 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass(requires=[Property.TASK])
 def reduce_in_blocks(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """Gathers the totals of a block's subgroups in its first one, so that a block makes one atomic for each total.
+    """Combines the totals of a block's subgroups in shared memory, so that a block makes one atomic for each total.
 
-    Requires: a `lane_reduce` after the parallel loop is one that `relax_atomics` has made. Its result goes to an atomic
-    unless it is the identity, which is what the other subgroups get here.
+        t = lane_reduce x   ->   parts[subgroup] = lane_reduce x; barrier
+                                 t = sum(parts) if thread == 0 else 0
+
+    Requires: each `lane_reduce` after the parallel loop was made by `relax_atomics`. Its result then goes to an atomic
+    unless it is the op's identity, which is what all threads but the first get here.
     """
     task, target = kernel.body, lowering.target
     totals = [node for node in task if node.op is ops.LANE_REDUCE]
@@ -33,6 +36,8 @@ def reduce_in_blocks(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _BlockReducer(Rewriter):
+    """Extends each chosen `lane_reduce` to the whole block. `parts` has its array of one cell for each subgroup."""
+
     def __init__(self, parts: dict[Node, Buffer], width: int) -> None:
         super().__init__()
         self.parts, self.width = parts, width
@@ -53,7 +58,12 @@ class _BlockReducer(Rewriter):
 
 @compiler_pass(requires=[Property.TASK])
 def lower_lane_reductions(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """Rewrites `lane_reduce` as a butterfly of shuffles. Requires: parallel loops not yet lowered."""
+    """Rewrites `lane_reduce` as a butterfly of shuffles.
+
+        t = lane_reduce x   ->   t = x; for bit in 16, 8, 4, 2, 1: t += shuffle(lane ^ bit, t)
+
+    Requires: parallel loops not yet lowered.
+    """
     if not any(node.op is ops.LANE_REDUCE for node in kernel.nodes()):
         return kernel
     return _Butterflies(lowering.target.subgroup_size, block_dim_of(kernel.body, lowering)).kernel(kernel)

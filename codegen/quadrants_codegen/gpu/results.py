@@ -1,8 +1,13 @@
-"""Keep a variable that the kernel returns in the result's own cell, which the host zeroes before each launch.
+"""Keeps a variable that the kernel returns in the result's own cell, which the host zeroes before each launch.
 
-On a GPU, serial code between parallel loops costs a launch of its own. `total = 0.0` before a loop and `return total`
-after it would each be such a task. Requires: slots forwarded. Ensures: neither remains, if the variable is one that
-a parallel loop writes.
+On a GPU, serial code before or after a parallel loop costs a launch of its own. Here the pass saves two launches:
+
+    total = 0.0
+    parallel i: total += x[i]   ->   parallel i: result += x[i]
+    result = total
+
+Requires: slots forwarded.
+Ensures: if a parallel loop writes the variable, neither its first store of zero nor its copy to the result remains.
 """
 
 from quadrants_codegen.ir import ops
@@ -35,7 +40,9 @@ def accumulate_in_results(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _sole_stores(nodes: list[Node], outermost: set[Node]) -> list[Node]:
-    """A result's accesses, if they always run and each stores a cell of its own."""
+    """Returns a result's accesses if all are unconditional stores to distinct, constant cells. Otherwise
+    returns none.
+    """
     is_plain = all(node.op is ops.STORE and node in outermost for node in nodes)
     is_constant = all(index.op is ops.CONST for node in nodes for index in node.indices)
     cells = {tuple(int(index.attr) for index in node.indices) for node in nodes if is_constant}
@@ -43,11 +50,13 @@ def _sole_stores(nodes: list[Node], outermost: set[Node]) -> list[Node]:
 
 
 def _stores_zero(node: Node) -> bool:
-    """-0.0 does not count, since its bits are not zeros."""
+    """Returns whether a node stores a constant whose bits are all zero, which those of -0.0 are not."""
     return node.op is ops.STORE and node.args[-1].op is ops.CONST and not node.attr.type.to_bits(node.args[-1].attr)
 
 
 class _ResultMover(Rewriter):
+    """Redirects the accesses of each chosen slot to its cell of a result, and removes the `dropped` stores."""
+
     def __init__(self, result_cells: dict[Buffer, tuple[Buffer, tuple[Node, ...]]], dropped: set[Node]) -> None:
         super().__init__()
         self.result_cells, self.dropped = result_cells, dropped

@@ -1,4 +1,4 @@
-"""GPUs move 32-bit words between lanes. Any other type travels in one or two of them."""
+"""Decomposes a shuffle of any type into one or two shuffles of 32-bit words, which are all that GPUs have."""
 
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.builder import Builder

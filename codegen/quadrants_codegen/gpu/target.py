@@ -1,4 +1,4 @@
-"""The pipeline of every GPU target."""
+"""The base class of the GPU targets, with the pipeline of passes that they share."""
 
 from abc import abstractmethod
 
@@ -21,11 +21,14 @@ from quadrants_codegen.target import Code, Lowering, Pass, Target
 
 
 class GpuTarget(Target):
-    """Besides the IR's own ops, its rules must cover those of `grid`: `thread`, `block_index` and `block_count`."""
+    """A target that runs each task on a grid of blocks. A subclass supplies the rules and the emitter.
+
+    Besides the IR's own ops, the rules must cover `thread`, `block_index` and `block_count`.
+    """
 
     queues_tasks = True
     print_buffers = (RESERVED, DROPPED, LOG)
-    local_bytes: int  # For the arrays of one lane.
+    local_bytes: int  # The limit on the local arrays of one thread.
     kernel_passes: tuple[Pass, ...] = (accumulate_in_results,)
     legalizing_passes: tuple[Pass, ...] = (legalize,)
 
@@ -52,4 +55,4 @@ class GpuTarget(Target):
 
     @abstractmethod
     def emit(self, task: Kernel, grid: Grid, lowering: Lowering) -> str:
-        """A module with one entry point, whose one parameter is the task's words or their address."""
+        """Returns the code of a task: one entry point, whose only parameter is the task's words or their address."""

@@ -1,7 +1,11 @@
 """The transcendental functions for f32 and f64, as formulas in other ops.
 
-They use no tables, so they vectorise; a rare input takes a branch of its own. They hold whether or not the target
-fuses `mul_add`, since every product that must be exact has factors short enough for that. f32 never uses f64.
+Most formulas have two steps. *Argument reduction* maps the input to a small interval, and a minimax polynomial
+approximates the function there. For example, exp(x) is 2^n exp(r), where x = n ln 2 + r.
+
+The formulas use no tables, so they vectorise. A rare input takes a branch of its own. They are accurate whether or not
+the target fuses `mul_add`, since every product that must be exact has factors short enough for that. The formulas for
+f32 never use f64.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""asin, acos and atan2."""
+"""The inverse trigonometric functions: asin, acos and atan2."""
 
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.term import Term
@@ -7,12 +7,15 @@ from quadrants_codegen.maths.floats import bits_of, flip_sign, is_negative, mul_
 
 
 def _add_right_angles(count: Term, angle: Term) -> Term:
+    """Returns `count * pi/2 + angle`, with pi/2 in two parts for accuracy."""
     high, low = HALF_PI[angle.type]
     return mul_add(count, high, mul_add(count, low, angle))
 
 
 def _small_angle(x: Term) -> tuple[Term, Term]:
-    """Whether |x| > 1/2, and then acos |x| = 2 asin sqrt((1 - |x|) / 2), or else asin |x|."""
+    """Returns whether |x| > 1/2, and an angle. That is acos |x| = 2 asin sqrt((1 - |x|) / 2) if so, and else
+    asin |x|.
+    """
     size = abs(x)
     is_steep = size > 0.5
     square = is_steep.select(mul_add(size, -0.5, 0.5), x * x)
@@ -37,7 +40,8 @@ def atan2(y: Term, x: Term) -> Term:
     rise, run = abs(y), abs(x)
     is_steep, is_left = rise > run, is_negative(x)
     slope = is_steep.select(run, rise) / is_steep.select(rise, run)
-    slope = rise.eq(run).select(run.eq(0).select(x.constant(0), 1), slope)  # Two zeros, or two infinities.
+    # The quotient of two zeros, or of two infinities, would be NaN.
+    slope = rise.eq(run).select(run.eq(0).select(x.constant(0), 1), slope)
     angle = odd_series(slope, slope * slope, ATAN[x.type])
     count = is_steep.select(1, is_left.select(x.constant(2), 0))
     return flip_sign(_add_right_angles(count, (is_steep ^ is_left).select(-angle, angle)), bits_of(y))

@@ -27,19 +27,25 @@ _LN2 = math.log(2)
 
 
 def _reduce_by_ln2(x: Term, offset: int) -> tuple[Term, Term]:
-    """r and the bits of `n + offset`, where x = n ln 2 + r."""
+    """Writes x as n ln 2 + r, for a whole n. Returns r, and an integer whose low bits are `n + offset`."""
     n, exponent = nearest_whole(x, 1 / _LN2, offset)
     high, low = LN2[x.type]
     return mul_add(n, -low, mul_add(n, -high, x)), exponent
 
 
 def _clamp_exponent(x: Term) -> Term:
-    """At the lower limit `_scale` multiplies by zero, which is faster than to underflow."""
+    """Limits an argument of exp to the range that `_scale` can take.
+
+    At the lower limit `_scale` multiplies by zero, which is faster than an underflow.
+    """
     return at_least(at_most(x, (BIAS[x.type] + 2) * _LN2), -2 * BIAS[x.type] * _LN2)
 
 
 def _scale(x: Term, exponent: Term) -> Term:
-    """x 2^n, given n plus twice the bias. Two factors reach the subnormals and infinity, where one would not."""
+    """Returns x 2^n, where `exponent` is n plus twice the bias.
+
+    The power is split into two factors, so that results can be subnormal or infinite, which one factor would not allow.
+    """
     first = (exponent >> 1) << FRACTION_BITS[x.type]
     second = (exponent << FRACTION_BITS[x.type]) - first
     return x * first.bitcast(x.type) * second.bitcast(x.type)
@@ -57,7 +63,7 @@ def exp2(x: Term) -> Term:
 
 
 def expm1(x: Term) -> Term:
-    """It is 2 (s expm1(r) + s - 1/2), where s is 2^(n - 1), which stays finite for every finite result."""
+    """Returns exp(x) - 1 as 2 (s expm1(r) + s - 1/2), where s = 2^(n - 1) is finite whenever the result is."""
     bias, digits = BIAS[x.type], FRACTION_BITS[x.type]
     r, exponent = _reduce_by_ln2(at_least(at_most(x, (bias + 1.4) * _LN2), -digits), bias - 1)
     scale = (exponent << digits).bitcast(x.type)
@@ -66,7 +72,7 @@ def expm1(x: Term) -> Term:
 
 
 def _half_exp(size: Term) -> Term:
-    """exp(size) / 2, which is finite a little beyond where exp is."""
+    """Returns exp(size) / 2, which is still finite a little beyond where exp overflows."""
     r, exponent = _reduce_by_ln2(at_most(size, (BIAS[size.type] + 3) * _LN2), 2 * BIAS[size.type] - 1)
     return _scale(polynomial(r, (1, 1, *EXP[size.type])), exponent)
 
@@ -83,7 +89,7 @@ def cosh(x: Term) -> Term:
 
 
 def tanh(x: Term) -> Term:
-    """With g = expm1(2|x|), it is g / (g + 2), which rounds to 1 long before |x| is 20."""
+    """Returns tanh(x) from g / (g + 2), where g = expm1(2|x|). That rounds to 1 long before |x| is 20."""
     size = at_most(abs(x), 20)
     r, exponent = _reduce_by_ln2(size + size, BIAS[x.type])
     scale = (exponent << FRACTION_BITS[x.type]).bitcast(x.type)
@@ -92,9 +98,9 @@ def tanh(x: Term) -> Term:
 
 
 def _split_exponent(x: Term) -> list[Term]:
-    """e and f, where x = 2^e (1 + f) and 1 + f is within a factor of sqrt 2 of 1.
+    """Returns e and f such that x = 2^e (1 + f), with 1 + f within a factor of sqrt 2 of 1.
 
-    Where the logarithm is infinite or NaN, so is e, and f is finite.
+    Where the logarithm is infinite or NaN, e is that value, and f is finite.
     """
     type, shift = x.type, FRACTION_BITS[x.type]
     lowest = type.to_bits(type.convert(math.sqrt(0.5)))
@@ -110,7 +116,8 @@ def _split_exponent(x: Term) -> list[Term]:
         special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
         return [((x > 0) & (x < 1)).select(e - shift, special), f]
 
-    is_unusual = bits_of(x) - (1 << shift) >= 2 * BIAS[type] << shift  # Anything but a positive normal number.
+    # This holds for all but the positive normal numbers.
+    is_unusual = bits_of(x) - (1 << shift) >= 2 * BIAS[type] << shift
     return with_rare_case(is_unusual, split(x), split_unusual)
 
 
@@ -126,9 +133,10 @@ def log(x: Term) -> Term:
 
 
 def _long_log(x: Term) -> tuple[Term, Term, Term]:
-    """log x: rounded, and as a head of half the precision and a tail, which together have some ten bits more.
+    """Returns log x in extended precision: the rounded value, and a head and a tail that add up to about ten more bits.
 
-    log(1 + f) = 2 atanh(s) + 2 atanh(d), where s is short enough for its cube to be exact, and d is what is left.
+    The head has half the precision of the type. The formula is log(1 + f) = 2 atanh(s) + 2 atanh(d), where s is short
+    enough for its cube to be exact, and d is what is left.
     """
     type, precision = x.type, FRACTION_BITS[x.type] + 1
     e, f = _split_exponent(x)
@@ -148,21 +156,21 @@ def _long_log(x: Term) -> tuple[Term, Term, Term]:
 
 
 def log1p(x: Term) -> Term:
-    """The second term makes up for the rounding of 1 + x."""
+    """Returns log(1 + x), with a second term that makes up for the rounding of 1 + x."""
     total = 1 + x
     is_ordinary = (total > 0) & (total < math.inf)
     return x.eq(0).select(x, log(total) + is_ordinary.select((x - (total - 1)) / total, 0))
 
 
 def log10(x: Term) -> Term:
-    """The extra bits make it exact for powers of ten."""
+    """Returns the decimal logarithm. It uses extended precision, so that it is exact for powers of ten."""
     (logarithm, log_head, log_tail), (high, low) = _long_log(x), LOG10_E[x.type]
     found = mul_add(log_head, high, mul_add(log_tail, high, logarithm * low))
     return (abs(logarithm) < math.inf).select(found, logarithm)
 
 
 def _positive_power(x: Term, y: Term) -> Term:
-    """exp(y log x), with the rounding errors small enough that a result which can be exact is."""
+    """Returns exp(y log x), with rounding errors so small that the result is exact whenever it can be represented."""
     type = x.type
     logarithm, log_head, log_tail = _long_log(x)
     y_head = head(y, (FRACTION_BITS[type] + 1) // 2)
@@ -186,7 +194,10 @@ _SHORT_POWERS: dict[float, Callable[[Term], Term]] = {
 
 
 def power(x: Term, y: Term) -> Term:
-    """An exponent that is a parameter of a model is most often 1 or 2, so those two skip the long computation."""
+    """Returns x to the power y.
+
+    An exponent that is a parameter of a model is most often 1 or 2, so those two skip the long computation at run time.
+    """
     if y.node.op is ops.CONST:
         short = _SHORT_POWERS.get(float(y.node.attr))
         return short(x) if short else _any_power(x, y)
@@ -198,7 +209,7 @@ def power(x: Term, y: Term) -> Term:
 
 
 def _any_power(x: Term, y: Term) -> Term:
-    """The special cases are those of C's `pow`."""
+    """Returns x to the power y for all operands, with the special cases of C's `pow`."""
     size = (y.eq(0) | abs(x).eq(1)).select(1, _positive_power(abs(x), y))
     half = y * 0.5
     is_whole = y.apply(ops.TRUNC, y).eq(y)

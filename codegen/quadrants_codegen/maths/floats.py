@@ -1,4 +1,4 @@
-"""What the formulas share: polynomials, rare branches, and the fields of a float."""
+"""Helpers that the formulas share: polynomials, branches for rare inputs, and access to the bits of a float."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,6 +16,7 @@ def mul_add(a: Term, b: Term | float, c: Term | float) -> Term:
 
 
 def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+    """Evaluates a polynomial by Horner's rule. The coefficients start from the lowest power."""
     total = x.constant(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = mul_add(total, x, coefficient)
@@ -23,12 +24,12 @@ def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
 
 
 def odd_series(x: Term, square: Term, coefficients: Sequence[float]) -> Term:
-    """x + x^3 P(x^2)"""
+    """Returns x + x^3 P(x^2), where `square` is x^2 and P has these coefficients."""
     return mul_add(x * square, polynomial(square, coefficients), x)
 
 
 def with_rare_case(rare: Term, usual: Sequence[Term], instead: Callable[[], Sequence[Term]]) -> list[Term]:
-    """The `usual` values, but where `rare` holds those of `instead`, which is computed only then."""
+    """Returns the `usual` values, or those of `instead` where `rare` holds. A branch computes the latter only then."""
     b = rare.b
     slots = [b.variable("usual", value.node) for value in usual]
     with b.nested(ops.IF, (rare.node,), hints=(Hint.RARE,)):
@@ -42,17 +43,17 @@ def bits_of(x: Term) -> Term:
 
 
 def is_negative(x: Term) -> Term:
-    """True for -0.0 too."""
+    """Returns whether the sign bit is set, which it is for -0.0 too."""
     return x.bitcast(signed(x.type.bits)) < 0
 
 
 def flip_sign(x: Term, bits: Term) -> Term:
-    """-x where the top one of `bits` is set."""
+    """Returns -x where the top bit of `bits` is set, and x elsewhere."""
     return (bits_of(x) ^ (bits & (1 << x.type.bits - 1))).bitcast(x.type)
 
 
 def at_most(x: Term, limit: float) -> Term:
-    """Unlike `min`, this keeps NaN, and is one instruction on x86."""
+    """Returns the lesser of x and the limit. Unlike `min`, this keeps NaN, and is one instruction on x86."""
     return (x > limit).select(limit, x)
 
 
@@ -61,9 +62,9 @@ def at_least(x: Term, limit: float) -> Term:
 
 
 def nearest_whole(x: Term, factor: float, offset: int = 0) -> tuple[Term, Term]:
-    """The whole number n nearest to `x * factor`, and an integer whose low bits are `n + offset`.
+    """Returns the whole number n nearest to `x * factor`, and an integer whose low bits are `n + offset`.
 
-    Adding a number so large that it has no bits for a fraction does the rounding.
+    The rounding is done by adding a number so large that it has no bits left for a fraction.
     """
     large = 1.5 * 2.0 ** FRACTION_BITS[x.type] + offset
     shifted = mul_add(x, factor, large)
@@ -71,6 +72,6 @@ def nearest_whole(x: Term, factor: float, offset: int = 0) -> tuple[Term, Term]:
 
 
 def head(x: Term, bits: int, rounded: bool = False) -> Term:
-    """The leading `bits` significant bits of x. Products of heads are exact while their bits fit."""
+    """Returns x cut to its leading `bits` significant bits. A product of such *heads* is exact if their bits fit."""
     last = 1 << FRACTION_BITS[x.type] + 1 - bits
     return ((bits_of(x) + (last // 2 if rounded else 0)) & -last).bitcast(x.type)

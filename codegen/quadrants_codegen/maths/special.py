@@ -1,4 +1,4 @@
-"""cbrt, hypot and erf."""
+"""The cube root, the hypotenuse and the error function."""
 
 import math
 
@@ -13,7 +13,7 @@ _ERF_IS_ONE = {f32: 4, f64: 6}  # From here on, to the nearest float.
 
 
 def cbrt(x: Term) -> Term:
-    """One step of Newton's method removes the error that the logarithm of a large number brings."""
+    """Returns exp(log(x) / 3), refined by one step of Newton's method, which removes the error of a large logarithm."""
     size = abs(x)
     is_ordinary = (size > 0) & (size < math.inf)
     size = is_ordinary.select(size, 1)
@@ -23,7 +23,7 @@ def cbrt(x: Term) -> Term:
 
 
 def hypot(x: Term, y: Term) -> Term:
-    """Very large and very small operands are scaled by a power of two, so that their squares stay in range."""
+    """Returns sqrt(x^2 + y^2). Extreme operands are scaled by a power of two, so that their squares stay in range."""
     x, y, reach = abs(x), abs(y), BIAS[x.type] // 2 - FRACTION_BITS[x.type] // 2
     larger, factor = (x < y).select(y, x), 2.0 ** (BIAS[x.type] // 2 + FRACTION_BITS[x.type] + 2)
     is_large, is_small = larger > 2.0**reach, larger < 2.0**-reach
@@ -34,7 +34,9 @@ def hypot(x: Term, y: Term) -> Term:
 
 
 def erf(x: Term) -> Term:
-    """Beyond 1, it is 1 - erfc(x), and the logarithm of erfc is close to a polynomial."""
+    """Returns the error function. Beyond 1 it uses 1 - erfc(x), since the logarithm of erfc is close to a
+    polynomial.
+    """
     size = at_most(abs(x), _ERF_IS_ONE[x.type])
     near = mul_add(size, polynomial(size * size, ERF[x.type]), size)
     far = 1 - exp(polynomial(size - 1, (LOG_ERFC_F32 | LOG_ERFC_F64)[x.type]))

@@ -1,4 +1,4 @@
-"""sin, cos and tan. Each writes |x| as n pi/2 + r, with |r| at most pi/4, and is then a polynomial in r."""
+"""sin, cos and tan. Each writes |x| as n pi/2 + r, with |r| at most pi/4, and then evaluates a polynomial in r."""
 
 import math
 from collections.abc import Callable
@@ -24,9 +24,11 @@ _LOW_HALF = (1 << 32) - 1
 
 
 def _reduced(x: Term, function: Callable[[Term, Term, Term], Term]) -> Term:
-    """`function` of r, of the tail that rounding r has lost, and of an integer whose low two bits are those of n.
+    """Reduces |x| by the method of Cody and Waite, and returns `function(r, tail, quadrant)`.
 
-    The rare branch has its own copy of it, so that the sine and the cosine of one angle share all the usual work.
+    `tail` is what the rounding of r has lost, and `quadrant` is an integer whose low two bits are those of n. A large x
+    takes a rare branch. That branch has its own copy of `function`, so that the sine and the cosine of one angle share
+    all the usual work.
     """
     size = abs(x)
     n, quadrant = nearest_whole(size, 2 / math.pi)
@@ -40,7 +42,10 @@ def _reduced(x: Term, function: Callable[[Term, Term, Term], Term]) -> Term:
 
 
 def _reduce_large(x: Term) -> list[Term]:
-    """Payne and Hanek's method: multiply by 2/pi in integers, with only those of its bits that matter modulo 4."""
+    """Returns r, its tail and the quadrant for a large x, by the method of Payne and Hanek.
+
+    The method multiplies x by 2/pi in integers, with only those bits of 2/pi that matter modulo 4.
+    """
     type, shift = x.type, FRACTION_BITS[x.type]
     least = _LARGE[type].bit_length() - 1
     mantissa = ((bits_of(x) & (1 << shift) - 1) | 1 << shift).cast(u64)
@@ -65,7 +70,7 @@ def _reduce_large(x: Term) -> list[Term]:
 
 
 def _window(skipped: Term, start: int, most: int, count: int) -> list[Term]:
-    """`count` words of 2/pi, from `start + skipped` bits after the point. `skipped` is at most `most`.
+    """Returns `count` words of 2/pi, beginning `start + skipped` bits after the point. `skipped` is at most `most`.
 
     A barrel shifter of selects stands in for a table, which would need memory and gathers.
     """
@@ -81,7 +86,7 @@ def _window(skipped: Term, start: int, most: int, count: int) -> list[Term]:
 
 
 def _high_product(a: Term, b: Term) -> Term:
-    """The upper word of a 64-bit product."""
+    """Returns the upper 64 bits of the product of two u64 values."""
     a_high, a_low, b_high, b_low = a >> 32, a & _LOW_HALF, b >> 32, b & _LOW_HALF
     first = a_high * b_low + (a_low * b_low >> 32)
     second = a_low * b_high + (first & _LOW_HALF)
@@ -89,7 +94,11 @@ def _high_product(a: Term, b: Term) -> Term:
 
 
 def _sine(r: Term, tail: Term, quadrant: Term) -> Term:
-    """With the tail, most results are correctly rounded. Hashes such as `fract(43758 * sin(x))` show the last bit."""
+    """Returns sin(r + tail + quadrant pi/2).
+
+    With the tail, most results are correctly rounded. That matters to hashes such as `fract(43758 * sin(x))`, which
+    magnify the last bit.
+    """
     square = r * r
     sine = r + mul_add(r * square, polynomial(square, SIN[r.type]), tail)
     cosine = 1 + mul_add(square, polynomial(square, COS[r.type]), -(r * tail))
@@ -97,7 +106,10 @@ def _sine(r: Term, tail: Term, quadrant: Term) -> Term:
 
 
 def _tangent(r: Term, tail: Term, quadrant: Term) -> Term:
-    """r cot r needs far fewer terms than tan r, and odd quadrants need a division anyway."""
+    """Returns tan(r + tail + quadrant pi/2), from a polynomial for r cot r.
+
+    That polynomial needs far fewer terms than one for tan r, and odd quadrants need a division anyway.
+    """
     r += tail
     r_cot_r = polynomial(r * r, (1, *COT[r.type]))
     is_odd = is_negative(quadrant << r.type.bits - 1)

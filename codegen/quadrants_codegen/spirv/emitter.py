@@ -1,8 +1,9 @@
-"""Emits one task as the text of a SPIR-V module.
+"""Emits one task as the assembly text of a SPIR-V shader.
 
-Requires: the GPU pipeline has run. Slots are function variables, which the driver turns into registers. Global memory
-is reached by address, so a module has no descriptors: its push constants are the task's words or, if those are too
-many, their address.
+Slots become function variables, which the driver turns into registers. Global memory is reached by address, so a shader
+has no descriptors. Its push constants are the task's words or, if those are too many, their address.
+
+Requires: the GPU pipeline has run.
 """
 
 import contextlib
@@ -22,35 +23,46 @@ from quadrants_codegen.target import Lowering, key_of
 _STORAGE_CLASSES = {Space.SHARED: "Workgroup", Space.LOCAL: "Function"}
 _ORDERING = {ops.SUBGROUP_BARRIER, ops.BLOCK_BARRIER, ops.BLOCK_FENCE, ops.GRID_FENCE}
 _ARITHMETIC = {ops.ADD, ops.SUB, ops.MUL, ROUGH_DIV, ops.NEG, ops.MUL_ADD}
-# With 64 bits and a constant operand, a driver may do these on the two halves apart.
+# With 64 bits and a constant operand, a driver may compute these ops on the two 32-bit halves separately.
 _SPLIT_BY_DRIVERS = {ops.AND, ops.OR, ops.XOR, ops.RAW_SHL, ops.RAW_SHR, ops.QUOTIENT}
-_PLAIN_EXITS = 1  # In each region. The first is often a loop's own test, which drivers should see.
+# How many exits of each region get no opaque branch. The first is often a loop's own test, which drivers should see.
+_PLAIN_EXITS = 1
 
 
 def stored_type(buffer: Buffer) -> Type:
-    """A u1 takes a byte in memory that other lanes can see. A flag between tasks has room for a word, which needs no
-    optional feature."""
+    """Returns the type that a buffer's cells have in memory.
+
+    A u1 takes a byte in memory that other threads can see. A flag between tasks has room for a whole word, which needs
+    no optional feature of the device.
+    """
     if buffer.type is not u1 or buffer.space is Space.LOCAL:
         return buffer.type
     return u32 if buffer.space is Space.SCRATCH and not buffer.shape else u8
 
 
 def _must_stay_as_written(node: Node) -> bool:
-    """Unless an instruction forbids it, drivers fuse, reassociate, and cancel pairs of casts and even `x - x`."""
+    """Returns whether a node needs the `NoContraction` decoration.
+
+    Without it, drivers fuse and reassociate arithmetic, and cancel pairs of casts and even `x - x`.
+    """
     if not node.type.is_float:
         return False
     if node.op is ops.CAST:
         return node.args[0].type is not u1
-    if node.op in (ops.ADD, ops.SUB) and node.attr is True:  # All that a fast sum gains on a GPU is to be fused.
+    # Under `fast_math`, all that a sum gains on a GPU is to be fused with a product.
+    if node.op in (ops.ADD, ops.SUB) and node.attr is True:
         return node.args[0] is node.args[1] or all(arg.op is not ops.MUL for arg in node.args)
     return node.op in _ARITHMETIC and node.attr is not True
 
 
 def _origin(buffer: Buffer) -> Buffer:
+    """Returns the buffer of which this one is a view as words, or else the buffer itself."""
     return buffer.of or buffer
 
 
 class VulkanProperties(Protocol):
+    """What the emitter needs to know about the device. `SpirvTarget` describes each member."""
+
     features: frozenset[str]
     pushed_words: int
     subgroup_size: int
@@ -60,6 +72,11 @@ class VulkanProperties(Protocol):
 
 
 class SpirvEmitter:
+    """Emits the function of one task, and adds the declarations that it needs to a `Shader`.
+
+    An op with types is emitted by its rule, and any other op by the method `emit_<op>`.
+    """
+
     def __init__(self, target: VulkanProperties, kernel: Kernel, block_dim: int, lowering: Lowering) -> None:
         task = kernel.body
         self.target, self.task, self.block_dim, self.words = target, task, block_dim, lowering.words
@@ -72,31 +89,37 @@ class SpirvEmitter:
             self.coherent |= lowering.variant.aliased(kernel)
         self.shader = Shader()
         self.type, self.constant = self.shader.type, self.shader.constant
+        # The function's `OpVariable` instructions, which must come first.
         self.variables: list[str] = []
+        # The instructions that `once` puts in the entry block.
         self.entry: list[str] = []
         self.lines: list[str] = []
+        # The id of each node, and of each key of `once`.
         self.names: dict[Any, str] = {}
-        self.loops: list[tuple[str, str]] = []  # Where `continue` and `break` go.
+        self.loops: list[tuple[str, str]] = []  # For each open loop, the labels that `continue` and `break` go to.
         self.count = 0
         self.line: int | None = None
 
     def text(self, name: str) -> str:
+        """Emits the task, and returns the whole shader."""
         self.region(self.task)
         return self.shader.text(name, self.block_dim, self.target.features, self.variables + self.entry + self.lines)
 
     # ------------------------------------------------------------ instructions
 
     def do(self, *words: str) -> None:
+        """Appends one instruction, as it is given."""
         self.lines.append("  " + " ".join(words))
 
     def assign(self, opcode: str, type: Type | str, *operands: str, name: str = "") -> str:
+        """Appends an instruction that has a result, and returns the result's id."""
         self.count += 1
         result = self.shader.fresh(name) if name else f"%{self.count}"
         self.do(result, "=", opcode, type if isinstance(type, str) else self.type(type), *operands)
         return result
 
     def convert(self, value: str, source: Type, result: Type) -> str:
-        """Extends or truncates an integer, and takes the bits as `result`."""
+        """Extends or truncates an integer to the width of `result`, and reinterprets its bits as that type."""
         if source.bits != result.bits:
             if source.is_signed:
                 return self.assign("OpSConvert", result, value)
@@ -108,6 +131,7 @@ class SpirvEmitter:
         self.lines.append(f"{name} = OpLabel")
 
     def labels(self, *hints: str) -> list[str]:
+        """Returns a new label for each name. The labels share a number, which shows that they belong together."""
         self.count += 1
         return [self.shader.fresh(f"{hint}_{self.count}") for hint in hints]
 
@@ -116,7 +140,9 @@ class SpirvEmitter:
         self.do(f"; {identifier(position.function)}:{position.line}")
 
     def once(self, key: Any, make: Callable[[], str]) -> str:
-        """A value that is computed in the entry block, where everything can see it."""
+        """Returns the id that `make` gives. The first call for a key emits it in the entry block, which
+        dominates all.
+        """
         if key not in self.names:
             lines, self.lines = self.lines, self.entry
             self.names[key] = make()
@@ -129,7 +155,9 @@ class SpirvEmitter:
         return name
 
     def builtin(self, name: str, is_vector: bool = False) -> str:
-        """A u32 that tells a lane where it is. Of a vector, the first."""
+        """Returns the u32 value of a built-in variable, such as `WorkgroupId`. Of a vector, it takes the
+        first entry.
+        """
 
         def load() -> str:
             type = self.shader.vector(3) if is_vector else self.type(u32)
@@ -143,12 +171,17 @@ class SpirvEmitter:
     # ------------------------------------------------------------ arguments
 
     def value(self, node: Node) -> str:
+        """Returns the id of an operand. Constants and arguments are emitted on first use."""
         if node.op is ops.CONST:
             return self.names.get(node) or self.names.setdefault(node, self.constant(node.type, node.attr))
         return self.argument(node.attr, node.type) if node.op is ops.ARGUMENT else self.names[node]
 
     def opaque_value(self, node: Node) -> str:
-        """As `value`, but an integer or a zero is a constant that the driver cannot see. No grid has 2**31 blocks."""
+        """Returns the id of an operand, but disguises a constant so that the driver cannot fold it.
+
+        The constant must be an integer or a zero. It is added to the top bit of the number of blocks, which is always
+        0.
+        """
         if node.op is not ops.CONST:
             return self.value(node)
         zero = self.assign("OpShiftRightLogical", u32, self.builtin("NumWorkgroups", True), self.constant(u32, 31))
@@ -159,12 +192,13 @@ class SpirvEmitter:
         return single if node.type is f32 else self.assign("OpFConvert", node.type, single)
 
     def must_hide(self, node: Node, operand: Node) -> bool:
+        """Returns whether a driver would miscompile `node` if it could see that this operand is a constant."""
         if node.type.is_float:  # Drivers fold a product or a quotient with zero as if there were no NaN.
             return node.op in (ops.MUL, ROUGH_DIV) and is_const(operand, 0)
         return self.target.hides_wide_constants and node.op in _SPLIT_BY_DRIVERS and node.type.bits == 64
 
     def word(self, word: Word) -> str:
-        """One of the task's words, as a u64."""
+        """Emits a load of one of the task's words, as a u64."""
         name = f"{word.buffer.name}_{word.role}" if word.buffer else word.role
         name += f"_{word.position}" * (word.role in ("scalar", "extent", "stride"))
         number, count = self.words[word], len(self.words)
@@ -175,12 +209,14 @@ class SpirvEmitter:
         return self.assign("OpLoad", u64, pointer, "Aligned 8", name=name)
 
     def pushed(self, number: int, count: int, name: str) -> str:
+        """Emits a load of one of the `count` words in the push constants."""
         variable = self.once("pushed", lambda: self.shader.push_constants(count))
         type = self.shader.pointer("PushConstant", self.type(u64))
         pointer = self.assign("OpAccessChain", type, variable, self.zero(), self.constant(u32, number))
         return self.assign("OpLoad", u64, pointer, name=name)
 
     def argument(self, word: Word, type: Type) -> str:
+        """Returns the id of an argument, which is one of the task's words narrowed to `type`."""
         def narrow() -> str:
             bits = self.once(word, lambda: self.word(word))
             if type is u1:
@@ -198,20 +234,21 @@ class SpirvEmitter:
     # ------------------------------------------------------------ memory
 
     def base(self, buffer: Buffer) -> str:
-        """The variable of a local or shared buffer, and the address of any other."""
+        """Declares and returns the variable of a local or shared buffer. Returns the address of any other buffer."""
         if buffer.space in _STORAGE_CLASSES:
             element = stored_type(buffer)
             type = self.shader.array(element, buffer.cells) if buffer.shape else self.type(element)
             if buffer.space is Space.LOCAL:
                 return self.variable(buffer.name, type)
             return self.shader.variable(buffer.name, "Workgroup", type)
+        # A view as words begins at the word that holds the first cell.
         if whole := buffer.of:
             address = self.once(whole, lambda: self.base(whole))
             return self.assign("OpBitwiseAnd", u64, address, self.constant(u64, u64.convert(-4)))
         return self.value(word_of("address", buffer))
 
     def pointer(self, access: Node, args: list[str]) -> str:
-        """To the cell of an access whose operands are `args`."""
+        """Returns a pointer to the cell of an access, whose operands have the ids `args`."""
         buffer, shader = access.attr, self.shader
         base, type = self.once(buffer, lambda: self.base(buffer)), stored_type(buffer)
         if buffer.space in _STORAGE_CLASSES:
@@ -246,8 +283,11 @@ class SpirvEmitter:
         return value if type is node.type else self.assign("OpINotEqual", u1, value, self.constant(type, 0))
 
     def through_variable(self, loaded: str, type: Type) -> str:
-        """SPIRV-Cross, which translates to Metal, moves a load from an address to where its value is used, even past a
-        store. So the load's only use is to set a variable, at once."""
+        """Stores a loaded value in a variable at once, and returns a load of that variable.
+
+        SPIRV-Cross, which translates SPIR-V to Metal, moves a load from an address to where its value is used, even
+        past a store. This makes the load's only use come straight after it.
+        """
         variable = self.variable("loaded", self.type(type))
         self.do("OpStore", variable, loaded)
         return self.assign("OpLoad", type, variable)
@@ -261,7 +301,7 @@ class SpirvEmitter:
     # ------------------------------------------------------------ nodes
 
     def region(self, region: Region, then: str | None = None) -> None:
-        """Goes on to the label `then`, unless the region ends with an exit of its own."""
+        """Emits a region, and then a branch to the label `then`, unless the region ends with an exit of its own."""
         wrapped = self.needing_opaque_branches(region) if self.target.is_lavapipe else ()
         for node in region:
             if node.position and node.position.line != self.line:
@@ -284,7 +324,7 @@ class SpirvEmitter:
 
     @contextlib.contextmanager
     def branch(self, condition: str, has_else: bool) -> Iterator[tuple[str, str]]:
-        """Begins the first arm, and gives the labels of the second and of the end."""
+        """Opens a selection and begins its first arm. Yields the labels of the second arm and of the merge point."""
         yes, no, end = self.labels("then", "else", "join")
         self.do("OpSelectionMerge", end, "None")
         self.do("OpBranchConditional", condition, yes, no if has_else else end)
@@ -293,10 +333,11 @@ class SpirvEmitter:
         self.label(end)
 
     def needing_opaque_branches(self, region: Region) -> set[Node]:
-        """lavapipe gets two things wrong, unless they stand in a branch that it cannot see through.
+        """Returns the nodes of a region that lavapipe miscompiles, unless they stand in an `opaque_branch`.
 
-        It finishes an outer loop's body with no lane active, and would then load from an address that an inner loop
-        has left null. It also moves what follows each `if ...: break` into an `else`, and so may nest too deeply.
+        Inner loops are one kind. lavapipe finishes an outer loop's body with no lane active, and would then load from
+        an address that an inner loop has left null. Conditional exits are the other kind. lavapipe moves what follows
+        each `if ...: break` into an `else`, and so may nest too deeply.
         """
         exits = [node for node in region if node.op is ops.IF and exits_of([node])]
         loops = [node for node in region if node.op in ops.LOOPS and self.loops]
@@ -304,17 +345,20 @@ class SpirvEmitter:
 
     @contextlib.contextmanager
     def opaque_branch(self, node: Node) -> Iterator[None]:
-        never = self.constant(u32, u32.highest - self.count)  # The driver would merge branches on one condition.
+        """Opens a branch that is always taken, although the driver cannot prove it."""
+        # Each branch compares with another constant, since the driver would merge branches on one condition.
+        never = self.constant(u32, u32.highest - self.count)
         always = self.assign("OpINotEqual", u1, self.value(FIRST_MESSAGE), never)
         with self.branch(always, has_else=node.op is ops.IF) as (no, end):
             yield
             self.do("OpBranch", end)
-            if node.op is ops.IF:  # Without an effect in the `else`, it would make one branch of the two.
+            # Without an effect in the `else`, the driver would merge this branch with the `if` inside it.
+            if node.op is ops.IF:
                 self.label(no)
                 self.region([Node(ops.GRID_FENCE, void)], end)
 
     def emit_loop(self, node: Node, args: list[str]) -> None:
-        """Also a `for`, which has bounds."""
+        """Emits a `loop`, or a `for`, whose bounds are `args`."""
         top, body, again, end = self.labels("loop", "body", "again", "done")
         if args:
             counter = self.variable("counter", self.type(node.type))

@@ -1,7 +1,7 @@
-"""Assemble SPIR-V text into the words that a driver reads, so that users need no `spirv-as`.
+"""Assembles SPIR-V text into the binary words that a driver reads, so that users need no `spirv-as`.
 
-Only the instructions and enumerants that our emitter writes are known. The result is that of `spirv-as`, but for
-the header's generator word.
+The assembler knows only the instructions and enumerants that our emitter writes. Its output equals that of `spirv-as`,
+except for the header's generator word.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ _FLOAT_FORMATS = {16: ("<e", 10), 32: ("<f", 23), 64: ("<d", 52)}  # The struct 
 
 
 def encode(text: str) -> bytes:
-    """The binary module. Ids are numbered in order of first appearance."""
+    """Returns the binary module for assembly text. Ids are numbered in order of first appearance."""
     ids: dict[str, int] = {}
     number_types: dict[str, tuple[str, int]] = {}
     words: list[int] = []
@@ -111,7 +111,7 @@ def encode(text: str) -> bytes:
 
 
 def has_capability(code: bytes, name: str) -> bool:
-    """Whether a binary module declares it. Capabilities are the first instructions, two words each."""
+    """Returns whether a binary module declares a capability. Those are its first instructions, of two words each."""
     at = _HEADER_BYTES
     while (words := struct.unpack_from("<2I", code, at))[0] & 0xFFFF == OPCODES["Capability"]:
         if words[1] == ENUMERANTS["Capability"][name]:
@@ -125,6 +125,7 @@ def _words(data: bytes) -> list[int]:
 
 
 def _number(text: str, kind: str, width: int) -> list[int]:
+    """Returns the words of a constant. `kind` is "float", or an integer's signedness as `OpTypeInt` writes it."""
     if kind != "float":
         # A narrow signed constant is sign-extended to a word.
         size = max(width, 32)

@@ -1,6 +1,6 @@
-"""Which SPIR-V instruction does each op, and which feature of a Vulkan device that needs.
+"""The rules of the SPIR-V target: the instruction for each op, and the feature of a Vulkan device that it needs.
 
-Vulkan's own exp, log, sin and the like are absent: they have no f64, and promise only absolute errors near zero.
+Vulkan's own exp, log, sin and the like are not used. They lack f64, and near zero they bound only the absolute error.
 """
 
 from collections.abc import Callable, Iterable
@@ -38,7 +38,7 @@ from quadrants_codegen.target import Key, Rule
 
 SIGNED, UNSIGNED, WIDE_FLOATS = (i8, i16, i32, i64), (u8, u16, u32, u64), (f32, f64)
 
-# The feature without which a type cannot be computed with, and without which a width cannot be in global memory.
+# The device feature that arithmetic on each type needs, and the one that each width needs in global memory.
 TYPE_FEATURES = {
     **dict.fromkeys((i8, u8), "shaderInt8"),
     **dict.fromkeys((i16, u16), "shaderInt16"),
@@ -49,10 +49,12 @@ STORAGE_FEATURES = {8: "storageBuffer8BitAccess", 16: "storageBuffer16BitAccess"
 
 
 def core(opcode: str) -> Rule:
+    """Returns a rule that emits one core instruction."""
     return Rule(opcode, lambda e, node, args: e.assign(opcode, node.type, *args))
 
 
 def glsl(name: str) -> Rule:
+    """Returns a rule that emits one instruction of the extended set GLSL.std.450."""
     return Rule(name, lambda e, node, args: e.assign("OpExtInst", node.type, "%glsl", name, *args))
 
 
@@ -109,7 +111,7 @@ _INTEGER_ATOMICS = {
     ops.ATOMIC_EXCHANGE: "OpAtomicExchange",
     ops.ATOMIC_CAS: "OpAtomicCompareExchange",
 }
-# The opcode, and how the names of its feature and its extension end.
+# For each op: its opcode, the end of its feature's name, and the end of its extension's name.
 _FLOAT_ATOMICS = {
     ops.ATOMIC_ADD: ("OpAtomicFAddEXT", "Add", "add"),
     ops.ATOMIC_MIN: ("OpAtomicFMinEXT", "MinMax", "min_max"),
@@ -118,6 +120,9 @@ _FLOAT_ATOMICS = {
 
 
 def _atomic_rules(space: Space, memory: str) -> Iterable[tuple[Key, Rule]]:
+    """Yields the rules for the atomics in one space. `memory` is that space's name in the names of Vulkan's
+    features.
+    """
     for op, opcode in _INTEGER_ATOMICS.items():
         for type in (i32, u32, i64, u64):
             wide = (f"shader{memory}Int64Atomics", "Int64Atomics") if type.bits == 64 else ()
@@ -133,7 +138,7 @@ def _atomic_rules(space: Space, memory: str) -> Iterable[tuple[Key, Rule]]:
         yield (ops.VOLATILE_LOAD, type, space), Rule("Volatile", SpirvEmitter.emit_load)
 
 
-# ---------------------------------------------------------------- lanes
+# ---------------------------------------------------------------- threads and subgroups
 
 
 def _barrier(opcode: str, *scopes: str) -> Rule:
@@ -146,6 +151,7 @@ def _barrier(opcode: str, *scopes: str) -> Rule:
 
 
 def _position(name: str, read: Callable[[SpirvEmitter], str] | None = None) -> Rule:
+    """Returns a rule that reads the built-in vector `name`, or that calls `read` if it is given."""
     return Rule(name, lambda e, node, args: e.convert(read(e) if read else e.builtin(name, is_vector=True), u32, i32))
 
 
@@ -155,7 +161,11 @@ def _lane(e: SpirvEmitter) -> str:
 
 
 def _thread(e: SpirvEmitter) -> str:
-    """Vulkan does not promise that a subgroup is consecutive invocations, so where it matters we count by subgroups."""
+    """Emits the thread's number in its block.
+
+    Vulkan does not promise that a subgroup consists of consecutive invocations. A task that uses subgroups therefore
+    computes the number from its subgroup and its lane, if the device guarantees full subgroups.
+    """
     uses_subgroups = e.used_ops & {ops.LANE, ops.SHUFFLE, ops.BALLOT, ops.SUBGROUP_BARRIER}
     if not uses_subgroups or "computeFullSubgroups" not in e.target.features or e.block_dim % e.target.subgroup_size:
         return e.builtin("LocalInvocationIndex")
@@ -164,6 +174,7 @@ def _thread(e: SpirvEmitter) -> str:
 
 
 def _subgroup(e: SpirvEmitter, capability: str) -> str:
+    """Declares the capabilities of a subgroup op, and returns the id of its scope."""
     e.shader.require("GroupNonUniform")
     e.shader.require(f"GroupNonUniform{capability}")
     return e.shader.named("Subgroup")
@@ -182,7 +193,10 @@ def _ballot(e: SpirvEmitter, node: Node, args: list[str]) -> str:
 
 
 def _clock(e: SpirvEmitter, node: Node, args: list[str]) -> str:
-    """To Mesa a reading has no effect, so without the barrier it would drop a loop that only waits for the clock."""
+    """Emits a reading of the clock, after a memory barrier.
+
+    To Mesa a reading has no effect, so without the barrier it would drop a loop that only waits for the clock.
+    """
     e.do("OpMemoryBarrier", *map(e.shader.named, ("Workgroup", "AcquireRelease")))
     e.shader.require("ShaderClockKHR", "SPV_KHR_shader_clock")
     return e.convert(e.assign("OpReadClockKHR", u64, e.shader.named("Subgroup")), u64, node.type)
@@ -262,6 +276,7 @@ _RULES |= {**dict(_atomic_rules(Space.GLOBAL, "Buffer")), **dict(_atomic_rules(S
 
 
 def _with_type_feature(key: Key, rule: Rule) -> Rule:
+    """Returns the rule with the feature that its types need, unless it needs a feature already."""
     features = (TYPE_FEATURES[type] for type in key[1:] if isinstance(type, Type) and type in TYPE_FEATURES)
     return rule if rule.needs else rule._replace(needs=next(features, ""))
 

@@ -1,4 +1,4 @@
-"""The declarations of a SPIR-V module: capabilities, types, constants and variables, each made on first use."""
+"""The parts of a SPIR-V shader outside its function: capabilities, types, constants and global variables."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -21,11 +21,12 @@ _NAMED_CONSTANTS = {"Device": 1, "Workgroup": 2, "Subgroup": 3, "Relaxed": 0, "A
 
 
 def identifier(text: str) -> str:
-    """All that a module ever holds of the user's text."""
+    """Returns a short, safe name. This is the only form in which the user's text reaches a shader."""
     return re.sub(r"[^A-Za-z0-9_]", "_", text[:64])
 
 
 def literal(type: Type, value: Any) -> str:
+    """Returns a number as SPIR-V assembly writes it."""
     if not type.is_float:
         return str(int(value))
     limits, number = np.finfo(type.dtype), float(value) if value == value else float("nan")
@@ -40,16 +41,21 @@ def literal(type: Type, value: Any) -> str:
 
 
 class Shader:
-    """A compute shader, whose entry point is `%main`."""
+    """The declarations of a compute shader, whose entry point is `%main`.
+
+    Most methods return the id of a type or a constant, and declare it on first use.
+    """
 
     def __init__(self) -> None:
         self.capabilities = {"Shader": None, "PhysicalStorageBufferAddresses": None}
         self.extensions: dict[str, None] = {}
         self.annotations: list[str] = []
-        self.ids: dict[str, str] = {}  # Of types and constants, by their definition.
+        self.ids: dict[str, str] = {}  # The id of each type and constant, by its definition.
         self.declarations: list[str] = []
+        # The global variables, which the entry point must list.
         self.interface: list[str] = []
         self.float_widths: list[int] = []
+        # The names in use, each with the latest suffix that `fresh` has given it.
         self.taken = dict.fromkeys(("main", "glsl", "entry", *_NAMED_CONSTANTS), 0)
 
     def require(self, capability: str | None, extension: str | None = None) -> None:
@@ -59,7 +65,7 @@ class Shader:
             self.extensions[extension] = None
 
     def fresh(self, hint: str) -> str:
-        """A new id. Those that are plain numbers are left to the function."""
+        """Returns a new id that resembles `hint`. It is never a plain number, since the emitter counts those itself."""
         name = stem = identifier(hint if hint[:1].isalpha() else f"_{hint}")
         while name in self.taken:
             self.taken[stem] += 1
@@ -98,7 +104,10 @@ class Shader:
         return self.pointer(GLOBAL_MEMORY, self.type(type))
 
     def block_struct(self, hint: str, member: str, *decorations: str) -> str:
-        """A struct of one member: what push constants must be, and the only thing that can be marked coherent."""
+        """Returns a struct type of one member, with SPIR-V's `Block` decoration.
+
+        Push constants must be such a struct, and only a struct's member can be marked as coherent.
+        """
         is_new = (definition := f"OpTypeStruct {member}") not in self.ids
         name = self.declare(hint, definition)
         if is_new:
@@ -107,7 +116,10 @@ class Shader:
         return name
 
     def push_constants(self, count: int) -> str:
-        """The variable. Its array type is no other's, since a local array may not have a stride."""
+        """Declares `count` words of push constants, and returns their variable.
+
+        Their array type is not shared with other arrays, since it has a stride, which a local array may not have.
+        """
         words = self.fresh("words")
         definition = f"OpTypeArray {self.type(u64)} {self.constant(u32, count)}"
         self.declarations.append(f"{words} = {definition}")
@@ -121,7 +133,7 @@ class Shader:
         return self.declare(f"{type}_{text.replace('-', 'n')}", f"OpConstant {self.type(type)} {text}")
 
     def named(self, name: str) -> str:
-        """A scope or a memory semantics, which SPIR-V takes as a constant."""
+        """Returns the id of a scope or of a memory semantics, which SPIR-V takes as a constant operand."""
         if name not in self.ids:
             self.ids[name] = f"%{name}"
             self.declarations.append(f"%{name} = OpConstant {self.type(u32)} {_NAMED_CONSTANTS[name]}")
@@ -134,6 +146,7 @@ class Shader:
         return name
 
     def text(self, name: str, block_dim: int, features: Collection[str], body: Sequence[str]) -> str:
+        """Returns the whole shader, with `body` as the instructions of its function."""
         void = self.declare("void", "OpTypeVoid")
         signature = self.declare("signature", f"OpTypeFunction {void}")
         modes = [(m, bits) for m in FLOAT_MODES for bits in self.float_widths if f"shader{m}Float{bits}" in features]

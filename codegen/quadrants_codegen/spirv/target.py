@@ -1,4 +1,4 @@
-"""The compiler for one kind of Vulkan device."""
+"""The SPIR-V target, which adds its rules, its checks of types and its emitter to the shared GPU pipeline."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,20 +27,26 @@ _BALLOT_BITS = 64
 
 @dataclass
 class SpirvTarget(GpuTarget):
-    """The default limits are those of most desktop GPUs."""
+    """Compiles tasks to SPIR-V for one kind of Vulkan device. The default limits are those of most desktop GPUs."""
 
     name = "vulkan"
     decompositions = DECOMPOSITIONS
-    local_bytes = 64 << 10  # Where large arrays cannot move. Vulkan names no limit, and lavapipe crashes at 256 KiB.
+    # This limit matters where large arrays cannot move to global memory. Vulkan names none, and lavapipe crashes at 256
+    # KiB.
+    local_bytes = 64 << 10
 
-    features: frozenset[str] = ALL_FEATURES  # Named as in Vulkan's structs.
+    features: frozenset[str] = ALL_FEATURES  # They are named as in Vulkan's structs.
     subgroup_size: int = 32
     max_block_dim: int = 1024
     shared_bytes: int = 48 << 10
+    # How many 8-byte words fit in the push constants.
     pushed_words: int = 32
-    hides_wide_constants: bool = False  # At 16 lanes, lavapipe aborts when it joins two halves into a 64-bit integer.
-    is_lavapipe: bool = False  # See `Emitter.in_need_of_shields`.
-    is_translated: bool = False  # Whether the driver turns SPIR-V into another language. See `Emitter.pinned`.
+    # Whether the constant operands of some 64-bit ops are disguised. At 16 lanes, lavapipe aborts when it joins two
+    # halves into a 64-bit integer.
+    hides_wide_constants: bool = False
+    is_lavapipe: bool = False  # See `SpirvEmitter.needing_opaque_branches`.
+    # Whether the driver turns SPIR-V into another language. See `SpirvEmitter.through_variable`.
+    is_translated: bool = False
 
     def __post_init__(self) -> None:
         self.rules = {
@@ -55,7 +61,7 @@ class SpirvTarget(GpuTarget):
         self.legalizing_passes = (check_types, share_as_words, legalize, check_types)
 
     def check_types(self, kernel: Kernel, lowering: Lowering) -> Kernel:
-        """A module that uses a type which the device lacks can abort the process."""
+        """Raises `Unsupported` if the kernel uses a type that the device lacks, which could abort the process."""
         if missing := {*TYPE_FEATURES.values(), *STORAGE_FEATURES.values()} - self.features:
             for node in kernel.nodes():
                 for type, feature in type_features(node):
@@ -69,6 +75,9 @@ class SpirvTarget(GpuTarget):
 
 
 def type_features(node: Node) -> Iterator[tuple[Type, str | None]]:
+    """Yields each type that a node computes with or stores, together with the device feature that this needs,
+    if any.
+    """
     for value in (node, *node.args):
         yield value.type, TYPE_FEATURES.get(value.type)
     if node.op.effect in ops.ACCESSES:

@@ -1,7 +1,12 @@
-"""Reach floats and narrow integers through the integer words that hold them.
+"""Rewrites accesses to floats and narrow integers as accesses to the integer words that hold them.
 
-Vulkan's atomics begin at 32 bits, and its compare-and-swap takes only integers. Global memory can be seen as any type.
-A shared array has one type for good, so if one access to it must go through words, all must.
+Vulkan has no atomics below 32 bits, and its compare-and-swap takes only integers. For an array of u8:
+
+    atomic_or a[i], x   ->   atomic_or words[i // 4], x << 8 * (i % 4)
+
+Most other atomics become a compare-and-swap loop on the word. Global memory can be viewed as any type, so there each
+atomic is decomposed by itself. A shared array has one fixed type, so if one access to it must go through words, all
+must.
 """
 
 from quadrants_codegen.ir import ops
@@ -20,14 +25,14 @@ _MOVES = (ops.LOAD, ops.VOLATILE_LOAD, ops.STORE, ops.ATOMIC_EXCHANGE, ops.ATOMI
 
 
 def words_of(buffer: Buffer) -> Buffer:
-    """The same memory, beginning at the word that holds the first element."""
+    """Returns a view of a buffer as unsigned words, beginning at the word that holds its first cell."""
     word = unsigned(max(buffer.type.bits, 32))
     space = Space.SHARED if buffer.space is Space.SHARED else Space.SCRATCH
     return Buffer(buffer.name, word, space, (-(-buffer.cells * buffer.type.size // word.size),), of=buffer)
 
 
 class _CellInWord:
-    """Where the cell of an access lies in its word."""
+    """The position of an access's cell: the index of its word, and its shift within that word."""
 
     def __init__(self, b: Builder, access: Node, words: Buffer) -> None:
         self.b, self.type, self.word = b, access.attr.type, words.type
@@ -41,15 +46,16 @@ class _CellInWord:
             self.index, self.shift = ((byte >> 2).node,), (byte.cast(u32) & 3) * 8
 
     def extract(self, word: Node) -> Node:
+        """Returns the cell's value, given the value of its word."""
         return (Term(self.b, word) >> self.shift).cast(unsigned(self.type.bits)).bitcast(self.type).node
 
     def positioned(self, value: Node) -> Term:
-        """A word with zeros outside the cell."""
+        """Returns a word that has `value` in the cell's bits, and zeros elsewhere."""
         return Term(self.b, value).bitcast(unsigned(self.type.bits)).cast(self.word) << self.shift
 
 
 def through_words(b: Builder, access: Node, words: Buffer | None = None) -> Node:
-    """Any access, as accesses to whole words that leave the neighbouring cells as they are."""
+    """Emits any access as accesses to whole words, which leave the neighbouring cells as they are."""
     words = words or words_of(access.attr)
     op, cell = access.op, _CellInWord(b, access, words)
     if op.effect is Effect.READ or op in _BITWISE or (op in _MOVES and access.attr.type.bits >= 32):
@@ -91,7 +97,11 @@ WORD_ATOMICS = (
 
 @compiler_pass(requires=[Property.TASK])
 def share_as_words(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """Requires: layouts lowered. Ensures: no atomic on a shared array needs a type other than the array's."""
+    """Turns a shared array into an array of words, if one of its atomics exists only for words.
+
+    Requires: layouts lowered.
+    Ensures: no atomic on a shared array needs a type other than the array's.
+    """
 
     def needs_words(atomic: Node) -> bool:
         op, type, space = key_of(atomic)

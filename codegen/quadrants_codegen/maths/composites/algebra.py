@@ -1,4 +1,4 @@
-"""What the rules share: matrices in which None is an entry that is known to be zero, and guarded division."""
+"""Helpers that the derivative rules share: matrices with known zeros, and division that avoids zero divisors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,10 +8,11 @@ import numpy as np
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.maths.matrices.terms import dot, transpose
 
-Sparse = list[list[Any]]  # Of terms and None.
+Sparse = list[list[Any]]  # The rows of a matrix. Each entry is a term, or None if it is known to be zero.
 
 
 def inner(first: Sequence[Any], second: Sequence[Any]) -> Any:
+    """Returns the dot product of two vectors, skipping the entries that are None. It is None if no product is left."""
     pairs = [(x, y) for x, y in zip(first, second) if x is not None and y is not None]
     return dot(*zip(*pairs)) if pairs else None
 
@@ -29,13 +30,13 @@ def difference(first: Sparse, second: Sparse) -> Sparse:
 
 
 def symmetric(size: int, entry: Callable[[int, int], Any]) -> Sparse:
-    """`entry(i, j)` is asked for the upper triangle."""
+    """Returns the symmetric matrix whose upper triangle is `entry(i, j)`."""
     upper = {(i, j): entry(i, j) for i in range(size) for j in range(i, size)}
     return [[upper[min(i, j), max(i, j)] for j in range(size)] for i in range(size)]
 
 
 def antisymmetric(size: int, entry: Callable[[int, int], Term]) -> Sparse:
-    """`entry(i, j)` is asked for what lies above the diagonal."""
+    """Returns the antisymmetric matrix that has `entry(i, j)` above the diagonal."""
     made: Sparse = [[None] * size for _ in range(size)]
     for i, j in pairs(size):
         made[i][j] = entry(i, j)
@@ -44,6 +45,7 @@ def antisymmetric(size: int, entry: Callable[[int, int], Term]) -> Sparse:
 
 
 def pairs(size: int) -> list[tuple[int, int]]:
+    """Returns the indices of the entries above the diagonal."""
     return [(i, j) for i in range(size) for j in range(i + 1, size)]
 
 
@@ -56,19 +58,23 @@ def epsilon(like: Term) -> float:
 
 
 def noise(scale: Term, size: int) -> Term:
-    """A bound on the rounding errors in decomposing a matrix of this size and norm."""
+    """Returns a bound on the rounding errors in decomposing a matrix of this size, whose norm is `scale`."""
     return scale * (8 * size * epsilon(scale))
 
 
 def is_within(x: Term, limit: Term | float) -> Term:
-    """Whether `x` counts as zero. So does all whose reciprocal could overflow."""
+    """Returns whether `x` counts as zero: it is within the limit, or so small that its reciprocal could overflow."""
     return abs(x) <= limit + float(np.finfo(x.type.dtype).tiny)
 
 
 def reciprocal_unless(is_zero: Term, x: Term) -> Term:
-    """1 / x, or else 0. Not even the unused side divides by zero, since its derivative would then be NaN."""
+    """Returns 0 where `is_zero` holds, and 1 / x elsewhere.
+
+    Not even the unused arm divides by zero, since its derivative would then be NaN.
+    """
     return is_zero.select(0, 1 / is_zero.select(1, x))
 
 
 def indicator(condition: Term, like: Term) -> Term:
+    """Returns 1 where the condition holds and 0 elsewhere, in the type of `like`."""
     return condition.select(like.constant(1), 0)

@@ -1,4 +1,4 @@
-"""Makes a function of the IR from a Python function of terms, and from the rule for its derivative."""
+"""Makes a function of the IR from a Python function on terms, and from the rule for its derivative."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from quadrants_codegen.ir.term import Term
 
 
 def leaves(tree: Any) -> list[Any]:
-    """The items of nested lists and tuples, in order."""
+    """Returns the items of nested lists and tuples, in order."""
     return [leaf for branch in tree for leaf in leaves(branch)] if isinstance(tree, (list, tuple)) else [tree]
 
 
@@ -20,13 +20,13 @@ def _types(tree: Any) -> Any:
 
 
 def _nested(types: Any, items: Iterable[Term]) -> Any:
-    """The items, in lists that nest as `types` does."""
+    """Arranges the items in lists that nest as `types` does. This is the inverse of `leaves`."""
     remaining = iter(items)
     return [_nested(branch, remaining) for branch in types] if isinstance(types, tuple) else next(remaining)
 
 
 class CompositeInstance(NamedTuple):
-    """A composite for arguments of one size and type."""
+    """The IR function of a composite, for arguments of one size and type."""
 
     function: Function
     result_types: Any
@@ -34,9 +34,10 @@ class CompositeInstance(NamedTuple):
 
 
 class Composite:
-    """Arguments and results are terms, or nested lists of them, such as the rows of a matrix.
+    """A function on terms that is emitted as a call, and that has its own rule for its derivative.
 
-    `rule(arguments, results, tangents)` gives the tangents of the results, nested as those are. None stands for zero.
+    Arguments and results are terms, or nested lists of them, such as the rows of a matrix. `rule(arguments, results,
+    tangents)` returns the tangents of the results, nested as those are. None stands for zero.
     """
 
     def __init__(self, name: str, body: Callable[..., Any], rule: Callable[[Any, Any, Any], Any]) -> None:
@@ -44,14 +45,16 @@ class Composite:
         self._instances: dict[Any, CompositeInstance] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        """Emits a call."""
+        """Emits a call, and returns its results."""
         instance, terms = self.instance(*arguments), leaves(arguments)
         b = terms[0].b
         results = b.call(Call(instance.function), [term.node for term in terms])
         return _nested(instance.result_types, (Term(b, node) for node in results))
 
     def instance(self, *arguments: Any) -> CompositeInstance:
-        """All kernels share it, so no pass may change its function in place."""
+        """Returns the instance for these arguments. All kernels share it, so no pass may change its function
+        in place.
+        """
         types = _types(arguments)
         return self._instances.get(types) or self._instances.setdefault(types, self._build(types))
 

@@ -1,4 +1,4 @@
-"""Eigenvalues and eigenvectors, and the nearest semi-definite matrix."""
+"""The derivative rules for eigenvalues and eigenvectors, and for the nearest positive semi-definite matrix."""
 
 from typing import Any
 
@@ -25,19 +25,26 @@ from quadrants_codegen.maths.matrices.terms import Rows, choose, diagonal, mirro
 
 
 def _congruent(Q: Rows, middle: Sparse) -> Sparse:
-    """Q M Q', for a symmetric M."""
+    """Returns Q M Q', for a symmetric M."""
     left = product(Q, middle)
     return symmetric(len(Q), lambda i, j: inner(left[i], Q[j]))
 
 
 def _diagonalised(matrix: Rows) -> tuple[Rows, Rows]:
-    """The eigenvalues come as a diagonal matrix, whose other entries have tangents at repeated values."""
+    """Returns the eigenvalues as a diagonal matrix D, and the eigenvectors as the columns of Q.
+
+    D is a whole matrix because the zeros beside its diagonal have tangents where eigenvalues repeat.
+    """
     values, vectors = eigen.symmetric(matrix)
     return diagonal(values), vectors
 
 
 def _sym_eig(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> list[Sparse]:
-    """With dQ = Q C and B = Q' dA Q, an entry of C is that of B over a gap. If there is no gap, it goes to dD."""
+    """Returns dD and dQ for A = Q D Q'.
+
+    With dQ = Q C and B = Q' dA Q, each entry of C is that of B divided by the gap between two eigenvalues. Where there
+    is no gap, the entry of B goes to dD instead.
+    """
     (D, Q), (dA,), size = results, tangents, len(results[0])
     B = _congruent(transpose(Q), mirrored(dA))
     limit = noise(D[0][0].apply(ops.MAX, -D[0][0], D[-1][-1]), size)
@@ -49,9 +56,10 @@ def _sym_eig(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -
 
 
 def _make_spd(arguments: list[Rows], result: Rows, tangents: list[Rows]) -> Sparse:
-    """In the basis of eigenvectors, each entry of dA is scaled by a divided difference of max(0, x) (Daleckii-Krein).
+    """Returns the tangent of the nearest positive semi-definite matrix, by the Daleckii-Krein formula.
 
-    That is 1 or 0 for two values of one sign, so only values of opposite signs are ever subtracted. Zero is positive.
+    In the basis of eigenvectors, each entry of dA is scaled by a divided difference of max(0, x). That is 1 or 0 for
+    two eigenvalues of one sign, so only values of opposite signs are ever subtracted. Zero counts as positive.
     """
     (D, Q), (dA,), size = SYM_EIG(*arguments), tangents, len(result)
     B, is_negative = _congruent(transpose(Q), mirrored(dA)), [D[k][k] < 0 for k in range(size)]
@@ -65,7 +73,8 @@ def _make_spd(arguments: list[Rows], result: Rows, tangents: list[Rows]) -> Spar
         return is_negative[i].select(D[j][j] * over[i, j] if i < j else D[i][i].constant(0), 1)
 
     Y = symmetric(size, lambda i, j: B[i][j] * slope(i, j))
-    # E is zero, but its own tangent is not at repeated values. So second derivatives need this one refinement.
+    # E is zero, but at repeated eigenvalues its own tangent is not. So second derivatives need this one step of
+    # refinement.
     E, rest = off_diagonal(D), difference(B, Y)
 
     def refined(i: int, j: int) -> Any:
@@ -83,10 +92,13 @@ def _times(first: _Complex, second: _Complex) -> _Complex:
 
 
 def _eig(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> list[Sparse]:
-    """The values are their mean plus and minus the root of a discriminant. If they are equal, only the mean moves."""
+    """Returns the tangents of the eigenvalues and eigenvectors of any 2x2 matrix.
+
+    The eigenvalues are their mean, plus and minus the root of a discriminant. If they are equal, only the mean moves.
+    """
     ((a, b), (c, d)), ((da, db), (dc, dd)), (values, vectors) = *arguments, *tangents, results
     half, d_half, d_mean = (a - d) * 0.5, (da - dd) * 0.5, (da + dd) * 0.5
-    scale = abs(half) + abs(b) + abs(c)  # It cancels, and keeps the squares in range.
+    scale = abs(half) + abs(b) + abs(c)  # This scale cancels in the end, and keeps the squares in range.
     over_scale = reciprocal_unless(is_within(scale, 0), scale)
     half, b, c = half * over_scale, b * over_scale, c * over_scale
     square = abs(half * half + b * c)
@@ -94,7 +106,7 @@ def _eig(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> li
     root = sqrt(is_repeated.select(1, square))
     is_repeated |= is_within(root * scale, noise(abs(a + d) * 0.25, 2))
     over_root, is_complex = reciprocal_unless(is_repeated, root), values[0][1].ne(0)
-    # One over the first value less the second, times `scale`.
+    # This is the complex number `scale / (first eigenvalue - second eigenvalue)`.
     real, imaginary = choose(is_complex, [a.constant(0), over_root * -0.5], [over_root * 0.5, a.constant(0)])
     d_square = inner([half + half, c, b], [d_half, db, dc])
     moved, turned = d_square * real, d_square * imaginary
@@ -108,10 +120,10 @@ def _eig(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> li
 
 
 def _eigenvector(vector: list[Term], over_gap: _Complex, tangents: list[Term]) -> list[Any]:
-    """The tangent of v = (x, y), which keeps its length 1 and y real.
+    """Returns the tangent of an eigenvector v = (x, y), such that v keeps the length 1 and y stays real.
 
-    w = (-y, x) is a left eigenvector for the other value, so v moves along w's conjugate by w' dA v over the gap. It
-    also turns in phase, by as much as keeps y real.
+    w = (-y, x) is a left eigenvector for the other eigenvalue, so v moves along w's conjugate, by w' dA v over the gap.
+    Its phase also turns, by as much as keeps y real.
     """
     x, y = (vector[0], vector[1]), vector[2]
     weights = (x[0] * y * -2, x[1] * y * -2), (-y * y, y.constant(0)), _times(x, x)

@@ -1,4 +1,4 @@
-"""The mantissa and the exponent of a float."""
+"""`frexp`, which splits a float into its mantissa and its exponent, and the rule for its derivative."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from quadrants_codegen.maths.composites.base import Composite
 
 
 def _split(x: Term) -> tuple[Term, Term]:
+    """Returns a mantissa of magnitude in [0.5, 1), and the exponent. Zero, infinity and NaN give themselves and 0."""
     info = np.finfo(x.type.dtype)
     width = int(info.nmant)
     top = (1 << x.type.bits - 1 - width) - 1
@@ -21,7 +22,10 @@ def _split(x: Term) -> tuple[Term, Term]:
 
 
 def _frexp(arguments: list[Term], results: list[Term], tangents: list[Term]) -> list[Term | None]:
-    """The mantissa is `x` times a power of two. Zero, infinity and NaN have the exponent 0, and so the factor 1."""
+    """Returns the tangent of the mantissa, which is `x` times a power of two.
+
+    Zero, infinity and NaN have the exponent 0, and so the factor 1.
+    """
     (x,), (mantissa, exponent), (dx,) = arguments, results, tangents
     is_same = exponent.eq(0)
     return [dx * (is_same.select(1, mantissa) / is_same.select(1, x)), None]

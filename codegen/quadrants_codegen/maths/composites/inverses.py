@@ -1,4 +1,4 @@
-"""Inverses, determinants, linear systems and Cholesky factors."""
+"""The derivative rules for inverses, determinants, linear systems and Cholesky factors."""
 
 import operator
 from functools import reduce
@@ -16,22 +16,26 @@ def _trace_of_product(first: Rows, second: Rows) -> Term:
 
 
 def _inverse(arguments: list[Rows], X: Rows, tangents: list[Rows]) -> Sparse:
+    """Returns dX = -X dA X, where X is the inverse of A."""
     return product(product([[-x for x in row] for row in X], *tangents), X)
 
 
 def _solve(arguments: list[Rows], results: list[Any], tangents: list[Rows]) -> list[Any]:
-    """The pivots only serve a check."""
+    """Returns dx = A^-1 (db - dA x). The pivots have no tangents, since they serve only a check."""
     (A, _), (x, pivots), (dA, db) = arguments, results, tangents
     return [product(INVERSE(A), difference(db, product(dA, x))), [None] * len(pivots)]
 
 
 def _determinant(arguments: list[Rows], result: Term, tangents: list[Rows]) -> Term:
-    """Jacobi's formula, in the form that holds for a singular matrix too."""
+    """Returns trace(adj(A) dA). This form of Jacobi's formula holds for a singular matrix too."""
     return _trace_of_product(_ADJUGATE(*arguments), *tangents)
 
 
 def _adjugate(arguments: list[Rows], adjugate: Rows, tangents: list[Rows]) -> Sparse:
-    """The second derivative of a determinant. It is not finite for a singular matrix other than zero."""
+    """Returns the tangent of the adjugate, which a determinant's second derivative needs.
+
+    It is not finite for a singular matrix other than zero.
+    """
     (A,), (dA,) = arguments, tangents
     is_zero = reduce(operator.and_, [x.eq(0) for x in leaves(A)])
     X = [[is_zero.select(0, x) for x in row] for row in INVERSE(A)]
@@ -44,7 +48,7 @@ def _lower(matrix: Sparse) -> Sparse:
 
 
 def _cholesky(arguments: list[Rows], L: Rows, tangents: list[Rows]) -> Sparse:
-    """With X the inverse of L, X dA X^T is the sum of the lower triangular X dL and its transpose."""
+    """Returns dL. With X the inverse of L, X dA X' is the sum of the lower triangular X dL and its transpose."""
     (dA,), X = tangents, _lower(INVERSE(L))
     both = product(product(X, symmetric(len(L), lambda i, j: dA[j][i])), transpose(X))
     for i, row in enumerate(both):

@@ -1,4 +1,4 @@
-"""The singular value and polar decompositions."""
+"""The derivative rules for the singular value and polar decompositions."""
 
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.maths.composites.algebra import (
@@ -21,11 +21,12 @@ from quadrants_codegen.maths.matrices.terms import Row, Rows, transpose
 
 
 def _svd(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> list[Sparse]:
-    """With dU = U L and dV = V R, where L and R are antisymmetric, U' dA V is L S - S R + dS.
+    """Returns dU, dS and dV for A = U S V'.
 
-    Off the diagonal, the symmetric part of that turns U and V together, over the gap between two values. The
-    antisymmetric part turns them apart, over their sum. A part whose divisor vanishes goes to dS instead, so that the
-    three tangents always add up to dA.
+    With dU = U L and dV = V R, where L and R are antisymmetric, U' dA V is L S - S R + dS. Off the diagonal, the
+    symmetric part of that matrix turns U and V together, and is divided by the gap between two singular values. The
+    antisymmetric part turns them apart, and is divided by their sum. A part whose divisor vanishes goes to dS instead,
+    so that the three tangents always add up to dA.
     """
     (U, S, V), (dA,), size = results, tangents, len(results[0])
     s, closeness = [S[k][k] for k in range(size)], epsilon(S[0][0]) ** 0.5
@@ -47,22 +48,23 @@ def _svd(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> li
         return L, dS, antisymmetric(size, lambda i, j: together[i, j] - apart[i, j])
 
     P = product(product(transpose(U), dA), V)
-    # E is zero, but its own tangent is not at repeated values. So second derivatives need this one refinement.
+    # E is zero, but at repeated values its own tangent is not. So second derivatives need this one step of refinement.
     (L, _, R), E = solve(P), off_diagonal(S)
     L, dS, R = solve(difference(P, difference(product(L, E), product(E, R))))
     return [product(U, L), dS, product(V, R)]
 
 
 def _split(vanishes: Term, divisor: Term) -> tuple[Term, Term]:
-    """The factors for what goes to the rotations, and for what stays in dS."""
+    """Returns the factor for the part that goes to the rotations, and the factor for the part that stays in dS."""
     return reciprocal_unless(vanishes, divisor) * 0.5, indicator(vanishes, divisor) * 0.5
 
 
 def _polar(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> list[Sparse]:
-    """With dR = R W and M = R' dA, the antisymmetric W solves W S + S W = M - M', and dS is M - W S.
+    """Returns dR and dS for A = R S.
 
-    That needs only sums of two singular values. Where one vanishes, R has no derivative: the part that it would have
-    taken stays in dS, which is then not symmetric.
+    With dR = R W and M = R' dA, the antisymmetric W solves W S + S W = M - M', and dS is M - W S. That divides only by
+    sums of two singular values. Where such a sum vanishes, R has no derivative. The part that R would have taken then
+    stays in dS, which is no longer symmetric.
     """
     (R, S), (dA,) = results, tangents
     M = product(transpose(R), dA)
@@ -79,9 +81,10 @@ def _polar(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> 
 
 
 def _solve_semidefinite(matrix: Rows, side: Row, errors: Row) -> Row:
-    """Elimination is stable here without pivoting, which cofactors are not.
+    """Solves a positive semi-definite system by elimination, which is stable here without pivoting, unlike cofactors.
 
-    `errors` bounds those of the diagonal. A pivot within its bound counts as zero, and so does its unknown.
+    `errors` bounds the rounding errors of the diagonal. A pivot within its bound counts as zero, and so does its
+    unknown.
     """
     if not side:
         return []

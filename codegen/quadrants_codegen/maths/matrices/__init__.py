@@ -1,1 +1,1 @@
-"""Algorithms on small matrices, written out as IR. Each lane works on a matrix of its own."""
+"""Algorithms on small matrices, written out as IR. Each thread works on a matrix of its own."""

@@ -5,7 +5,9 @@ from quadrants_codegen.maths.matrices.terms import LocalMatrix, Rows, sqrt
 
 
 def cholesky(matrix: Rows) -> Rows:
-    """The lower triangular factor, from the lower triangle. Each column is taken out of the columns after it."""
+    """Returns the lower triangular factor, by the right-looking algorithm. It reads only the matrix's lower
+    triangle.
+    """
     work, size, zero = LocalMatrix(matrix), len(matrix), matrix[0][0].constant(0)
     for p in work.span(0, size):
         work[p, p] = pivot = sqrt(work[p, p])

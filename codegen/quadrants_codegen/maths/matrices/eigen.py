@@ -20,7 +20,10 @@ from quadrants_codegen.maths.matrices.terms import (
 
 
 def _eigenpairs(matrix: Rows) -> LocalMatrix:
-    """In each row an eigenvalue, then its vector. Cyclic Jacobi rotations are accurate for repeated values too."""
+    """Returns a row for each eigenvalue of a symmetric matrix: the value, followed by its eigenvector.
+
+    The method is cyclic Jacobi rotations, which are accurate for repeated eigenvalues too.
+    """
     scaled, scale = rescaled(mirrored(matrix))
     a, vectors, b = LocalMatrix(scaled), LocalMatrix(identity(matrix)), scale.b
 
@@ -49,6 +52,7 @@ def _eigenpairs(matrix: Rows) -> LocalMatrix:
 
 
 def symmetric(matrix: Rows) -> tuple[Row, Rows]:
+    """Returns the eigenvalues of a symmetric matrix in rising order, and its eigenvectors as columns."""
     found = _eigenpairs(matrix)
     for p, q in found.pairs():
         found.swap_rows(found[q, 0] < found[p, 0], p, q)
@@ -57,6 +61,7 @@ def symmetric(matrix: Rows) -> tuple[Row, Rows]:
 
 
 def nearest_semidefinite(matrix: Rows) -> Rows:
+    """Returns the symmetric matrix with its negative eigenvalues replaced by zero."""
     found, size = _eigenpairs(matrix), len(matrix)
     total = LocalMatrix([[matrix[0][0].constant(0)] * size] * size)
     for k in found.span(0, size):
@@ -70,12 +75,17 @@ def nearest_semidefinite(matrix: Rows) -> Rows:
 
 
 def _unit(vector: Row, fallback: tuple[int, ...]) -> Row:
+    """Returns the vector scaled to length 1, or `fallback` if its length is negligible."""
     length = sqrt(dot(vector, vector))
     return [(length < negligible(length)).select(axis, x / length) for x, axis in zip(vector, fallback)]
 
 
 def general(matrix: Rows) -> tuple[Rows, Rows]:
-    """For a 2x2 matrix: a (real, imaginary) row for each value, and such pairs down a column for each vector."""
+    """Returns the complex eigenvalues and eigenvectors of any 2x2 matrix.
+
+    Each eigenvalue is a row (real, imaginary). Each eigenvector is a column, which holds such a pair for each
+    component.
+    """
     ((a, b), (c, d)), scale = rescaled(matrix)
     half, zero = (a - d) * 0.5, a.constant(0)
     discriminant = mul_add(half, half, b * c)

@@ -10,7 +10,11 @@ from quadrants_codegen.maths.matrices.terms import LocalMatrix, Row, Rows, choos
 
 
 def _triangular(rows: Rows) -> LocalMatrix:
-    """Selects swap the rows, so that all lanes use the same indices. Negating one keeps the determinant."""
+    """Returns the rows eliminated to upper triangular form.
+
+    Selects swap the rows, so that all SIMD lanes use the same indices. Each swap negates one row, which keeps the
+    determinant.
+    """
     work = LocalMatrix(rows)
     for p in work.span(0, work.height - 1):
         for q in work.span(p + 1, work.height):
@@ -29,10 +33,10 @@ def determinant(matrix: Rows) -> Term:
 
 
 def adjugate(matrix: Rows) -> Rows:
-    """The inverse times the determinant. Its back substitution never divides, so the matrix may be singular."""
+    """Returns the inverse times the determinant. The back substitution never divides, so the matrix may be singular."""
     work, size = _triangular([row + unit for row, unit in zip(matrix, identity(matrix))]), len(matrix)
     sides = range(size, work.width)
-    for step in work.span(0, size):  # Each row becomes that of the inverse, times the pivots from its own on.
+    for step in work.span(0, size):  # Each row becomes that of the inverse, times its own pivot and all later ones.
         p = size - 1 - step
         for later in work.span(0, step):
             q = size - 1 - later
@@ -43,7 +47,7 @@ def adjugate(matrix: Rows) -> Rows:
 
 
 def solve(matrix: Rows, right_sides: Rows) -> tuple[Rows, Row]:
-    """The solutions, and the pivots."""
+    """Returns the solution for each column of `right_sides`, and the pivots."""
     work, size = _triangular([row + sides for row, sides in zip(matrix, right_sides)]), len(matrix)
     sides = range(size, work.width)
     for step in work.span(0, size):

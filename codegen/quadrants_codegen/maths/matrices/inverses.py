@@ -1,4 +1,4 @@
-"""Determinants and inverses: by cofactors while those cost less, and else by elimination."""
+"""Determinants and inverses: by cofactors for the sizes where those cost less, and otherwise by elimination."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def _cofactor(rows: list[list[Any]], i: int, j: int) -> Any:
 
 
 def expansion(rows: list[list[Any]]) -> Any:
-    """The determinant, along the first row. Entries may be anything that has arithmetic."""
+    """Returns the determinant, by expansion along the first row. Entries may be anything that has arithmetic."""
     if len(rows) == 1:
         return rows[0][0]
     first, *others = (entry * _cofactor(rows, 0, j) for j, entry in enumerate(rows[0]))

@@ -19,12 +19,14 @@ _PAIRS = ((0, 1), (0, 2), (1, 2))
 
 
 def svd(matrix: Rows) -> tuple[Rows, Rows, Rows]:
+    """Returns U, S and V such that the matrix is U S V'. S is a diagonal matrix, whose values fall in magnitude."""
     scaled, scale = rescaled(matrix)
     left, values, right = (_svd_2 if len(matrix) == 2 else _svd_3)(scaled)
     return transpose(left), diagonal([value * scale for value in values]), transpose(right)
 
 
 def polar(matrix: Rows) -> tuple[Rows, Rows]:
+    """Returns an orthogonal R and a symmetric S such that the matrix is R S."""
     scaled, scale = rescaled(matrix)
     if len(matrix) == 2:
         turn = _orthogonal_factor(scaled)
@@ -40,12 +42,12 @@ def _times(rows: Rows, columns: Rows) -> Rows:
 
 
 def _within(x: Term, low: Term, high: Term) -> Term:
-    """Rounding must not disturb the order of singular values that are equal."""
+    """Clamps a singular value, so that rounding does not disturb the order of values that are equal."""
     return (x > high).select(high, (x < low).select(low, x))
 
 
 def _orthogonal_factor(matrix: Rows) -> Rows:
-    """The columns of the nearest orthogonal matrix: a reflection if the determinant is negative."""
+    """Returns the columns of the orthogonal matrix nearest to a 2x2 one. A negative determinant gives a reflection."""
     (a, b), (c, d) = matrix
     sign = (a * d < b * c).select(a.constant(-1), 1)
     cos, sin = aligning(a + sign * d, c - sign * b)
@@ -53,7 +55,10 @@ def _orthogonal_factor(matrix: Rows) -> Rows:
 
 
 def _svd_2(matrix: Rows) -> tuple[Rows, Row, Rows]:
-    """The columns of U, the values, and the columns of V, which are the eigenvectors of the polar stretch."""
+    """Returns the columns of U, the singular values, and the columns of V.
+
+    The columns of V are the eigenvectors of the symmetric factor of the polar decomposition.
+    """
     turn = _orthogonal_factor(matrix)
     (first, coupling), (_, second) = _times(turn, transpose(matrix))
     (cos, sin), moved = diagonalising(first, second, coupling)
@@ -66,9 +71,10 @@ def _svd_2(matrix: Rows) -> tuple[Rows, Row, Rows]:
 
 
 def _svd_3(matrix: Rows) -> tuple[Rows, Row, Rows]:
-    """The columns of U, the values, and the columns of V. Both are rotations, so the last value may be negative.
+    """Returns the columns of U, the singular values, and the columns of V.
 
-    Rotations then take AV to a diagonal: unlike dividing its columns by their lengths, that holds for any rank.
+    U and V are rotations, so the last value may be negative. Once AV has orthogonal columns, Givens rotations take it
+    to a diagonal matrix. Unlike dividing the columns by their lengths, that works for any rank.
     """
     columns = _orthogonal_columns(matrix)
     lengths = [dot(column[:3], column[:3]) for column in columns]
@@ -86,7 +92,10 @@ def _svd_3(matrix: Rows) -> tuple[Rows, Row, Rows]:
 
 
 def _orthogonal_columns(matrix: Rows) -> Rows:
-    """Each column of AV followed by that of V, by one-sided Jacobi rotations, which never square A's condition."""
+    """Finds a rotation V for which AV has orthogonal columns. Returns each column of AV, followed by that of V.
+
+    The method is one-sided Jacobi rotations, which never square the condition number of A.
+    """
     work = LocalMatrix([column + unit for column, unit in zip(transpose(matrix), identity(matrix))])
 
     def gram(p: int, q: int) -> tuple[Term, Term, Term]:

@@ -1,6 +1,7 @@
-"""Small matrices of IR terms.
+"""Small matrices whose entries are IR terms, and the basic operations on them.
 
-The algorithms work on terms, not on the language's values: fast math cannot reassociate them, and tracing is quick.
+The algorithms work on terms and not on the language's values, so fast math cannot reassociate them, and tracing is
+quick.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,9 @@ _UNROLLED = 4  # Loops over a larger matrix stay loops, since unrolled code grow
 
 
 class LocalMatrix:
-    """A matrix that can change in a loop. If all its indices are constants, it ends up in registers."""
+    """A matrix in a local buffer, which a loop can change. If all its indices are constants, it ends up in
+    registers.
+    """
 
     def __init__(self, rows: Rows) -> None:
         self.b, self.height, self.width = rows[0][0].b, len(rows), len(rows[0])
@@ -46,12 +49,15 @@ class LocalMatrix:
         return [self.row(i) for i in range(self.height)]
 
     def swap_rows(self, condition: Term, p: Index, q: Index) -> None:
+        """Swaps two rows if the condition holds."""
         first, second = self.row(p), self.row(q)
         self.set_row(p, choose(condition, second, first))
         self.set_row(q, choose(condition, first, second))
 
     def span(self, begin: Index, end: Index) -> Iterator[Index]:
-        """A `range` over rows, whose body is traced once for each row of a small matrix, and once for a large one."""
+        """Iterates like `range`. It is unrolled for a small matrix and constant bounds, and is otherwise a loop in the
+        IR.
+        """
         if self.height <= _UNROLLED and isinstance(begin, int) and isinstance(end, int):
             yield from range(begin, end)
         else:
@@ -59,6 +65,7 @@ class LocalMatrix:
                 yield Term(self.b, index)
 
     def pairs(self) -> Iterator[tuple[Index, Index]]:
+        """Iterates over all pairs of rows p < q, as `span` does."""
         for p in self.span(0, self.height - 1):
             for q in self.span(p + 1, self.height):
                 yield p, q
@@ -69,6 +76,7 @@ def _node(index: Index) -> Node:
 
 
 def choose(condition: Term, yes: Row, no: Row) -> Row:
+    """Returns the row `yes` where the condition holds, and the row `no` elsewhere."""
     return [condition.select(a, b) for a, b in zip(yes, no)]
 
 
@@ -96,12 +104,14 @@ def identity(like: Rows) -> Rows:
 
 
 def mirrored(rows: Rows) -> Rows:
-    """The symmetric matrix with this upper triangle."""
+    """Returns the symmetric matrix that has this upper triangle."""
     return [[rows[min(i, j)][max(i, j)] for j in range(len(rows))] for i in range(len(rows))]
 
 
 def rescaled(rows: Rows) -> tuple[Rows, Term]:
-    """The matrix over a power of two near its largest entry, so that squares stay in range; and that power."""
+    """Returns the matrix divided by a power of two near its largest entry, and that power. Squares then stay
+    in range.
+    """
     type = rows[0][0].type
     unit, bias = 1 << FRACTION_BITS[type], BIAS[type]
     entries = {x.node: x for row in rows for x in row}.values()
@@ -112,5 +122,8 @@ def rescaled(rows: Rows) -> tuple[Rows, Term]:
 
 
 def negligible(like: Term) -> float:
-    """Far below the rounding errors of a rescaled matrix. Beside its square, what underflows does not count."""
+    """Returns a number far below the rounding errors of a rescaled matrix.
+
+    It is large enough that whatever underflows does not count beside its square.
+    """
     return 2.0 ** ((FRACTION_BITS[like.type] - BIAS[like.type]) // 2 + 2)
