@@ -36,11 +36,13 @@ class _CompiledGradient:
     """The recording kernel and the adjoint of one kernel, for one choice of the arrays that have gradients."""
 
     def __init__(self, operands: Operands, grads: Grads, aliases: tuple[tuple[int, int], ...], is_taped: bool) -> None:
-        session, added = operands.specialisation.session, operands.companion_buffers(grads, "grad")
+        session = operands.specialisation.session
+        added = operands.companion_buffers(grads, "grad")
         options = ReverseOptions(
             session.config.fast_math, session.config.checks_derivatives, session.device.target.subgroup_size
         )
-        adjoints, buffers = {buffer: adjoint for buffer, (adjoint, _) in added.items()}, operands.kernel.buffers
+        adjoints = {buffer: adjoint for buffer, (adjoint, _) in added.items()}
+        buffers = operands.kernel.buffers
         # The position of each buffer in the list of a launch's variables followed by their gradients.
         self.numbers = {each: number for number, each in enumerate((*buffers, *map(adjoints.get, buffers)))}
         kernel = operands.kernel
@@ -49,9 +51,8 @@ class _CompiledGradient:
         gradient = self.gradient = gradient_of(kernel, adjoints, operands.renaming(aliases), is_taped, options)
         self.workspaces = {each.buffer: each for each in (*gradient.workspaces, gradient.sizes) if each}
         self.inputs = dict(added.values()) | {buffer: workspace_input(buffer) for buffer in self.workspaces}
-        self.recording, self.adjoint = (
-            kernel and operands.specialise(kernel, self.inputs) for kernel in (gradient.recording, gradient.adjoint)
-        )
+        self.recording = operands.specialise(gradient.recording, self.inputs) if gradient.recording else None
+        self.adjoint = operands.specialise(gradient.adjoint, self.inputs) if gradient.adjoint else None
         # The shape to try next, for each log whose shape only running the kernel can tell.
         self.measured = {each.buffer: (1, 1) for each in gradient.workspaces if each.shape is None}
         # The temporaries of the latest backward launch, which the next one can reuse.
@@ -70,7 +71,8 @@ class Adjoint:
     """Runs the forward and backward launches of one kernel on one set of arrays."""
 
     def __init__(self, operands: Operands, grads: Grads, is_taped: bool) -> None:
-        self._is_taped, aliases = is_taped, operands.aliases(grads)
+        self._is_taped = is_taped
+        aliases = operands.aliases(grads)
         key = ("grad", is_taped, aliases, *(grad and grad.form for grad in grads))
         self._compiled = operands.derive(key, lambda: _CompiledGradient(operands, grads, aliases, is_taped))
         self.has_work = self._compiled.adjoint is not None
@@ -84,7 +86,8 @@ class Adjoint:
 
     def _attach(self, operands: Operands, grads: Grads) -> None:
         """Picks, for the recording kernel and for the adjoint, the arrays and gradients that it takes."""
-        compiled, self._operands = self._compiled, operands
+        self._operands = operands
+        compiled = self._compiled
         given: list[Any] = [*operands.variables, *grads]
 
         def derived(specialisation: Specialisation) -> _DerivedKernel:
@@ -92,7 +95,8 @@ class Adjoint:
             variables = [given[compiled.numbers[each]] for each in buffers if each not in compiled.workspaces]
             return _DerivedKernel(Operands(specialisation, variables), buffers[len(variables) :])
 
-        self._recording, self._adjoint = (each and derived(each) for each in (compiled.recording, compiled.adjoint))
+        self._recording = derived(compiled.recording) if compiled.recording else None
+        self._adjoint = derived(compiled.adjoint) if compiled.adjoint else None
 
     def needed(self, call: CallValues) -> list[tuple[int, Box]]:
         """Returns the number of each array that the adjoint of this launch reads, with a box around those cells."""
@@ -117,11 +121,9 @@ class Adjoint:
         return sizes
 
     def _allocate(self, buffer: Buffer, shape: Shape) -> ArrayVariable:
-        type, form, contents = (
-            buffer.type,
-            self._compiled.inputs[buffer].form,
-            self._compiled.workspaces[buffer].contents,
-        )
+        type = buffer.type
+        form = self._compiled.inputs[buffer].form
+        contents = self._compiled.workspaces[buffer].contents
         dual = ArrayVariable(allocate(type, shape, True), form) if self._operands.has_duals and type.is_float else None
         return ArrayVariable(allocate(type, shape, is_zeroed=contents is not InitialContents.ANYTHING), form, dual)
 
@@ -132,7 +134,9 @@ class Adjoint:
         """
         compiled, operands = self._compiled, self._operands
         if not self._recording:
-            return (operands.silent if is_silent else operands).run(call) if self._is_taped else None, {}
+            if not self._is_taped:
+                return None, {}
+            return (operands.silent if is_silent else operands).run(call), {}
         recording, workspaces = self._recording
         # If a log turns out to be too small, the launch is undone, and is repeated with a larger one.
         written = operands.boxes(call).written if compiled.measured and self._is_taped else []
@@ -156,9 +160,12 @@ class Adjoint:
         """Launches the adjoint, with the logs that `forward` has returned for the same call."""
         if not self._adjoint:
             return
-        (adjoint, workspaces), leftovers, temporaries = self._adjoint, self._compiled.leftovers, {}
+        adjoint, workspaces = self._adjoint
         if not workspaces:
-            return adjoint.run(call)  # type: ignore[no-any-return]
+            adjoint.run(call)
+            return
+        leftovers = self._compiled.leftovers
+        temporaries = {}
         for buffer, shape in self._sizes(call).temporaries.items():
             old = leftovers.pop(buffer, None)  # It is taken out, so that no other thread can use it meanwhile.
             fits = old and old.value.shape == shape and bool(old.dual) == self._operands.has_duals

@@ -14,7 +14,7 @@ def launch_bare_adjoint(specialisation: Specialisation, bound: BoundArguments) -
 
     A kernel that draws random numbers gets the seed of its latest launch with the same arguments.
     """
-    with_duals, seed = context.current().forward_mode is not None, 0
+    with_duals = context.current().forward_mode is not None
 
     def make(holder: Specialisation) -> PreparedLaunch:
         return PreparedLaunch(Operands.of(holder, bound, with_duals), grads_of(holder, bound, with_duals), True, False)
@@ -22,6 +22,7 @@ def launch_bare_adjoint(specialisation: Specialisation, bound: BoundArguments) -
     prepared = make(specialisation) if with_duals else prepared_launch(specialisation, bound, "bare", make)
     if not (adjoint := prepared.adjoint):
         return
+    seed = 0
     if specialisation.interface.is_random:
         if seed_key(bound) not in specialisation.seeds:
             raise Refusal(

@@ -47,7 +47,8 @@ class AccessRuleValidator:
             inputs = {buffer: workspace_input(buffer) for buffer in marks.values()}
             return operands.specialise(with_validation(operands.kernel, marks), inputs)
 
-        checking, variables = operands.derive(("validation", *watched), make), list(operands.variables)
+        checking = operands.derive(("validation", *watched), make)
+        variables = list(operands.variables)
         for number, source in zip(watched, checking.translation.arrays[len(variables) :]):
             if (view_id := variables[number].view_id) not in self._marks:
                 self._marks[view_id] = ArrayVariable(allocate(i32, variables[number].value.shape, True), source.form)
@@ -76,12 +77,14 @@ def check_gradients(
             raise QuadrantsAssertionError(
                 f"grad_check takes fields and ndarrays with gradients, not {describe(array)}."
             )
-        variable, name = variable_of(array), f"`{array._name}`" if array._name else f"array {number}"
+        variable = variable_of(array)
+        name = f"`{array._name}`" if array._name else f"array {number}"
         writes = (event for segment in segments for event in segment.events if isinstance(event, WriteEvent))
         if any(not write.grad and write.written[0][0].view_id == variable.part(())[0].view_id for write in writes):
             raise QuadrantsAssertionError(f"grad_check cannot vary {name}, which is written from Python in the block.")
         final.save(variable, variable.whole)
-        window = memory.window(variable.value, box := variable.in_use(variable.whole))
+        box = variable.in_use(variable.whole)
+        window = memory.window(variable.value, box)
         values = memory.read(window).copy()
         direction = np.random.default_rng(number).uniform(-1, 1, values.shape)
         if variable.sparse:

@@ -89,7 +89,8 @@ class AdContext:
         """
         if not (source.has_grad() or source.has_dual()) or not target._type.is_float:
             return False
-        shift = tuple(b - a for a, b in zip(*(each._offset or (0,) * len(each.shape) for each in (target, source))))
+        target_offset, source_offset = (each._offset or (0,) * len(each.shape) for each in (target, source))
+        shift = tuple(b - a for a, b in zip(target_offset, source_offset))
         _copy_kernel(shift)(target, source)
         return True
 
@@ -97,6 +98,7 @@ class AdContext:
 @functools.cache
 def _copy_kernel(shift: tuple[int, ...]) -> Kernel:
     """Returns a kernel that copies between two arrays whose index offsets differ by `shift`."""
+
     def copy_from(target: Tensor, source: Tensor) -> None:
         for index in grouped(target):
             target[index] = cast(source[[index[axis] + by for axis, by in enumerate(shift)]], target.dtype)

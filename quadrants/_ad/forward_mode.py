@@ -68,7 +68,9 @@ class FwdMode:
         for variable in self._cleared.values():
             variable.clear()
         param.dual.from_numpy(seed.reshape(shape))
-        self._param, self._param_view_id, self._used = param, variable_of(param).part(())[0].view_id, CellSet()
+        self._param = param
+        self._param_view_id = variable_of(param).part(())[0].view_id
+        self._used = CellSet()  # The cells of `param` that launches have used.
         # A state that is stepped in place is both the param and a loss, and keeps its dual.
         self._clears_param = not any(each is param for each in losses)
         self._stack.enter_context(context.within(replace(outer, forward_mode=self)))

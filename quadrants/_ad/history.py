@@ -34,7 +34,8 @@ class CellSet:
 
     def add(self, box: Box) -> None:
         if box not in self.boxes:
-            self.boxes[box], self.hull = None, box if self.hull is None else _hull(self.hull, box)
+            self.boxes[box] = None
+            self.hull = box if self.hull is None else _hull(self.hull, box)
 
     def within(self, box: Box) -> Box | None:
         """Returns the smallest box around those of the set's cells that lie in `box`, or None if there are none."""
@@ -111,7 +112,8 @@ class TapeHistory:
     def __init__(self) -> None:
         self._steps: list[SavedBox | Callable[[], object]] = []
         self._needed: dict[Hashable, CellSet] = defaultdict(CellSet)  # By the `view_id` of the array.
-        self._foreign, self.nbytes = ForeignCopies(), 0
+        self._foreign = ForeignCopies()
+        self.nbytes = 0
 
     def before_write(self, written: Parts) -> None:
         """Saves the cells that are about to be written, as far as an earlier step needs them."""

@@ -58,7 +58,8 @@ class _TorchCall:
 
         self.operands = Operands.of(specialisation, bound, with_duals=False)
         self.call = CallValues(bound.scalars, bound.arguments, specialisation.new_seed(bound))
-        self.copies, sources, owners = copies, specialisation.translation.arrays, specialisation.plan.owners(bound)
+        self.copies = copies
+        sources, owners = specialisation.translation.arrays, specialisation.plan.owners(bound)
         numbers = [number for number, owner in enumerate(owners) if pytorch.is_tensor(owner)]
         # Written tensors come first. If an output is a view, PyTorch assumes that it is the function's first tensor.
         numbers.sort(key=lambda n: (not specialisation.written[n], sources[n].path.parameter))  # type: ignore[union-attr]
@@ -111,7 +112,9 @@ class _TorchCall:
 
     def _keep_what_is_needed(self, ctx: Any) -> None:
         """Keeps the arrays that the adjoint reads: as copies, or by having PyTorch watch that they stay unchanged."""
-        variables, saved, self.constants = self.operands.variables, [], []
+        variables = self.operands.variables
+        saved = []
+        self.constants = []
         for number, box in self.adjoint.needed(self.call):
             if number not in self.positions:
                 self.constants.append(self.copies.copy(variables[number], box))

@@ -49,9 +49,9 @@ class RecordedTrees:
     def clear_lost_gradients(self) -> None:
         """Zeroes the gradient of each cell that is inactive, or whose sparse block has been released under the tape."""
         for tree, before in self._releases.items():
-            for tree_array in (
-                tree_array for tree_array in tree.tree_arrays if tree.is_live and tree_array.is_gradient
-            ):
+            if not tree.is_live:
+                continue
+            for tree_array in (each for each in tree.tree_arrays if each.is_gradient):
                 mapping = tree_array.field()._sparse
                 if (level := tree_array.path.pooled) in before:
                     now, earlier = level.releases.contents(), before[level]

@@ -152,7 +152,8 @@ class Tape:
         """
         if self._has_run or not self._block:
             raise _Misuse("A tape's backward pass runs once, at the end of its `with` block.")
-        self._has_run, final = True, OriginalContents()
+        self._has_run = True
+        final = OriginalContents()  # The backward pass rewinds the arrays, and this puts them back afterwards.
         self._check_recording()
         if not self.clear_gradients:
             self._trees.clear_lost_gradients()
@@ -208,7 +209,8 @@ class Tape:
             self.peak_bytes = self._history.nbytes
             return result
         if not self._segments or (self._segments[-1].launches >= self._segment_length and self._replaced is None):
-            for last in self._segments[-1:]:
+            if self._segments:
+                last = self._segments[-1]
                 last.finish_write()
                 self._earlier_bytes += last.nbytes
             self._segments.append(Segment(self._foreign))
@@ -278,7 +280,8 @@ class Tape:
 
         If no launch has used the cells yet, the write counts as setting an input, and the cells keep their gradient.
         """
-        self._trees.add([variable.sparse.tree] if variable.sparse else [])
+        if variable.sparse:
+            self._trees.add([variable.sparse.tree])
         while self._not_in_used:
             event = self._not_in_used.pop()
             for other, part in (*event.read, *event.written):

@@ -160,5 +160,6 @@ def _have_same_bits(first: Array, second: Array) -> bool:
 def _duplicate(array: Array) -> Array:
     if isinstance(array, np.ndarray):
         return array.copy()
-    memory.write(copy := allocate(BY_DTYPE[array.dtype], array.shape, is_zeroed=False), array)
+    copy = allocate(BY_DTYPE[array.dtype], array.shape, is_zeroed=False)
+    memory.write(copy, array)
     return copy

@@ -26,7 +26,7 @@ def active_values(body: Region, inputs: Collection[Buffer], outputs: Collection[
     A global array of floats that is not among `inputs` counts as constant, even if the kernel has written it. Raises
     `Unsupported` if a useful float is made from the bits of a varied one, since its derivative would be lost silently.
     """
-    forward, backward, of_bits = _Edges(), _Edges(), _Edges()
+    forward, backward = _Edges(), _Edges()
     bit_casts = []
     for node in walk(body):
         if node.op.effect in ops.ACCESSES and node.attr.space is Space.GLOBAL and node.attr.type.is_float:
@@ -39,6 +39,7 @@ def active_values(body: Region, inputs: Collection[Buffer], outputs: Collection[
             bit_casts.append(node)
     varied, useful = reached(inputs, forward), reached(outputs, backward)
     if sources := [node for node in bit_casts if node.args[0] in varied]:
+        of_bits = _Edges()
         for node in walk(body):
             for source, user in _flows_of_bits(node):
                 of_bits.setdefault(source, []).append(user)
@@ -84,9 +85,11 @@ def _flows_of_bits(node: Node) -> Iterator[tuple[ValueOrBuffer, ValueOrBuffer]]:
 
 def reached(sources: Iterable[ValueOrBuffer], edges: _Edges) -> set[ValueOrBuffer]:
     """Returns the sources, and all that can be reached from them along the edges."""
-    found, pending = set[ValueOrBuffer](), list(sources)
+    found: set[ValueOrBuffer] = set()
+    pending = list(sources)
     while pending:
-        if (each := pending.pop()) not in found:
+        each = pending.pop()
+        if each not in found:
             found.add(each)
             pending += edges.get(each, ())
     return found

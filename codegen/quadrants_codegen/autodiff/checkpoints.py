@@ -41,9 +41,13 @@ class Checkpoints:
 
     def __init__(self, b: Builder, state: Sequence[Buffer], room: int, most_trips: int | None) -> None:
         """`room` is in bytes. `most_trips` is None if the number of trips is known only at run time."""
-        self.b, size = b, sum(variable.cells * variable.type.size for variable in state)
+        self.b = b
+        size = sum(variable.cells * variable.type.size for variable in state)
         self.saves_every_trip = most_trips is not None and most_trips <= max(room // size, _LEAST_STATES)
-        self.count = max(most_trips or 0, 1) if self.saves_every_trip else max(room // (size + i64.size), _LEAST_STATES)
+        if self.saves_every_trip:
+            self.count = max(most_trips or 0, 1)
+        else:
+            self.count = max(room // (size + i64.size), _LEAST_STATES)
         self.stacks: Mapping[Buffer, Buffer] = {
             variable: Buffer(f"{variable.name}.saved", variable.type, Space.LOCAL, (self.count, *variable.shape))
             for variable in state
@@ -64,8 +68,11 @@ class Checkpoints:
     def begin_trip(self, trip: Node) -> None:
         """Emits the start of a trip in the forward sweep, which saves the state if there is still room."""
         b = self.b
-        with b.when(b(ops.LT, trip, self.count)) if not self.saves_every_trip else ExitStack():
+        if self.saves_every_trip:
             self._save(b.cast(trip, i32))
+        else:
+            with b.when(b(ops.LT, trip, self.count)):
+                self._save(b.cast(trip, i32))
 
     def begin_reverse(self) -> None:
         """Emits the start of the reverse sweep. Recomputation begins with only the state of the first trip."""

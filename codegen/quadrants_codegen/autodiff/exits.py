@@ -29,6 +29,15 @@ def without_exits(body: Region) -> Region:
     return _ExitFlags(body).region(body)
 
 
+def _destinations_within(construct: Node) -> tuple[Destination, ...]:
+    """Returns the destinations of the exits that go no further than this construct."""
+    if construct.op is ops.IF:
+        return ()
+    if construct.op is ops.LABELLED:
+        return (construct.attr,)
+    return ops.BREAK, ops.CONTINUE
+
+
 class _ExitFlags(Rewriter):
     """Replaces each exit by a store to its destination's flag, and makes the code after it test that flag."""
 
@@ -50,9 +59,7 @@ class _ExitFlags(Rewriter):
                 destinations = self.inner[node] = {
                     destination: None for inner in node.regions for destination in self.survey(inner)
                 }
-                caught = (
-                    () if node.op is ops.IF else (node.attr,) if node.op is ops.LABELLED else (ops.BREAK, ops.CONTINUE)
-                )
+                caught = _destinations_within(node)
                 self.escaping[node] = {destination: None for destination in destinations if destination not in caught}
                 found |= self.escaping[node]
         return found

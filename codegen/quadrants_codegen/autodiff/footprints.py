@@ -113,7 +113,8 @@ class KernelFootprint:
         structure = Structure(flattened(kernel, {}))
         accesses = [access for nodes in structure.accesses.values() for access in nodes]
         self.reads = Footprint(access for access in accesses if access.op is not ops.STORE)
-        self.writes, self.loop_bounds = Footprint(filter(writes, accesses)), loop_bounds(structure)
+        self.writes = Footprint(filter(writes, accesses))
+        self.loop_bounds = loop_bounds(structure)
         # Whether a second launch from the same state gives the same result, apart from rounding.
         self.is_repeatable = not any(
             node.op is ops.CLOCK or (is_unrepeatable(node) and structure.is_contended(node))

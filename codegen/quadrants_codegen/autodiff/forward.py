@@ -1,6 +1,6 @@
 """Forward mode: computes each active value together with its tangent.
 
-    y[i] = sin(x[i])   ->   y[i] = sin(x[i]); y.dual[i] = cos(x[i]) * x.dual[i]
+y[i] = sin(x[i])   ->   y[i] = sin(x[i]); y.dual[i] = cos(x[i]) * x.dual[i]
 """
 
 import math
@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from quadrants_codegen.autodiff.activity import ValueOrBuffer, active_values
+from quadrants_codegen.autodiff.atomics import with_simple_atomics
 from quadrants_codegen.autodiff.nans import TangentChecks
-from quadrants_codegen.autodiff.prepare import flattened, with_simple_atomics
+from quadrants_codegen.autodiff.prepare import flattened
 from quadrants_codegen.autodiff.rules import Calculus, differentiable_operands
 from quadrants_codegen.autodiff.spectra import separate_spectra
 from quadrants_codegen.ir import ops
@@ -30,7 +31,8 @@ def with_tangents(
     `aliases` merges buffers that are the same array.
     """
     body = with_simple_atomics(flattened(kernel, aliases), duals, lambda atomic, is_shared: False, may_serialise=True)
-    separate_spectra(body, active := active_values(body, duals, duals), is_reverse=False)
+    active = active_values(body, duals, duals)
+    separate_spectra(body, active, is_reverse=False)
     rewriter = _Tangents(active, duals, is_fast)
     rewriter.nans = TangentChecks(rewriter.b, body) if checks_nan else None
     body = rewriter.region(body)
@@ -42,7 +44,8 @@ class _Tangents(Rewriter):
 
     def __init__(self, active: set[ValueOrBuffer], duals: Mapping[Buffer, Buffer], is_fast: bool) -> None:
         super().__init__()
-        self.active, self.duals, self.calculus = active, dict(duals), Calculus(self.b, is_fast, checks_nan=False)
+        self.active, self.duals = active, dict(duals)
+        self.calculus = Calculus(self.b, is_fast, checks_nan=False)
         self.nans: TangentChecks | None = None
         self.tangents: dict[Node, Node] = {}
         self.of_results: dict[Node, list[Term | None]] = {}  # For each call, the tangents of its results.
@@ -81,12 +84,13 @@ class _Tangents(Rewriter):
         """Emits the tangent of a node that is no access, and returns it, or None for zero. `made` is the
         node's copy.
         """
-        b, total = self.b, None
+        b = self.b
         if node.op.effect is Effect.PURE:
+            total = None
             for position in differentiable_operands(node):
                 if seed := self.tangents.get(node.args[position]):
                     total = self.calculus.add(total, self.calculus.chain(node.op, position, made, args, seed))
-            return total and b.cast(total, node.type)
+            return b.cast(total, node.type) if total else None
         if node.op is ops.CALL:
             function = node.attr.function
             results = [b.emit(ops.RESULT, type, (made,), number) for number, type in enumerate(function.results)]

@@ -1,6 +1,6 @@
 """The driver of reverse mode: runs its steps in order, and returns the kernels that compute a kernel's gradient.
 
-    y[i] = sin(x[i])   ->   g = y.grad[i]; y.grad[i] = 0; x.grad[i] += cos(x[i]) * g
+y[i] = sin(x[i])   ->   g = y.grad[i]; y.grad[i] = 0; x.grad[i] += cos(x[i]) * g
 """
 
 from collections.abc import Mapping
@@ -9,17 +9,20 @@ from dataclasses import dataclass, field, replace
 from quadrants_codegen.analysis.effects import effects_of
 from quadrants_codegen.analysis.uniformity import is_known_at_launch
 from quadrants_codegen.autodiff.activity import active_values
+from quadrants_codegen.autodiff.atomics import with_simple_atomics
+from quadrants_codegen.autodiff.dry_run import DryRunPlan, DryRunRecorder
 from quadrants_codegen.autodiff.exits import without_branches_around_parallel_loops, without_exits
 from quadrants_codegen.autodiff.footprints import Footprint, loop_bounds
 from quadrants_codegen.autodiff.liveness import AdjointLiveness
-from quadrants_codegen.autodiff.prepare import flattened, with_fewer_loads, with_simple_atomics
-from quadrants_codegen.autodiff.recording import DryRunRecorder, PrimalRecorder
+from quadrants_codegen.autodiff.loads import with_fewer_loads
+from quadrants_codegen.autodiff.prepare import flattened
+from quadrants_codegen.autodiff.recording import PrimalRecorder
 from quadrants_codegen.autodiff.reverse import ReverseOptions, Reverser
 from quadrants_codegen.autodiff.scatters import with_gathers, with_sums_in_registers
 from quadrants_codegen.autodiff.spectra import separate_spectra
 from quadrants_codegen.autodiff.stores import remove_needless_stores
 from quadrants_codegen.autodiff.structure import Structure
-from quadrants_codegen.autodiff.to_be_recorded import DryRunPlan, ToBeRecorded
+from quadrants_codegen.autodiff.to_be_recorded import ToBeRecorded
 from quadrants_codegen.autodiff.workspaces import Workspace
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -65,14 +68,17 @@ def gradient_of(
     is_seeded = not is_taped and not is_written and len(kernel.results) == 1 and kernel.results[0].type.is_float
     if not is_written and not is_seeded:
         return Gradient()
-    outputs = [*adjoints, *kernel.results[:is_seeded]]
+    seeded = list(kernel.results) if is_seeded else []
+    outputs = [*adjoints, *seeded]
     body = with_simple_atomics(body, outputs, lambda atomic, is_shared: is_shared or not is_taped, is_taped)
     body = with_fewer_loads(simplified(without_exits(body)), adjoints)
     active = active_values(body, adjoints, outputs) | set(outputs)
     liveness = AdjointLiveness(Structure(body), active)
     _check_order(liveness)
-    analysis = ToBeRecorded(liveness) if is_taped else DryRunPlan(liveness, adjoints)
-    recorder = (PrimalRecorder if is_taped else DryRunRecorder)(analysis)
+    if is_taped:
+        recorder = PrimalRecorder(ToBeRecorded(liveness))
+    else:
+        recorder = DryRunRecorder(DryRunPlan(liveness, adjoints))
     recording = recorder.body() if recorder.is_needed() else None
 
     separate_spectra(body, active, is_reverse=True)
@@ -80,7 +86,8 @@ def gradient_of(
     reverser = Reverser(
         AdjointLiveness(structure, active), adjoints, recorder.substitutes, recorder.candidates, options
     )
-    remove_needless_stores(adjoint := simplified(reverser.reverse(kernel.results[:is_seeded])))
+    adjoint = simplified(reverser.reverse(seeded))
+    remove_needless_stores(adjoint)
     adjoint, temporaries = with_gathers(with_sums_in_registers(adjoint, options.is_fast), options.is_fast)
 
     sizes = recorder.sizes if recorder.measured else None
@@ -90,8 +97,9 @@ def gradient_of(
     if recording is not None:
         gradient.recording = _kernel(kernel, "" if is_taped else ".dry_run", recording, buffers)
         gradient.recording.results = kernel.results if is_taped else []
-    reloaded = (node for node in analysis.needed if node.op is ops.LOAD and node not in recorder.substitutes)
-    gradient.needed, gradient.loop_bounds = Footprint(reloaded), loop_bounds(structure)
+    reloaded = (node for node in recorder.analysis.needed if node.op is ops.LOAD and node not in recorder.substitutes)
+    gradient.needed = Footprint(reloaded)
+    gradient.loop_bounds = loop_bounds(structure)
     return gradient
 
 

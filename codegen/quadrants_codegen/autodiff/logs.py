@@ -39,9 +39,12 @@ def add_logs(structure: Structure, sites: Mapping[Node, Type]) -> tuple[list[Log
     """
     groups: dict[tuple[Node | None, Type], dict[Node | None, list[Node]]] = {}
     for site, type in sites.items():
-        innermost = (None, *structure.loops(site))[-1]
+        loops = structure.loops(site)
+        innermost = loops[-1] if loops else None
         groups.setdefault((structure.parallel(site), type), {None: []}).setdefault(innermost, []).append(site)
-    logs, loads, before = [], {}, dict[Node, Region]()
+    logs = []
+    loads = {}
+    before: dict[Node, Region] = {}
     for (parallel, type), by_loop in groups.items():
         log = Workspace(
             Buffer("log", type, Space.GLOBAL, (None, None)),
@@ -70,7 +73,7 @@ def add_logs(structure: Structure, sites: Mapping[Node, Type]) -> tuple[list[Log
 def insert_before(structure: Structure, before: Mapping[Node, Region]) -> None:
     """Inserts each list of nodes before the node that is its key. This changes the IR in place."""
     for path in dict.fromkeys(structure.paths[node] for node in before):
-        region = path[-1][0].regions[path[-1][1]] if path else structure.body
+        region = structure.region(path)
         region[:] = [each for node in region for each in (*before.get(node, ()), node)]
 
 

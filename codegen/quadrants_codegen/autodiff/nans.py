@@ -20,7 +20,8 @@ class TangentChecks:
     """Emits the checks for one kernel, while forward mode rewrites it."""
 
     def __init__(self, b: Builder, body: Region) -> None:
-        self.b, edges = b, forward_edges(body)
+        self.b = b
+        edges = forward_edges(body)
         self.optional: set[Node] = set()  # The values that matter only if a `select` chooses them.
         for node in reversed([node for node in walk(body) if node.op.effect is Effect.PURE]):
             users = edges.get(node, ())
@@ -34,7 +35,9 @@ class TangentChecks:
 
         If the op's value is optional, the check is put off until a value that is not optional uses it.
         """
-        b, suspects, tangent = self.b, dict[Node, Term](), Term(self.b, tangents[node])
+        b = self.b
+        suspects: dict[Node, Term] = {}
+        tangent = Term(b, tangents[node])
         is_new = tangent.ne(tangent)
         for position in differentiable_operands(node):
             if seed := tangents.get(node.args[position]):

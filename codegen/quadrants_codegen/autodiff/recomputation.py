@@ -81,11 +81,11 @@ class Recomputer(Rewriter):
     def enter(self, path: Path) -> None:
         """Emits the kept nodes of the region at `path`, with new copies of its local buffers."""
         self.variables |= {local: replace(local) for local in self.declared.get(path, ())}
-        region = path[-1][0].regions[path[-1][1]] if path else self.structure.body
-        self.inline([node for node in region if node in self.kept])
+        self.inline([node for node in self.structure.region(path) if node in self.kept])
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        b, is_reversed = self.b, self.is_for_reverse and node in self.liveness.swept
+        b = self.b
+        is_reversed = self.is_for_reverse and node in self.liveness.swept
         if node in self.substitutes:
             return self.value(self.substitutes[node])
         if node.op.effect in ops.ACCESSES:
@@ -148,7 +148,8 @@ class Recomputer(Rewriter):
 
     def prepare(self, loop: Node, bounds: tuple[Node, ...]) -> LoopRecord:
         """Emits what must come before the forward sweep of a loop that will be reversed, and returns its record."""
-        b, structure, (changed, constant) = self.b, self.structure, self.state(loop)
+        b, structure = self.b, self.structure
+        changed, constant = self.state(loop)
         run = self.runs[loop] = LoopRecord()
         for local in constant:
             if any(structure.spans[store].start > structure.spans[loop].start for store in structure.writes[local]):

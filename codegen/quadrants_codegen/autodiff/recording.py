@@ -1,4 +1,4 @@
-"""Makes the kernel that records values for an adjoint: the primal with stores to logs, or a dry run of the primal.
+"""Makes the kernel that records values for an adjoint: the primal, with added stores to logs.
 
     v = x[i]; y[i] = sin(v); x[i] = 0   ->   v = x[i]; log[0, i] = v; y[i] = sin(v); x[i] = 0
 
@@ -6,26 +6,22 @@ The adjoint then reads `log[0, i]` in place of `x[i]`. That load from the log is
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from quadrants_codegen.autodiff.logs import add_logs, insert_before
 from quadrants_codegen.autodiff.reverse import Candidate
-from quadrants_codegen.autodiff.structure import Structure
-from quadrants_codegen.autodiff.to_be_recorded import MAY_BE_LOST, DryRunPlan, ToBeRecorded, lost_value
+from quadrants_codegen.autodiff.to_be_recorded import ToBeRecorded
 from quadrants_codegen.autodiff.workspaces import InitialContents, Workspace
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Buffer, Message, ParallelOptions, Space
+from quadrants_codegen.ir.attributes import Buffer, ParallelOptions, Space
 from quadrants_codegen.ir.builder import Builder
 from quadrants_codegen.ir.extents import count_iterations, extents_of
-from quadrants_codegen.ir.nodes import Node, Region, const, extent, writes
+from quadrants_codegen.ir.nodes import Node, Region, const, extent
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, f32, f64, i32, i64, signed, u1, u32, u64
 
-# The states of a cell in a dry run: read before any store, or stored. An untouched cell has the state 0.
-_READ, _STORED = 1, 2
 _ROUNDING = 64  # In ulps: by how much a candidate may fall short of the extremum that the real launch found for it.
 
 
@@ -91,9 +87,8 @@ class PrimalRecorder(Rewriter):
             if loop and load.op is ops.LOAD and load.attr.space is Space.GLOBAL and structure.loops(load):
                 if not any(structure.contains(loop, write) for write in structure.writes[load.attr]):
                     copies = self.snapshots.setdefault(loop, {})
-                    copies[load.attr] = copies.get(load.attr) or self.like(
-                        load.attr, "before", load.type, InitialContents.ANYTHING
-                    )
+                    if load.attr not in copies:
+                        copies[load.attr] = self.like(load.attr, "before", load.type, InitialContents.ANYTHING)
                     self.substitutes[load] = Node(ops.LOAD, load.type, load.args, copies[load.attr], (), load.position)
 
     def is_needed(self) -> bool:
@@ -148,7 +143,9 @@ class PrimalRecorder(Rewriter):
         A key is an unsigned integer that is higher for a better candidate, and 0 for one that is NaN or worse than
         `old`.
         """
-        b, type, sign = self.b, f64 if atomic.type is f64 else f32, 1 if atomic.op is ops.ATOMIC_MAX else -1
+        b = self.b
+        type = f64 if atomic.type is f64 else f32
+        sign = 1 if atomic.op is ops.ATOMIC_MAX else -1
         candidate, bar = (Term(b, value).cast(type) * sign + 0.0 for value in (args[-1], old))
         # In a dry run `old` is the final value, and the dry run may round differently from the real launch.
         if old.op is ops.LOAD:
@@ -158,81 +155,3 @@ class PrimalRecorder(Rewriter):
         key = ((candidate < bar) | candidate.ne(candidate)).select(0, ordered).node
         b.access(ops.ATOMIC_MAX, self.candidates[atomic].highest, args[:-1], key)
         return key
-
-
-class DryRunRecorder(PrimalRecorder):
-    """Makes the dry run that a `DryRunPlan` describes. It writes only to workspaces.
-
-    Each repeated array has a copy, and each repeated or watched array has an array of states, which are `_READ` or
-    `_STORED`.
-    """
-
-    analysis: DryRunPlan
-
-    def add_substitutes(self) -> None:
-        """Adds the copies and the states, and lets the adjoint read a copy wherever that keeps the value to the end."""
-        plan = self.analysis
-        self.copies = {array: self.like(array, "copy", array.type, InitialContents.ANYTHING) for array in plan.repeated}
-        watched = (node.attr for node in plan.structure.paths if node in plan.watched)
-        self.states = {array: self.like(array, "state", i32) for array in dict.fromkeys((*plan.repeated, *watched))}
-        for load in plan.needed:
-            if load.op is ops.LOAD and load.attr in self.copies and not plan.overwriters(load) and plan.is_stale(load):
-                self.substitutes[load] = Node(ops.LOAD, load.type, load.args, self.copies[load.attr], (), load.position)
-
-    def is_needed(self) -> bool:
-        return bool(self.analysis.kept)
-
-    def body(self) -> Region:
-        for array, copy in self.copies.items():
-            copy_array(self.b, array, copy)
-        plan, structure = self.analysis, Structure(self.source)
-        bookkeeping = [node for log in self.logs for node in structure.accesses[log.rows]]
-        bookkeeping += [index for cell in self.cells.values() for index in cell.args]
-        self.skipped |= structure.paths.keys() - plan.kept - structure.slice(bookkeeping, lambda node: node.args)
-        return super().body()
-
-    def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        if node in self.analysis.doubtful and node not in self.skipped:
-            if node.op.effect in ops.ACCESSES:
-                return self.access_if_in_bounds(node, args)
-            if node.op is ops.FAIL:
-                return self.b.emit(ops.FAIL, args=args, attr=replace(node.attr, parts=(*node.attr.parts, MAY_BE_LOST)))
-        return super().visit(node, args)
-
-    def access_if_in_bounds(self, node: Node, args: tuple[Node, ...]) -> Node:
-        """Emits an access whose indices may come from lost values. Out of bounds, it does nothing and gives zero."""
-        b, exists = self.b, const(u1, True)
-        for axis, index in enumerate(args[: len(node.indices)]):
-            wide = Term(b, index).cast(i64)
-            exists = b(ops.AND, exists, ((wide >= 0) & (wide < Term(b, extent(node.attr, axis)))).node)
-        found = b.variable("found", const(node.attr.type, 0))
-        with b.when(exists):
-            if (value := super().visit(node, args)) and node.op is not ops.STORE:
-                b.store(found, value)
-        return b.load(found)
-
-    def execute(self, node: Node, args: tuple[Node, ...]) -> Node:
-        """Emits a node of the primal. An access to a global array uses the copy, and checks and updates the state."""
-        b, plan = self.b, self.analysis
-        if node.op.effect not in ops.ACCESSES or node.attr.space is not Space.GLOBAL:
-            return self.copy(node, args)
-        array, indices = node.attr, args[: len(node.indices)]
-        state = Term(b, b.load(self.states[array], indices) if array in self.states else const(i32, 0))
-        if not writes(node):
-            if node in plan.must_be_stored:
-                with b.when(state.ne(_STORED).node):
-                    b.emit(ops.FAIL, attr=Message((lost_value(array),), plan.overwriters(node)[0].position))
-            if node in plan.watched:
-                with b.when(state.eq(0).node):
-                    b.store(self.states[array], _READ, indices)
-            return b.load(self.copies.get(array, array), indices)
-        if node in plan.checked:
-            with b.when(state.eq(_READ).node):
-                b.emit(ops.FAIL, attr=Message((lost_value(array),), node.position))
-        if node in plan.executed:
-            # Memory already holds the result of an atomic, unless the dry run has started that cell afresh with a
-            # store.
-            with b.when(state.eq(_STORED).node if node.op is not ops.STORE else const(u1, True)):
-                b.emit(node.op, node.type, args, self.copies[array])
-                b.store(self.states[array], _STORED, indices)
-        return b.load(array, indices)

@@ -184,7 +184,9 @@ class Reverser:
             if terms[number]:
                 sums[terms[number].node] = self.calculus.add(sums.get(terms[number].node), adjoint)
         for step in reversed(rule.region):
-            for position, operand in enumerate(step.args if step in sums else ()):
+            if step not in sums:
+                continue
+            for position, operand in enumerate(step.args):
                 if operand in linear:
                     part = b.cast(self.calculus.chain(step.op, position, step, step.args, sums[step]), operand.type)
                     sums[operand] = self.calculus.add(sums.get(operand), part)

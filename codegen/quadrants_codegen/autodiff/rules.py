@@ -129,8 +129,10 @@ class Calculus:
         if factor.type is u1:
             return factor.select(term, Term(b, zero(seed.type))).node
         product = _times(term, factor).node
-        for node in b.region[start:] if self.is_fast else ():
-            node.attr = True if node.type.is_float and node.op is not ops.SELECT else node.attr
+        if self.is_fast:
+            for node in b.region[start:]:
+                if node.type.is_float and node.op is not ops.SELECT:
+                    node.attr = True  # This marks arithmetic as fast math.
         if self.checks_nan:  # To pass on a NaN in `seed` is no fault of this op.
             fail_on_nan(b, b(ops.AND, b(ops.NE, product, product), b(ops.EQ, seed, seed)), op, b.position)
         return product

@@ -26,7 +26,8 @@ class _AtomicDelayer(Rewriter):
 
     def __init__(self, body: Region, is_fast: bool) -> None:
         super().__init__()
-        self.structure, self.fast = Structure(body), is_fast or None
+        self.structure = Structure(body)
+        self.fast = True if is_fast else None  # The attribute of the additions that are emitted.
 
     def can_wait(self, node: Node, loop: Node) -> bool:
         """Returns whether `node` is an `atomic_add` to a global cell that nothing reads before the end of the loop."""
@@ -47,7 +48,7 @@ class _AtomicDelayer(Rewriter):
 def with_sums_in_registers(body: Region, is_fast: bool) -> Region:
     """Sums in a slot what all the trips of a serial loop add to one cell, and adds the sum once after the loop.
 
-        for k: atomic_add g[i], f(k)   ->   total = 0; for k: total += f(k); atomic_add g[i], total
+    for k: atomic_add g[i], f(k)   ->   total = 0; for k: total += f(k); atomic_add g[i], total
     """
     return _Sums(body, is_fast).region(body)
 
@@ -67,7 +68,8 @@ class _Sums(_AtomicDelayer):
             return None
         if node.op not in ops.LOOPS:
             return self.copy(node, args)
-        varying, cells = varying_values(node.regions[0], [node]), dict[object, Node]()
+        varying = varying_values(node.regions[0], [node])
+        cells: dict[object, Node] = {}  # The first atomic on each cell.
         for atomic in walk(node.regions[0]):
             if atomic not in self.totals and self.can_wait(atomic, node) and varying.isdisjoint(atomic.indices):
                 first = cells.setdefault((atomic.attr, atomic.indices), atomic)
@@ -77,12 +79,15 @@ class _Sums(_AtomicDelayer):
                 )
         self.copy(node, args)
         for atomic in cells.values():
-            b.position, (total, is_reached) = atomic.position, self.totals[atomic]
+            b.position = atomic.position
+            total, is_reached = self.totals[atomic]
             with b.when(b.load(is_reached)):  # Otherwise the cell may not exist.
                 b.access(ops.ATOMIC_ADD, atomic.attr, [self.recomputed(i, node) for i in atomic.indices], b.load(total))
         return None
 
+
 # If no trip has reached the atomic, its cell may not exist.
+
 
 def with_gathers(body: Region, is_fast: bool) -> tuple[Region, list[Workspace]]:
     """Turns the scatter in the adjoint of a stencil into a gather. Returns the body and its temporary arrays.
@@ -97,7 +102,8 @@ def with_gathers(body: Region, is_fast: bool) -> tuple[Region, list[Workspace]]:
 
     Each iteration owns the cell of the one atomic that remains, so `relax_atomics` can make it plain.
     """
-    rewriter = _Gathers(body := simplified(body), is_fast)
+    body = simplified(body)
+    rewriter = _Gathers(body, is_fast)
     return rewriter.region(body), rewriter.workspaces
 
 
@@ -130,9 +136,14 @@ class _Gathers(_AtomicDelayer):
         ((term, factor),) = terms
         if factor == 1 and term.op is ops.INDEX:
             return term.attr, offset, True
-        operands = term.args[term.op is ops.SELECT :] if factor == 1 and term.op in _EDGE_RULES else ()
-        inner = next(filter(None, map(self.follows, operands)), None)
-        return inner and (inner[0], inner[1] + offset, False)
+        if factor != 1 or term.op not in _EDGE_RULES:
+            return None
+        operands = term.args[1:] if term.op is ops.SELECT else term.args
+        for operand in operands:
+            if inner := self.follows(operand):
+                axis, inner_offset, _ = inner
+                return axis, inner_offset + offset, False
+        return None
 
     def neighbour(self, atomic: Node, loop: Node) -> _Neighbour | None:
         """Describes an atomic whose indices follow each axis of the loop once, or else returns None."""
@@ -211,11 +222,14 @@ class _Gathers(_AtomicDelayer):
         """Stores an atomic's value in its slot. Where clamping or wrapping has changed its cell, the atomic runs
         instead.
         """
-        b, (neighbour, slot), is_elsewhere = self.b, self.parts[atomic], const(u1, False)
-        for index, axis in zip(args, () if neighbour.is_certain else neighbour.columns):
-            if isinstance(axis, int):
-                expected = b(ops.ADD, self.indices[axis], neighbour.offsets[axis])
-                is_elsewhere = b(ops.OR, is_elsewhere, b(ops.NE, index, expected))
+        b = self.b
+        neighbour, slot = self.parts[atomic]
+        is_elsewhere = const(u1, False)
+        if not neighbour.is_certain:
+            for index, axis in zip(args, neighbour.columns):
+                if isinstance(axis, int):
+                    expected = b(ops.ADD, self.indices[axis], neighbour.offsets[axis])
+                    is_elsewhere = b(ops.OR, is_elsewhere, b(ops.NE, index, expected))
         b.store(slot, b(ops.SELECT, is_elsewhere, const(slot.type, 0), args[-1]))
         with b.nested(ops.IF, (is_elsewhere,), hints=(Hint.RARE,)):
             self.copy(atomic, args)
@@ -224,7 +238,8 @@ class _Gathers(_AtomicDelayer):
         self, loop: Node, stencils: list[list[_Neighbour]], sources: dict[_Neighbour, Buffer], origins: list[Node]
     ) -> None:
         """Emits a parallel loop over those cells of an array that the stencils reach, which sums the temporaries."""
-        b, first, bounds = self.b, stencils[0][0], list[Node]()
+        b, first = self.b, stencils[0][0]
+        bounds: list[Node] = []
         array = first.atomic.attr
         for axis, (begin, end) in enumerate(axes(loop)):
             offsets = [each.offsets[axis] for stencil in stencils for each in stencil]

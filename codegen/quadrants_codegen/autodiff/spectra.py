@@ -27,9 +27,8 @@ from quadrants_codegen.ir.term import Term
 _DIAGONALS = {"svd": (1, False), "sym_eig": (0, True)}
 _PRODUCTS = (ops.MUL, ops.MUL_ADD, ops.DIV)
 _SEPARATED = "separated_"
-_WITH_VECTORS = (
-    "_with_vectors"  # It marks a call in an adjoint that differentiates the vectors, and so divides by gaps.
-)
+# This suffix marks a call in an adjoint that differentiates the vectors, and so divides by gaps.
+_WITH_VECTORS = "_with_vectors"
 
 
 def separate_spectra(body: Region, active: set[ValueOrBuffer], is_reverse: bool) -> None:
@@ -63,7 +62,8 @@ class _Spectrum:
     """
 
     def __init__(self, call: Node, edges: dict[ValueOrBuffer, list[ValueOrBuffer]], products: list[Node]) -> None:
-        self.edges, self.products, (matrix, diagonal) = edges, products, _cells(call.attr.function)
+        self.edges, self.products = edges, products
+        matrix, diagonal = _cells(call.attr.function)
         results = [node for node in edges.get(call, ()) if isinstance(node, Node)]
         self.values = {node for node in results if node.attr in diagonal}
         self.zeros = {node for node in results if node.attr in matrix} - self.values
@@ -73,7 +73,7 @@ class _Spectrum:
             for entry in (*self.values, *self.zeros)
         ]
         is_whole = len(turns) == len(matrix) and len(set(map(len, turns))) == 1
-        self.whole = {user for users in turns for user in users if is_whole}
+        self.whole = {user for users in turns for user in users} if is_whole else set()
 
     def users(self, value: Node) -> list[Node]:
         return [user for user in self.edges.get(value, ()) if isinstance(user, Node)]
@@ -113,10 +113,13 @@ def _cells(function: Function) -> tuple[range, range]:
 def _separated(function: Function) -> Function:
     """Returns a function that calls the decomposition, and then moves its values at least a small gap apart."""
     # The derivative of a quotient by a gap divides rounding errors by the gap's square, so it needs a wider one.
-    b, (factor, power) = Builder(), (1, 1 / 3) if function.name.endswith(_WITH_VECTORS) else (3, 1 / 2)
+    factor, power = (1, 1 / 3) if function.name.endswith(_WITH_VECTORS) else (3, 1 / 2)
+    b = Builder()
     parameters = [b.emit(ops.PARAMETER, type, attr=number) for number, type in enumerate(function.parameters)]
     results = b.call(Call(function), parameters)
-    numbers = _cells(function)[1][:: 1 if _DIAGONALS[_kind(function)][1] else -1]
+    _, diagonal = _cells(function)
+    _, is_rising = _DIAGONALS[_kind(function)]
+    numbers = diagonal if is_rising else diagonal[::-1]
     rising = [Term(b, results[number]) for number in numbers]
     scale = rising[0].apply(ops.MAX, abs(rising[0]), abs(rising[-1]))
     gap = scale.eq(0).select(1, scale) * (factor * float(np.finfo(scale.type.dtype).eps) ** power)

@@ -31,7 +31,8 @@ def remove_needless_stores(region: Region) -> None:
             elif node.op is not ops.STORE:
                 held.pop(node.attr, None)
             else:
-                needless.update([earlier] if earlier else [])
+                if earlier:
+                    needless.add(earlier)
                 if held.get(node.attr) is node.args[0]:
                     needless.add(node)
                 else:

@@ -46,7 +46,8 @@ class Structure:
 
     def _survey(self, region: Region, path: Path) -> None:
         for node in region:
-            number, self.paths[node] = len(self.paths), path
+            number = len(self.paths)
+            self.paths[node] = path
             for arm, inner in enumerate(node.regions):
                 self._survey(inner, (*path, (node, arm)))
             self.spans[node] = range(number, len(self.paths))
@@ -58,6 +59,13 @@ class Structure:
                 self.breaks.setdefault(self.loops(node)[-1], []).append(node)
             elif node.op.effect is ops.Effect.SYNC:
                 self.communicating.add(self.parallel(node))
+
+    def region(self, path: Path) -> Region:
+        """Returns the innermost region of a path."""
+        if not path:
+            return self.body
+        construct, number = path[-1]
+        return construct.regions[number]
 
     def loops(self, node: Node) -> list[Node]:
         """Returns the serial loops around a node, from the outermost."""
@@ -87,14 +95,16 @@ class Structure:
             if owner.op in ops.LOOPS or owner in self.communicating:
                 if not any(self._differ_in_a_later_trip(a, b, owner) for a, b in forms):
                     return True
-        arms = [self.paths[node][len(common) :][:1] for node in (first, second)]
-        if self.spans[first].start >= self.spans[second].start or (all(arms) and arms[0][0][0] is arms[1][0][0]):
+        if self.spans[first].start >= self.spans[second].start:
+            return False
+        first_rest, second_rest = self.paths[first][len(common) :], self.paths[second][len(common) :]
+        if first_rest and second_rest and first_rest[0][0] is second_rest[0][0]:  # They are in two arms of one `if`.
             return False
         return not self.linear.are_apart(first.indices, second.indices)
 
     def top_level(self, node: Node) -> Node:
         """Returns the parallel loop around a node, or else the outermost serial loop, or else the node itself."""
-        return self.parallel(node) or (*self.loops(node), node)[0]
+        return self.parallel(node) or next(iter(self.loops(node)), node)
 
     def is_interrupted(self, atomic: Node) -> bool:
         """Returns whether an atomic's top-level loop may use its cell in another way, between two atomics of its op."""
@@ -107,7 +117,9 @@ class Structure:
         if earlier.terms != later.terms or any(self.contains(loop, term) for term, _ in earlier.terms):
             return False
         step, gap = dict(earlier.terms).get(loop, 0), earlier.constant - later.constant
-        return gap % step != 0 or gap // step <= 0 if step else gap != 0
+        if not step:
+            return gap != 0
+        return gap % step != 0 or gap // step <= 0
 
     def slice(
         self, roots: Iterable[Node], sources: Callable[[Node], Sequence[Node]], within: Node | None = None

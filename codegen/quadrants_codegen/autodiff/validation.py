@@ -1,7 +1,7 @@
 """Adds checks of upstream's *global data access rule*: that no cell is written after it has been read.
 
-    v = x[i]   ->   x.read[i] = 1; v = x[i]
-    x[j] = w   ->   if x.read[j]: fail; x[j] = w
+v = x[i]   ->   x.read[i] = 1; v = x[i]
+x[j] = w   ->   if x.read[j]: fail; x[j] = w
 """
 
 from collections.abc import Mapping

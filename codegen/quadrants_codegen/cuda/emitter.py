@@ -19,7 +19,8 @@ class PtxEmitter(LlvmEmitter):
 
     def __init__(self, task: Kernel, block_dim: int, lowering: Lowering) -> None:
         super().__init__(lowering)
-        self.task, self.block_dim, self.aliased = task, block_dim, lowering.variant.aliased(task)
+        self.task, self.block_dim = task, block_dim
+        self.aliased = lowering.variant.aliased(task)
         self.changing = self.aliased | {node.attr for node in task.nodes() if writes(node)}
         if any(node.op is ops.GRID_FENCE for node in task.nodes()):  # A launch on another stream may publish data.
             self.changing = set(task.buffers)

@@ -14,7 +14,7 @@ Requires: exits lowered.
 Ensures: a `member_mask` stands before each of those ops. The result may have labelled regions again.
 """
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 
 from quadrants_codegen.analysis.control import nodes_containing
@@ -106,8 +106,10 @@ class _MemberMasks(Rewriter):
         """Emits an `if` with a mask for each arm, and with a join if lanes may jump from it past a later warp op."""
         b, members, outer_join = self.b, self.members, self.join
         rejoins = node in self.escaping and node in self.followed
-        self.join = Label() if rejoins else outer_join
-        with b.labelled(self.join) if rejoins and self.join else nullcontext():
+        with ExitStack() as regions:
+            if rejoins:
+                self.join = Label()
+                regions.enter_context(b.labelled(self.join))
             taken = self.vote(members, condition) if node in self.with_warp_ops else members
             with b.when(condition) as branch:
                 self.members = taken
@@ -147,7 +149,8 @@ class _MemberMasks(Rewriter):
 
     def trip(self, body: Region) -> None:
         """Emits one trip of a loop, with a join at its end for the lanes that `break` or `continue`."""
-        members, self.join = self.members, Label()
+        members = self.members
+        self.join = Label()
         self.state = self.b.variable("state", const(i32, _RUNNING))
         with self.b.labelled(self.join):
             self.inline(body)

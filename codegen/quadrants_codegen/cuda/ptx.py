@@ -40,13 +40,14 @@ def to_ptx(text: str, names: Collection[str], capability: int, libdevice: Path |
 
     If `libdevice` is None, its routines stay external functions.
     """
-    machine, routines, lines = _machine(capability), sorted(_ROUTINES.keys() & names), text.count("\n")
+    machine = _machine(capability)
+    routines = sorted(_ROUTINES.keys() & names)
     # Each module gets a context of its own, since the global context never frees a constant or a type.
     with llvm.create_context() as context, _parse(text, machine, context) as module:
         if routines and libdevice:
             module.link_in(_linkable(_extract(libdevice), module, context))
         module.verify()
-        _optimise(module, machine, is_huge=lines > _HUGE_MODULE)
+        _optimise(module, machine, is_huge=text.count("\n") > _HUGE_MODULE)
         ptx: str = machine.emit_assembly(module)
     # LLVM numbers the calls in comments, and counts across modules, so the text would depend on earlier kernels.
     ptx = re.sub(r" // callseq .*", "", ptx)
@@ -58,8 +59,9 @@ def _optimise(module: Any, machine: Any, is_huge: bool) -> None:
     options.loop_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
     passes = builder.getModulePassManager()
-    for name in _QUICK_PASSES if is_huge else ():
-        getattr(passes, f"add_{name}_pass")()
+    if is_huge:
+        for name in _QUICK_PASSES:
+            getattr(passes, f"add_{name}_pass")()
     passes.run(module, builder)
     llvm.NewPassManager._dispose(passes)  # The `_dispose` that it inherits first does nothing, and leaks 45 KB.
     passes.detach()

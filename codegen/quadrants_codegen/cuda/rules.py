@@ -61,7 +61,8 @@ def _atomic_rules(space: Space, type: Type) -> dict[Op, Rule]:
     if bits == 8:
         return rules | {BYTE_CAS: Rule(f"atom.{relaxed}.cas.b32", llvm.compare_exchange)}
     if type.is_float:
-        rules[ops.ATOMIC_ADD] = llvm.atomic_rmw("fadd", f"{atom}.add.{'noftz.' * (type is f16)}{type}")
+        add = "add.noftz" if type is f16 else "add"
+        rules[ops.ATOMIC_ADD] = llvm.atomic_rmw("fadd", f"{atom}.{add}.{type}")
     if bits == 16:
         return rules | {ops.ATOMIC_CAS: _halfword_cas(f"atom.{relaxed}.cas.b16")}
     rules[ops.ATOMIC_CAS] = Rule(f"atom.{relaxed}.cas.b{bits}", llvm.compare_exchange)
@@ -119,6 +120,7 @@ _THREAD_RULES = {
 
 def _function(name: str, instruction: str | None = None) -> Rule:
     """Returns a rule that calls a function whose operands and result have one type."""
+
     def emit(e: PtxEmitter, node: Node, args: list[str]) -> str:
         type = llvm_type(node.type)
         return e.call(type, name, *(f"{type} {arg}" for arg in args))

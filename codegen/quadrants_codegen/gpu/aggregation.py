@@ -81,7 +81,8 @@ class _Aggregator(Rewriter):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node not in self.chosen:
             return self.copy(node, args)
-        b, (*indices, total) = self.b, (Term(self.b, arg) for arg in args)
+        b = self.b
+        *indices, total = (Term(b, arg) for arg in args)
         lane = Term(b, b.emit(ops.LANE, i32))
         own = lane.constant(1, self.mask_type) << lane.cast(self.mask_type)
         present = self.ballot(lane.constant(True, u1))
@@ -92,7 +93,8 @@ class _Aggregator(Rewriter):
         for index in indices:
             if index.node.op is not ops.CONST:
                 continues &= self.shuffle(previous, index).eq(index)
-        continuing, combined = self.ballot(continues), slot("combined", node.type)
+        continuing = self.ballot(continues)
+        combined = slot("combined", node.type)
         # This is the usual case if rows are long.
         with b.when(continuing.eq((1 << self.width) - 2).node) as is_one_run:
             b.store(combined, self.over_subgroup(self.chosen[node], total, lane).node)

@@ -30,20 +30,21 @@ _KERNEL_BYTES = 256 << 20
 
 @compiler_pass(requires=[Property.LOGICAL])
 def move_large_frames(kernel: Kernel, lowering: Lowering) -> Kernel:
-    if bytes_of(everywhere := arrays_in(kernel.body, Space.LOCAL)) <= LARGEST_FRAME:
+    serial = arrays_in(kernel.body, Space.LOCAL)  # The arrays that belong to one parallel loop are taken out below.
+    if bytes_of(serial) <= LARGEST_FRAME:
         return kernel
     counts = {array: len(nodes) for array, nodes in accesses(kernel.body).items()}
-    mover, serial, moved = _FrameMover(), dict(everywhere), dict[Node, list[Buffer]]()
+    moved: dict[Node, list[Buffer]] = {}
     for loop in (node for node in kernel.nodes() if node.op is ops.PARALLEL):
         own = [array for array, nodes in accesses([loop]).items() if array in serial and len(nodes) == counts[array]]
         serial = {array: first for array, first in serial.items() if array not in own}
         if large := _arrays_to_move(own):
             moved[loop] = large
+    mover = _FrameMover()
     for loop, arrays in moved.items():
         block_dim = block_dim_of([loop], lowering)
-        blocks = max(
-            1, min(_KERNEL_BYTES // len(moved) // bytes_of(arrays) // block_dim, _most_blocks(loop, block_dim))
-        )
+        blocks_with_room = _KERNEL_BYTES // len(moved) // bytes_of(arrays) // block_dim
+        blocks = max(1, min(blocks_with_room, _most_blocks(loop, block_dim)))
         mover.grids[loop] = blocks, block_dim
         for array in arrays:
             mover.moved_to[array] = replace(array, space=Space.SCRATCH, shape=(*array.shape, blocks * block_dim))

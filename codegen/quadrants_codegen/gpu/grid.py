@@ -65,7 +65,10 @@ class Grid(NamedTuple):
                 values.append(operands[0])
             elif name == "argument":
                 word, bits, is_signed = operands
-                values.append(words[word] - (words[word] >> bits - 1 << bits if is_signed else 0))
+                value = words[word]
+                if is_signed:
+                    value -= value >> (bits - 1) << bits
+                values.append(value)
             else:
                 values.append(_ESTIMATES[name](*[values[operand] for operand in operands]))
         return values[-1] if values else None
@@ -86,14 +89,16 @@ def plan_grid(task: Region, lowering: Lowering) -> Grid:
     loop, block_dim = parallel_loop(task), block_dim_of(task, lowering)
     if loop is None:
         return Grid(1, (("const", 1),), False)
-    b, total = Builder(), const(i64, 1)
+    b = Builder()
+    total = const(i64, 1)
     for begin, end in axes(loop):
         total = b(ops.MUL, total, b(ops.MAX, b(ops.SUB, b.cast(end, i64), b.cast(begin, i64)), 0))
     if loop.attr.most_blocks:
         total = b(ops.MIN, total, loop.attr.most_blocks * block_dim)
     steps: list[Step] = []
     known = _add_steps(total, steps, {}, lowering) is not None
-    if (waits := communicates(loop)) and loop.attr.most_blocks:
+    waits = communicates(loop)
+    if waits and loop.attr.most_blocks:
         # A block may then run several groups of iterations, so the device must start no more blocks than it holds at
         # once.
         known = False

@@ -16,9 +16,10 @@ Requires: exits lowered.
 Ensures: only conditions that are the same in the whole block enclose a barrier.
 """
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 from quadrants_codegen.analysis.control import exits_of, nodes_containing
+from quadrants_codegen.gpu.grid import arrays_in, bytes_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Label, Space
 from quadrants_codegen.ir.builder import Builder
@@ -27,8 +28,14 @@ from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, u32
 from quadrants_codegen.passes.cuts import Carrier
+from quadrants_codegen.target import Lowering
 
-VOTE_BYTES = 8  # The shared memory that earlier passes must leave free for `Lockstep.any_thread`.
+_VOTE_BYTES = 8  # The shared memory that `Lockstep.any_thread` needs.
+
+
+def spare_shared_bytes(task: Region, lowering: Lowering) -> int:
+    """Returns how much shared memory an earlier pass may add to a task, leaving room for this module's votes."""
+    return lowering.target.shared_bytes - bytes_of(arrays_in(task, Space.SHARED)) - _VOTE_BYTES
 
 
 class Lockstep:
@@ -106,7 +113,8 @@ class _JumpLowerer(Rewriter):
         if node.op.effect is Effect.PURE and is_uniform:
             self.varying.discard(node)
         if node.op in (ops.BREAK, ops.CONTINUE) and self.exits:
-            return self.b.emit(ops.LEAVE, attr=self.exits[node.op is ops.CONTINUE])
+            end, again = self.exits
+            return self.b.emit(ops.LEAVE, attr=end if node.op is ops.BREAK else again)
         if node.op in (ops.LOOP, ops.FOR):
             if node in self.with_barriers:
                 self.loop(node, args, is_uniform)
@@ -121,7 +129,8 @@ class _JumpLowerer(Rewriter):
 
     def branch(self, node: Node, condition: Node) -> None:
         """Emits both arms of a divergent `if` in sequence. A thread leaves the arm that it does not take."""
-        b, outer, self.may_be_idle = self.b, self.may_be_idle, True
+        b = self.b
+        outer, self.may_be_idle = self.may_be_idle, True
         with b.labelled(end := Label()):
             with b.labelled(otherwise := Label()):
                 b.exit_if(b(ops.NOT, condition), ops.LEAVE, otherwise)
@@ -133,7 +142,8 @@ class _JumpLowerer(Rewriter):
 
     def loop(self, node: Node, args: tuple[Node, ...], is_uniform: bool) -> None:
         """Emits a loop that contains a barrier. It stays a `for` only if all threads make the same trips."""
-        b, body, end, again = self.b, node.regions[0], Label(), Label()
+        b, body = self.b, node.regions[0]
+        end, again = Label(), Label()
         with b.labelled(end):
             if Hint.ONCE in node.hints:
                 self.within(body, (end, end))
@@ -209,9 +219,12 @@ class _PhaseMasker(Rewriter):
         """Emits nodes without a barrier, which parked threads skip. Slots carry values from phase to phase."""
         if not nodes:
             return
-        b, self.end_of_phase = self.b, Label()
+        b = self.b
+        self.end_of_phase = Label()
         parks = any(node.op is ops.LEAVE and node.attr in self.numbers for node in walk(nodes))
-        with b.when(self.is_working()), b.labelled(self.end_of_phase) if parks else nullcontext():
+        with b.when(self.is_working()), ExitStack() as regions:
+            if parks:
+                regions.enter_context(b.labelled(self.end_of_phase))
             self.carrier.restore(nodes)
             self.carrier.emit(nodes)
 

@@ -37,7 +37,8 @@ def lower_parallel(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not (loop := parallel_loop(kernel.body)):
         return kernel
     outer_buffers = accesses([node for node in kernel.body if node is not loop])
-    if by_columns := _suits_columns(loop):
+    by_columns = _suits_columns(loop)
+    if by_columns:
         lowering.remark(loop, "each thread keeps to one column, and steps along the first axis")
     return _GridStrideLoop(block_dim_of(kernel.body, lowering), outer_buffers, by_columns).kernel(kernel)
 

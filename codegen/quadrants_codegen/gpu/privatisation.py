@@ -17,8 +17,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from quadrants_codegen.analysis.sharing import Sharing, combining_op
-from quadrants_codegen.gpu.grid import arrays_in, block_dim_of, bytes_of
-from quadrants_codegen.gpu.lockstep import VOTE_BYTES
+from quadrants_codegen.gpu.grid import block_dim_of, bytes_of
+from quadrants_codegen.gpu.lockstep import spare_shared_bytes
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, accesses, const, extent, parallel_loop
@@ -42,11 +42,13 @@ class _SharedCopy(NamedTuple):
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
 def privatise_in_shared(kernel: Kernel, lowering: Lowering) -> Kernel:
-    task, loop = kernel.body, parallel_loop(kernel.body)
+    task = kernel.body
+    loop = parallel_loop(task)
     if not loop or not any(map(combining_op, kernel.nodes())):
         return kernel
-    sharing, copies = lowering.sharing(kernel, loop), {}
-    room = min(_MOST_BYTES, lowering.target.shared_bytes - bytes_of(arrays_in(task, Space.SHARED)) - VOTE_BYTES)
+    sharing = lowering.sharing(kernel, loop)
+    copies = {}
+    room = min(_MOST_BYTES, spare_shared_bytes(task, lowering))
     for array, nodes in accesses(task).items():
         if not (op := _accumulating_op(array, nodes, sharing, lowering)):
             continue
@@ -54,7 +56,7 @@ def privatise_in_shared(kernel: Kernel, lowering: Lowering) -> Kernel:
         if cells.cells and bytes_of([cells]) <= room:
             room -= bytes_of([cells])
             copies[array] = _SharedCopy(cells, op)
-            limit = f", if the array has at most {cells.cells:,} cells" * (None in array.shape)
+            limit = f", if the array has at most {cells.cells:,} cells" if None in array.shape else ""
             for atomic in nodes:
                 remark_on(atomic, f"goes to a copy in shared memory{limit}", lowering)
     return _SharedPrivatiser(copies, block_dim_of(task, lowering)).kernel(kernel) if copies else kernel

@@ -1,7 +1,7 @@
 """Two passes for reductions: over the threads of a block, and over the lanes of a subgroup."""
 
-from quadrants_codegen.gpu.grid import arrays_in, block_dim_of, bytes_of
-from quadrants_codegen.gpu.lockstep import VOTE_BYTES
+from quadrants_codegen.gpu.grid import block_dim_of, bytes_of
+from quadrants_codegen.gpu.lockstep import spare_shared_bytes
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, Property, const
@@ -26,10 +26,12 @@ def reduce_in_blocks(kernel: Kernel, lowering: Lowering) -> Kernel:
     subgroups = -(-block_dim_of(task, lowering) // target.subgroup_size)
     if not totals or subgroups == 1:
         return kernel
-    room, parts = target.shared_bytes - bytes_of(arrays_in(task, Space.SHARED)) - VOTE_BYTES, {}
+    room = spare_shared_bytes(task, lowering)
+    parts = {}
     for total in totals:
         buffer = Buffer("parts", total.type, Space.SHARED, (subgroups,))
-        if (room := room - bytes_of([buffer])) >= 0:
+        room -= bytes_of([buffer])
+        if room >= 0:
             parts[total] = buffer
             lowering.remark(total, "a total is gathered in shared memory, and applied once for each block")
     return _BlockReducer(parts, target.subgroup_size).kernel(kernel)

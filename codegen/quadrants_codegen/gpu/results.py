@@ -34,7 +34,9 @@ def accumulate_in_results(kernel: Kernel, lowering: Lowering) -> Kernel:
         if any(map(writes, nodes[nodes.index(load) :])):
             continue
         result_cells[load.attr] = store.attr, store.indices
-        dropped.update([store, nodes[0]] if nodes[0] in outermost and _stores_zero(nodes[0]) else [store])
+        dropped.add(store)
+        if nodes[0] in outermost and _stores_zero(nodes[0]):
+            dropped.add(nodes[0])
         lowering.remark(store, f"`{load.attr.name}` is kept in the cell that returns it")
     return simplify(_ResultMover(result_cells, dropped).kernel(kernel), lowering) if result_cells else kernel
 
@@ -43,10 +45,12 @@ def _sole_stores(nodes: list[Node], outermost: set[Node]) -> list[Node]:
     """Returns a result's accesses if all are unconditional stores to distinct, constant cells. Otherwise
     returns none.
     """
-    is_plain = all(node.op is ops.STORE and node in outermost for node in nodes)
-    is_constant = all(index.op is ops.CONST for node in nodes for index in node.indices)
-    cells = {tuple(int(index.attr) for index in node.indices) for node in nodes if is_constant}
-    return nodes if is_plain and len(cells) == len(nodes) else []
+    if any(node.op is not ops.STORE or node not in outermost for node in nodes):
+        return []
+    if any(index.op is not ops.CONST for node in nodes for index in node.indices):
+        return []
+    cells = {tuple(int(index.attr) for index in node.indices) for node in nodes}
+    return nodes if len(cells) == len(nodes) else []
 
 
 def _stores_zero(node: Node) -> bool:

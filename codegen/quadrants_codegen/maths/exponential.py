@@ -164,7 +164,8 @@ def log1p(x: Term) -> Term:
 
 def log10(x: Term) -> Term:
     """Returns the decimal logarithm. It uses extended precision, so that it is exact for powers of ten."""
-    (logarithm, log_head, log_tail), (high, low) = _long_log(x), LOG10_E[x.type]
+    logarithm, log_head, log_tail = _long_log(x)
+    high, low = LOG10_E[x.type]
     found = mul_add(log_head, high, mul_add(log_tail, high, logarithm * low))
     return (abs(logarithm) < math.inf).select(found, logarithm)
 

@@ -24,8 +24,10 @@ def cbrt(x: Term) -> Term:
 
 def hypot(x: Term, y: Term) -> Term:
     """Returns sqrt(x^2 + y^2). Extreme operands are scaled by a power of two, so that their squares stay in range."""
-    x, y, reach = abs(x), abs(y), BIAS[x.type] // 2 - FRACTION_BITS[x.type] // 2
-    larger, factor = (x < y).select(y, x), 2.0 ** (BIAS[x.type] // 2 + FRACTION_BITS[x.type] + 2)
+    reach = BIAS[x.type] // 2 - FRACTION_BITS[x.type] // 2
+    factor = 2.0 ** (BIAS[x.type] // 2 + FRACTION_BITS[x.type] + 2)
+    x, y = abs(x), abs(y)
+    larger = (x < y).select(y, x)
     is_large, is_small = larger > 2.0**reach, larger < 2.0**-reach
     scale, back = (is_large.select(1 / k, is_small.select(x.constant(k), 1)) for k in (factor, 1 / factor))
     a, b = x * scale, y * scale

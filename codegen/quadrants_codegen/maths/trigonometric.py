@@ -36,9 +36,8 @@ def _reduced(x: Term, function: Callable[[Term, Term, Term], Term]) -> Term:
     exact = mul_add(n, -second, mul_add(n, -first, size))
     r = mul_add(n, -third, exact)
     tail = mul_add(n, -fourth, mul_add(n, -third, exact - r))
-    return with_rare_case(
-        size > _LARGE[x.type], [function(r, tail, quadrant)], lambda: [function(*_reduce_large(size))]
-    )[0]
+    is_large = size > _LARGE[x.type]
+    return with_rare_case(is_large, [function(r, tail, quadrant)], lambda: [function(*_reduce_large(size))])[0]
 
 
 def _reduce_large(x: Term) -> list[Term]:

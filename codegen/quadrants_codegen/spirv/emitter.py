@@ -200,7 +200,8 @@ class SpirvEmitter:
     def word(self, word: Word) -> str:
         """Emits a load of one of the task's words, as a u64."""
         name = f"{word.buffer.name}_{word.role}" if word.buffer else word.role
-        name += f"_{word.position}" * (word.role in ("scalar", "extent", "stride"))
+        if word.role in ("scalar", "extent", "stride"):
+            name += f"_{word.position}"
         number, count = self.words[word], len(self.words)
         if count <= self.target.pushed_words:
             return self.pushed(number, count, name)
@@ -217,6 +218,7 @@ class SpirvEmitter:
 
     def argument(self, word: Word, type: Type) -> str:
         """Returns the id of an argument, which is one of the task's words narrowed to `type`."""
+
         def narrow() -> str:
             bits = self.once(word, lambda: self.word(word))
             if type is u1:
@@ -264,13 +266,13 @@ class SpirvEmitter:
             base = self.assign("OpIAdd", u64, base, offset)
         is_plain = access.op.effect is not Effect.UPDATE
         if access.op is ops.VOLATILE_LOAD or (is_plain and _origin(buffer) in self.coherent):
-            block = shader.pointer(GLOBAL_MEMORY, shader.block_struct(f"coherent_{type}", self.type(type), "Coherent"))
-            struct = self.assign("OpConvertUToPtr", block, base)
+            coherent = shader.block_struct(f"coherent_{type}", self.type(type), "Coherent")
+            struct = self.assign("OpConvertUToPtr", shader.pointer(GLOBAL_MEMORY, coherent), base)
             return self.assign("OpAccessChain", shader.global_pointer(type), struct, self.zero())
         return self.assign("OpConvertUToPtr", shader.global_pointer(type), base)
 
     def memory_operands(self, access: Node) -> list[str]:
-        flags = ["Volatile"] * (access.op is ops.VOLATILE_LOAD)
+        flags = ["Volatile"] if access.op is ops.VOLATILE_LOAD else []
         if access.attr.space in _STORAGE_CLASSES:
             return flags
         return ["|".join([*flags, "Aligned"]), str(stored_type(access.attr).size)]
@@ -308,8 +310,12 @@ class SpirvEmitter:
                 self.comment(node.position)
             args = [self.opaque_value(arg) if self.must_hide(node, arg) else self.value(arg) for arg in node.args]
             emit = self.rules[key_of(node)].emit if node.op.types else getattr(SpirvEmitter, f"emit_{node.op.name}")
-            with self.opaque_branch(node) if node in wrapped else contextlib.nullcontext():
-                result = self.names[node] = emit(self, node, args)
+            if node in wrapped:
+                with self.opaque_branch(node):
+                    result = emit(self, node, args)
+            else:
+                result = emit(self, node, args)
+            self.names[node] = result
             if _must_stay_as_written(node):
                 self.shader.annotations.append(f"OpDecorate {result} NoContraction")
         if then and not (region and region[-1].op.effect is Effect.EXIT):

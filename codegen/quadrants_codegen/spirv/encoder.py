@@ -84,7 +84,7 @@ def encode(text: str) -> bytes:
         if tokens[0][0] == "%":
             name, operands = tokens[2][2:], tokens[3:]
             has_type = not name.startswith("Type") and name not in ("Label", "ExtInstImport")
-            operands.insert(has_type, tokens[0])
+            operands.insert(1 if has_type else 0, tokens[0])  # In binary, the result's id follows its type.
         else:
             name, operands = tokens[0][2:], tokens[1:]
         if name in ("TypeInt", "TypeFloat"):
@@ -113,11 +113,13 @@ def encode(text: str) -> bytes:
 def has_capability(code: bytes, name: str) -> bool:
     """Returns whether a binary module declares a capability. Those are its first instructions, of two words each."""
     at = _HEADER_BYTES
-    while (words := struct.unpack_from("<2I", code, at))[0] & 0xFFFF == OPCODES["Capability"]:
-        if words[1] == ENUMERANTS["Capability"][name]:
+    while True:
+        first_word, operand = struct.unpack_from("<2I", code, at)
+        if first_word & 0xFFFF != OPCODES["Capability"]:
+            return False
+        if operand == ENUMERANTS["Capability"][name]:
             return True
         at += 8
-    return False
 
 
 def _words(data: bytes) -> list[int]:
@@ -139,5 +141,7 @@ def _number(text: str, kind: str, width: int) -> list[int]:
     if int(exponent) != 1 << (exponent_bits - 1):
         return _words(struct.pack(code, float.fromhex(text)))
     fraction = int((abs(float.fromhex(significand)) - 1) * (1 << fraction_bits))
-    bits = (text[0] == "-") << (width - 1) | ((1 << exponent_bits) - 1) << fraction_bits | fraction
+    bits = ((1 << exponent_bits) - 1) << fraction_bits | fraction
+    if text[0] == "-":
+        bits |= 1 << (width - 1)
     return _words(bits.to_bytes(width // 8, "little"))

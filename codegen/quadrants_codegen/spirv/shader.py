@@ -29,7 +29,8 @@ def literal(type: Type, value: Any) -> str:
     """Returns a number as SPIR-V assembly writes it."""
     if not type.is_float:
         return str(int(value))
-    limits, number = np.finfo(type.dtype), float(value) if value == value else float("nan")
+    limits = np.finfo(type.dtype)
+    number = float(value) if value == value else float("nan")
     if number == 0 or float(limits.tiny) <= abs(number) <= float(limits.max):
         return repr(number)
     if np.isfinite(number):
@@ -37,7 +38,9 @@ def literal(type: Type, value: Any) -> str:
     # Infinity and NaN are hexadecimal floats whose exponent is one more than the format can hold.
     bits = type.to_bits(value)
     fraction = f"{bits % (1 << limits.nmant) << 52 - limits.nmant:013x}".rstrip("0")
-    return f"{'-' * (bits >> type.bits - 1)}0x1{'.' * bool(fraction)}{fraction}p+{limits.maxexp}"
+    sign = "-" if bits >> (type.bits - 1) else ""
+    significand = f"1.{fraction}" if fraction else "1"
+    return f"{sign}0x{significand}p+{limits.maxexp}"
 
 
 class Shader:
@@ -85,7 +88,8 @@ class Shader:
         definition = f"OpTypeFloat {type.bits}" if type.is_float else f"OpTypeInt {type.bits} {type.is_signed:d}"
         if definition not in self.ids:
             self.require((_FLOAT_CAPABILITIES if type.is_float else _INTEGER_CAPABILITIES).get(type.bits))
-            self.float_widths += [type.bits] * type.is_float
+            if type.is_float:
+                self.float_widths.append(type.bits)
         return self.declare(type.name, definition)
 
     def vector(self, length: int) -> str:
@@ -108,7 +112,8 @@ class Shader:
 
         Push constants must be such a struct, and only a struct's member can be marked as coherent.
         """
-        is_new = (definition := f"OpTypeStruct {member}") not in self.ids
+        definition = f"OpTypeStruct {member}"
+        is_new = definition not in self.ids
         name = self.declare(hint, definition)
         if is_new:
             self.annotations.append(f"OpDecorate {name} Block")

@@ -70,9 +70,9 @@ def through_words(b: Builder, access: Node, words: Buffer | None = None) -> Node
     with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
         word = b.load(guess)
         old = cell.extract(word)
-        change = cell.positioned(old) ^ cell.positioned(
-            access.values[0] if op is ops.STORE else updated(b, access, old)
-        )
+        old_bits = cell.positioned(old)
+        new = access.values[0] if op is ops.STORE else updated(b, access, old)
+        change = old_bits ^ cell.positioned(new)
         b.exit_if(change.eq(0).node)
         seen = b.access(ops.ATOMIC_CAS, words, cell.index, word, b(ops.XOR, word, change.node))
         b.exit_if(b(ops.EQ, seen, word))

@@ -36,8 +36,8 @@ class CompositeInstance(NamedTuple):
 class Composite:
     """A function on terms that is emitted as a call, and that has its own rule for its derivative.
 
-    Arguments and results are terms, or nested lists of them, such as the rows of a matrix. `rule(arguments, results,
-    tangents)` returns the tangents of the results, nested as those are. None stands for zero.
+    Arguments and results are terms, or nested lists of them, such as the rows of a matrix.
+    `rule(arguments, results, tangents)` returns the tangents of the results, nested as those are. None stands for zero.
     """
 
     def __init__(self, name: str, body: Callable[..., Any], rule: Callable[[Any, Any, Any], Any]) -> None:

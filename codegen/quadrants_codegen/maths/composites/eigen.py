@@ -45,7 +45,8 @@ def _sym_eig(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -
     With dQ = Q C and B = Q' dA Q, each entry of C is that of B divided by the gap between two eigenvalues. Where there
     is no gap, the entry of B goes to dD instead.
     """
-    (D, Q), (dA,), size = results, tangents, len(results[0])
+    (D, Q), (dA,) = results, tangents
+    size = len(D)
     B = _congruent(transpose(Q), mirrored(dA))
     limit = noise(D[0][0].apply(ops.MAX, -D[0][0], D[-1][-1]), size)
     gaps = {(i, j): D[j][j] - D[i][i] for i, j in pairs(size)}
@@ -61,8 +62,11 @@ def _make_spd(arguments: list[Rows], result: Rows, tangents: list[Rows]) -> Spar
     In the basis of eigenvectors, each entry of dA is scaled by a divided difference of max(0, x). That is 1 or 0 for
     two eigenvalues of one sign, so only values of opposite signs are ever subtracted. Zero counts as positive.
     """
-    (D, Q), (dA,), size = SYM_EIG(*arguments), tangents, len(result)
-    B, is_negative = _congruent(transpose(Q), mirrored(dA)), [D[k][k] < 0 for k in range(size)]
+    D, Q = SYM_EIG(*arguments)
+    (dA,) = tangents
+    size = len(D)
+    B = _congruent(transpose(Q), mirrored(dA))
+    is_negative = [D[k][k] < 0 for k in range(size)]
     gaps = {(i, j): D[j][j] - D[i][i] for i, j in pairs(size)}
     over = {
         (i, j): reciprocal_unless(~is_negative[i] | is_negative[j] | is_within(gap, 0), gap)
@@ -96,7 +100,9 @@ def _eig(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> li
 
     The eigenvalues are their mean, plus and minus the root of a discriminant. If they are equal, only the mean moves.
     """
-    ((a, b), (c, d)), ((da, db), (dc, dd)), (values, vectors) = *arguments, *tangents, results
+    (a, b), (c, d) = arguments[0]
+    (da, db), (dc, dd) = tangents[0]
+    values, vectors = results
     half, d_half, d_mean = (a - d) * 0.5, (da - dd) * 0.5, (da + dd) * 0.5
     scale = abs(half) + abs(b) + abs(c)  # This scale cancels in the end, and keeps the squares in range.
     over_scale = reciprocal_unless(is_within(scale, 0), scale)

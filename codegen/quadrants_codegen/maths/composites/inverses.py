@@ -49,7 +49,8 @@ def _lower(matrix: Sparse) -> Sparse:
 
 def _cholesky(arguments: list[Rows], L: Rows, tangents: list[Rows]) -> Sparse:
     """Returns dL. With X the inverse of L, X dA X' is the sum of the lower triangular X dL and its transpose."""
-    (dA,), X = tangents, _lower(INVERSE(L))
+    (dA,) = tangents
+    X = _lower(INVERSE(L))
     both = product(product(X, symmetric(len(L), lambda i, j: dA[j][i])), transpose(X))
     for i, row in enumerate(both):
         row[i] *= 0.5

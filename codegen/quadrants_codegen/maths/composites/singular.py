@@ -28,8 +28,10 @@ def _svd(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> li
     antisymmetric part turns them apart, and is divided by their sum. A part whose divisor vanishes goes to dS instead,
     so that the three tangents always add up to dA.
     """
-    (U, S, V), (dA,), size = results, tangents, len(results[0])
-    s, closeness = [S[k][k] for k in range(size)], epsilon(S[0][0]) ** 0.5
+    (U, S, V), (dA,) = results, tangents
+    size = len(S)
+    s = [S[k][k] for k in range(size)]
+    closeness = epsilon(S[0][0]) ** 0.5
     weights = {}
     for i, j in pairs(size):
         gap, total = s[j] - s[i], s[j] + s[i]
@@ -49,7 +51,8 @@ def _svd(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> li
 
     P = product(product(transpose(U), dA), V)
     # E is zero, but at repeated values its own tangent is not. So second derivatives need this one step of refinement.
-    (L, _, R), E = solve(P), off_diagonal(S)
+    E = off_diagonal(S)
+    L, _, R = solve(P)
     L, dS, R = solve(difference(P, difference(product(L, E), product(E, R))))
     return [product(U, L), dS, product(V, R)]
 

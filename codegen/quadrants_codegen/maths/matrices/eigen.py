@@ -97,7 +97,8 @@ def general(matrix: Rows) -> tuple[Rows, Rows]:
     of_a = [a + moved, zero, *_unit([gap, zero, c], (1, 0, 0))]
     of_d = [d - moved, zero, *_unit([-sign * b, zero, sign * gap], (0, 0, 1))]
     real = choose(half < 0, of_d + of_a, of_a + of_d)
-    mean, (x, x_imaginary, y) = d + half, _unit([half, root, c], (1, 0, 0))
+    mean = d + half
+    x, x_imaginary, y = _unit([half, root, c], (1, 0, 0))
     both = choose(discriminant < 0, [mean, root, x, x_imaginary, y, mean, -root, x, -x_imaginary, y], real)
     pairs = both[:5], both[5:]
     return [[part * scale for part in pair[:2]] for pair in pairs], transpose([[*pair[2:], zero] for pair in pairs])

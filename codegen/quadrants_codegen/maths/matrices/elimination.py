@@ -34,7 +34,8 @@ def determinant(matrix: Rows) -> Term:
 
 def adjugate(matrix: Rows) -> Rows:
     """Returns the inverse times the determinant. The back substitution never divides, so the matrix may be singular."""
-    work, size = _triangular([row + unit for row, unit in zip(matrix, identity(matrix))]), len(matrix)
+    size = len(matrix)
+    work = _triangular([row + unit for row, unit in zip(matrix, identity(matrix))])
     sides = range(size, work.width)
     for step in work.span(0, size):  # Each row becomes that of the inverse, times its own pivot and all later ones.
         p = size - 1 - step
@@ -48,7 +49,8 @@ def adjugate(matrix: Rows) -> Rows:
 
 def solve(matrix: Rows, right_sides: Rows) -> tuple[Rows, Row]:
     """Returns the solution for each column of `right_sides`, and the pivots."""
-    work, size = _triangular([row + sides for row, sides in zip(matrix, right_sides)]), len(matrix)
+    size = len(matrix)
+    work = _triangular([row + sides for row, sides in zip(matrix, right_sides)])
     sides = range(size, work.width)
     for step in work.span(0, size):
         p = size - 1 - step
