@@ -14,7 +14,7 @@ from quadrants_codegen.passes.simplify import simplified
 from quadrants_codegen.target import Code, Lowering, Target
 
 
-class _InliningTarget(Target):
+class _AutodiffTarget(Target):
     """A target that compiles nothing, and only tells the inliner to leave composite functions whole."""
 
     name = "autodiff"
@@ -31,7 +31,7 @@ def flattened(kernel: Kernel, aliases: Mapping[Buffer, Buffer]) -> Region:
 
     `aliases` merges buffers that are the same array.
     """
-    body = Lowering(_InliningTarget()).run(kernel, inline_calls, attach_notes, lower_random).body
+    body = Lowering(_AutodiffTarget()).run(kernel, inline_calls, attach_notes, lower_random).body
     return simplified(_AliasMerger(aliases).region(body) if aliases else body)
 
 
