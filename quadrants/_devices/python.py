@@ -96,6 +96,8 @@ class PythonProgram(Program):
 
 
 class PythonDevice(Device):
+    """The interpreter as a device. Its storage is NumPy arrays, and it caches no programs."""
+
     description = "the IR interpreter"
     uses_host_memory = True
 

@@ -6,6 +6,8 @@ from quadrants._runtime.lifecycle import sync
 
 
 class _GenesisProgram:
+    """Upstream's `get_runtime().prog`, of which only `synchronize` is provided."""
+
     synchronize = staticmethod(sync)
 
 

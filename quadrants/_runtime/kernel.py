@@ -65,6 +65,7 @@ class Kernel:
         return self if instance is None else _BoundKernel(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Launches the kernel, and returns its result."""
         try:
             if state.trace:
                 raise QuadrantsSyntaxError(f"A kernel cannot call the kernel `{self.__name__}`. Make that a @qd.func.")
@@ -76,6 +77,8 @@ class Kernel:
                 args = self._definition.arrange(args, kwargs)
             family = self._families.get(self._known_key(args) if self._templates else ())
             if family and not (observers.active or _hooks.intercepting):
+                # This is the fast path. Each native launcher checks its own guards, and declines a call that fails
+                # them.
                 for launcher in family.launchers:
                     if (result := launcher(args)) is not NotImplemented:
                         return result

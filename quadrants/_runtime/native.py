@@ -252,6 +252,7 @@ class _StubsByKey(dict[bytes, Any]):
         self._stub_of, self._finish, self._has_tensors, self._contended = stub_of, finish, has_tensors, contended
 
     def __missing__(self, key: bytes) -> Any:
+        """Decodes a key, in the format that `launcher/records.py` describes, and stores the stub of that variant."""
         contiguity = tuple(CONTIGUITIES[byte % OVERLAPS] for byte in key)
         overlapping = frozenset(number for number, byte in enumerate(key) if byte & OVERLAPS)
         extents = (byte % CONTENDED // SHORT_EXTENT for byte in key)

@@ -35,6 +35,8 @@ Objects = Sequence[Any]  # The tuple of arguments, followed by the result of eac
 
 
 class GetAttribute(NamedTuple):
+    """Produces the object's attribute `name`."""
+
     source: int
     name: str
 
@@ -43,6 +45,8 @@ class GetAttribute(NamedTuple):
 
 
 class GetItem(NamedTuple):
+    """Produces the object's item `key`."""
+
     source: int
     key: Any
 
@@ -51,6 +55,8 @@ class GetItem(NamedTuple):
 
 
 class CallFunction(NamedTuple):
+    """Produces the result of calling `function` on the object."""
+
     source: int
     function: Callable[[Any], Any]
 

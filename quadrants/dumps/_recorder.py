@@ -108,6 +108,10 @@ class DumpRecorder(observers.Observer):
 
     @contextlib.contextmanager
     def launching(self, launch: observers.ObservedLaunch) -> Iterator[None]:
+        """Records a chosen launch's arguments and inputs before it, and its outputs after it.
+
+        The writes of every launch are noted, chosen or not, so that each array's last writer is known.
+        """
         if os.getpid() != self._process:  # A forked child would write over its parent's records.
             observers.remove(self)
             yield

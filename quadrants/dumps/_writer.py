@@ -22,6 +22,8 @@ _STATE_WIDTH = 192
 
 
 class _Exists(DumpError, FileExistsError):
+    """The folder already holds a dump."""
+
     pass
 
 

@@ -33,7 +33,7 @@ def dividing_roughly(device, type, error):
 
     def emit(e, node, args):
         inverse = e.assign("OpFDiv", type, e.constant(type, 1 + error * float(np.finfo(type.dtype).eps)), args[1])
-        e.module.annotations.append(f"OpDecorate {inverse} NoContraction")
+        e.shader.annotations.append(f"OpDecorate {inverse} NoContraction")
         return e.assign("OpFMul", type, args[0], inverse)
 
     rough = copy.copy(device)

@@ -35,6 +35,8 @@ class StreamOwner(Protocol):
 
 
 class CudaProgram(GpuProgram):
+    """The loaded tasks of one variant of a kernel on CUDA."""
+
     def __init__(self, device: GpuDevice, streams: StreamOwner, module: Module, build: Build) -> None:
         super().__init__(device, build.manifest, build.load(module, range(len(build.manifest.tasks))))
         self._streams, self._variant, self._cache = streams, build.variant, build.cache
@@ -53,6 +55,7 @@ class CudaProgram(GpuProgram):
         return self._known_branches
 
     def run_schedule(self, module: Module, start: Callable[[int], None], has_ended: Callable[[int], bool]) -> None:
+        """Walks the schedule, or queues each independent branch on a side stream, between a fork and a join."""
         if not (branches := self._branches(module)):
             return super().run_schedule(module, start, has_ended)
         order, own = self._streams.context.order, current_stream.get(self._streams.default_stream).handle

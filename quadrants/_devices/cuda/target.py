@@ -8,6 +8,8 @@ from quadrants_codegen.target import Lowering
 
 
 class UninterruptedCudaTarget(CudaTarget):
+    """A CUDA target that Ctrl-C cannot interrupt inside LLVM. `_devices/signals.py` says why that is needed."""
+
     @uninterrupted
     def emit(self, task: Kernel, grid: Grid, lowering: Lowering) -> str:
         """Emits a task's PTX. This is the only step of the target that calls LLVM."""

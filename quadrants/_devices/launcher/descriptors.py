@@ -52,6 +52,7 @@ class Descriptor(bytes):
 
     @staticmethod
     def of(array: Array, form: object, tensor: object, permission: Permission) -> "Descriptor":
+        """Returns the descriptor of `array`. `tensor` is the PyTorch tensor that owns its memory, or None."""
         words, (begin, end), contiguity = array_words(array), byte_span(array), contiguity_of(array)
         info = ArrayInfo(
             id(form),

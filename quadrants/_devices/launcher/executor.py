@@ -29,6 +29,7 @@ def source(processor: Processor) -> str:
 
 @host_function(i64, i64, result=i64)
 def launch(f: HostFunction, plan_handle: Term, arguments: Term) -> Term:
+    """Emits the executor, whose result is the kernel's result, `NotImplemented`, or 0 with an exception set."""
     m = Machine(f, plan_handle)
     result = f.variable(0)  # A result of 0 means that an exception is set.
     started = f.variable(0)  # The number of steps that have begun. Each may hold a reference, which must be released.

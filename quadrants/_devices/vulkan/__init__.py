@@ -15,6 +15,7 @@ _device_of = functools.cache(VulkanDevice)
 
 
 def open_device(config: Config) -> VulkanDevice:
+    """Returns the device for the chosen adapter, with a warning if its driver silently cuts long loops short."""
     try:
         queue = open_queue()
         cap = loop_cap(queue)

@@ -28,6 +28,8 @@ _DEEPEST_ON_LAVAPIPE = 72
 
 
 class VulkanMemory(GpuMemory):
+    """A range of device memory, whose reads and writes go through the queue."""
+
     def __init__(self, queue: VulkanQueue, nbytes: int) -> None:
         self.queue, self.nbytes = queue, -(-nbytes // 8) * 8
         self.range = queue.allocate(self.nbytes)
@@ -44,6 +46,8 @@ class VulkanMemory(GpuMemory):
 
 
 class VulkanDevice(GpuDevice):
+    """One Vulkan device, with a target that has exactly its features and limits."""
+
     target: SpirvTarget
 
     def __init__(self, queue: VulkanQueue) -> None:

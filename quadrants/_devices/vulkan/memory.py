@@ -123,6 +123,7 @@ class Allocator:
         self._lock = threading.Lock()
 
     def allocate(self, size: int) -> Any:
+        """Returns a range of at least `size` bytes, which is given back when the last reference to it goes."""
         size = max(4, -(-size // 4) * 4)
         if size > _LARGEST_SIZE_CLASS:
             return self._whole(size)
