@@ -1,9 +1,16 @@
-"""Find the part of an array that a loop accumulates into, such as the step `t` of `force[t, i] += f`.
+"""Finds the range of an array's first axis that a loop accumulates into, so that only this range is privatised.
 
-Only that *window* needs a copy for each thread, and the loop may use the rest of the array in any way. This pass needs
-logical indices, so it leaves a `window` node before the loop for `copy_arrays`.
+    for i in x:                     =>      accumulation_range t, t {force}
+        force[t, p[i]] += f                 for i in x:
+                                                force[t, p[i]] += f
 
-An array that is filled from the front, as the pool of a sparse field is, may have a window that is only a guess.
+The loop may use the rest of the array in any way. The analysis needs logical indices, which are gone by the time that
+`privatise_arrays` runs, so it leaves its result in a node before the loop.
+
+An array that is filled from the front, as the pool of a sparse field is, may get a *speculative* range, which a few
+accumulations exceed.
+
+Requires: indices are logical.
 """
 
 from dataclasses import replace
@@ -21,6 +28,7 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 
 def is_accumulation(access: Node, used: set[Node]) -> bool:
+    """Returns whether an access is a commutative atomic whose old value nothing uses."""
     return access.op.combines is not None and access not in used
 
 
@@ -46,11 +54,14 @@ def find_accumulation_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _bound_of(index: Node) -> Node | None:
+    """Returns the bound that an index seldom exceeds, if the index has the hint USUAL_BOUND, and otherwise None."""
     return index.args[1].args[1] if Hint.USUAL_BOUND in index.hints else None
 
 
 class _SpeculativeRanges(Rewriter):
-    """Turns the usual bound of an array's first index into a window, and drops the ops that have carried it."""
+    """Turns the usual bound of an array's first index into a speculative range, and drops the ops that carried the
+    bound.
+    """
 
     def __init__(self, kernel: Kernel, used: set[Node]) -> None:
         super().__init__()

@@ -1,7 +1,12 @@
-"""Make a loop that may be waiting for another thread give way to it.
+"""Backoff for spin loops: makes a loop that may be waiting for another thread call the pool every few microseconds.
 
-Requires: blocks not yet lowered, since that adds loops which only look like waiting. Ensures: each such loop does a
-`wait` every few microseconds. The pool decides by the clock what comes of that.
+    while flag[0] == 0:     =>      while flag[0] == 0:
+        pass                            every few trips: since = wait(since)
+
+The pool decides, by how long the loop has been waiting, whether to let another thread have the core.
+
+Requires: blocks are not yet lowered, since lowering them adds loops that only look as if they wait.
+Ensures: each waiting loop has a `wait`.
 """
 
 from collections.abc import Container
@@ -15,8 +20,8 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, i64
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_WORK_BETWEEN_WAITS = 1 << 13  # In the units of `costs`.
-_COST_OF_A_TURN = 8  # In a block, every other thread gets a turn between two rounds of a waiting one.
+_WORK_BETWEEN_WAITS = 1 << 13  # In the units of `costs.py`.
+_COST_OF_A_TURN = 8  # In a block, every other thread is resumed between two trips of a waiting one, at this cost each.
 
 
 @compiler_pass(requires=[Property.TASK])

@@ -1,6 +1,6 @@
-"""Emits a serial task that calls other tasks, or that is called.
+"""Emits LLVM IR for a serial task that calls other tasks, or that is itself called.
 
-Parameters and results travel in a *frame*, which has eight bytes for each and belongs to the caller.
+Parameters and results travel in a *frame*, which belongs to the caller and has eight bytes for each of them.
 """
 
 from quadrants_codegen.cpu.emitter import TaskEmitter
@@ -11,29 +11,35 @@ from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, parallel_
 from quadrants_codegen.llvm.emitter import llvm_type
 from quadrants_codegen.target import Lowering
 
-_SHORT_BODY = 100  # A loop whose body costs more can run for long, and a safepoint adds little to its code.
-_MANY_LOOPS = 24  # LLVM's full pipeline spends about 25 ms on each.
+_SHORT_BODY = 100  # A loop whose body costs more than this can run for long, and a safepoint adds little to its code.
+_MANY_LOOPS = 24  # LLVM's full pipeline spends about 25 ms on each loop, so a task with more loops counts as large.
 
 
 def is_large(task: Kernel, lowering: Lowering) -> bool:
-    """Whether a task is part of a large serial program. A small task may still call the vector version of a loop."""
+    """Returns whether a task is part of a large serial program.
+
+    Having callees is not enough, since a small task may call the vector version of a loop.
+    """
     if Property.FUNCTION in task.properties or any(not parallel_loop(callee.body) for callee in lowering.callees):
         return True
     return bool(lowering.callees) and sum(node.op in ops.LOOPS for node in task.nodes()) > _MANY_LOOPS
 
 
 class CallEmitter(TaskEmitter):
-    """A `noalias` parameter would let LLVM assume that no callee touches the array, so this uses alias tags instead.
+    """The emitter for tasks that take part in calls.
 
-    Each word is loaded in the region that uses it, since a call may run only a small part of the function.
+    It tells LLVM that arrays are disjoint by alias tags, since a `noalias` parameter would let LLVM assume that no
+    callee touches the array. It loads each argument word in the region that uses it, since one call may run only a
+    small part of the function.
     """
 
     def __init__(self, kernel: Kernel, lowering: Lowering, processor: Processor) -> None:
         super().__init__(kernel, lowering, processor)
         self.is_large = is_large(kernel, lowering)
-        # One vector step stands for many iterations, each of which would have passed a safepoint.
+        # Vector code keeps its safepoints, since one vector step stands for many iterations, each of which would have
+        # passed one.
         self.saves_safepoints = self.is_large and not any(node.type.lanes > 1 for node in kernel.nodes())
-        self.loaded: dict[Word, str] = {}  # The words that this region, or one around it, has loaded.
+        self.loaded: dict[Word, str] = {}  # The words that the current region, or one around it, has loaded.
 
     def region(self, region: Region) -> None:
         outer = dict(self.loaded)
@@ -59,20 +65,24 @@ class CallEmitter(TaskEmitter):
         return self.loaded[pointer]
 
     def burns(self, loop: Node) -> bool:
-        """Large programs have many short innermost loops, whose safepoints would double the time to compile them."""
+        """Returns whether a loop needs safepoints of its own."""
         return super().burns(loop) and not self.pays_afterwards(loop)
 
     def is_strip_mined(self, loop: Node) -> bool:
-        """Strips serve LLVM's vectoriser, which does not run on a large program."""
+        """Strip mining only serves LLVM's vectoriser, which does not run on a large program."""
         return not self.is_large and super().is_strip_mined(loop)
 
     def pays_afterwards(self, loop: Node) -> bool:
+        """Returns whether a loop has no safepoint, and subtracts the fuel for all of its trips once it has ended.
+
+        Large programs have many short innermost loops, whose safepoints would double the time to compile them. If the
+        fuel has run out, the enclosing loop or the function's end notices.
+        """
         cost = self.costs.long_loops.get(loop)
         is_short = cost is not None and cost.is_bounded and cost.straight < _SHORT_BODY
         return self.saves_safepoints and loop.op is ops.FOR and loop.type.bits <= 32 and is_short
 
     def emit_for(self, node: Node, args: list[str]) -> None:
-        """If a loop pays afterwards, the loop around it or the function's end notices that no fuel is left."""
         if self.pays_afterwards(node):
             self.load_words(node.regions[0])
         super().emit_for(node, args)
@@ -84,7 +94,9 @@ class CallEmitter(TaskEmitter):
             self.spend(self.assign(f"mul i64 {trips}, {self.fuel_of(node)}"))
 
     def load_words(self, body: Region) -> None:
-        """Before a short loop, so that LLVM can step its pointers instead of computing each address afresh."""
+        """Loads a loop body's words before the loop, so that LLVM can step pointers instead of recomputing
+        addresses.
+        """
         for node in body:
             if node.op.effect in ops.ACCESSES and node.attr.space is not Space.LOCAL:
                 self.base(node.attr)
@@ -99,6 +111,7 @@ class CallEmitter(TaskEmitter):
         return self.assign(f"getelementptr inbounds i64, ptr {frame}, i64 {number}")
 
     def fill(self, frame: str, node: Node, args: list[str]) -> None:
+        """Stores the operands of a call or a return in a frame."""
         for number, (operand, value) in enumerate(zip(node.args, args)):
             self.do(f"store {llvm_type(operand.type)} {value}, ptr {self.frame_address(frame, number)}")
 
@@ -118,5 +131,6 @@ class CallEmitter(TaskEmitter):
 
     def emit_return(self, node: Node, args: list[str]) -> None:
         self.fill("%frame", node, args)
-        if self.costs.long_loops:  # The caller does not learn how much fuel this call has used.
+        # The caller does not learn how much fuel this call has used, so the call checks its own.
+        if self.costs.long_loops:
             self.burn("0")

@@ -1,6 +1,11 @@
-"""Decide how each parallel loop runs.
+"""Chunk planning: estimates what an iteration of the parallel loop costs, so that the pool can choose workers and
+chunks.
 
-Requires: rows. Ensures: a `parallel` has a Plan as `attr`, and a `fork` before it.
+    parallel 0, n       =>      workers = fork n {plan}
+                                parallel 0, n {plan}
+
+Requires: rows are formed.
+Ensures: the `parallel` has a `ChunkPlan` as its attribute, and a `fork` stands before it.
 """
 
 from dataclasses import dataclass, replace
@@ -18,15 +23,19 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @dataclass(frozen=True)
 class ChunkPlan(LoopPlan):
+    """What the pool needs to know in order to share out a parallel loop's iterations among the workers."""
+
     threads: int | None
-    grain: int  # Chunks are multiples of this many iterations.
-    cost: int  # Of one grain; 0 if it has no bound.
-    longest: int  # The most iterations in a piece of a chunk, and so in a row.
+    grain: int  # The size of every chunk is a multiple of this many iterations.
+    cost: int  # The estimated cost of one grain, or 0 if the cost has no bound.
+    longest: int  # The most iterations that a piece of a chunk, and therefore a row, may have.
     is_ordered: bool  # Whether grains must start in order, since one may wait for an earlier one.
 
     @property
     def needs_atomics(self) -> bool:
-        """A loop on one thread does not, unless it may be waiting for another launch."""
+        """Whether atomics must stay atomic. On one worker they need not, unless the loop may wait for another
+        launch.
+        """
         return self.threads != 1 or self.is_ordered
 
 
@@ -39,7 +48,8 @@ def _planned(task: Region) -> Region:
     loop, row = parallel_loop(task), row_of(task)
     if not loop or not row:
         return task
-    drains = (node for node in walk([loop]) if Hint.BOOKKEEPING in node.hints)  # They do part of each iteration's work.
+    # The loops that drain a queue after the row do part of each iteration's work, so their bodies count too.
+    drains = (node for node in walk([loop]) if Hint.BOOKKEEPING in node.hints)
     cost = Costs().of([node for each in (row, *drains) for node in each.regions[0]])
     is_ordered = any(node.op in (ops.VOLATILE_LOAD, ops.GRID_FENCE, WAIT) for node in walk([loop]))
     plan = ChunkPlan(

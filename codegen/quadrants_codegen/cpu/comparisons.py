@@ -1,10 +1,15 @@
-"""Make comparisons of floats cheaper, without changing any result.
+"""Two passes that make comparisons of floats cheaper, without changing any result.
 
-`sqrt(s) < 2` becomes `s < 4`, so that a test of a distance does not wait for the root.
+`compare_squares` removes the square root from a test of a distance:
 
-`min` and `max` ignore an operand that is NaN. On x86 that takes three instructions, but only one if a given operand is
-known to be a number. In a chain such as `max(max(a, b), 0.0)`, every step is therefore made to take the running result,
-which starts from the operand that is known.
+    sqrt(x * x + y * y) < 2     =>      x * x + y * y < 4
+
+`order_min_max` reassociates chains of `min` or `max`. Those ops ignore an operand that is NaN, which takes three
+instructions on x86, but only one if a given operand is known to be a number. The pass therefore starts the chain from
+such an operand, and each step becomes a comparison and a select:
+
+    max(max(a, b), 0.0)         =>      m = a if 0.0 < a else 0.0
+                                        b if m < b else m
 """
 
 import numpy as np
@@ -23,7 +28,7 @@ def compare_squares(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _squared(node: Node) -> tuple[ops.Op, Node, Node] | None:
-    """The comparison that gives the same answer without a root."""
+    """Returns the op and the operands of an equivalent comparison without a square root, or None if there is none."""
     if node.op not in (ops.LT, ops.LE):
         return None
     is_below = node.args[0].op is ops.SQRT
@@ -38,7 +43,7 @@ def _squared(node: Node) -> tuple[ops.Op, Node, Node] | None:
 
 
 def _least_square(root: np.floating) -> np.floating:
-    """The least float whose rounded root is at least `root`."""
+    """Returns the least float whose rounded square root is at least `root`."""
     square = root * root
     while np.sqrt(square) >= root:
         square = np.nextafter(square, square / 2)
@@ -48,7 +53,10 @@ def _least_square(root: np.floating) -> np.floating:
 
 
 def _is_never_negative(value: Node, depth: int = 6) -> bool:
-    """Sums that share their terms would take exponential time, but for the limit on the depth."""
+    """Returns whether a value is a sum of squares and of constants that are not negative.
+
+    The depth is limited, since sums that share their terms would take exponential time.
+    """
     if value.op is ops.ADD:
         return depth > 0 and all(_is_never_negative(term, depth - 1) for term in value.args)
     return (value.op is ops.MUL and value.args[0] is value.args[1]) or (value.op is ops.CONST and value.attr >= 0)
@@ -75,13 +83,16 @@ def _is_min_max(node: Node) -> bool:
 
 
 class _MinMaxOrderer(Rewriter):
+    """Finds the floats that are never NaN, and rewrites each `min` and `max` that has such an operand as selects."""
+
     def __init__(self, nodes: list[Node]) -> None:
         super().__init__()
         self.users: dict[Node, list[Node]] = {}
         for node in nodes:
             for arg in node.args:
                 self.users.setdefault(arg, []).append(node)
-        # LLVM would no longer see a reduction in a loop that it may yet vectorise.
+        # Simple scalar loops are left alone. LLVM may yet vectorise them, and would no longer recognise their
+        # reductions.
         simple = (node for node in nodes if node.op is ops.FOR and not getattr(node.attr, "widths", ()))
         self.left_to_llvm = {x for loop in simple if not any(x.regions for x in loop.regions[0]) for x in walk([loop])}
         self.maybe_nan: set[Buffer] = set()  # The slots that may hold NaN.
@@ -98,15 +109,17 @@ class _MinMaxOrderer(Rewriter):
             self.maybe_nan |= more
 
     def is_number(self, value: Node) -> bool:
+        """Returns whether a value is known never to be NaN."""
         return bool(value.attr == value.attr) if value.op is ops.CONST else value in self.numbers
 
     def is_number_by_operands(self, node: Node) -> bool:
-        """Whether a value is never NaN, given what is known of its operands."""
+        """Returns whether what is known of a node's operands shows that the node is never NaN."""
         if node.op is ops.SELECT:
             return all(map(self.is_number, node.args[1:]))
         return any(map(self.is_number, node.args)) if _is_min_max(node) else False
 
     def leaves(self, value: Node, op: ops.Op) -> list[Node]:
+        """Returns the operands of the tree of `op` nodes at `value`. A node that is shared, or never NaN, is a leaf."""
         is_inner = value.op is op and len(self.users[value]) == 1 and not self.is_number(value)
         return [leaf for arg in value.args for leaf in self.leaves(arg, op)] if is_inner else [value]
 

@@ -1,4 +1,8 @@
-"""Roughly how long code takes, in units of one simple instruction."""
+"""Rough estimates of how long scalar code takes, in units of one simple instruction.
+
+They decide the size of chunks, the placing of safepoints and whether to unroll. The vectoriser's own cost model, in
+`lanes/cost_model.py`, builds on them.
+"""
 
 import itertools
 from typing import NamedTuple
@@ -11,7 +15,7 @@ from quadrants_codegen.ir.nodes import Hint, Node, Region, walk
 from quadrants_codegen.ir.ops import Effect
 
 ATOMIC_COST = 40
-_SHORT_LOOP = 1 << 14  # A loop that is known to cost less is counted as straight code.
+_SHORT_LOOP = 1 << 14  # A loop whose total cost is known to be below this counts as straight-line code.
 SHORT_ARM = 12
 _PIECE = 1 << 20
 
@@ -25,7 +29,7 @@ _WEIGHTS = {
 
 
 def weight(node: Node) -> float:
-    """Of one node for one lane, without its regions."""
+    """Returns the cost of one node for one lane, not counting the node's regions."""
     if node.op in DIVISIONS and node.args[1].op is ops.CONST:
         return 1 if int(node.args[1].attr).bit_count() == 1 else 5
     if node.op.effect not in ops.ACCESSES:
@@ -36,7 +40,10 @@ def weight(node: Node) -> float:
 
 
 def is_short_and_pure(region: Region, most: float = SHORT_ARM) -> bool:
-    """Whether to run a region for no lane at all is harmless, and no slower than to ask whether one needs it."""
+    """Returns whether a region can be executed speculatively, which saves testing whether any lane needs it.
+
+    The region must cost at most `most`, and have no effect other than on slots and by exits.
+    """
     total = 0.0
     for node in walk(region):
         total += weight(node)
@@ -47,12 +54,17 @@ def is_short_and_pure(region: Region, most: float = SHORT_ARM) -> bool:
 
 
 def piece_length(cost: float) -> int:
-    """How many iterations the pool may hand out at once, and still hear soon of a Ctrl-C."""
+    """Returns how many iterations of this cost a worker may run between two safepoints, and still notice
+    Ctrl-C soon.
+    """
     return max(1, min(LONGEST_ROW, int(_PIECE / (cost + 1))) // MOST_LANES) * MOST_LANES
 
 
 def trip_count(loop: Node) -> int | None:
-    """At most how often a construct runs its region, if that is known."""
+    """Returns an upper bound on how often a node runs its region, or None if no bound is known.
+
+    Compare-and-swap loops and waterfall loops count as one trip, since they seldom repeat.
+    """
     if loop.op is ops.LOOP and Hint.OVER_LANES in loop.hints:
         return MOST_LANES
     if loop.op is ops.LOOP:
@@ -69,15 +81,20 @@ def trip_count(loop: Node) -> int | None:
 
 
 class Cost(NamedTuple):
-    straight: float  # Of one pass through a region, leaving out the long loops in it.
-    is_bounded: bool  # Whether it has no long loops.
+    """The estimated cost of a region."""
+
+    straight: float  # The cost of one pass through the region, not counting its long loops.
+    is_bounded: bool  # Whether the region has no long loops.
 
 
 class Costs:
+    """An estimator of costs, which also collects the *long loops*: those whose cost is unknown or large."""
+
     def __init__(self) -> None:
-        self.long_loops: dict[Node, Cost] = {}  # With the cost of the body.
+        self.long_loops: dict[Node, Cost] = {}  # Each long loop that `of` has met, with the cost of its body.
 
     def of(self, region: Region) -> Cost:
+        """Returns the cost of a region, without its rare branches, and records its long loops."""
         total, is_bounded = 0.0, True
         for node in region:
             total += weight(node)

@@ -1,7 +1,8 @@
-"""Emits a task as a function that the pool calls in each worker. `lanes/emitter.py` adds the ops on vectors.
+"""Emits a scalar task as an LLVM function, which the pool calls in each worker. `lanes/emitter.py` adds the vector ops.
 
-Every long loop burns *fuel* as it goes, and calls the pool's safepoint when that runs out. There Ctrl-C stops a
-launch, and a loop that turns out to be slow wakes other threads.
+The emitter also places safepoints. Each task has a counter of *fuel*, and every long loop *burns* fuel in proportion to
+its cost. When the fuel runs out, the loop calls the pool's safepoint. There Ctrl-C stops the launch, and a loop that
+has turned out to be slow wakes the helpers.
 """
 
 import sys
@@ -27,13 +28,15 @@ METADATA = """!0 = !{!"branch_weights", i32 1, i32 100000}
 AS_WRITTEN, _NOT_UNROLLED, _NOT_VECTORISED = ", !llvm.loop !3", ", !llvm.loop !4", ", !llvm.loop !5"
 
 _FIRST_FUEL, _FUEL = 1 << 14, 1 << 20
-_LONGEST_BASIC_BLOCK = 1000  # Lines.
+_LONGEST_BASIC_BLOCK = 1000  # In lines of LLVM IR.
 _OPAQUE = "load volatile ptr, ptr %worker"
-_SMALL_BYTES = 512  # An array of this size, such as a spilled vector, is no more than a few variables.
-_STACK_BYTES = 32 << 10  # Arrays beyond this are on the heap, so that the stack of any thread will do.
+_SMALL_BYTES = 512  # An array up to this size, such as a spilled vector, always goes on the stack and is not counted.
+_STACK_BYTES = 32 << 10  # Arrays beyond this total go on the heap, so that the stack of any thread is large enough.
 
 
 class TaskEmitter(LlvmEmitter):
+    """The emitter of one task's LLVM function, for tasks without vectors or calls."""
+
     def __init__(self, kernel: Kernel, lowering: Lowering, processor: Processor) -> None:
         super().__init__(lowering)
         self.task = task = kernel.body
@@ -41,17 +44,23 @@ class TaskEmitter(LlvmEmitter):
         self.aliased = lowering.variant.aliased(kernel) | {node.attr[1] for node in task if node.op is ALLOCATE}
         self.costs = Costs()
         self.costs.of(task)
-        # Another thread's writes must then be seen, and a lock guards what it was meant to even without fences.
+        # A task that communicates with other threads must see their writes, and its locks must protect their data even
+        # without fences. Its atomics are therefore sequentially consistent, and its arrays are not `noalias`.
         self.communicates = any(
             node.op in (WAIT, ops.GRID_FENCE) or (node.op is FORK and node.attr.is_ordered) for node in walk(task)
         )
-        self.parameters: list[tuple[str, str]] = []  # Each with what the outer function passes for it.
+        # The inner function's extra parameters, each with the argument that the outer function passes.
+        self.parameters: list[tuple[str, str]] = []
         self.outer: list[str] = []
         self.stack_bytes = self.basic_block_start = 0
         self.fuel = self.alloca("i64")
 
     def function(self) -> str:
-        """Two functions, since LLVM takes `noalias` from parameters alone."""
+        """Emits the task, and returns the text of its definition.
+
+        LLVM takes `noalias` from parameters alone. A task with arrays is therefore two functions: the outer one loads
+        the arrays' addresses, and passes them to the inner one.
+        """
         self.do(f"store i64 {_FIRST_FUEL}, ptr {self.fuel}")
         self.region(self.task)
         self.jump("stop", then="stop")
@@ -81,6 +90,7 @@ class TaskEmitter(LlvmEmitter):
         return "seq_cst" if self.communicates else "monotonic"
 
     def parameter(self, pointer: str, is_unaliased: bool) -> str:
+        """Passes a pointer from the outer function to the inner one, and returns the pointer's name."""
         self.parameters.append((f"ptr {'noalias ' * is_unaliased}{pointer}", f"ptr {pointer}"))
         return pointer
 
@@ -97,7 +107,7 @@ class TaskEmitter(LlvmEmitter):
         return self.parameter(pointer, not self.communicates and buffer not in self.aliased)
 
     def array(self, size: int) -> str:
-        """Memory for one worker, which lasts until the task ends."""
+        """Returns a pointer to `size` bytes that belong to one worker, and last until the task ends."""
         if size <= _SMALL_BYTES or self.stack_bytes + size <= _STACK_BYTES:
             self.stack_bytes += size * (size > _SMALL_BYTES)
             return self.alloca(f"[{size} x i8], align {64 if size >= 64 else 32 if size >= 32 else 8}")
@@ -107,11 +117,13 @@ class TaskEmitter(LlvmEmitter):
         return self.parameter(pointer, True)
 
     def allocate(self, function: str, *args: str) -> str:
+        """Calls one of the pool's allocators, and stops the task if that gives null."""
         pointer = self.call("ptr", function, "ptr %worker", *args)
         self.stop_if(self.assign(f"icmp eq ptr {pointer}, null"))
         return pointer
 
     def emit_allocate(self, node: Node, args: list[str]) -> str:
+        """Emits the allocation of a private copy, whose base is shifted so that it takes the original's offsets."""
         buffer, fallback = node.attr
         begin, end = (self.assign(f"mul i64 {arg}, {buffer.type.size}") for arg in args[:2])
         pattern = int.from_bytes(node.args[2].attr.tobytes() * (8 // buffer.type.size), sys.byteorder)
@@ -135,7 +147,10 @@ class TaskEmitter(LlvmEmitter):
         self.basic_block_start = len(self.lines)
 
     def region(self, region: Region) -> None:
-        """LLVM schedules a basic block in more than linear time, so a branch that it cannot remove ends a long one."""
+        """Emits a region, and cuts each long basic block with a branch that LLVM cannot remove.
+
+        LLVM's instruction scheduler takes more than linear time in the length of a basic block.
+        """
         for node in region:
             if len(self.lines) - self.basic_block_start > _LONGEST_BASIC_BLOCK and self.lines is not self.entry:
                 never, go_on = self.fresh("never"), self.fresh("go_on")
@@ -145,12 +160,13 @@ class TaskEmitter(LlvmEmitter):
             super().region([node])
 
     def stop_if(self, condition: str) -> None:
+        """Emits a rare branch to the end of the task."""
         go_on = self.fresh("go_on")
         self.do(f"br i1 {condition}, label %stop, label %{go_on}, !prof !0")
         self.label(go_on)
 
     def cold_call(self, result: str, function: str, *args: str, effects: str = "") -> str:
-        """For a rare call from a hot loop: the function saves every register that it uses."""
+        """Emits a rare call from a hot loop. The callee saves every register that it uses, so the loop spills none."""
         types = ", ".join(arg.rpartition(" ")[0] for arg in args)
         self.declarations[function] = f"declare preserve_allcc {result} @{function}({types}) nounwind {effects}"
         instruction = f"call preserve_allcc {result} @{function}({', '.join(args)})"
@@ -177,7 +193,7 @@ class TaskEmitter(LlvmEmitter):
         self.jump("stop")
 
     def emit_print(self, node: Node, args: list[str]) -> None:
-        """A record is the message's number and then the bits of its fields, a word each."""
+        """Sends the host a record that has one word for the message's number, and one for the bits of each field."""
         first = self.assign(f"zext i32 {self.value(FIRST_MESSAGE)} to i64")
         words = [self.assign(f"add i64 {first}, {self.lowering.message_numbers[node.attr]}")]
         for field, value in zip(node.args, args):
@@ -191,11 +207,16 @@ class TaskEmitter(LlvmEmitter):
     # ------------------------------------------------------------ loops
 
     def spend(self, amount: str) -> str:
+        """Subtracts from the fuel without checking it, and returns what is left."""
         left = self.assign(f"sub i64 {self.assign(f'load i64, ptr {self.fuel}')}, {amount}")
         self.do(f"store i64 {left}, ptr {self.fuel}")
         return left
 
     def burn(self, amount: str, after_safepoint: str = "") -> None:
+        """Subtracts from the fuel, and calls the safepoint if none is left.
+
+        After a safepoint, the code goes on at the label `after_safepoint`, if one is given.
+        """
         left = self.spend(amount)
         empty, go_on = self.fresh("safepoint"), self.fresh("go_on")
         self.do(f"br i1 {self.assign(f'icmp slt i64 {left}, 0')}, label %{empty}, label %{go_on}, !prof !0")
@@ -207,10 +228,11 @@ class TaskEmitter(LlvmEmitter):
         self.burn(args[0])
 
     def fuel_of(self, loop: Node) -> int:
+        """Returns the fuel that one trip of a long loop uses."""
         return int(self.costs.long_loops[loop].straight) + 2
 
     def burns(self, loop: Node) -> bool:
-        """The pool has safepoints of its own between the pieces of a parallel loop."""
+        """Returns whether a loop needs safepoints. A row does not, since the pool has them between the pieces."""
         return loop in self.costs.long_loops and Hint.BOOKKEEPING not in loop.hints and not is_row(loop)
 
     def burn_for(self, loop: Node) -> None:
@@ -225,6 +247,7 @@ class TaskEmitter(LlvmEmitter):
         return ", !prof !0" if Hint.RARE in branch.hints else ", !prof !1" if Hint.USUAL in branch.hints else ""
 
     def back_edge(self, loop: Node) -> str:
+        """Returns the metadata that tells LLVM whether it may unroll and vectorise a loop."""
         if Hint.AS_WRITTEN in loop.hints:
             return AS_WRITTEN
         if self.may_need_masked_update(loop):
@@ -232,9 +255,10 @@ class TaskEmitter(LlvmEmitter):
         return _NOT_UNROLLED if Hint.BOOKKEEPING in loop.hints else ""
 
     def may_need_masked_update(self, loop: Node) -> bool:
-        """Whether a loop branches, and reads memory that it also writes. LLVM 22 would vectorise that wrongly.
+        """Returns whether a loop branches, and reads memory that it also writes. LLVM 22 would vectorise that wrongly.
 
-        It turns a select of a masked load into a new load, where the select stands, even if a store lies between.
+        LLVM turns a select of a masked load into a new load at the place of the select, even if a store lies between
+        the two.
         """
         nodes = list(walk(loop.regions[0]))
         in_arrays = [node for node in nodes if node.op.effect in ops.ACCESSES and not node.attr.is_slot]
@@ -244,9 +268,10 @@ class TaskEmitter(LlvmEmitter):
         return rereads and any(node.regions for node in nodes)
 
     def is_strip_mined(self, loop: Node) -> bool:
-        """An innermost counted loop runs in strips, which stay simple enough for LLVM to vectorise.
+        """Returns whether a loop is cut into strips, with a safepoint between them instead of one in each trip.
 
-        A whole strip burns all the fuel, so only a safepoint need go on to the next.
+        This is done to innermost counted loops, whose strips then stay simple enough for LLVM to vectorise. A whole
+        strip burns all the fuel, so only the path through the safepoint needs to go on to another strip.
         """
         if loop.op is not ops.FOR or not self.burns(loop) or not self.costs.long_loops[loop].is_bounded:
             return False

@@ -1,7 +1,13 @@
-"""Simplify the branches of rows that may get lanes, since each costs masks.
+"""If-conversion: replaces short branches in a row by selects, since each branch costs masks in vector code.
 
-Requires: obstacles found. Ensures, in a row without any: a store that both arms of a branch end with follows the
-branch, and a branch whose arms are short and only set slots has become selects.
+    if c: y[i] = a          =>      y[i] = select(c, a, b)
+    else: y[i] = b
+
+There are two steps. If both arms end with a store to the same cell, the store sinks below the branch. If the arms are
+then short and only set slots, both are executed speculatively. The branches that remain get masks in `lanes/steps.py`.
+
+Requires: legality is checked.
+Ensures: both steps are done in a legal row.
 """
 
 from quadrants_codegen.cpu.costs import is_short_and_pure
@@ -20,10 +26,12 @@ def if_convert(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _can_speculate(region: Region) -> bool:
+    """Returns whether an arm is short, straight-line code whose only effects are on slots."""
     return is_short_and_pure(region) and not any(node.regions or node.op.effect is Effect.EXIT for node in region)
 
 
 def _end_with_same_store(yes: Region, no: Region) -> bool:
+    """Returns whether both arms end with a store to the same cell of an array."""
     if not (yes and no and yes[-1].op is no[-1].op is ops.STORE) or yes[-1].attr.is_slot:
         return False
     return (yes[-1].attr, yes[-1].indices) == (no[-1].attr, no[-1].indices)
@@ -44,6 +52,7 @@ class _IfConverter(Rewriter):
         return None
 
     def branch(self, made: Node) -> None:
+        """Sinks the common stores of the branch that was just emitted, and replaces it by selects if it can."""
         b, stores = self.b, list[list[Node]]()
         while _end_with_same_store(*made.regions):
             stores.insert(0, [arm.pop() for arm in made.regions])
@@ -62,7 +71,7 @@ class _IfConverter(Rewriter):
             b.store(store.attr, value, store.indices)
 
     def speculate(self, arm: Region) -> dict[Buffer, Node]:
-        """Emits an arm without its stores, and gives what it would leave in each slot."""
+        """Emits an arm without its stores, and returns the value that it would leave in each slot."""
         values: dict[Node, Node] = {}
         slots: dict[Buffer, Node] = {}
         for node in arm:

@@ -1,7 +1,13 @@
-"""Sum in a register what an inner loop adds to one cell, and apply the sum once after the loop.
+"""Accumulates in a register what an inner loop adds to one cell under a branch, and applies the sum after the loop.
 
-`for j in neighbours: if is_close: force[i] += f` is the usual case. The loop then carries only sums, so it can have
-lanes of its own (`inner.py`), and it stores nothing under its branch.
+    for j in neighbours:        =>      total = 0
+        if is_close(j):                 for j in neighbours:
+            force[i] += f                   if is_close(j): total += f
+                                        force[i] += total
+
+The loop then stores nothing under its branch and carries only reductions, so `vectorise_inner.py` can vectorise it.
+
+Requires: indices are logical.
 """
 
 from quadrants_codegen.cpu.blocks.lowering import OverBlocks
@@ -27,7 +33,10 @@ def reduce_inner_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _may_delay(loop: Node) -> bool:
-    """A jump past the end of the loop would lose the sum, and a thread that the loop waits for may need it."""
+    """Returns whether a loop's atomics may be delayed until its end.
+
+    A jump past the end would lose the sum, and a thread that the loop waits for may need to see the sum first.
+    """
     nodes = list(walk([loop]))
     labels = {node.attr for node in nodes if node.op is ops.LABELLED}
     escapes = any(node.op is ops.LEAVE and node.attr not in labels for node in nodes)
@@ -35,7 +44,7 @@ def _may_delay(loop: Node) -> bool:
 
 
 class _InnerReducer(Rewriter):
-    """It works from the outermost loop inwards, so that a nest of loops applies its sum only once."""
+    """Rewrites inner loops from the outermost inwards, so that a nest of loops applies its sum only once."""
 
     def __init__(self, kernel: Kernel, lowering: Lowering, loop: Node) -> None:
         super().__init__()
@@ -44,7 +53,10 @@ class _InnerReducer(Rewriter):
         self.done: set[Node] = set()
 
     def candidates(self, loop: Node) -> set[Node]:
-        """An update that every trip makes is left to `reuse_cells`, whose final store needs no branch around it."""
+        """Returns the atomics within a loop's branches and inner loops that may be accumulated in registers.
+
+        An update that every trip makes is left to `eliminate_redundant_loads`, whose final store needs no branch.
+        """
         nested = walk([node for node in loop.regions[0] if node.regions])
         atomics = (node for node in nested if node.op.effect is Effect.UPDATE and node.attr.space is Space.GLOBAL)
         may_move = (node for node in atomics if Hint.OWNED not in node.hints and node.type is not f16)

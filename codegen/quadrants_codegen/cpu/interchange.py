@@ -1,6 +1,11 @@
-"""Loop interchange: put last the axis along which a parallel loop walks through memory.
+"""Loop interchange: reorders a parallel loop's axes, so that the last one walks through memory.
 
-`for k, j, i in ndrange(...)` over `u[i, j, k]` would otherwise use one cell of each cache line, and get no lanes.
+    for k, j, i in ndrange(l, m, n):    =>      for i, j, k in ndrange(n, m, l):
+        u[i, j, k] = 0                              u[i, j, k] = 0
+
+The loop on the left would use one cell of each cache line, and would not be vectorised.
+
+Requires: indices are logical.
 """
 
 from quadrants_codegen.abi import Contiguity
@@ -30,7 +35,7 @@ def interchange_axes(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _memory_order(array: Buffer, contiguity: Contiguity) -> list[int]:
-    """An array's axes from the longest stride to the shortest. It is empty if only the launch knows them."""
+    """Returns an array's axes from the longest stride to the shortest, or [] if only the launch knows the strides."""
     dimensions = [axis for axis, extent in enumerate(array.shape) if extent != 1]
     if strides := array.strides:
         return sorted(dimensions, key=lambda axis: -abs(strides[axis]))
@@ -38,7 +43,11 @@ def _memory_order(array: Buffer, contiguity: Contiguity) -> list[int]:
 
 
 def _better_order(sharing: Sharing, contiguity: dict[Buffer, Contiguity]) -> list[int] | None:
-    """The loop's axes, if every access that uses several of them has the same other one as its fastest."""
+    """Returns a new order for the loop's axes, or None to keep the present one.
+
+    There is a new order if all accesses that use several axes agree on the axis with the shortest stride, and that axis
+    is not yet the last.
+    """
     count, walks = len(axes(sharing.loop)), list[list[int]]()
     for array, accesses in sharing.accesses.items():
         dimensions = _memory_order(array, contiguity[array]) if array.space is Space.GLOBAL else []
@@ -53,7 +62,11 @@ def _better_order(sharing: Sharing, contiguity: dict[Buffer, Contiguity]) -> lis
 
 
 def _is_long(begin: Node, end: Node) -> bool:
-    """A short extent of an array is a constant by now. A scalar argument may well be 1."""
+    """Returns whether an axis with these bounds is likely to fill vectors.
+
+    An array's extent counts as long, since a short one has become a constant by now. A scalar argument does not, since
+    it may well be 1.
+    """
     if begin.op is end.op is ops.CONST:
         return int(end.attr) - int(begin.attr) >= _SHORTEST_AXIS
     while end.op in (ops.ADD, ops.SUB, ops.CAST) and all(arg.op is ops.CONST for arg in end.args[1:]):
@@ -62,7 +75,7 @@ def _is_long(begin: Node, end: Node) -> bool:
 
 
 def _has_no_order(sharing: Sharing) -> bool:
-    """Whether nothing but the rounding of a sum could tell in which order the iterations run."""
+    """Returns whether the order of the iterations can affect nothing but the rounding of sums."""
     nodes = walk(sharing.loop.regions[0])
     if sharing.communicates or any(node.op is ops.ITERATION or node.op.effect is Effect.ACTION for node in nodes):
         return False
@@ -75,6 +88,8 @@ def _has_no_order(sharing: Sharing) -> bool:
 
 
 class _Interchanger(Rewriter):
+    """Permutes the axes of the parallel loop, so that the new axis k is the old axis `order[k]`."""
+
     def __init__(self, order: list[int]) -> None:
         super().__init__()
         self.order = order

@@ -1,7 +1,11 @@
-"""Jump threading for `and`: `if a and b:` becomes `if a: if b:`.
+"""Jump threading for `and`: turns `if a and b:` into nested branches.
 
-The frontend passes the value of `a and b` through a slot. Without that slot, lanes need one mask fewer, and the body
-can use again what `b` has loaded and computed.
+    if a: both = b          =>      if a:
+    else: both = a                      if b:
+    if both: body                           body
+
+The frontend passes the value of `a and b` through a slot, as on the left. Without that slot, vector code needs one mask
+fewer, and the body can reuse what `b` has loaded and computed.
 """
 
 from collections import Counter
@@ -13,7 +17,7 @@ from quadrants_codegen.ir.types import u1
 from quadrants_codegen.passes.simplify import simplify
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_LONGEST_CHAIN = 8  # Each operand nests the body once more.
+_LONGEST_CHAIN = 8  # The most operands that are nested, since each one nests the body once more.
 
 
 @compiler_pass()
@@ -24,7 +28,9 @@ def nest_conjunctions(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _is_conjunction(branch: Node) -> bool:
-    """Whether a branch computes `a and b`: its first arm ends by storing `b` in a slot, and its `else` stores `a`."""
+    """Returns whether a branch computes `a and b`: its first arm ends by storing `b` in a slot, and its `else` stores
+    `a`.
+    """
     yes, no = branch.regions
     if not (yes and len(no) == 1 and yes[-1].op is no[0].op is ops.STORE and yes[-1].attr is no[0].attr):
         return False
@@ -32,14 +38,19 @@ def _is_conjunction(branch: Node) -> bool:
 
 
 class _JumpThreader(Rewriter):
+    """Moves each branch on a conjunction into the branch that computes the conjunction's second operand."""
+
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
         self.accesses = accesses(kernel.body)
         self.uses = Counter(arg for node in walk(kernel.body) for arg in node.args)
-        self.nested: dict[Node, Node] = {}  # For the branch that computes `b`, the one that goes inside it.
+        self.nested: dict[Node, Node] = {}  # For each branch that computes `b`, the branch that moves inside it.
 
     def inline(self, region: Region) -> None:
-        """Goes backwards, since a branch has no `else` left once the next has gone inside it."""
+        """Finds the pairs of branches to nest in a region, and then rewrites it.
+
+        The search goes backwards, since a branch loses its `else` once the next branch has moved inside it.
+        """
         kept, depth = list[Node](), 0
         for node in reversed(region):
             if node.op is ops.IF and len(kept) > 1 and depth < _LONGEST_CHAIN and self.can_nest(node, *kept[:-3:-1]):
@@ -51,6 +62,7 @@ class _JumpThreader(Rewriter):
         super().inline(kept[::-1])
 
     def can_nest(self, first: Node, load: Node, second: Node) -> bool:
+        """Returns whether `first` computes a conjunction whose only use, through `load`, is the test of `second`."""
         if not (_is_conjunction(first) and load.op is ops.LOAD and load.attr is first.regions[1][0].attr):
             return False
         is_chained = second in self.nested

@@ -1,7 +1,14 @@
-"""Give each parallel loop an inner loop along its last axis: the *row*, which later passes run on vector lanes.
+"""Vectorisation legality: decides whether a row may run in vector lanes, and records in its `Row` why not.
 
-Requires: the common passes. Ensures: the region of a `parallel` runs once for each row, where `index` and `iteration`
-name the row's first iteration. It holds one `for` with a Row, which says whether anything forbids lanes.
+    for i {Row()}               =>      for i {Row(why_scalar="one iteration may read what another writes to `x`")}
+        x[i] = x[i - 1] + 1                 x[i] = x[i - 1] + 1
+
+If only a small part of the row must be scalar, that part goes into an `each_lane` instead (see `scalar_parts.py`). The
+analysis needs logical indices, so this pass runs long before the vectoriser. A row with no `why_scalar` is called
+*legal*.
+
+Requires: rows are formed, and indices are logical.
+Ensures: every field of the `Row` is set, apart from those that the vectoriser chooses.
 """
 
 from collections.abc import Iterator
@@ -16,7 +23,7 @@ from quadrants_codegen.ir.attributes import Space, Word
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, walk, writes
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MOST_LOCAL_BYTES = 4096  # For one lane.
+_MOST_LOCAL_BYTES = 4096  # The most bytes of local arrays that each lane may have.
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
@@ -26,6 +33,8 @@ def check_legality(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _LegalityChecker(PartIsolator):
+    """Copies a task, and fills in the attribute of its row."""
+
     def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
         super().__init__()
         self.source, self.lowering = kernel, lowering
@@ -47,13 +56,15 @@ class _LegalityChecker(PartIsolator):
             else:
                 why_scalar = cause
         is_free = not (self.has_blocks or sharing.communicates or waiting_loops([node], Peers.LANES))
-        is_free &= Property.FUNCTION not in self.source.properties  # Without lanes, the original loop runs instead.
+        # If the vector version of a serial loop gets no lanes, the original loop runs instead.
+        is_free &= Property.FUNCTION not in self.source.properties
         made, extents = self.copy(node, args), tuple(_likely_extents(sharing))
         made.attr = Row((), why_scalar, extents, bool(self.wanted), is_free and self.wanted is not False)
         return made
 
 
 def _likely_extents(sharing: Sharing) -> Iterator[tuple[Word, int]]:
+    """Yields a guess at the last extent of each array whose last index is always a constant, from 0 without gaps."""
     for buffer, accesses in sharing.accesses.items():
         if len(buffer.shape) > 1 and buffer.shape[-1] is None:
             columns = {node.indices[-1] for node in accesses}
@@ -63,6 +74,7 @@ def _likely_extents(sharing: Sharing) -> Iterator[tuple[Word, int]]:
 
 
 def _why_scalar(row: Node, sharing: Sharing) -> str | None:
+    """Returns the reason why no part of a row may be vectorised, or None."""
     nodes = list(walk([row]))
     rare = {inner for node in nodes if Hint.RARE in node.hints for inner in node.regions[0]}
     if any(node.op is ops.REPORT and node not in rare for node in nodes):

@@ -1,8 +1,13 @@
-"""Reshape the axes of a parallel loop to suit its arrays.
+"""Loop collapsing: merges the last axes of a parallel loop into one long axis, if they only walk through memory.
 
-Requires: slots forwarded, and logical indices. Ensures: last axes that the loop only uses to walk through memory are
-one long axis, whenever the launch's strides allow it; and a loop that walks one array across another's rows does so
-in bands. An index may now pass its extent, so it is only good for finding an offset.
+    for i, j in ndrange(n, 3):      =>      for i, j in ndrange(1, 3 * n):
+        y[i, j] = 2 * x[i, j]                   y[i, j] = 2 * x[i, j]
+
+Rows are then long enough to fill vectors. Only the loop's bounds change, and they are selected at run time: the axes
+are merged if the launch's strides put the arrays' rows end to end.
+
+Requires: slots are forwarded, and indices are logical.
+Ensures: the last index may now pass its extent, so later passes may use it only to compute offsets.
 """
 
 from quadrants_codegen.abi import Contiguity
@@ -23,10 +28,11 @@ def collapse_axes(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _columns(loop: Node, last_axes: list[int]) -> dict[Node, int] | None:
-    """For each access that uses those axes, where they stand side by side. None if they have any other use.
+    """Returns, for each access that uses `last_axes`, the position among its indices at which those axes begin.
 
-    The first of them may be shifted, as in `x[i + 1, j]`, where the loop only reads `x`. Were it written, rows that
-    depend on each other would run as lanes.
+    The result is None unless the axes are used only as consecutive indices of global arrays. The first of the axes may
+    be shifted, as in `x[i + 1, j]`, if the loop only reads `x`. If the loop wrote `x`, rows that depend on each other
+    would run in the lanes of one vector.
     """
     nodes = list(walk(loop.regions[0]))
     written = {node.attr for node in nodes if writes(node)}
@@ -34,7 +40,7 @@ def _columns(loop: Node, last_axes: list[int]) -> dict[Node, int] | None:
     found = {}
     for node in nodes:
         if node.op is ops.FAIL and all(arg.op is ops.INDEX for arg in node.args if arg in axis_of):
-            continue  # A failure can afford to work out the indices that its message shows.
+            continue  # A failure is rare, so it can afford to compute the original indices for its message.
         if not (used := [place for place, arg in enumerate(node.args) if arg in axis_of]):
             continue
         is_shift = (node.op is ops.ADD and len(used) == 1) or (node.op is ops.SUB and used == [0])
@@ -51,12 +57,14 @@ def _columns(loop: Node, last_axes: list[int]) -> dict[Node, int] | None:
 
 
 class _Collapser(Rewriter):
-    last_index: Node  # Once axes have been merged, it counts through them all.
+    """Copies a task, and merges as many of its parallel loop's last axes as it can."""
+
+    last_index: Node  # The index of the last axis, which counts through all the merged axes.
 
     def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
         super().__init__()
         self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
-        self.lengths: dict[int, Node] = {}  # Of the merged axes. That of the first is not needed.
+        self.lengths: dict[int, Node] = {}  # The end of each merged axis. Only those after the first are used.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op is ops.FAIL and self.lengths:
@@ -75,7 +83,11 @@ class _Collapser(Rewriter):
         return self.copy(node, args)
 
     def merged(self, bounds: tuple[Node, ...], columns: dict[Node, int]) -> list[Node]:
-        """Each axis keeps its first index alone, but the last, which takes over all iterations."""
+        """Returns the new bounds of the merged axes.
+
+        If the strides allow merging and the total fits in an i32, the last axis takes over all the iterations, and each
+        other axis keeps only its first index. Otherwise the bounds keep their values.
+        """
         b, begins, ends = self.b, bounds[::2], bounds[1::2]
         lengths = [Term(b, end).cast(i64) - Term(b, begin).cast(i64) for begin, end in zip(begins, ends)]
         total, fits = lengths[0], lengths[0] > 0
@@ -91,7 +103,7 @@ class _Collapser(Rewriter):
         return [bound for pair in zip(begins, ends) for bound in pair]
 
     def unmerged(self, value: Node) -> Node:
-        """The index that the program means, if `value` is that of a merged axis. Any other value stays as it is."""
+        """Returns the index that the program means, if `value` is the index of a merged axis, and otherwise `value`."""
         b, (first, *_, last) = self.b, self.lengths
         if value.op is not ops.INDEX or value.attr < first:
             return value

@@ -1,8 +1,14 @@
-"""Move each pure op out of every loop that does not change its operands.
+"""Loop-invariant code motion: moves each pure op out of every loop that does not change its operands.
 
-Requires: obstacles found. Ensures, in a serial task and in a row that may get lanes: what is fixed in a loop stands
-before it, where analyses expect it, and where a module that skips LLVM's own hoisting needs it. A rare branch keeps its
-code.
+    for i in row:               =>      square = a * a
+        y[i] = a * a + i                for i in row:
+                                            y[i] = square + i
+
+Later analyses expect invariants to stand before their loop, and a module that skips LLVM's optimiser has no other pass
+that would move them. Code in a rare branch stays there.
+
+Requires: legality is checked.
+Ensures: invariants are hoisted in a serial task and in a legal row.
 """
 
 from quadrants_codegen.cpu.ops import is_row
@@ -19,12 +25,16 @@ def hoist_invariants(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _Hoister(Rewriter):
+    """Emits each pure op at the loop depth of its deepest operand."""
+
     def __init__(self, is_serial: bool) -> None:
         super().__init__()
         self.is_serial = is_serial
-        self.before: list[Region] = []  # For each loop around this place that ops may leave, where it will stand.
-        self.depths: dict[Node, int] = {}  # How many of those loops are around each value, in the input.
-        self.least = 0  # The depth that nothing may leave.
+        # For each enclosing loop that ops may leave, the region to which that loop will be appended.
+        self.before: list[Region] = []
+        # How many of those loops enclose each value of the input, once it has been hoisted.
+        self.depths: dict[Node, int] = {}
+        self.least = 0  # No op moves to a lower depth than this, which is that of the innermost rare branch.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b, before = self.b, self.before

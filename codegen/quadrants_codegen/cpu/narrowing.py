@@ -1,7 +1,11 @@
-"""Do arithmetic on bytes in 16 bits where its range allows, since a vector then has twice the lanes.
+"""Integer narrowing: does arithmetic on bytes in 16 bits if its range allows, since a vector then has twice the lanes.
+
+    (i32(a) + i32(b)) // 2      =>      i32((u16(a) + u16(b)) // 2)
 
 An image filter widens its pixels to i32 only because that is the default type. Value-range analysis shows that a sum of
-nine of them stays below 2,296. Requires: obstacles found.
+nine of them stays below 2,296.
+
+Requires: legality is checked.
 """
 
 import itertools
@@ -15,7 +19,7 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import Type, i16, u16
 from quadrants_codegen.target import Lowering, compiler_pass
 
-# Each is monotonic in either operand, so its extremes lie at the corners of the operands' ranges.
+# Each of these ops is monotonic in either operand, so its extremes lie at the corners of the operands' ranges.
 _MONOTONIC: dict[ops.Op, Callable[[int, int], int]] = {
     ops.ADD: operator.add,
     ops.SUB: operator.sub,
@@ -25,7 +29,8 @@ _MONOTONIC: dict[ops.Op, Callable[[int, int], int]] = {
     ops.FLOOR_DIV: operator.floordiv,
     ops.SHR: operator.rshift,
 }
-_RIGHT_OPERANDS = {ops.FLOOR_DIV: range(1, 1 << 15), ops.SHR: range(16)}  # These must be constants, and in range.
+# The right operand of these ops must be a constant in this range.
+_RIGHT_OPERANDS = {ops.FLOOR_DIV: range(1, 1 << 15), ops.SHR: range(16)}
 
 Bounds = tuple[int, int]
 
@@ -44,7 +49,7 @@ def narrow_integers(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _bounds_of(node: Node, known: dict[Node, Bounds]) -> list[Bounds] | None:
-    """Those of a result, and then those of its operands."""
+    """Returns the bounds of a node's result followed by those of its operands, or None if they are unknown."""
     if node.op not in _MONOTONIC or not all(arg in known or arg.op is ops.CONST for arg in node.args):
         return None
     if node.op in _RIGHT_OPERANDS and (node.args[1] in known or int(node.args[1].attr) not in _RIGHT_OPERANDS[node.op]):
@@ -55,11 +60,14 @@ def _bounds_of(node: Node, known: dict[Node, Bounds]) -> list[Bounds] | None:
 
 
 def _type_for(node: Node, bounds: list[Bounds]) -> Type | None:
+    """Returns a 16-bit type that holds all these bounds, or None. The node's own type must hold them too."""
     ends = [end for pair in bounds for end in pair]
     return next((type for type in (u16, i16) if all(type.holds(end) and node.type.holds(end) for end in ends)), None)
 
 
 class _Narrower(Rewriter):
+    """Computes each of the given nodes in its narrow type, and widens the result again for its other users."""
+
     def __init__(self, types: dict[Node, Type]) -> None:
         super().__init__()
         self.types = types

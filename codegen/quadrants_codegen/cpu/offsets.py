@@ -1,4 +1,4 @@
-"""The range of the offsets into an array."""
+"""Computes the range of offsets that an array's cells occupy."""
 
 from collections.abc import Sequence
 
@@ -14,9 +14,9 @@ from quadrants_codegen.passes.layouts import strides_of
 def offset_range(
     b: Builder, buffer: Buffer, contiguity: Contiguity, index_range: Sequence[Node] = ()
 ) -> tuple[Node, Node]:
-    """Where the offsets of a buffer's cells begin and end, provided that it has any.
+    """Emits the lowest offset of a buffer's cells, and one past the highest. The buffer must not be empty.
 
-    `window` limits that to a first and a last index along the first axis.
+    `index_range`, if given, is a first and a last index along the first axis, and only the cells between them count.
     """
     strides = strides_of(b, buffer, contiguity)
     begin = b(ops.MUL, index_range[0], strides[0]) if index_range else const(i64, 0)

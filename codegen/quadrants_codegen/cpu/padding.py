@@ -1,7 +1,13 @@
-"""End a padded loop early. In `for k in range(MOST): if k < count[env]: ...`, the first test that fails ends the loop.
+"""Ends a padded loop at the first trip that fails its test.
 
-Programs pad a loop so that a GPU can run it in parallel, at a fixed size. A trip that fails the test writes nothing,
-so the next one would compute the same limit, and fail too. That holds whatever the trips that pass do to the limit.
+    for k in range(MOST):       =>      for k in range(MOST):
+        if k < count[env]:                  if k < count[env]:
+            work(k)                             work(k)
+                                            else:
+                                                break
+
+Programs pad a loop to a fixed size so that a GPU can run it in parallel. A trip that fails the test writes nothing, so
+the next trip would compute the same limit and fail too. That holds even if the trips that pass change the limit.
 """
 
 from quadrants_codegen.ir import ops
@@ -18,6 +24,9 @@ def end_padded_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _is_padded(loop: Node) -> bool:
+    """Returns whether a loop only computes a limit that does not depend on its index, and then runs `if index
+    < limit`.
+    """
     if not loop.regions[0]:
         return False
     *opening, branch = loop.regions[0]
@@ -33,6 +42,8 @@ def _is_padded(loop: Node) -> bool:
 
 
 class _BreakInserter(Rewriter):
+    """Adds `else: break` to the given branches."""
+
     def __init__(self, branches: set[Node]) -> None:
         super().__init__()
         self.branches = branches

@@ -1,7 +1,16 @@
-"""Rewrite `parallel` as a loop that claims pieces of its iterations from the pool.
+"""Lowers the `parallel` op to a loop in which each worker claims pieces of the iteration space from the pool.
 
-Requires: loops planned. Ensures: no `parallel`, `index`, `iteration` or `row_end` remains.
-A piece is walked row by row along the last axis, so only its first iteration costs a division.
+    parallel 0, n       =>      loop
+        body                        first = pool claim
+                                    if first < 0: break
+                                    end = pool piece_end
+                                    body, for the row from `first` to `end`
+
+With several axes, a piece may hold several rows. Counters step from one row to the next, so only the piece's first
+iteration costs divisions.
+
+Requires: chunks are planned.
+Ensures: no `parallel`, `index`, `iteration` or `row_end` remains.
 """
 
 from quadrants_codegen.cpu.ops import POOL, ROW_END
@@ -45,6 +54,7 @@ class _PieceClaimer(Rewriter):
         return None
 
     def unravel(self, iteration: Node) -> list[Node]:
+        """Returns an iteration's offset along each axis, given its number."""
         b, offsets = self.b, []
         for extent in reversed(self.extents[1:]):
             rows = b(ops.QUOTIENT, iteration, b(ops.MAX, extent, 1))
@@ -53,6 +63,7 @@ class _PieceClaimer(Rewriter):
         return [iteration, *reversed(offsets)]
 
     def rows(self, loop: Node, first: Node, end: Node) -> None:
+        """Emits a loop over the rows of the piece that runs from iteration `first` to iteration `end`."""
         b = self.b
         position = b.variable("position", first)
         counters = [b.variable("offset", offset) for offset in self.unravel(first)]
@@ -71,6 +82,9 @@ class _PieceClaimer(Rewriter):
                 carry = b.cast(wraps, i64)
 
     def row(self, loop: Node, first: Node, offsets: list[Node], length: Node) -> None:
+        """Emits the loop's body for the row that starts at iteration `first`, which has these offsets along
+        the axes.
+        """
         b, self.iteration = self.b, first
         self.indices = [b(ops.ADD, begin, b.cast(at, begin.type)) for begin, at in zip(self.begins, offsets)]
         self.row_end = b(ops.ADD, self.indices[-1], b.cast(length, self.indices[-1].type))

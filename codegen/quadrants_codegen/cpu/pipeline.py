@@ -1,4 +1,8 @@
-"""The CPU's pipeline, and the module that it ends in."""
+"""The CPU's pass pipelines, and `compile_task`, which runs the right one on a task and emits an LLVM module.
+
+There is one pipeline for each kind of task: ordinary serial code, a part of a large serial program, a parallel loop,
+and the vector version of a serial loop. docs/source/architecture_cpu.md gives an overview of the passes.
+"""
 
 from quadrants_codegen.cpu.accumulation_ranges import find_accumulation_ranges
 from quadrants_codegen.cpu.backoff import insert_waits
@@ -49,9 +53,11 @@ from quadrants_codegen.passes.legalize import legalize
 from quadrants_codegen.passes.simplify import simplify
 from quadrants_codegen.target import Code, Lowering
 
-_TINY_BODY = 16  # Nodes. Counting and branching are much of such a loop, so unrolling it pays.
-_LONGEST_STEP = 8  # Cells. LLVM would vectorise longer steps by gathers.
-_LONGEST_REGION = 3000  # LLVM would join the pieces of a longer one again, and take more than linear time over them.
+_TINY_BODY = 16  # In a loop of at most this many nodes, counting and branching are much of the work, so unrolling pays.
+_LONGEST_STEP = 8  # LLVM would use gathers to vectorise an access whose stride is longer than this many cells.
+# The emitter cuts a long region into several basic blocks. For a region of more nodes than this, LLVM's full pipeline
+# would join those again, and then take more than linear time over the result.
+_LONGEST_REGION = 3000
 
 _SERIAL_PASSES = (
     insert_waits,
@@ -63,7 +69,8 @@ _SERIAL_PASSES = (
     split_constants,
     simplify,
 )
-# For the parts of a large serial program. Its further passes do most of what LLVM would, in a fraction of its time.
+# These are for the parts of a large serial program. The extra passes do most of what LLVM's would, in a fraction of the
+# time.
 _LARGE_SERIAL_PASSES = (
     insert_waits,
     relax_atomics,
@@ -119,7 +126,7 @@ _PARALLEL_PASSES = (
     hoist_invariants,
     simplify,
 )
-# For the vector version of a serial loop, once its iterations have been proved independent.
+# These are for the vector version of a serial loop, once its iterations have been proved independent.
 _SERIAL_VECTOR_PASSES = (
     nest_conjunctions,
     unroll_loops,
@@ -148,7 +155,7 @@ class _VectorFunctionEmitter(VectorEmitter, CallEmitter):
     """Emits a task that has both vectors and calls, such as the vector version of a serial loop."""
 
 
-# By whether a task has vectors, and whether it has calls.
+# The key says whether the task has vectors, and whether it has calls.
 _EMITTERS = {
     (False, False): TaskEmitter,
     (False, True): CallEmitter,
@@ -158,6 +165,10 @@ _EMITTERS = {
 
 
 def compile_task(task: Kernel, lowering: Lowering, processor: Processor) -> Code:
+    """Lowers one task, and returns the LLVM module that defines it.
+
+    The module's first line tells the device how many of LLVM's passes to run (see `conventions.py`).
+    """
     if parallel_loop(task.body) and Property.FUNCTION in task.properties:
         task = lowering.run(task, simplify, fold_divisions)
         cause = dependence(task, lowering)
@@ -178,19 +189,20 @@ def compile_task(task: Kernel, lowering: Lowering, processor: Processor) -> Code
     emitter = _EMITTERS[has_vectors, _has_calls(task, lowering)](task, lowering, processor)
     for loop, cost in emitter.costs.long_loops.items() if not heading else ():
         if not (cost.is_bounded and _is_worth_llvm_vectorising(loop)):
-            loop.hints += (Hint.AS_WRITTEN,)  # To try to vectorise it would double the time to compile it.
+            # If LLVM tried to vectorise the loop, it would take twice as long to compile it.
+            loop.hints += (Hint.AS_WRITTEN,)
     attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{processor.vector_bits}" }}'
     parts = [emitter.function(), "\n".join(emitter.declarations.values()), attributes, METADATA]
     return Code(heading + "\n\n".join(parts), lowering)
 
 
 def _has_calls(task: Kernel, lowering: Lowering) -> bool:
-    """Whether a task calls others, or is called."""
+    """Returns whether a task calls other tasks, or is itself a function that others call."""
     return bool(lowering.callees) or Property.FUNCTION in task.properties
 
 
 def _is_worth_llvm_vectorising(loop: Node) -> bool:
-    """Whether a loop is counted, and either is tiny or walks through each of its arrays in short, constant steps."""
+    """Returns whether a loop is counted, and either is tiny or walks through each array in short, constant strides."""
     if loop.op is not ops.FOR:
         return False
     if len(nodes := list(walk(loop.regions[0]))) <= _TINY_BODY:
@@ -202,10 +214,12 @@ def _is_worth_llvm_vectorising(loop: Node) -> bool:
 
 
 def _needs_all_passes(task: Region) -> bool:
+    """Returns whether LLVM's optimiser would repay its time: the task has a scalar loop, and no huge region."""
     return _has_scalar_loop(task) and all(len(part) <= _LONGEST_REGION for node in walk(task) for part in node.regions)
 
 
 def _has_scalar_loop(region: Region) -> bool:
+    """Returns whether a region has a counted loop, or any loop of the user's, outside the rows that are vectorised."""
     return any(
         node.op is ops.FOR or is_source_loop(node) or any(map(_has_scalar_loop, node.regions))
         for node in region

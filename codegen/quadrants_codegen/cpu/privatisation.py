@@ -1,10 +1,19 @@
-"""Give each worker its own copy of an array that a loop only accumulates into, as a histogram or a scatter does.
+"""Privatisation: gives each worker a private copy of an array that a loop only accumulates into, as a histogram does.
 
-Requires: loops planned. Ensures: such atomics go to a shared buffer, where they need not be atomic, and which the
-worker merges into the array at the end. Whether that pays is decided at each launch, so the real atomics remain in a
-branch of their own. A loop that runs on one thread updates the array itself. So does the launching thread if it finds
-no memory for its copy, and the others merge theirs only once it has finished. Where the window is only a guess, an
-update beyond it stays atomic.
+    parallel i                          =>      copy = allocate, if that pays
+        atomic_add(bins[x[i]], 1)               parallel i
+                                                    if is_plain: copy[x[i]] += 1
+                                                    else: atomic_add(bins[x[i]], 1)
+                                                add `copy` to `bins`, stripe by stripe
+
+Whether the copies pay is decided at each launch, so the real atomics remain in a branch of their own. If the loop runs
+on one worker, `copy` is an alias of the array itself. It is also an alias for the calling thread if there is no memory
+for its copy, and the helpers then merge theirs only once that thread has finished. If the array's accumulation range is
+speculative, an update beyond the range stays atomic.
+
+Requires: chunks are planned.
+Ensures: the privatised atomics act on a buffer in the shared space, where they need not be atomic. No
+`accumulation_range` remains.
 """
 
 import contextlib
@@ -31,21 +40,23 @@ from quadrants_codegen.ir.types import i32, i64
 from quadrants_codegen.passes.atomics import identity, is_identity, remark_on
 from quadrants_codegen.target import Lowering, compiler_pass
 
-MOST_BYTES = 256 << 20  # In all the copies of one array.
-_CELLS_PER_UPDATE = 2  # To clear and merge more than this costs what the atomics would.
+MOST_BYTES = 256 << 20  # The most bytes that all the copies of one array may take together.
+_CELLS_PER_UPDATE = 2  # Clearing and merging more cells than this for each update costs as much as the atomics would.
 _ASSUMED_TRIPS = 8
-_STRIPE = 1 << 12  # Cells that are merged under one lock.
+_STRIPE = 1 << 12  # The number of cells that are merged under one lock.
 _MOST_INLINE = 3  # More real atomics than this share one loop, which compiles faster.
 
 _Apply = Callable[[Op, tuple[Node, ...]], None]
 
 
 class _PrivateCopy(NamedTuple):
+    """A worker's copy of one array, which covers the offsets from `begin` to `end`."""
+
     buffer: Buffer
     begin: Node
-    end: Node  # Equal to `begin` if there is no copy.
+    end: Node  # It equals `begin` if the launch has made no copy.
     is_plain: Node
-    limit: Node  # If the updates are plain, those at offsets below this go to `buffer`.
+    limit: Node  # If the updates are plain, those at offsets below this limit go to `buffer`.
 
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
@@ -54,7 +65,9 @@ def privatise_arrays(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _count_updates(region: Region, times: float, counts: dict[Node, float]) -> dict[Node, float]:
-    """How often each atomic is expected to run."""
+    """Adds to `counts` how often each atomic is expected to run if the region runs `times` times, and returns
+    `counts`.
+    """
     for node in region:
         if node.op.effect is Effect.UPDATE and node.attr.space is not Space.SHARED:
             counts[node] = times
@@ -65,12 +78,14 @@ def _count_updates(region: Region, times: float, counts: dict[Node, float]) -> d
 
 
 class _WorkerPrivatiser(Rewriter):
+    """Chooses the arrays of a task to privatise, and rewrites their atomics."""
+
     def __init__(self, kernel: Kernel, task: Region, lowering: Lowering) -> None:
         super().__init__()
         loop, row = parallel_loop(task), row_of(task)
         assert loop and row
         self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
-        self.updates: dict[Buffer, float] = {}  # In one iteration.
+        self.updates: dict[Buffer, float] = {}  # The expected number of updates to each array in one iteration.
         self.linear = LinearForms()
         self.ops: dict[Buffer, Op] = {}
         self.copies: dict[Buffer, _PrivateCopy] = {}
@@ -102,6 +117,7 @@ class _WorkerPrivatiser(Rewriter):
                 self.updates[atomic.attr] = self.updates.get(atomic.attr, 0) + count
 
     def task(self, task: Region) -> Region:
+        """Returns the rewritten task, which ends by merging the copies."""
         if not self.ops:
             return [node for node in task if node.op is not ACCUMULATION_RANGE]
         with self.b.into(self.region(task)) as region:
@@ -128,6 +144,7 @@ class _WorkerPrivatiser(Rewriter):
         self.flush()
 
     def allocate(self, array: Buffer, iterations: Term, threads: Term) -> _PrivateCopy:
+        """Emits the decision whether a copy of an array pays in this launch, and the copy's allocation."""
         b = self.b
         contiguity, index_range = self.contiguity.get(array, Contiguity.CONTIGUOUS), self.ranges.get(array, ())
         begin, end = (Term(b, node) for node in offset_range(b, array, contiguity, index_range))
@@ -142,7 +159,9 @@ class _WorkerPrivatiser(Rewriter):
         return _PrivateCopy(buffer, begin.node, allocated, (pays | threads.eq(1)).node, limit)
 
     def flush(self) -> None:
-        """Updates wait for each other, so that one branch, and one loop over the lanes, serves many."""
+        """Emits the pending atomics. They are collected so that one branch, and one loop over the lanes,
+        serves many.
+        """
         b, pending, self.pending = self.b, self.pending, {}
         for array, atomics in pending.items():
             copy = self.copies[array]
@@ -158,7 +177,9 @@ class _WorkerPrivatiser(Rewriter):
                 self.for_each_lane(atomics, functools.partial(self.apply, array))
 
     def highest_offset(self, atomics: list[Node]) -> Node:
-        highest: dict[object, Node] = {}  # Of the offsets that differ by a constant, as an element's entries do.
+        """Emits the maximum of the offsets of some atomics."""
+        # Of offsets that differ by a constant, as those of an element's cells do, only the highest is compared.
+        highest: dict[object, Node] = {}
         for offset in sorted((atomic.args[0] for atomic in atomics), key=lambda each: self.linear[each].constant):
             highest[self.linear[offset].terms] = offset
         return functools.reduce(functools.partial(self.b, ops.MAX), highest.values())
@@ -167,7 +188,10 @@ class _WorkerPrivatiser(Rewriter):
         self.b.emit(op, array.type, args, array)
 
     def apply_near_limit(self, array: Buffer, op: Op, args: tuple[Node, ...]) -> None:
-        """A cell within the window may be being merged, so it must not get a real atomic."""
+        """Emits an update that goes to the copy if its offset is below the limit, and otherwise to the array.
+
+        A cell below the limit must not get a real atomic, since another worker may be merging into it.
+        """
         b, copy = self.b, self.copies[array]
         with b.when(b(ops.LT, args[0], copy.limit)) as branch:
             self.apply(copy.buffer, op, args)
@@ -180,6 +204,7 @@ class _WorkerPrivatiser(Rewriter):
                 self.apply_all(op, [atomic.args for atomic in atomics if atomic.op is op], apply)
 
     def apply_all(self, op: Op, updates: list[tuple[Node, ...]], apply: _Apply) -> None:
+        """Calls `apply` for each update. Many updates are first stored in arrays, so that one loop applies them all."""
         b = self.b
         if len(updates) <= _MOST_INLINE:
             for args in updates:
@@ -193,7 +218,11 @@ class _WorkerPrivatiser(Rewriter):
             apply(op, tuple(b.load(column, [index]) for column in columns))
 
     def merge(self, array: Buffer, copy: _PrivateCopy) -> None:
-        """Only a packed array is sure to have no cells of others between its own, which must not be written."""
+        """Emits the loop that merges a worker's copy into the array, in the stripes that the pool hands out.
+
+        Unless the array is contiguous, cells of other arrays may lie between its own. Those must not be written, so
+        cells of the copy that still hold the identity are then skipped.
+        """
         b, op = self.b, self.ops[array]
         begin, end = Term(b, copy.begin), Term(b, copy.end)
         stripes = (end - begin + (_STRIPE - 1)) >> _STRIPE.bit_length() - 1
@@ -217,6 +246,7 @@ def _is_row_major(array: Buffer) -> bool:
 
 
 def _why_not_privatisable(accesses: list[Node], sharing: Sharing) -> str | None:
+    """Returns the reason why an array with these accesses cannot be privatised, or None."""
     if any(node.op.effect is not Effect.UPDATE or node in sharing.used for node in accesses):
         return "the loop also reads or writes its array"
     if len({combining_op(node) for node in accesses}) > 1:

@@ -1,10 +1,16 @@
-"""Join the short lists that an iteration walks, where one ends at the index at which the next begins.
+"""Range coalescing: joins the runs of a data-dependent inner loop, where one ends at the index at which the next
+begins.
 
-A neighbour search visits 27 cells, whose particles are sorted by cell, so every three of its lists are one range. The
-loops over the cells now only note their ranges, without a branch. One loop then walks the joined ranges, in the same
-order. It ends a third as often, which the processor cannot predict, and it fills vectors better.
+    for cell in nearby:                             =>      for cell in nearby:
+        for j in range(start[cell], end[cell]):                 ranges.append_or_extend(start[cell], end[cell])
+            work(j)                                         for a, b in ranges:
+                                                                for j in range(a, b): work(j)
 
-Requires: rows, and logical indices.
+A neighbour search visits 27 grid cells. Its particles are sorted by grid cell, so every three of its ranges are
+adjacent. The outer loops now only record the ranges, without a branch, and one loop then walks the joined ranges in the
+same order. That loop fills vectors better, and its exit, which the processor cannot predict, is taken a third as often.
+
+Requires: legality is checked, and indices are logical.
 """
 
 from collections.abc import Iterator
@@ -45,7 +51,7 @@ def coalesce_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _data_dependent_loops(region: Region, around: tuple[Node, ...]) -> Iterator[tuple[Node, tuple[Node, ...]]]:
-    """The loops over lists, each with the constructs around it. A loop within one of them does not count."""
+    """Yields the outermost data-dependent `for` loops of a region, each with the constructs around it."""
     for node in region:
         if node.op is ops.FOR and is_source_loop(node) and is_data_dependent(node):
             yield node, around
@@ -55,7 +61,7 @@ def _data_dependent_loops(region: Region, around: tuple[Node, ...]) -> Iterator[
 
 
 def _can_run_first(outer: Node, loop: Node, aliased: set[Buffer]) -> bool:
-    """Whether all of `outer` but the list's loop can run before any trip of that loop."""
+    """Returns whether all of `outer` apart from its inner `loop` may run before any trip of that inner loop."""
     body, trips = loop.regions[0], set(walk([loop]))
     rest = [node for node in walk([outer]) if node not in trips]
     if ops.BREAK in exits_of(body) or not used_values(body).isdisjoint(rest):
@@ -74,17 +80,21 @@ def _can_run_first(outer: Node, loop: Node, aliased: set[Buffer]) -> bool:
 
 
 class _RangeTable(NamedTuple):
+    """The locals in which an iteration records its ranges."""
+
     begins: Buffer
     ends: Buffer
-    last: Buffer  # The number of the last range.
-    end: Buffer  # Where the last range ends.
+    last: Buffer  # A slot with the number of the last range.
+    end: Buffer  # A slot with the end of the last range.
 
 
 class _RangeCoalescer(Rewriter):
+    """Splits each chosen outer loop into one that records ranges and one that walks them."""
+
     def __init__(self, found: dict[Node, tuple[Node, int]]) -> None:
         super().__init__()
-        self.found = found  # For each outermost loop, its list's loop and how often that may run.
-        self.recording: dict[Node, _RangeTable] = {}  # The lists whose outermost loops are being copied.
+        self.found = found  # For each outer loop, its data-dependent loop and the most times that this can run.
+        self.recording: dict[Node, _RangeTable] = {}  # The data-dependent loops whose outer loops are being copied now.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node in self.recording:
@@ -96,7 +106,7 @@ class _RangeCoalescer(Rewriter):
         return None
 
     def record_and_walk(self, outer: Node, args: tuple[Node, ...], loop: Node, most: int) -> None:
-        """The first range is empty, so that there is always one to extend."""
+        """Emits both loops. The table starts with an empty range, so that there is always a range to extend."""
         b, zero = self.b, const(loop.type, 0)
         begins, ends = (Buffer(name, loop.type, Space.LOCAL, (most + 1,)) for name in ("begins", "ends"))
         ranges = self.recording[loop] = _RangeTable(
@@ -112,7 +122,10 @@ class _RangeCoalescer(Rewriter):
             self.copy(loop, (b.load(begins, [number]), b.load(ends, [number])))
 
     def record(self, ranges: _RangeTable, begin: Node, end: Node) -> None:
-        """The list's beginning is stored as that of a new range, which only counts if the last one ends elsewhere."""
+        """Emits branch-free code that extends the last range if it ends at `begin`, and otherwise appends a range.
+
+        `begin` is always stored in the next entry, but that entry only counts if the last range ends elsewhere.
+        """
         b = self.b
         last, end = b.load(ranges.last), b(ops.MAX, begin, end)
         b.store(ranges.begins, begin, [b(ops.ADD, last, 1)])

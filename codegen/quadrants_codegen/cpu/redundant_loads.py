@@ -1,8 +1,19 @@
-"""Access each cell of an array once in an iteration, where the source names it several times.
+"""Redundant load elimination: replaces a load by the value that was already loaded from that cell or stored to it.
 
-Requires: obstacles found. Ensures, in a serial task and in a row without obstacles: a load whose value is known has
-become that value, and a cell that an inner loop keeps using is a slot meanwhile. LLVM's full pipeline does this too,
-but it takes long, and cannot see through masks and gathers.
+    x[i] = a                    =>      x[i] = a
+    y[i] = x[i]                         y[i] = a
+
+The pass also promotes a cell that every trip of an inner loop uses to a slot, for the duration of that loop:
+
+    for j in range(n):          =>      if 0 < n:
+        x[i] += y[j]                        total = x[i]
+                                            for j in range(n): total += y[j]
+                                            x[i] = total
+
+LLVM's full pipeline does both too, but it takes long, and it cannot see through masks and gathers.
+
+Requires: legality is checked, and indices are logical.
+Ensures: both rewrites are done in a serial task and in a legal row.
 """
 
 from quadrants_codegen.analysis.control import exits_of, nodes_containing
@@ -16,13 +27,13 @@ from quadrants_codegen.passes.atomics import may_alias
 from quadrants_codegen.target import Lowering, compiler_pass
 
 _CellKey = tuple[Buffer, tuple[Node, ...]]
-_MOST_KNOWN = 64  # Cells of one array.
+_MOST_KNOWN = 64  # The most cells of one array whose values are remembered.
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
 def eliminate_redundant_loads(kernel: Kernel, lowering: Lowering) -> Kernel:
     eliminator = _LoadEliminator()
-    if not parallel_loop(kernel.body):  # A row without obstacles has none of these hazards.
+    if not parallel_loop(kernel.body):  # A legal row has none of the hazards below.
         eliminator.is_active, eliminator.aliased = True, lowering.variant.aliased(kernel)
         eliminator.opaque = nodes_containing(kernel.body, _lets_others_access)
         eliminator.escaping = nodes_containing(kernel.body, lambda node: node.op in (ops.LEAVE, ops.QUIT))
@@ -30,20 +41,24 @@ def eliminate_redundant_loads(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _lets_others_access(node: Node) -> bool:
+    """Returns whether a callee, or another thread that synchronises with this one, may use memory at this node."""
     return node.op in (ops.CALL, WAIT, ops.VOLATILE_LOAD) or node.op.effect in (Effect.SYNC, Effect.UPDATE)
 
 
 class _LoadEliminator(Rewriter):
+    """Copies a task while it tracks the values that cells are known to hold."""
+
     def __init__(self) -> None:
         super().__init__()
         self.is_active = False
         self.aliased: set[Buffer] = set()
-        self.opaque: set[Node] = set()  # While one of these runs, other code may read or write any cell.
-        self.escaping: set[Node] = set()  # These may jump past the end of the loops around them.
+        self.opaque: set[Node] = set()  # While one of these nodes runs, other code may read or write any cell.
+        self.escaping: set[Node] = set()  # These nodes may jump past the end of the loops around them.
         self.known: dict[Buffer, dict[tuple[Node, ...], Node]] = {}
-        self.promoted: dict[_CellKey, Buffer] = {}  # By the indices as they were before this pass.
+        self.promoted: dict[_CellKey, Buffer] = {}  # The slots of the promoted cells, by their indices in the input.
 
     def is_in_array(self, node: Node) -> bool:
+        """Returns whether a node accesses a global or scratch buffer that overlaps no other."""
         is_access = node.op.effect in ops.ACCESSES
         return is_access and node.attr.space in (Space.GLOBAL, Space.SCRATCH) and node.attr not in self.aliased
 
@@ -73,6 +88,7 @@ class _LoadEliminator(Rewriter):
         return rewritten
 
     def forget(self, buffer: Buffer, indices: tuple[Node, ...]) -> None:
+        """Forgets the value of every cell that a write at these indices may change."""
         cells = self.known.get(buffer, {})
         self.known[buffer] = {other: value for other, value in cells.items() if not may_alias(indices, other)}
 
@@ -90,6 +106,7 @@ class _LoadEliminator(Rewriter):
         return made
 
     def construct(self, node: Node, args: tuple[Node, ...]) -> None:
+        """Rewrites a branch or a loop, and forgets the cells that it may write. A loop forgets them beforehand too."""
         written = [inner for inner in walk([node]) if self.is_in_array(inner) and writes(inner)]
         for store in written if node.op is not ops.IF else ():
             self.forget(store.attr, store.indices)
@@ -102,7 +119,11 @@ class _LoadEliminator(Rewriter):
             self.forget(store.attr, store.indices)
 
     def invariant_cells(self, loop: Node) -> dict[_CellKey, bool]:
-        """The cells that every trip loads, each with whether every trip stores it too. Nothing else may change them."""
+        """Returns the cells to promote during a loop, each with whether the loop stores to it.
+
+        Every trip must load such a cell. Either the loop never writes the cell, or every trip stores to it and no other
+        access may alias it.
+        """
         inside, certain = set(walk([loop])), []
         for node in loop.regions[0]:
             if node in self.escaping or exits_of([node]):
@@ -123,6 +144,7 @@ class _LoadEliminator(Rewriter):
         return cells
 
     def loop_with_slots(self, loop: Node, args: tuple[Node, ...], cells: dict[_CellKey, bool]) -> None:
+        """Emits a loop with `cells` in slots, which are loaded before it and, if it changes them, stored after it."""
         b = self.b
         places = {cell: [self.values.get(index, index) for index in cell[1]] for cell in cells}
         for cell, indices in places.items():

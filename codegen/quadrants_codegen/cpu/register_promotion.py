@@ -1,11 +1,18 @@
-"""Keep an element in slots while an iteration updates it step by step, and store it once.
+"""Register promotion: keeps an array's element in slots while an iteration updates it under branches, and stores it
+once.
 
-The grid update of a simulation is the usual case: it adds gravity to `v[i]`, and then clears a component at each wall.
-A store under a branch is slow in lanes, above all for one component of a vector. This is register promotion, and it is
-done only for an element that the iteration owns. The iteration must be certain to write to it anyway, or else be
-certain to read it and have a branch of its own for each of several components.
+    v[i].y += g                 =>      x, y = v[i]
+    if at_wall: v[i].x = 0              y += g
+                                        if at_wall: x = 0
+                                        v[i] = x, y
 
-Requires: obstacles found, and logical indices.
+The grid update of a simulation is the usual case. A store under a branch is slow in vector code, above all if it writes
+only one component of a vector.
+
+The iteration must own the element. It must also be certain to write to the element anyway, or else be certain to read
+it and have a separate branch for each of several components.
+
+Requires: legality is checked, and indices are logical.
 """
 
 from collections.abc import Iterator
@@ -23,8 +30,10 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 
 class _PromotedElement(NamedTuple):
-    first: Node  # The first statement of its region that uses it,
-    last: Node  # and the last.
+    """An element that lives in slots for a run of statements in one region."""
+
+    first: Node  # The first statement that uses the element.
+    last: Node  # The last statement that uses it.
     accesses: list[Node]
 
 
@@ -34,13 +43,13 @@ def promote_elements(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not row or row.attr.why_scalar or not any(node.op is ops.IF for node in walk([row])):
         return kernel
     elements = list(_find_elements(row.regions[0], lowering.sharing(kernel, row), set()))
-    # A component that the program would have left alone is written back, which no other launch may overlap.
+    # A component that the program would have left alone is written back, so no other launch may write it meanwhile.
     lowering.plainly_updated.update(element.accesses[0].attr for element in elements)
     return simplify(_ElementPromoter(elements).kernel(kernel), lowering) if elements else kernel
 
 
 def _find_elements(region: Region, sharing: Sharing, taken: set[Buffer]) -> Iterator[_PromotedElement]:
-    """`taken` has the arrays that a region around this one keeps in slots."""
+    """Yields the elements to promote within a region. `taken` has the arrays that an enclosing region has promoted."""
     certain = [node for node in region if node.op in (ops.LOAD, ops.STORE) and node.attr.space is Space.GLOBAL]
     constructs = {node: accesses([node]) for node in region if node.regions} if certain else {}
     stored = {node.attr for node in certain if node.op is ops.STORE}
@@ -58,7 +67,10 @@ def _find_elements(region: Region, sharing: Sharing, taken: set[Buffer]) -> Iter
 
 
 def _are_one_element(nodes: list[Node], statements: Region, sharing: Sharing) -> bool:
-    """Whether all are plain accesses to one element of the iteration's own, whose indices are known beforehand."""
+    """Returns whether `nodes` are plain accesses to one owned element, whose indices are known before `statements`.
+
+    The statements must also have no exit, which would skip the final stores.
+    """
     inside, columns = set(walk(statements)), zip(nodes[0].attr.shape, *(node.indices for node in nodes))
     for extent, *indices in columns:
         is_component = extent is not None and all(x.op is ops.CONST and 0 <= x.attr < extent for x in indices)
@@ -69,14 +81,17 @@ def _are_one_element(nodes: list[Node], statements: Region, sharing: Sharing) ->
 
 
 def _cell(access: Node) -> tuple[object, ...]:
+    """Returns a key that is equal for accesses with the same indices."""
     return tuple(int(index.attr) if index.op is ops.CONST else index for index in access.indices)
 
 
 class _ElementPromoter(Rewriter):
+    """Loads each element before its first statement, redirects its accesses to slots, and stores it after its last."""
+
     def __init__(self, elements: list[_PromotedElement]) -> None:
         super().__init__()
         self.elements = elements
-        self.slots: dict[Node, Buffer] = {}  # For each access.
+        self.slots: dict[Node, Buffer] = {}  # The slot that stands in for each access.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b

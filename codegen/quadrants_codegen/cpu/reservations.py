@@ -1,8 +1,15 @@
-"""Reserve slots from a counter for a whole row at once.
+"""Atomic aggregation for counters: reserves the places for a whole row with one atomic.
 
-Requires: rows, and logical indices. Ensures: where an iteration adds to one fixed counter and uses the old value, as in
-`out[atomic_add(count, 1)] = x`, it only pushes what it needs on a queue. After the row, one atomic reserves for the
-whole queue, and a loop does the *sequel* of each entry: the statements that depend on the old value.
+    for i {Row}                                 =>      for i {Row}
+        if x[i] > 0:                                        if x[i] > 0: queue.push(x[i])
+            out[atomic_add(count, 1)] = x[i]            first = atomic_add(count, len(queue))
+                                                        for k, value in enumerate(queue): out[first + k] = value
+
+The statements that depend on the atomic's old value are its *forward slice*. An iteration only pushes what the slice
+needs on a queue, and a loop after the row runs the slice for each entry.
+
+Requires: rows are formed, and indices are logical.
+Ensures: this is done for each integer addition to a loop-invariant cell whose forward slice can be deferred.
 """
 
 from dataclasses import dataclass
@@ -32,14 +39,16 @@ from quadrants_codegen.ir.types import i64
 from quadrants_codegen.passes.atomics import may_alias, remark_on
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MOST_QUEUES = 16  # In one loop. Each attempt reads the rest of the body.
+_MOST_QUEUES = 16  # The most atomics that are tried in one loop, since each attempt reads the rest of the body.
 
 
 @dataclass
 class _Reservation:
+    """An atomic that is deferred to the end of the row, together with its forward slice."""
+
     atomic: Node
     forward_slice: Region
-    values: list[Node]  # What the atomic and its sequel need from the iteration.
+    values: list[Node]  # The values that the atomic and its slice need from the iteration.
     slots: list[Buffer]
     queue: WorkQueue
 
@@ -55,6 +64,7 @@ def batch_reservations(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _forward_slice(atomic: Node, rest: Region) -> Region:
+    """Returns the statements of `rest` that depend on an atomic's old value, directly or through locals."""
     forward_slice: Region = []
     tainted: set[object] = {atomic}
     for node in rest:
@@ -67,6 +77,8 @@ def _forward_slice(atomic: Node, rest: Region) -> Region:
 
 
 class _Batcher(Rewriter):
+    """Finds the atomics of a row that can be deferred, and rewrites the row to defer them."""
+
     def __init__(self, sharing: Sharing, lowering: Lowering, has_one_thread: bool) -> None:
         super().__init__()
         self.sharing, self.lowering, self.has_one_thread = sharing, lowering, has_one_thread
@@ -76,7 +88,11 @@ class _Batcher(Rewriter):
         self.renamed: dict[Buffer, Buffer] = {}
 
     def search(self, region: Region, later: list[tuple[Region, int]], repeats: bool) -> None:
-        """`later` says where what the iteration does after this region begins."""
+        """Defers each atomic in a region that can be deferred, and makes a remark on each candidate.
+
+        `later` has, for each enclosing region, the position at which the iteration goes on after this one. `repeats`
+        says whether the region is within an inner loop.
+        """
         sharing = self.sharing
         for after, node in enumerate(region, 1):
             if node in self.deferred:
@@ -85,7 +101,8 @@ class _Batcher(Rewriter):
                 is_loop = node.op is not ops.IF and Hint.ONCE not in node.hints
                 self.search(inner, [*later, (region, after)], repeats or is_loop)
             is_count = node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB) and node.type.is_integer
-            is_count &= bool(later) or not self.has_one_thread  # There, a queue pays only as a way to skip a branch.
+            # On one worker, a queue pays only as a way to avoid a branch.
+            is_count &= bool(later) or not self.has_one_thread
             if is_count and node in sharing.used and sharing.has_invariant_cell(node) and self.attempts < _MOST_QUEUES:
                 self.attempts += 1
                 rest, outer = region[after:], [inner for nodes, start in later for inner in nodes[start:]]
@@ -101,6 +118,10 @@ class _Batcher(Rewriter):
                     self.defer(node, forward_slice)
 
     def why_not_deferrable(self, atomic: Node, forward_slice: Region, rest: Region, outer: Region) -> str | None:
+        """Returns the reason why an atomic and its forward slice cannot wait until the end of the row, or None.
+
+        `rest` has the statements after the atomic in its own region, and `outer` has those after that region.
+        """
         if exits_of(rest[: rest.index(forward_slice[-1]) + 1]):
             return "the iteration may end before it has used the old value"
         if any(node in self.deferred or node.op.effect is Effect.ACTION for node in walk(forward_slice)):
@@ -160,11 +181,15 @@ class _Batcher(Rewriter):
         return None
 
     def drain(self, batch: _Reservation, length: Node) -> None:
+        """Emits the code after the row. It sums the queued increments, applies one atomic, and runs each
+        entry's slice.
+        """
         b, atomic = self.b, batch.atomic
         self.inline(self.sharing.invariant_operands([atomic, *batch.forward_slice]))
         self.renamed = {old: slot(old.name, old.type) for old in batch.slots}
 
         def step_of(entry: Node) -> Node:
+            """Loads an entry of the queue, and returns its increment."""
             loaded = [b.load(column, [entry]) for column in batch.queue.columns]
             self.values.update(zip(batch.values, loaded))
             for new, value in zip(self.renamed.values(), loaded[len(batch.values) :]):

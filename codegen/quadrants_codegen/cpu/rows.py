@@ -1,7 +1,12 @@
-"""Give each parallel loop an inner loop along its last axis: the *row*, which later passes run on vector lanes.
+"""Row formation: gives each parallel loop an inner loop along its last axis, the *row*, which the vectoriser works on.
 
-Requires: the common passes. Ensures: the region of a `parallel` runs once for each row, where `index` and `iteration`
-name the row's first iteration. It holds one `for` with a Row, which says whether anything forbids lanes.
+    parallel i, j       =>      parallel i, first
+        body(i, j)                  for j in range(first, row_end) {Row}
+                                        body(i, j)
+
+Requires: the passes that all targets share have run, and no `leave` remains.
+Ensures: the region of the `parallel` runs once for each row, and in it `index` and `iteration` refer to the row's first
+iteration. The region holds one `for` whose attribute is a `Row`.
 """
 
 from dataclasses import replace
@@ -43,7 +48,10 @@ class _RowFormer(Rewriter):
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
 def reduce_rows(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """An atomic whose cell depends on the outer axes alone accumulates in registers, and is applied once for a row."""
+    """Accumulates in a register for each atomic whose cell depends on the outer axes alone, as in `sums[i] += x[i, j]`.
+
+    The atomic is then applied once, after the row.
+    """
     loop, row = parallel_loop(kernel.body), row_of(kernel.body)
     if not (loop and row and len(axes(loop)) > 1):
         return kernel

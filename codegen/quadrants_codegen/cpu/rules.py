@@ -1,4 +1,6 @@
-"""The CPU's rule table."""
+"""The CPU's rule table, which says what LLVM code each op becomes, and the CPU's own decomposition of integer
+division.
+"""
 
 from typing import Any
 
@@ -26,7 +28,7 @@ _GLOBAL, _SHARED = (Space.GLOBAL,), (Space.SHARED,)
 
 
 def _method(instruction: str) -> Rule:
-    """A rule whose code depends on the number of lanes, so that the emitter has it."""
+    """Returns a rule that calls the emitter's method for the op, since the op's code depends on the emitter."""
 
     def emit(e: LlvmEmitter, node: Node, args: list[str]) -> Any:
         return getattr(e, f"emit_{node.op.name}")(node, args)
@@ -35,10 +37,12 @@ def _method(instruction: str) -> Rule:
 
 
 def _min_max(quick: str, reducible: str) -> Rule:
-    """LLVM 22 can abort the process when it vectorises a loop that reduces by `minnum` or `maxnum`.
+    """Returns the rule for a float `min` or `max`, which uses one intrinsic for vectors and another for scalars.
 
-    Its two cost models then disagree, which an assertion forbids. So scalars, which LLVM may vectorise, get intrinsics
-    that mean the same and take another path. Our own vectors keep the first kind, which is one instruction on Arm.
+    LLVM 22 can abort the process when it vectorises a loop that reduces by `minnum` or `maxnum`: its two cost models
+    then disagree, which an assertion forbids. Scalars, which LLVM may vectorise, therefore get the intrinsic
+    `reducible`, which means the same but takes another path through LLVM. Our own vectors keep `quick`, which is one
+    instruction on Arm.
     """
     on_vectors, on_scalars = intrinsic(quick), intrinsic(reducible, flags="nsz ")
 
@@ -52,7 +56,7 @@ def _min_max(quick: str, reducible: str) -> Rule:
 RULES: dict[Key, Rule] = dict(ARITHMETIC)
 RULES |= rules_for(ops.MIN, WIDE_FLOATS, _min_max("minnum", "minimumnum"))
 RULES |= rules_for(ops.MAX, WIDE_FLOATS, _min_max("maxnum", "maximumnum"))
-# Minima and maxima are left to the CAS loop, which seldom has to write.
+# Atomic minima and maxima get no rule. They become compare-and-swap loops, which seldom have to write.
 for _op, _types, _operation in INTEGER_ATOMICS:
     if _op not in (ops.ATOMIC_MIN, ops.ATOMIC_MAX):
         RULES |= rules_for(_op, _types, atomic_rmw(_operation), _GLOBAL)
@@ -69,7 +73,11 @@ RULES |= rules_for(ops.LANE_REDUCE, NUMBERS, _method("shufflevector"))
 
 
 def _divide(b: Builder, node: Node) -> Node:
-    """Unlike the shared way, this selects by the divisor alone, so that the vectoriser can follow a row's index."""
+    """Expands an integer division or remainder into a `quotient`, whose divisor is never 0 or -1, and corrections.
+
+    Unlike the shared decomposition, this one guards the `quotient` by the divisor alone. The vectoriser can then still
+    see how the result follows a row's index.
+    """
     x, y = (Term(b, arg) for arg in node.args)
     is_trivial = y.eq(0) | y.eq(-1) if y.type.is_signed else y.eq(0)
     divisor = is_trivial.select(1, y)

@@ -1,9 +1,15 @@
-"""Run the part of a row that must be scalar for one lane after another, so that the rest can still be vectorised.
+"""Partial scalarisation: runs part of a row for one lane after another, so that the rest can still be vectorised.
 
-A loop such as `x[i] = x[i - 1] + sin(y[i])` gives the serial result on one thread, and programs rely on that unawares.
-Prints must keep their order too. The statements from the first such node to the last therefore go into an `each_lane`.
-What they compute without depending on that order moves in front of it. If they are branches, only the lanes that take
-one of them enter it.
+    for i {Row}                         =>      for i {Row}
+        x[i] = x[i - 1] + sin(y[i])                 s = sin(y[i])
+                                                    each_lane: x[i] = x[i - 1] + s
+
+The loop on the left has a race, but it gives the serial result on one worker, and programs rely on that unawares.
+Prints must keep their order too. The statements from the first such node to the last therefore go into an `each_lane`,
+and whatever they compute without depending on that order moves in front of it. If the statements are branches, only the
+lanes that take one of them enter the `each_lane`.
+
+`check_legality` applies that rewrite. The pass here, `isolate_slow_loops`, scalarises inner loops for speed alone.
 """
 
 import contextlib
@@ -34,13 +40,16 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import u1
 from quadrants_codegen.target import Lowering, compiler_pass
 
-# With less work outside the `each_lane`, in all or as a share of the row's, lanes are not worth moving anything.
+# Partial scalarisation pays only if this much work stays outside the `each_lane`, both in total and as a share of the
+# row's.
 _LEAST_FREE_WORK, _LEAST_FREE_SHARE = 12, 0.4
 
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
 def isolate_slow_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """Puts an `each_lane` around each inner loop that the cost model expects lanes to slow down, such as a search."""
+    """Puts an `each_lane` around each inner loop that the cost model expects to be slower in lanes, such as a
+    search.
+    """
     row = row_of(kernel.body)
     if not row or row.attr.why_scalar or not any(map(is_source_loop, walk([row]))):
         return kernel
@@ -50,6 +59,8 @@ def isolate_slow_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _LoopIsolator(Rewriter):
+    """Wraps the outermost of the given loops in `each_lane` nodes."""
+
     def __init__(self, loops: set[Node]) -> None:
         super().__init__()
         self.loops = loops.difference(*(walk(loop.regions[0]) for loop in loops))
@@ -60,20 +71,23 @@ class _LoopIsolator(Rewriter):
 
 
 def scalar_nodes(row: Node, sharing: Sharing) -> dict[Node, str]:
-    """The nodes that cannot run in lanes, each with the reason."""
+    """Returns the nodes of a row that must run in the order of the iterations, each with the reason."""
     found = {node: "it prints" for node in walk(row.regions[0]) if node.op is ops.PRINT}
     for buffer, accesses in sharing.accesses.items():
         if _may_read_what_others_wrote([node for node in accesses if not sharing.owns(node)], sharing):
             found |= dict.fromkeys(accesses, f"one iteration may read what another writes to `{buffer.name}`")
     for buffer, accesses in sharing.accesses.items() if found else ():
-        # Lanes gain little in such a row, so it takes no chance with the order of any access.
+        # Such a row gains little from vectorisation, so every access that may race keeps its order too.
         if not sharing.is_owned(buffer) and any(map(writes, accesses)) and len({x.indices for x in accesses}) > 1:
             found = dict.fromkeys(accesses, f"two iterations may use the same cell of `{buffer.name}`") | found
     return found
 
 
 def _may_read_what_others_wrote(accesses: list[Node], sharing: Sharing) -> bool:
-    """Two different indices that are both fixed, as in `u[t + 1, i] = u[t, i - 1]`, are taken to differ."""
+    """Returns whether one of these accesses to an array may read what another iteration has plainly stored.
+
+    Two different loop-invariant indices, as in `u[t + 1, i] = u[t, i - 1]`, are assumed to have different values.
+    """
     stored = {node.indices for node in accesses if node.op is ops.STORE and Hint.WAS_ATOMIC not in node.hints}
     read = {node.indices for node in accesses if node.op is not ops.STORE}
     return any(
@@ -84,17 +98,21 @@ def _may_read_what_others_wrote(accesses: list[Node], sharing: Sharing) -> bool:
 
 
 def _work(node: Node) -> float:
-    """An atomic runs lane by lane wherever it stands, so it says nothing about what the order costs."""
+    """Returns a node's cost. An atomic counts as nothing, since it is scalarised wherever it stands."""
     return 0 if node.op.effect is Effect.UPDATE else weight(node)
 
 
 class ScalarPart:
-    """The statements of one region that hold all the nodes of a row that must be scalar."""
+    """The shortest run of statements, in one region of a row, that holds all the nodes that must be scalar.
+
+    `is_promising` says whether scalarising only those statements is possible, and is likely to pay.
+    """
 
     def __init__(self, row: Node, scalar: dict[Node, str]) -> None:
         found = nodes_containing(row.regions[0], scalar.__contains__)
         self.region, self.scalar = row.regions[0], scalar
-        while True:  # It does not enter a loop, all of whose trips must come before those of the next lane.
+        # The search enters branches but no loop, since all of a loop's trips must come before those of the next lane.
+        while True:
             places = [number for number, node in enumerate(self.region) if node in found]
             first = self.region[places[0]]
             arms = [arm for arm in first.regions if not found.isdisjoint(arm)]
@@ -105,7 +123,7 @@ class ScalarPart:
         self.statements = self.region[self.begin : self.end]
         self.inside = set(walk(self.statements))
         self.changed = {node.attr for node in self.inside if writes(node)}
-        self.early: dict[Node, None] = {}  # What moves in front.
+        self.early: dict[Node, None] = {}  # The nodes that move in front of the `each_lane`, in order.
         self.find_early(self.statements, is_certain=True)
         total = sum(map(_work, walk([row])))
         ordered = sum(_work(node) for node in self.inside if node not in self.early)
@@ -113,7 +131,10 @@ class ScalarPart:
         self.is_promising = not exits_of(self.statements) and (is_mostly_free or self.can_be_skipped(self.statements))
 
     def find_early(self, region: Region, is_certain: bool) -> None:
-        """Finds what can move in front. From an arm, which may not be taken, that is only the test of an `elif`."""
+        """Adds to `early` the nodes of a region that can move in front of the `each_lane`.
+
+        Of an arm, which may not be taken, only pure ops move, and only from an `else` that ends in an `elif`.
+        """
         for node in region:
             is_ready = node not in self.scalar and all(arg in self.early or arg not in self.inside for arg in node.args)
             is_invariant = is_certain and node.op is ops.LOAD and node.attr not in self.changed
@@ -123,18 +144,19 @@ class ScalarPart:
                 self.find_early(node.regions[1], is_certain=False)
 
     def can_be_skipped(self, region: Region) -> bool:
-        """Whether tests that have moved in front can tell that a region does nothing."""
+        """Returns whether the conditions that are known before the `each_lane` can show that a region does nothing."""
         return all(
             node in self.early or (self.is_decided(node) and any(map(self.can_be_skipped, node.regions)))
             for node in region
         )
 
     def is_decided(self, node: Node) -> bool:
+        """Returns whether a node is a branch whose condition is known before the `each_lane`."""
         return node.op is ops.IF and (node.args[0] in self.early or node.args[0] not in self.inside)
 
 
 class PartIsolator(Rewriter):
-    """A base for the pass that finds obstacles. It emits `part`, if there is one, within an `each_lane`."""
+    """A rewriter that emits `part`, if it is set, within an `each_lane`. The legality pass derives from it."""
 
     part: ScalarPart | None = None
 
@@ -154,6 +176,7 @@ class PartIsolator(Rewriter):
         return super().inline(region[part.end :])
 
     def does_anything(self, region: Region, part: ScalarPart) -> Node:
+        """Emits the condition under which a lane has any work to do in a region of the scalar part."""
         b, found = self.b, const(u1, False)
         for node in region:
             if part.is_decided(node):

@@ -1,7 +1,9 @@
-"""Compile in the short last extents that the variant knows.
+"""Replaces an array's last extent by a constant, if the variant records it as short (from one to four).
 
-A loop over `ndrange(n, x.shape[1])` with one to four columns then has a constant last axis, which is unrolled, so that
-the axis before it gets the lanes. The pass runs again once layouts are lowered, since strides use the extents too.
+    for i, j in ndrange(n, x.shape[1])      =>      for i, j in ndrange(n, 3)
+
+The constant axis is unrolled later, so that the axis before it is the one that is vectorised. The pass runs a second
+time once layouts are lowered, since strides use the extents too.
 """
 
 from quadrants_codegen.abi import short_axis

@@ -1,10 +1,16 @@
-"""Compute the entries of a small vector side by side, in code that has no lanes of its own.
+"""SLP vectorisation: in scalar code, computes the three or four components of a small vector with vector instructions.
 
-This is superword-level parallelism (SLP). A *pack* is a few scalar nodes that one vector node replaces. The first packs
-are loads of neighbouring cells, such as `box[n].low`. Nodes that apply the same op to the members of a pack form the
-next one. Packs that feed each other form a *chain*, which is cut off where it has saved the most instructions.
+    a = x[k] * s                =>      v = wide_load(x, k) * splat(s)
+    b = x[k + 1] * s                    a, b, c = v[0], v[1], v[2]
+    c = x[k + 2] * s
 
-LLVM has such a pass too, but it starts from stores and reductions, and it does not pack groups of three.
+A *pack* is a group of scalar nodes that one vector node replaces. The seeds are packs of loads from neighbouring cells.
+Nodes that apply the same op to the members of a pack form the next pack. Packs that feed each other form a *chain*,
+which is cut off where it has saved the most instructions.
+
+LLVM has an SLP pass too, but it starts from stores and reductions, and it does not pack groups of three.
+
+Requires: ops are legalised.
 """
 
 from collections import defaultdict
@@ -23,8 +29,8 @@ from quadrants_codegen.ir.types import f32, f64, i32, vector
 from quadrants_codegen.target import Lowering, compiler_pass
 
 _PACKED_OPS = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.SQRT, ops.MIN, ops.MAX)
-_SIZES = (4, 3)  # LLVM finds pairs by itself.
-_LEAST_SAVING = 5  # Instructions. Moves between lanes lengthen the critical path, so a chain must clearly pay.
+_SIZES = (4, 3)  # The sizes of packs. LLVM finds pairs by itself.
+_LEAST_SAVING = 5  # In instructions. Moves between lanes lengthen the critical path, so a chain must clearly pay.
 
 Pack = tuple[Node, ...]
 
@@ -41,21 +47,27 @@ def vectorise_slp(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _columns(pack: Pack) -> list[Pack]:
-    """For each operand of an op, its value in each lane."""
+    """Returns, for each operand of a pack's op, that operand's value in each lane."""
     return [] if pack[0].op is ops.LOAD else list(zip(*(node.args for node in pack)))
 
 
 @dataclass
 class _PackChain:
+    """Packs that feed each other, in program order."""
+
     packs: list[Pack]
-    changing: set[Node]  # What the innermost loop around the chain computes. LLVM hoists a vector of anything else.
+    # The nodes of the innermost loop around the chain. A vector of other values is free, since LLVM hoists it.
+    changing: set[Node]
 
 
 class _ChainFinder:
+    """Finds the chains of packs in a kernel, and estimates what they save."""
+
     def __init__(self, kernel: Kernel, vector_bits: int) -> None:
         self.vector_bits, nodes = vector_bits, list(kernel.nodes())
         self.place = {node: number for number, node in enumerate(nodes)}
-        # A wide load of cells that were just stored one by one would wait for those stores to finish.
+        # Arrays that the kernel writes get no packs: a wide load of cells that were just stored one by one would stall
+        # until those stores finish.
         self.written = {node.attr for node in nodes if writes(node)}
         self.users: dict[Node, list[Node]] = defaultdict(list)
         for node in nodes:
@@ -63,11 +75,15 @@ class _ChainFinder:
                 self.users[arg].append(node)
 
     def start(self, pack: Pack) -> int:
-        """Where a pack's vector node goes, which is at the first of its members."""
+        """Returns the position at which a pack's vector node goes, which is that of its earliest member."""
         return min(map(self.place.__getitem__, pack))
 
     def chains_in(self, region: Region, changing: set[Node] | None) -> Iterator[_PackChain]:
-        """`changing` is None outside all loops, where nothing is worth packing."""
+        """Yields the chains in a region and in the regions within it.
+
+        `changing` has the nodes of the innermost enclosing loop. It is None outside all loops, where nothing is worth
+        packing.
+        """
         if changing is not None:
             yield from (_PackChain(packs, changing) for packs in self.grow(list(self.loads(region)), set(region)))
         for node in region:
@@ -75,7 +91,9 @@ class _ChainFinder:
                 yield from self.chains_in(inner, set(walk([node])) if node.op in ops.LOOPS else changing)
 
     def loads(self, region: Region) -> Iterator[Pack]:
-        """Loads of neighbouring cells, with nothing between them that could change a cell or leave the region."""
+        """Yields the seeds: loads of neighbouring cells, between which nothing can change a cell or leave the
+        region.
+        """
         groups: dict[object, dict[int, Node]] = defaultdict(dict)
         clobbers = 0
         for node in region:
@@ -87,11 +105,12 @@ class _ChainFinder:
                     cell = expand_offset(node.args[0], terms)
                     groups[node.attr, frozenset(terms.items()), clobbers].setdefault(cell, node)
         for cells in groups.values():
-            loads = list(cells.items())  # In the program's order, so that a pack's first load has its lowest offset.
+            # These are in program order, so that a pack's first load has its lowest offset.
+            loads = list(cells.items())
             while loads:
                 first, bits = loads[0][0], loads[0][1].type.bits
                 length = next((n for n, (cell, _) in enumerate(loads) if cell != first + n), len(loads))
-                # Six or nine cells are taken to be vectors of three.
+                # Six or nine cells are assumed to be vectors of three.
                 sizes = (3,) if length % 3 == 0 and length % 4 else _SIZES
                 size = next((size for size in sizes if size <= length and size * bits <= self.vector_bits), 1)
                 if size > 1:
@@ -99,9 +118,11 @@ class _ChainFinder:
                 del loads[:size]
 
     def grow(self, seeds: list[Pack], free: set[Node]) -> list[list[Pack]]:
-        """The chains that follow from some packs, each in the program's order. `free` has the nodes that may join."""
+        """Returns the chains that grow from some seeds, each in program order. `free` has the nodes that may join a
+        pack.
+        """
         chains, pending = {pack: [pack] for pack in seeds}, list(seeds)
-        for source in pending:  # The list grows.
+        for source in pending:  # The loop appends to this list.
             for first in self.users[source[0]]:
                 pack = self.isomorphic_pack(first, source, free) if first in free and first.op in _PACKED_OPS else None
                 if pack and all(self.is_ready(column, pack, chains) for column in _columns(pack)):
@@ -113,7 +134,7 @@ class _ChainFinder:
         return [sorted(chain, key=self.start) for chain in {id(chain): chain for chain in chains.values()}.values()]
 
     def isomorphic_pack(self, first: Node, source: Pack, free: set[Node]) -> Pack | None:
-        """For each member of `source`, a node that uses it as `first` uses the first member."""
+        """Returns a pack whose nodes use the members of `source` as `first` uses its first member, or None."""
         pack, operand = [first], first.args.index(source[0])
         for member in source[1:]:
             users = (user for user in self.users[member] if user in free and user not in pack)
@@ -124,16 +145,17 @@ class _ChainFinder:
         return tuple(pack)
 
     def is_ready(self, column: Pack, pack: Pack, chains: dict[Pack, list[Pack]]) -> bool:
-        """Whether an operand is known where the pack goes, so that no node need move."""
+        """Returns whether an operand is available at the position of the pack, so that no node has to move."""
         if column in chains:
             return self.start(column) < self.start(pack)
         return all(self.place.get(value, -1) < self.start(pack) for value in column)
 
     def best_prefix(self, chain: _PackChain) -> list[Pack]:
-        """The first packs of a chain, as many as save the most."""
+        """Returns the prefix of a chain that saves the most, or [] if no prefix saves enough."""
         saving, best, length = 0.0, float(_LEAST_SAVING), 0
         built: set[Pack] = set()
-        scalar_uses: dict[Node, int] = {}  # A member beyond lane 0 costs an extract while it has such uses.
+        # A member outside lane 0 costs an extract as long as scalar code still uses it.
+        scalar_uses: dict[Node, int] = {}
         for count, pack in enumerate(chain.packs, 1):
             saving += self.saving(pack)
             scalar_uses |= {member: len(self.users[member]) for member in pack[1:]}
@@ -152,6 +174,7 @@ class _ChainFinder:
         return chain.packs[:length]
 
     def saving(self, pack: Pack) -> float:
+        """Returns how many instructions a pack saves, before the cost of its inserts and extracts."""
         first = pack[0]
         if (
             first.op is ops.LOAD
@@ -163,7 +186,7 @@ class _ChainFinder:
 
 
 class _SlpRewriter(Rewriter):
-    """Every member is extracted again, and LLVM drops those that nothing uses."""
+    """Replaces each pack by a vector node. Every member is extracted again, and LLVM drops the unused extracts."""
 
     def __init__(self, packs: list[Pack]) -> None:
         super().__init__()
@@ -181,6 +204,7 @@ class _SlpRewriter(Rewriter):
         return b.emit(EXTRACT, node.type, (self.vectors[pack], const(i32, pack.index(node))))
 
     def operand(self, column: Pack) -> Node:
+        """Returns a vector of these values, which is built lane by lane unless they are a pack."""
         if column in self.vectors:
             return self.vectors[column]
         first, *others = (self.values.get(value, value) for value in column)

@@ -1,8 +1,16 @@
-"""Analysis: a loop over short lists that does its real work for only some of their entries.
+"""The analysis for stream compaction: finds an inner loop that does its real work in only some of its trips.
 
-A neighbour search is the usual case: it walks the lists of 27 cells, and computes a force for the few particles that
-are close. In lanes, most steps would run the force for one or two of them. It is faster to split the loop in two, by
-stream compaction: the lists are *filtered* into a queue, and the *work* then runs on full vectors from that queue.
+A neighbour search is the usual case. It walks the particles of 27 grid cells, and computes a force for the few that are
+close. If it were simply vectorised, most steps would compute the force for one or two lanes. It is faster to split the
+loop into a *filter*, which fills a queue, and the *work*, which then runs on full vectors:
+
+    for cell in nearby:                 =>      for cell in nearby:
+        for j in particles(cell):                   for j in particles(cell):
+            if is_close(j):                             if is_close(j): queue.push(j)
+                total += force(j)               for j in queue:
+                                                    total += force(j)
+
+`vectorise_inner.py` does the rewriting.
 """
 
 from collections.abc import Container
@@ -16,19 +24,24 @@ from quadrants_codegen.ir.nodes import Node, Region, accesses, walk, writes
 from quadrants_codegen.ir.ops import Effect
 
 _MOST_COLUMNS = 8
-_COST_OF_A_COLUMN = 4  # To compress it, store it and load it.
+_COST_OF_A_COLUMN = 4  # The cost of compressing a value, storing it and loading it again.
 _LEAST_WORK = 12
 _HARMLESS = (Effect.PURE, Effect.READ, Effect.REGION, Effect.EXIT)
 
 
 class Compaction(NamedTuple):
-    work: Region  # The statements that end one region of the loop, and that hold every use of the loop's sums.
+    """How to split a loop into a filter and its work."""
+
+    work: Region  # The statements that end one region of the loop, and that hold every use of the loop's reductions.
     columns: list[Node]  # The values that the queue carries to the work.
-    recomputed: Region  # The values that the work computes again from those.
+    recomputed: Region  # The values that the work recomputes from the columns.
 
 
 def find_compaction(loop: Node, outermost: Node, totals: Container[Buffer]) -> Compaction | None:
-    """The work is put off until the end of `outermost`, which is the construct that holds all the lists."""
+    """Returns how to split `loop`, or None if that is not legal or would not pay.
+
+    `totals` has the loop's reduction variables. The work is deferred to the end of `outermost`, an enclosing loop.
+    """
     nodes = dict.fromkeys(walk([outermost]))
     is_repeated = any(node.op in ops.LOOPS and node is not loop and loop in set(walk([node])) for node in nodes)
     only_reads = all(node.op.effect in _HARMLESS or (node.op is ops.STORE and node.attr.is_slot) for node in nodes)
@@ -47,7 +60,7 @@ def find_compaction(loop: Node, outermost: Node, totals: Container[Buffer]) -> C
 
 
 def _guarded_work(region: Region, totals: Container[Buffer]) -> Region:
-    """What is left of a loop's body after its tests, which are `if c: ...` at its end, or `if c: continue`."""
+    """Returns what is left of a loop's body after its tests, which are `if c: continue` or a final `if c: ...`."""
     for number, node in enumerate(region):
         is_guard = node.op is ops.IF and not node.regions[1]
         if is_guard and [inner.op for inner in node.regions[0]] == [ops.CONTINUE]:
@@ -60,7 +73,10 @@ def _guarded_work(region: Region, totals: Container[Buffer]) -> Region:
 
 
 def _inputs(work: Region, outermost: Container[Node], changed: Container[Buffer]) -> Compaction:
-    """Offsets are computed again, since a vector of them is large, and so are roots, which the tests may not need."""
+    """Decides, for each value that the work needs, whether the queue carries it or the work recomputes it.
+
+    Offsets are recomputed, since a vector of them is large. So are square roots, which the tests may not need.
+    """
     found, seen = Compaction(work, [], []), set(walk(work))
 
     def need(value: Node) -> None:

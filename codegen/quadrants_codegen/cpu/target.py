@@ -1,4 +1,4 @@
-"""The CPU as a target. Its rules and passes are imported on first use, since a warm start needs none of them."""
+"""The CPU as a `Target`. Its rules and passes are imported on first use, since a warm start needs none of them."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,7 +10,11 @@ from quadrants_codegen.target import Code, Key, Lowering, Rule, Target
 
 
 class CpuTarget(Target):
-    """Each module defines `void task(ptr words, ptr worker, ptr frame)`, and may call the pool's `qd_` functions."""
+    """The target that compiles tasks for one processor.
+
+    Each LLVM module that it emits defines `void task(ptr words, ptr worker, ptr frame)`, and may call the pool's `qd_`
+    functions.
+    """
 
     name = "cpu"
     has_shuffles = False
@@ -19,7 +23,9 @@ class CpuTarget(Target):
 
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
-        self.serial_lanes = min(processor.lanes, 8)  # More would leave too many iterations of a batch to scalar code.
+        # A serial loop's vector version takes only multiples of this, so more lanes would leave too many iterations to
+        # scalar code.
+        self.serial_lanes = min(processor.lanes, 8)
 
     @cached_property
     def rules(self) -> Mapping[Key, Rule]:  # type: ignore[override]

@@ -1,8 +1,12 @@
-"""Unroll the short counted loops within parallel loops, as `qd.static` would have.
+"""Loop unrolling: fully unrolls the short counted loops within a parallel loop, as `qd.static` would have.
 
-Requires: slots forwarded. Ensures: their indices are constants, so that later passes see which component or neighbour
-each access names, and a local array that they index can become slots. The same goes for a short last
-axis of the parallel loop itself, so that the axis before it gets the lanes.
+    for k in range(2):      =>      y[i, 0] = x[i, 0]
+        y[i, k] = x[i, k]           y[i, 1] = x[i, 1]
+
+Later passes then see which component or neighbour each access names, and a local array that such a loop indexes can
+become slots. A short last axis of the parallel loop itself is unrolled too, so that the axis before it is vectorised.
+
+Requires: slots are forwarded, and indices are logical.
 """
 
 from quadrants_codegen.cpu.blocks.lowering import OverBlocks
@@ -31,7 +35,10 @@ def unroll_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _choose(region: Region, chosen: set[Node]) -> float:
-    """Gives the size that the region will have. A loop that stays is too large to repeat."""
+    """Adds the loops to unroll in a region to `chosen`, and returns the size that the region will then have.
+
+    A loop that is not unrolled counts as very large, so that no loop around it is unrolled.
+    """
     total = 0.0
     for node in region:
         size = sum(_choose(inner, chosen) for inner in node.regions) + min(weight(node), 25)

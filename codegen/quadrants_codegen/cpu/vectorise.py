@@ -1,8 +1,15 @@
-"""Choose the rows that run on vector lanes, and arrange their atomics for it.
+"""Decides whether the row of a parallel loop is vectorised and at which widths, and prepares its atomics for that.
 
-Requires: arrays copied. Ensures: each Row has its widths, and no atomic remains on a shared buffer, or in a loop that
-has one thread. In a row with lanes, an atomic is applied once if all lanes name one cell, and else is within
-`each_lane`.
+    for i {Row()}                       =>      for i {Row(widths=(16, 8))}
+        atomic_add(total, x[i])                     atomic_add(total, lane_reduce(x[i]))
+        atomic_add(bins[k[i]], 1)                   each_lane: atomic_add(bins[k[i]], 1)
+
+The IR is still scalar afterwards. `lanes/widen.py` makes the vectors, near the end of the pipeline.
+
+Requires: arrays are privatised.
+Ensures: each `Row` has its widths. No atomic remains on a buffer in the shared space, or in a loop that needs no
+atomics. In a vectorised row, an atomic whose lanes all accumulate into one cell is applied once, and any other stands
+in an `each_lane`.
 """
 
 from contextlib import AbstractContextManager
@@ -45,7 +52,7 @@ def vectorise(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def model_of(task: Region, processor: Processor) -> CostModel | None:
-    """The cost model of a task's parallel loop; None if its rows are too short for lanes."""
+    """Returns the cost model of a task's parallel loop, or None if its rows are too short to vectorise."""
     loop, row = parallel_loop(task), row_of(task)
     assert loop and row
     begin, end = loop.args[-2:]
@@ -56,7 +63,7 @@ def model_of(task: Region, processor: Processor) -> CostModel | None:
 
 
 def remark_on_serial_loops(task: Region, lowering: Lowering) -> None:
-    """The vector version of a loop has its own remarks."""
+    """Makes a remark on each of the user's loops in a serial task, unless a vector version makes its own."""
     for node in task:
         if Hint.REMAINDER not in node.hints:
             if is_source_loop(node):
@@ -66,6 +73,8 @@ def remark_on_serial_loops(task: Region, lowering: Lowering) -> None:
 
 
 class _Vectoriser(Rewriter):
+    """Chooses the widths of a task's row when it is created, and then rewrites the row's atomics."""
+
     divergence: Divergence
 
     def __init__(self, task: Region, lowering: Lowering) -> None:
@@ -76,7 +85,7 @@ class _Vectoriser(Rewriter):
         self.plan: ChunkPlan = loop.attr
         self.widths = tuple[int, ...]()
         self.in_lanes = False
-        self.open: Node | None = None  # An `each_lane` that the next atomic may join.
+        self.open: Node | None = None  # The `each_lane` that the next atomic may join.
         processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
         verdict = f"not vectorised: {row.attr.why_scalar}" if row.attr.why_scalar else self.choose(task, processor)
         lowering.remark(loop, f"the parallel loop is {verdict}")
@@ -87,7 +96,7 @@ class _Vectoriser(Rewriter):
             lowering.remark(inner, f"the inner loop runs {way}")
 
     def choose(self, task: Region, processor: Processor) -> str:
-        """Gives the verdict."""
+        """Sets the widths and updates the chunk plan if vectorising pays, and returns the verdict for the remark."""
         if not (model := model_of(task, processor)):
             return "not vectorised: its last axis is too short"
         self.divergence = Divergence(task, self.row)
@@ -99,7 +108,9 @@ class _Vectoriser(Rewriter):
         return f"vectorised, {self.widths[0]} iterations at a time, for {model}"
 
     def inline(self, region: Region) -> None:
-        """A region that only adds to copies may do so in any order, and so in runs."""
+        """Rewrites a region. If it only scatters additions into private copies, they are grouped into
+        `add_run` nodes.
+        """
         if not (self.in_lanes and min(self.widths) >= RUN and region and all(map(self.is_scattered_addition, region))):
             return super().inline(region)
         b, runs = self.b, list(runs_of(region))
@@ -115,12 +126,15 @@ class _Vectoriser(Rewriter):
         return None
 
     def is_scattered_addition(self, node: Node) -> bool:
+        """Returns whether a node adds a 4-byte value to a private copy at a varying offset, and its result is
+        unused.
+        """
         is_addition = node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB) and node.type.size == 4 and node not in self.used
         is_in_copy = is_addition and node.attr.space is Space.SHARED and len(node.indices) == 1
         return is_in_copy and self.divergence.stride(node.args[0]) is None
 
     def in_each_lane(self) -> AbstractContextManager[Region]:
-        """Consecutive atomics share one loop over the lanes."""
+        """Goes on inside an `each_lane`. Consecutive atomics share one, and so share one loop over the lanes."""
         b = self.b
         if not b.region or b.region[-1] is not self.open:
             self.open = Node(EACH_LANE, void, regions=([],), position=b.position)
@@ -140,13 +154,14 @@ class _Vectoriser(Rewriter):
         self.in_lanes = in_lanes
         if node is self.row:
             made.attr = replace(node.attr, widths=self.widths)
-        elif is_row(node):  # The loop that merges a copy.
+        elif is_row(node):  # This is the loop that merges a private copy.
             made.attr, made.hints = (Row(self.widths[-1:]), ()) if self.widths else (None, (Hint.BOOKKEEPING,))
         elif node.op in (FORK, ops.PARALLEL):
             made.attr = self.plan
         return made
 
     def apply(self, atomic: Node) -> Node:
+        """Emits an atomic, or a plain update if no other worker can reach its cell."""
         if atomic.attr.space is not Space.SHARED and not self.plan.needs_atomics:
             self.lowering.plainly_updated.add(atomic.attr)
         if atomic.attr.space is Space.SHARED or not self.plan.needs_atomics:
@@ -154,6 +169,7 @@ class _Vectoriser(Rewriter):
         return self.b.emit(atomic.op, atomic.type, atomic.args, atomic.attr)
 
     def in_vectors(self, node: Node, atomic: Node) -> Node | None:
+        """Emits an atomic of a vectorised row. `node` is the original, and `atomic` has the rewritten operands."""
         b, op = self.b, combining_op(node)
         stride = self.divergence.stride(node.args[0]) if node.indices else 0
         if stride and node.attr.space is Space.SHARED:

@@ -1,8 +1,16 @@
-"""Where a parallel loop has not got lanes, give them to a loop within its iterations, such as one over neighbours.
+"""Inner-loop vectorisation: if the parallel loop stays scalar, vectorises loops within it, such as one over neighbours.
 
-Requires: the row's widths chosen. Ensures: some innermost `for` loops have become rows. Each trip of such a loop writes
-only its own cells, and passes only sums and the like on. Each lane then has its own sums, which are combined late.
-If the loop is a filter (`filters.py`), it only fills a queue, and its work is in further rows over that queue.
+    for j in range(a, b):       =>      partial = 0                     (a slot with a value in each lane)
+        total += x[j]                   for j in range(a, b) {Row}:
+                                            partial += x[j]
+                                        total += lane_reduce(partial)
+
+Each trip of such a loop must write only cells of its own, and pass nothing but reductions on to the next trip. The
+lanes' partial results are combined as late as possible. If stream compaction pays (`stream_compaction.py`), the loop
+only fills a queue, and further rows do its work from that queue.
+
+Requires: the widths of the parallel loop's row are chosen.
+Ensures: some innermost `for` loops have become rows with widths.
 """
 
 import contextlib
@@ -28,9 +36,9 @@ from quadrants_codegen.ir.types import i64, unsigned
 from quadrants_codegen.passes.atomics import identity
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MOST_ROWS = 9  # Each takes time to compile.
-_FEWEST_FOR_FULL_STEPS = 64  # Trips.
-_TRIPS_PER_BATCH = 256  # Trips of a filter between two looks at whether its queue is filling up.
+_MOST_ROWS = 9  # The most inner loops that are vectorised in one task, since each takes time to compile.
+_FEWEST_FOR_FULL_STEPS = 64  # A loop of fewer trips than this gets only masked steps.
+_TRIPS_PER_BATCH = 256  # The most trips of a filter between two checks of whether its queue is filling up.
 
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
@@ -52,12 +60,14 @@ def vectorise_inner_loop(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _scalar_loops(kernel: Kernel) -> list[Node]:
+    """Returns the user's loops within the row that are still scalar and may yet be vectorised."""
     row = row_of(kernel.body)
     assert row
     return [loop for loop in walk([row]) if is_source_loop(loop) and Hint.AS_WRITTEN not in loop.hints]
 
 
 def _best_loop(kernel: Kernel, processor: Processor) -> "_InnerVectoriser | None":
+    """Returns a rewriter for the inner loop that gains most from vectorisation, or None if no loop gains enough."""
     row, scopes = row_of(kernel.body), local_scopes(kernel.body)
     assert row
     gaining = []
@@ -71,7 +81,9 @@ def _best_loop(kernel: Kernel, processor: Processor) -> "_InnerVectoriser | None
 
 
 class _BodyCloner(Rewriter):
-    """Copies part of a loop, with slots of its own for those that do not outlive a trip."""
+    """Copies part of a loop for another rewriter, with fresh slots for the `private` ones, which do not
+    outlive a trip.
+    """
 
     def __init__(self, outer: Rewriter, private: Iterable[Buffer], renamed: Mapping[Buffer, Buffer] = {}) -> None:
         super().__init__()
@@ -85,7 +97,7 @@ class _BodyCloner(Rewriter):
 
 
 def _accumulates_in_a_copy(loop: Node) -> bool:
-    """Whether an innermost loop walks along a thread's copy of an array, and has real atomics only for want of one."""
+    """Returns whether an innermost loop's only atomics are the fallbacks of privatised updates at linear offsets."""
     body = list(walk(loop.regions[0]))
     fallbacks = walk([atomic for node in body if Hint.IS_PLAIN in node.hints for atomic in node.regions[1]])
     atomics = {node for node in body if node.op.effect is Effect.UPDATE}
@@ -96,6 +108,8 @@ def _accumulates_in_a_copy(loop: Node) -> bool:
 
 
 class _PlainUpdateCloner(_BodyCloner):
+    """Copies a loop, and keeps only the plain arm of each branch between plain updates and real atomics."""
+
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if Hint.IS_PLAIN not in node.hints:
             return super().visit(node, args)
@@ -104,7 +118,9 @@ class _PlainUpdateCloner(_BodyCloner):
 
 
 class _Unswitcher(Rewriter):
-    """Loop unswitching. Each loop gets a version without real atomics, for launches whose threads have copies."""
+    """Loop unswitching: gives each loop a version without real atomics, for launches whose workers have
+    private copies.
+    """
 
     def __init__(self, kernel: Kernel, loops: set[Node]) -> None:
         super().__init__()
@@ -123,18 +139,21 @@ class _Unswitcher(Rewriter):
 
 
 class _InnerVectoriser(Rewriter):
-    """Makes an inner loop a row, with a sum for each lane, and with a queue or a scalar copy where those pay."""
+    """Makes one inner loop a row, with partial reductions in each lane, and a queue or a scalar version where those
+    pay.
+    """
 
     def __init__(self, row: Node, loop: Node, totals: dict[Buffer, Op], model: CostModel) -> None:
         super().__init__()
         self.loop, self.totals = loop, totals
         is_short = is_data_dependent(loop) or (trip_count(loop) or _FEWEST_FOR_FULL_STEPS) < _FEWEST_FOR_FULL_STEPS
         self.row = Row((model.lanes,) if is_short else model.widths(), is_inner=True)
-        # A list that is shorter than this is quicker without lanes.
+        # With fewer trips than this, a data-dependent loop is faster as scalar code.
         self.shortest = round(model.estimate.vector / model.estimate.scalar) if is_data_dependent(loop) else 0
         self.private = [each for each, path in local_scopes([row]).items() if (loop, 0) in path and each not in totals]
         self.lanes = {total: slot(f"{total.name}_lanes", total.type) for total in totals}
-        # The outermost loop in which nothing else uses the totals, and which is always left at its end.
+        # The lanes are combined after the outermost loop in which nothing else uses the totals, and which no jump
+        # leaves.
         self.outermost, own = loop, accesses([loop])
         around = nodes_containing(row.regions[0], lambda node: node is loop)
         for owner in reversed([node for node in walk(row.regions[0]) if node in around]):
@@ -152,7 +171,7 @@ class _InnerVectoriser(Rewriter):
             self.queue = WorkQueue(Buffer("queue", i64, Space.SHARED), columns)
 
     def inline(self, region: Region) -> None:
-        """The filter's work becomes a push."""
+        """Rewrites a region. If the region ends with the compacted work, a push on the queue replaces that work."""
         if not (self.filter and region and region[-1] is self.filter.work[-1]):
             return super().inline(region)
         super().inline(region[: -len(self.filter.work)])
@@ -180,6 +199,7 @@ class _InnerVectoriser(Rewriter):
         return None
 
     def in_lanes(self, loop: Node, begin: Node, end: Node) -> None:
+        """Emits the loop as a row, beside a scalar version for very few trips if that pays."""
         b = self.b
         with contextlib.ExitStack() as stack:
             if self.shortest > 1:
@@ -193,7 +213,7 @@ class _InnerVectoriser(Rewriter):
                 self.copy(loop, (begin, end)).attr = self.row
 
     def fill(self, loop: Node, begin: Node, end: Node, found: Compaction) -> None:
-        """A long list is taken in parts, and the queue is drained whenever the next part might not fit."""
+        """Emits the filter. It runs in batches, and drains the queue whenever the next batch might not fit."""
         b, position = self.b, self.b.variable("position", begin)
         with b.nested(ops.LOOP, hints=(Hint.AS_WRITTEN,)):
             start = b.load(position)
@@ -206,6 +226,7 @@ class _InnerVectoriser(Rewriter):
             b.exit_if(b(ops.EQ, stop, end))
 
     def drain(self, found: Compaction) -> None:
+        """Emits a row that does the work for each entry of the queue."""
         b, copy = self.b, _BodyCloner(self, self.private, self.lanes)
         bounds = const(i64, 0), b.load(self.queue.length)
         with b.nested(ops.FOR, bounds, self.row) as entry:

@@ -1,8 +1,14 @@
-"""The vector version of a serial loop, which `passes/versioning.py` has made a function with a `parallel` in it.
+"""Compiles the vector version of a serial loop, which `passes/versioning.py` has made a function that holds a
+`parallel`.
 
-The function is called with a multiple of the lanes, so it needs only whole steps. It returns the index at which it
-stopped, and whether it is worth calling again. If its iterations are not independent, or lanes would not pay, it
-returns at once. It also stops early if most lanes turn out to be idle, in a waterfall or in another divergent loop.
+    parallel begin, end     =>      loop over pieces
+        body                            for i in piece {Row(widths=(8,))}: body
+                                        burn fuel
+                                    return where it stopped, and whether to call it again
+
+The caller passes a multiple of the number of lanes, so the row needs only full steps. The original loop does whatever
+iterations the function leaves. If the iterations are not independent, or vectorising them would not pay, the function
+returns at once. It also stops early if most lanes turn out to be idle, in a waterfall loop or another divergent loop.
 """
 
 from dataclasses import replace
@@ -19,11 +25,12 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i64, u1, unsigned
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_LEAST_GAIN = 1.5  # A second version must also repay its call, and the time to compile it.
+# This is higher than usual, since a second version must also repay its call and the time to compile it.
+_LEAST_GAIN = 1.5
 
 
 def declined(function: Kernel, lowering: Lowering, cause: str) -> Kernel:
-    """A function that leaves all iterations to the original loop."""
+    """Returns a version of the function that leaves all iterations to the original loop, and makes a remark of why."""
     loop, b = parallel_loop(function.body), Builder()
     assert loop
     lowering.remarks.clear()
@@ -33,7 +40,9 @@ def declined(function: Kernel, lowering: Lowering, cause: str) -> Kernel:
 
 
 def dependence(function: Kernel, lowering: Lowering) -> str | None:
-    """Why lanes might not give the serial result; None if each iteration provably has the cells that it writes."""
+    """Returns why vectorising might change the serial result, or None if each iteration owns the cells that
+    it writes.
+    """
     loop = parallel_loop(function.body)
     assert loop
     sharing = lowering.sharing(function, loop)
@@ -62,7 +71,10 @@ def vectorise_serial_loop(function: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _SerialPieces(Rewriter):
-    """Runs the loop in rows of bounded length, each followed by a safepoint, as the pool would."""
+    """Runs the loop in rows of bounded length, each followed by a safepoint, as the pool would.
+
+    If lanes may be idle, each row is a single vector step, after which the loop checks whether to give up.
+    """
 
     first: Node
     stop: Node
@@ -79,7 +91,7 @@ class _SerialPieces(Rewriter):
             return self.first
         if node.op is ROW_END:
             return self.stop
-        if node.op is ops.ITERATION:  # The loop was serial, so nothing uses this.
+        if node.op is ops.ITERATION:  # The loop was serial, so nothing uses this value.
             return const(i64, 0)
         if node.op is ops.RETURN:
             pays = b(ops.NOT, b.emit(WERE_LANES_IDLE, u1)) if self.may_idle else const(u1, True)

@@ -1,17 +1,18 @@
-"""Make an index uniform where it is loaded for each lane, but is likely to be the same in all of them.
+"""Waterfall loops: makes an index uniform if each lane loads its own, but all lanes are likely to load the same.
 
 A batch of simulations keeps its arrays as `x[k, env]`, and takes `k` from tables such as `first[env]`, whose entries
-mostly agree. Each access would be a gather or a scatter. A *waterfall loop*, as GPU compilers call it, avoids that:
+mostly agree. Each access would be a gather or a scatter. A waterfall loop, as GPU compilers call it, avoids that:
 
-    loop
-      k = the index of the first active lane
-      if this lane's index == k
-        the code that uses the index, with k in its place
-        break
+    k = first[env]          =>      k = first[env]
+    use(x[k, env])                  loop
+                                        u = the k of the first active lane
+                                        if k == u:
+                                            use(x[u, env])
+                                            break
 
-It repeats once for each distinct index, and within it `x[k, env]` is one wide access.
+The loop repeats once for each distinct index, and within it `x[u, env]` is one wide access.
 
-Requires: obstacles found, and logical indices.
+Requires: legality is checked, and indices are logical.
 """
 
 from collections.abc import Iterator
@@ -42,7 +43,7 @@ def insert_waterfalls(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _blocking_indices(access: Node, divergence: Divergence) -> Iterator[Node]:
-    """The varying indices of an access whose cells would lie side by side without them."""
+    """Yields the varying indices of an access that would be contiguous across the lanes if they were uniform."""
     if access.op.effect not in ops.ACCESSES or access.attr.space is not Space.GLOBAL:
         return
     strides = list(map(divergence.stride, access.indices))
@@ -51,7 +52,9 @@ def _blocking_indices(access: Node, divergence: Divergence) -> Iterator[Node]:
 
 
 def _origin(index: Node, divergence: Divergence) -> Node:
-    """The value from which a varying index follows, so that `k`, `k + 1` and a loop from `k` share one waterfall."""
+    """Returns the value that a varying index derives from, so that `k`, `k + 1` and a loop from `k` share a
+    waterfall.
+    """
     operands = index.args[:1] if index.op is ops.FOR else index.args if index.op in _ONE_TO_ONE else ()
     moving = [arg for arg in operands if divergence.stride(arg) != 0]
     if len(moving) == 1 and moving[0].type.is_integer and divergence.stride(moving[0]) is None:
@@ -60,11 +63,14 @@ def _origin(index: Node, divergence: Divergence) -> Node:
 
 
 class _WaterfallInserter(Rewriter):
+    """Wraps the statements that follow each origin, up to the last access that needs it, in a waterfall loop."""
+
     def __init__(self, users: dict[Node, set[Node]]) -> None:
         super().__init__()
         self.users = users  # For each origin, the accesses that need it to be uniform.
-        self.last: dict[Node, Node] = {}  # For each origin, the last statement of its region that its loop holds.
-        self.flags: dict[ops.Op, Buffer] = {}  # These stand in for the exits that would now end a waterfall loop.
+        self.last: dict[Node, Node] = {}  # For each origin, the last statement that its waterfall loop holds.
+        # A `break` or `continue` would now apply to the waterfall loop, so it sets one of these flags instead.
+        self.flags: dict[ops.Op, Buffer] = {}
 
     def region(self, region: Region) -> Region:
         if not self.users.keys().isdisjoint(region):
@@ -72,7 +78,11 @@ class _WaterfallInserter(Rewriter):
         return super().region(region)
 
     def plan(self, region: Region) -> None:
-        """A loop must hold the uses of each value that it defines, and the whole of each loop that begins in it."""
+        """Decides where the waterfall loop of each origin in a region ends.
+
+        A waterfall loop must hold all uses of each value that it defines, and the whole of each waterfall loop that
+        begins within it.
+        """
         place = {inner: number for number, node in enumerate(region) for inner in walk([node])}
         reach = list(range(len(region)))
         for number, node in enumerate(region):
@@ -96,6 +106,9 @@ class _WaterfallInserter(Rewriter):
                 position = end
 
     def waterfall(self, origin: Node, body: Region) -> None:
+        """Emits `body` in a waterfall loop over the values of `origin`, and then takes the exits that `body` has
+        flagged.
+        """
         b, outer, varying = self.b, self.flags, self.values[origin]
         exits = [op for op in (ops.BREAK, ops.CONTINUE) if op in exits_of(body)]
         self.flags = flags = {op: b.variable("leaving", const(u1, False)) for op in exits}
@@ -111,6 +124,7 @@ class _WaterfallInserter(Rewriter):
                 self.exit(op)
 
     def exit(self, op: ops.Op) -> None:
+        """Emits a `break` or a `continue`. Within a waterfall loop, it sets the exit's flag and leaves that loop."""
         if self.flags:
             self.b.store(self.flags[op], True)
         self.b.emit(ops.BREAK if self.flags else op)

@@ -1,7 +1,12 @@
-"""Run a block whose lanes may wait for one another in a loop: each is suspended in turn, as in the interpreter.
+"""Runs the threads of a block as coroutines, for a block in which one thread may wait for another in a loop.
 
-In a subgroup, the lanes that are furthest behind in the text go on first, so lanes that part at a branch meet again
-after it. A lane in a waiting loop runs one round at a time. A block barrier opens when no lane can move.
+    while flag[0] == 0: pass        =>      loop
+                                                for thread in block:
+                                                    resume the thread until its next yield
+
+Each barrier, and each trip of a waiting loop, is a yield point. The scheduler works as the interpreter's does. In a
+subgroup, the threads that are earliest in the program text go on first, so threads that diverge at a branch reconverge
+after it. A block barrier opens when no thread can move.
 """
 
 from quadrants_codegen.cpu.blocks.threads import BARRIERS, SUBGROUP_SIZE, BlockThreads, fail_at
@@ -14,12 +19,15 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32, u1
 from quadrants_codegen.passes.yields import FINISHED, RUNNING, YIELD, relocated, resumable, with_plain_loops
 
-# What a lane waits for.
+# These say what a suspended thread waits for, or how it has finished.
 _NOTHING, _SUBGROUP, _BLOCK, _ENDED, _QUIT = range(5)
 
 
 def as_coroutines(body: Region, threads: BlockThreads) -> Region:
-    """Requires: each round of a waiting loop has a `yield`."""
+    """Returns code that runs `body` for every thread of a block, by resuming the threads in turn.
+
+    Requires: each trip of a waiting loop has a `yield`.
+    """
     b = Builder()
     with b.into([]) as program:
         yields = _BarriersToYields(b)
@@ -35,6 +43,7 @@ def as_coroutines(body: Region, threads: BlockThreads) -> Region:
     points, awaited = per_thread[coroutine.point], per_thread[yields.awaited]
 
     def earliest_point(begin: Node, end: Node) -> Node:
+        """Emits the search for the earliest yield point at which any of these threads is suspended."""
         least = b.variable("earliest", const(i32, FINISHED))
         with b.count(begin, end) as thread:
             b.store(least, b(ops.MIN, b.load(least), b.load(points, [thread])))
@@ -73,7 +82,7 @@ def as_coroutines(body: Region, threads: BlockThreads) -> Region:
 
 
 class _BarriersToYields(Rewriter):
-    """Makes every barrier a yield point, before which the lane says what it waits for."""
+    """Turns every barrier into a yield point, before which the thread stores what it waits for."""
 
     def __init__(self, b: Builder) -> None:
         super().__init__()
@@ -81,6 +90,7 @@ class _BarriersToYields(Rewriter):
         self.checked: dict[Node, Node] = {}
 
     def stop(self, what: int) -> Node:
+        """Emits a yield point at which the thread waits for `what`, and returns the `yield` node."""
         self.b.store(self.awaited, what)
         stop = self.b.emit(YIELD)
         self.b.store(self.awaited, _QUIT)
@@ -96,13 +106,16 @@ class _BarriersToYields(Rewriter):
         elif node.op is ops.LOOP and any(inner.op is ops.SUBGROUP_BARRIER for inner in walk([node])):
             with self.b.loop():
                 self.inline(node.regions[0])
-                self.stop(_SUBGROUP)  # Lest a lane in the next round meet one that is still in this.
+                # Otherwise a thread in the next trip could meet, at a barrier, one that is still in this trip.
+                self.stop(_SUBGROUP)
         else:
             return self.copy(node, args)
         return None
 
 
 class _ThreadNumbering(Rewriter):
+    """Replaces each `thread` op by the given value."""
+
     def __init__(self, thread: Node) -> None:
         super().__init__()
         self.thread = thread

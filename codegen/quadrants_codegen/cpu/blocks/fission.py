@@ -1,8 +1,14 @@
-"""Run a block as loops over its lanes, one for each *stretch* of work between barriers.
+"""Loop fission at barriers: runs a block as a sequence of loops over its threads, one for each phase.
 
-What all lanes do alike, such as counting a loop that holds a barrier, is done once, outside those loops. What a lane
-carries from one stretch to another is computed again if it follows from the lane's number, and else kept in an array.
-A lane that parts from the others at a jump over a barrier is *parked*: it sits out until they reach its destination.
+    a(); barrier; b()       =>      for thread in block: a()
+                                    for thread in block: b()
+
+Uniform work, such as counting the trips of a loop that holds a barrier, is done once, outside those loops. A value that
+a thread carries from one phase to another is recomputed if it follows from the thread's number, and is otherwise saved
+in an array.
+
+If only some threads jump over a barrier, those threads are *parked*: an array records the label that each has jumped
+to, and they skip every phase until the block reaches that label.
 """
 
 from contextlib import nullcontext
@@ -19,10 +25,13 @@ from quadrants_codegen.ir.types import i32, u1
 from quadrants_codegen.passes.cuts import Carrier
 from quadrants_codegen.passes.yields import relocated, with_plain_loops
 
-_WORKING, _QUIT = 0, 1  # Any other parked lane has the number of the block at whose end it goes on.
+# These are values of the array `parked`. Any other value is the number of the labelled region at whose end the thread
+# resumes.
+_WORKING, _QUIT = 0, 1
 
 
 def in_phases(body: Region, threads: BlockThreads) -> Region:
+    """Returns code that runs `body` for every thread of a block, phase by phase."""
     body = with_plain_loops(body, lambda node: node.op in BARRIERS)
     fission = _Fission(body, threads)
     fission.emit_region(body)
@@ -34,6 +43,8 @@ def in_phases(body: Region, threads: BlockThreads) -> Region:
 
 
 class _Fission(Rewriter):
+    """Splits a thread's body into phases, and emits a loop over the threads for each phase."""
+
     thread: Node
     end_of_phase: Label
 
@@ -43,17 +54,19 @@ class _Fission(Rewriter):
         self.carrier = Carrier(self, body, lambda value: threads.array("saved", value.type))
         self.access_counts = {buffer: len(accesses) for buffer, accesses in self.uniformity.locals.items()}
         self.per_thread: dict[Buffer, Buffer] = {}
-        self.pending: Region = []  # The stretch so far.
+        self.pending: Region = []  # The nodes of the current phase so far.
         self.pending_reads: set[Buffer] = set()
 
         self.parked, self.has_parked = threads.array("parked", i32), False
-        self.numbers: dict[Label, int] = {}  # Of the blocks that lanes leave at different times.
-        self.awaited: set[Label] = set()  # Those for whose end some lanes may be waiting now.
+        # A number for each open labelled region that threads leave at different times.
+        self.numbers: dict[Label, int] = {}
+        self.awaited: set[Label] = set()  # The labels at which some threads may now be parked.
         self.quit: Label = body[0].attr
 
     # ------------------------------------------------------------ what the block does once
 
     def emit_region(self, region: Region) -> None:
+        """Emits a region for the whole block. The nodes that each thread must run are collected into phases."""
         for node in region:
             if self.b.has_exited:
                 return
@@ -71,10 +84,15 @@ class _Fission(Rewriter):
         self.emit_phase()
 
     def can_recompute(self, node: Node) -> bool:
+        """Returns whether a cheap value can be recomputed in each phase that uses it, and if so arranges for that."""
         is_cheap = node.op is ops.THREAD or (node.op.effect is Effect.PURE and not node.type.is_float)
         return is_cheap and self.carrier.recompute(node, self.uniformity.varying)
 
     def construct(self, node: Node) -> None:
+        """Emits a barrier, or a construct that the block goes through as a whole.
+
+        A barrier itself needs no code, unless it is checked: it then fails if some threads are parked and others not.
+        """
         b = self.b
         if node.op is ops.LABELLED and node.attr in self.uniformity.divergent_labels:
             self.divergent_region(node.attr, node.regions[0])
@@ -98,7 +116,7 @@ class _Fission(Rewriter):
             fail_at(b, node, b(ops.AND, self.any_thread(ops.EQ, _WORKING), self.any_thread(ops.LT, _QUIT)))
 
     def any_thread(self, comparison: ops.Op, number: int) -> Node:
-        """Whether `number` compares so with what some lane has in `parked`."""
+        """Emits the test whether `comparison(number, parked[thread])` holds for any thread."""
         b, self.has_parked = self.b, True
         found = b.variable("found", const(u1, False))
         with self.threads.each(b) as thread:
@@ -106,6 +124,7 @@ class _Fission(Rewriter):
         return b.load(found)
 
     def divergent_region(self, label: Label, region: Region) -> None:
+        """Emits a labelled region that threads leave at different times, and resumes at its end those that left it."""
         b = self.b
         number = self.numbers[label] = _QUIT if label is self.quit else _QUIT + 1 + len(self.numbers)
         self.emit_region(region)
@@ -117,7 +136,7 @@ class _Fission(Rewriter):
         del self.numbers[label]
 
     def divergent_branch(self, node: Node) -> None:
-        """The lanes of one side, and then those of the other."""
+        """Emits a divergent `if` that holds a barrier. The threads of each arm are parked while the other arm runs."""
         (yes, no), b, end, otherwise = node.regions, Builder(node.position), Label(), Label()
         with b.labelled(otherwise) as first:
             with b.when(node.args[0]) as branch, b.otherwise(branch):
@@ -129,9 +148,10 @@ class _Fission(Rewriter):
         self.uniformity.divergent_labels.add(otherwise)
         self.divergent_region(end, [first, *no])
 
-    # ------------------------------------------------------------ what each lane does
+    # ------------------------------------------------------------ what each thread does
 
     def emit_phase(self) -> None:
+        """Emits the pending nodes as one loop over the threads that are not parked."""
         nodes, self.pending, self.pending_reads = self.pending, [], set()
         if not nodes:
             return

@@ -1,8 +1,16 @@
-"""Rewrite a parallel loop whose iterations cooperate as a parallel loop over their blocks.
+"""Block lowering: rewrites a parallel loop whose threads cooperate as a parallel loop over their blocks.
 
-Requires: random numbers lowered. Ensures: no shared buffer, barrier or subgroup op remains in a parallel loop. One
-iteration runs a whole block, so shared memory is a local array, and its atomics are plain updates. Barriers split the
-block into loops over its lanes (`blocks_fission`), unless a lane may be waiting for another in a loop (`blocks_turns`).
+    parallel i (blocks of 4)        =>      parallel block
+        shared[thread] = x[i]                   for thread in range(4): local[thread] = x[4 * block + thread]
+        barrier                                 for thread in range(4): x[4 * block + thread] = local[3 - thread]
+        x[i] = shared[3 - thread]
+
+One iteration now runs a whole block, so shared memory becomes a local array, and its atomics become plain updates.
+Usually the block is split at its barriers into loops over its threads (`fission.py`). If a thread may be waiting for
+another in a loop, the threads run as coroutines instead (`coroutines.py`).
+
+Requires: random numbers are lowered, and indices are logical.
+Ensures: no shared buffer, barrier or subgroup op remains in a parallel loop.
 """
 
 import math
@@ -37,13 +45,16 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 _SUBGROUP_OPS = (ops.LANE, ops.SHUFFLE, ops.BALLOT)
 _SIGNS_OF_WAITING = (ops.BLOCK_FENCE, ops.GRID_FENCE, ops.VOLATILE_LOAD)
-_MOST_UNROLLED = 400  # Nodes.
-_SHORTEST_ROW = 8  # A shorter one would not fill a vector.
+_MOST_UNROLLED = 400  # The most nodes that an unrolled loop may have.
+_SHORTEST_ROW = 8  # A shorter row of threads would not fill a vector.
 
 
 @dataclass(frozen=True)
 class OverBlocks(ParallelOptions):
-    """Each iteration is a whole block. Its loops over lanes are the ones to vectorise, and not this one."""
+    """The attribute of a parallel loop in which each iteration is a whole block.
+
+    Such a loop is not vectorised itself. Its inner loops over threads are the ones to vectorise.
+    """
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_RANDOM])
@@ -53,6 +64,9 @@ def lower_blocks(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _cooperates(loop: Node) -> bool:
+    """Returns whether a loop's threads use barriers, subgroups or shared memory, or may wait for others in
+    their block.
+    """
     used = {node.op for node in walk([loop])}
     if not used.isdisjoint(BARRIERS + _SUBGROUP_OPS) or any(b.space is Space.SHARED for b in accesses([loop])):
         return True
@@ -60,7 +74,9 @@ def _cooperates(loop: Node) -> bool:
 
 
 def _factor(value: Node, depth: int = 8) -> int:
-    """A number that divides `value`, as far as powers of two go. That is 0 for 0, which every number divides."""
+    """Returns a known factor of `value`. Since integers wrap, only its powers of two are certain. For 0 it
+    returns 0.
+    """
     if value.op is ops.CONST:
         return int(value.attr)
     if depth and value.op in (ops.MUL, ops.ADD, ops.SUB, ops.CAST) and value.args[0].type.is_integer:
@@ -70,7 +86,11 @@ def _factor(value: Node, depth: int = 8) -> int:
 
 
 def _row_length(loop: Node, block_dim: int) -> int:
-    """The longest row that divides every block, and each constant by which the body may divide a lane's number."""
+    """Returns the length of the rows in which to walk a block's threads (see `BlockThreads.each`), or 1 for no rows.
+
+    The length is the largest power of two that divides the size of every block, and each large constant by which the
+    body may divide a thread's number.
+    """
     lengths = [math.gcd(_factor(begin), _factor(end)) for begin, end in axes(loop)]
     divisors = lengths[-1:] if len(lengths) > 1 else []
     for node in walk([loop]):
@@ -85,7 +105,10 @@ def _row_length(loop: Node, block_dim: int) -> int:
 
 
 def _is_worth_unrolling(loop: Node) -> bool:
-    """A short loop over a tile, which would keep the loop over lanes from being innermost, and so from vectorising."""
+    """Returns whether a loop is a short, straight one over shared memory.
+
+    Such a loop would keep the loop over threads from being innermost, and so from being vectorised.
+    """
     if loop.op is not ops.FOR or (trips := trip_count(loop)) is None:
         return False
     body = loop.regions[0]
@@ -94,6 +117,8 @@ def _is_worth_unrolling(loop: Node) -> bool:
 
 
 class _BlockLowerer(Rewriter):
+    """Replaces each of the given parallel loops by a loop over its blocks."""
+
     def __init__(self, loops: set[Node], lowering: Lowering) -> None:
         super().__init__()
         self.loops, self.lowering = loops, lowering
@@ -123,7 +148,10 @@ class _BlockLowerer(Rewriter):
 
 
 class _ThreadBody(Rewriter):
-    """Leaves `thread`, barriers and `yield` as the only ops by which a lane knows of others."""
+    """Rewrites the body of one thread, so that it depends on other threads only through `thread`, barriers and `yield`.
+
+    Indices are computed from the thread's number, subgroup ops go through memory, and each waiting loop yields.
+    """
 
     def __init__(
         self, values: dict[Node, Node], block_dim: int, first: Node, ranges: list[tuple[Node, Node]], waiting: set[Node]
@@ -151,6 +179,9 @@ class _ThreadBody(Rewriter):
         return self.copy(node, args)
 
     def position(self, node: Node) -> Node:
+        """Computes the value of a `lane`, `iteration` or `index` node from the thread's number and the
+        block's start.
+        """
         b = self.b
         thread = Term(b, b.emit(ops.THREAD, i32))
         if node.op is ops.LANE:

@@ -1,4 +1,4 @@
-"""The lanes of one block, all of which one worker runs, and what they do through memory in place of hardware."""
+"""The threads of one block, which one worker runs, and the emulation of their subgroup ops through memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,20 +19,23 @@ BARRIERS = (ops.SUBGROUP_BARRIER, ops.BLOCK_BARRIER)
 
 
 class BlockThreads(NamedTuple):
+    """The threads of the block that an iteration runs."""
+
     block_dim: int
-    present: Node  # How many of them have an iteration: fewer in the last block.
-    row: int  # A power of two that divides that number in every block.
+    present: Node  # How many of the threads have an iteration. The last block may have fewer than `block_dim`.
+    row: int  # A power of two that divides `present` in every block.
 
     def array(self, name: str, type: Type, shape: tuple[int | None, ...] = ()) -> Buffer:
-        """A copy for each lane, whose number is the last index."""
+        """Returns a local array with a copy of `shape` for each thread, whose number is the last index."""
         return Buffer(name, type, Space.LOCAL, (*shape, self.block_dim))
 
     @contextmanager
     def each(self, b: Builder) -> Iterator[Node]:
-        """A loop over the lanes' numbers.
+        """Emits a loop over the threads, and yields the thread's number.
 
-        A kernel for a GPU finds its place in a tile by `thread // 16` and `thread % 16`. Walking the block in rows of
-        that length, with the bits of the number in plain sight, lets LLVM see which accesses are side by side.
+        A kernel that was written for a GPU finds its place in a tile by `thread // 16` and `thread % 16`. The loop is
+        therefore a nest over rows and columns, and builds the number from their bits. LLVM can then see which accesses
+        are contiguous.
         """
         zero = const(i32, 0)
         if self.row == 1:
@@ -45,29 +48,38 @@ class BlockThreads(NamedTuple):
 
 
 def fail_at(b: Builder, barrier: Node, condition: Node) -> None:
+    """Emits the failure of a checked barrier, under a condition."""
     message: Message = barrier.attr
     with b.when(condition):
         b.emit(ops.FAIL, attr=message)
 
 
 def _distance(lane: Node) -> int | None:
-    """If `lane` is this lane's number plus a small constant, that constant. What lies beyond the subgroup is junk."""
+    """Returns d if `lane` is the thread's own lane plus a small constant d, and otherwise None.
+
+    A shuffle from beyond the subgroup may give any value, so the sum need not wrap around.
+    """
     if lane.op is ops.ADD and Hint.OWN_LANE in lane.args[0].hints and lane.args[1].op is ops.CONST:
         return int(lane.args[1].attr) if abs(int(lane.args[1].attr)) <= SUBGROUP_SIZE else None
     return None
 
 
 def decompositions(block_dim: int) -> list[Decomposition]:
-    """Each subgroup op has cells of its own, which no lane writes again before the next barrier or round of a loop."""
+    """Returns the decompositions that turn subgroup ops, and atomics on shared memory, into plain loads and stores.
+
+    Each subgroup op gets cells of its own, which no thread writes again before the next barrier or the next trip of a
+    loop.
+    """
     subgroups = -(-block_dim // SUBGROUP_SIZE)
 
     def shuffle(b: Builder, node: Node) -> Node:
         lane, value = node.args
-        offers = Buffer("offers", node.type, Space.SHARED, ((subgroups + 2) * SUBGROUP_SIZE,))  # With two margins.
+        # There is a margin of one subgroup at each end.
+        offers = Buffer("offers", node.type, Space.SHARED, ((subgroups + 2) * SUBGROUP_SIZE,))
         own = Term(b, b.emit(ops.THREAD, i32)) + SUBGROUP_SIZE
         b.store(offers, value, [own.node])
         b.emit(ops.SUBGROUP_BARRIER)
-        if (distance := _distance(lane)) is not None:  # Then the lanes read cells that are side by side.
+        if (distance := _distance(lane)) is not None:  # Neighbouring threads then read neighbouring cells.
             return b.load(offers, [(own + distance).node])
         return b.load(offers, [(own & -SUBGROUP_SIZE | Term(b, lane).cast(i32) & SUBGROUP_SIZE - 1).node])
 
@@ -92,6 +104,6 @@ def decompositions(block_dim: int) -> list[Decomposition]:
     ]
 
 
-# For the support matrix, which asks about one op at a time. In a block, these ops leave no instruction behind.
+# The support matrix asks about one op at a time. In a block, these ops leave no instruction behind.
 _VANISHING = Decomposition((*BARRIERS, ops.THREAD), lambda b, node: const(i32, 0))
 BLOCK_DECOMPOSITIONS = (*decompositions(SUBGROUP_SIZE), _VANISHING)

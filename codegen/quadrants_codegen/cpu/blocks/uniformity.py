@@ -1,4 +1,6 @@
-"""Analysis: what the working lanes of a block have, and do, alike."""
+"""Uniformity analysis for a block: finds the values and the control flow that are the same in all its working
+threads.
+"""
 
 from quadrants_codegen.analysis.control import local_scopes, nodes_containing
 from quadrants_codegen.cpu.blocks.threads import BARRIERS
@@ -9,7 +11,10 @@ from quadrants_codegen.ir.ops import Effect
 
 
 class BlockUniformity:
-    """Requires: a body from `with_plain_loops`. It starts by assuming the best, and learns until nothing changes."""
+    """The uniformity of one thread's body, which must come from `with_plain_loops`.
+
+    The analysis starts by assuming that every slot and label is uniform, and iterates to a fixed point.
+    """
 
     def __init__(self, body: Region) -> None:
         self.locals = {buffer: nodes for buffer, nodes in accesses(body).items() if buffer.space is Space.LOCAL}
@@ -20,16 +25,19 @@ class BlockUniformity:
         }
 
         self.varying: set[Node | Buffer] = {buffer for buffer in self.locals if not buffer.is_slot}
-        self.divergent_labels: set[Label] = set()  # Blocks that lanes may leave at different times.
+        self.divergent_labels: set[Label] = set()  # The labelled regions that threads may leave at different times.
         self.collective: set[Node] = set()  # Barriers, and the constructs that the block goes through as a whole.
-        self.once: set[Node] = set()  # Other nodes that are done once for all lanes.
+        self.once: set[Node] = set()  # The other nodes that are done once for all threads.
         known = -1
         while known < (known := len(self.varying) + len(self.divergent_labels)):
             self.collective, self.once = set(), set()
             self.region(body, frozenset())
 
     def region(self, region: Region, converged: frozenset[Label | int]) -> None:
-        """`whole` has the blocks, and the ids of the regions, all of whose lanes are still together here."""
+        """Classifies the nodes of a region.
+
+        `converged` has the labels, and the ids of the regions, for which all threads that entered are still here.
+        """
         converged |= {id(region)}
         for node in region:
             is_uniform = self.varying.isdisjoint(node.args)
@@ -49,7 +57,7 @@ class BlockUniformity:
                         self.divergent_labels.add(inner.attr)
 
     def guards_barrier_jump(self, node: Node) -> bool:
-        """Whether it is a jump over a barrier, or a branch to one."""
+        """Returns whether a node is an `if` that holds a jump over a barrier, directly or within further `if` nodes."""
         return node.op is ops.IF and any(
             (inner.op is ops.LEAVE and inner.attr in self.labels) or self.guards_barrier_jump(inner)
             for region in node.regions
@@ -57,6 +65,7 @@ class BlockUniformity:
         )
 
     def is_done_once(self, node: Node, converged: frozenset[Label | int]) -> bool:
+        """Returns whether a node with uniform operands can be executed once, on behalf of all threads."""
         if node.op is ops.LEAVE:
             return node.attr in converged and node.attr not in self.divergent_labels
         if node.op in (ops.LOAD, ops.STORE) and node.attr in self.locals and node.attr not in self.varying:

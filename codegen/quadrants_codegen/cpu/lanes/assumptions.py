@@ -1,6 +1,8 @@
-"""The test that a stretch of a row is far from every edge, as a `Variation` with `assumes` has taken it to be.
+"""Builds the run-time test that an interval of a row is far from every edge, as the divergence analysis has assumed.
 
-Each assumed op is monotonic between its edges, so it is enough to compute it for the first index and for the last.
+Each assumed op is monotonic between its edges. It is therefore enough to compute the op for the first index of the
+interval and for the last. For example, `min(i + 1, n)` has stride 1 throughout if its two values differ by as much as
+the two indices do.
 """
 
 from typing import NamedTuple
@@ -13,13 +15,17 @@ from quadrants_codegen.ir.types import u1
 
 
 class AssumptionTest(NamedTuple):
+    """Code that tests the assumptions for one interval, and the node `holds`, which gives the outcome."""
+
     code: Region
     holds: Node
-    first: dict[Node, Node]  # The value of each assumed op for the first index.
+    first: dict[Node, Node]  # The value of each assumed op at the interval's first index.
 
 
 def check_assumptions(divergence: Divergence, length: Node) -> AssumptionTest:
-    """The row itself stands for the stretch's first index."""
+    """Returns the test for an interval of `length` iterations. In its code, the row's node stands for the
+    first index.
+    """
     b, row, needed, chain = Builder(), divergence.row, set(divergence.assumed), []
     for node in reversed(list(walk(row.regions[0]))):
         if node in needed:
@@ -34,13 +40,14 @@ def check_assumptions(divergence: Divergence, length: Node) -> AssumptionTest:
             values[node] = b.emit(node.op, node.type, args, node.attr, node.hints)
         if node not in divergence.assumed:
             continue
-        if node.op in (ops.EQ, ops.NE):  # The two sides must not even meet in between.
+        if node.op in (ops.EQ, ops.NE):  # The two operands must not even meet within the interval.
             tests = [b(ops.EQ, *(b(order, *args) for args in operands)) for order in (ops.LT, ops.LE)]
         elif slope := divergence.assumed[node]:
             tests = [b(ops.EQ, b(ops.SUB, last[node], first[node]), b(ops.MUL, b.cast(reach, node.type), slope))]
         else:
             tests = [b(ops.EQ, first[node], last[node])]
-        for arg in node.args if node.op is not ops.SELECT else ():  # Nor may an operand wrap around.
+        # No operand may wrap around within the interval either.
+        for arg in node.args if node.op is not ops.SELECT else ():
             if stride := divergence.stride(arg):
                 tests.append(b(ops.LT, *(first[arg], last[arg])[:: 1 if stride > 0 else -1]))
         for test in tests:
@@ -49,5 +56,8 @@ def check_assumptions(divergence: Divergence, length: Node) -> AssumptionTest:
 
 
 def cannot_wrap(assumed: Node) -> bool:
-    """Whether a value that has passed the test cannot have wrapped around on its way, as a product or a select may."""
+    """Returns whether an assumed value that has passed the test cannot wrap around within the interval.
+
+    A product or a select may pass the test even though it wraps.
+    """
     return assumed.type.is_signed and assumed.op in (ops.MIN, ops.MAX)

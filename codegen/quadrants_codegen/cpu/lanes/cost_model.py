@@ -1,7 +1,10 @@
-"""The vectoriser's cost model: whether a row is faster in lanes, and in how many.
+"""The vectoriser's cost model: estimates whether a row is faster when vectorised, and chooses its widths.
 
 Costs are in simple scalar instructions. They need only tell the loops that gain from those that lose, and
 `benchmarks/cost_model.py` fits `Weights` to measurements for that purpose.
+
+An inner loop is *data-dependent* if its bounds are not known at the launch, as those of a loop over a particle's
+neighbours are not. The model assumes that such a loop is short.
 """
 
 from collections.abc import Callable, Iterable
@@ -26,38 +29,41 @@ from quadrants_codegen.ir.types import i64, void
 
 @dataclass(frozen=True)
 class Weights:
-    vector_op: float = 0.67  # On one register. Scalar code also spends instructions on addresses and on spills.
-    step: float = 5.1  # To count and to branch, in each step of a row.
-    misprediction: float = 3.4  # On average, for a scalar branch that differs between iterations.
-    divergent_branch: float = 4.9  # To make the masks of the arms, and to test whether each is needed.
-    rare_branch: float = 4  # For each lane. Vectors are spilled for an arm that runs lane by lane.
-    shuffle: float = 3.4  # For each further cell in the stride of a wide access.
-    most_shuffles: float = 1.8  # For each lane.
-    value_move: float = 0.87  # To take one lane's value out of a vector, or to put it in.
-    spaced_access: float = 2.4  # For each lane, if their cells are evenly spaced.
-    address_move: float = 6.3  # To take one lane's address out of a vector.
-    cycle: float = 2.6  # What a core could have done in each cycle that it waits for the previous trip of a loop.
-    loop_exit: float = 24  # The end of an inner loop of unknown length, which is often mispredicted.
-    inner_row: float = 32  # To start an inner loop in lanes, and to combine their sums at its end.
-    scalarised: float = 2  # For each trip of a loop over the lanes.
-    trips: float = 32  # Of an inner loop whose length is unknown.
-    data_dependent_trips: float = 6.9  # Of a list.
-    # How much longer a divergent loop runs than its average lane needs. One that has several ways out, and follows its
-    # own path through memory, is a search, which most lanes tend to end early.
+    """The model's parameters. Each is a cost, unless its comment says otherwise."""
+
+    # An op on one register. It is below 1, since scalar code also spends instructions on addresses and spills.
+    vector_op: float = 0.67
+    step: float = 5.1  # Counting and branching, in each step of a row.
+    misprediction: float = 3.4  # On average, a scalar branch whose direction differs between iterations.
+    divergent_branch: float = 4.9  # Making the masks of a branch's arms, and testing whether each arm is needed.
+    rare_branch: float = 4  # For each lane, spilling vectors for a rare arm, which is scalarised.
+    shuffle: float = 3.4  # Each further cell in the stride of a wide access.
+    most_shuffles: float = 1.8  # For each lane, the cap on the cost of those shuffles.
+    value_move: float = 0.87  # Extracting one lane's value from a vector, or inserting it.
+    spaced_access: float = 2.4  # For each lane, a gather of evenly spaced cells.
+    address_move: float = 6.3  # Extracting one lane's address from a vector.
+    cycle: float = 2.6  # Each cycle for which a trip of a loop waits for the previous trip.
+    loop_exit: float = 24  # Leaving an inner loop of unknown length, which is often mispredicted.
+    inner_row: float = 32  # Starting a vectorised inner loop, and combining its lanes' sums at its end.
+    scalarised: float = 2  # Each trip of a loop over the lanes.
+    trips: float = 32  # The assumed number of trips of an inner loop whose length is unknown.
+    data_dependent_trips: float = 6.9  # The assumed number of trips of a data-dependent loop.
+    # These factors say how much longer a divergent loop runs than its average lane needs. A search is a loop that has
+    # several exits and follows its own path through memory. Most lanes tend to end it early.
     idle_in_loop: float = 1.5
     idle_in_search: float = 1.9
 
 
 WEIGHTS = Weights()
-LEAST_GAIN = 1.25  # Below this, a loop stays scalar.
-_LEAST_LOSS = 1.5  # An inner loop that is so much slower in lanes than for each lane alone is run in that way.
+LEAST_GAIN = 1.25  # A loop whose estimated speed-up is below this stays scalar.
+_LEAST_LOSS = 1.5  # An inner loop is scalarised if vector code for it would be slower by this factor.
 _FEWEST_LANES = 4
 _LONGEST_WINDOW = 32
 _DATA_DEPENDENT_LANES, _DATA_DEPENDENT_LENGTH = (
     8,
     6,
-)  # For a list of unknown length: its lanes, and how many of them a step tends to use.
-# In vector instructions: the most that one step is unrolled to, and the most that is emitted twice.
+)  # The width of a data-dependent loop, and how many of those lanes a step tends to use.
+# In vector instructions: the most that interleaving may grow a step to, and the most that is emitted twice.
 _SHORT_BODY, _LONG_BODY = 200, 500
 _LOGIC: dict[ops.Op, Callable[..., float]] = {
     ops.NOT: lambda a: 1 - a,
@@ -68,12 +74,15 @@ _LOGIC: dict[ops.Op, Callable[..., float]] = {
 
 
 class CostEstimate(NamedTuple):
-    scalar: float  # For one iteration.
-    vector: float  # For one step at the processor's width.
+    """The estimated cost of some code, both as scalar code and vectorised."""
+
+    scalar: float  # The cost of one scalar iteration.
+    vector: float  # The cost of one vector step at the processor's width.
     scattered: float = 0  # The part of `vector` that is spent on one lane after another.
-    saved: float = 0  # What `scalar` would have in addition, if inner loops could not get the lanes either.
+    saved: float = 0  # What vectorising inner loops saves the scalar code. It has been subtracted from `scalar`.
 
     def plus(self, other: "CostEstimate", scalar_times: float = 1, vector_times: float = 1) -> "CostEstimate":
+        """Returns the sum with another estimate, whose scalar code and vector code run the given numbers of times."""
         return CostEstimate(
             self.scalar + other.scalar * scalar_times,
             self.vector + other.vector * vector_times,
@@ -83,6 +92,8 @@ class CostEstimate(NamedTuple):
 
 
 class CostModel:
+    """The estimates for one row, which are computed when the model is created."""
+
     def __init__(
         self,
         row: Node,
@@ -91,32 +102,39 @@ class CostModel:
         length: int = MOST_LANES,
         has_atomics: bool = True,
     ) -> None:
-        """`length` is how many iterations the row is expected to have. On one thread, atomics are plain updates."""
+        """`length` is the row's expected number of iterations. Without `has_atomics`, atomics are plain updates."""
         self.length, self.has_atomics = length, has_atomics
         self.row, self.divergence, self.processor, self.lanes = row, divergence, processor, processor.lanes
         self.spans = find_spans(row, divergence)
         self.runs = find_runs(row, divergence, self.spans)
-        self.addresses: set[frozenset[Node]] = set()  # Those whose lanes' offsets have been taken apart.
+        # The scattered addresses whose extraction has already been counted.
+        self.addresses: set[frozenset[Node]] = set()
         self.used = used_values([row])
         self.addressing = _addressing(row)
-        self.slow_loops: set[Node] = set()  # The inner loops that are faster for one lane after another.
+        self.slow_loops: set[Node] = set()  # The inner loops that are faster when they are scalarised.
         self.estimate = self.of(row.regions[0])
 
     @property
     def gain(self) -> float:
+        """The estimated speed-up of vector code over scalar code."""
         return (self.estimate.scalar + 1) * min(self.lanes, self.length) / (self.estimate.vector + WEIGHTS.step)
 
     def __str__(self) -> str:
-        """What was weighed."""
+        """Describes the estimate, for a remark."""
         share = self.estimate.scattered / max(self.estimate.vector, 1)
         scattered = f", with {share:.0%} of the work on cells that are not side by side" if share >= 0.2 else ""
         return f"an estimated gain of {self.gain:.1f}{scattered}"
 
     def widths(self) -> tuple[int, ...]:
-        """Several vectors a step hide the latency of a chain, as long as what loops carry stays in registers."""
+        """Returns the widths of the row's full and masked steps, or only the latter if the body is too long to emit
+        twice.
+
+        A full step may be several registers wide, which LLVM calls interleaving. That hides the latency of dependent
+        ops, as long as the values that loops carry still fit in registers.
+        """
         divergence, nodes = self.divergence, list(walk(self.row.regions[0]))
         size = sum(self.registers(node) * min(weight(node), 25) for node in nodes if node not in self.addressing)
-        size += sum(2 * min(abs(span.stride) - 1, 4) for span in self.spans.values())  # Shuffles.
+        size += sum(2 * min(abs(span.stride) - 1, 4) for span in self.spans.values())  # These are the shuffles.
         loops = [self.row, *(node for node in nodes if node.op in ops.LOOPS and trip_count(node) != 1)]
         carried = max(
             sum(max(1, live_vectors.type.bits // 32) for live_vectors in self.live_vectors(loop)) for loop in loops
@@ -124,7 +142,8 @@ class CostModel:
         lanes, sizes = self.lanes, [self.registers(node) for node in nodes if node not in self.addressing]
         if sizes.count(2) > sizes.count(1) and lanes > _FEWEST_LANES:  # Most values have 64 bits.
             lanes, size, carried = lanes // 2, size / 2, carried // 2
-        most = 2 if any(map(divergence.diverges, loops[1:])) else 4  # Lanes idle in such a loop, the more the wider.
+        # The wider a step is, the more lanes are idle in a divergent loop.
+        most = 2 if any(map(divergence.diverges, loops[1:])) else 4
         if self.estimate.scattered > self.estimate.vector / 3:
             most = 1
         # The polynomial of a transcendental function is a long chain, which only a second vector can overlap.
@@ -138,22 +157,26 @@ class CostModel:
         return (width, lanes) if is_worth_twice and width >= lanes else (lanes,)
 
     def live_vectors(self, loop: Node) -> list[Buffer | Node]:
-        """The vectors that stay in registers throughout a loop."""
+        """Returns the varying slots and values that stay in registers throughout a loop."""
         divergence, inside = self.divergence, dict.fromkeys(walk([loop]))
         slots = {node.attr for node in inside if node.op.effect in ops.ACCESSES and node.attr in divergence.slots}
         values = {arg for node in inside for arg in node.args if arg not in inside and divergence.stride(arg) is None}
         return [*(slot for slot in slots if divergence.outlives(slot, loop)), *values]
 
     def registers(self, node: Node) -> float:
+        """Returns how many vector registers a node fills at the processor's width. A scalar node counts as
+        half of one.
+        """
         if self.divergence.stride(node) is not None and node.op is not ops.STORE:
             return 0.5
         type = node.attr.type if node.op is ops.STORE else node.type
         return max([type.bits, *(arg.type.bits for arg in node.args[-1:])]) / 32 if type.bits > 1 else 1
 
     def of(self, region: Region) -> CostEstimate:
+        """Returns the estimate for a region."""
         total = CostEstimate(0, 0)
         for node in region:
-            if Hint.WATERFALL in node.hints:  # Scalar code has no such loop, and the lanes are taken to agree.
+            if Hint.WATERFALL in node.hints:  # Scalar code has no waterfall loop, and the lanes are assumed to agree.
                 total = total.plus(self.of(node.regions[0])).plus(CostEstimate(-1.5, 3))
             elif node.op is EACH_LANE:
                 total = total.plus(self.scalarised(node, self.of(node.regions[0])))
@@ -164,6 +187,9 @@ class CostModel:
         return total
 
     def branch(self, node: Node) -> CostEstimate:
+        """Returns the estimate for an `if`. Scalar code runs one arm, and vector code runs both if the branch
+        diverges.
+        """
         diverges = self.divergence.stride(node.args[0]) != 0
         if Hint.CHECK in node.hints:
             return CostEstimate(0.5, 1)
@@ -178,18 +204,20 @@ class CostModel:
             1 if is_predictable else WEIGHTS.misprediction, WEIGHTS.divergent_branch if diverges else 1
         )
         for arm in map(self.of, arms):
-            if diverges:  # What is done lane by lane is done for those that take the arm.
+            if diverges:  # Work that is done lane by lane is done only for the lanes that take the arm.
                 arm = arm._replace(vector=arm.vector - arm.scattered / 2, scattered=arm.scattered / 2)
             total = total.plus(arm, 1 / len(arms), 1 if diverges else 1 / len(arms))
         return total
 
     def loop(self, node: Node) -> CostEstimate:
+        """Returns the estimate for an inner loop, and adds the loop to `slow_loops` if it should be scalarised."""
         body = self.of(node.regions[0]).plus(CostEstimate(2, 2))
         trips = likely_trips(node) or (
             WEIGHTS.data_dependent_trips if node.op is ops.FOR and is_data_dependent(node) else WEIGHTS.trips
         )
         inner_gain = self.inner_gain(node, trips)
-        if inner_gain == 1 and trips > 1:  # A trip lasts at least as long as its loop-carried chain, in lanes too.
+        # A trip lasts at least as long as its loop-carried dependence, in vector code too.
+        if inner_gain == 1 and trips > 1:
             waiting = WEIGHTS.cycle * recurrence(node, self.divergence.homes)
             body = body._replace(scalar=max(body.scalar, waiting), vector=max(body.vector, waiting))
         is_search = _count_exits(node) > 1 and body.scattered > 0
@@ -203,21 +231,27 @@ class CostModel:
         return total.plus(CostEstimate(-saved, 0, 0, saved))
 
     def is_sliding_window(self, loop: Node) -> bool:
-        """Whether both bounds move alike, so that all lanes have the same number of trips."""
+        """Returns whether a loop has equal strides in both bounds and no `break`, so that all lanes make as
+        many trips.
+        """
         strides = set(map(self.divergence.stride, loop.args))
         return len(strides) == 1 and None not in strides and ops.BREAK not in exits_of(loop.regions[0])
 
     def scalarised(self, node: Node, code: CostEstimate) -> CostEstimate:
-        """Each value that differs between lanes is stored as a vector, and loaded again by each lane."""
+        """Returns the estimate for running a construct lane by lane, given the estimate `code` for the construct.
+
+        Each varying input is stored as a vector, and loaded again by each lane.
+        """
         inside = set(walk([node]))
         inputs = sum(self.divergence.stride(value) is None for value in used_values([node]) - inside)
         cost = (code.scalar + code.saved + WEIGHTS.scalarised + inputs / 2) * self.lanes + inputs
         return code._replace(vector=cost, scattered=cost)
 
     def gain_of_llvm(self) -> float:
-        """What the row would gain if it were left to LLVM, which only takes loops without gathers or branches.
+        """Returns the speed-up that LLVM's vectoriser would reach on the row. It takes no loop with gathers or
+        branches.
 
-        It sums a short list in scalar code, since its vector code takes 32 trips at a time.
+        LLVM also gains nothing on a data-dependent sum, which is short, since its vector code takes 32 trips at a time.
         """
         has_branches = any(node.regions or node.op in ops.TRANSCENDENTALS for node in self.row.regions[0])
         only_sums = not any(node.op is ops.STORE and node.indices for node in self.row.regions[0])
@@ -225,7 +259,9 @@ class CostModel:
         return max(1, self.gain) if is_simple else 1
 
     def inner_gain(self, loop: Node, trips: float) -> float:
-        """What an inner loop would gain if the row were left scalar, from `inner.py` or from LLVM's vectoriser."""
+        """Returns the speed-up that an inner loop would get, from `vectorise_inner.py` or LLVM, if the row stayed
+        scalar.
+        """
         if (totals := find_reductions(loop, self.divergence.homes, may_store=True)) is not None:
             inner = inner_model(loop, totals, self.processor)
             return max(1, inner.gain) if is_row(self.row) and self.row.attr.allows_inner_lanes else inner.gain_of_llvm()
@@ -239,10 +275,11 @@ class CostModel:
         if not atomics and trips < 2 * self.lanes:
             return 1
         inner = CostModel(loop, Divergence([loop], loop), self.processor, has_atomics=self.has_atomics)
-        # An atomic on a copy is about to become a plain update, which does not keep the loop from our own lanes.
+        # An atomic on a private copy is about to become a plain update, so our own vectoriser can still take the loop.
         return max(1, 0.8 * (inner.gain if atomics else inner.gain_of_llvm()))
 
     def single(self, node: Node) -> CostEstimate:
+        """Returns the estimate for a node that has no regions."""
         scalar, lanes, stride = weight(node), self.lanes, self.divergence.stride
         if node.op is PUSH:
             return CostEstimate(2 * len(node.args) + 1, 4 * len(node.args) + 4)
@@ -250,7 +287,7 @@ class CostModel:
             return CostEstimate(0.5 if stride(node) is None else 0, 0)
         if node.op.effect not in ops.ACCESSES or node.attr.is_slot:
             if stride(node) == 0 and node.op.effect is Effect.PURE:
-                return CostEstimate(scalar / 4, scalar / 4)  # It is often hoisted.
+                return CostEstimate(scalar / 4, scalar / 4)  # A uniform op is often hoisted.
             if node.op in DIVISIONS and scalar > 1:
                 return CostEstimate(
                     scalar, (scalar + 2 * WEIGHTS.value_move) * lanes if node.type.bits == 64 else 3 * scalar
@@ -275,7 +312,9 @@ class CostModel:
         return CostEstimate(scalar, cost, cost)
 
     def scattered_access(self, node: Node, scalar: float) -> float:
-        """The cost for each lane. `scalar` is that of the access in scalar code."""
+        """Returns the cost of a gather or a scatter for each lane. `scalar` is the cost of the access in
+        scalar code.
+        """
         terms: dict[Node, int] = {}
         expand_offset(node.args[0], terms)
         address = frozenset(term for term in terms if not is_evenly_spaced(term, self.divergence))
@@ -288,39 +327,52 @@ class CostModel:
 
 
 def _chance(condition: Node, known: dict[Node, float]) -> float:
-    """How often a condition is guessed to hold. Two integers are seldom equal, as an index is seldom at an edge."""
+    """Returns a guess at the probability of a condition. Two integers are seldom equal, as an index is seldom at an
+    edge.
+    """
     if condition.op in (ops.EQ, ops.NE) and condition.args[0].type.is_integer:
         return 0.02 if condition.op is ops.EQ else 0.98
     if condition.op is ops.CONST:
         return float(condition.attr)
-    if condition.op in _LOGIC and condition not in known:  # An `or` names its first operand twice.
+    # Results are memoised, since an `or` names its first operand twice.
+    if condition.op in _LOGIC and condition not in known:
         known[condition] = _LOGIC[condition.op](*(_chance(arg, known) for arg in condition.args))
     return known.get(condition, 0.5)
 
 
 def _count_exits(loop: Node) -> int:
+    """Returns the number of ways to leave a trip or the loop, not counting failed checks. An unknown bound counts as
+    one.
+    """
     is_bounded_by_data = loop.op is ops.FOR and trip_count(loop) is None
     return sum(bool(exits_of([node])) and Hint.CHECK not in node.hints for node in loop.regions[0]) + is_bounded_by_data
 
 
 def likely_trips(loop: Node) -> int | None:
-    """A window that is clamped at both ends of an array is probably much shorter than the array."""
+    """Returns a loop's likely number of trips, or None if that is unknown.
+
+    A range that is clamped to both ends of an array is probably much shorter than the array, so a long bound of that
+    kind is ignored.
+    """
     is_clamped = [bound.op for bound in loop.args] == [ops.MAX, ops.MIN]
     return None if (trips := trip_count(loop)) and is_clamped and trips > _LONGEST_WINDOW else trips
 
 
 def is_data_dependent(loop: Node) -> bool:
-    """Whether the data decide a loop's length. It is then taken to be a short list, as of neighbours."""
+    """Returns whether a loop's length depends on the data, and not only on constants and the launch's arguments."""
     return not likely_trips(loop) and not all(map(_is_launch_constant, loop.args))
 
 
 def _is_launch_constant(bound: Node) -> bool:
-    """The vector version of a serial loop gets the extents of arrays as its parameters."""
+    """Returns whether a bound is known at the launch.
+
+    Parameters count as known, since the vector version of a serial loop gets the extents of arrays that way.
+    """
     return all(node.op is ops.PARAMETER or is_known_at_launch(node) for node in origins(bound))
 
 
 def inner_model(loop: Node, totals: Iterable[Buffer], processor: Processor) -> CostModel:
-    """For an inner loop as a row."""
+    """Returns the cost model for vectorising an inner loop, which reduces into the slots `totals`."""
     trips = likely_trips(loop)
     lanes = 1 << trips.bit_length() - 1 if trips else _DATA_DEPENDENT_LANES if is_data_dependent(loop) else MOST_LANES
     starts = [Node(ops.STORE, void, (const(total.type, 0),), total) for total in totals]
@@ -329,7 +381,7 @@ def inner_model(loop: Node, totals: Iterable[Buffer], processor: Processor) -> C
 
 
 def _addressing(row: Node) -> set[Node]:
-    """The 64-bit arithmetic of offsets, which is mostly free, or counted with its access."""
+    """Returns the nodes that compute 64-bit offsets. They are mostly free, or are counted with their access."""
     found: set[Node] = set()
     pending = [node.args[0] for node in walk([row]) if node.op.effect in ops.ACCESSES and node.indices]
     while pending:

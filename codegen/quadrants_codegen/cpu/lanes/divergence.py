@@ -1,11 +1,17 @@
-"""Analysis: how values and control flow differ between the lanes of a row.
+"""Divergence analysis: finds how values and control flow differ between the lanes of a row.
 
-A value is *uniform* (stride 0), *linear* (lane k has lane 0's value plus k strides) or *varying* (no stride). All of
-this is said of the active lanes. A varying value may have a *usual* stride, as `min(i + 1, n)` has: a guess that the
-emitter tests before it relies on it.
+Each value gets a *stride*, which describes the active lanes only. In a row over `i`:
 
-Most steps of a row are far from any edge. There `min(i + 1, n)` and `i % n` are linear, and `i < n` and `i // n` are
-uniform. With `assumes`, the analysis takes this for granted of what can be computed, and so tested, beforehand.
+    n, x[0]             uniform     stride 0
+    2 * i + n           linear      stride 2: lane k has lane 0's value plus 2 * k
+    x[i], i * i         varying     stride None
+
+A varying value may have a *usual stride*, as `min(i + 1, n)` has. That is a guess, which the generated code tests in
+each step before it relies on it.
+
+Most steps of a row are far from any *edge*, which is an index at which such a value changes its slope. Between edges,
+`min(i + 1, n)` and `i % n` are linear, and `i < n` and `i // n` are uniform. With `assumes`, the analysis takes this
+for granted of every value that can be computed before the step, and `assumptions.py` builds the test for it.
 """
 
 from collections.abc import Iterable
@@ -18,17 +24,21 @@ from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Hint, Node, Region, is_source_loop, walk, writes
 from quadrants_codegen.ir.ops import Effect
 
-_LONGEST_STRIDE = 1 << 18  # So that a whole row spans less than 2^31.
+_LONGEST_STRIDE = 1 << 18  # With shorter strides than this, a whole row spans less than 2^31.
 _CLAMPS = (ops.MIN, ops.MAX, ops.SELECT, ops.FLOOR_MOD, ops.TRUNC_MOD, ops.AND, ops.ABS)
 _COMPARISONS = (ops.LT, ops.LE, ops.EQ, ops.NE)
 _SHORTEST_PERIOD = 64
-_TILE = 8  # In a row with inner loops, a multiple of this is period enough, since a test for each step adds little.
+# In a row with inner loops, a period that is a multiple of this is long enough, since a test in each step adds little.
+_TILE = 8
 
-Strides = dict[Node, int | None]  # A value that is missing is uniform.
+Strides = dict[Node, int | None]  # A value that has no entry is uniform.
 
 
 def _period(node: Node) -> int | None:
-    """How far apart the edges of a division or a remainder are. An unknown divisor is taken to be large."""
+    """Returns the distance between the edges of a division, a remainder, or a shift or mask that acts as one.
+
+    An unknown divisor is assumed to be large. The result is None for any other op.
+    """
     divisor = node.args[-1]
     known = int(divisor.attr) if divisor.op is ops.CONST else None
     if node.op in DIVISIONS:
@@ -39,24 +49,29 @@ def _period(node: Node) -> int | None:
 
 
 class Divergence:
+    """The result of the divergence analysis of one row. The constructor iterates to a fixed point."""
+
     def __init__(self, task: Region, row: Node, assumes: bool = False, varying: Iterable[Buffer] = ()) -> None:
-        """`varying` has slots that are known to differ between lanes, since other rows accumulate in them."""
+        """`varying` has the slots that are known to differ between lanes, since other rows accumulate in them."""
         self.row, self.assumes = row, assumes
         self.extents = dict(row.attr.likely_extents) if assumes else {}
-        self.assumed: dict[Node, int] = {}  # With their strides.
-        self.shortest_period = LONGEST_ROW  # Of the tiles among those. A longer stretch would always meet an edge.
+        self.assumed: dict[Node, int] = {}  # The values that are assumed to be between their edges, with their strides.
+        # The shortest of the short periods that are assumed. A longer interval would always meet an edge.
+        self.shortest_period = LONGEST_ROW
         self.has_loops = assumes and any(map(is_source_loop, walk(row.regions[0])))
-        self.unpredictable: set[Node] = set()  # What cannot be computed before a step.
+        self.unpredictable: set[Node] = set()  # The values that cannot be computed before a step.
         self.strides: Strides = {}
         self.usual: Strides = {}
-        self.slots: dict[Buffer, int | None] = dict.fromkeys(varying)  # Those that vary, with their usual strides.
-        self.chasing: set[Buffer] = set()  # Slots such as that of `r = parent[r]`, which have no usual stride.
-        self.arrays: set[Buffer] = set()  # The local arrays whose contents vary. All lanes share any other.
-        self.masked: set[Node] = set()  # Stores to slots that must spare the inactive lanes.
-        self.divergent_breaks: set[Node] = set()  # Loops that some lanes leave before others.
-        self.divergent_continues: set[Node] = set()  # Loops in which some lanes `continue` while others go on.
-        self.continued: set[Node] = set()  # Loops with any `continue`.
-        self.exiting: set[Node] = set()  # Branches that hold an exit from the loop around them.
+        self.slots: dict[Buffer, int | None] = dict.fromkeys(varying)  # The slots that vary, with their usual strides.
+        # The slots that chase pointers, as in `r = parent[r]`. They have no usual stride.
+        self.chasing: set[Buffer] = set()
+        # The local arrays whose contents vary. All lanes share each other local array.
+        self.arrays: set[Buffer] = set()
+        self.masked: set[Node] = set()  # The stores to slots that must leave the inactive lanes unchanged.
+        self.divergent_breaks: set[Node] = set()  # The loops that some lanes leave before others.
+        self.divergent_continues: set[Node] = set()  # The loops in which some lanes `continue` while others go on.
+        self.continued: set[Node] = set()  # The loops that have any `continue`.
+        self.exiting: set[Node] = set()  # The branches that hold an exit from the loop around them.
         # For each slot, the regions around all of its accesses, and those around all of its loads.
         self.homes = local_scopes(task)
         self.readers = local_scopes(task, lambda access: access.op is not ops.STORE)
@@ -69,17 +84,22 @@ class Divergence:
             self.visit(task, ())
 
     def stride(self, value: Node) -> int | None:
+        """Returns 0 for a uniform value, the stride of a linear one, and None for a varying one."""
         return self.strides.get(value, 0)
 
     def diverges(self, loop: Node) -> bool:
+        """Returns whether the active lanes may change during a loop."""
         return loop in self.divergent_breaks or loop in self.divergent_continues
 
     def outlives(self, slot: Buffer, construct: Node) -> bool:
+        """Returns whether a slot is accessed anywhere outside a construct."""
         return all(owner is not construct for owner, _ in self.homes[slot])
 
     def visit(self, region: Region, path: tuple[Arm, ...]) -> None:
+        """Analyses a region once. `path` has the regions around it, from the outermost to itself."""
         in_row = any(owner is self.row for owner, _ in path)
-        is_failing = in_row and Hint.CHECK in path[-1][0].hints  # Nothing is assumed of a message's values.
+        # Nothing is assumed about the values in a failure's message.
+        is_failing = in_row and Hint.CHECK in path[-1][0].hints
         for node in region:
             effect = node.op.effect
             if in_row and (is_failing or effect is not Effect.PURE or not self.unpredictable.isdisjoint(node.args)):
@@ -100,6 +120,7 @@ class Divergence:
                 self.visit(inner, (*path, (node, arm)))
 
     def compute(self, node: Node) -> None:
+        """Analyses a pure op that has an operand that is not uniform."""
         stride = self.linear(node, self.strides)
         if (
             stride is None
@@ -113,7 +134,9 @@ class Divergence:
         self.record(node, stride, self.usual_stride(node))
 
     def piecewise(self, node: Node) -> int | None:
-        """The stride that an op of linear operands has, unless it is at an edge."""
+        """Returns the stride that an op on linear operands has between its edges, or None if that is not worth
+        assuming.
+        """
         op, strides = node.op, [self.stride(arg) or 0 for arg in node.args]
         moving = [stride for stride in strides if stride]
         if op is ops.SELECT:
@@ -138,7 +161,7 @@ class Divergence:
             self.strides[value], self.usual[value] = stride, stride or usual or None
 
     def linear(self, node: Node, strides: Strides) -> int | None:
-        """The stride of a pure op, given those of its operands."""
+        """Returns the stride of a pure op, given those of its operands in `strides`, or None if it is not linear."""
         op, last = node.op, node.args[-1]
         a, b = strides.get(node.args[0], 0), strides.get(last, 0)
         if a is None or b is None or not node.type.is_integer or node.type.bits < 32:
@@ -146,7 +169,7 @@ class Divergence:
         known = [int(arg.attr) for arg in node.args if arg.op is ops.CONST]
         if op is ops.SELECT:
             return b if a == 0 and strides.get(node.args[1], 0) == b else None
-        if op is ops.CAST:  # Widening keeps a stride only if no active lane has wrapped.
+        if op is ops.CAST:  # A widening cast keeps the stride only if no active lane has wrapped around.
             is_safe = node.type.bits <= last.type.bits or last is self.row
             return a if is_safe or (Hint.IN_BOUNDS in node.hints and last.type.is_signed) else None
         if op in (ops.ADD, ops.SUB, ops.NEG):
@@ -160,6 +183,9 @@ class Divergence:
         return stride if abs(stride) < _LONGEST_STRIDE else None
 
     def usual_stride(self, node: Node) -> int | None:
+        """Returns a guess at the stride of a pure op. A clamp or a long cycle is expected to keep its
+        operand's stride.
+        """
         if node.op not in _CLAMPS or not node.type.is_integer:
             return self.linear(node, self.usual)
         strides = {self.usual[arg] for arg in node.args[node.op is ops.SELECT :] if arg in self.usual}
@@ -167,6 +193,7 @@ class Divergence:
         return strides.pop() if len(strides) == 1 and not is_short_cycle else None
 
     def exit(self, node: Node, path: tuple[Arm, ...]) -> None:
+        """Records a `break` or a `continue`. It makes its loop divergent if a branch between the two is not uniform."""
         is_divergent = False
         for owner, _ in reversed(path):
             if owner.op is not ops.IF:
@@ -179,6 +206,7 @@ class Divergence:
             is_divergent |= owner.args[0] in self.strides
 
     def access(self, node: Node, path: tuple[Arm, ...], in_row: bool) -> None:
+        """Records whether an access makes its local vary, and whether its own value varies."""
         buffer = node.attr
         if buffer.is_slot and node.op is ops.STORE:
             if self.must_preserve_inactive_lanes(buffer, path):
@@ -204,7 +232,7 @@ class Divergence:
                 self.record(node, None)
 
     def must_preserve_inactive_lanes(self, slot: Buffer, path: tuple[Arm, ...]) -> bool:
-        """Whether a lane that is inactive here may yet read the slot or the local array."""
+        """Returns whether a lane that is inactive at `path` may later read a slot or a local array."""
         is_outermost = True
         for place in path[len(self.homes[slot]) :]:
             owner = place[0]

@@ -1,4 +1,4 @@
-"""Emits the ops on vectors."""
+"""Emits LLVM IR for the vector ops of `lanes/ops.py`."""
 
 from collections.abc import Iterable
 
@@ -9,14 +9,15 @@ from quadrants_codegen.ir.nodes import Node
 from quadrants_codegen.ir.types import Type, f32, i32, signed, vector
 from quadrants_codegen.llvm.emitter import llvm_type, stored_type, suffix
 
-PACKED_LANES = 8  # The most that `compress` takes, without mask registers.
+PACKED_LANES = 8  # The most lanes that `compress` takes on a processor without mask registers.
 
 
 def _set_bits(mask: int) -> str:
+    """Returns the positions of a mask's set bits, padded to eight, as the bytes of an LLVM string."""
     return "".join(f"\\0{bit}" for bit in range(PACKED_LANES) if mask >> bit & 1) + "\\00" * (8 - mask.bit_count())
 
 
-# For each mask, the positions of its set bits.
+# This table has, for each mask of eight lanes, the positions of its set bits.
 _SET_BITS = f'@set_bits = private constant [2048 x i8] c"{"".join(map(_set_bits, range(256)))}"'
 
 
@@ -25,10 +26,13 @@ def _integers(type: Type, values: Iterable[int]) -> str:
 
 
 def _typed(node: Node, args: list[str]) -> list[str]:
+    """Returns a node's operands as LLVM writes them, each with its type in front."""
     return [f"{llvm_type(arg.type)} {value}" for arg, value in zip(node.args, args)]
 
 
 class VectorEmitter(TaskEmitter):
+    """The emitter for tasks that have vectors."""
+
     def emit_integers(self, node: Node, args: list[str]) -> str:
         return _integers(node.type, node.attr)
 
@@ -53,7 +57,10 @@ class VectorEmitter(TaskEmitter):
         return self.assign(f"freeze {_typed(node, args)[0]}")
 
     def emit_mask(self, node: Node, args: list[str]) -> str:
-        """The fence emits nothing. It keeps LLVM from seeing that the integers are only bits."""
+        """Sign-extends a condition to integers, and hides their origin from LLVM behind a fence that costs nothing.
+
+        LLVM would otherwise turn the integers back into a vector of bits (see `vectors.py`).
+        """
         mask, floats = llvm_type(node.type), vector(f32, node.type.lanes * node.type.bits // 32)
         integers = self.assign(f"sext {_typed(node, args)[0]} to {mask}")
         operand = f"{llvm_type(floats)} {self.assign(f'bitcast {mask} {integers} to {llvm_type(floats)}')}"
@@ -61,6 +68,7 @@ class VectorEmitter(TaskEmitter):
         return self.assign(f"bitcast {llvm_type(floats)} {fenced} to {mask}")
 
     def bits(self, condition: str, lanes: int) -> str:
+        """Packs a vector of conditions into the low bits of an i64."""
         packed = self.assign(f"bitcast <{lanes} x i1> {condition} to i{lanes}")
         return self.assign(f"zext i{lanes} {packed} to i64")
 
@@ -71,6 +79,7 @@ class VectorEmitter(TaskEmitter):
         return self.call("i64", "llvm.cttz.i64", f"i64 {args[0]}", "i1 true")
 
     def emit_compress(self, node: Node, args: list[str]) -> str:
+        """Emits the processor's own instruction if it has mask registers, and otherwise a permutation from a table."""
         wide, lanes = llvm_type(node.type), node.type.lanes
         if self.processor.has_mask_registers:
             # LLVM aborts on some vectors that no instruction compresses, so all become integers of 32 bits or more.
@@ -86,7 +95,7 @@ class VectorEmitter(TaskEmitter):
         entry = self.assign(f"getelementptr [{PACKED_LANES} x i8], ptr @set_bits, i64 {self.bits(args[1], lanes)}")
         narrow = self.assign(f"load <{lanes} x i8>, ptr {entry}, align 1")
         sources, result = self.assign(f"zext <{lanes} x i8> {narrow} to <{lanes} x i32>"), "poison"
-        for lane in range(lanes):  # LLVM sees one permutation in this.
+        for lane in range(lanes):  # LLVM recognises these moves as one permutation.
             source = self.assign(f"extractelement <{lanes} x i32> {sources}, i32 {lane}")
             value = self.assign(f"extractelement {wide} {args[0]}, i32 {source}")
             result = self.assign(f"insertelement {wide} {result}, {llvm_type(node.type.element)} {value}, i32 {lane}")
@@ -95,6 +104,7 @@ class VectorEmitter(TaskEmitter):
     # ------------------------------------------------------------ memory
 
     def aligned(self, access: Node, args: list[str]) -> str:
+        """Returns an access's pointer operand, with the alignment attribute that a masked intrinsic needs."""
         return self.pointer(access, args).replace("ptr", f"ptr align {access.attr.type.size}", 1)
 
     def emit_wide_load(self, node: Node, args: list[str]) -> str:
@@ -104,7 +114,7 @@ class VectorEmitter(TaskEmitter):
         self.do(f"store {_typed(node, args)[1]}, {self.pointer(node, args)}, align {node.attr.type.size}")
 
     def emit_masked_load(self, node: Node, args: list[str]) -> str:
-        """It is frozen, or LLVM 22 may move it to a select, past a store."""
+        """Emits a masked load and freezes it, since LLVM 22 might otherwise move it past a store, to a select."""
         wide, function = llvm_type(node.type), f"llvm.masked.load.{suffix(node.type)}.p0"
         found = self.call(wide, function, self.aligned(node, args), _typed(node, args)[1], f"{wide} zeroinitializer")
         return self.assign(f"freeze {wide} {found}")
@@ -116,7 +126,10 @@ class VectorEmitter(TaskEmitter):
         )
 
     def emit_gather(self, node: Node, args: list[str]) -> str:
-        """Neighbouring gathers differ only in their first operand, so LLVM shares the work on the second."""
+        """Emits a masked gather if the processor has mask registers, and otherwise a scalar load for each lane.
+
+        Gathers of neighbouring cells differ only in their first operand, so LLVM shares the work on the second.
+        """
         (_, offsets, condition), pointer, lanes = _typed(node, args), self.pointer(node, args), node.type.lanes
         wide, element = llvm_type(node.type), llvm_type(node.type.element)
         if self.processor.has_mask_registers:
@@ -135,6 +148,7 @@ class VectorEmitter(TaskEmitter):
         return gathered
 
     def gather_runs(self, node: Node, args: list[str]) -> str:
+        """Emits a short vector load for each lane, pads each to RUN cells, and concatenates them."""
         length = next(count for count, op in GATHER_RUNS.items() if op is node.op)
         element, pointer, offsets = node.type.element, self.pointer(node, args), _typed(node, args)[1]
         parts, run = [], llvm_type(vector(element, length))
@@ -156,7 +170,7 @@ class VectorEmitter(TaskEmitter):
     emit_gather_runs_2 = emit_gather_runs_3 = emit_gather_runs_4 = gather_runs
 
     def emit_move_runs(self, node: Node, args: list[str]) -> None:
-        """It is rare, so a function of the pool does it."""
+        """Emits a call of a function of the pool, since this op is too rare to be worth inline code."""
         runs, lanes = node.attr, node.args[0].type.lanes
         offsets = self.once(("offsets", lanes), lambda: self.alloca(llvm_type(node.args[0].type)))
         self.do(f"store {_typed(node, args)[0]}, ptr {offsets}, align 8")

@@ -1,7 +1,10 @@
-"""Puts the values of a span of stores into the order of memory.
+"""Interleaves the values of a span of stores, so that they are in the order of memory.
 
-The components of a vector are often computed alike, as in `x[i] + v[i] * dt`. They then need never be taken apart, but
-are computed side by side. This is a simple case of superword-level parallelism.
+    xs = [x0 x1 x2 x3], ys = [y0 y1 y2 y3]      =>      [x0 y0 x1 y1], [x2 y2 x3 y3]
+
+The components of an element are often computed by the same ops, as in `x[i] + v[i] * dt`. Those ops can then work
+directly on vectors in the order of memory, and nothing has to be deinterleaved or interleaved. This is a simple case of
+SLP.
 """
 
 from collections.abc import Mapping
@@ -17,20 +20,24 @@ _DEEPEST_MATCH = 7
 
 
 def _stored(span: AccessSpan) -> list[Node]:
+    """Returns the values that a span's members store, in the order of their cells."""
     return [member.args[1] for member in sorted(span.members, key=span.members.__getitem__)]
 
 
 def side_by_side(
     values: StepValues, span: AccessSpan, spans: Mapping[Node, AccessSpan], loaded: Mapping[AccessSpan, list[Node]]
 ) -> list[Node]:
-    """As `interleaved`, if the components are computed alike, and otherwise empty. `loaded` has each span of loads."""
+    """Returns the same vectors as `interleaved`, but computed in the order of memory, or [] if that is not possible.
+
+    `loaded` has the vectors that each span of loads has loaded.
+    """
     packer, stored = _ComponentPacker(values, spans, loaded), _stored(span)
     is_possible = span.stride > 1 and stored[0].type is not u1 and packer.are_isomorphic(stored, _DEEPEST_MATCH)
     return packer.side_by_side(stored) if is_possible else []
 
 
 def interleaved(values: StepValues, span: AccessSpan) -> list[Node]:
-    """Gives vectors that follow each other in memory."""
+    """Returns the vectors to store for a span, which follow each other in memory."""
     v = values.v
     parts = [v.to_memory(values.vector(value)) for value in _stored(span)]
     cells = [(part, lane) for lane in range(v.width)[:: 1 if span.stride > 0 else -1] for part in parts]
@@ -38,6 +45,8 @@ def interleaved(values: StepValues, span: AccessSpan) -> list[Node]:
 
 
 class _ComponentPacker:
+    """Computes the components of an element together, on vectors that are in the order of memory."""
+
     def __init__(
         self, values: StepValues, spans: Mapping[Node, AccessSpan], loaded: Mapping[AccessSpan, list[Node]]
     ) -> None:
@@ -47,12 +56,17 @@ class _ComponentPacker:
         return all(self.values.stride(each) == 0 for each in components)
 
     def is_whole_span(self, components: list[Node]) -> bool:
+        """Returns whether the components are the loads of one span, in order and without gaps."""
         span = self.spans.get(components[0])
         if not span or span.stride != len(components):
             return False
         return [span.members.get(each) for each in components] == [span.lowest + k for k in range(span.stride)]
 
     def are_isomorphic(self, components: list[Node], depth: int) -> bool:
+        """Returns whether the components are computed by the same tree of pure ops, from leaves that are easy to pack.
+
+        Those leaves are one shared value, uniform values, or a whole span of loads.
+        """
         first = components[0]
         if any(each.type is not first.type for each in components):
             return False
@@ -64,6 +78,7 @@ class _ComponentPacker:
         return first.op.effect is Effect.PURE and all(self.are_isomorphic(list(args), depth - 1) for args in operands)
 
     def side_by_side(self, components: list[Node]) -> list[Node]:
+        """Emits isomorphic components, and returns their values as vectors in the order of memory."""
         values, first, count = self.values, components[0], len(components)
         b, v = values.b, values.v
         parts = [range(start, start + v.width) for start in range(0, count * v.width, v.width)]

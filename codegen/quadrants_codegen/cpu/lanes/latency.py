@@ -1,6 +1,7 @@
-"""Analysis: how long each trip of a loop waits for the one before, whatever else the core could do meanwhile.
+"""Recurrence analysis: estimates how long each trip of a loop must wait for the results of the previous trip.
 
-A binary search, or a running sum along a row, is bound by this chain and not by its number of instructions.
+A binary search, or a running sum along a row, is limited by this loop-carried dependence and not by its number of
+instructions.
 """
 
 from collections.abc import Mapping
@@ -11,18 +12,19 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Node, Region, walk
 
-_LOAD, _FLOAT_OP = 5, 3  # Cycles.
+_LOAD, _FLOAT_OP = 5, 3  # Latencies, in cycles.
 
 
 def recurrence(loop: Node, homes: Mapping[Buffer, tuple[Arm, ...]]) -> float:
-    """The cycles on the longest path from a loop-carried value to the next trip's. Inner loops are left out.
+    """Returns the cycles on the longest path from a loop-carried value to that of the next trip, ignoring inner loops.
 
-    `homes` has the regions around all accesses of each local.
+    `homes` has, for each local, the regions that enclose all of its accesses.
     """
     stores = [node for node in walk(loop.regions[0]) if node.op is ops.STORE]
     carried = {node.attr for node in stores if all(owner is not loop for owner, _ in homes.get(node.attr, ()))}
     own_cells = {(node.attr, node.indices) for node in stores if node.indices}
-    ready: dict[Node | Buffer, float] = dict.fromkeys(carried, 0)  # Cycles, for the values on such paths only.
+    # The cycle at which each value on such a path is ready.
+    ready: dict[Node | Buffer, float] = dict.fromkeys(carried, 0)
 
     def follow(region: Region, condition: list[float]) -> None:
         for node in region:

@@ -1,7 +1,9 @@
-"""The accesses of one step of a row to arrays. An inactive lane never writes, and reads only inside its array.
+"""Vectorises the accesses of one vector step to arrays.
 
-A span is one wide access. Where that is not safe, its active lanes go one by one. Other loads are gathers, and other
-stores are scalar.
+A span (see `spans.py`) becomes a wide access. If that is not safe in some step, its active lanes are moved one by one.
+Any other load becomes a gather, and any other store is scalarised.
+
+An inactive lane never writes, and it reads only inside its array.
 """
 
 from collections.abc import Mapping
@@ -39,21 +41,24 @@ _DEEPEST_GUESS = 8
 
 
 class VectorMemory:
+    """The emitter of one vector step's loads, stores and pushes."""
+
     def __init__(self, values: StepValues, contiguity: Mapping[Buffer, Contiguity], row_mask: Mask) -> None:
-        """`row_mask` has the lanes within the row. No other will read its locals."""
+        """`row_mask` has the lanes that lie within the row. No other lane will ever read its locals."""
         self.values, self.b, self.v, self.stride = values, values.b, values.v, values.stride
         self.contiguity, self.row_mask, self.processor = contiguity, row_mask, values.v.processor
         self.spans = find_spans(values.divergence.row, values.divergence)
         self.runs = find_runs(values.divergence.row, values.divergence, self.spans)
         self.loaded: dict[AccessSpan, list[Node]] = {}
-        self.scattered: list[Node] = []  # The stores that have yet to be emitted.
-        self.private = values.divergence.arrays  # Each lane has its own copy of these.
+        self.scattered: list[Node] = []  # The scattered stores that have yet to be emitted.
+        self.private = values.divergence.arrays  # Each lane has its own copy of these local arrays.
 
     def differs(self, access: Node) -> bool:
-        """Whether an access to an array differs between lanes."""
+        """Returns whether an access to an array differs between lanes."""
         return access.attr in self.private or any(self.stride(arg) != 0 for arg in access.args)
 
     def cells(self, access: Node) -> Type:
+        """Returns the type of a vector of the cells that an access reaches, as they are in memory."""
         return self.v.type(in_memory(access.attr.type))
 
     def load(self, node: Node, mask: Mask) -> Node:
@@ -65,7 +70,8 @@ class VectorMemory:
             found = self.gather(node, mask)
         else:
             found = self.load_local(node)
-        if node.attr.space is Space.LOCAL:  # Otherwise a guard against a zero divisor could fail in an unwritten lane.
+        # Without the freeze, a guard against a zero divisor could fail in a lane that was never written.
+        if node.attr.space is Space.LOCAL:
             found = self.b.emit(FREEZE, found.type, (found,))
         return self.v.cast(found, node.type)
 
@@ -76,14 +82,18 @@ class VectorMemory:
                 self.store_span(node, span, mask)
         elif node.attr in self.private and self.stride(node.args[0]) == 0:
             vec = v.to_memory(values.vector(node.args[1]))
-            if mask is not self.row_mask:  # A masked store is slow on some processors.
+            # This blends with the old value, since a masked store is slow on some processors.
+            if mask is not self.row_mask:
                 vec = v.where(mask, vec, lambda: self.load_local(node))
             b.emit(WIDE_STORE, args=(self.local_offset(node), vec), attr=values.array(node.attr))
         else:
             self.scattered.append(node)
 
     def flush_before(self, node: Node | None, mask: Mask) -> None:
-        """Scattered stores wait for each other, so that one loop over the lanes serves many. None ends a region."""
+        """Emits the pending scattered stores, unless they can also wait until after `node`. None ends a region.
+
+        The stores are collected so that one loop over the lanes serves many of them.
+        """
         if not self.scattered or (node and node.op.effect is Effect.PURE):
             return
         if node and node.op in (ops.LOAD, ops.STORE):
@@ -97,10 +107,11 @@ class VectorMemory:
         return self.b(ops.MUL, self.values[access.args[0]], self.v.width)
 
     def load_local(self, access: Node) -> Node:
+        """Loads one cell of a local array, at a uniform index, from every lane's copy."""
         return self.b.emit(WIDE_LOAD, self.cells(access), (self.local_offset(access),), self.values.array(access.attr))
 
     def address(self, load: Node) -> tuple[Buffer, Node, Node]:
-        """The array, the part of the offset that all lanes share, and the part that is each lane's own."""
+        """Returns the array of a gather, the scalar part of its offset, and the vector that each lane adds to that."""
         b, v, values = self.b, self.v, self.values
         if load.attr in self.private:
             rows, type = b(ops.MUL, values.vector(load.args[0]), v.width), load.args[0].type
@@ -113,7 +124,7 @@ class VectorMemory:
             return load.attr, const(i64, 0), v.cast(values.vector(load.args[0]), i64)
         terms: dict[Node, int] = {}
         base, offsets = const(i64, expand_offset(load.args[0], terms)), const(v.type(i64), 0)
-        step = const(i64, 0)  # From one lane to the next, as far as the terms are evenly spaced.
+        step = const(i64, 0)  # The distance between lanes that the evenly spaced terms make.
         for term, factor in terms.items():
             if not is_evenly_spaced(term, values.divergence):
                 offsets = b(ops.ADD, offsets, b(ops.MUL, values.vector(term), factor))
@@ -131,7 +142,7 @@ class VectorMemory:
         return load.attr, base, b(ops.ADD, offsets, v.multiples(step))
 
     def safe_offsets(self, offsets: Node, mask: Mask) -> Node:
-        """Inactive lanes read what the first active one does."""
+        """Gives each inactive lane the offset of the first active lane, so that a load without a mask cannot fault."""
         v = self.v
         return v.where(mask, offsets, lambda: v.splat(v.extract(offsets, v.first_active(v.bits(mask)))))
 
@@ -142,7 +153,10 @@ class VectorMemory:
         return self.b.emit(GATHER, self.cells(load), (base, offsets, self.v.condition(mask)), array)
 
     def gather_run(self, load: Node, run: AccessSpan, mask: Mask) -> Node:
-        """One load for each lane, and a transposition, are faster than a gather for each member."""
+        """Returns the value of one member of a run. The first member loads the whole run.
+
+        One short load for each lane, followed by a transposition, is faster than a gather for each member.
+        """
         b, v = self.b, self.v
         if load is next(iter(run.members)):
             array, base, offsets = self.address(load)
@@ -155,7 +169,7 @@ class VectorMemory:
     # ------------------------------------------------------------ spans
 
     def usual_first_lane(self, value: Node, mask: Mask, tests: list[Node], depth: int = 0) -> Node:
-        """Lane 0 of a value. It has its usual stride if all `tests` hold, which this adds to."""
+        """Returns lane 0 of a value, and adds to `tests` the conditions under which the value has its usual stride."""
         b, v, values, divergence = self.b, self.v, self.values, self.values.divergence
         if self.stride(value) is not None:
             return values[value]
@@ -169,43 +183,52 @@ class VectorMemory:
         return first
 
     def position(self, span: AccessSpan, lane: int) -> int:
-        """Where a lane's cells begin within the wide access."""
+        """Returns where a lane's cells begin within the wide access."""
         return (lane - (self.v.width - 1) * (span.stride < 0)) * span.stride
 
     def start(self, access: Node, span: AccessSpan, mask: Mask, tests: list[Node]) -> Node:
-        """The lowest offset of any member in any lane."""
+        """Returns the lowest offset that any member of a span has in any lane, provided that `tests` hold."""
         first = self.usual_first_lane(access.args[0], mask, tests)
         return self.b(ops.ADD, first, span.lowest - span.members[access] - self.position(span, 0))
 
     def is_maskable(self, access: Node, span: AccessSpan) -> bool:
-        """Without mask registers, a span of vectors is worth masking only for a store, since a load can be whole."""
+        """Returns whether a span should use the processor's masked loads or stores.
+
+        Without mask registers, an interleaved span is worth masking only if it stores, since a load can do without.
+        """
         is_certain = self.stride(access.args[0]) is not None and self.processor.masks_accesses_of(access.attr.type.size)
         is_worth_it = self.processor.has_mask_registers or access.op is ops.STORE
         return is_certain and (span.stride == 1 or (is_worth_it and span.length == span.stride))
 
     def parts(self, span: AccessSpan) -> list[int]:
-        """Where each vector of a wide access begins. The last may overlap the one before, lest it pass the end."""
+        """Returns where each vector of a wide access begins.
+
+        The last vector may overlap the one before it, so that it does not pass the end of the span.
+        """
         width = self.v.width
         cells = (width - 1) * abs(span.stride) + span.length
         return [min(first, cells - width) for first in range(0, cells, width)]
 
     def conditions(self, span: AccessSpan, mask: Node) -> list[Node]:
-        """For each piece, which of its cells belong to active lanes."""
+        """Returns, for each vector of a wide access, which of its cells belong to active lanes."""
         v, condition = self.v, self.v.condition(mask)
         return [
             v.permute(((first + k) // span.stride for k in range(v.width)), condition) for first in self.parts(span)
         ]
 
     def staging_buffer(self, access: Node, span: AccessSpan) -> Buffer:
+        """Returns a local array that stands in for a span's cells when a wide access to the real array is not safe."""
         return Buffer("copy", in_memory(access.attr.type), Space.LOCAL, (self.parts(span)[-1] + self.v.width,))
 
     def move_runs(self, access: Node, span: AccessSpan, mask: Mask, copy: Buffer) -> None:
+        """Moves the active lanes' cells between a span's array and the staging buffer `copy`."""
         runs = RunTransfer(
             access.attr, copy, span.lowest - span.members[access], span.length, span.stride, access.op is ops.STORE
         )
         self.b.emit(MOVE_RUNS, args=(self.values.vector(access.args[0]), self.v.condition(mask)), attr=runs)
 
     def load_span(self, load: Node, span: AccessSpan, mask: Mask) -> Node:
+        """Returns the value of one member of a span. The first member loads the whole span."""
         if load is next(iter(span.members)):
             self.loaded[span] = self.load_parts(load, span, mask)
         width, parts, loaded = self.v.width, self.parts(span), self.loaded[span]
@@ -213,6 +236,11 @@ class VectorMemory:
         return self.v.pick((loaded[cell // width], cell - parts[cell // width]) for cell in cells)
 
     def load_parts(self, load: Node, span: AccessSpan, mask: Mask) -> list[Node]:
+        """Loads the vectors that cover a span.
+
+        The loads are masked if they can be. Otherwise they are plain wide loads if run-time tests show that the lanes
+        have their usual stride and stay inside the array, and they go through a staging buffer if not.
+        """
         b, v, array, tests = self.b, self.v, load.attr, list[Node]()
         cells, parts, start = self.cells(load), self.parts(span), self.start(load, span, mask, tests)
         if mask and self.is_maskable(load, span):
@@ -234,6 +262,9 @@ class VectorMemory:
         return v.either(tests, lambda: read(array, start), through_copy)
 
     def store_span(self, store: Node, span: AccessSpan, mask: Mask) -> None:
+        """Stores all members of a span: by wide stores if every lane is active and has the usual stride, else
+        in part.
+        """
         b, v, array, tests = self.b, self.v, store.attr, list[Node]()
         if vecs := side_by_side(self.values, span, self.spans, self.loaded):
             self.share_stored(span, vecs)
@@ -261,7 +292,7 @@ class VectorMemory:
             v.either([*tests, v.all(mask)] if mask else tests, lambda: write(array, start), partly)
 
     def share_stored(self, span: AccessSpan, vecs: list[Node]) -> None:
-        """Later code takes components that were computed side by side from there, and need not compute them again."""
+        """Makes later code extract the stored components from `vecs`, so that they are not computed a second time."""
         v, made = self.v, self.values.made
         for member, cell in span.members.items():
             value = member.args[1]
@@ -272,7 +303,10 @@ class VectorMemory:
     # ------------------------------------------------------------ queues
 
     def push(self, node: Node, mask: Mask) -> None:
-        """Stores whole vectors with the active lanes in front. The next push overwrites the rest."""
+        """Appends the active lanes' values to a queue.
+
+        It stores whole vectors with the active lanes compressed to the front, and the next push overwrites the rest.
+        """
         b, v, processor, queue = self.b, self.v, self.processor, node.attr
         vecs = [v.to_memory(self.values.vector(value)) for value in node.args]
         # Each part must fit in one register: LLVM compresses a longer vector with a misaligned store, which faults.

@@ -1,6 +1,6 @@
-"""The ops that only vector code has. The ordinary pure ops also take vectors, and then work on each lane.
+"""The ops that only vector code has. The ordinary pure ops also take vectors, and then work lane by lane.
 
-In memory a u1 is a byte, so the accesses here give and take u8 for an array of u1.
+In memory a u1 is a byte, so the accesses here load and store u8 for an array of u1.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from quadrants_codegen.ir.types import Type, i64, u1, u8, u64, vector, void
 
 
 def in_memory(type: Type) -> Type:
+    """Returns the type in which values of a type are stored."""
     return u8.shaped_as(type) if type.element is u1 else type
 
 
@@ -21,12 +22,16 @@ def _types(node: Node) -> list[Type]:
 
 
 def _pure(name: str, arity: int | None, fits: Callable[..., bool]) -> Op:
-    """`fits` takes the type of the result, and then those of the operands."""
+    """Defines a pure op. `fits` checks a node, given the type of its result and then those of its operands."""
     return Op(name, Effect.PURE, arity, fits=lambda node: fits(node.type, *_types(node)))
 
 
 def _access(name: str, effect: Effect, others: Callable[[int], list[Type]]) -> Op:
-    """The operands are an offset, those whose types `others` gives for a number of lanes, and what a store writes."""
+    """Defines a vector load or store.
+
+    Its operands are an offset, then those whose types `others` returns for a number of lanes, and last, for a store,
+    the value.
+    """
     is_store = effect is Effect.WRITE
 
     def fits(node: Node) -> bool:
@@ -47,32 +52,35 @@ def _permutes(node: Node) -> bool:
     return is_alike and all(0 <= lane < first.lanes * len(node.args) for lane in node.attr)
 
 
-# The integers in the attribute, one in each lane.
+# Gives the integers in the attribute, one in each lane.
 INTEGERS = Op("integers", Effect.POSITION, 0, attribute=(tuple,), fits=lambda node: node.type.lanes == len(node.attr))
 SPLAT = _pure("splat", 1, lambda result, x: result.lanes > 0 and result.element is x)
 EXTRACT = _pure("extract", 2, lambda result, x, lane: x.lanes > 0 and x.element is result and not lane.lanes)
 INSERT = _pure("insert", 3, lambda result, x, lane, value: result is x and x.lanes > 0 and x.element is value)
-# The lanes that the attribute lists. Those of a second operand are numbered after those of the first.
+# Gives the lanes that the attribute lists. The lanes of a second operand are numbered after those of the first.
 PERMUTE = Op("permute", Effect.PURE, attribute=(tuple,), fits=_permutes)
-# (x, condition): the lanes of x in which the condition holds come first, and the others have any value.
+# compress(x, condition) gives first the lanes of x in which the condition holds. The other lanes have any value.
 COMPRESS = _pure("compress", 2, lambda result, x, condition: result is x and condition is u1.shaped_as(x))
-FREEZE = _pure("freeze", 1, lambda result, x: result is x)  # Gives lanes that nothing has written one value each.
-MASK = _pure("mask", 1, lambda result, x: result.is_signed and x is u1.shaped_as(result))  # -1 for true, 0 for false.
-BITS = _pure("bits", 1, lambda result, x: result is u64 and x.lanes > 0 and x.element is u1)  # Lane k gives bit k.
-LOWEST_BIT = _pure("lowest_bit", 1, lambda result, x: result is i64 and x is u64)  # Its number. Never given 0.
+FREEZE = _pure("freeze", 1, lambda result, x: result is x)  # Fixes each undefined lane at some value, as in LLVM.
+# Gives -1 for true and 0 for false.
+MASK = _pure("mask", 1, lambda result, x: result.is_signed and x is u1.shaped_as(result))
+BITS = _pure("bits", 1, lambda result, x: result is u64 and x.lanes > 0 and x.element is u1)  # Lane k becomes bit k.
+# Gives the position of the lowest set bit. The operand is never 0.
+LOWEST_BIT = _pure("lowest_bit", 1, lambda result, x: result is i64 and x is u64)
 
 
 def _condition(lanes: int) -> list[Type]:
     return [vector(u1, lanes)]
 
 
-# Consecutive cells.
+# These access consecutive cells.
 WIDE_LOAD = _access("wide_load", Effect.READ, lambda lanes: [])
 WIDE_STORE = _access("wide_store", Effect.WRITE, lambda lanes: [])
-MASKED_LOAD = _access("masked_load", Effect.READ, _condition)  # The other lanes give 0.
+MASKED_LOAD = _access("masked_load", Effect.READ, _condition)  # The lanes without the condition give 0.
 MASKED_STORE = _access("masked_store", Effect.WRITE, _condition)
 
-# (offset, offsets, condition): each lane's cell is at the sum of the two. A lane without the condition gives any value.
+# gather(offset, offsets, condition) loads each lane's cell from `offset + offsets[lane]`. A lane without the condition
+# gives any value.
 GATHER = _access("gather", Effect.READ, lambda lanes: [vector(i64, lanes), vector(u1, lanes)])
 
 
@@ -82,25 +90,28 @@ def _runs_fit(node: Node) -> bool:
     return is_whole and offset is i64 and offsets.element is i64
 
 
-# (offset, offsets): as `gather`, but each lane's cell is the first of a run, and the runs lie one after another. A run
-# takes RUN lanes of the result, of which the op with n in its name loads n.
+# gather_runs_n(offset, offsets) is like `gather`, but loads a *run* of n consecutive cells for each offset. The runs
+# follow each other in the result, where each is padded to RUN lanes.
 RUN = 4
 GATHER_RUNS = {n: Op(f"gather_runs_{n}", Effect.READ, 1, attribute=(Buffer,), fits=_runs_fit) for n in (2, 3, 4)}
 
 
 @dataclass(frozen=True)
 class RunTransfer:
-    """Each lane has a run of cells in `array`. In `copy`, they begin `stride` cells apart, and the lowest at cell 0."""
+    """The attribute of `move_runs`, which copies a run of cells for each lane between `array` and a staging buffer.
+
+    In the staging buffer `copy`, the runs begin `stride` cells apart, and the lowest begins at cell 0.
+    """
 
     array: Buffer
     copy: Buffer
-    shift: int  # From a lane's offset to its run.
+    shift: int  # The distance from a lane's offset to the start of its run.
     length: int
     stride: int
-    is_store: bool  # Whether they move to the array, or else from it.
+    is_store: bool  # Whether the runs move to the array. Otherwise they move from it.
 
 
-# (offsets, condition): moves the runs of the lanes in which the condition holds.
+# move_runs(offsets, condition) moves the runs of the lanes in which the condition holds.
 MOVE_RUNS = Op(
     "move_runs",
     Effect.ACTION,

@@ -1,4 +1,4 @@
-"""Analysis: the inner loops that could run in lanes, since their trips share nothing but sums."""
+"""Legality for inner loops: finds the loops whose trips depend on each other only through reductions, such as sums."""
 
 from collections.abc import Mapping
 
@@ -16,9 +16,10 @@ _ALLOWED = (Effect.PURE, Effect.REGION, Effect.EXIT)
 
 
 def find_reductions(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_store: bool) -> dict[Buffer, Op] | None:
-    """The slots that a loop accumulates in, each with its op. None if the trips depend on each other in another way.
+    """Returns the slots that an innermost loop reduces into, each with its op, or None if it cannot be vectorised.
 
-    Requires offsets. `may_store` says that no two arrays overlap.
+    The result is also None for a loop with very few trips, or with neither reductions nor stores. Layouts must be
+    lowered. `may_store` says that no two arrays overlap, so that the loop may also store to cells that each trip owns.
     """
     body, trips = list(walk(loop.regions[0])), trip_count(loop)
     is_counted = loop.op is ops.FOR and loop.type.bits >= 32 and ops.BREAK not in exits_of(loop.regions[0])
@@ -42,7 +43,10 @@ def find_reductions(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_st
 
 
 def _are_owned(nodes: list[Node], divergence: Divergence) -> bool:
-    """Whether no two trips reach the same cell: all offsets move alike, and lie within one stride of each other."""
+    """Returns whether no two trips reach the same cell through these accesses to one array.
+
+    That holds if all offsets have the same linear terms, and their constants lie within one stride of each other.
+    """
     if not all(node.indices and divergence.stride(node.args[0]) for node in nodes):
         return False
     sums: list[dict[Node, int]] = [{} for _ in nodes]
@@ -55,7 +59,11 @@ def _are_owned(nodes: list[Node], divergence: Divergence) -> bool:
 
 
 def _combining_op(variable: Buffer, nodes: list[Node], body: Region) -> Op | None:
-    """The op, if the slot's value only ever goes through it and back into the slot, and rounding may differ."""
+    """Returns the op by which a slot is reduced, or None if the slot is not a reduction.
+
+    The slot's value may only flow through that one op, or through selects, and back into the slot. A float sum or
+    product must also allow reassociation.
+    """
     held, found = {node for node in nodes if node.op is ops.LOAD}, set[Op]()
     stored = {node.args[0] for node in nodes if node.op is ops.STORE}
     for node in body:

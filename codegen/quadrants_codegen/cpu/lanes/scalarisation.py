@@ -1,4 +1,9 @@
-"""Runs scalar code for one active lane after another, for what has no vector form."""
+"""Scalarisation: runs code that has no vector form in a loop over the active lanes.
+
+each_lane                       =>      spill the vector k
+    atomic_add(bins[k], 1)              for lane in active lanes:
+                                            atomic_add(bins[spilled_k[lane]], 1)
+"""
 
 from collections.abc import Iterable
 
@@ -15,12 +20,15 @@ from quadrants_codegen.ir.types import i32, i64
 
 _ADDRESSING = (ops.ADD, ops.MUL, ops.CAST)
 _DEEPEST_ADDRESS = 8
-_MOST_UNROLLED = 6  # Nodes in a loop over the lanes.
+_MOST_UNROLLED = 6  # LLVM may unroll a loop over the lanes that has at most this many nodes.
 _FIRST = const(i32, 0)
 
 
 def scalarise(values: StepValues, region: Region, construct: Node | None, mask: Mask) -> None:
-    """`construct` is the node that holds the region, if the region may use slots."""
+    """Emits a loop that runs a region for each active lane.
+
+    `construct` is the node that holds the region. It may be None if the region uses no slots.
+    """
     b, v, divergence, nodes = values.b, values.v, values.divergence, dict.fromkeys(walk(region))
     operands = (arg for node in nodes for arg in (node.args[:1] if node.op is ADD_RUN else node.args))
     inputs = _inputs(values, (arg for arg in operands if arg not in nodes), {})
@@ -38,7 +46,8 @@ def scalarise(values: StepValues, region: Region, construct: Node | None, mask: 
         and not any(node.regions for node in nodes)
     )
     hints = (Hint.OVER_LANES,) if is_short else (Hint.OVER_LANES, Hint.AS_WRITTEN)
-    state = b.variable("lanes", v.bits(mask) if mask else const(i64, 0))  # Under a mask, the bits of those that remain.
+    # This is the lane's number or, under a mask, the bits of the lanes that remain.
+    state = b.variable("lanes", v.bits(mask) if mask else const(i64, 0))
     with b.nested(ops.LOOP, hints=hints):
         now = b.load(state)
         lane = _LaneRewriter(values, v.first_active(now) if mask else now, inputs, spilled, transposed)
@@ -56,9 +65,10 @@ def scalarise(values: StepValues, region: Region, construct: Node | None, mask: 
 
 
 def _inputs(values: StepValues, wanted: Iterable[Node], found: dict[Node, bool], depth: int = 0) -> dict[Node, bool]:
-    """The values that differ between lanes, operands first, each with whether to compute it again as a scalar.
+    """Adds to `found` the wanted values that differ between lanes, each with whether to recompute it as a scalar.
 
-    Offsets are, since vectors of 64-bit integers are slow to multiply and to take apart.
+    Offsets are recomputed, since vectors of 64-bit integers are slow to multiply and to take apart. Their operands are
+    added before them.
     """
     for value in wanted:
         if value not in found and (stride := values.stride(value)) != 0:
@@ -70,13 +80,17 @@ def _inputs(values: StepValues, wanted: Iterable[Node], found: dict[Node, bool],
 
 
 def _spill(values: StepValues, vec: Node) -> Buffer:
+    """Stores a vector in a new local array, from which each lane can load its own value."""
     memory = Buffer("spilled", vec.type.element, Space.LOCAL, (vec.type.lanes,))
     values.b.emit(WIDE_STORE, args=(_FIRST, values.v.to_memory(vec)), attr=memory)
     return memory
 
 
 class _LaneRewriter(Rewriter):
-    """It takes each input where that is first needed, so that a long region does not keep them all in registers."""
+    """Copies a region for one lane.
+
+    It fetches each input where that is first needed, so that a long region does not keep them all in registers.
+    """
 
     def __init__(
         self,
@@ -89,7 +103,7 @@ class _LaneRewriter(Rewriter):
         super().__init__()
         self.b, self.lanes, self.number = lanes.b, lanes, number
         self.inputs, self.spilled, self.transposed = inputs, spilled, transposed
-        self.taken: dict[Node, Node] = {}  # The inputs that this region, or one around it, has taken.
+        self.taken: dict[Node, Node] = {}  # The inputs that the current region, or one around it, has fetched.
 
     def region(self, region: Region) -> Region:
         taken = dict(self.taken)
@@ -98,6 +112,7 @@ class _LaneRewriter(Rewriter):
         return rewritten
 
     def operand(self, value: Node) -> Node:
+        """Returns this lane's value of an operand, and fetches it if the region has not done so yet."""
         if value not in self.inputs:
             return self.values.get(value) or self.lanes[value]
         if value not in self.taken:
@@ -105,6 +120,7 @@ class _LaneRewriter(Rewriter):
         return self.taken[value]
 
     def take(self, value: Node) -> Node:
+        """Emits this lane's value of an input, which is spilled, recomputed or linear."""
         b = self.b
         if value in self.spilled:
             return b.load(self.spilled[value], [self.number])

@@ -1,7 +1,7 @@
-"""Scatters whose cells lie side by side within each lane, as those of `grid[base + offset] += momentum` do.
+"""Vectorises scatters whose cells are consecutive within each lane, as those of `grid[node] += momentum` are.
 
-The lanes must add one after another, since two may name the same cell. Each can still add a short vector at once, if
-the operands are transposed first. This is the counterpart of the runs that a gather loads (`spans.py`).
+The lanes must add one after another, since two of them may name the same cell. Each lane can still add a short vector
+at once, if the operands are transposed first. This is the counterpart of the runs that a gather loads (see `spans.py`).
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from quadrants_codegen.ir.types import i64, vector
 
 
 def runs_of(atomics: Sequence[Node]) -> Iterator[list[Node]]:
-    """Groups additions, which may be done in any order, into runs of consecutive cells."""
+    """Groups additions, which may be done in any order, into runs of at most RUN consecutive cells."""
     groups: dict[object, list[tuple[int, Node]]] = {}
     for atomic in atomics:
         terms: dict[Node, int] = {}
@@ -35,12 +35,17 @@ def runs_of(atomics: Sequence[Node]) -> Iterator[list[Node]]:
 
 
 class _OperandLocation(NamedTuple):
+    """Where the transposed operands of one `add_run` are stored."""
+
     memory: Buffer
-    first: int  # Among a lane's RUN cells.
+    first: int  # The position of the first operand among each lane's RUN cells.
 
 
 class TransposedOperands:
-    """The operands of some `add_run` nodes, in memory, with those of each lane side by side."""
+    """The operands of some `add_run` nodes, stored so that those of each lane are consecutive.
+
+    Creating an instance emits the transpositions and the stores.
+    """
 
     def __init__(self, values: StepValues, runs: Sequence[Node]) -> None:
         b, v, self.width = values.b, values.v, values.v.width
@@ -58,7 +63,7 @@ class TransposedOperands:
                 b.emit(WIDE_STORE, args=(const(i64, number * v.width), column), attr=memory)
 
     def add(self, b: Builder, run: Node, offset: Node, lane: Node) -> None:
-        """Emits the addition of one lane."""
+        """Emits one lane's addition, as a short vector load, add and store."""
         (memory, first), type = self.locations[run], vector(run.attr.type, len(run.args) - 1)
         start = b(ops.ADD, b(ops.MUL, b(ops.AND, lane, RUN - 1), self.width), b(ops.AND, lane, -RUN))
         operand = b.emit(WIDE_LOAD, type, (b(ops.ADD, start, first),), memory)

@@ -1,7 +1,10 @@
-"""Analysis: the accesses that one wide load or store can serve.
+"""Finds the groups of accesses that one wide load or store can serve.
 
-`x[i]` is a span by itself. The components of `x[i]` in an array of vectors are one span together, which is loaded at
-the first of them, or stored at the last.
+A *span* is a group of accesses that together cover consecutive memory across the lanes. LLVM calls it an interleave
+group. `x[i]` is a span by itself. In an array of vectors, `x[i].x`, `x[i].y` and `x[i].z` form one span with stride 3.
+A span is loaded at its first member, or stored at its last.
+
+A *run* is a group of loads that are consecutive within each lane but scattered between lanes, as in `x[index[i]]`.
 """
 
 from collections import Counter
@@ -19,33 +22,38 @@ _LONGEST_STRIDE = 16
 
 @dataclass(eq=False)
 class AccessSpan:
-    key: object  # Equal for accesses whose offsets differ by less than a stride.
+    """A span, or a run, which has no key and a stride of 0."""
+
+    key: object  # It is equal for accesses whose offsets differ by a constant and fall within the same stride.
     stride: int
-    members: dict[Node, int] = field(default_factory=dict)  # Each with the constant part of its offset.
+    members: dict[Node, int] = field(default_factory=dict)  # Each access, with the constant part of its offset.
     overwritten: set[int] = field(default_factory=set)
 
     @property
     def lowest(self) -> int:
+        """The lowest constant of any member's offset."""
         return min(self.members.values())
 
     @property
     def length(self) -> int:
-        """In cells, for one lane."""
+        """The number of cells from one lane's lowest member to its highest."""
         return max(self.members.values()) - self.lowest + 1
 
 
 def find_spans(row: Node, divergence: Divergence) -> dict[Node, AccessSpan]:
+    """Returns the span of each access in a row that belongs to one."""
     spans: dict[Node, AccessSpan] = {}
     _search(row.regions[0], divergence, spans)
-    # A store may not touch the cells between those that it is given.
+    # A span of stores must have no gaps, since a wide store would overwrite them.
     return {n: span for n, span in spans.items() if n.op is ops.LOAD or len(span.members) == abs(span.stride)}
 
 
 def _search(region: Region, divergence: Divergence, spans: dict[Node, AccessSpan]) -> None:
+    """Adds the spans of a region to `spans`. A span ends at a construct, or at an access that conflicts with it."""
     loading: dict[Buffer, dict[object, AccessSpan]] = {}
     storing: dict[Buffer, AccessSpan] = {}
     for node in region:
-        for inner in node.regions:  # The mask may differ afterwards.
+        for inner in node.regions:  # No span continues past a construct, since the mask may differ afterwards.
             _search(inner, divergence, spans)
             loading.clear()
             storing.clear()
@@ -77,7 +85,7 @@ def _search(region: Region, divergence: Divergence, spans: dict[Node, AccessSpan
 
 
 def find_runs(row: Node, divergence: Divergence, spans: Container[Node]) -> dict[Node, AccessSpan]:
-    """The loads that are scattered between lanes but side by side within each, as in `x[index[i]]` of vectors."""
+    """Returns the run of each load of 4-byte cells that belongs to a run and to no span."""
     runs: dict[Node, AccessSpan] = {}
     for region in (inner for node in walk([row]) for inner in node.regions):
         groups: dict[object, dict[Node, int]] = {}
@@ -101,7 +109,7 @@ def find_runs(row: Node, divergence: Divergence, spans: Container[Node]) -> dict
 
 
 def is_evenly_spaced(term: Node, divergence: Divergence) -> bool:
-    """Whether a term of an offset is uniform or linear, or is linear times a stride that only the launch knows."""
+    """Returns whether a term of an offset is uniform or linear, or is a linear value times a uniform one."""
     if divergence.stride(term) is not None:
         return True
     strides = [divergence.stride(arg) for arg in term.args]
@@ -109,7 +117,9 @@ def is_evenly_spaced(term: Node, divergence: Divergence) -> bool:
 
 
 def expand_offset(offset: Node, terms: dict[Node, int], factor: int = 1, depth: int = 0) -> int:
-    """Adds `factor * offset` to a sum of terms, and returns the constant that is left over."""
+    """Expands `factor * offset` as a linear combination. It adds the coefficients to `terms`, and returns the
+    constant.
+    """
     if offset.op is ops.CONST:
         return factor * int(offset.attr)
     if offset.op is ops.ADD and depth < 12:

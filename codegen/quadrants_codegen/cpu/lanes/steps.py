@@ -1,8 +1,12 @@
-"""One step of a row: its body, for several iterations at once.
+"""Vectorises the body of a row for one vector step, and turns its divergent control flow into masks.
 
-A branch or loop that all lanes take alike stays as it is. Otherwise it is if-converted: both arms run under masks, and
-a loop goes on until its last lane has left. An arm is skipped when no lane takes it, unless it is short and pure. So no
-code runs unless some lane is active, or else it is pure.
+A uniform branch or loop stays as it is. A divergent branch is if-converted, so that both arms run under masks:
+
+    if c: a()       =>      if any(mask & c): a() under (mask & c)
+    else: b()               if any(mask & ~c): b() under (mask & ~c)
+
+A divergent loop goes on until its last lane has left. An arm that is short and pure runs without the test for an active
+lane. Code with any other effect therefore runs only if some lane is active.
 """
 
 from collections.abc import Callable, Container, Mapping
@@ -21,40 +25,49 @@ from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import i64
 
 _COST_OF_MASKED_CODE = 3  # As a multiple of what scalar code costs for one lane.
-_SHORT_INNER_ARM = 64  # In an inner loop's few lanes, whether any takes an arm is hard to predict.
+# An inner row speculates longer arms, since whether any of its few lanes takes an arm is hard to predict.
+_SHORT_INNER_ARM = 64
 
 
 class _MaskedLoop(NamedTuple):
-    """The innermost loop, if it has become blocks. The two slots are one if no lane ever skips the rest of a trip."""
+    """The innermost enclosing loop, if its exits have become jumps out of labelled regions.
 
-    again: Label  # The block around a trip.
-    end: Label  # The block around the loop.
-    staying: Buffer | None = None  # If it diverges, the mask of the lanes that have not left it,
-    running: Buffer | None = None  # and that of those that have not finished this trip.
+    If the loop diverges, two slots hold its masks. They are the same slot if the loop has no `continue`.
+    """
+
+    again: Label  # The label around one trip.
+    end: Label  # The label around the whole loop.
+    staying: Buffer | None = None  # The mask of the lanes that have not left the loop.
+    running: Buffer | None = None  # The mask of the lanes that have not finished this trip.
 
 
 class _ControlState(NamedTuple):
+    """The control flow at one point of the body: which lanes are active, and where exits lead."""
+
     mask: Mask
     loop: _MaskedLoop | None = None
-    rest: Label | None = None  # The block to leave once no lane is active.
+    rest: Label | None = None  # The labelled region to leave once no lane is active.
 
 
 class VectorStep:
+    """The emitter of one vector step of a row."""
+
     def __init__(
         self, values: StepValues, memory: VectorMemory, long_loops: Container[Node], given: Mapping[Node, Node]
     ) -> None:
-        """`given` has values that are known before the step begins."""
+        """`given` has the values that the caller has already computed for this step."""
         self.values, self.memory, self.long_loops, self.given = values, memory, long_loops, given
         self.b, self.v, self.divergence, self.stride = values.b, values.v, values.divergence, values.stride
         self.short = _SHORT_INNER_ARM if self.divergence.row.attr.is_inner else SHORT_ARM
 
     def emit(self, mask: Mask) -> None:
+        """Emits the row's body for the lanes in `mask`."""
         row = self.divergence.row
         running = slot("running", self.v.mask_type) if self.divergence.diverges(row) else None
         self.trip(row, _MaskedLoop(Label(), Label(), None, running), mask)
 
     def count_saving(self, region: Region, mask: Mask) -> None:
-        """Adds what scalar code would spend on the active lanes of a region, less what vector code spends on them."""
+        """Emits code that adds to `saving` what scalar code would spend on a region, less what vector code spends."""
         b, saving = self.b, self.values.saving
         if saving:
             active = b.cast(b(ops.POPCNT, self.v.bits(mask)), i64) if mask else const(i64, self.v.width)
@@ -62,6 +75,7 @@ class VectorStep:
             b.store(saving, b(ops.ADD, b.load(saving), b(ops.MUL, b(ops.SUB, active, _COST_OF_MASKED_CODE), work)))
 
     def region(self, region: Region, state: _ControlState) -> None:
+        """Emits a region. After each branch that may exit, the mask loses the lanes that have exited."""
         b, made = self.b, self.values.made
         for node in region:
             if b.has_exited:
@@ -86,13 +100,16 @@ class VectorStep:
         self.memory.flush_before(None, state.mask)
 
     def copy(self, node: Node) -> Node:
+        """Emits a node as one scalar node, on behalf of all lanes."""
         return self.b.emit(node.op, node.type, tuple(self.values[arg] for arg in node.args), node.attr, node.hints)
 
     def skip_unless_any(self, mask: Mask, label: Label | None) -> None:
+        """Emits a jump out of a labelled region, which is taken if no lane is active."""
         if mask:
             self.b.exit_if(self.b(ops.NOT, self.v.any(mask)), ops.LEAVE, label)
 
     def access(self, node: Node, mask: Mask) -> Node | None:
+        """Emits an access to a slot or an array, and returns its value if it has one."""
         values, is_load = self.values, node.op is ops.LOAD
         if node.attr in self.divergence.slots:
             if is_load:
@@ -121,12 +138,14 @@ class VectorStep:
     # ------------------------------------------------------------ branches
 
     def branch(self, node: Node, state: _ControlState) -> None:
+        """Emits an `if`, as a real branch if its condition is uniform, and otherwise as two masked arms."""
         b, v, values, condition = self.b, self.v, self.values, node.args[0]
         if Hint.IS_PLAIN in node.hints and self.divergence.assumes:
             self.region(node.regions[0], state)
         elif self.stride(condition) == 0:
             with b.nested(ops.IF, (values[condition],), hints=node.hints) as made:
-                if Hint.RARE in node.hints and Hint.CHECK in node.hints:  # Each lane has a message of its own.
+                # Each lane reports a failure with its own values.
+                if Hint.RARE in node.hints and Hint.CHECK in node.hints:
                     scalarise(values, node.regions[0], node, state.mask)
                 else:
                     self.region(node.regions[0], state)
@@ -144,6 +163,7 @@ class VectorStep:
                     self.arm(node, region, state._replace(mask=v.both(state.mask, side), rest=Label()))
 
     def arm(self, branch: Node, region: Region, state: _ControlState) -> None:
+        """Emits one arm of a divergent branch, under the mask of the lanes that take it."""
         b = self.b
         assert state.mask and state.rest
         if Hint.RARE in branch.hints:
@@ -163,10 +183,14 @@ class VectorStep:
                 self.region(region, state)
 
     def only_pushes(self, region: Region) -> bool:
-        """A push for no lane is harmless, and whether any entry of a short list passes a filter is hard to predict."""
+        """Returns whether an arm is just the push of a stream compaction, which then runs without a test.
+
+        A push with no active lane is harmless, and whether any lane passes the filter is hard to predict.
+        """
         return self.divergence.row.attr.is_inner and [node.op for node in region] == [PUSH]
 
     def exit(self, node: Node, state: _ControlState) -> None:
+        """Emits a `break` or a `continue`. In a divergent loop, it removes the active lanes from the loop's masks."""
         b, loop, is_break = self.b, state.loop, node.op is ops.BREAK
         if not loop:
             self.copy(node)
@@ -181,6 +205,7 @@ class VectorStep:
     # ------------------------------------------------------------ loops
 
     def loop(self, node: Node, state: _ControlState) -> None:
+        """Emits an inner loop, which keeps masks of its remaining lanes if it diverges."""
         b, v, values = self.b, self.v, self.values
         hints = (*node.hints, Hint.AS_WRITTEN)
         if not self.divergence.diverges(node):
@@ -200,6 +225,7 @@ class VectorStep:
             self.trip(node, loop, mask)
 
     def loop_with_own_bounds(self, node: Node, loop: _MaskedLoop, staying: Buffer) -> None:
+        """Emits a `for` whose bounds differ between lanes. Each lane leaves when its counter reaches its own end."""
         b, v, values = self.b, self.v, self.values
         counter = b.variable("counter", values[node.args[0]])
         with b.labelled(loop.end), b.nested(ops.LOOP, hints=(Hint.AS_WRITTEN,)):
@@ -211,6 +237,7 @@ class VectorStep:
             b.store(counter, b(ops.ADD, values[node], 1))
 
     def trip(self, node: Node, loop: _MaskedLoop, mask: Mask) -> None:
+        """Emits one trip of a loop whose exits become jumps. The row's body is emitted as such a trip too."""
         b = self.b
         if loop.running and loop.running is not loop.staying:
             b.store(loop.running, self.v.active(mask))

@@ -1,6 +1,6 @@
-"""The values and the slots of one step of a row.
+"""Maps the values and the locals of a row's scalar body to those of one vector step.
 
-A uniform or linear value becomes a scalar, that of lane 0, and a varying one becomes a vector.
+A uniform or linear value becomes a scalar, which is its value in lane 0. A varying value becomes a vector.
 """
 
 from quadrants_codegen.cpu.lanes.divergence import Divergence
@@ -15,29 +15,39 @@ _LOGIC, _DEEPEST_LOGIC = (ops.AND, ops.OR, ops.NOT, ops.SELECT), 3
 
 
 class StepValues:
+    """The vectorised values, slots and local arrays of one vector step, or of the code around the row.
+
+    `values[node]` is what a scalar node has become.
+    """
+
     def __init__(self, v: VectorBuilder, divergence: Divergence, outer: "StepValues | None") -> None:
-        """`outer` has the code around the row, whose vectors have the row's first width."""
+        """`outer` belongs to the code around the row, whose vectors have the widest step's width."""
         self.v, self.b, self.divergence, self.stride = v, v.b, divergence, divergence.stride
         self.made: dict[Node, Node] = dict(outer.made) if outer else {}
         self.outer: StepValues = outer or self
         self.slots: dict[Buffer, Buffer] = {}
         self.arrays: dict[Buffer, Buffer] = outer.arrays if outer else {}
-        self.saving: Buffer | None = outer.saving if outer else None  # If kept, the work that lanes have saved so far.
+        # If it is tracked, a slot with the work that vectorising has saved so far.
+        self.saving: Buffer | None = outer.saving if outer else None
 
     def __getitem__(self, value: Node) -> Node:
         return self.made.get(value, value)
 
     def vector(self, value: Node) -> Node:
+        """Returns a value as a vector, even if it is uniform or linear."""
         stride = self.stride(value)
         return self[value] if stride is None else self.v.splat(self[value], stride)
 
     def mask(self, condition: Node, depth: int = 0) -> Node:
-        """Logic on masks is cheaper than on conditions that must then be made a mask."""
+        """Returns a condition as a mask.
+
+        Logical ops are applied to the masks of their operands, which is cheaper than to convert their result.
+        """
         b, v, op = self.b, self.v, condition.op
         if op not in _LOGIC or self.stride(condition) == 0 or depth > _DEEPEST_LOGIC:
             return v.mask(self.vector(condition))
         args = condition.args
-        if op is ops.SELECT and args[0] in args[1:]:  # This is how `and` and `or` arrive.
+        if op is ops.SELECT and args[0] in args[1:]:  # The frontend's `and` and `or` arrive as such selects.
             op, args = (ops.AND, args[:2]) if args[0] is args[2] else (ops.OR, args[1:])
         operands = [self.mask(arg, depth + 1) for arg in args]
         if op is ops.SELECT:
@@ -46,7 +56,7 @@ class StepValues:
         return b(op, *operands)
 
     def compute(self, node: Node) -> Node:
-        """A pure op."""
+        """Emits a pure op, as a scalar if it is uniform or linear and otherwise as a vector."""
         b, stride = self.b, self.stride(node)
         if stride is not None:
             return self.first_lane(node, [self[arg] for arg in node.args], stride)
@@ -58,7 +68,11 @@ class StepValues:
         return b.emit(node.op, self.v.type(node.type), operands, node.attr)
 
     def first_lane(self, node: Node, operands: list[Node], stride: int) -> Node:
-        """An inactive lane's index may have passed the top of its type, so it is the lowest lane that is widened."""
+        """Emits lane 0's value of a uniform or linear op.
+
+        With a negative stride, lane 0 may have wrapped past the top of its type if it is inactive. A cast is therefore
+        applied to the last lane, which has the lowest value, and lane 0 is computed from that.
+        """
         b = self.b
         if node.op is not ops.CAST or stride >= 0:
             return b.emit(node.op, node.type, tuple(operands), node.attr, node.hints)
@@ -66,14 +80,21 @@ class StepValues:
         return b(ops.SUB, b.cast(b(ops.ADD, operands[0], fall), node.type), fall)
 
     def quotient(self, node: Node, operands: tuple[Node, ...]) -> Node:
-        """Processors divide integers one by one. An f64 has digits enough for the truncated quotient to be exact."""
+        """Emits a vector division of integers of up to 32 bits as a division in f64.
+
+        Processors have no vector instruction that divides integers. An f64 has enough digits for the truncated quotient
+        to be exact.
+        """
         b, v, divisor = self.b, self.v, node.args[1]
-        if self.stride(divisor) == 0:  # The excess outweighs the roundings, and is too small to carry.
+        # A uniform divisor becomes a multiplication by its reciprocal. The factor 1 + 2^-40 keeps rounding errors from
+        # pushing an exact quotient below its integer, and is too small to lift any other quotient to the next integer.
+        if self.stride(divisor) == 0:
             inverse = b(ops.DIV, 1 + 2.0**-40, b.cast(self[divisor], f64))
             return v.cast(b(ops.MUL, v.cast(operands[0], f64), v.splat(inverse)), node.type)
         return v.cast(b(ops.DIV, *(v.cast(operand, f64) for operand in operands)), node.type)
 
     def reduce(self, node: Node, mask: Mask) -> Node:
+        """Emits a `lane_reduce` over the active lanes."""
         v = self.v
         active = v.where(mask, self.vector(node.args[0]), lambda: v.splat(identity(node.attr, node.type)))
         return v.extract(v.fold(node.attr, active))
@@ -81,7 +102,10 @@ class StepValues:
     # ------------------------------------------------------------ locals
 
     def _lanes_of(self, variable: Buffer) -> Buffer:
-        """A slot that outlives the row has the row's first width, and narrower steps use its first lanes."""
+        """Returns the vector slot that stands for a varying slot.
+
+        A slot that outlives the row has the widest step's width, and narrower steps use its first lanes.
+        """
         owner = self.outer if self.divergence.outlives(variable, self.divergence.row) else self
         if variable not in owner.slots:
             owner.slots[variable] = slot(variable.name, vector(variable.type, owner.v.width))
@@ -91,6 +115,7 @@ class StepValues:
         return self.v.permute(range(self.v.width), self.b.load(self._lanes_of(variable)))
 
     def write(self, variable: Buffer, value: Node) -> None:
+        """Stores this step's lanes of a varying slot, and keeps any further lanes that the slot has."""
         v, vec = self.v, self._lanes_of(variable)
         if (count := vec.type.lanes) > v.width:
             padded = v.permute((lane % v.width for lane in range(count)), value)
@@ -98,7 +123,7 @@ class StepValues:
         self.b.store(vec, value)
 
     def array(self, local: Buffer) -> Buffer:
-        """A local array whose contents vary has a vector for each of its cells."""
+        """Returns the array that stands for a varying local array. It has a vector for each cell of the original."""
         if local not in self.arrays:
             self.arrays[local] = Buffer(local.name, local.type, Space.LOCAL, (local.cells * self.outer.v.width,))
         return self.arrays[local]

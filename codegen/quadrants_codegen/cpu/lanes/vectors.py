@@ -1,7 +1,8 @@
-"""Builds vectors of one width, and the masks that say which lanes are active.
+"""Builds the IR for vectors of one width, and for the masks that say which lanes are active.
 
-Without mask registers, a mask is a vector of integers that are 0 or -1, as wide as what the row compares. LLVM would
-rather keep a vector of bits, and then packs and unpacks it wherever it passes from one basic block to another.
+Without mask registers, a mask is a vector of integers that are 0 or -1, and that are as wide as the values that the row
+compares. LLVM would rather keep a vector of bits, but it then packs and unpacks that vector wherever it passes from one
+basic block to another.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,20 +15,22 @@ from quadrants_codegen.ir.nodes import Hint, Node, const
 from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.types import Type, i32, i64, u1, u64, vector
 
-Mask = Node | None  # None if every lane is active.
+Mask = Node | None  # None means that every lane is active.
 
 
 class VectorBuilder:
+    """A wrapper around a `Builder` that emits operations on vectors and masks of one width."""
+
     def __init__(self, b: Builder, width: int, mask_element: Type, processor: Processor) -> None:
         self.b, self.width, self.processor = b, width, processor
         self.mask_type = vector(mask_element, width)
-        self.conditions: dict[Node, Node] = {}  # What some masks were made from.
+        self.conditions: dict[Node, Node] = {}  # For some masks, the vector of u1 that the mask was made from.
 
     def type(self, element: Type) -> Type:
         return vector(element, self.width)
 
     def splat(self, value: Node, stride: int = 0) -> Node:
-        """Lane k has `value + k * stride`."""
+        """Returns the vector whose lane k is `value + k * stride`."""
         b, type = self.b, self.type(value.type)
         same = const(type, value.attr) if value.op is ops.CONST else b.emit(SPLAT, type, (value,))
         return b(ops.ADD, same, self.integers(value.type, range(0, stride * self.width, stride))) if stride else same
@@ -36,7 +39,10 @@ class VectorBuilder:
         return self.b.emit(INTEGERS, self.type(element), attr=tuple(values))
 
     def multiples(self, step: Node) -> Node:
-        """Lane k has `k * step`. Where a gather takes the vector apart again, LLVM never builds it."""
+        """Returns the vector whose lane k is `k * step`.
+
+        Without mask registers, it is built lane by lane. A gather takes it apart again, so LLVM never builds it.
+        """
         b, vec = self.b, self.splat(step)
         if step.op is ops.CONST:
             return self.integers(step.type, (lane * int(step.attr) for lane in range(self.width)))
@@ -50,6 +56,7 @@ class VectorBuilder:
         return self.b.emit(EXTRACT, vec.type.element, (vec, lane if isinstance(lane, Node) else const(i32, lane)))
 
     def permute(self, lanes: Iterable[int], *vecs: Node) -> Node:
+        """Returns the given lanes of one or two vectors. The second vector's lanes are numbered after the first's."""
         lanes = tuple(lanes)
         if len(vecs) == 1 and lanes == tuple(range(vecs[0].type.lanes)):
             return vecs[0]
@@ -62,21 +69,22 @@ class VectorBuilder:
         return self.b.cast(vec, in_memory(vec.type))
 
     def fold(self, op: Op, vec: Node, lanes: int = 1) -> Node:
-        """Combines the two halves of a vector until only so many lanes are left."""
+        """Combines the two halves of a vector with `op`, again and again, until only `lanes` lanes are left."""
         while (half := vec.type.lanes // 2) >= lanes:
             vec = self.b(op, *(self.permute(range(start, start + half), vec) for start in (0, half)))
         return vec
 
     def pick(self, cells: Iterable[tuple[Node, int]]) -> Node:
-        """A vector of these lanes of other vectors, which all have its type.
+        """Returns a vector that is made of the given (vector, lane) pairs. All those vectors have the result's type.
 
-        LLVM takes a vector apart if its length is no power of two, so spans are never joined into one.
+        The sources are never concatenated first, since LLVM scalarises a vector whose length is no power of two.
         """
         cells = list(cells)
         sources, width = list(dict.fromkeys(source for source, _ in cells)), len(cells)
         by_lane = {lane: source for source, lane in cells}
         if len(sources) > 1 and len(by_lane) == width and not self.processor.has_mask_registers:
-            blend = sources[0]  # Where no instruction permutes two vectors, blends and then one permutation are faster.
+            # If no instruction permutes two vectors at once, blends followed by one permutation are faster.
+            blend = sources[0]
             for source in sources[1:]:
                 blend = self.permute((lane + width * (by_lane[lane] is source) for lane in range(width)), blend, source)
             return self.permute((lane for _, lane in cells), blend)
@@ -89,7 +97,7 @@ class VectorBuilder:
         return found
 
     def transposed(self, rows: list[Node]) -> list[Node]:
-        """Of four vectors, in each group of four lanes."""
+        """Transposes four vectors, as a 4 x 4 matrix in each group of four lanes."""
 
         def interleave(first: Node, second: Node, run: int) -> list[Node]:
             places = [(k // run % 2, k // (2 * run) * run + k % run) for k in range(4)]
@@ -112,7 +120,9 @@ class VectorBuilder:
     def either(
         self, conditions: list[Node], usually: Callable[[], list[Node]], otherwise: Callable[[], list[Node]]
     ) -> list[Node]:
-        """The values of the first piece of code if all the conditions hold, and else those of the second."""
+        """Emits a branch, and returns the values of `usually()` if all conditions hold, and else those of
+        `otherwise()`.
+        """
         b = self.b
         if not conditions:
             return usually()
@@ -129,13 +139,15 @@ class VectorBuilder:
     # ------------------------------------------------------------ masks
 
     def active(self, mask: Mask) -> Node:
+        """Returns a mask as a node, even if every lane is active."""
         return mask or const(self.mask_type, -1)
 
     def mask(self, condition: Node) -> Node:
+        """Converts a vector of u1 to a mask."""
         return condition if self.mask_type.element is u1 else self.b.emit(MASK, self.mask_type, (condition,))
 
     def condition(self, mask: Mask) -> Node:
-        """A mask as a vector of u1."""
+        """Converts a mask to a vector of u1."""
         if mask is None or mask.type.element is u1:
             return mask or const(self.type(u1), True)
         return self.conditions.get(mask) or self.b(ops.LT, mask, 0)
@@ -144,6 +156,7 @@ class VectorBuilder:
         return self.b(ops.AND, mask, other) if mask else other
 
     def bits(self, mask: Mask) -> Node:
+        """Converts a mask to an integer with one bit for each lane."""
         return self.b.emit(BITS, u64, (self.condition(mask),))
 
     def first_active(self, bits: Node) -> Node:
@@ -160,4 +173,5 @@ class VectorBuilder:
         return self.b(ops.EQ, self.bits(folded), (1 << folded.type.lanes) - 1)
 
     def where(self, mask: Mask, value: Node, otherwise: Callable[[], Node]) -> Node:
+        """Returns `value` in the active lanes, and `otherwise()` in the others."""
         return self.b(ops.SELECT, self.condition(mask), value, otherwise()) if mask else value

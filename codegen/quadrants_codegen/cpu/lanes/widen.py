@@ -1,7 +1,15 @@
-"""Rewrite each row that has widths as a loop of steps, which work on vectors.
+"""Widening: rewrites each row that has widths as a loop of vector steps. This is the pass that makes vector IR.
 
-Requires: ops legalised. Ensures: no such row remains. A row is versioned. *Whole steps* have every lane active, and
-assume that they are far from any edge. *Narrow steps* have a mask and assume nothing; they do the edges and the tail.
+    for i in range(a, b) {Row(widths=(16, 8))}      =>      while i < b:
+        y[i] = x[min(i + 1, n)]                                 while 16 iterations remain, and no edge is near:
+                                                                    y[i : i + 16] = x[i + 1 : i + 17]
+                                                                one step of 8 lanes, under a mask
+
+A row with two widths is emitted twice. *Full steps* have every lane active, and assume that they are far from any edge
+(see `divergence.py`). *Masked steps* assume nothing, and they run the edges and the tail.
+
+Requires: ops are legalised.
+Ensures: no row with widths remains.
 """
 
 from collections import Counter
@@ -22,7 +30,7 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import Type, i32, i64, signed, u1, unsigned
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MARGIN = 4  # How many iterations at the end of a row are likely to be at an edge.
+_MARGIN = 4  # This many iterations at the end of a row are likely to be at an edge.
 _OWN_LOOP = (Hint.BOOKKEEPING, Hint.AS_WRITTEN)
 _NO_WRAP = (Hint.NO_WRAP,)
 
@@ -34,13 +42,18 @@ def widen_rows(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _mask_element(divergence: Divergence, processor: Processor) -> Type:
+    """Returns the type of a mask's lanes: u1 with mask registers, and else the width that the row compares
+    most often.
+    """
     comparisons = (node for node in walk([divergence.row]) if node.op.result is u1 and divergence.stride(node) != 0)
     sizes = Counter(node.args[0].type.bits for node in comparisons) or Counter([32])
     return u1 if processor.has_mask_registers else signed(max(8, sizes.most_common()[0][0]))
 
 
 class _Widener(Rewriter):
-    """The code around the row is scalar, but for the slots in which the lanes accumulate."""
+    """Widens the rows of a task. The code around them stays scalar, apart from the slots that the lanes
+    accumulate in.
+    """
 
     def __init__(self, kernel: Kernel, lowering: Lowering, rows: list[Node]) -> None:
         super().__init__()
@@ -81,6 +94,7 @@ class _Widener(Rewriter):
         return None
 
     def row(self, row: Node, begin: Node, end: Node) -> None:
+        """Emits the loop that alternates between full steps, where they are possible, and one masked step."""
         b, (*wide, narrow) = self.b, row.attr.widths
         position = b.variable("position", begin)
         if row.attr.has_full_steps_only:
@@ -101,10 +115,12 @@ class _Widener(Rewriter):
             b.store(position, b(ops.ADD, index, count, hints=_NO_WRAP))
 
     def step(self, values: StepValues, index: Node, mask: Mask, given: dict[Node, Node]) -> None:
+        """Emits one vector step, whose lane 0 has the given index."""
         values.made[values.divergence.row] = index
         VectorStep(values, VectorMemory(values, self.contiguity, mask), self.costs.long_loops, given).emit(mask)
 
     def full_steps(self, values: StepValues, position: Buffer, end: Node, skipped: Label) -> None:
+        """Emits as many full steps from `position` as are possible. If none is, the code leaves `skipped`."""
         b, divergence, width = self.b, values.divergence, values.v.width
         for is_plain in dict.fromkeys(node.args[0] for node in walk([divergence.row]) if Hint.IS_PLAIN in node.hints):
             b.exit_if(
@@ -113,7 +129,7 @@ class _Widener(Rewriter):
         start = b.load(position)
         rest = b(ops.SUB, end, start)
         b.exit_if(b(ops.LT, b.bitcast(rest, unsigned(rest.type.bits)), width), ops.LEAVE, skipped)
-        if divergence.row.attr.is_inner:  # It may have any length, and needs a safepoint now and then.
+        if divergence.row.attr.is_inner:  # An inner row may have any length, and needs a safepoint now and then.
             rest = b.bitcast(b(ops.MIN, b.bitcast(rest, unsigned(rest.type.bits)), LONGEST_ROW), rest.type)
         length, initial = b(ops.AND, rest, -width), dict[Node, Node]()
         if divergence.assumed:
@@ -123,7 +139,9 @@ class _Widener(Rewriter):
     def steps_until(
         self, values: StepValues, position: Buffer, start: Node, stop: Node, initial: dict[Node, Node]
     ) -> None:
-        """At least one whole step. `anchors` has each assumed value at the first."""
+        """Emits a loop of at least one full step, from `start` to `stop`. `initial` has each assumed value at
+        `start`.
+        """
         b, divergence, width = self.b, values.divergence, values.v.width
         invariant = self.invariant_values(values, initial)
         with b.nested(ops.LOOP, hints=_OWN_LOOP):
@@ -137,7 +155,7 @@ class _Widener(Rewriter):
             b.exit_if(b(ops.EQ, following, stop))
 
     def invariant_values(self, values: StepValues, initial: dict[Node, Node]) -> dict[Node, Node]:
-        """Computes what follows from the values that are assumed to be uniform, once for all steps."""
+        """Computes, once for all steps, the values that follow from those that are assumed to be uniform."""
         invariant = {node: first for node, first in initial.items() if not values.divergence.assumed[node]}
         inside = dict.fromkeys(walk([values.divergence.row])) if invariant else {}
         for node in inside:
@@ -151,9 +169,11 @@ class _Widener(Rewriter):
     def speculate(
         self, divergence: Divergence, start: Node, rest: Node, width: int, skipped: Label
     ) -> tuple[Node, dict[Node, Node]]:
-        """How far the assumptions hold, and each assumed value at `start`.
+        """Emits the search for an interval in which the assumptions hold. Returns its length, and the values at
+        `start`.
 
-        They are tested to just short of the row's end, and then for half as far, until they hold.
+        The code leaves `skipped` if the assumptions fail within one step. Otherwise it tests them up to just short of
+        the row's end, and halves the length until they hold.
         """
         b, one_step = self.b, const(start.type, width)
 
@@ -175,6 +195,7 @@ class _Widener(Rewriter):
         return b.load(speculated), initial
 
     def advanced(self, assumed: Node, first: Node, elapsed: Node, stride: int) -> Node:
+        """Returns an assumed value `elapsed` iterations after the one at which it was `first`."""
         b = self.b
         if not stride:
             return first
