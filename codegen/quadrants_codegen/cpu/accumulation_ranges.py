@@ -36,14 +36,17 @@ def is_accumulation(access: Node, used: set[Node]) -> bool:
 def find_accumulation_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not any(node.op.combines for node in kernel.nodes()):
         return kernel
-    b, used, linear = Builder(), used_values(kernel.body), LinearForms()
+    b = Builder()
+    used = used_values(kernel.body)
+    linear = LinearForms()
     for array, nodes in accesses(kernel.body).items():
         if array.space is not Space.GLOBAL or len(array.shape) < 2:
             continue
         inside = [node.args[0] for node in nodes if is_accumulation(node, used)]
         if not inside or len({linear[node.args[0]].terms for node in nodes}) > 1 or not is_known_at_launch(inside[0]):
             continue
-        first, last = (choose(inside, key=lambda index: linear[index].constant) for choose in (min, max))
+        first = min(inside, key=lambda index: linear[index].constant)
+        last = max(inside, key=lambda index: linear[index].constant)
         outside = (linear[node.args[0]].constant for node in nodes if not is_accumulation(node, used))
         if not any(linear[first].constant <= other <= linear[last].constant for other in outside):
             top = b(ops.SUB, extent(array, 0), 1)
@@ -67,15 +70,19 @@ class _SpeculativeRanges(Rewriter):
         super().__init__()
         self.bounds: dict[Buffer, Node] = {}
         for array, nodes in accesses(kernel.body).items():
-            bounds = {
-                _bound_of(node.args[0]) if array.shape and is_accumulation(node, used) else None for node in nodes
-            }
-            if len(bounds) == 1 and (bound := bounds.pop()) and bound in kernel.body:
+            if not array.shape or not all(is_accumulation(node, used) for node in nodes):
+                continue
+            bound, *others = {_bound_of(node.args[0]) for node in nodes}
+            if bound and not others and bound in kernel.body:
                 self.bounds[array] = bound
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b
-        for array, bound in self.bounds.items() if node.op is ops.PARALLEL else ():
-            last = b(ops.MIN, b.cast(self.values[bound], i64), b(ops.SUB, extent(array, 0), 1))
-            b.emit(ACCUMULATION_RANGE, args=(const(i64, 0), b(ops.MAX, last, 0)), attr=array, hints=(Hint.USUAL_BOUND,))
-        return args[0] if Hint.USUAL_BOUND in node.hints and node.op is ops.MIN else self.copy(node, args)
+        if node.op is ops.MIN and Hint.USUAL_BOUND in node.hints:
+            return args[0]
+        if node.op is ops.PARALLEL:
+            for array, bound in self.bounds.items():
+                last = b(ops.MIN, b.cast(self.values[bound], i64), b(ops.SUB, extent(array, 0), 1))
+                ends = const(i64, 0), b(ops.MAX, last, 0)
+                b.emit(ACCUMULATION_RANGE, args=ends, attr=array, hints=(Hint.USUAL_BOUND,))
+        return self.copy(node, args)

@@ -26,10 +26,13 @@ _COST_OF_A_TURN = 8  # In a block, every other thread is resumed between two tri
 
 @compiler_pass(requires=[Property.TASK])
 def insert_waits(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _WaitInserter(loops).kernel(kernel) if (loops := waiting_loops(kernel.body)) else kernel
+    loops = waiting_loops(kernel.body)
+    return _WaitInserter(loops).kernel(kernel) if loops else kernel
 
 
 class _WaitInserter(Rewriter):
+    """Gives each waiting loop a countdown of trips, and a `wait` whenever the countdown runs out."""
+
     def __init__(self, loops: Container[Node]) -> None:
         super().__init__()
         self.loops = loops
@@ -43,7 +46,8 @@ class _WaitInserter(Rewriter):
             return None
         if node not in self.loops:
             return self.copy(node, args)
-        b, cost = self.b, int(Costs().of(node.regions[0]).straight) + 1 + self.block_dim * _COST_OF_A_TURN
+        b = self.b
+        cost = int(Costs().of(node.regions[0]).straight) + 1 + self.block_dim * _COST_OF_A_TURN
         period = const(i32, _WORK_BETWEEN_WAITS // cost)
         rounds_left, since = b.variable("rounds_left", period), b.variable("waiting_since", const(i64, 0))
         with b.nested(node.op, args) as loop:

@@ -87,9 +87,8 @@ class CallEmitter(TaskEmitter):
             self.load_words(node.regions[0])
         super().emit_for(node, args)
         if self.pays_afterwards(node):
-            begin, end = (
-                self.assign(f"{'s' if node.type.is_signed else 'z'}ext i{node.type.bits} {x} to i64") for x in args
-            )
+            extend = "sext" if node.type.is_signed else "zext"
+            begin, end = (self.assign(f"{extend} i{node.type.bits} {bound} to i64") for bound in args)
             trips = self.call("i64", "llvm.smax.i64", f"i64 {self.assign(f'sub i64 {end}, {begin}')}", "i64 0")
             self.spend(self.assign(f"mul i64 {trips}, {self.fuel_of(node)}"))
 

@@ -52,9 +52,8 @@ def _planned(task: Region) -> Region:
     drains = (node for node in walk([loop]) if Hint.BOOKKEEPING in node.hints)
     cost = Costs().of([node for each in (row, *drains) for node in each.regions[0]])
     is_ordered = any(node.op in (ops.VOLATILE_LOAD, ops.GRID_FENCE, WAIT) for node in walk([loop]))
-    plan = ChunkPlan(
-        loop.attr.threads, 1, int(cost.straight + 1) * cost.is_bounded, piece_length(cost.straight), is_ordered
-    )
+    grain_cost = int(cost.straight + 1) if cost.is_bounded else 0
+    plan = ChunkPlan(loop.attr.threads, 1, grain_cost, piece_length(cost.straight), is_ordered)
     b = Builder(loop.position)
     b.emit(FORK, i64, (count_iterations(b, loop.args, extents_of(b, loop.args)),), plan)
     at = task.index(loop)

@@ -14,6 +14,7 @@ such an operand, and each step becomes a comparison and a select:
 
 import numpy as np
 
+from quadrants_codegen.cpu.target import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Kernel, Node, const, walk
@@ -35,7 +36,8 @@ def _squared(node: Node) -> tuple[ops.Op, Node, Node] | None:
     root, limit = node.args if is_below else node.args[::-1]
     if root.op is not ops.SQRT or limit.op is not ops.CONST or root.type not in (f32, f64):
         return None
-    if not 1e-15 < limit.attr < 1e15 or not _is_never_negative(square := root.args[0]):
+    square = root.args[0]
+    if not 1e-15 < limit.attr < 1e15 or not _is_never_negative(square):
         return None
     includes_limit = (node.op is ops.LE) == is_below  # Whether the limit itself counts as below.
     least = const(root.type, _least_square(np.nextafter(limit.attr, limit.attr * 2) if includes_limit else limit.attr))
@@ -72,7 +74,7 @@ class _SquareComparer(Rewriter):
 
 @compiler_pass()
 def order_min_max(kernel: Kernel, lowering: Lowering) -> Kernel:
-    if lowering.target.processor.ignores_nans_at_no_cost:  # type: ignore[attr-defined]
+    if processor_of(lowering).ignores_nans_at_no_cost:
         return kernel
     nodes = list(kernel.nodes())
     return _MinMaxOrderer(nodes).kernel(kernel) if any(map(_is_min_max, nodes)) else kernel
@@ -93,20 +95,23 @@ class _MinMaxOrderer(Rewriter):
                 self.users.setdefault(arg, []).append(node)
         # Simple scalar loops are left alone. LLVM may yet vectorise them, and would no longer recognise their
         # reductions.
-        simple = (node for node in nodes if node.op is ops.FOR and not getattr(node.attr, "widths", ()))
-        self.left_to_llvm = {x for loop in simple if not any(x.regions for x in loop.regions[0]) for x in walk([loop])}
+        self.left_to_llvm: set[Node] = set()
+        for node in nodes:
+            is_scalar_loop = node.op is ops.FOR and not getattr(node.attr, "widths", ())
+            if is_scalar_loop and not any(inner.regions for inner in node.regions[0]):
+                self.left_to_llvm.update(walk([node]))
         self.maybe_nan: set[Buffer] = set()  # The slots that may hold NaN.
-        while True:
+        while True:  # Every slot is assumed to hold numbers, until a store shows that it may not.
             self.numbers: set[Node] = set()
             for node in nodes:
-                if (
-                    node.op is ops.LOAD and node.attr.is_slot and node.attr not in self.maybe_nan
-                ) or self.is_number_by_operands(node):
+                loads_number = node.op is ops.LOAD and node.attr.is_slot and node.attr not in self.maybe_nan
+                if loads_number or self.is_number_by_operands(node):
                     self.numbers.add(node)
             stores = (node for node in nodes if node.op is ops.STORE and node.attr.is_slot and node.attr.type.is_float)
-            if not (more := {node.attr for node in stores if not self.is_number(node.args[0])} - self.maybe_nan):
+            doubtful = {node.attr for node in stores if not self.is_number(node.args[0])}
+            if doubtful <= self.maybe_nan:
                 break
-            self.maybe_nan |= more
+            self.maybe_nan |= doubtful
 
     def is_number(self, value: Node) -> bool:
         """Returns whether a value is known never to be NaN."""
@@ -116,7 +121,7 @@ class _MinMaxOrderer(Rewriter):
         """Returns whether what is known of a node's operands shows that the node is never NaN."""
         if node.op is ops.SELECT:
             return all(map(self.is_number, node.args[1:]))
-        return any(map(self.is_number, node.args)) if _is_min_max(node) else False
+        return _is_min_max(node) and any(map(self.is_number, node.args))
 
     def leaves(self, value: Node, op: ops.Op) -> list[Node]:
         """Returns the operands of the tree of `op` nodes at `value`. A node that is shared, or never NaN, is a leaf."""
@@ -126,7 +131,8 @@ class _MinMaxOrderer(Rewriter):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if not (_is_min_max(node) and self.is_number(node)) or node in self.left_to_llvm:
             return self.copy(node, args)
-        b, (known, other) = self.b, node.args[::-1] if self.is_number(node.args[1]) else node.args
+        b = self.b
+        known, other = node.args[::-1] if self.is_number(node.args[1]) else node.args
         result = self.values.get(known, known)
         for leaf in (self.values.get(leaf, leaf) for leaf in self.leaves(other, node.op)):
             is_better = b(ops.LT, leaf, result) if node.op is ops.MIN else b(ops.LT, result, leaf)

@@ -16,8 +16,8 @@ from quadrants_codegen.ir.ops import Effect
 
 ATOMIC_COST = 40
 _SHORT_LOOP = 1 << 14  # A loop whose total cost is known to be below this counts as straight-line code.
-SHORT_ARM = 12
-_PIECE = 1 << 20
+SHORT_ARM = 12  # An arm that costs at most this is cheaper to run than to test for.
+_PIECE = 1 << 20  # The most work between two of the pool's safepoints.
 
 DIVISIONS = (ops.FLOOR_DIV, ops.FLOOR_MOD, ops.TRUNC_DIV, ops.TRUNC_MOD, ops.QUOTIENT)
 _WEIGHTS = {
@@ -71,11 +71,11 @@ def trip_count(loop: Node) -> int | None:
         return None if {Hint.ONCE, Hint.RETRY, Hint.WATERFALL}.isdisjoint(loop.hints) else 1
     if loop.op is not ops.FOR:
         return 1
-    forms, (begin, end) = LinearForms(), loop.args
+    begin, end = loop.args
+    forms = LinearForms()
     # `range(max(i - 1, 0), min(i + 2, n))` is no longer than `range(i - 1, i + 2)`.
-    begins, ends = (
-        map(forms.__getitem__, x.args if x.op is op else [x]) for x, op in ((begin, ops.MAX), (end, ops.MIN))
-    )
+    begins = [forms[value] for value in (begin.args if begin.op is ops.MAX else [begin])]
+    ends = [forms[value] for value in (end.args if end.op is ops.MIN else [end])]
     lengths = [max(0, b.constant - a.constant) for a, b in itertools.product(begins, ends) if a.terms == b.terms]
     return min(lengths, default=None)
 
@@ -95,20 +95,21 @@ class Costs:
 
     def of(self, region: Region) -> Cost:
         """Returns the cost of a region, without its rare branches, and records its long loops."""
-        total, is_bounded = 0.0, True
+        total = 0.0
+        is_bounded = True
         for node in region:
             total += weight(node)
-            for inner in node.regions if Hint.RARE not in node.hints else ():
+            if Hint.RARE in node.hints:
+                continue
+            for inner in node.regions:
                 cost = self.of(inner)
-                trips = trip_count(node) if node.op in (ops.LOOP, ops.FOR) else 1
-                if trips is None or (
-                    trips > 1
-                    and Hint.OVER_LANES not in node.hints
-                    and (trips * (cost.straight + 1) > _SHORT_LOOP or not cost.is_bounded)
-                ):
+                # A loop over the lanes counts once, since these costs are for one lane.
+                is_loop = node.op in (ops.LOOP, ops.FOR) and Hint.OVER_LANES not in node.hints
+                trips = trip_count(node) if is_loop else 1
+                if trips is None or (trips > 1 and (trips * (cost.straight + 1) > _SHORT_LOOP or not cost.is_bounded)):
                     self.long_loops[node] = cost
                     is_bounded = False
                 else:
-                    total += (1 if Hint.OVER_LANES in node.hints else trips) * cost.straight
+                    total += trips * cost.straight
                     is_bounded &= cost.is_bounded
         return Cost(total, is_bounded)

@@ -27,9 +27,10 @@ METADATA = """!0 = !{!"branch_weights", i32 1, i32 100000}
 !5 = distinct !{!5, !{!"llvm.loop.isvectorized", i32 1}}"""
 AS_WRITTEN, _NOT_UNROLLED, _NOT_VECTORISED = ", !llvm.loop !3", ", !llvm.loop !4", ", !llvm.loop !5"
 
-_FIRST_FUEL, _FUEL = 1 << 14, 1 << 20
+_FIRST_FUEL = 1 << 14  # A task starts with little fuel, so that a slow loop soon wakes the helpers.
+_FUEL = 1 << 20  # Each safepoint refills the fuel to this.
 _LONGEST_BASIC_BLOCK = 1000  # In lines of LLVM IR.
-_OPAQUE = "load volatile ptr, ptr %worker"
+_OPAQUE = "load volatile ptr, ptr %worker"  # LLVM can neither remove this load nor predict its value.
 _SMALL_BYTES = 512  # An array up to this size, such as a spilled vector, always goes on the stack and is not counted.
 _STACK_BYTES = 32 << 10  # Arrays beyond this total go on the heap, so that the stack of any thread is large enough.
 
@@ -40,7 +41,8 @@ class TaskEmitter(LlvmEmitter):
     def __init__(self, kernel: Kernel, lowering: Lowering, processor: Processor) -> None:
         super().__init__(lowering)
         self.task = task = kernel.body
-        self.processor, self.contiguity = processor, dict(zip(kernel.buffers, lowering.variant.contiguity))
+        self.processor = processor
+        self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.aliased = lowering.variant.aliased(kernel) | {node.attr[1] for node in task if node.op is ALLOCATE}
         self.costs = Costs()
         self.costs.of(task)
@@ -51,7 +53,7 @@ class TaskEmitter(LlvmEmitter):
         )
         # The inner function's extra parameters, each with the argument that the outer function passes.
         self.parameters: list[tuple[str, str]] = []
-        self.outer: list[str] = []
+        self.outer: list[str] = []  # The lines of the outer function.
         self.stack_bytes = self.basic_block_start = 0
         self.fuel = self.alloca("i64")
 
@@ -91,7 +93,8 @@ class TaskEmitter(LlvmEmitter):
 
     def parameter(self, pointer: str, is_unaliased: bool) -> str:
         """Passes a pointer from the outer function to the inner one, and returns the pointer's name."""
-        self.parameters.append((f"ptr {'noalias ' * is_unaliased}{pointer}", f"ptr {pointer}"))
+        attribute = "noalias " if is_unaliased else ""
+        self.parameters.append((f"ptr {attribute}{pointer}", f"ptr {pointer}"))
         return pointer
 
     def base(self, buffer: Buffer) -> str:
@@ -109,8 +112,10 @@ class TaskEmitter(LlvmEmitter):
     def array(self, size: int) -> str:
         """Returns a pointer to `size` bytes that belong to one worker, and last until the task ends."""
         if size <= _SMALL_BYTES or self.stack_bytes + size <= _STACK_BYTES:
-            self.stack_bytes += size * (size > _SMALL_BYTES)
-            return self.alloca(f"[{size} x i8], align {64 if size >= 64 else 32 if size >= 32 else 8}")
+            if size > _SMALL_BYTES:
+                self.stack_bytes += size
+            alignment = next((each for each in (64, 32) if size >= each), 8)
+            return self.alloca(f"[{size} x i8], align {alignment}")
         lines, self.lines = self.lines, self.outer
         pointer = self.allocate("qd_allocate", f"i64 {size}")
         self.lines = lines
@@ -235,16 +240,15 @@ class TaskEmitter(LlvmEmitter):
         """Returns whether a loop needs safepoints. A row does not, since the pool has them between the pieces."""
         return loop in self.costs.long_loops and Hint.BOOKKEEPING not in loop.hints and not is_row(loop)
 
-    def burn_for(self, loop: Node) -> None:
-        if self.burns(loop) and not self.is_strip_mined(loop):
-            self.burn(str(self.fuel_of(loop)))
-
     def loop_body(self, node: Node, again: str, end: str) -> None:
-        self.burn_for(node)
+        if self.burns(node) and not self.is_strip_mined(node):
+            self.burn(str(self.fuel_of(node)))
         super().loop_body(node, again, end)
 
     def weights(self, branch: Node) -> str:
-        return ", !prof !0" if Hint.RARE in branch.hints else ", !prof !1" if Hint.USUAL in branch.hints else ""
+        if Hint.RARE in branch.hints:
+            return ", !prof !0"
+        return ", !prof !1" if Hint.USUAL in branch.hints else ""
 
     def back_edge(self, loop: Node) -> str:
         """Returns the metadata that tells LLVM whether it may unroll and vectorise a loop."""
@@ -281,14 +285,15 @@ class TaskEmitter(LlvmEmitter):
         if not self.is_strip_mined(node):
             return super().emit_for(node, args)
         top, strip, end = self.fresh("strips"), self.fresh("strip"), self.fresh("done")
-        type, sign = llvm_type(node.type), "s" if node.type.is_signed else "u"
+        type = llvm_type(node.type)
+        sign = "s" if node.type.is_signed else "u"
         position = self.alloca(type)
         self.do(f"store {type} {args[0]}, ptr {position}")
         self.jump(top, then=top)
         begin = self.assign(f"load {type}, ptr {position}")
         self.branch(self.assign(f"icmp {sign}lt {type} {begin}, {args[1]}"), strip, end, then=strip)
         rest = self.assign(f"sub {type} {args[1]}, {begin}")
-        longest = (_FUEL // self.fuel_of(node) | 63) + 1
+        longest = (_FUEL // self.fuel_of(node) | 63) + 1  # This rounds up to a multiple of 64.
         length = self.call(type, f"llvm.umin.{type}", f"{type} {rest}", f"{type} {longest}")
         stop = self.assign(f"add n{sign}w {type} {begin}, {length}")
         self.do(f"store {type} {stop}, ptr {position}")
@@ -297,7 +302,7 @@ class TaskEmitter(LlvmEmitter):
         self.burn(self.assign(f"mul i64 {steps}, {self.fuel_of(node)}"), after_safepoint=top)
         self.jump(end, then=end)
 
-    # ------------------------------------------------------------ lanes
+    # ------------------------------------------------------------ ops on lanes, of which scalar code has only one
 
     def emit_each_lane(self, node: Node, args: list[str]) -> None:
         self.region(node.regions[0])

@@ -38,6 +38,8 @@ def _end_with_same_store(yes: Region, no: Region) -> bool:
 
 
 class _IfConverter(Rewriter):
+    """Applies both steps to each branch of a legal row, from the innermost outwards."""
+
     in_row = False
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
@@ -53,7 +55,8 @@ class _IfConverter(Rewriter):
 
     def branch(self, made: Node) -> None:
         """Sinks the common stores of the branch that was just emitted, and replaces it by selects if it can."""
-        b, stores = self.b, list[list[Node]]()
+        b = self.b
+        stores: list[list[Node]] = []  # The pairs of stores that sink, in program order.
         while _end_with_same_store(*made.regions):
             stores.insert(0, [arm.pop() for arm in made.regions])
         chosen = [slot("chosen", first.attr.type) for first, _ in stores]
@@ -78,6 +81,8 @@ class _IfConverter(Rewriter):
             args = tuple(values.get(arg, arg) for arg in node.args)
             if node.op is ops.STORE:
                 slots[node.attr] = args[0]
+            elif node.op is ops.LOAD and node.attr in slots:
+                values[node] = slots[node.attr]
             else:
-                values[node] = (node.op is ops.LOAD and slots.get(node.attr)) or self.copy(node, args)
+                values[node] = self.copy(node, args)
         return slots

@@ -69,7 +69,8 @@ class _InnerReducer(Rewriter):
             self.is_inside = False
             return made
         is_new = self.is_inside and node.op in ops.LOOPS and node not in self.done
-        if not (is_new and (atomics := self.candidates(node)) and _may_delay(node)):
+        atomics = self.candidates(node) if is_new else set()
+        if not atomics or not _may_delay(node):
             return self.copy(node, args)
         rewritten = reduce_in_registers([node], self.lowering.sharing(self.source, node), self.lowering, atomics)
         self.done.update(rewritten)

@@ -26,7 +26,8 @@ def interchange_axes(kernel: Kernel, lowering: Lowering) -> Kernel:
     loop = parallel_loop(kernel.body)
     if not loop or len(axes(loop)) < 2 or isinstance(loop.attr, OverBlocks):
         return kernel
-    sharing, contiguity = lowering.sharing(kernel, loop), dict(zip(kernel.buffers, lowering.variant.contiguity))
+    sharing = lowering.sharing(kernel, loop)
+    contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
     order = _better_order(sharing, contiguity)
     if not order or not _is_long(*axes(loop)[order[-1]]) or not _has_no_order(sharing):
         return kernel
@@ -48,7 +49,8 @@ def _better_order(sharing: Sharing, contiguity: dict[Buffer, Contiguity]) -> lis
     There is a new order if all accesses that use several axes agree on the axis with the shortest stride, and that axis
     is not yet the last.
     """
-    count, walks = len(axes(sharing.loop)), list[list[int]]()
+    count = len(axes(sharing.loop))
+    walks: list[list[int]] = []  # For each access, the loop's axes that it uses, from the longest stride down.
     for array, accesses in sharing.accesses.items():
         dimensions = _memory_order(array, contiguity[array]) if array.space is Space.GLOBAL else []
         for access in accesses:

@@ -51,11 +51,14 @@ class _JumpThreader(Rewriter):
 
         The search goes backwards, since a branch loses its `else` once the next branch has moved inside it.
         """
-        kept, depth = list[Node](), 0
+        kept: list[Node] = []  # The nodes that stay in the region, in reverse order.
+        depth = 0
         for node in reversed(region):
-            if node.op is ops.IF and len(kept) > 1 and depth < _LONGEST_CHAIN and self.can_nest(node, *kept[:-3:-1]):
+            may_nest = node.op is ops.IF and len(kept) > 1 and depth < _LONGEST_CHAIN
+            if may_nest and self.can_nest(node, load=kept[-1], second=kept[-2]):
                 kept.pop()
-                self.nested[node], depth = kept.pop(), depth + 1
+                self.nested[node] = kept.pop()
+                depth += 1
             elif node.op is not ops.LOAD:
                 depth = 0
             kept.append(node)
@@ -67,7 +70,8 @@ class _JumpThreader(Rewriter):
             return False
         is_chained = second in self.nested
         is_plain = second.op is ops.IF and second.args[0] is load and not (first.hints or second.hints)
-        is_private = len(self.accesses[load.attr]) == 3 and self.uses[load] == 1 + is_chained
+        # The slot has two stores and this load. A chained branch uses the load twice, since its `else` stores it.
+        is_private = len(self.accesses[load.attr]) == 3 and self.uses[load] == (2 if is_chained else 1)
         return is_plain and is_private and (is_chained or not second.regions[1])
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:

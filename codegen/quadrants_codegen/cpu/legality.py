@@ -28,7 +28,6 @@ _MOST_LOCAL_BYTES = 4096  # The most bytes of local arrays that each lane may ha
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
 def check_legality(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """Needs logical indices, so it runs well before the vectoriser."""
     return _LegalityChecker(kernel, lowering).kernel(kernel)
 
 
@@ -42,14 +41,20 @@ class _LegalityChecker(PartIsolator):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op is ops.PARALLEL:
             self.has_blocks = isinstance(node.attr, OverBlocks)
-            self.wanted = node.attr.vectorise
+            self.wanted = node.attr.vectorise  # What `loop_config` has asked for: True, False or None.
         if not is_row(node):
             return self.copy(node, args)
         sharing = self.lowering.sharing(self.source, node)
-        why_scalar = "it runs as blocks" if self.has_blocks else _why_scalar(node, sharing)
-        why_scalar = "`loop_config` says so" if self.wanted is False else why_scalar
+        why_scalar: str | None
+        if self.wanted is False:
+            why_scalar = "`loop_config` says so"
+        elif self.has_blocks:
+            why_scalar = "it runs as blocks"
+        else:
+            why_scalar = _why_scalar(node, sharing)
         if not why_scalar and (scalar := scalar_nodes(node, sharing)):
-            part, (cause, *_) = ScalarPart(node, scalar), scalar.values()
+            part = ScalarPart(node, scalar)
+            cause = next(iter(scalar.values()))
             if part.is_promising:
                 self.part = part
                 self.lowering.remark(part.statements[0], f"part of the loop runs lane by lane from here: {cause}")
@@ -58,8 +63,13 @@ class _LegalityChecker(PartIsolator):
         is_free = not (self.has_blocks or sharing.communicates or waiting_loops([node], Peers.LANES))
         # If the vector version of a serial loop gets no lanes, the original loop runs instead.
         is_free &= Property.FUNCTION not in self.source.properties
-        made, extents = self.copy(node, args), tuple(_likely_extents(sharing))
-        made.attr = Row((), why_scalar, extents, bool(self.wanted), is_free and self.wanted is not False)
+        made = self.copy(node, args)
+        made.attr = Row(
+            why_scalar=why_scalar,
+            likely_extents=tuple(_likely_extents(sharing)),
+            is_forced=bool(self.wanted),
+            allows_inner_lanes=is_free and self.wanted is not False,
+        )
         return made
 
 

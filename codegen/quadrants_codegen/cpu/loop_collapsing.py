@@ -41,7 +41,8 @@ def _columns(loop: Node, last_axes: list[int]) -> dict[Node, int] | None:
     for node in nodes:
         if node.op is ops.FAIL and all(arg.op is ops.INDEX for arg in node.args if arg in axis_of):
             continue  # A failure is rare, so it can afford to compute the original indices for its message.
-        if not (used := [place for place, arg in enumerate(node.args) if arg in axis_of]):
+        used = [place for place, arg in enumerate(node.args) if arg in axis_of]
+        if not used:
             continue
         is_shift = (node.op is ops.ADD and len(used) == 1) or (node.op is ops.SUB and used == [0])
         if is_shift and axis_of[node.args[used[0]]] == last_axes[0]:
@@ -90,7 +91,8 @@ class _Collapser(Rewriter):
         """
         b, begins, ends = self.b, bounds[::2], bounds[1::2]
         lengths = [Term(b, end).cast(i64) - Term(b, begin).cast(i64) for begin, end in zip(begins, ends)]
-        total, fits = lengths[0], lengths[0] > 0
+        total = lengths[0]
+        fits = lengths[0] > 0
         for length in lengths[1:]:
             total = total * length
             fits &= (length > 0) & (total <= i32.highest)
@@ -104,11 +106,14 @@ class _Collapser(Rewriter):
 
     def unmerged(self, value: Node) -> Node:
         """Returns the index that the program means, if `value` is the index of a merged axis, and otherwise `value`."""
-        b, (first, *_, last) = self.b, self.lengths
+        b = self.b
+        first = min(self.lengths)
+        last = max(self.lengths)
         if value.op is not ops.INDEX or value.attr < first:
             return value
         position = self.last_index
         for axis in range(last, value.attr, -1):
             position = b(ops.FLOOR_DIV, position, self.lengths[axis])
-        position = position if value.attr == first else b(ops.FLOOR_MOD, position, self.lengths[value.attr])
+        if value.attr != first:
+            position = b(ops.FLOOR_MOD, position, self.lengths[value.attr])
         return position if value.attr == last else b(ops.ADD, value, position)

@@ -36,11 +36,15 @@ class _Hoister(Rewriter):
         self.depths: dict[Node, int] = {}
         self.least = 0  # No op moves to a lower depth than this, which is that of the innermost rare branch.
 
+    def starts_hoisting(self, node: Node) -> bool:
+        """Returns whether a node is an outermost loop to hoist from: any loop of a serial task, or a legal row."""
+        if self.is_serial:
+            return node.op in ops.LOOPS
+        return is_row(node) and node.attr.why_scalar is None
+
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b, before = self.b, self.before
-        if not before and not (
-            node.op in ops.LOOPS if self.is_serial else is_row(node) and node.attr.why_scalar is None
-        ):
+        if not before and not self.starts_hoisting(node):
             return self.copy(node, args)
         if node.op in (ops.FOR, ops.LOOP):
             before.append(b.region)
@@ -55,8 +59,10 @@ class _Hoister(Rewriter):
                 return self.copy(node, args)
             with b.into(before[depth]):
                 return self.copy(node, args)
-        self.depths[node], least = len(before), self.least
-        self.least = len(before) if Hint.RARE in node.hints else least
+        self.depths[node] = len(before)
+        least = self.least
+        if Hint.RARE in node.hints:
+            self.least = len(before)
         made = self.copy(node, args)
         self.least = least
         return made

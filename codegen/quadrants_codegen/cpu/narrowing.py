@@ -37,12 +37,17 @@ Bounds = tuple[int, int]
 
 @compiler_pass(requires=[Property.TASK])
 def narrow_integers(kernel: Kernel, lowering: Lowering) -> Kernel:
-    row, bounds, types = row_of(kernel.body), dict[Node, Bounds](), dict[Node, Type]()
-    for node in walk([row]) if row and not row.attr.why_scalar else ():
+    row = row_of(kernel.body)
+    if not row or row.attr.why_scalar:
+        return kernel
+    bounds: dict[Node, Bounds] = {}
+    types: dict[Node, Type] = {}
+    for node in walk([row]):
         if not node.type.is_integer or node.type.bits < 32:
             continue
         if node.op is ops.CAST and (source := node.args[0].type).is_integer and source.bits == 8:
-            bounds |= {node: (source.lowest, source.highest)} if node.type.holds(source.lowest) else {}
+            if node.type.holds(source.lowest):
+                bounds[node] = source.lowest, source.highest
         elif (found := _bounds_of(node, bounds)) and (type := _type_for(node, found)):
             bounds[node], types[node] = found[0], type
     return _Narrower(types).kernel(kernel) if len(types) > 1 else kernel
@@ -79,7 +84,11 @@ class _Narrower(Rewriter):
             return b.emit(ops.CAST, node.type, (self.narrow[node.args[0]],))
         if node not in self.types:
             return self.copy(node, args)
-        # An operand is a constant, a narrowed value, or a widened byte.
-        operands = (self.narrow.get(old) or (new.args or [new])[0] for old, new in zip(node.args, args))
+        operands = []
+        for old, new in zip(node.args, args):
+            if old in self.narrow:
+                operands.append(self.narrow[old])
+            else:  # The operand is a constant, or the cast of a byte.
+                operands.append(new.args[0] if new.args else new)
         self.narrow[node] = b(node.op, *(b.cast(operand, self.types[node]) for operand in operands))
         return b.cast(self.narrow[node], node.type)

@@ -22,13 +22,12 @@ def offset_range(
     begin = b(ops.MUL, index_range[0], strides[0]) if index_range else const(i64, 0)
     end = b(ops.ADD, begin, 1)
     for axis, stride in enumerate(strides):
-        last = (
-            b(ops.SUB, index_range[1], index_range[0])
-            if index_range and not axis
-            else b(ops.SUB, extent(buffer, axis), 1)
-        )
+        if index_range and axis == 0:
+            last = b(ops.SUB, index_range[1], index_range[0])
+        else:
+            last = b(ops.SUB, extent(buffer, axis), 1)
         reach = b(ops.MUL, last, stride)
-        if contiguity is not Contiguity.CONTIGUOUS or buffer.strides:
+        if contiguity is not Contiguity.CONTIGUOUS or buffer.strides:  # The stride may be negative.
             begin, reach = b(ops.ADD, begin, b(ops.MIN, reach, 0)), b(ops.MAX, reach, 0)
         end = b(ops.ADD, end, reach)
     return begin, end

@@ -12,8 +12,8 @@ from quadrants_codegen.ir.nodes import Node, Region, parallel_loop
 from quadrants_codegen.ir.ops import Effect, Op
 from quadrants_codegen.ir.types import i64, u1, void
 
-LONGEST_ROW = 1 << 12
-MOST_LANES = 32
+LONGEST_ROW = 1 << 12  # The most iterations in a piece, and so in a row.
+MOST_LANES = 32  # The width of the widest vector step.
 
 
 @dataclass(frozen=True)

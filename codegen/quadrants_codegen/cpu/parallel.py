@@ -28,6 +28,8 @@ def lower_parallel(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _PieceClaimer(Rewriter):
+    """Replaces the parallel loop by the loop that claims pieces, and its position ops by the current row's values."""
+
     iteration: Node
     indices: list[Node]
     row_end: Node
@@ -42,7 +44,8 @@ class _PieceClaimer(Rewriter):
         if node.op is not ops.PARALLEL:
             return self.copy(node, args)
         b = self.b
-        self.begins, self.extents = args[::2], extents_of(b, args)
+        self.begins = args[::2]
+        self.extents = extents_of(b, args)
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):
             first = b.emit(POOL, i64, attr="claim")
             b.exit_if(b(ops.LT, first, 0))
@@ -55,7 +58,8 @@ class _PieceClaimer(Rewriter):
 
     def unravel(self, iteration: Node) -> list[Node]:
         """Returns an iteration's offset along each axis, given its number."""
-        b, offsets = self.b, []
+        b = self.b
+        offsets = []
         for extent in reversed(self.extents[1:]):
             rows = b(ops.QUOTIENT, iteration, b(ops.MAX, extent, 1))
             offsets.append(b(ops.SUB, iteration, b(ops.MUL, rows, extent)))
@@ -68,10 +72,12 @@ class _PieceClaimer(Rewriter):
         position = b.variable("position", first)
         counters = [b.variable("offset", offset) for offset in self.unravel(first)]
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):
-            at, offsets = b.load(position), [b.load(counter) for counter in counters]
+            at = b.load(position)
+            offsets = [b.load(counter) for counter in counters]
             length = b(ops.MIN, b(ops.SUB, end, at), b(ops.SUB, self.extents[-1], offsets[-1]))
             self.row(loop, at, offsets, length)
-            b.store(position, following := b(ops.ADD, at, length))
+            following = b(ops.ADD, at, length)
+            b.store(position, following)
             b.exit_if(b(ops.EQ, following, end))
             b.store(counters[-1], 0)
             carry = const(i64, 1)

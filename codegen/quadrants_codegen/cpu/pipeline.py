@@ -54,7 +54,7 @@ from quadrants_codegen.passes.simplify import simplify
 from quadrants_codegen.target import Code, Lowering
 
 _TINY_BODY = 16  # In a loop of at most this many nodes, counting and branching are much of the work, so unrolling pays.
-_LONGEST_STEP = 8  # LLVM would use gathers to vectorise an access whose stride is longer than this many cells.
+_LONGEST_STRIDE = 8  # LLVM would use gathers to vectorise an access whose stride is longer than this many cells.
 # The emitter cuts a long region into several basic blocks. For a region of more nodes than this, LLVM's full pipeline
 # would join those again, and then take more than linear time over the result.
 _LONGEST_REGION = 3000
@@ -85,6 +85,7 @@ _LARGE_SERIAL_PASSES = (
     simplify,
 )
 _PARALLEL_PASSES = (
+    # Reshape the loop.
     fold_short_extents,
     insert_waits,
     lower_blocks,
@@ -94,6 +95,7 @@ _PARALLEL_PASSES = (
     tile_transpositions,
     collapse_axes,
     unroll_loops,
+    # Remove atomics, form the row, and decide whether it may be vectorised.
     reduce_inner_loops,
     relax_atomics,
     lower_failures,
@@ -102,6 +104,7 @@ _PARALLEL_PASSES = (
     reduce_rows,
     batch_reservations,
     check_legality,
+    # Optimise the row's body while its indices are still logical.
     promote_elements,
     coalesce_ranges,
     hoist_invariants,
@@ -109,17 +112,20 @@ _PARALLEL_PASSES = (
     compare_squares,
     if_convert,
     find_accumulation_ranges,
+    # Turn indices into offsets.
     lower_layouts,
     fold_short_extents,
     split_constants,
     narrow_integers,
     simplify,
+    # Decide how the loop runs on workers and in lanes.
     plan_chunks,
     privatise_arrays,
     isolate_slow_loops,
     vectorise,
     vectorise_inner_loop,
     order_min_max,
+    # Lower what the emitter cannot take.
     lower_parallel,
     lower_reports,
     legalize,
@@ -169,31 +175,44 @@ def compile_task(task: Kernel, lowering: Lowering, processor: Processor) -> Code
 
     The module's first line tells the device how many of LLVM's passes to run (see `conventions.py`).
     """
-    if parallel_loop(task.body) and Property.FUNCTION in task.properties:
-        task = lowering.run(task, simplify, fold_divisions)
-        cause = dependence(task, lowering)
-        task = declined(task, lowering, cause) if cause else lowering.run(task, *_SERIAL_VECTOR_PASSES)
-    elif parallel_loop(task.body):
-        task = lowering.run(task, *_PARALLEL_PASSES)
+    task = _run_pipeline(task, lowering)
+    if not _needs_all_passes(task.body):
+        heading = FEW_PASSES
+    elif is_large(task, lowering):
+        heading = SCALAR_PASSES
     else:
-        task = lowering.run(task, *(_LARGE_SERIAL_PASSES if is_large(task, lowering) else _SERIAL_PASSES))
-        remark_on_serial_loops(task.body, lowering)
-    heading = FEW_PASSES
-    if _needs_all_passes(task.body):
-        heading = SCALAR_PASSES if is_large(task, lowering) else ""
+        heading = ""
+    gets_full_pipeline = not heading
     if any(is_row(node) and node.attr.widths for node in task.nodes()):
         task = lowering.run(task, widen_rows)
-    if not heading:
+    if gets_full_pipeline:
         task = lowering.run(task, vectorise_slp)
     has_vectors = any(value.type.lanes for node in task.nodes() for value in node.args)
     emitter = _EMITTERS[has_vectors, _has_calls(task, lowering)](task, lowering, processor)
-    for loop, cost in emitter.costs.long_loops.items() if not heading else ():
-        if not (cost.is_bounded and _is_worth_llvm_vectorising(loop)):
-            # If LLVM tried to vectorise the loop, it would take twice as long to compile it.
-            loop.hints += (Hint.AS_WRITTEN,)
+    if gets_full_pipeline:
+        for loop, cost in emitter.costs.long_loops.items():
+            if not (cost.is_bounded and _is_worth_llvm_vectorising(loop)):
+                # If LLVM tried to vectorise the loop, it would take twice as long to compile it.
+                loop.hints += (Hint.AS_WRITTEN,)
     attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{processor.vector_bits}" }}'
     parts = [emitter.function(), "\n".join(emitter.declarations.values()), attributes, METADATA]
     return Code(heading + "\n\n".join(parts), lowering)
+
+
+def _run_pipeline(task: Kernel, lowering: Lowering) -> Kernel:
+    """Runs the pipeline for the task's kind, and returns legal IR that is still scalar."""
+    if not parallel_loop(task.body):
+        passes = _LARGE_SERIAL_PASSES if is_large(task, lowering) else _SERIAL_PASSES
+        task = lowering.run(task, *passes)
+        remark_on_serial_loops(task.body, lowering)
+        return task
+    if Property.FUNCTION not in task.properties:
+        return lowering.run(task, *_PARALLEL_PASSES)
+    # A function that holds a parallel loop is the vector version of a serial loop.
+    task = lowering.run(task, simplify, fold_divisions)
+    if cause := dependence(task, lowering):
+        return declined(task, lowering, cause)
+    return lowering.run(task, *_SERIAL_VECTOR_PASSES)
 
 
 def _has_calls(task: Kernel, lowering: Lowering) -> bool:
@@ -205,12 +224,13 @@ def _is_worth_llvm_vectorising(loop: Node) -> bool:
     """Returns whether a loop is counted, and either is tiny or walks through each array in short, constant strides."""
     if loop.op is not ops.FOR:
         return False
-    if len(nodes := list(walk(loop.regions[0]))) <= _TINY_BODY:
+    nodes = list(walk(loop.regions[0]))
+    if len(nodes) <= _TINY_BODY:
         return True
     divergence = Divergence([loop], loop)
     in_arrays = (node for node in nodes if node.op.effect in ops.ACCESSES and node.indices)
     strides = [divergence.stride(node.args[0]) for node in in_arrays]
-    return all(stride is not None and abs(stride) <= _LONGEST_STEP for stride in strides)
+    return all(stride is not None and abs(stride) <= _LONGEST_STRIDE for stride in strides)
 
 
 def _needs_all_passes(task: Region) -> bool:

@@ -16,7 +16,6 @@ Ensures: the privatised atomics act on a buffer in the shared space, where they 
 `accumulation_range` remains.
 """
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -42,7 +41,7 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 MOST_BYTES = 256 << 20  # The most bytes that all the copies of one array may take together.
 _CELLS_PER_UPDATE = 2  # Clearing and merging more cells than this for each update costs as much as the atomics would.
-_ASSUMED_TRIPS = 8
+_ASSUMED_TRIPS = 8  # The trips of an inner loop whose length is unknown.
 _STRIPE = 1 << 12  # The number of cells that are merged under one lock.
 _MOST_INLINE = 3  # More real atomics than this share one loop, which compiles faster.
 
@@ -55,13 +54,13 @@ class _PrivateCopy(NamedTuple):
     buffer: Buffer
     begin: Node
     end: Node  # It equals `begin` if the launch has made no copy.
-    is_plain: Node
+    is_plain: Node  # Whether the updates may be plain, since the launch has copies or only one worker.
     limit: Node  # If the updates are plain, those at offsets below this limit go to `buffer`.
 
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
 def privatise_arrays(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return replace(kernel, body=_WorkerPrivatiser(kernel, kernel.body, lowering).task(kernel.body))
+    return replace(kernel, body=_WorkerPrivatiser(kernel, lowering).task(kernel.body))
 
 
 def _count_updates(region: Region, times: float, counts: dict[Node, float]) -> dict[Node, float]:
@@ -72,7 +71,11 @@ def _count_updates(region: Region, times: float, counts: dict[Node, float]) -> d
         if node.op.effect is Effect.UPDATE and node.attr.space is not Space.SHARED:
             counts[node] = times
         for inner in node.regions:
-            trips = 0.5 * (Hint.RARE not in node.hints) if node.op is ops.IF else trip_count(node) or _ASSUMED_TRIPS
+            trips: float
+            if node.op is ops.IF:
+                trips = 0 if Hint.RARE in node.hints else 0.5
+            else:
+                trips = trip_count(node) or _ASSUMED_TRIPS
             _count_updates(inner, min(times * trips, 1 << 20), counts)
     return counts
 
@@ -80,23 +83,25 @@ def _count_updates(region: Region, times: float, counts: dict[Node, float]) -> d
 class _WorkerPrivatiser(Rewriter):
     """Chooses the arrays of a task to privatise, and rewrites their atomics."""
 
-    def __init__(self, kernel: Kernel, task: Region, lowering: Lowering) -> None:
+    def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
         super().__init__()
+        task = kernel.body
         loop, row = parallel_loop(task), row_of(task)
         assert loop and row
         self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.updates: dict[Buffer, float] = {}  # The expected number of updates to each array in one iteration.
         self.linear = LinearForms()
-        self.ops: dict[Buffer, Op] = {}
+        self.ops: dict[Buffer, Op] = {}  # The op that combines the updates of each privatised array.
         self.copies: dict[Buffer, _PrivateCopy] = {}
-        self.pending: dict[Buffer, list[Node]] = {}
+        self.pending: dict[Buffer, list[Node]] = {}  # The chosen atomics that have yet to be emitted.
         counts = _count_updates(row.regions[0], 1, {})
-        sharing, everywhere = lowering.sharing(kernel, loop), accesses(task)
-        self.ranges = {node.attr: node.args for node in task if node.op is ACCUMULATION_RANGE}
-        self.speculative = {
-            node.attr for node in task if node.op is ACCUMULATION_RANGE and Hint.USUAL_BOUND in node.hints
-        }
-        self.speculative = self.speculative if loop.attr.needs_atomics else set()
+        sharing = lowering.sharing(kernel, loop)
+        everywhere = accesses(task)
+        markers = [node for node in task if node.op is ACCUMULATION_RANGE]
+        self.ranges = {node.attr: node.args for node in markers}
+        self.speculative: set[Buffer] = set()  # The arrays whose updates must be tested against their range.
+        if loop.attr.needs_atomics:
+            self.speculative = {node.attr for node in markers if Hint.USUAL_BOUND in node.hints}
         self.chosen: set[Node] = set()  # The atomics that go to a copy.
         for array in self.ranges.keys() & everywhere.keys():
             everywhere[array] = [node for node in everywhere[array] if is_accumulation(node, sharing.used)]
@@ -105,10 +110,10 @@ class _WorkerPrivatiser(Rewriter):
         }
         for atomic, count in counts.items():
             if reason := sharing.reason_not_to_delay(atomic) or reasons[atomic.attr]:
-                verdict = (
-                    f"stays atomic: {reason}" if loop.attr.needs_atomics else "is a plain update: it has one thread"
-                )
-                remark_on(atomic, verdict, lowering)
+                if loop.attr.needs_atomics:
+                    remark_on(atomic, f"stays atomic: {reason}", lowering)
+                else:
+                    remark_on(atomic, "is a plain update: it has one thread", lowering)
             elif op := combining_op(atomic):
                 remark_on(atomic, "goes to a copy for each thread, unless the array is too large for that", lowering)
                 lowering.plainly_updated.add(atomic.attr)
@@ -146,9 +151,11 @@ class _WorkerPrivatiser(Rewriter):
     def allocate(self, array: Buffer, iterations: Term, threads: Term) -> _PrivateCopy:
         """Emits the decision whether a copy of an array pays in this launch, and the copy's allocation."""
         b = self.b
-        contiguity, index_range = self.contiguity.get(array, Contiguity.CONTIGUOUS), self.ranges.get(array, ())
+        contiguity = self.contiguity.get(array, Contiguity.CONTIGUOUS)
+        index_range = self.ranges.get(array, ())
         begin, end = (Term(b, node) for node in offset_range(b, array, contiguity, index_range))
         cells = (end - begin) * threads
+        # This is in quarters of a cell, since the code has only integers.
         quarters = int(4 * _CELLS_PER_UPDATE * self.updates[array])
         affordable = iterations.apply(ops.MIN, iterations, 1 << 32) * quarters
         pays = (threads > 1) & (cells <= MOST_BYTES // array.type.size) & (cells * 4 <= affordable)
@@ -162,7 +169,8 @@ class _WorkerPrivatiser(Rewriter):
         """Emits the pending atomics. They are collected so that one branch, and one loop over the lanes,
         serves many.
         """
-        b, pending, self.pending = self.b, self.pending, {}
+        b, pending = self.b, self.pending
+        self.pending = {}
         for array, atomics in pending.items():
             copy = self.copies[array]
             with b.nested(ops.IF, (copy.is_plain,), hints=(Hint.IS_PLAIN,)) as branch:
@@ -170,11 +178,16 @@ class _WorkerPrivatiser(Rewriter):
                     is_beyond = b(ops.LE, copy.limit, self.highest_offset(atomics))
                     with b.nested(ops.IF, (is_beyond,), hints=(Hint.RARE,)):
                         self.for_each_lane(atomics, functools.partial(self.apply_near_limit, array))
-                with b.when(b(ops.NOT, is_beyond)) if array in self.speculative else contextlib.nullcontext():
-                    for atomic in atomics:
-                        b.emit(atomic.op, atomic.type, atomic.args, copy.buffer)
+                    with b.when(b(ops.NOT, is_beyond)):
+                        self.apply_to_copy(atomics, copy)
+                else:
+                    self.apply_to_copy(atomics, copy)
             with b.otherwise(branch):
                 self.for_each_lane(atomics, functools.partial(self.apply, array))
+
+    def apply_to_copy(self, atomics: list[Node], copy: _PrivateCopy) -> None:
+        for atomic in atomics:
+            self.b.emit(atomic.op, atomic.type, atomic.args, copy.buffer)
 
     def highest_offset(self, atomics: list[Node]) -> Node:
         """Emits the maximum of the offsets of some atomics."""
@@ -225,7 +238,7 @@ class _WorkerPrivatiser(Rewriter):
         """
         b, op = self.b, self.ops[array]
         begin, end = Term(b, copy.begin), Term(b, copy.end)
-        stripes = (end - begin + (_STRIPE - 1)) >> _STRIPE.bit_length() - 1
+        stripes = (end - begin + (_STRIPE - 1)) >> (_STRIPE.bit_length() - 1)
         is_dense = self.contiguity.get(array, Contiguity.CONTIGUOUS) is Contiguity.CONTIGUOUS and _is_row_major(array)
         turns = b.variable("turns", const(i64, 0))
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):

@@ -29,17 +29,22 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i64
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MOST_RANGES = 128
+_MOST_RANGES = 128  # The most ranges that one iteration may record.
 _MOVABLE = (Effect.PURE, Effect.REGION, Effect.EXIT)
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_LEAVE])
 def coalesce_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
-    row, found = row_of(kernel.body), dict[Node, tuple[Node, int]]()
-    for loop, around in _data_dependent_loops(row.regions[0], ()) if row and row.attr.allows_inner_lanes else ():
-        count, chosen = 1, None
+    row = row_of(kernel.body)
+    if not row or not row.attr.allows_inner_lanes:
+        return kernel
+    found: dict[Node, tuple[Node, int]] = {}
+    for loop, around in _data_dependent_loops(row.regions[0], ()):
+        count = 1
+        chosen = None  # The outermost loop that can record the ranges, and how many it may record.
         for outer in reversed(around):
-            count *= 1 if outer.op is ops.IF else trip_count(outer) or _MOST_RANGES + 1
+            if outer.op is not ops.IF:
+                count *= trip_count(outer) or _MOST_RANGES + 1
             if count > _MOST_RANGES:
                 break
             if count > 1 and outer.op is ops.FOR and _can_run_first(outer, loop, lowering.variant.aliased(kernel)):
@@ -62,7 +67,8 @@ def _data_dependent_loops(region: Region, around: tuple[Node, ...]) -> Iterator[
 
 def _can_run_first(outer: Node, loop: Node, aliased: set[Buffer]) -> bool:
     """Returns whether all of `outer` apart from its inner `loop` may run before any trip of that inner loop."""
-    body, trips = loop.regions[0], set(walk([loop]))
+    body = loop.regions[0]
+    trips = set(walk([loop]))
     rest = [node for node in walk([outer]) if node not in trips]
     if ops.BREAK in exits_of(body) or not used_values(body).isdisjoint(rest):
         return False
@@ -107,11 +113,11 @@ class _RangeCoalescer(Rewriter):
 
     def record_and_walk(self, outer: Node, args: tuple[Node, ...], loop: Node, most: int) -> None:
         """Emits both loops. The table starts with an empty range, so that there is always a range to extend."""
-        b, zero = self.b, const(loop.type, 0)
+        b = self.b
+        zero = const(loop.type, 0)
         begins, ends = (Buffer(name, loop.type, Space.LOCAL, (most + 1,)) for name in ("begins", "ends"))
-        ranges = self.recording[loop] = _RangeTable(
-            begins, ends, b.variable("last", const(i64, 0)), b.variable("end", zero)
-        )
+        ranges = _RangeTable(begins, ends, b.variable("last", const(i64, 0)), b.variable("end", zero))
+        self.recording[loop] = ranges
         for column in (begins, ends):
             b.store(column, zero, [const(i64, 0)])
         self.copy(outer, args)
@@ -127,8 +133,11 @@ class _RangeCoalescer(Rewriter):
         `begin` is always stored in the next entry, but that entry only counts if the last range ends elsewhere.
         """
         b = self.b
-        last, end = b.load(ranges.last), b(ops.MAX, begin, end)
+        last = b.load(ranges.last)
+        end = b(ops.MAX, begin, end)
         b.store(ranges.begins, begin, [b(ops.ADD, last, 1)])
-        b.store(ranges.last, last := b(ops.ADD, last, b.cast(b(ops.NE, begin, b.load(ranges.end)), i64)))
+        starts_range = b(ops.NE, begin, b.load(ranges.end))
+        last = b(ops.ADD, last, b.cast(starts_range, i64))
+        b.store(ranges.last, last)
         b.store(ranges.ends, end, [last])
         b.store(ranges.end, end)

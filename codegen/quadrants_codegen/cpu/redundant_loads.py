@@ -34,7 +34,8 @@ _MOST_KNOWN = 64  # The most cells of one array whose values are remembered.
 def eliminate_redundant_loads(kernel: Kernel, lowering: Lowering) -> Kernel:
     eliminator = _LoadEliminator()
     if not parallel_loop(kernel.body):  # A legal row has none of the hazards below.
-        eliminator.is_active, eliminator.aliased = True, lowering.variant.aliased(kernel)
+        eliminator.is_active = True
+        eliminator.aliased = lowering.variant.aliased(kernel)
         eliminator.opaque = nodes_containing(kernel.body, _lets_others_access)
         eliminator.escaping = nodes_containing(kernel.body, lambda node: node.op in (ops.LEAVE, ops.QUIT))
     return eliminator.kernel(kernel)
@@ -54,6 +55,7 @@ class _LoadEliminator(Rewriter):
         self.aliased: set[Buffer] = set()
         self.opaque: set[Node] = set()  # While one of these nodes runs, other code may read or write any cell.
         self.escaping: set[Node] = set()  # These nodes may jump past the end of the loops around them.
+        # For each array, the known values by their indices.
         self.known: dict[Buffer, dict[tuple[Node, ...], Node]] = {}
         self.promoted: dict[_CellKey, Buffer] = {}  # The slots of the promoted cells, by their indices in the input.
 
@@ -64,11 +66,13 @@ class _LoadEliminator(Rewriter):
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if is_row(node):
-            self.is_active, self.known = node.attr.why_scalar is None, {}
+            self.is_active = node.attr.why_scalar is None
+            self.known = {}
             self.copy(node, args)
             self.is_active = False
         elif node in self.opaque:
-            self.known = self.known if node.op is ops.IF else {}
+            if node.op is not ops.IF:
+                self.known = {}
             made = self.copy(node, args)
             self.known = {}
             return made
@@ -100,7 +104,8 @@ class _LoadEliminator(Rewriter):
             return self.known[node.attr][indices]
         if writes(node):
             self.forget(node.attr, indices)
-        made, cells = self.copy(node, args), self.known.setdefault(node.attr, {})
+        made = self.copy(node, args)
+        cells = self.known.setdefault(node.attr, {})
         if node.op in (ops.LOAD, ops.STORE) and len(cells) < _MOST_KNOWN:
             cells[indices] = made if node.op is ops.LOAD else args[-1]
         return made
@@ -108,8 +113,9 @@ class _LoadEliminator(Rewriter):
     def construct(self, node: Node, args: tuple[Node, ...]) -> None:
         """Rewrites a branch or a loop, and forgets the cells that it may write. A loop forgets them beforehand too."""
         written = [inner for inner in walk([node]) if self.is_in_array(inner) and writes(inner)]
-        for store in written if node.op is not ops.IF else ():
-            self.forget(store.attr, store.indices)
+        if node.op is not ops.IF:
+            for store in written:
+                self.forget(store.attr, store.indices)
         if node.op is ops.FOR and (cells := self.invariant_cells(node)):
             with self.b.when(self.b(ops.LT, *args)):
                 self.loop_with_slots(node, args, cells)
@@ -124,7 +130,8 @@ class _LoadEliminator(Rewriter):
         Every trip must load such a cell. Either the loop never writes the cell, or every trip stores to it and no other
         access may alias it.
         """
-        inside, certain = set(walk([loop])), []
+        inside = set(walk([loop]))
+        certain = []
         for node in loop.regions[0]:
             if node in self.escaping or exits_of([node]):
                 break
@@ -132,14 +139,16 @@ class _LoadEliminator(Rewriter):
             if is_invariant and (node.attr, node.indices) not in self.promoted:
                 certain.append(node)
         stored = {(node.attr, node.indices) for node in certain if node.op is ops.STORE}
-        everywhere, cells = accesses([loop]), {}
+        everywhere = accesses([loop])
+        cells = {}
         for cell in dict.fromkeys((node.attr, node.indices) for node in certain if node.op is ops.LOAD):
-            conflicting = [node for node in everywhere[cell[0]] if may_alias(cell[1], node.indices)]
+            array, indices = cell
+            conflicting = [node for node in everywhere[array] if may_alias(indices, node.indices)]
             if not any(map(writes, conflicting)):
-                if tuple(self.values.get(index, index) for index in cell[1]) not in self.known.get(cell[0], ()):
+                if tuple(self.values.get(index, index) for index in indices) not in self.known.get(array, ()):
                     cells[cell] = False
             elif cell in stored and loop not in self.escaping:
-                if all(other.indices == cell[1] and other.op in (ops.LOAD, ops.STORE) for other in conflicting):
+                if all(other.indices == indices and other.op in (ops.LOAD, ops.STORE) for other in conflicting):
                     cells[cell] = True
         return cells
 

@@ -54,16 +54,19 @@ def _find_elements(region: Region, sharing: Sharing, taken: set[Buffer]) -> Iter
     constructs = {node: accesses([node]) for node in region if node.regions} if certain else {}
     stored = {node.attr for node in certain if node.op is ops.STORE}
     for array in dict.fromkeys(node.attr for node in certain if node.attr not in taken):
+        # These are the cells that each construct stores, and then the cells that have a construct to themselves.
         cells = [{_cell(x) for x in found.get(array, ()) if x.op is ops.STORE} for found in constructs.values()]
         components = {cell for each in cells if len(each) == 1 for cell in each}
         if any(cells) and (array in stored or len(components) > 1):
             places = [n for n, node in enumerate(region) if node.attr is array or array in constructs.get(node, ())]
             statements = region[places[0] : places[-1] + 1]
-            if _are_one_element(nodes := accesses(statements)[array], statements, sharing):
+            nodes = accesses(statements)[array]
+            if _are_one_element(nodes, statements, sharing):
                 taken = taken | {array}
                 yield _PromotedElement(statements[0], statements[-1], nodes)
-    for inner in (inner for node in region for inner in node.regions):
-        yield from _find_elements(inner, sharing, taken)
+    for node in region:
+        for inner in node.regions:
+            yield from _find_elements(inner, sharing, taken)
 
 
 def _are_one_element(nodes: list[Node], statements: Region, sharing: Sharing) -> bool:
@@ -71,7 +74,8 @@ def _are_one_element(nodes: list[Node], statements: Region, sharing: Sharing) ->
 
     The statements must also have no exit, which would skip the final stores.
     """
-    inside, columns = set(walk(statements)), zip(nodes[0].attr.shape, *(node.indices for node in nodes))
+    inside = set(walk(statements))
+    columns = zip(nodes[0].attr.shape, *(node.indices for node in nodes))
     for extent, *indices in columns:
         is_component = extent is not None and all(x.op is ops.CONST and 0 <= x.attr < extent for x in indices)
         if not is_component and (len(set(indices)) > 1 or indices[0] in inside):
@@ -94,21 +98,31 @@ class _ElementPromoter(Rewriter):
         self.slots: dict[Node, Buffer] = {}  # The slot that stands in for each access.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        b = self.b
-        for element in (element for element in self.elements if element.first is node):
-            cells = {_cell(access): access for access in element.accesses}
-            variables = {cell: slot(access.attr.name, access.attr.type) for cell, access in cells.items()}
-            self.slots |= {access: variables[_cell(access)] for access in element.accesses}
-            for access in cells.values():
-                b.store(self.slots[access], b.load(access.attr, self.indices(access)))
+        for element in self.elements:
+            if element.first is node:
+                self.load(element)
         if node in self.slots:
-            made = b.emit(node.op, node.type, args[len(node.indices) :], self.slots[node])
+            made = self.b.emit(node.op, node.type, args[len(node.indices) :], self.slots[node])
         else:
             made = self.copy(node, args)
-        for element in (element for element in self.elements if element.last is node):
-            for store in {_cell(access): access for access in element.accesses if access.op is ops.STORE}.values():
-                b.store(store.attr, b.load(self.slots[store]), self.indices(store))
+        for element in self.elements:
+            if element.last is node:
+                self.store(element)
         return made
+
+    def load(self, element: _PromotedElement) -> None:
+        """Makes a slot for each cell of an element, and loads the cell into it."""
+        cells = {_cell(access): access for access in element.accesses}
+        variables = {cell: slot(access.attr.name, access.attr.type) for cell, access in cells.items()}
+        self.slots |= {access: variables[_cell(access)] for access in element.accesses}
+        for access in cells.values():
+            self.b.store(self.slots[access], self.b.load(access.attr, self.indices(access)))
+
+    def store(self, element: _PromotedElement) -> None:
+        """Writes back each cell of an element that the iteration may have changed."""
+        stores = {_cell(access): access for access in element.accesses if access.op is ops.STORE}
+        for store in stores.values():
+            self.b.store(store.attr, self.b.load(self.slots[store]), self.indices(store))
 
     def indices(self, access: Node) -> list[Node]:
         return [self.values.get(index, index) for index in access.indices]

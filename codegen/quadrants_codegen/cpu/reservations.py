@@ -49,7 +49,7 @@ class _Reservation:
     atomic: Node
     forward_slice: Region
     values: list[Node]  # The values that the atomic and its slice need from the iteration.
-    slots: list[Buffer]
+    slots: list[Buffer]  # The slots that the slice only reads. The queue carries their values too.
     queue: WorkQueue
 
 
@@ -105,14 +105,15 @@ class _Batcher(Rewriter):
             is_count &= bool(later) or not self.has_one_thread
             if is_count and node in sharing.used and sharing.has_invariant_cell(node) and self.attempts < _MOST_QUEUES:
                 self.attempts += 1
-                rest, outer = region[after:], [inner for nodes, start in later for inner in nodes[start:]]
+                rest = region[after:]
+                outer = [inner for nodes, start in later for inner in nodes[start:]]
                 forward_slice = _forward_slice(node, rest)
-                if (
-                    why_not_deferrable := "it is in an inner loop"
-                    if repeats
-                    else self.why_not_deferrable(node, forward_slice, rest, outer)
-                ):
-                    remark_on(node, f"reserves one by one: {why_not_deferrable}", self.lowering)
+                if repeats:
+                    reason: str | None = "it is in an inner loop"
+                else:
+                    reason = self.why_not_deferrable(node, forward_slice, rest, outer)
+                if reason:
+                    remark_on(node, f"reserves one by one: {reason}", self.lowering)
                 else:
                     remark_on(node, "reserves for many iterations at once", self.lowering)
                     self.defer(node, forward_slice)
@@ -145,19 +146,16 @@ class _Batcher(Rewriter):
         return None
 
     def defer(self, atomic: Node, forward_slice: Region) -> None:
+        """Records that an atomic and its forward slice move after the row, and makes the queue for their inputs."""
         inside = dict.fromkeys(walk([atomic, *forward_slice]))
         needed = (arg for node in inside for arg in node.args if arg not in inside and arg in self.sharing.varies)
         values = list(dict.fromkeys(needed))
-        slots = [
-            buffer
-            for buffer, nodes in accesses(forward_slice).items()
-            if buffer.is_slot and not any(map(writes, nodes))
-        ]
+        accessed = accesses(forward_slice)
+        slots = [buffer for buffer, nodes in accessed.items() if buffer.is_slot and not any(map(writes, nodes))]
         types = [*(value.type for value in values), *(buffer.type for buffer in slots)]
         columns = tuple(Buffer("queued", type, Space.SHARED, (LONGEST_ROW + MOST_LANES,)) for type in types)
-        self.batches.append(
-            _Reservation(atomic, forward_slice, values, slots, WorkQueue(Buffer("queue", i64, Space.SHARED), columns))
-        )
+        queue = WorkQueue(Buffer("queue", i64, Space.SHARED), columns)
+        self.batches.append(_Reservation(atomic, forward_slice, values, slots, queue))
         self.deferred.update(dict.fromkeys([atomic, *forward_slice], self.batches[-1]))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:

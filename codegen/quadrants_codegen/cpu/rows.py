@@ -41,7 +41,8 @@ class _RowFormer(Rewriter):
             *outer, begin = (b.emit(ops.INDEX, first.type, attr=axis) for axis, (first, _) in enumerate(axes(node)))
             origin = b(ops.SUB, b.emit(ops.ITERATION, i64), b.cast(begin, i64))
             with b.nested(ops.FOR, (begin, b.emit(ROW_END, begin.type)), Row()) as index:
-                self.indices, self.iteration = [*outer, index], b(ops.ADD, origin, b.cast(index, i64))
+                self.indices = [*outer, index]
+                self.iteration = b(ops.ADD, origin, b.cast(index, i64))
                 self.inline(node.regions[0])
         return None
 

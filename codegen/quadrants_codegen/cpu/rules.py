@@ -24,7 +24,7 @@ from quadrants_codegen.llvm.rules import (
 from quadrants_codegen.passes.decompositions import Decomposition
 from quadrants_codegen.target import Key, Rule
 
-_GLOBAL, _SHARED = (Space.GLOBAL,), (Space.SHARED,)
+_GLOBAL = (Space.GLOBAL,)
 
 
 def _method(instruction: str) -> Rule:
@@ -82,10 +82,12 @@ def _divide(b: Builder, node: Node) -> Node:
     is_trivial = y.eq(0) | y.eq(-1) if y.type.is_signed else y.eq(0)
     divisor = is_trivial.select(1, y)
     whole = x.apply(ops.QUOTIENT, x, divisor)
-    quotient, rest = whole * is_trivial.select(y, 1), x - whole * divisor
+    quotient = whole * is_trivial.select(y, 1)
+    rest = x - whole * divisor
     if y.type.is_signed and node.op in (ops.FLOOR_DIV, ops.FLOOR_MOD):
         is_past = (y < 0).select(-rest, rest) < 0
-        quotient, rest = quotient - is_past.cast(x.type), rest + is_past.select(y, 0)
+        quotient = quotient - is_past.cast(x.type)
+        rest = rest + is_past.select(y, 0)
     return (quotient if node.op in (ops.FLOOR_DIV, ops.TRUNC_DIV) else rest).node
 
 

@@ -12,15 +12,13 @@ lanes that take one of them enter the `each_lane`.
 `check_legality` applies that rewrite. The pass here, `isolate_slow_loops`, scalarises inner loops for speed alone.
 """
 
-import contextlib
-
 from quadrants_codegen.analysis.control import exits_of, nodes_containing
 from quadrants_codegen.analysis.sharing import Sharing
 from quadrants_codegen.cpu.costs import weight
 from quadrants_codegen.cpu.lanes.cost_model import CostModel
 from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.ops import EACH_LANE, row_of
-from quadrants_codegen.cpu.processor import Processor
+from quadrants_codegen.cpu.target import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import (
     Hint,
@@ -53,8 +51,7 @@ def isolate_slow_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
     row = row_of(kernel.body)
     if not row or row.attr.why_scalar or not any(map(is_source_loop, walk([row]))):
         return kernel
-    processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
-    slow = CostModel(row, Divergence(kernel.body, row, assumes=True), processor).slow_loops
+    slow = CostModel(row, Divergence(kernel.body, row, assumes=True), processor_of(lowering)).slow_loops
     return _LoopIsolator(slow).kernel(kernel) if slow else kernel
 
 
@@ -66,7 +63,9 @@ class _LoopIsolator(Rewriter):
         self.loops = loops.difference(*(walk(loop.regions[0]) for loop in loops))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        with self.b.nested(EACH_LANE) if node in self.loops else contextlib.nullcontext():
+        if node not in self.loops:
+            return self.copy(node, args)
+        with self.b.nested(EACH_LANE):
             return self.copy(node, args)
 
 
@@ -76,8 +75,10 @@ def scalar_nodes(row: Node, sharing: Sharing) -> dict[Node, str]:
     for buffer, accesses in sharing.accesses.items():
         if _may_read_what_others_wrote([node for node in accesses if not sharing.owns(node)], sharing):
             found |= dict.fromkeys(accesses, f"one iteration may read what another writes to `{buffer.name}`")
-    for buffer, accesses in sharing.accesses.items() if found else ():
-        # Such a row gains little from vectorisation, so every access that may race keeps its order too.
+    if not found:
+        return found
+    # Such a row gains little from vectorisation, so every access that may race keeps its order too.
+    for buffer, accesses in sharing.accesses.items():
         if not sharing.is_owned(buffer) and any(map(writes, accesses)) and len({x.indices for x in accesses}) > 1:
             found = dict.fromkeys(accesses, f"two iterations may use the same cell of `{buffer.name}`") | found
     return found
@@ -119,7 +120,8 @@ class ScalarPart:
             if len(places) > 1 or first.op is not ops.IF or len(arms) != 1:
                 break
             (self.region,) = arms
-        self.begin, self.end = places[0], places[-1] + 1
+        self.begin = places[0]
+        self.end = places[-1] + 1
         self.statements = self.region[self.begin : self.end]
         self.inside = set(walk(self.statements))
         self.changed = {node.attr for node in self.inside if writes(node)}
@@ -140,7 +142,7 @@ class ScalarPart:
             is_invariant = is_certain and node.op is ops.LOAD and node.attr not in self.changed
             if is_ready and (node.op.effect is Effect.PURE or is_invariant):
                 self.early[node] = None
-            elif is_ready and node.op is ops.IF and node.regions[1][-1:] and node.regions[1][-1].op is ops.IF:
+            elif is_ready and node.op is ops.IF and node.regions[1] and node.regions[1][-1].op is ops.IF:
                 self.find_early(node.regions[1], is_certain=False)
 
     def can_be_skipped(self, region: Region) -> bool:
@@ -162,8 +164,10 @@ class PartIsolator(Rewriter):
 
     def inline(self, region: Region) -> None:
         b, part = self.b, self.part
-        if not part or region is not part.region:
-            return super().inline([node for node in region if not part or node not in part.early])
+        if not part:
+            return super().inline(region)
+        if region is not part.region:
+            return super().inline([node for node in region if node not in part.early])
         super().inline([*region[: part.begin], *part.early])
         needed = used_values(region[part.end :])
         kept = {node: slot("kept", node.type) for node in part.statements if node in needed and node not in part.early}
@@ -177,7 +181,8 @@ class PartIsolator(Rewriter):
 
     def does_anything(self, region: Region, part: ScalarPart) -> Node:
         """Emits the condition under which a lane has any work to do in a region of the scalar part."""
-        b, found = self.b, const(u1, False)
+        b = self.b
+        found = const(u1, False)
         for node in region:
             if part.is_decided(node):
                 yes, no = (self.does_anything(arm, part) for arm in node.regions)

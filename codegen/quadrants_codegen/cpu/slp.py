@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from quadrants_codegen.cpu.costs import weight
 from quadrants_codegen.cpu.lanes.ops import EXTRACT, INSERT, SPLAT, WIDE_LOAD
 from quadrants_codegen.cpu.lanes.spans import expand_offset
+from quadrants_codegen.cpu.target import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, const, walk, writes
@@ -37,7 +38,7 @@ Pack = tuple[Node, ...]
 
 @compiler_pass(requires=[Property.LEGAL])
 def vectorise_slp(kernel: Kernel, lowering: Lowering) -> Kernel:
-    finder = _ChainFinder(kernel, lowering.target.processor.vector_bits)  # type: ignore[attr-defined]
+    finder = _ChainFinder(kernel, processor_of(lowering).vector_bits)
     packs: list[Pack] = []
     for chain in finder.chains_in(kernel.body, None):
         if kept := finder.best_prefix(chain):
@@ -64,7 +65,8 @@ class _ChainFinder:
     """Finds the chains of packs in a kernel, and estimates what they save."""
 
     def __init__(self, kernel: Kernel, vector_bits: int) -> None:
-        self.vector_bits, nodes = vector_bits, list(kernel.nodes())
+        self.vector_bits = vector_bits
+        nodes = list(kernel.nodes())
         self.place = {node: number for number, node in enumerate(nodes)}
         # Arrays that the kernel writes get no packs: a wide load of cells that were just stored one by one would stall
         # until those stores finish.
@@ -87,22 +89,23 @@ class _ChainFinder:
         if changing is not None:
             yield from (_PackChain(packs, changing) for packs in self.grow(list(self.loads(region)), set(region)))
         for node in region:
-            for inner in node.regions if Hint.RARE not in node.hints else ():
-                yield from self.chains_in(inner, set(walk([node])) if node.op in ops.LOOPS else changing)
+            if Hint.RARE not in node.hints:
+                for inner in node.regions:
+                    yield from self.chains_in(inner, set(walk([node])) if node.op in ops.LOOPS else changing)
 
     def loads(self, region: Region) -> Iterator[Pack]:
         """Yields the seeds: loads of neighbouring cells, between which nothing can change a cell or leave the
         region.
         """
         groups: dict[object, dict[int, Node]] = defaultdict(dict)
-        clobbers = 0
+        clobbers = 0  # How many nodes so far may have changed a cell or left the region.
         for node in region:
             if node.op is not ops.LOAD:
-                clobbers += node.op.effect is not Effect.PURE and not (node.op is ops.STORE and node.attr.is_slot)
+                if node.op.effect is not Effect.PURE and not (node.op is ops.STORE and node.attr.is_slot):
+                    clobbers += 1
             elif node.type in (f32, f64) and node.indices and node.attr.space is Space.GLOBAL:
                 if node.attr not in self.written:
-                    terms: dict[Node, int] = {}
-                    cell = expand_offset(node.args[0], terms)
+                    cell, terms = expand_offset(node.args[0])
                     groups[node.attr, frozenset(terms.items()), clobbers].setdefault(cell, node)
         for cells in groups.values():
             # These are in program order, so that a pack's first load has its lowest offset.
@@ -121,7 +124,8 @@ class _ChainFinder:
         """Returns the chains that grow from some seeds, each in program order. `free` has the nodes that may join a
         pack.
         """
-        chains, pending = {pack: [pack] for pack in seeds}, list(seeds)
+        chains = {pack: [pack] for pack in seeds}
+        pending = list(seeds)
         for source in pending:  # The loop appends to this list.
             for first in self.users[source[0]]:
                 pack = self.isomorphic_pack(first, source, free) if first in free and first.op in _PACKED_OPS else None
@@ -131,15 +135,18 @@ class _ChainFinder:
                     chains |= dict.fromkeys(joined, joined)
                     free.difference_update(pack)
                     pending.append(pack)
-        return [sorted(chain, key=self.start) for chain in {id(chain): chain for chain in chains.values()}.values()]
+        distinct = {id(chain): chain for chain in chains.values()}
+        return [sorted(chain, key=self.start) for chain in distinct.values()]
 
     def isomorphic_pack(self, first: Node, source: Pack, free: set[Node]) -> Pack | None:
         """Returns a pack whose nodes use the members of `source` as `first` uses its first member, or None."""
-        pack, operand = [first], first.args.index(source[0])
+        pack = [first]
+        operand = first.args.index(source[0])
         for member in source[1:]:
             users = (user for user in self.users[member] if user in free and user not in pack)
             same = (user for user in users if (user.op, user.attr) == (first.op, first.attr))
-            if not (found := next((user for user in same if user.args[operand] is member), None)):
+            found = next((user for user in same if user.args[operand] is member), None)
+            if not found:
                 return None
             pack.append(found)
         return tuple(pack)
@@ -152,7 +159,9 @@ class _ChainFinder:
 
     def best_prefix(self, chain: _PackChain) -> list[Pack]:
         """Returns the prefix of a chain that saves the most, or [] if no prefix saves enough."""
-        saving, best, length = 0.0, float(_LEAST_SAVING), 0
+        saving = 0.0
+        best = float(_LEAST_SAVING)
+        length = 0
         built: set[Pack] = set()
         # A member outside lane 0 costs an extract as long as scalar code still uses it.
         scalar_uses: dict[Node, int] = {}
@@ -162,12 +171,14 @@ class _ChainFinder:
             saving -= len(pack) - 1
             for column in _columns(pack):
                 if column not in built:
-                    saving -= len(set(column)) * any(value in chain.changing for value in column)
+                    if not chain.changing.isdisjoint(column):
+                        saving -= len(set(column))
                     built.add(column)
                 elif column in chain.packs:
                     for member in column[1:]:
                         scalar_uses[member] -= 1
-                        saving += not scalar_uses[member]
+                        if not scalar_uses[member]:
+                            saving += 1
             built.add(pack)
             if saving > best:
                 best, length = saving, count
@@ -176,12 +187,12 @@ class _ChainFinder:
     def saving(self, pack: Pack) -> float:
         """Returns how many instructions a pack saves, before the cost of its inserts and extracts."""
         first = pack[0]
-        if (
-            first.op is ops.LOAD
-        ):  # Scalar loads are nearly free, and a vector of three cells takes an extra instruction.
+        if first.op is ops.LOAD:
+            # Scalar loads are nearly free, and a vector of three cells takes an extra instruction.
             return -1 if len(pack) == 3 else 0
-        is_fused = first.op is ops.MUL and [user.op for user in self.users[first]] in ([ops.ADD], [ops.SUB])
-        cost = 0 if is_fused else 3 if first.op in (ops.MIN, ops.MAX) else weight(first)  # With a test for NaN.
+        if first.op is ops.MUL and [user.op for user in self.users[first]] in ([ops.ADD], [ops.SUB]):
+            return 0  # The product would be fused into its user anyway.
+        cost = 3 if first.op in (ops.MIN, ops.MAX) else weight(first)  # `min` and `max` need a test for NaN.
         return cost * (len(pack) - 1)
 
 
@@ -196,7 +207,8 @@ class _SlpRewriter(Rewriter):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if not (pack := self.packs.get(node)):
             return self.copy(node, args)
-        b, type = self.b, vector(node.type, len(pack))
+        b = self.b
+        type = vector(node.type, len(pack))
         if pack not in self.vectors and node.op is ops.LOAD:
             self.vectors[pack] = b.emit(WIDE_LOAD, type, args, node.attr)
         elif pack not in self.vectors:

@@ -25,7 +25,7 @@ from quadrants_codegen.ir.ops import Effect
 
 _MOST_COLUMNS = 8
 _COST_OF_A_COLUMN = 4  # The cost of compressing a value, storing it and loading it again.
-_LEAST_WORK = 12
+_LEAST_WORK = 12  # The work must cost this much more than its columns do.
 _HARMLESS = (Effect.PURE, Effect.READ, Effect.REGION, Effect.EXIT)
 
 
@@ -77,7 +77,8 @@ def _inputs(work: Region, outermost: Container[Node], changed: Container[Buffer]
 
     Offsets are recomputed, since a vector of them is large. So are square roots, which the tests may not need.
     """
-    found, seen = Compaction(work, [], []), set(walk(work))
+    found = Compaction(work, [], [])
+    seen = set(walk(work))
 
     def need(value: Node) -> None:
         if value in seen or value not in outermost:

@@ -47,7 +47,9 @@ def _choose(region: Region, chosen: set[Node]) -> float:
             chosen.add(node)
             total += trips * size
         else:
-            total += size + _MOST_INSTRUCTIONS * (node.op in (ops.FOR, ops.LOOP))
+            total += size
+            if node.op in (ops.FOR, ops.LOOP):
+                total += _MOST_INSTRUCTIONS
     return total
 
 
@@ -76,7 +78,8 @@ class _AxisUnroller(Unroller):
 
     def position(self, node: Node, parallel: Node) -> Node:
         """Returns the value that an `index` or `iteration` node had before the loop lost its last axis."""
-        b, last, indices = self.b, self.values[parallel], constant_range(parallel.args[-2:])
+        b, last = self.b, self.values[parallel]
+        indices = constant_range(parallel.args[-2:])
         if node.op is ops.ITERATION:
             return b(ops.ADD, b(ops.MUL, self.copy(node, ()), len(indices)), indices.index(int(last.attr)))
         return last if node.attr == len(parallel.args) // 2 - 1 else self.copy(node, ())

@@ -23,6 +23,7 @@ from quadrants_codegen.cpu.lanes.ops import RUN
 from quadrants_codegen.cpu.lanes.scatters import runs_of
 from quadrants_codegen.cpu.ops import ADD_RUN, EACH_LANE, FORK, MOST_LANES, Row, is_row, row_of
 from quadrants_codegen.cpu.processor import Processor
+from quadrants_codegen.cpu.target import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import (
@@ -81,29 +82,44 @@ class _Vectoriser(Rewriter):
         super().__init__()
         loop, row = parallel_loop(task), row_of(task)
         assert loop and row
-        self.row, self.used, self.lowering = row, used_values([row]), lowering
+        self.row = row
+        self.used = used_values([row])
+        self.lowering = lowering
         self.plan: ChunkPlan = loop.attr
-        self.widths = tuple[int, ...]()
-        self.in_lanes = False
+        self.widths: tuple[int, ...] = ()
+        self.in_lanes = False  # Whether the node that is being rewritten will run in vector lanes.
         self.open: Node | None = None  # The `each_lane` that the next atomic may join.
-        processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
-        verdict = f"not vectorised: {row.attr.why_scalar}" if row.attr.why_scalar else self.choose(task, processor)
+        if row.attr.why_scalar:
+            verdict = f"not vectorised: {row.attr.why_scalar}"
+        else:
+            verdict = self.choose(task, processor_of(lowering))
         lowering.remark(loop, f"the parallel loop is {verdict}")
-        apart = set(walk([node for node in walk([row]) if node.op is EACH_LANE]))
-        for inner in filter(is_source_loop, walk([row]) if self.widths else ()):
-            pace = "until the last of them leaves" if self.divergence.diverges(inner) else "in step"
-            way = "for one lane after another" if inner in apart else f"in all lanes, {pace}"
-            lowering.remark(inner, f"the inner loop runs {way}")
+        if self.widths:
+            self.remark_on_inner_loops()
+
+    def remark_on_inner_loops(self) -> None:
+        scalarised = set(walk([node for node in walk([self.row]) if node.op is EACH_LANE]))
+        for inner in filter(is_source_loop, walk([self.row])):
+            if inner in scalarised:
+                way = "for one lane after another"
+            elif self.divergence.diverges(inner):
+                way = "in all lanes, until the last of them leaves"
+            else:
+                way = "in all lanes, in step"
+            self.lowering.remark(inner, f"the inner loop runs {way}")
 
     def choose(self, task: Region, processor: Processor) -> str:
         """Sets the widths and updates the chunk plan if vectorising pays, and returns the verdict for the remark."""
-        if not (model := model_of(task, processor)):
+        model = model_of(task, processor)
+        if not model:
             return "not vectorised: its last axis is too short"
         self.divergence = Divergence(task, self.row)
         if model.gain < LEAST_GAIN and not (processor.always_vectorises or self.row.attr.is_forced):
             return f"not vectorised: lanes would have {model}"
         self.widths = model.widths()
-        cost = self.plan.cost and max(1, round(self.plan.cost * self.widths[0] / max(1, model.gain)))
+        cost = self.plan.cost
+        if cost:  # A cost of 0 stands for one without a bound.
+            cost = max(1, round(cost * self.widths[0] / max(1, model.gain)))
         self.plan = replace(self.plan, grain=self.widths[0], cost=cost)
         return f"vectorised, {self.widths[0]} iterations at a time, for {model}"
 
@@ -113,7 +129,8 @@ class _Vectoriser(Rewriter):
         """
         if not (self.in_lanes and min(self.widths) >= RUN and region and all(map(self.is_scattered_addition, region))):
             return super().inline(region)
-        b, runs = self.b, list(runs_of(region))
+        b = self.b
+        runs = list(runs_of(region))
         terms = {atomic: self.values.get(atomic.args[1], atomic.args[1]) for atomic in region}
         terms |= {atomic: b(ops.NEG, term) for atomic, term in terms.items() if atomic.op is ops.ATOMIC_SUB}
         for first, *others in runs:
@@ -149,13 +166,17 @@ class _Vectoriser(Rewriter):
             self.inline(node.regions[0])
             return None
         in_lanes = self.in_lanes
-        self.in_lanes = bool(self.widths) if node is self.row else in_lanes and node.op is not EACH_LANE
+        if node is self.row:
+            self.in_lanes = bool(self.widths)
+        elif node.op is EACH_LANE:
+            self.in_lanes = False
         made = self.copy(node, args)
         self.in_lanes = in_lanes
         if node is self.row:
             made.attr = replace(node.attr, widths=self.widths)
         elif is_row(node):  # This is the loop that merges a private copy.
-            made.attr, made.hints = (Row(self.widths[-1:]), ()) if self.widths else (None, (Hint.BOOKKEEPING,))
+            made.attr = Row(self.widths[-1:]) if self.widths else None
+            made.hints = () if self.widths else (Hint.BOOKKEEPING,)
         elif node.op in (FORK, ops.PARALLEL):
             made.attr = self.plan
         return made
@@ -170,7 +191,8 @@ class _Vectoriser(Rewriter):
 
     def in_vectors(self, node: Node, atomic: Node) -> Node | None:
         """Emits an atomic of a vectorised row. `node` is the original, and `atomic` has the rewritten operands."""
-        b, op = self.b, combining_op(node)
+        b = self.b
+        op = combining_op(node)
         stride = self.divergence.stride(node.args[0]) if node.indices else 0
         if stride and node.attr.space is Space.SHARED:
             return self.apply(atomic)

@@ -13,7 +13,6 @@ Requires: the widths of the parallel loop's row are chosen.
 Ensures: some innermost `for` loops have become rows with widths.
 """
 
-import contextlib
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -26,6 +25,7 @@ from quadrants_codegen.cpu.lanes.reductions import find_reductions
 from quadrants_codegen.cpu.ops import MOST_LANES, PUSH, Row, WorkQueue, row_of
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.cpu.stream_compaction import Compaction, find_compaction
+from quadrants_codegen.cpu.target import processor_of
 from quadrants_codegen.cpu.vectorise import LEFT_TO_LLVM
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
@@ -46,14 +46,15 @@ def vectorise_inner_loop(kernel: Kernel, lowering: Lowering) -> Kernel:
     row = row_of(kernel.body)
     if not row or row.attr.widths:
         return kernel
-    processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
-    if row.attr.allows_inner_lanes and (switched := set(filter(_accumulates_in_a_copy, _scalar_loops(kernel)))):
-        kernel = _Unswitcher(kernel, switched).kernel(kernel)
-    for _ in range(_MOST_ROWS if row.attr.allows_inner_lanes else 0):
-        if not (chosen := _best_loop(kernel, processor)):
-            break
-        lowering.remark(chosen.loop, f"the inner loop {chosen.verdict}")
-        kernel = chosen.kernel(kernel)
+    if row.attr.allows_inner_lanes:
+        if privatised := set(filter(_accumulates_in_a_copy, _scalar_loops(kernel))):
+            kernel = _Unswitcher(kernel, privatised).kernel(kernel)
+        for _ in range(_MOST_ROWS):
+            chosen = _best_loop(kernel, processor_of(lowering))
+            if not chosen:
+                break
+            lowering.remark(chosen.loop, f"the inner loop {chosen.verdict}")
+            kernel = chosen.kernel(kernel)
     for loop in _scalar_loops(kernel):
         lowering.remark(loop, f"the inner loop {LEFT_TO_LLVM}")
     return kernel
@@ -68,7 +69,8 @@ def _scalar_loops(kernel: Kernel) -> list[Node]:
 
 def _best_loop(kernel: Kernel, processor: Processor) -> "_InnerVectoriser | None":
     """Returns a rewriter for the inner loop that gains most from vectorisation, or None if no loop gains enough."""
-    row, scopes = row_of(kernel.body), local_scopes(kernel.body)
+    row = row_of(kernel.body)
+    scopes = local_scopes(kernel.body)
     assert row
     gaining = []
     for loop in _scalar_loops(kernel):
@@ -87,7 +89,8 @@ class _BodyCloner(Rewriter):
 
     def __init__(self, outer: Rewriter, private: Iterable[Buffer], renamed: Mapping[Buffer, Buffer] = {}) -> None:
         super().__init__()
-        self.b, self.values = outer.b, dict(outer.values)
+        self.b = outer.b
+        self.values = dict(outer.values)
         self.slots = {variable: replace(variable) for variable in private} | dict(renamed)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
@@ -124,12 +127,14 @@ class _Unswitcher(Rewriter):
 
     def __init__(self, kernel: Kernel, loops: set[Node]) -> None:
         super().__init__()
-        self.loops, self.scopes = loops, local_scopes(kernel.body)
+        self.loops = loops
+        self.scopes = local_scopes(kernel.body)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node not in self.loops:
             return self.copy(node, args)
-        b, tests = self.b, dict.fromkeys(each.args[0] for each in walk([node]) if Hint.IS_PLAIN in each.hints)
+        b = self.b
+        tests = dict.fromkeys(each.args[0] for each in walk([node]) if Hint.IS_PLAIN in each.hints)
         has_copies = functools.reduce(functools.partial(b, ops.AND), (self.values.get(test, test) for test in tests))
         with b.when(has_copies) as branch:
             _PlainUpdateCloner(self, [each for each, path in self.scopes.items() if (node, 0) in path]).copy(node, args)
@@ -151,16 +156,19 @@ class _InnerVectoriser(Rewriter):
         # With fewer trips than this, a data-dependent loop is faster as scalar code.
         self.shortest = round(model.estimate.vector / model.estimate.scalar) if is_data_dependent(loop) else 0
         self.private = [each for each, path in local_scopes([row]).items() if (loop, 0) in path and each not in totals]
+        # The slots of the partial results.
         self.lanes = {total: slot(f"{total.name}_lanes", total.type) for total in totals}
         # The lanes are combined after the outermost loop in which nothing else uses the totals, and which no jump
         # leaves.
-        self.outermost, own = loop, accesses([loop])
+        self.outermost = loop
+        own = accesses([loop])
         around = nodes_containing(row.regions[0], lambda node: node is loop)
         for owner in reversed([node for node in walk(row.regions[0]) if node in around]):
             inside = accesses([owner])
             if exits_of([owner]) or any(len(inside[total]) > len(own[total]) for total in totals):
                 break
-            self.outermost = owner if owner.op in ops.LOOPS else self.outermost
+            if owner.op in ops.LOOPS:
+                self.outermost = owner
         self.renamed = {node for total in totals for node in own[total]}
         self.verdict = f"is vectorised, {self.row.widths[0]} trips at a time, for {model}"
         self.filter = find_compaction(loop, self.outermost, totals) if totals and is_data_dependent(loop) else None
@@ -181,44 +189,59 @@ class _InnerVectoriser(Rewriter):
         b = self.b
         if node in self.renamed:
             return b.emit(node.op, node.type, args, self.lanes[node.attr])
-        for total, op in self.totals.items() if node is self.outermost else ():
-            b.store(self.lanes[total], identity(op, total.type))
-        if node is self.outermost and self.filter:
-            b.store(self.queue.length, 0)
-            self.copy(node, args)
-            self.drain(self.filter)
+        if node is self.outermost:
+            self.reduce_around(node, args)
         elif node is self.loop:
-            self.in_lanes(node, args[0], b(ops.MAX, *args))
-        elif node is not self.outermost:
-            return self.copy(node, args)
+            self.in_lanes(node, args)
         else:
-            self.copy(node, args)
-        for total, op in self.totals.items() if node is self.outermost else ():
-            part = b.emit(ops.LANE_REDUCE, total.type, (b.load(self.lanes[total]),), op)
-            b.store(total, b(op, b.load(total), part))
+            return self.copy(node, args)
         return None
 
-    def in_lanes(self, loop: Node, begin: Node, end: Node) -> None:
+    def reduce_around(self, outermost: Node, args: tuple[Node, ...]) -> None:
+        """Emits the outermost loop, with the partial results initialised before it and combined after it."""
+        b = self.b
+        for total, op in self.totals.items():
+            b.store(self.lanes[total], identity(op, total.type))
+        if self.filter:
+            b.store(self.queue.length, 0)
+            self.copy(outermost, args)
+            self.drain(self.filter)
+        elif outermost is self.loop:
+            self.in_lanes(outermost, args)
+        else:
+            self.copy(outermost, args)
+        for total, op in self.totals.items():
+            part = b.emit(ops.LANE_REDUCE, total.type, (b.load(self.lanes[total]),), op)
+            b.store(total, b(op, b.load(total), part))
+
+    def in_lanes(self, loop: Node, bounds: tuple[Node, ...]) -> None:
         """Emits the loop as a row, beside a scalar version for very few trips if that pays."""
         b = self.b
-        with contextlib.ExitStack() as stack:
-            if self.shortest > 1:
-                length = b.bitcast(b(ops.SUB, end, begin), unsigned(loop.type.bits))
-                with b.when(b(ops.LT, length, self.shortest)) as branch:
-                    _BodyCloner(self, self.private).copy(loop, (begin, end)).hints += (Hint.AS_WRITTEN,)
-                stack.enter_context(b.otherwise(branch))
-            if self.filter:
-                self.fill(loop, begin, end, self.filter)
-            else:
-                self.copy(loop, (begin, end)).attr = self.row
+        begin = bounds[0]
+        end = b(ops.MAX, *bounds)
+        if self.shortest <= 1:
+            return self.as_row(loop, begin, end)
+        length = b.bitcast(b(ops.SUB, end, begin), unsigned(loop.type.bits))
+        with b.when(b(ops.LT, length, self.shortest)) as branch:
+            _BodyCloner(self, self.private).copy(loop, (begin, end)).hints += (Hint.AS_WRITTEN,)
+        with b.otherwise(branch):
+            self.as_row(loop, begin, end)
+
+    def as_row(self, loop: Node, begin: Node, end: Node) -> None:
+        if self.filter:
+            self.fill(loop, begin, end, self.filter)
+        else:
+            self.copy(loop, (begin, end)).attr = self.row
 
     def fill(self, loop: Node, begin: Node, end: Node, found: Compaction) -> None:
         """Emits the filter. It runs in batches, and drains the queue whenever the next batch might not fit."""
-        b, position = self.b, self.b.variable("position", begin)
+        b = self.b
+        position = self.b.variable("position", begin)
         with b.nested(ops.LOOP, hints=(Hint.AS_WRITTEN,)):
             start = b.load(position)
             length = b(ops.MIN, b.bitcast(b(ops.SUB, end, start), unsigned(loop.type.bits)), _TRIPS_PER_BATCH)
-            b.store(position, stop := b(ops.ADD, start, b.bitcast(length, loop.type)))
+            stop = b(ops.ADD, start, b.bitcast(length, loop.type))
+            b.store(position, stop)
             self.copy(loop, (start, stop)).attr = self.row
             with b.nested(ops.IF, (b(ops.LT, _TRIPS_PER_BATCH, b.load(self.queue.length)),), hints=(Hint.RARE,)):
                 self.drain(found)
@@ -227,7 +250,8 @@ class _InnerVectoriser(Rewriter):
 
     def drain(self, found: Compaction) -> None:
         """Emits a row that does the work for each entry of the queue."""
-        b, copy = self.b, _BodyCloner(self, self.private, self.lanes)
+        b = self.b
+        copy = _BodyCloner(self, self.private, self.lanes)
         bounds = const(i64, 0), b.load(self.queue.length)
         with b.nested(ops.FOR, bounds, self.row) as entry:
             for value, column in zip(found.columns, self.queue.columns):

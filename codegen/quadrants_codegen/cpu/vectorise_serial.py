@@ -17,7 +17,7 @@ from quadrants_codegen.cpu.costs import Costs, piece_length
 from quadrants_codegen.cpu.lanes.cost_model import CostModel
 from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.ops import BURN, ROW_END, WERE_LANES_IDLE, is_row, row_of
-from quadrants_codegen.cpu.processor import Processor
+from quadrants_codegen.cpu.target import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.builder import Builder
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, const, parallel_loop, slot, walk, writes
@@ -31,7 +31,8 @@ _LEAST_GAIN = 1.5
 
 def declined(function: Kernel, lowering: Lowering, cause: str) -> Kernel:
     """Returns a version of the function that leaves all iterations to the original loop, and makes a remark of why."""
-    loop, b = parallel_loop(function.body), Builder()
+    loop = parallel_loop(function.body)
+    b = Builder()
     assert loop
     lowering.remarks.clear()
     lowering.remark(loop, f"the loop runs in one thread, and is not vectorised: {cause}")
@@ -60,7 +61,7 @@ def vectorise_serial_loop(function: Kernel, lowering: Lowering) -> Kernel:
     assert loop and row
     if row.attr.why_scalar:
         return declined(function, lowering, row.attr.why_scalar)
-    processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
+    processor = processor_of(lowering)
     lanes = lowering.target.serial_lanes
     divergence = Divergence(function.body, row)
     model = CostModel(row, divergence, replace(processor, most_lanes=lanes))
@@ -81,7 +82,8 @@ class _SerialPieces(Rewriter):
 
     def __init__(self, row: Node, lanes: int, may_idle: bool) -> None:
         super().__init__()
-        self.lanes, self.cost = lanes, int(Costs().of(row.regions[0]).straight) + 1
+        self.lanes = lanes
+        self.cost = int(Costs().of(row.regions[0]).straight) + 1
         self.may_idle = may_idle
         self.position = slot("position", row.type)
 

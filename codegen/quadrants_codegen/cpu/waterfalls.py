@@ -35,7 +35,8 @@ def insert_waterfalls(kernel: Kernel, lowering: Lowering) -> Kernel:
     row = row_of(kernel.body)
     if not row or row.attr.why_scalar:
         return kernel
-    divergence, users = Divergence(kernel.body, row), dict[Node, set[Node]]()
+    divergence = Divergence(kernel.body, row)
+    users: dict[Node, set[Node]] = {}
     for access in walk([row]):
         for index in _blocking_indices(access, divergence):
             users.setdefault(_origin(index, divergence), set()).add(access)
@@ -55,7 +56,12 @@ def _origin(index: Node, divergence: Divergence) -> Node:
     """Returns the value that a varying index derives from, so that `k`, `k + 1` and a loop from `k` share a
     waterfall.
     """
-    operands = index.args[:1] if index.op is ops.FOR else index.args if index.op in _ONE_TO_ONE else ()
+    if index.op is ops.FOR:
+        operands = index.args[:1]
+    elif index.op in _ONE_TO_ONE:
+        operands = index.args
+    else:
+        return index
     moving = [arg for arg in operands if divergence.stride(arg) != 0]
     if len(moving) == 1 and moving[0].type.is_integer and divergence.stride(moving[0]) is None:
         return _origin(moving[0], divergence)
@@ -84,12 +90,14 @@ class _WaterfallInserter(Rewriter):
         begins within it.
         """
         place = {inner: number for number, node in enumerate(region) for inner in walk([node])}
+        # For each statement, the last statement that must be in any loop that holds it.
         reach = list(range(len(region)))
         for number, node in enumerate(region):
             for value in filter(place.__contains__, used_values([node])):
                 reach[place[value]] = number
         for start in reversed([number for number, node in enumerate(region) if node in self.users]):
-            number, end = start, max(place[access] for access in self.users[region[start]])
+            number = start
+            end = max(place[access] for access in self.users[region[start]])
             while number < end:
                 number += 1
                 end = max(end, reach[number])
@@ -98,7 +106,8 @@ class _WaterfallInserter(Rewriter):
     def inline(self, region: Region) -> None:
         position = 0
         while position < len(region) and not self.b.has_exited:
-            super().inline([node := region[position]])
+            node = region[position]
+            super().inline([node])
             position += 1
             if node in self.last:
                 end = region.index(self.last[node], position) + 1

@@ -52,8 +52,10 @@ def as_coroutines(body: Region, threads: BlockThreads) -> Region:
     with threads.each(b) as thread:
         b.store(points, RUNNING, [thread])
         b.store(awaited, _NOTHING, [thread])
-    zero, count = const(i32, 0), Term(b, threads.present)
+    zero = const(i32, 0)
+    count = Term(b, threads.present)
     with b.loop():
+        # Resume every thread that can move, and repeat that until none can.
         moved = b.variable("moved", const(u1, False))
         with b.count(zero, b(ops.QUOTIENT, (count + (SUBGROUP_SIZE - 1)).node, SUBGROUP_SIZE)) as subgroup:
             begin = b(ops.MUL, subgroup, SUBGROUP_SIZE)
@@ -61,13 +63,14 @@ def as_coroutines(body: Region, threads: BlockThreads) -> Region:
             point = Term(b, earliest_point(begin, end))
             with b.count(begin, end) as thread:
                 what = Term(b, b.load(awaited, [thread]))
-                with b.when(
-                    (what.eq(_NOTHING) | what.eq(_SUBGROUP) & point.eq(Term(b, b.load(points, [thread])))).node
-                ):
+                is_unblocked = what.eq(_NOTHING)
+                is_at_earliest_barrier = what.eq(_SUBGROUP) & point.eq(Term(b, b.load(points, [thread])))
+                with b.when((is_unblocked | is_at_earliest_barrier).node):
                     b.store(moved, True)
                     b.region += relocated(_ThreadNumbering(thread).region(coroutine.region), per_thread, [thread])
         b.exit_if(b.load(moved), ops.CONTINUE)
 
+        # Every thread has now finished or reached a block barrier. Open the barrier, and check that none has missed it.
         point = Term(b, earliest_point(zero, threads.present))
         b.exit_if(point.eq(FINISHED).node)
         missing = b.variable("missing", const(u1, False))
@@ -86,8 +89,9 @@ class _BarriersToYields(Rewriter):
 
     def __init__(self, b: Builder) -> None:
         super().__init__()
-        self.b, self.awaited = b, slot("awaited", i32)
-        self.checked: dict[Node, Node] = {}
+        self.b = b
+        self.awaited = slot("awaited", i32)
+        self.checked: dict[Node, Node] = {}  # For the yield point of each checked barrier, that barrier.
 
     def stop(self, what: int) -> Node:
         """Emits a yield point at which the thread waits for `what`, and returns the `yield` node."""

@@ -50,18 +50,20 @@ class _Fission(Rewriter):
 
     def __init__(self, body: Region, threads: BlockThreads) -> None:
         super().__init__()
-        self.threads, self.uniformity = threads, BlockUniformity(body)
+        self.threads = threads
+        self.uniformity = BlockUniformity(body)
         self.carrier = Carrier(self, body, lambda value: threads.array("saved", value.type))
         self.access_counts = {buffer: len(accesses) for buffer, accesses in self.uniformity.locals.items()}
-        self.per_thread: dict[Buffer, Buffer] = {}
+        self.per_thread: dict[Buffer, Buffer] = {}  # The arrays that hold the locals that live across phases.
         self.pending: Region = []  # The nodes of the current phase so far.
-        self.pending_reads: set[Buffer] = set()
+        self.pending_reads: set[Buffer] = set()  # The buffers that those nodes access.
 
-        self.parked, self.has_parked = threads.array("parked", i32), False
+        self.parked = threads.array("parked", i32)
+        self.has_parked = False
         # A number for each open labelled region that threads leave at different times.
         self.numbers: dict[Label, int] = {}
         self.awaited: set[Label] = set()  # The labels at which some threads may now be parked.
-        self.quit: Label = body[0].attr
+        self.quit: Label = body[0].attr  # The label around the whole body. A thread that leaves it never resumes.
 
     # ------------------------------------------------------------ what the block does once
 
@@ -117,7 +119,8 @@ class _Fission(Rewriter):
 
     def any_thread(self, comparison: ops.Op, number: int) -> Node:
         """Emits the test whether `comparison(number, parked[thread])` holds for any thread."""
-        b, self.has_parked = self.b, True
+        b = self.b
+        self.has_parked = True
         found = b.variable("found", const(u1, False))
         with self.threads.each(b) as thread:
             b.store(found, b(ops.OR, b.load(found), b(comparison, number, b.load(self.parked, [thread]))))
@@ -126,7 +129,8 @@ class _Fission(Rewriter):
     def divergent_region(self, label: Label, region: Region) -> None:
         """Emits a labelled region that threads leave at different times, and resumes at its end those that left it."""
         b = self.b
-        number = self.numbers[label] = _QUIT if label is self.quit else _QUIT + 1 + len(self.numbers)
+        number = _QUIT if label is self.quit else _QUIT + 1 + len(self.numbers)
+        self.numbers[label] = number
         self.emit_region(region)
         if label in self.awaited and label is not self.quit:
             with self.threads.each(b) as thread:
@@ -137,7 +141,9 @@ class _Fission(Rewriter):
 
     def divergent_branch(self, node: Node) -> None:
         """Emits a divergent `if` that holds a barrier. The threads of each arm are parked while the other arm runs."""
-        (yes, no), b, end, otherwise = node.regions, Builder(node.position), Label(), Label()
+        b = Builder(node.position)
+        yes, no = node.regions
+        end, otherwise = Label(), Label()
         with b.labelled(otherwise) as first:
             with b.when(node.args[0]) as branch, b.otherwise(branch):
                 b.emit(ops.LEAVE, attr=otherwise)
@@ -152,19 +158,20 @@ class _Fission(Rewriter):
 
     def emit_phase(self) -> None:
         """Emits the pending nodes as one loop over the threads that are not parked."""
-        nodes, self.pending, self.pending_reads = self.pending, [], set()
+        nodes = self.pending
+        self.pending = []
+        self.pending_reads = set()
         if not nodes:
             return
-        b, self.end_of_phase = self.b, Label()
+        b = self.b
+        self.end_of_phase = Label()
         parks = {node.attr for node in walk(nodes) if node.op is ops.LEAVE and node.attr in self.numbers}
         for buffer, here in accesses(nodes).items():
-            if (
-                buffer in self.uniformity.varying
-                and buffer not in self.per_thread
-                and len(here) < self.access_counts[buffer]
-            ):
+            is_new = buffer in self.uniformity.varying and buffer not in self.per_thread
+            if is_new and len(here) < self.access_counts[buffer]:  # Another phase uses it too.
                 self.per_thread[buffer] = self.threads.array(buffer.name, buffer.type, buffer.shape)
-        with self.threads.each(b) as self.thread:
+        with self.threads.each(b) as thread:
+            self.thread = thread
             is_working = b(ops.EQ, b.load(self.parked, [self.thread]), _WORKING) if self.awaited else None
             with b.into([]) as work, b.when(is_working) if is_working else nullcontext():
                 self.carrier.restore(nodes, [self.thread])

@@ -128,7 +128,8 @@ class _BlockLowerer(Rewriter):
             return self.copy(node, args)
         b, lowering = self.b, self.lowering
         check_memory([node], Space.SHARED, lowering.target.shared_bytes, lowering.target.name)
-        block_dim, extents = block_dim_of([node], lowering), extents_of(b, args)
+        block_dim = block_dim_of([node], lowering)
+        extents = extents_of(b, args)
         total = count_iterations(b, args, extents)
         blocks = b(ops.QUOTIENT, b(ops.ADD, total, block_dim - 1), block_dim)
         waiting = set(waiting_loops([node], Peers.BLOCK))
@@ -139,7 +140,8 @@ class _BlockLowerer(Rewriter):
             count = const(i32, block_dim) if is_full else b.cast(b(ops.MIN, b(ops.SUB, total, first), block_dim), i32)
             threads = BlockThreads(block_dim, count, _row_length(node, block_dim))
             thread_body = _ThreadBody(self.values, block_dim, first, list(zip(args[::2], extents)), waiting)
-            body = (as_coroutines if waiting else in_phases)(thread_body.region(node.regions[0]), threads)
+            run_block = as_coroutines if waiting else in_phases
+            body = run_block(thread_body.region(node.regions[0]), threads)
             shared = [buffer for buffer in accesses(body) if buffer.space is Space.SHARED]
             b.region += relocated(body, {buffer: replace(buffer, space=Space.LOCAL) for buffer in shared}, ())
         way = "thread by thread, since one may wait for another" if waiting else "as loops from barrier to barrier"
@@ -157,8 +159,10 @@ class _ThreadBody(Rewriter):
         self, values: dict[Node, Node], block_dim: int, first: Node, ranges: list[tuple[Node, Node]], waiting: set[Node]
     ) -> None:
         super().__init__()
-        self.values, self.first, self.ranges, self.waiting = dict(values), first, ranges, waiting
-        self.block_dim, self.decompositions = block_dim, decompositions(block_dim)
+        self.values = dict(values)
+        self.first, self.ranges, self.waiting = first, ranges, waiting
+        self.block_dim = block_dim
+        self.decompositions = decompositions(block_dim)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b
@@ -174,8 +178,9 @@ class _ThreadBody(Rewriter):
                 self.values[node] = const(node.type, index)
                 self.inline(node.regions[0])
             return None
-        if way := next((way for way in self.decompositions if node.op in way.ops and way.applies(node)), None):
-            return way.build(b, Node(node.op, node.type, args, node.attr))
+        for decomposition in self.decompositions:
+            if node.op in decomposition.ops and decomposition.applies(node):
+                return decomposition.build(b, Node(node.op, node.type, args, node.attr))
         return self.copy(node, args)
 
     def position(self, node: Node) -> Node:
@@ -186,8 +191,12 @@ class _ThreadBody(Rewriter):
         thread = Term(b, b.emit(ops.THREAD, i32))
         if node.op is ops.LANE:
             return b(ops.AND, thread.node, SUBGROUP_SIZE - 1, hints=(Hint.OWN_LANE,))
-        first, thread = Term(b, self.first).cast(u64), thread.cast(u64)
-        offset = first | thread & self.block_dim - 1 if self.block_dim.bit_count() == 1 else first + thread
+        first = Term(b, self.first).cast(u64)
+        thread = thread.cast(u64)
+        if self.block_dim.bit_count() == 1:  # This form shows LLVM which bits come from the thread's number.
+            offset = first | (thread & (self.block_dim - 1))
+        else:
+            offset = first + thread
         if node.op is ops.ITERATION:
             return offset.cast(i64).node
         extents = [offset.apply(ops.MAX, Term(b, extent).cast(u64), 1) for _, extent in self.ranges]

@@ -44,7 +44,7 @@ class BlockThreads(NamedTuple):
             return
         rows = b.nested(ops.FOR, (zero, b(ops.QUOTIENT, self.present, self.row)), hints=(Hint.BOOKKEEPING,))
         with rows as row, b.nested(ops.FOR, (zero, const(i32, self.row)), hints=(Hint.BOOKKEEPING,)) as column:
-            yield (Term(b, row) * self.row | Term(b, column) & self.row - 1).node
+            yield ((Term(b, row) * self.row) | (Term(b, column) & (self.row - 1))).node
 
 
 def fail_at(b: Builder, barrier: Node, condition: Node) -> None:
@@ -81,10 +81,11 @@ def decompositions(block_dim: int) -> list[Decomposition]:
         b.emit(ops.SUBGROUP_BARRIER)
         if (distance := _distance(lane)) is not None:  # Neighbouring threads then read neighbouring cells.
             return b.load(offers, [(own + distance).node])
-        return b.load(offers, [(own & -SUBGROUP_SIZE | Term(b, lane).cast(i32) & SUBGROUP_SIZE - 1).node])
+        return b.load(offers, [((own & -SUBGROUP_SIZE) | (Term(b, lane).cast(i32) & (SUBGROUP_SIZE - 1))).node])
 
     def ballot(b: Builder, node: Node) -> Node:
-        votes, thread = Buffer("votes", u32, Space.SHARED, (subgroups,)), Term(b, b.emit(ops.THREAD, i32))
+        votes = Buffer("votes", u32, Space.SHARED, (subgroups,))
+        thread = Term(b, b.emit(ops.THREAD, i32))
         cell = [(thread >> SUBGROUP_BITS).node]
         b.store(votes, 0, cell)
         b.emit(ops.SUBGROUP_BARRIER)

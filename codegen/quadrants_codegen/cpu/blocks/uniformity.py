@@ -20,18 +20,24 @@ class BlockUniformity:
         self.locals = {buffer: nodes for buffer, nodes in accesses(body).items() if buffer.space is Space.LOCAL}
         self.barrier_holders = nodes_containing(body, lambda node: node.op in BARRIERS)
         self.labels = {node.attr for node in self.barrier_holders if node.op is ops.LABELLED}
-        self.scopes = {
-            slot: id(path[-1][0].regions[path[-1][1]] if path else body) for slot, path in local_scopes(body).items()
-        }
+        self.scopes: dict[Buffer, int] = {}  # For each local, the id of the innermost region with all of its accesses.
+        for local, path in local_scopes(body).items():
+            if path:
+                owner, arm = path[-1]
+                self.scopes[local] = id(owner.regions[arm])
+            else:
+                self.scopes[local] = id(body)
 
         self.varying: set[Node | Buffer] = {buffer for buffer in self.locals if not buffer.is_slot}
         self.divergent_labels: set[Label] = set()  # The labelled regions that threads may leave at different times.
         self.collective: set[Node] = set()  # Barriers, and the constructs that the block goes through as a whole.
         self.once: set[Node] = set()  # The other nodes that are done once for all threads.
-        known = -1
-        while known < (known := len(self.varying) + len(self.divergent_labels)):
+        while True:
+            known = len(self.varying) + len(self.divergent_labels)
             self.collective, self.once = set(), set()
             self.region(body, frozenset())
+            if len(self.varying) + len(self.divergent_labels) == known:
+                break
 
     def region(self, region: Region, converged: frozenset[Label | int]) -> None:
         """Classifies the nodes of a region.

@@ -26,13 +26,18 @@ def check_assumptions(divergence: Divergence, length: Node) -> AssumptionTest:
     """Returns the test for an interval of `length` iterations. In its code, the row's node stands for the
     first index.
     """
-    b, row, needed, chain = Builder(), divergence.row, set(divergence.assumed), []
+    b = Builder()
+    row = divergence.row
+    needed = set(divergence.assumed)
+    chain = []  # The assumed ops and all that they depend on, in reverse order.
     for node in reversed(list(walk(row.regions[0]))):
         if node in needed:
             chain.append(node)
             needed.update(node.args)
     reach = b(ops.SUB, length, 1)
-    ends = first, last = {row: row}, {row: b(ops.ADD, row, reach)}
+    first = {row: row}
+    last = {row: b(ops.ADD, row, reach)}
+    ends = first, last
     holds = const(u1, True)
     for node in reversed(chain):
         operands = [tuple(values.get(arg, arg) for arg in node.args) for values in ends]
@@ -46,10 +51,11 @@ def check_assumptions(divergence: Divergence, length: Node) -> AssumptionTest:
             tests = [b(ops.EQ, b(ops.SUB, last[node], first[node]), b(ops.MUL, b.cast(reach, node.type), slope))]
         else:
             tests = [b(ops.EQ, first[node], last[node])]
-        # No operand may wrap around within the interval either.
-        for arg in node.args if node.op is not ops.SELECT else ():
-            if stride := divergence.stride(arg):
-                tests.append(b(ops.LT, *(first[arg], last[arg])[:: 1 if stride > 0 else -1]))
+        if node.op is not ops.SELECT:  # No operand may wrap around within the interval either.
+            for arg in node.args:
+                if stride := divergence.stride(arg):
+                    low, high = (first[arg], last[arg]) if stride > 0 else (last[arg], first[arg])
+                    tests.append(b(ops.LT, low, high))
         for test in tests:
             holds = b(ops.AND, holds, test)
     return AssumptionTest(b.region, holds, first)

@@ -58,13 +58,12 @@ WEIGHTS = Weights()
 LEAST_GAIN = 1.25  # A loop whose estimated speed-up is below this stays scalar.
 _LEAST_LOSS = 1.5  # An inner loop is scalarised if vector code for it would be slower by this factor.
 _FEWEST_LANES = 4
-_LONGEST_WINDOW = 32
-_DATA_DEPENDENT_LANES, _DATA_DEPENDENT_LENGTH = (
-    8,
-    6,
-)  # The width of a data-dependent loop, and how many of those lanes a step tends to use.
+_LONGEST_WINDOW = 32  # A clamped range whose bound is longer than this is assumed to be much shorter.
+_DATA_DEPENDENT_LANES = 8  # The width of a vectorised data-dependent loop.
+_DATA_DEPENDENT_LENGTH = 6  # How many of those lanes a step tends to use.
 # In vector instructions: the most that interleaving may grow a step to, and the most that is emitted twice.
 _SHORT_BODY, _LONG_BODY = 200, 500
+# How the probabilities of independent conditions combine.
 _LOGIC: dict[ops.Op, Callable[..., float]] = {
     ops.NOT: lambda a: 1 - a,
     ops.AND: lambda a, b: a * b,
@@ -132,16 +131,18 @@ class CostModel:
         A full step may be several registers wide, which LLVM calls interleaving. That hides the latency of dependent
         ops, as long as the values that loops carry still fit in registers.
         """
-        divergence, nodes = self.divergence, list(walk(self.row.regions[0]))
+        divergence = self.divergence
+        nodes = list(walk(self.row.regions[0]))
         size = sum(self.registers(node) * min(weight(node), 25) for node in nodes if node not in self.addressing)
         size += sum(2 * min(abs(span.stride) - 1, 4) for span in self.spans.values())  # These are the shuffles.
         loops = [self.row, *(node for node in nodes if node.op in ops.LOOPS and trip_count(node) != 1)]
-        carried = max(
-            sum(max(1, live_vectors.type.bits // 32) for live_vectors in self.live_vectors(loop)) for loop in loops
-        )
-        lanes, sizes = self.lanes, [self.registers(node) for node in nodes if node not in self.addressing]
+        carried = max(sum(max(1, live.type.bits // 32) for live in self.live_vectors(loop)) for loop in loops)
+        lanes = self.lanes
+        sizes = [self.registers(node) for node in nodes if node not in self.addressing]
         if sizes.count(2) > sizes.count(1) and lanes > _FEWEST_LANES:  # Most values have 64 bits.
-            lanes, size, carried = lanes // 2, size / 2, carried // 2
+            lanes = lanes // 2
+            size = size / 2
+            carried = carried // 2
         # The wider a step is, the more lanes are idle in a divergent loop.
         most = 2 if any(map(divergence.diverges, loops[1:])) else 4
         if self.estimate.scattered > self.estimate.vector / 3:
@@ -151,14 +152,15 @@ class CostModel:
         longest = {4: _SHORT_BODY, 2: _SHORT_BODY * (3 if has_chains else 1)}
         room = self.processor.registers * 5 // 8
         fits = (n for n in (4, 2) if n <= most and n * size <= longest[n] and n * carried <= room)
-        width = min(lanes * next(fits, 1), MOST_LANES, 1 << self.length.bit_length() - 1)
+        width = min(lanes * next(fits, 1), MOST_LANES, _power_of_two_within(self.length))
         width, lanes = min(width, divergence.shortest_period), min(lanes, divergence.shortest_period)
         is_worth_twice = size <= _LONG_BODY * (10 if divergence.assumed else 1)
         return (width, lanes) if is_worth_twice and width >= lanes else (lanes,)
 
     def live_vectors(self, loop: Node) -> list[Buffer | Node]:
         """Returns the varying slots and values that stay in registers throughout a loop."""
-        divergence, inside = self.divergence, dict.fromkeys(walk([loop]))
+        divergence = self.divergence
+        inside = dict.fromkeys(walk([loop]))
         slots = {node.attr for node in inside if node.op.effect in ops.ACCESSES and node.attr in divergence.slots}
         values = {arg for node in inside for arg in node.args if arg not in inside and divergence.stride(arg) is None}
         return [*(slot for slot in slots if divergence.outlives(slot, loop)), *values]
@@ -198,11 +200,10 @@ class CostModel:
         if [inner.op for inner in node.regions[0]] == [EACH_LANE]:
             chance = _chance(node.args[0], {})
             return CostEstimate(1, 1).plus(self.of(node.regions[0]), chance, chance)
-        arms = node.regions[: 1 if Hint.IS_PLAIN in node.hints else 2]
+        arms = node.regions[:1] if Hint.IS_PLAIN in node.hints else node.regions  # Real atomics are not expected.
         is_predictable = not diverges or node in self.divergence.exiting
-        total = CostEstimate(
-            1 if is_predictable else WEIGHTS.misprediction, WEIGHTS.divergent_branch if diverges else 1
-        )
+        scalar = 1 if is_predictable else WEIGHTS.misprediction
+        total = CostEstimate(scalar, WEIGHTS.divergent_branch if diverges else 1)
         for arm in map(self.of, arms):
             if diverges:  # Work that is done lane by lane is done only for the lanes that take the arm.
                 arm = arm._replace(vector=arm.vector - arm.scattered / 2, scattered=arm.scattered / 2)
@@ -212,18 +213,19 @@ class CostModel:
     def loop(self, node: Node) -> CostEstimate:
         """Returns the estimate for an inner loop, and adds the loop to `slow_loops` if it should be scalarised."""
         body = self.of(node.regions[0]).plus(CostEstimate(2, 2))
-        trips = likely_trips(node) or (
-            WEIGHTS.data_dependent_trips if node.op is ops.FOR and is_data_dependent(node) else WEIGHTS.trips
-        )
+        trips: float | None = likely_trips(node)
+        leaving = 0 if trips else WEIGHTS.loop_exit
+        if not trips:
+            trips = WEIGHTS.data_dependent_trips if node.op is ops.FOR and is_data_dependent(node) else WEIGHTS.trips
         inner_gain = self.inner_gain(node, trips)
         # A trip lasts at least as long as its loop-carried dependence, in vector code too.
         if inner_gain == 1 and trips > 1:
-            waiting = WEIGHTS.cycle * recurrence(node, self.divergence.homes)
+            waiting = WEIGHTS.cycle * recurrence(node, self.divergence.scopes)
             body = body._replace(scalar=max(body.scalar, waiting), vector=max(body.vector, waiting))
-        is_search = _count_exits(node) > 1 and body.scattered > 0
-        idle = WEIGHTS.idle_in_search if is_search else WEIGHTS.idle_in_loop
-        idle = idle if self.divergence.diverges(node) and trips > 1 and not self.is_sliding_window(node) else 1
-        leaving = 0 if likely_trips(node) else WEIGHTS.loop_exit
+        idle = 1.0
+        if self.divergence.diverges(node) and trips > 1 and not self.is_sliding_window(node):
+            is_search = _count_exits(node) > 1 and body.scattered > 0
+            idle = WEIGHTS.idle_in_search if is_search else WEIGHTS.idle_in_loop
         total = CostEstimate(leaving, leaving).plus(body, trips, trips * idle)
         if is_source_loop(node) and self.scalarised(node, total).vector * _LEAST_LOSS < total.vector:
             self.slow_loops.add(node)
@@ -262,11 +264,11 @@ class CostModel:
         """Returns the speed-up that an inner loop would get, from `vectorise_inner.py` or LLVM, if the row stayed
         scalar.
         """
-        if (totals := find_reductions(loop, self.divergence.homes, may_store=True)) is not None:
+        if (totals := find_reductions(loop, self.divergence.scopes, may_store=True)) is not None:
             inner = inner_model(loop, totals, self.processor)
             return max(1, inner.gain) if is_row(self.row) and self.row.attr.allows_inner_lanes else inner.gain_of_llvm()
         body = list(walk(loop.regions[0]))
-        carries = recurrence(loop, self.divergence.homes) or any(
+        carries = recurrence(loop, self.divergence.scopes) or any(
             n.op is ops.STORE and n.attr.is_slot and self.divergence.outlives(n.attr, loop) for n in body
         )
         if loop.op is not ops.FOR or carries or any(n.op in ops.LOOPS or n.op.effect is Effect.EXIT for n in body):
@@ -280,33 +282,38 @@ class CostModel:
 
     def single(self, node: Node) -> CostEstimate:
         """Returns the estimate for a node that has no regions."""
-        scalar, lanes, stride = weight(node), self.lanes, self.divergence.stride
         if node.op is PUSH:
             return CostEstimate(2 * len(node.args) + 1, 4 * len(node.args) + 4)
         if node in self.addressing:
-            return CostEstimate(0.5 if stride(node) is None else 0, 0)
-        if node.op.effect not in ops.ACCESSES or node.attr.is_slot:
-            if stride(node) == 0 and node.op.effect is Effect.PURE:
-                return CostEstimate(scalar / 4, scalar / 4)  # A uniform op is often hoisted.
-            if node.op in DIVISIONS and scalar > 1:
-                return CostEstimate(
-                    scalar, (scalar + 2 * WEIGHTS.value_move) * lanes if node.type.bits == 64 else 3 * scalar
-                )
-            is_long_product = node.op is ops.MUL and node.type.is_integer and node.type.bits == 64
-            return CostEstimate(
-                scalar, scalar * self.registers(node) * (4 if is_long_product else 1) * WEIGHTS.vector_op
-            )
+            return CostEstimate(0.5 if self.divergence.stride(node) is None else 0, 0)
+        if node.op.effect in ops.ACCESSES and not node.attr.is_slot:
+            return self.access(node)
+        scalar = weight(node)
+        if self.divergence.stride(node) == 0 and node.op.effect is Effect.PURE:
+            return CostEstimate(scalar / 4, scalar / 4)  # A uniform op is often hoisted.
+        if node.op in DIVISIONS and scalar > 1:
+            if node.type.bits == 64:  # The division is done lane by lane.
+                return CostEstimate(scalar, (scalar + 2 * WEIGHTS.value_move) * self.lanes)
+            return CostEstimate(scalar, 3 * scalar)
+        is_long_product = node.op is ops.MUL and node.type.is_integer and node.type.bits == 64
+        instructions = scalar * self.registers(node) * (4 if is_long_product else 1)
+        return CostEstimate(scalar, instructions * WEIGHTS.vector_op)
+
+    def access(self, node: Node) -> CostEstimate:
+        """Returns the estimate for an access to an array."""
+        scalar = weight(node)
+        lanes = self.lanes
         if node.op.effect is Effect.UPDATE and (node.attr.space is Space.SHARED or not self.has_atomics):
             scalar = 3
-        offset = stride(node.args[0]) if node.indices else 0
+        stride = self.divergence.stride(node.args[0]) if node.indices else 0
         if span := self.spans.get(node):
             shuffles = min(WEIGHTS.shuffle * (abs(span.stride) - 1), WEIGHTS.most_shuffles * lanes)
             return CostEstimate(scalar, node.attr.type.size / 4 * (2 + shuffles))
-        if offset == 1 and node.attr.space is Space.SHARED:
+        if stride == 1 and node.attr.space is Space.SHARED:
             return CostEstimate(scalar, scalar * self.registers(node))
-        if offset == 0 and (node.op is ops.LOAD or node.attr.space is Space.LOCAL):
+        if stride == 0 and (node.op is ops.LOAD or node.attr.space is Space.LOCAL):
             return CostEstimate(scalar, scalar)
-        if offset == 0 and node.op.combines and node not in self.used:
+        if stride == 0 and node.op.combines and node not in self.used:
             return CostEstimate(scalar, scalar + 8)
         cost = lanes * self.scattered_access(node, scalar)
         return CostEstimate(scalar, cost, cost)
@@ -315,15 +322,21 @@ class CostModel:
         """Returns the cost of a gather or a scatter for each lane. `scalar` is the cost of the access in
         scalar code.
         """
-        terms: dict[Node, int] = {}
-        expand_offset(node.args[0], terms)
+        _, terms = expand_offset(node.args[0])
         address = frozenset(term for term in terms if not is_evenly_spaced(term, self.divergence))
         shared_by = len(self.runs[node].members) if node in self.runs else 1
         if not address and node.op is ops.LOAD:
             return WEIGHTS.spaced_access / shared_by
-        is_new = not address or address not in self.addresses
-        self.addresses.add(address)
-        return (scalar + WEIGHTS.value_move) / shared_by + WEIGHTS.address_move * is_new
+        cost = (scalar + WEIGHTS.value_move) / shared_by
+        if not address or address not in self.addresses:
+            self.addresses.add(address)
+            cost += WEIGHTS.address_move
+        return cost
+
+
+def _power_of_two_within(number: int) -> int:
+    """Returns the largest power of two that is at most `number`."""
+    return 1 << (number.bit_length() - 1)
 
 
 def _chance(condition: Node, known: dict[Node, float]) -> float:
@@ -344,8 +357,10 @@ def _count_exits(loop: Node) -> int:
     """Returns the number of ways to leave a trip or the loop, not counting failed checks. An unknown bound counts as
     one.
     """
-    is_bounded_by_data = loop.op is ops.FOR and trip_count(loop) is None
-    return sum(bool(exits_of([node])) and Hint.CHECK not in node.hints for node in loop.regions[0]) + is_bounded_by_data
+    count = sum(1 for node in loop.regions[0] if exits_of([node]) and Hint.CHECK not in node.hints)
+    if loop.op is ops.FOR and trip_count(loop) is None:
+        count += 1
+    return count
 
 
 def likely_trips(loop: Node) -> int | None:
@@ -355,7 +370,8 @@ def likely_trips(loop: Node) -> int | None:
     kind is ignored.
     """
     is_clamped = [bound.op for bound in loop.args] == [ops.MAX, ops.MIN]
-    return None if (trips := trip_count(loop)) and is_clamped and trips > _LONGEST_WINDOW else trips
+    trips = trip_count(loop)
+    return None if trips and is_clamped and trips > _LONGEST_WINDOW else trips
 
 
 def is_data_dependent(loop: Node) -> bool:
@@ -373,10 +389,14 @@ def _is_launch_constant(bound: Node) -> bool:
 
 def inner_model(loop: Node, totals: Iterable[Buffer], processor: Processor) -> CostModel:
     """Returns the cost model for vectorising an inner loop, which reduces into the slots `totals`."""
-    trips = likely_trips(loop)
-    lanes = 1 << trips.bit_length() - 1 if trips else _DATA_DEPENDENT_LANES if is_data_dependent(loop) else MOST_LANES
+    if trips := likely_trips(loop):
+        lanes = length = _power_of_two_within(trips)
+    elif is_data_dependent(loop):
+        lanes, length = _DATA_DEPENDENT_LANES, _DATA_DEPENDENT_LENGTH
+    else:
+        lanes = length = MOST_LANES
+    # These stores stand before the loop, so that the analysis sees that the totals outlive it.
     starts = [Node(ops.STORE, void, (const(total.type, 0),), total) for total in totals]
-    length = _DATA_DEPENDENT_LENGTH if is_data_dependent(loop) else lanes
     return CostModel(loop, Divergence([*starts, loop], loop), replace(processor, most_lanes=lanes), length)
 
 

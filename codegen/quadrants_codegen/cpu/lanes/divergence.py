@@ -25,9 +25,11 @@ from quadrants_codegen.ir.nodes import Hint, Node, Region, is_source_loop, walk,
 from quadrants_codegen.ir.ops import Effect
 
 _LONGEST_STRIDE = 1 << 18  # With shorter strides than this, a whole row spans less than 2^31.
-_CLAMPS = (ops.MIN, ops.MAX, ops.SELECT, ops.FLOOR_MOD, ops.TRUNC_MOD, ops.AND, ops.ABS)
+# These ops mostly keep the stride of an operand. The second group only does so if its period is long.
+_CLAMPS = (ops.MIN, ops.MAX, ops.SELECT)
+_CYCLES = (ops.FLOOR_MOD, ops.TRUNC_MOD, ops.AND, ops.ABS)
 _COMPARISONS = (ops.LT, ops.LE, ops.EQ, ops.NE)
-_SHORTEST_PERIOD = 64
+_SHORTEST_PERIOD = 64  # With fewer iterations than this between its edges, an op is not worth an assumption.
 # In a row with inner loops, a period that is a multiple of this is long enough, since a test in each step adds little.
 _TILE = 8
 
@@ -43,9 +45,11 @@ def _period(node: Node) -> int | None:
     known = int(divisor.attr) if divisor.op is ops.CONST else None
     if node.op in DIVISIONS:
         return _LONGEST_STRIDE if known is None else known
-    if node.op is ops.AND and known is not None and known & known + 1 == 0:
+    if node.op is ops.AND and known is not None and known & (known + 1) == 0:
         return known + 1
-    return 1 << known if node.op in (ops.SHR, ops.RAW_SHR) and known and 0 < known < node.type.bits else None
+    if node.op in (ops.SHR, ops.RAW_SHR) and known and 0 < known < node.type.bits:
+        return 1 << known
+    return None
 
 
 class Divergence:
@@ -59,9 +63,9 @@ class Divergence:
         # The shortest of the short periods that are assumed. A longer interval would always meet an edge.
         self.shortest_period = LONGEST_ROW
         self.has_loops = assumes and any(map(is_source_loop, walk(row.regions[0])))
-        self.unpredictable: set[Node] = set()  # The values that cannot be computed before a step.
+        self.computed_in_step: set[Node] = set()  # The values that cannot be computed before a step.
         self.strides: Strides = {}
-        self.usual: Strides = {}
+        self.usual: Strides = {}  # The usual stride of each value in `strides`, if it has one.
         self.slots: dict[Buffer, int | None] = dict.fromkeys(varying)  # The slots that vary, with their usual strides.
         # The slots that chase pointers, as in `r = parent[r]`. They have no usual stride.
         self.chasing: set[Buffer] = set()
@@ -73,15 +77,14 @@ class Divergence:
         self.continued: set[Node] = set()  # The loops that have any `continue`.
         self.exiting: set[Node] = set()  # The branches that hold an exit from the loop around them.
         # For each slot, the regions around all of its accesses, and those around all of its loads.
-        self.homes = local_scopes(task)
+        self.scopes = local_scopes(task)
         self.readers = local_scopes(task, lambda access: access.op is not ops.STORE)
-        known = None
-        while known != (
-            known := tuple(
-                map(len, (self.slots, self.chasing, self.arrays, self.divergent_breaks, self.divergent_continues))
-            )
-        ):
+        growing = self.slots, self.chasing, self.arrays, self.divergent_breaks, self.divergent_continues
+        while True:
+            sizes = list(map(len, growing))
             self.visit(task, ())
+            if list(map(len, growing)) == sizes:
+                break
 
     def stride(self, value: Node) -> int | None:
         """Returns 0 for a uniform value, the stride of a linear one, and None for a varying one."""
@@ -93,7 +96,7 @@ class Divergence:
 
     def outlives(self, slot: Buffer, construct: Node) -> bool:
         """Returns whether a slot is accessed anywhere outside a construct."""
-        return all(owner is not construct for owner, _ in self.homes[slot])
+        return all(owner is not construct for owner, _ in self.scopes[slot])
 
     def visit(self, region: Region, path: tuple[Arm, ...]) -> None:
         """Analyses a region once. `path` has the regions around it, from the outermost to itself."""
@@ -102,8 +105,8 @@ class Divergence:
         is_failing = in_row and Hint.CHECK in path[-1][0].hints
         for node in region:
             effect = node.op.effect
-            if in_row and (is_failing or effect is not Effect.PURE or not self.unpredictable.isdisjoint(node.args)):
-                self.unpredictable.add(node)
+            if in_row and (is_failing or effect is not Effect.PURE or not self.computed_in_step.isdisjoint(node.args)):
+                self.computed_in_step.add(node)
             if effect is Effect.PURE:
                 if any(arg in self.strides for arg in node.args):
                     self.compute(node)
@@ -122,22 +125,20 @@ class Divergence:
     def compute(self, node: Node) -> None:
         """Analyses a pure op that has an operand that is not uniform."""
         stride = self.linear(node, self.strides)
-        if (
-            stride is None
-            and self.assumes
-            and node not in self.unpredictable
-            and (stride := self.piecewise(node)) is not None
-        ):
-            self.assumed[node] = stride
+        if stride is None and self.assumes and node not in self.computed_in_step:
+            stride = self.piecewise(node)
+            if stride is not None:
+                self.assumed[node] = stride
         if stride is None:
-            self.unpredictable.add(node)
+            self.computed_in_step.add(node)
         self.record(node, stride, self.usual_stride(node))
 
     def piecewise(self, node: Node) -> int | None:
         """Returns the stride that an op on linear operands has between its edges, or None if that is not worth
         assuming.
         """
-        op, strides = node.op, [self.stride(arg) or 0 for arg in node.args]
+        op = node.op
+        strides = [self.stride(arg) or 0 for arg in node.args]
         moving = [stride for stride in strides if stride]
         if op is ops.SELECT:
             return moving[-1]
@@ -158,7 +159,8 @@ class Divergence:
 
     def record(self, value: Node, stride: int | None, usual: int | None = None) -> None:
         if stride != 0:
-            self.strides[value], self.usual[value] = stride, stride or usual or None
+            self.strides[value] = stride
+            self.usual[value] = stride or usual or None
 
     def linear(self, node: Node, strides: Strides) -> int | None:
         """Returns the stride of a pure op, given those of its operands in `strides`, or None if it is not linear."""
@@ -172,8 +174,12 @@ class Divergence:
         if op is ops.CAST:  # A widening cast keeps the stride only if no active lane has wrapped around.
             is_safe = node.type.bits <= last.type.bits or last is self.row
             return a if is_safe or (Hint.IN_BOUNDS in node.hints and last.type.is_signed) else None
-        if op in (ops.ADD, ops.SUB, ops.NEG):
-            stride = a + b if op is ops.ADD else a - b if op is ops.SUB else -a
+        if op is ops.ADD:
+            stride = a + b
+        elif op is ops.SUB:
+            stride = a - b
+        elif op is ops.NEG:
+            stride = -a
         elif op is ops.MUL and known:
             stride = (a + b) * known[0]
         elif op in (ops.SHL, ops.RAW_SHL) and last.op is ops.CONST and 0 <= known[-1] < 20:
@@ -186,10 +192,11 @@ class Divergence:
         """Returns a guess at the stride of a pure op. A clamp or a long cycle is expected to keep its
         operand's stride.
         """
-        if node.op not in _CLAMPS or not node.type.is_integer:
+        if node.op not in _CLAMPS + _CYCLES or not node.type.is_integer:
             return self.linear(node, self.usual)
-        strides = {self.usual[arg] for arg in node.args[node.op is ops.SELECT :] if arg in self.usual}
-        is_short_cycle = node.op not in _CLAMPS[:3] and any(a.op is ops.CONST and a.attr < 31 for a in node.args)
+        operands = node.args[1:] if node.op is ops.SELECT else node.args
+        strides = {self.usual[arg] for arg in operands if arg in self.usual}
+        is_short_cycle = node.op in _CYCLES and any(arg.op is ops.CONST and arg.attr < 31 for arg in node.args)
         return strides.pop() if len(strides) == 1 and not is_short_cycle else None
 
     def exit(self, node: Node, path: tuple[Arm, ...]) -> None:
@@ -199,8 +206,10 @@ class Divergence:
             if owner.op is not ops.IF:
                 if node.op is ops.CONTINUE:
                     self.continued.add(owner)
-                if is_divergent:
-                    (self.divergent_breaks if node.op is ops.BREAK else self.divergent_continues).add(owner)
+                if is_divergent and node.op is ops.BREAK:
+                    self.divergent_breaks.add(owner)
+                elif is_divergent:
+                    self.divergent_continues.add(owner)
                 return
             self.exiting.add(owner)
             is_divergent |= owner.args[0] in self.strides
@@ -220,12 +229,10 @@ class Divergence:
             if buffer in self.slots:
                 self.record(node, None, self.slots[buffer])
         elif in_row:
-            differs, is_update = any(arg in self.strides for arg in node.args), node.op.effect is Effect.UPDATE
-            if (
-                buffer.space is Space.LOCAL
-                and writes(node)
-                and (differs or is_update or self.must_preserve_inactive_lanes(buffer, path))
-            ):
+            differs = any(arg in self.strides for arg in node.args)
+            is_update = node.op.effect is Effect.UPDATE
+            writes_local = buffer.space is Space.LOCAL and writes(node)
+            if writes_local and (differs or is_update or self.must_preserve_inactive_lanes(buffer, path)):
                 self.arrays.add(buffer)
             is_own = buffer in self.arrays or (is_update and Hint.RETRY not in path[-1][0].hints)
             if node.op is not ops.STORE and (is_own or differs):
@@ -234,7 +241,7 @@ class Divergence:
     def must_preserve_inactive_lanes(self, slot: Buffer, path: tuple[Arm, ...]) -> bool:
         """Returns whether a lane that is inactive at `path` may later read a slot or a local array."""
         is_outermost = True
-        for place in path[len(self.homes[slot]) :]:
+        for place in path[len(self.scopes[slot]) :]:
             owner = place[0]
             if owner is self.row or owner.op is EACH_LANE or owner in self.divergent_continues:
                 return True

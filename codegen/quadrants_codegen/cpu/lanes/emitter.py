@@ -49,7 +49,9 @@ class VectorEmitter(TaskEmitter):
         return self.assign(f"insertelement {vec}, {value}, {lane}")
 
     def emit_permute(self, node: Node, args: list[str]) -> str:
-        type, (first, second, *_) = llvm_type(node.args[0].type), (*args, "poison")
+        type = llvm_type(node.args[0].type)
+        first = args[0]
+        second = args[1] if len(args) > 1 else "poison"
         lanes = f"{llvm_type(vector(i32, node.type.lanes))} {_integers(i32, node.attr)}"
         return self.assign(f"shufflevector {type} {first}, {type} {second}, {lanes}")
 
@@ -61,7 +63,8 @@ class VectorEmitter(TaskEmitter):
 
         LLVM would otherwise turn the integers back into a vector of bits (see `vectors.py`).
         """
-        mask, floats = llvm_type(node.type), vector(f32, node.type.lanes * node.type.bits // 32)
+        mask = llvm_type(node.type)
+        floats = vector(f32, node.type.lanes * node.type.bits // 32)
         integers = self.assign(f"sext {_typed(node, args)[0]} to {mask}")
         operand = f"{llvm_type(floats)} {self.assign(f'bitcast {mask} {integers} to {llvm_type(floats)}')}"
         fenced = self.call(llvm_type(floats), f"llvm.arithmetic.fence.{suffix(floats)}", operand)
@@ -80,11 +83,13 @@ class VectorEmitter(TaskEmitter):
 
     def emit_compress(self, node: Node, args: list[str]) -> str:
         """Emits the processor's own instruction if it has mask registers, and otherwise a permutation from a table."""
-        wide, lanes = llvm_type(node.type), node.type.lanes
+        wide = llvm_type(node.type)
+        lanes = node.type.lanes
         if self.processor.has_mask_registers:
             # LLVM aborts on some vectors that no instruction compresses, so all become integers of 32 bits or more.
             cells, words = (signed(bits).shaped_as(node.type) for bits in (node.type.bits, max(node.type.bits, 32)))
-            type, function = llvm_type(words), f"llvm.experimental.vector.compress.{suffix(words)}"
+            type = llvm_type(words)
+            function = f"llvm.experimental.vector.compress.{suffix(words)}"
             widen, narrow = ("bitcast", "bitcast") if cells is words else ("zext", "trunc")
             value = self.assign(f"bitcast {wide} {args[0]} to {llvm_type(cells)}")
             value = self.assign(f"{widen} {llvm_type(cells)} {value} to {type}")
@@ -94,7 +99,8 @@ class VectorEmitter(TaskEmitter):
         self.declarations["set_bits"] = _SET_BITS
         entry = self.assign(f"getelementptr [{PACKED_LANES} x i8], ptr @set_bits, i64 {self.bits(args[1], lanes)}")
         narrow = self.assign(f"load <{lanes} x i8>, ptr {entry}, align 1")
-        sources, result = self.assign(f"zext <{lanes} x i8> {narrow} to <{lanes} x i32>"), "poison"
+        sources = self.assign(f"zext <{lanes} x i8> {narrow} to <{lanes} x i32>")
+        result = "poison"
         for lane in range(lanes):  # LLVM recognises these moves as one permutation.
             source = self.assign(f"extractelement <{lanes} x i32> {sources}, i32 {lane}")
             value = self.assign(f"extractelement {wide} {args[0]}, i32 {source}")
@@ -115,22 +121,24 @@ class VectorEmitter(TaskEmitter):
 
     def emit_masked_load(self, node: Node, args: list[str]) -> str:
         """Emits a masked load and freezes it, since LLVM 22 might otherwise move it past a store, to a select."""
-        wide, function = llvm_type(node.type), f"llvm.masked.load.{suffix(node.type)}.p0"
+        wide = llvm_type(node.type)
+        function = f"llvm.masked.load.{suffix(node.type)}.p0"
         found = self.call(wide, function, self.aligned(node, args), _typed(node, args)[1], f"{wide} zeroinitializer")
         return self.assign(f"freeze {wide} {found}")
 
     def emit_masked_store(self, node: Node, args: list[str]) -> None:
         _, condition, value = _typed(node, args)
-        self.call(
-            "void", f"llvm.masked.store.{suffix(node.args[-1].type)}.p0", value, self.aligned(node, args), condition
-        )
+        function = f"llvm.masked.store.{suffix(node.args[-1].type)}.p0"
+        self.call("void", function, value, self.aligned(node, args), condition)
 
     def emit_gather(self, node: Node, args: list[str]) -> str:
         """Emits a masked gather if the processor has mask registers, and otherwise a scalar load for each lane.
 
         Gathers of neighbouring cells differ only in their first operand, so LLVM shares the work on the second.
         """
-        (_, offsets, condition), pointer, lanes = _typed(node, args), self.pointer(node, args), node.type.lanes
+        _, offsets, condition = _typed(node, args)
+        pointer = self.pointer(node, args)
+        lanes = node.type.lanes
         wide, element = llvm_type(node.type), llvm_type(node.type.element)
         if self.processor.has_mask_registers:
             cells = self.assign(f"getelementptr {element}, {pointer}, {offsets}")
@@ -141,17 +149,19 @@ class VectorEmitter(TaskEmitter):
         gathered = "poison"
         for lane in range(lanes):
             offset = self.assign(f"extractelement {offsets}, i32 {lane}")
-            value = self.assign(
-                f"load {element}, ptr {self.assign(f'getelementptr {element}, {pointer}, i64 {offset}')}"
-            )
+            cell = self.assign(f"getelementptr {element}, {pointer}, i64 {offset}")
+            value = self.assign(f"load {element}, ptr {cell}")
             gathered = self.assign(f"insertelement {wide} {gathered}, {element} {value}, i32 {lane}")
         return gathered
 
     def gather_runs(self, node: Node, args: list[str]) -> str:
         """Emits a short vector load for each lane, pads each to RUN cells, and concatenates them."""
         length = next(count for count, op in GATHER_RUNS.items() if op is node.op)
-        element, pointer, offsets = node.type.element, self.pointer(node, args), _typed(node, args)[1]
-        parts, run = [], llvm_type(vector(element, length))
+        element = node.type.element
+        pointer = self.pointer(node, args)
+        offsets = _typed(node, args)[1]
+        parts = []
+        run = llvm_type(vector(element, length))
         for lane in range(node.args[1].type.lanes):
             offset = self.assign(f"extractelement {offsets}, i32 {lane}")
             cell = self.assign(f"getelementptr {llvm_type(element)}, {pointer}, i64 {offset}")

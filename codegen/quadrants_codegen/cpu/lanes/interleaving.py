@@ -31,7 +31,8 @@ def side_by_side(
 
     `loaded` has the vectors that each span of loads has loaded.
     """
-    packer, stored = _ComponentPacker(values, spans, loaded), _stored(span)
+    packer = _ComponentPacker(values, spans, loaded)
+    stored = _stored(span)
     is_possible = span.stride > 1 and stored[0].type is not u1 and packer.are_isomorphic(stored, _DEEPEST_MATCH)
     return packer.side_by_side(stored) if is_possible else []
 
@@ -40,7 +41,8 @@ def interleaved(values: StepValues, span: AccessSpan) -> list[Node]:
     """Returns the vectors to store for a span, which follow each other in memory."""
     v = values.v
     parts = [v.to_memory(values.vector(value)) for value in _stored(span)]
-    cells = [(part, lane) for lane in range(v.width)[:: 1 if span.stride > 0 else -1] for part in parts]
+    lanes = range(v.width) if span.stride > 0 else reversed(range(v.width))
+    cells = [(part, lane) for lane in lanes for part in parts]
     return [v.pick(cells[start : start + v.width]) for start in range(0, len(cells), v.width)]
 
 
@@ -79,7 +81,8 @@ class _ComponentPacker:
 
     def side_by_side(self, components: list[Node]) -> list[Node]:
         """Emits isomorphic components, and returns their values as vectors in the order of memory."""
-        values, first, count = self.values, components[0], len(components)
+        values, first = self.values, components[0]
+        count = len(components)
         b, v = values.b, values.v
         parts = [range(start, start + v.width) for start in range(0, count * v.width, v.width)]
         if first.type is u1 and first.op is CONST and len(set(components)) == 1:

@@ -15,13 +15,13 @@ from quadrants_codegen.ir.nodes import Node, Region, walk
 _LOAD, _FLOAT_OP = 5, 3  # Latencies, in cycles.
 
 
-def recurrence(loop: Node, homes: Mapping[Buffer, tuple[Arm, ...]]) -> float:
+def recurrence(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]]) -> float:
     """Returns the cycles on the longest path from a loop-carried value to that of the next trip, ignoring inner loops.
 
-    `homes` has, for each local, the regions that enclose all of its accesses.
+    `scopes` has, for each local, the regions that enclose all of its accesses.
     """
     stores = [node for node in walk(loop.regions[0]) if node.op is ops.STORE]
-    carried = {node.attr for node in stores if all(owner is not loop for owner, _ in homes.get(node.attr, ()))}
+    carried = {node.attr for node in stores if all(owner is not loop for owner, _ in scopes.get(node.attr, ()))}
     own_cells = {(node.attr, node.indices) for node in stores if node.indices}
     # The cycle at which each value on such a path is ready.
     ready: dict[Node | Buffer, float] = dict.fromkeys(carried, 0)
@@ -34,8 +34,8 @@ def recurrence(loop: Node, homes: Mapping[Buffer, tuple[Arm, ...]]) -> float:
             if node.op is ops.IF:
                 for arm in node.regions:
                     follow(arm, condition + inputs)
-            elif node.op is ops.STORE and (inputs := inputs + condition):
-                ready[node.attr] = max([*inputs, ready.get(node.attr, 0)])
+            elif node.op is ops.STORE and (inputs or condition):
+                ready[node.attr] = max([*inputs, *condition, ready.get(node.attr, 0)])
             elif inputs:
                 ready[node] = max(inputs) + _latency(node)
 
@@ -46,4 +46,6 @@ def recurrence(loop: Node, homes: Mapping[Buffer, tuple[Arm, ...]]) -> float:
 def _latency(node: Node) -> float:
     if node.op is ops.LOAD:
         return 0 if node.attr.is_slot else _LOAD
-    return weight(node) + (_FLOAT_OP - 1) * any(arg.type.is_float for arg in node.args)
+    if any(arg.type.is_float for arg in node.args):
+        return weight(node) + (_FLOAT_OP - 1)
+    return weight(node)

@@ -49,7 +49,7 @@ class VectorMemory:
         self.contiguity, self.row_mask, self.processor = contiguity, row_mask, values.v.processor
         self.spans = find_spans(values.divergence.row, values.divergence)
         self.runs = find_runs(values.divergence.row, values.divergence, self.spans)
-        self.loaded: dict[AccessSpan, list[Node]] = {}
+        self.loaded: dict[AccessSpan, list[Node]] = {}  # The vectors that each span or run has loaded.
         self.scattered: list[Node] = []  # The scattered stores that have yet to be emitted.
         self.private = values.divergence.arrays  # Each lane has its own copy of these local arrays.
 
@@ -62,6 +62,7 @@ class VectorMemory:
         return self.v.type(in_memory(access.attr.type))
 
     def load(self, node: Node, mask: Mask) -> Node:
+        """Emits a load that differs between lanes, in the cheapest way that its offsets allow."""
         if span := self.spans.get(node):
             found = self.load_span(node, span, mask)
         elif (run := self.runs.get(node)) and self.v.width >= RUN:
@@ -76,6 +77,7 @@ class VectorMemory:
         return self.v.cast(found, node.type)
 
     def store(self, node: Node, mask: Mask) -> None:
+        """Emits a store that differs between lanes. A span waits for its last member, and a scatter for a flush."""
         b, v, values = self.b, self.v, self.values
         if span := self.spans.get(node):
             if node is next(reversed(span.members)):
@@ -100,7 +102,8 @@ class VectorMemory:
             joins = node.op is ops.STORE and node not in self.spans and node.indices and self.stride(node.args[0]) != 0
             if joins or all(store.attr is not node.attr for store in self.scattered):
                 return
-        stores, self.scattered = self.scattered, []
+        stores = self.scattered
+        self.scattered = []
         scalarise(self.values, stores, None, mask)
 
     def local_offset(self, access: Node) -> Node:
@@ -114,16 +117,13 @@ class VectorMemory:
         """Returns the array of a gather, the scalar part of its offset, and the vector that each lane adds to that."""
         b, v, values = self.b, self.v, self.values
         if load.attr in self.private:
-            rows, type = b(ops.MUL, values.vector(load.args[0]), v.width), load.args[0].type
-            return (
-                values.array(load.attr),
-                const(i64, 0),
-                v.cast(b(ops.ADD, rows, v.integers(type, range(v.width))), i64),
-            )
+            rows = b(ops.MUL, values.vector(load.args[0]), v.width)
+            cells = b(ops.ADD, rows, v.integers(load.args[0].type, range(v.width)))
+            return values.array(load.attr), const(i64, 0), v.cast(cells, i64)
         if load.attr.space is Space.LOCAL:
             return load.attr, const(i64, 0), v.cast(values.vector(load.args[0]), i64)
-        terms: dict[Node, int] = {}
-        base, offsets = const(i64, expand_offset(load.args[0], terms)), const(v.type(i64), 0)
+        constant, terms = expand_offset(load.args[0])
+        base, offsets = const(i64, constant), const(v.type(i64), 0)
         step = const(i64, 0)  # The distance between lanes that the evenly spaced terms make.
         for term, factor in terms.items():
             if not is_evenly_spaced(term, values.divergence):
@@ -133,7 +133,8 @@ class VectorMemory:
                 moving, fixed = term.args if self.stride(term.args[0]) else term.args[::-1]
                 first, gap = (b(ops.MUL, values[fixed], x) for x in (values[moving], self.stride(moving) or 0))
             else:
-                first, gap = values[term], const(i64, stride)
+                first = values[term]
+                gap = const(i64, stride)
             base, step = b(ops.ADD, b(ops.MUL, first, factor), base), b(ops.ADD, b(ops.MUL, gap, factor), step)
         if step.op is ops.CONST and not step.attr:
             return load.attr, base, offsets
@@ -149,7 +150,8 @@ class VectorMemory:
     def gather(self, load: Node, mask: Mask) -> Node:
         array, base, offsets = self.address(load)
         if not self.processor.has_mask_registers:
-            offsets, mask = self.safe_offsets(offsets, mask), None
+            offsets = self.safe_offsets(offsets, mask)
+            mask = None
         return self.b.emit(GATHER, self.cells(load), (base, offsets, self.v.condition(mask)), array)
 
     def gather_run(self, load: Node, run: AccessSpan, mask: Mask) -> Node:
@@ -160,7 +162,8 @@ class VectorMemory:
         b, v = self.b, self.v
         if load is next(iter(run.members)):
             array, base, offsets = self.address(load)
-            base, offsets = b(ops.ADD, base, run.lowest - run.members[load]), self.safe_offsets(offsets, mask)
+            base = b(ops.ADD, base, run.lowest - run.members[load])
+            offsets = self.safe_offsets(offsets, mask)
             quarters = [v.permute(range(first, v.width, RUN), offsets) for first in range(RUN)]
             rows = [b.emit(GATHER_RUNS[run.length], self.cells(load), (base, each), array) for each in quarters]
             self.loaded[run] = v.transposed(rows)
@@ -184,7 +187,8 @@ class VectorMemory:
 
     def position(self, span: AccessSpan, lane: int) -> int:
         """Returns where a lane's cells begin within the wide access."""
-        return (lane - (self.v.width - 1) * (span.stride < 0)) * span.stride
+        lowest_lane = self.v.width - 1 if span.stride < 0 else 0
+        return (lane - lowest_lane) * span.stride
 
     def start(self, access: Node, span: AccessSpan, mask: Mask, tests: list[Node]) -> Node:
         """Returns the lowest offset that any member of a span has in any lane, provided that `tests` hold."""
@@ -211,7 +215,8 @@ class VectorMemory:
 
     def conditions(self, span: AccessSpan, mask: Node) -> list[Node]:
         """Returns, for each vector of a wide access, which of its cells belong to active lanes."""
-        v, condition = self.v, self.v.condition(mask)
+        v = self.v
+        condition = self.v.condition(mask)
         return [
             v.permute(((first + k) // span.stride for k in range(v.width)), condition) for first in self.parts(span)
         ]
@@ -222,16 +227,17 @@ class VectorMemory:
 
     def move_runs(self, access: Node, span: AccessSpan, mask: Mask, copy: Buffer) -> None:
         """Moves the active lanes' cells between a span's array and the staging buffer `copy`."""
-        runs = RunTransfer(
-            access.attr, copy, span.lowest - span.members[access], span.length, span.stride, access.op is ops.STORE
-        )
+        shift = span.lowest - span.members[access]
+        runs = RunTransfer(access.attr, copy, shift, span.length, span.stride, is_store=access.op is ops.STORE)
         self.b.emit(MOVE_RUNS, args=(self.values.vector(access.args[0]), self.v.condition(mask)), attr=runs)
 
     def load_span(self, load: Node, span: AccessSpan, mask: Mask) -> Node:
         """Returns the value of one member of a span. The first member loads the whole span."""
         if load is next(iter(span.members)):
             self.loaded[span] = self.load_parts(load, span, mask)
-        width, parts, loaded = self.v.width, self.parts(span), self.loaded[span]
+        width = self.v.width
+        parts = self.parts(span)
+        loaded = self.loaded[span]
         cells = (self.position(span, lane) + span.members[load] - span.lowest for lane in range(width))
         return self.v.pick((loaded[cell // width], cell - parts[cell // width]) for cell in cells)
 
@@ -241,8 +247,11 @@ class VectorMemory:
         The loads are masked if they can be. Otherwise they are plain wide loads if run-time tests show that the lanes
         have their usual stride and stay inside the array, and they go through a staging buffer if not.
         """
-        b, v, array, tests = self.b, self.v, load.attr, list[Node]()
-        cells, parts, start = self.cells(load), self.parts(span), self.start(load, span, mask, tests)
+        b, v, array = self.b, self.v, load.attr
+        tests: list[Node] = []
+        cells = self.cells(load)
+        parts = self.parts(span)
+        start = self.start(load, span, mask, tests)
         if mask and self.is_maskable(load, span):
             masked_parts = zip(parts, self.conditions(span, mask))
             return [b.emit(MASKED_LOAD, cells, (b(ops.ADD, start, first), each), array) for first, each in masked_parts]
@@ -256,7 +265,8 @@ class VectorMemory:
             return [b.emit(WIDE_LOAD, cells, (b(ops.ADD, offset, first),), source) for first in parts]
 
         def through_copy() -> list[Node]:
-            self.move_runs(load, span, mask, copy := self.staging_buffer(load, span))
+            copy = self.staging_buffer(load, span)
+            self.move_runs(load, span, mask, copy)
             return [b.emit(FREEZE, cells, (part,)) for part in read(copy, const(i64, 0))]
 
         return v.either(tests, lambda: read(array, start), through_copy)
@@ -265,10 +275,14 @@ class VectorMemory:
         """Stores all members of a span: by wide stores if every lane is active and has the usual stride, else
         in part.
         """
-        b, v, array, tests = self.b, self.v, store.attr, list[Node]()
-        if vecs := side_by_side(self.values, span, self.spans, self.loaded):
+        b, v, array = self.b, self.v, store.attr
+        vecs = side_by_side(self.values, span, self.spans, self.loaded)
+        if vecs:
             self.share_stored(span, vecs)
-        vecs, start = vecs or interleaved(self.values, span), self.start(store, span, mask, tests)
+        else:
+            vecs = interleaved(self.values, span)
+        tests: list[Node] = []
+        start = self.start(store, span, mask, tests)
 
         def write(destination: Buffer, offset: Node) -> list[Node]:
             for first, vec in zip(self.parts(span), vecs):
@@ -282,7 +296,8 @@ class VectorMemory:
             elif span.length == 1:
                 scalarise(self.values, [store], None, mask)
             else:
-                write(copy := self.staging_buffer(store, span), const(i64, 0))
+                copy = self.staging_buffer(store, span)
+                write(copy, const(i64, 0))
                 self.move_runs(store, span, mask, copy)
             return []
 
@@ -311,8 +326,10 @@ class VectorMemory:
         vecs = [v.to_memory(self.values.vector(value)) for value in node.args]
         # Each part must fit in one register: LLVM compresses a longer vector with a misaligned store, which faults.
         fitting = processor.vector_bits // (8 * max([4, *(column.type.size for column in queue.columns)]))
-        step, length = min(v.width, fitting if processor.has_mask_registers else PACKED_LANES), b.load(queue.length)
-        for lanes in (range(start, start + step) for start in range(0, v.width, step)):
+        step = min(v.width, fitting if processor.has_mask_registers else PACKED_LANES)
+        length = b.load(queue.length)
+        for start in range(0, v.width, step):
+            lanes = range(start, start + step)
             part = v.permute(lanes, v.active(mask))
             for column, vec in zip(queue.columns, vecs):
                 operands = v.permute(lanes, vec), v.condition(part)

@@ -35,12 +35,15 @@ def _access(name: str, effect: Effect, others: Callable[[int], list[Type]]) -> O
     is_store = effect is Effect.WRITE
 
     def fits(node: Node) -> bool:
-        cells, (offset, *rest) = node.args[-1].type if is_store else node.type, _types(node)
+        offset, *rest = _types(node)
+        if is_store and not rest:
+            return False
+        cells = rest.pop() if is_store else node.type
         is_whole = cells.lanes > 0 and cells.element is in_memory(node.attr.type)
-        lanes = rest[0].lanes if len(rest) > is_store else cells.lanes
-        return is_whole and offset.is_integer and not offset.lanes and rest == others(lanes) + [cells] * is_store
+        lanes = rest[0].lanes if rest else cells.lanes
+        return is_whole and offset.is_integer and not offset.lanes and rest == others(lanes)
 
-    arity = len(others(1)) + is_store
+    arity = len(others(1)) + (1 if is_store else 0)
     return Op(name, effect, arity, result=void if is_store else None, attribute=(Buffer,), fits=fits)
 
 

@@ -21,7 +21,8 @@ def find_reductions(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_st
     The result is also None for a loop with very few trips, or with neither reductions nor stores. Layouts must be
     lowered. `may_store` says that no two arrays overlap, so that the loop may also store to cells that each trip owns.
     """
-    body, trips = list(walk(loop.regions[0])), trip_count(loop)
+    body = list(walk(loop.regions[0]))
+    trips = trip_count(loop)
     is_counted = loop.op is ops.FOR and loop.type.bits >= 32 and ops.BREAK not in exits_of(loop.regions[0])
     if not is_counted or (trips is not None and trips < _FEWEST_TRIPS):
         return None
@@ -30,7 +31,8 @@ def find_reductions(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_st
         is_plain = (node.op is ops.LOAD or (node.op is ops.STORE and may_store)) and node.attr.space is not Space.LOCAL
         if node.op in ops.LOOPS or not (is_slot or is_plain or node.op.effect in _ALLOWED):
             return None
-    totals, found = {}, accesses(loop.regions[0])
+    totals = {}
+    found = accesses(loop.regions[0])
     stored = [nodes for array, nodes in found.items() if not array.is_slot and any(map(writes, nodes))]
     if stored and not all(_are_owned(nodes, Divergence([loop], loop)) for nodes in stored):
         return None
@@ -49,11 +51,8 @@ def _are_owned(nodes: list[Node], divergence: Divergence) -> bool:
     """
     if not all(node.indices and divergence.stride(node.args[0]) for node in nodes):
         return False
-    sums: list[dict[Node, int]] = [{} for _ in nodes]
-    constants = [expand_offset(node.args[0], terms) for node, terms in zip(nodes, sums)]
-    is_fixed = all(
-        term not in divergence.unpredictable for term in sums[0]
-    )  # A load may give another value in each trip.
+    constants, sums = zip(*(expand_offset(node.args[0]) for node in nodes))
+    is_fixed = divergence.computed_in_step.isdisjoint(sums[0])  # A load may give another value in each trip.
     is_close = max(constants) - min(constants) < abs(divergence.stride(nodes[0].args[0]) or 0)
     return is_fixed and is_close and all(terms == sums[0] for terms in sums)
 
@@ -64,7 +63,8 @@ def _combining_op(variable: Buffer, nodes: list[Node], body: Region) -> Op | Non
     The slot's value may only flow through that one op, or through selects, and back into the slot. A float sum or
     product must also allow reassociation.
     """
-    held, found = {node for node in nodes if node.op is ops.LOAD}, set[Op]()
+    held = {node for node in nodes if node.op is ops.LOAD}  # The values that hold the running result.
+    found: set[Op] = set()
     stored = {node.args[0] for node in nodes if node.op is ops.STORE}
     for node in body:
         places = [place for place, arg in enumerate(node.args) if arg in held]
@@ -74,11 +74,13 @@ def _combining_op(variable: Buffer, nodes: list[Node], body: Region) -> Op | Non
             return None
         op = ops.ADD if node.op is ops.SUB else node.op
         must_keep_order = node.type.is_float and op in (ops.ADD, ops.MUL) and not node.attr
-        if not (op is ops.SELECT and places == [1, 2]) and (
-            op not in ops.ATOMIC_OF or len(places) > 1 or must_keep_order
-        ):
+        if op is ops.SELECT:
+            if places != [1, 2]:
+                return None
+        elif op not in ops.ATOMIC_OF or len(places) > 1 or must_keep_order:
             return None
+        else:
+            found.add(op)
         held.add(node)
-        found.update([op] if op is not ops.SELECT else [])
     is_number = variable.type.bits >= 32
     return found.pop() if len(found) == 1 and stored <= held and is_number else None

@@ -29,22 +29,22 @@ def scalarise(values: StepValues, region: Region, construct: Node | None, mask: 
 
     `construct` is the node that holds the region. It may be None if the region uses no slots.
     """
-    b, v, divergence, nodes = values.b, values.v, values.divergence, dict.fromkeys(walk(region))
-    operands = (arg for node in nodes for arg in (node.args[:1] if node.op is ADD_RUN else node.args))
+    b, v, divergence = values.b, values.v, values.divergence
+    nodes = dict.fromkeys(walk(region))
+    operands = (arg for node in nodes for arg in _scalar_operands(node))
     inputs = _inputs(values, (arg for arg in operands if arg not in nodes), {})
     transposed = TransposedOperands(values, [node for node in region if node.op is ADD_RUN])
     accessed = dict.fromkeys(node.attr for node in nodes if node.op.effect in ops.ACCESSES)
-    slots = [
-        each for each in accessed if construct and each in divergence.slots and divergence.outlives(each, construct)
-    ]
+    slots = []  # The varying slots that the region shares with the code around it.
+    if construct:
+        slots = [each for each in accessed if each in divergence.slots and divergence.outlives(each, construct)]
     changed = {node.attr for node in nodes if writes(node)}
     spilled: dict[Node | Buffer, Buffer] = {each: _spill(values, values.read(each)) for each in slots}
-    spilled |= {x: _spill(values, values[x]) for x, again in inputs.items() if not again and values.stride(x) is None}
-    is_short = (
-        len(nodes) + 3 * len(transposed.locations) <= _MOST_UNROLLED
-        and not mask
-        and not any(node.regions for node in nodes)
-    )
+    for value, is_recomputed in inputs.items():
+        if not is_recomputed and values.stride(value) is None:
+            spilled[value] = _spill(values, values[value])
+    size = len(nodes) + 3 * len(transposed.locations)
+    is_short = size <= _MOST_UNROLLED and not mask and not any(node.regions for node in nodes)
     hints = (Hint.OVER_LANES,) if is_short else (Hint.OVER_LANES, Hint.AS_WRITTEN)
     # This is the lane's number or, under a mask, the bits of the lanes that remain.
     state = b.variable("lanes", v.bits(mask) if mask else const(i64, 0))
@@ -62,6 +62,11 @@ def scalarise(values: StepValues, region: Region, construct: Node | None, mask: 
     for each in filter(changed.__contains__, slots):
         vec = b.emit(WIDE_LOAD, v.type(in_memory(each.type)), (_FIRST,), spilled[each])
         values.write(each, v.cast(vec, each.type))
+
+
+def _scalar_operands(node: Node) -> tuple[Node, ...]:
+    """Returns the operands that each lane needs as scalars. An `add_run` loads its values from their transposition."""
+    return node.args[:1] if node.op is ADD_RUN else node.args
 
 
 def _inputs(values: StepValues, wanted: Iterable[Node], found: dict[Node, bool], depth: int = 0) -> dict[Node, bool]:
@@ -130,7 +135,8 @@ class _LaneRewriter(Rewriter):
         return b(ops.ADD, self.lanes[value], step)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        b, args = self.b, tuple(map(self.operand, node.args[:1] if node.op is ADD_RUN else node.args))
+        b = self.b
+        args = tuple(map(self.operand, _scalar_operands(node)))
         if node.op is ADD_RUN:
             self.transposed.add(b, node, args[0], self.number)
             return None

@@ -21,16 +21,17 @@ def runs_of(atomics: Sequence[Node]) -> Iterator[list[Node]]:
     """Groups additions, which may be done in any order, into runs of at most RUN consecutive cells."""
     groups: dict[object, list[tuple[int, Node]]] = {}
     for atomic in atomics:
-        terms: dict[Node, int] = {}
-        constant = expand_offset(atomic.args[0], terms)
+        constant, terms = expand_offset(atomic.args[0])
         groups.setdefault((atomic.attr, frozenset(terms.items())), []).append((constant, atomic))
     for members in groups.values():
-        run, last = list[Node](), 0
+        run: list[Node] = []
+        last = 0
         for constant, atomic in sorted(members, key=lambda member: member[0]):
             if run and (constant != last + 1 or len(run) == RUN):
                 yield run
                 run = []
-            run, last = [*run, atomic], constant
+            run.append(atomic)
+            last = constant
         yield run
 
 
@@ -59,12 +60,14 @@ class TransposedOperands:
             groups[memory] += operands
         for memory, held in groups.items():
             rows = list(map(values.vector, held))
-            for number, column in enumerate(v.transposed([*rows, *rows[-1:] * (RUN - len(rows))])):
+            padding = [rows[-1]] * (RUN - len(rows))
+            for number, column in enumerate(v.transposed(rows + padding)):
                 b.emit(WIDE_STORE, args=(const(i64, number * v.width), column), attr=memory)
 
     def add(self, b: Builder, run: Node, offset: Node, lane: Node) -> None:
         """Emits one lane's addition, as a short vector load, add and store."""
-        (memory, first), type = self.locations[run], vector(run.attr.type, len(run.args) - 1)
+        memory, first = self.locations[run]
+        type = vector(run.attr.type, len(run.args) - 1)
         start = b(ops.ADD, b(ops.MUL, b(ops.AND, lane, RUN - 1), self.width), b(ops.AND, lane, -RUN))
         operand = b.emit(WIDE_LOAD, type, (b(ops.ADD, start, first),), memory)
         total = b(ops.ADD, b.emit(WIDE_LOAD, type, (offset,), run.attr), operand)

@@ -27,6 +27,7 @@ class AccessSpan:
     key: object  # It is equal for accesses whose offsets differ by a constant and fall within the same stride.
     stride: int
     members: dict[Node, int] = field(default_factory=dict)  # Each access, with the constant part of its offset.
+    # The constants of the cells that were stored after this span of loads began.
     overwritten: set[int] = field(default_factory=set)
 
     @property
@@ -59,13 +60,13 @@ def _search(region: Region, divergence: Divergence, spans: dict[Node, AccessSpan
             storing.clear()
         if node.op.effect not in ops.ACCESSES or node.attr.space is Space.LOCAL:
             continue
-        buffer, stride = node.attr, divergence.usual.get(node.args[0]) if node.indices else None
+        buffer = node.attr
+        stride = divergence.usual.get(node.args[0]) if node.indices else None
         if not stride or abs(stride) > _LONGEST_STRIDE or node.op not in (ops.LOAD, ops.STORE):
             loading.pop(buffer, None)
             storing.pop(buffer, None)
             continue
-        terms: dict[Node, int] = {}
-        constant = expand_offset(node.args[0], terms)
+        constant, terms = expand_offset(node.args[0])
         key = frozenset(terms.items()), constant // abs(stride)
         if buffer in storing and (storing[buffer].key != key or constant in storing[buffer].members.values()):
             del storing[buffer]
@@ -73,7 +74,8 @@ def _search(region: Region, divergence: Divergence, spans: dict[Node, AccessSpan
         if node.op is ops.LOAD:
             if key not in loads or constant in loads[key].overwritten:
                 loads[key] = AccessSpan(key, stride)
-                loads[key].overwritten.update(storing[buffer].members.values() if buffer in storing else ())
+                if buffer in storing:
+                    loads[key].overwritten.update(storing[buffer].members.values())
             span = loads[key]
         else:
             span = storing.setdefault(buffer, AccessSpan(key, stride))
@@ -95,15 +97,15 @@ def find_runs(row: Node, divergence: Divergence, spans: Container[Node]) -> dict
                 clobbers[None if node.regions else node.attr] += 1
             elif node.op is ops.LOAD and node.attr.space is Space.GLOBAL and node.type.size == 4 and node not in spans:
                 if node.indices and divergence.stride(node.args[0]) != 0:
-                    terms: dict[Node, int] = {}
-                    constant = expand_offset(node.args[0], terms)
+                    constant, terms = expand_offset(node.args[0])
                     key = node.attr, frozenset(terms.items()), clobbers[None], clobbers[node.attr]
                     groups.setdefault(key, {})[node] = constant
         for members in groups.values():
             while members:
                 lowest = min(members.values())
                 run = AccessSpan(None, 0, {node: cell for node, cell in members.items() if cell < lowest + RUN})
-                runs |= dict.fromkeys(run.members if run.length > 1 else (), run)
+                if run.length > 1:
+                    runs |= dict.fromkeys(run.members, run)
                 members = {node: cell for node, cell in members.items() if node not in run.members}
     return runs
 
@@ -116,15 +118,19 @@ def is_evenly_spaced(term: Node, divergence: Divergence) -> bool:
     return term.op is ops.MUL and None not in strides and 0 in strides
 
 
-def expand_offset(offset: Node, terms: dict[Node, int], factor: int = 1, depth: int = 0) -> int:
-    """Expands `factor * offset` as a linear combination. It adds the coefficients to `terms`, and returns the
-    constant.
-    """
+def expand_offset(offset: Node) -> tuple[int, dict[Node, int]]:
+    """Returns an offset as a linear combination: a constant, and the coefficient of each term."""
+    terms: dict[Node, int] = {}
+    return _add_terms(offset, terms, 1, 0), terms
+
+
+def _add_terms(offset: Node, terms: dict[Node, int], factor: int, depth: int) -> int:
+    """Adds the terms of `factor * offset` to `terms`, and returns the constant that is left over."""
     if offset.op is ops.CONST:
         return factor * int(offset.attr)
     if offset.op is ops.ADD and depth < 12:
-        return sum(expand_offset(arg, terms, factor, depth + 1) for arg in offset.args)
+        return sum(_add_terms(arg, terms, factor, depth + 1) for arg in offset.args)
     if offset.op is ops.MUL and offset.args[1].op is ops.CONST and depth < 12:
-        return expand_offset(offset.args[0], terms, factor * int(offset.args[1].attr), depth + 1)
+        return _add_terms(offset.args[0], terms, factor * int(offset.args[1].attr), depth + 1)
     terms[offset] = terms.get(offset, 0) + factor
     return 0

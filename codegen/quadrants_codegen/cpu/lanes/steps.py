@@ -93,9 +93,8 @@ class VectorStep:
                 made[node] = self.copy(node)
             if node in self.divergence.exiting and state.loop and state.loop.running and not b.has_exited:
                 is_whole_trip = state.rest in (state.loop.again, state.loop.end)
-                state = state._replace(
-                    mask=self.v.both(None if is_whole_trip else state.mask, b.load(state.loop.running))
-                )
+                mask = self.v.both(None if is_whole_trip else state.mask, b.load(state.loop.running))
+                state = state._replace(mask=mask)
                 self.skip_unless_any(state.mask, state.rest)
         self.memory.flush_before(None, state.mask)
 
@@ -110,14 +109,14 @@ class VectorStep:
 
     def access(self, node: Node, mask: Mask) -> Node | None:
         """Emits an access to a slot or an array, and returns its value if it has one."""
-        values, is_load = self.values, node.op is ops.LOAD
+        values = self.values
+        is_load = node.op is ops.LOAD
         if node.attr in self.divergence.slots:
             if is_load:
                 return values.read(node.attr)
             blend_mask = mask if node in self.divergence.masked else None
-            values.write(
-                node.attr, self.v.where(blend_mask, values.vector(node.args[0]), lambda: values.read(node.attr))
-            )
+            blended = self.v.where(blend_mask, values.vector(node.args[0]), lambda: values.read(node.attr))
+            values.write(node.attr, blended)
         elif node.attr.is_slot or node.op not in (ops.LOAD, ops.STORE) or not self.memory.differs(node):
             return self.copy(node)
         elif is_load:
@@ -141,6 +140,7 @@ class VectorStep:
         """Emits an `if`, as a real branch if its condition is uniform, and otherwise as two masked arms."""
         b, v, values, condition = self.b, self.v, self.values, node.args[0]
         if Hint.IS_PLAIN in node.hints and self.divergence.assumes:
+            # Full steps only run if the updates are plain.
             self.region(node.regions[0], state)
         elif self.stride(condition) == 0:
             with b.nested(ops.IF, (values[condition],), hints=node.hints) as made:
@@ -156,9 +156,8 @@ class VectorStep:
             for region, is_first in zip(node.regions, (True, False)):
                 if region:
                     side = taken if is_first else b(ops.NOT, taken)
-                    if not state.mask and is_short_and_pure(
-                        region, self.short
-                    ):  # No basic block ends, so LLVM may as well see it.
+                    if not state.mask and is_short_and_pure(region, self.short):
+                        # The arm stays in this basic block, so it may use the condition and not the mask.
                         v.conditions[side] = values[condition] if is_first else b(ops.NOT, values[condition])
                     self.arm(node, region, state._replace(mask=v.both(state.mask, side), rest=Label()))
 
@@ -191,14 +190,18 @@ class VectorStep:
 
     def exit(self, node: Node, state: _ControlState) -> None:
         """Emits a `break` or a `continue`. In a divergent loop, it removes the active lanes from the loop's masks."""
-        b, loop, is_break = self.b, state.loop, node.op is ops.BREAK
+        b, loop = self.b, state.loop
+        is_break = node.op is ops.BREAK
         if not loop:
             self.copy(node)
         elif not loop.running:
             b.emit(ops.LEAVE, attr=loop.again)
         else:
             others = b(ops.NOT, self.v.active(state.mask))
-            for mask in dict.fromkeys(filter(None, (loop.staying if is_break else None, loop.running))):
+            masks = [loop.running]
+            if is_break and loop.staying and loop.staying is not loop.running:
+                masks.insert(0, loop.staying)
+            for mask in masks:
                 b.store(mask, b(ops.AND, b.load(mask), others))
             b.emit(ops.LEAVE, attr=state.rest)
 
@@ -210,7 +213,8 @@ class VectorStep:
         hints = (*node.hints, Hint.AS_WRITTEN)
         if not self.divergence.diverges(node):
             bounds = tuple(values[bound] for bound in node.args)
-            with b.nested(node.op, bounds, None, hints if node in self.long_loops else node.hints) as values.made[node]:
+            with b.nested(node.op, bounds, None, hints if node in self.long_loops else node.hints) as index:
+                values.made[node] = index
                 self.region(node.regions[0], _ControlState(state.mask))
             return
         staying = b.variable("staying", v.active(state.mask))
@@ -219,7 +223,8 @@ class VectorStep:
         if any(self.stride(bound) != 0 for bound in node.args):
             return self.loop_with_own_bounds(node, loop, staying)
         bounds = tuple(values[bound] for bound in node.args)
-        with b.labelled(loop.end), b.nested(node.op, bounds, None, hints) as values.made[node]:
+        with b.labelled(loop.end), b.nested(node.op, bounds, None, hints) as index:
+            values.made[node] = index
             mask = b.load(staying)
             self.skip_unless_any(None if running is staying else mask, loop.end)
             self.trip(node, loop, mask)
@@ -231,7 +236,8 @@ class VectorStep:
         with b.labelled(loop.end), b.nested(ops.LOOP, hints=(Hint.AS_WRITTEN,)):
             values.made[node] = b.load(counter)
             has_more = b(ops.LT, values.vector(node), values.vector(node.args[1]))
-            b.store(staying, mask := b(ops.AND, b.load(staying), v.mask(has_more)))
+            mask = b(ops.AND, b.load(staying), v.mask(has_more))
+            b.store(staying, mask)
             self.skip_unless_any(mask, loop.end)
             self.trip(node, loop, mask)
             b.store(counter, b(ops.ADD, values[node], 1))

@@ -11,7 +11,8 @@ from quadrants_codegen.ir.nodes import Node, slot
 from quadrants_codegen.ir.types import f64, vector
 from quadrants_codegen.passes.atomics import identity
 
-_LOGIC, _DEEPEST_LOGIC = (ops.AND, ops.OR, ops.NOT, ops.SELECT), 3
+_LOGIC = (ops.AND, ops.OR, ops.NOT, ops.SELECT)
+_DEEPEST_LOGIC = 3
 
 
 class StepValues:
@@ -57,7 +58,8 @@ class StepValues:
 
     def compute(self, node: Node) -> Node:
         """Emits a pure op, as a scalar if it is uniform or linear and otherwise as a vector."""
-        b, stride = self.b, self.stride(node)
+        b = self.b
+        stride = self.stride(node)
         if stride is not None:
             return self.first_lane(node, [self[arg] for arg in node.args], stride)
         operands = tuple(map(self.vector, node.args))
@@ -116,10 +118,12 @@ class StepValues:
 
     def write(self, variable: Buffer, value: Node) -> None:
         """Stores this step's lanes of a varying slot, and keeps any further lanes that the slot has."""
-        v, vec = self.v, self._lanes_of(variable)
+        v = self.v
+        vec = self._lanes_of(variable)
         if (count := vec.type.lanes) > v.width:
             padded = v.permute((lane % v.width for lane in range(count)), value)
-            value = v.permute((lane + count * (lane >= v.width) for lane in range(count)), padded, self.b.load(vec))
+            lanes = [*range(v.width), *range(count + v.width, 2 * count)]
+            value = v.permute(lanes, padded, self.b.load(vec))
         self.b.store(vec, value)
 
     def array(self, local: Buffer) -> Buffer:

@@ -31,7 +31,8 @@ class VectorBuilder:
 
     def splat(self, value: Node, stride: int = 0) -> Node:
         """Returns the vector whose lane k is `value + k * stride`."""
-        b, type = self.b, self.type(value.type)
+        b = self.b
+        type = self.type(value.type)
         same = const(type, value.attr) if value.op is ops.CONST else b.emit(SPLAT, type, (value,))
         return b(ops.ADD, same, self.integers(value.type, range(0, stride * self.width, stride))) if stride else same
 
@@ -43,7 +44,8 @@ class VectorBuilder:
 
         Without mask registers, it is built lane by lane. A gather takes it apart again, so LLVM never builds it.
         """
-        b, vec = self.b, self.splat(step)
+        b = self.b
+        vec = self.splat(step)
         if step.op is ops.CONST:
             return self.integers(step.type, (lane * int(step.attr) for lane in range(self.width)))
         if self.processor.has_mask_registers:
@@ -80,39 +82,33 @@ class VectorBuilder:
         The sources are never concatenated first, since LLVM scalarises a vector whose length is no power of two.
         """
         cells = list(cells)
-        sources, width = list(dict.fromkeys(source for source, _ in cells)), len(cells)
+        sources = list(dict.fromkeys(source for source, _ in cells))
+        width = len(cells)
         by_lane = {lane: source for source, lane in cells}
         if len(sources) > 1 and len(by_lane) == width and not self.processor.has_mask_registers:
             # If no instruction permutes two vectors at once, blends followed by one permutation are faster.
             blend = sources[0]
             for source in sources[1:]:
-                blend = self.permute((lane + width * (by_lane[lane] is source) for lane in range(width)), blend, source)
+                lanes = [width + lane if by_lane[lane] is source else lane for lane in range(width)]
+                blend = self.permute(lanes, blend, source)
             return self.permute((lane for _, lane in cells), blend)
         first = sources[:2]
         found = self.permute((lane + width * first.index(x) if x in first else 0 for x, lane in cells), *first)
         for source in sources[2:]:
-            found = self.permute(
-                (width + lane if x is source else k for k, (x, lane) in enumerate(cells)), found, source
-            )
+            lanes = [width + lane if x is source else k for k, (x, lane) in enumerate(cells)]
+            found = self.permute(lanes, found, source)
         return found
 
     def transposed(self, rows: list[Node]) -> list[Node]:
         """Transposes four vectors, as a 4 x 4 matrix in each group of four lanes."""
 
         def interleave(first: Node, second: Node, run: int) -> list[Node]:
+            """Returns the low and the high halves of each group, with runs of `run` lanes from each vector in turn."""
             places = [(k // run % 2, k // (2 * run) * run + k % run) for k in range(4)]
-            return [
-                self.permute(
-                    (
-                        which * self.width + group + half + lane
-                        for group in range(0, self.width, 4)
-                        for which, lane in places
-                    ),
-                    first,
-                    second,
-                )
-                for half in (0, 2)
-            ]
+            groups = range(0, self.width, 4)
+            low = [which * self.width + group + lane for group in groups for which, lane in places]
+            high = [lane + 2 for lane in low]
+            return [self.permute(low, first, second), self.permute(high, first, second)]
 
         (low, high), (other_low, other_high) = interleave(rows[0], rows[1], 1), interleave(rows[2], rows[3], 1)
         return [*interleave(low, other_low, 2), *interleave(high, other_high, 2)]
@@ -163,6 +159,7 @@ class VectorBuilder:
         return self.b.emit(LOWEST_BIT, i64, (bits,))
 
     def _in_one_register(self, op: Op, mask: Node) -> Node:
+        """Folds a mask until it fits in one register, so that one instruction can test it."""
         return self.fold(op, mask, self.processor.vector_bits // mask.type.bits)
 
     def any(self, mask: Node) -> Node:

@@ -57,9 +57,11 @@ class _Widener(Rewriter):
 
     def __init__(self, kernel: Kernel, lowering: Lowering, rows: list[Node]) -> None:
         super().__init__()
-        self.task, self.contiguity = kernel.body, dict(zip(kernel.buffers, lowering.variant.contiguity))
+        self.task = kernel.body
+        self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
         first, *others = rows
+        # The analysis of each row without assumptions.
         self.exact = {row: Divergence(self.task, row) for row in others}
         totals = [total for row, each in self.exact.items() for total in each.slots if each.outlives(total, row)]
         divergence = self.exact[first] = Divergence(self.task, first, varying=totals)
@@ -95,23 +97,28 @@ class _Widener(Rewriter):
 
     def row(self, row: Node, begin: Node, end: Node) -> None:
         """Emits the loop that alternates between full steps, where they are possible, and one masked step."""
-        b, (*wide, narrow) = self.b, row.attr.widths
+        b = self.b
+        *wide, narrow = row.attr.widths
         position = b.variable("position", begin)
         if row.attr.has_full_steps_only:
             values = StepValues(self.vectors(narrow), self.outer.divergence, self.outer)
             return self.steps_until(values, position, begin, end, {})
         hints = (Hint.AS_WRITTEN,) if row.attr.is_inner else _OWN_LOOP  # An inner loop needs safepoints.
-        with b.labelled(done := Label()), b.nested(ops.LOOP, hints=hints), b.labelled(again := Label()):
-            for width in wide:
-                with b.labelled(skipped := Label()):
+        done, again, skipped = Label(), Label(), Label()
+        with b.labelled(done), b.nested(ops.LOOP, hints=hints), b.labelled(again):
+            if wide:
+                with b.labelled(skipped):
                     divergence = Divergence(self.task, row, assumes=True)
-                    self.full_steps(StepValues(self.vectors(width), divergence, self.outer), position, end, skipped)
+                    self.full_steps(StepValues(self.vectors(wide[0]), divergence, self.outer), position, end, skipped)
                     if divergence.assumed or row.attr.is_inner:
                         b.emit(ops.LEAVE, attr=again)
-            values, index = StepValues(v := self.vectors(narrow), self.exact[row], self.outer), b.load(position)
+            v = self.vectors(narrow)
+            values = StepValues(v, self.exact[row], self.outer)
+            index = b.load(position)
             b.exit_if(b(ops.EQ, index, end), ops.LEAVE, done)
             count = b.bitcast(b(ops.MIN, b.bitcast(b(ops.SUB, end, index), unsigned(end.type.bits)), narrow), end.type)
-            self.step(values, index, v.mask(b(ops.LT, v.integers(i32, range(narrow)), v.splat(b.cast(count, i32)))), {})
+            mask = v.mask(b(ops.LT, v.integers(i32, range(narrow)), v.splat(b.cast(count, i32))))
+            self.step(values, index, mask, {})
             b.store(position, b(ops.ADD, index, count, hints=_NO_WRAP))
 
     def step(self, values: StepValues, index: Node, mask: Mask, given: dict[Node, Node]) -> None:
@@ -123,15 +130,14 @@ class _Widener(Rewriter):
         """Emits as many full steps from `position` as are possible. If none is, the code leaves `skipped`."""
         b, divergence, width = self.b, values.divergence, values.v.width
         for is_plain in dict.fromkeys(node.args[0] for node in walk([divergence.row]) if Hint.IS_PLAIN in node.hints):
-            b.exit_if(
-                b(ops.NOT, values[is_plain]), ops.LEAVE, skipped
-            )  # Real atomics are too slow to need whole steps.
+            b.exit_if(b(ops.NOT, values[is_plain]), ops.LEAVE, skipped)  # Real atomics gain nothing from full steps.
         start = b.load(position)
         rest = b(ops.SUB, end, start)
         b.exit_if(b(ops.LT, b.bitcast(rest, unsigned(rest.type.bits)), width), ops.LEAVE, skipped)
         if divergence.row.attr.is_inner:  # An inner row may have any length, and needs a safepoint now and then.
             rest = b.bitcast(b(ops.MIN, b.bitcast(rest, unsigned(rest.type.bits)), LONGEST_ROW), rest.type)
-        length, initial = b(ops.AND, rest, -width), dict[Node, Node]()
+        length = b(ops.AND, rest, -width)
+        initial: dict[Node, Node] = {}
         if divergence.assumed:
             length, initial = self.speculate(divergence, start, rest, width, skipped)
         self.steps_until(values, position, start, b(ops.ADD, start, length), initial)
@@ -151,7 +157,8 @@ class _Widener(Rewriter):
                 node: self.advanced(node, first, elapsed, divergence.assumed[node]) for node, first in initial.items()
             }
             self.step(values, index, None, given | invariant)
-            b.store(position, following := b(ops.ADD, index, width, hints=_NO_WRAP))
+            following = b(ops.ADD, index, width, hints=_NO_WRAP)
+            b.store(position, following)
             b.exit_if(b(ops.EQ, following, stop))
 
     def invariant_values(self, values: StepValues, initial: dict[Node, Node]) -> dict[Node, Node]:
@@ -175,7 +182,8 @@ class _Widener(Rewriter):
         The code leaves `skipped` if the assumptions fail within one step. Otherwise it tests them up to just short of
         the row's end, and halves the length until they hold.
         """
-        b, one_step = self.b, const(start.type, width)
+        b = self.b
+        one_step = const(start.type, width)
 
         def holds(check: AssumptionTest) -> Node:
             self.values[divergence.row] = start
@@ -188,7 +196,8 @@ class _Widener(Rewriter):
         farthest = b(ops.MIN, b(ops.SUB, rest, _MARGIN), divergence.shortest_period)
         speculated = b.variable("speculated", farthest)
         with b.nested(ops.LOOP, hints=_OWN_LOOP):
-            b.store(speculated, length := b(ops.MAX, b(ops.AND, b.load(speculated), -width), width))
+            length = b(ops.MAX, b(ops.AND, b.load(speculated), -width), width)
+            b.store(speculated, length)
             b.exit_if(b(ops.EQ, length, width))
             b.exit_if(holds(check_assumptions(divergence, length)))
             b.store(speculated, b(ops.RAW_SHR, length, 1))
@@ -199,5 +208,5 @@ class _Widener(Rewriter):
         b = self.b
         if not stride:
             return first
-        growth = b(ops.MUL, b.cast(elapsed, first.type), stride, hints=_NO_WRAP * first.type.is_signed)
-        return b(ops.ADD, first, growth, hints=_NO_WRAP * cannot_wrap(assumed))
+        growth = b(ops.MUL, b.cast(elapsed, first.type), stride, hints=_NO_WRAP if first.type.is_signed else ())
+        return b(ops.ADD, first, growth, hints=_NO_WRAP if cannot_wrap(assumed) else ())
