@@ -33,8 +33,9 @@ class ChunkPlan(LoopPlan):
 
     @property
     def needs_atomics(self) -> bool:
-        """Whether atomics must stay atomic. On one worker they need not, unless the loop may wait for another
-        launch.
+        """Whether atomics must stay atomic.
+
+        On one worker they need not, unless the loop may wait for another launch.
         """
         return self.threads != 1 or self.is_ordered
 

@@ -65,6 +65,8 @@ def _is_never_negative(value: Node, depth: int = 6) -> bool:
 
 
 class _SquareComparer(Rewriter):
+    """Replaces each comparison with a square root by its equivalent without the root, if there is one."""
+
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if not (found := _squared(node)):
             return self.copy(node, args)

@@ -166,8 +166,9 @@ class _WorkerPrivatiser(Rewriter):
         return _PrivateCopy(buffer, begin.node, allocated, (pays | threads.eq(1)).node, limit)
 
     def flush(self) -> None:
-        """Emits the pending atomics. They are collected so that one branch, and one loop over the lanes,
-        serves many.
+        """Emits the pending atomics.
+
+        They are collected so that one branch, and one loop over the lanes, serves many.
         """
         b, pending = self.b, self.pending
         self.pending = {}

@@ -179,8 +179,9 @@ class _Batcher(Rewriter):
         return None
 
     def drain(self, batch: _Reservation, length: Node) -> None:
-        """Emits the code after the row. It sums the queued increments, applies one atomic, and runs each
-        entry's slice.
+        """Emits the code after the row.
+
+        It sums the queued increments, applies one atomic, and runs each entry's slice.
         """
         b, atomic = self.b, batch.atomic
         self.inline(self.sharing.invariant_operands([atomic, *batch.forward_slice]))

@@ -26,6 +26,8 @@ def form_rows(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _RowFormer(Rewriter):
+    """Wraps the parallel loop's body in a row, and computes `index` and `iteration` from the row's counter."""
+
     indices: list[Node]
     iteration: Node
 

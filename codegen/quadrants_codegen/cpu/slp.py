@@ -121,8 +121,9 @@ class _ChainFinder:
                 del loads[:size]
 
     def grow(self, seeds: list[Pack], free: set[Node]) -> list[list[Pack]]:
-        """Returns the chains that grow from some seeds, each in program order. `free` has the nodes that may join a
-        pack.
+        """Returns the chains that grow from some seeds, each in program order.
+
+        `free` has the nodes that may join a pack.
         """
         chains = {pack: [pack] for pack in seeds}
         pending = list(seeds)

@@ -124,8 +124,9 @@ class _Vectoriser(Rewriter):
         return f"vectorised, {self.widths[0]} iterations at a time, for {model}"
 
     def inline(self, region: Region) -> None:
-        """Rewrites a region. If it only scatters additions into private copies, they are grouped into
-        `add_run` nodes.
+        """Rewrites a region.
+
+        If it only scatters additions into private copies, they are grouped into `add_run` nodes.
         """
         if not (self.in_lanes and min(self.widths) >= RUN and region and all(map(self.is_scattered_addition, region))):
             return super().inline(region)

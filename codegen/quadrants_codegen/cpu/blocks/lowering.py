@@ -74,8 +74,9 @@ def _cooperates(loop: Node) -> bool:
 
 
 def _factor(value: Node, depth: int = 8) -> int:
-    """Returns a known factor of `value`. Since integers wrap, only its powers of two are certain. For 0 it
-    returns 0.
+    """Returns a known factor of `value`.
+
+    Since integers wrap, only its powers of two are certain. For 0 it returns 0.
     """
     if value.op is ops.CONST:
         return int(value.attr)

@@ -23,8 +23,9 @@ class AssumptionTest(NamedTuple):
 
 
 def check_assumptions(divergence: Divergence, length: Node) -> AssumptionTest:
-    """Returns the test for an interval of `length` iterations. In its code, the row's node stands for the
-    first index.
+    """Returns the test for an interval of `length` iterations.
+
+    In its code, the row's node stands for the first index.
     """
     b = Builder()
     row = divergence.row

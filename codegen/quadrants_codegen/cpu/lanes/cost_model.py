@@ -166,8 +166,9 @@ class CostModel:
         return [*(slot for slot in slots if divergence.outlives(slot, loop)), *values]
 
     def registers(self, node: Node) -> float:
-        """Returns how many vector registers a node fills at the processor's width. A scalar node counts as
-        half of one.
+        """Returns how many vector registers a node fills at the processor's width.
+
+        A scalar node counts as half of one.
         """
         if self.divergence.stride(node) is not None and node.op is not ops.STORE:
             return 0.5
@@ -189,8 +190,9 @@ class CostModel:
         return total
 
     def branch(self, node: Node) -> CostEstimate:
-        """Returns the estimate for an `if`. Scalar code runs one arm, and vector code runs both if the branch
-        diverges.
+        """Returns the estimate for an `if`.
+
+        Scalar code runs one arm, and vector code runs both if the branch diverges.
         """
         diverges = self.divergence.stride(node.args[0]) != 0
         if Hint.CHECK in node.hints:
@@ -250,10 +252,10 @@ class CostModel:
         return code._replace(vector=cost, scattered=cost)
 
     def gain_of_llvm(self) -> float:
-        """Returns the speed-up that LLVM's vectoriser would reach on the row. It takes no loop with gathers or
-        branches.
+        """Returns the speed-up that LLVM's vectoriser would reach on the row.
 
-        LLVM also gains nothing on a data-dependent sum, which is short, since its vector code takes 32 trips at a time.
+        It takes no loop with gathers or branches. LLVM also gains nothing on a data-dependent sum, which is short,
+        since its vector code takes 32 trips at a time.
         """
         has_branches = any(node.regions or node.op in ops.TRANSCENDENTALS for node in self.row.regions[0])
         only_sums = not any(node.op is ops.STORE and node.indices for node in self.row.regions[0])
@@ -319,8 +321,9 @@ class CostModel:
         return CostEstimate(scalar, cost, cost)
 
     def scattered_access(self, node: Node, scalar: float) -> float:
-        """Returns the cost of a gather or a scatter for each lane. `scalar` is the cost of the access in
-        scalar code.
+        """Returns the cost of a gather or a scatter for each lane.
+
+        `scalar` is the cost of the access in scalar code.
         """
         _, terms = expand_offset(node.args[0])
         address = frozenset(term for term in terms if not is_evenly_spaced(term, self.divergence))
@@ -340,8 +343,9 @@ def _power_of_two_within(number: int) -> int:
 
 
 def _chance(condition: Node, known: dict[Node, float]) -> float:
-    """Returns a guess at the probability of a condition. Two integers are seldom equal, as an index is seldom at an
-    edge.
+    """Returns a guess at the probability of a condition.
+
+    Two integers are seldom equal, as an index is seldom at an edge.
     """
     if condition.op in (ops.EQ, ops.NE) and condition.args[0].type.is_integer:
         return 0.02 if condition.op is ops.EQ else 0.98
@@ -354,8 +358,9 @@ def _chance(condition: Node, known: dict[Node, float]) -> float:
 
 
 def _count_exits(loop: Node) -> int:
-    """Returns the number of ways to leave a trip or the loop, not counting failed checks. An unknown bound counts as
-    one.
+    """Returns the number of ways to leave a trip or the loop, not counting failed checks.
+
+    An unknown bound counts as one.
     """
     count = sum(1 for node in loop.regions[0] if exits_of([node]) and Hint.CHECK not in node.hints)
     if loop.op is ops.FOR and trip_count(loop) is None:

@@ -9,7 +9,7 @@ Each value gets a *stride*, which describes the active lanes only. In a row over
 A varying value may have a *usual stride*, as `min(i + 1, n)` has. That is a guess, which the generated code tests in
 each step before it relies on it.
 
-Most steps of a row are far from any *edge*, which is an index at which such a value changes its slope. Between edges,
+Most steps of a row are far from any *edge*, which is an index at which such a value jumps or bends. Between edges,
 `min(i + 1, n)` and `i % n` are linear, and `i < n` and `i // n` are uniform. With `assumes`, the analysis takes this
 for granted of every value that can be computed before the step, and `assumptions.py` builds the test for it.
 """
@@ -189,8 +189,9 @@ class Divergence:
         return stride if abs(stride) < _LONGEST_STRIDE else None
 
     def usual_stride(self, node: Node) -> int | None:
-        """Returns a guess at the stride of a pure op. A clamp or a long cycle is expected to keep its
-        operand's stride.
+        """Returns a guess at the stride of a pure op.
+
+        A clamp or a long cycle is expected to keep its operand's stride.
         """
         if node.op not in _CLAMPS + _CYCLES or not node.type.is_integer:
             return self.linear(node, self.usual)

@@ -51,8 +51,9 @@ def _mask_element(divergence: Divergence, processor: Processor) -> Type:
 
 
 class _Widener(Rewriter):
-    """Widens the rows of a task. The code around them stays scalar, apart from the slots that the lanes
-    accumulate in.
+    """Widens the rows of a task.
+
+    The code around them stays scalar, apart from the slots that the lanes accumulate in.
     """
 
     def __init__(self, kernel: Kernel, lowering: Lowering, rows: list[Node]) -> None:
@@ -145,8 +146,9 @@ class _Widener(Rewriter):
     def steps_until(
         self, values: StepValues, position: Buffer, start: Node, stop: Node, initial: dict[Node, Node]
     ) -> None:
-        """Emits a loop of at least one full step, from `start` to `stop`. `initial` has each assumed value at
-        `start`.
+        """Emits a loop of at least one full step, from `start` to `stop`.
+
+        `initial` has each assumed value at `start`.
         """
         b, divergence, width = self.b, values.divergence, values.v.width
         invariant = self.invariant_values(values, initial)
@@ -176,11 +178,10 @@ class _Widener(Rewriter):
     def speculate(
         self, divergence: Divergence, start: Node, rest: Node, width: int, skipped: Label
     ) -> tuple[Node, dict[Node, Node]]:
-        """Emits the search for an interval in which the assumptions hold. Returns its length, and the values at
-        `start`.
+        """Emits the search for an interval in which the assumptions hold.
 
-        The code leaves `skipped` if the assumptions fail within one step. Otherwise it tests them up to just short of
-        the row's end, and halves the length until they hold.
+        Returns its length, and the values at `start`. The code leaves `skipped` if the assumptions fail within one
+        step. Otherwise it tests them up to just short of the row's end, and halves the length until they hold.
         """
         b = self.b
         one_step = const(start.type, width)
