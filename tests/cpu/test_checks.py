@@ -40,7 +40,7 @@ def test_a_failing_lane_ends_alone(processor):
         assert begun.all() and not later.any()
         assert out.tolist() == [0 if key == 49 else table[key : key + key % 3 + 1].sum() for key in keys]
 
-        # Here whole steps fail together.
+        # Here full steps fail together.
         x, out = np.arange(1, 71, dtype=np.int32), np.zeros(300, np.int32)
         with pytest.raises(qd.QuadrantsAssertionError, match=r"Index \(70\) is out of bounds for `x`"):
             shift(x, out)

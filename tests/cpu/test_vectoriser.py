@@ -14,7 +14,7 @@ from tests.cpu.processors import PROCESSORS, check_against_interpreter, running_
 
 Array, Triples = qd.types.ndarray(), qd.types.ndarray(qd.types.vector(3, qd.i32))
 on_each = pytest.mark.parametrize("processor", PROCESSORS)
-SIZES = (1, 7, 45)  # One lane, a short tail, and whole steps with a tail.
+SIZES = (1, 7, 45)  # One lane, a short tail, and full steps with a tail.
 
 
 def numbers(*shape, type=np.int32):
