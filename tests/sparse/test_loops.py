@@ -63,7 +63,7 @@ def test_a_scatter_that_outgrows_the_threads_copies_loses_nothing(backend, has_l
         for i, j in np.ndindex(2, 2):
             np.add.at(wanted, (n * 7 % reach + i, n // 5 % reach + j), 1 + j)
         assert np.array_equal(counts.to_numpy(), wanted)
-    assert "window" in "".join(stage.ir for stage in scatter.lower(1).stages)
+    assert "accumulation_range" in "".join(stage.ir for stage in scatter.lower(1).stages)
 
 
 @pytest.mark.backends("cpu")
