@@ -11,15 +11,15 @@ from quadrants._quant.formats import FloatFormat
 from quadrants._quant.members import PackedMember
 from quadrants._quant.nodes import PackedNode
 from quadrants._quant.packing import Packing
-from quadrants._storage.base import integers
 from quadrants._storage.field import make_field
 from quadrants._storage.memory import Shape
 from quadrants._storage.struct_field import StructField
-from quadrants._storage.trees import Axis, Placeable, SNode
+from quadrants._storage.trees import Axis, Placeable, SNode, checked_offset, flattened
 from quadrants_codegen.ir.types import unsigned
 
 
 def _new_words(max_num_bits: Any) -> Any:
+    """Returns a hidden field of words, which has no memory yet."""
     if max_num_bits not in (8, 16, 32, 64):
         raise also(QuadrantsRuntimeError, ValueError)(f"max_num_bits must be 8, 16, 32 or 64, not {max_num_bits!r}.")
     words = make_field(unsigned(int(max_num_bits)), (), "")
@@ -28,8 +28,9 @@ def _new_words(max_num_bits: Any) -> Any:
 
 
 def _unplaced_scalars(args: Sequence[Any]) -> list[QuantScalarField]:
+    """Returns a scalar field for each entry of the arguments of `place`, which must be quantised and unplaced."""
     scalars = []
-    for arg in (item for given in args for item in (given if isinstance(given, (list, tuple)) else [given])):
+    for arg in flattened(args):
         for field in arg._member_fields() if isinstance(arg, StructField) else [arg]:
             if not isinstance(field, QuantField):
                 got = repr(field) if isinstance(field, Placeable) else describe(field)
@@ -66,7 +67,8 @@ class BitpackedFields(Placeable):
             raise QuadrantsRuntimeError(f"Floats that share an exponent need the same `exp`, unlike {floats}.")
         if any(not format.digits for format in floats):
             raise QuadrantsRuntimeError("A float that shares its exponent needs a bit of `frac` beside its sign.")
-        members, used = [], self._used + (floats[0].exponent_bits if floats else 0)
+        members = []
+        used = self._used + (floats[0].exponent_bits if floats else 0)  # A shared exponent comes before its members.
         for field in fields:
             format: Any = field._format
             members.append(PackedMember(format, used, self._used if format in floats else None))
@@ -82,10 +84,11 @@ class BitpackedFields(Placeable):
 
 
 class QuantArray(PackedNode):
-    """What `SNode.quant_array` returns."""
+    """A node that packs neighbouring elements of one quantised field into each word. `SNode.quant_array` makes it."""
 
     def __init__(self, parent: SNode, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> None:
-        self._shape, holder = parent.dense(axes, dimensions).shape, parent.dense(axes, 1)
+        self._shape = parent.dense(axes, dimensions).shape
+        holder = parent.dense(axes, 1)  # A node with one cell for each word.
         word_shape = tuple(elements // words for elements, words in zip(self._shape, holder.shape))
         # The words need a level of their own only for an axis that no node above them has.
         self._holder = parent if parent.shape == holder.shape else holder
@@ -102,10 +105,10 @@ class QuantArray(PackedNode):
             raise QuadrantsRuntimeError("A quant_array holds one field of scalars. Give each field one of its own.")
         if isinstance(format := fields[0]._format, FloatFormat):
             raise QuadrantsRuntimeError("A quant_array cannot hold floats. Place them in a qd.BitpackedFields.")
-        if offset is not None and len(offset := integers(offset, "offset")) != len(self.shape):
-            raise QuadrantsRuntimeError(f"This node has {len(self.shape)} axes, but the offset has {len(offset)}.")
+        offset = checked_offset(offset, self.shape)
         _check_room(math.prod(packing.word_shape) * format.bits, packing.words)
         self._holder.place(packing.words)
-        packing.members, packing.array_offset = [PackedMember(format, 0)], offset if offset and any(offset) else None
+        packing.members = [PackedMember(format, 0)]
+        packing.array_offset = offset if offset and any(offset) else None
         fields[0]._location = packing, packing.members[0]
         return self

@@ -1,19 +1,20 @@
-"""Fields of quantised scalars, vectors and matrices. Each scalar entry is a member of some packing."""
+"""Fields of quantised scalars, vectors and matrices.
 
-import operator
+They have the interface of ordinary fields, but no memory of their own: each scalar entry is a member of a `Packing`.
+"""
+
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quadrants._errors import QuadrantsIndexError, QuadrantsRuntimeError, QuadrantsTypeError, also, wrong_index_count
+from quadrants._errors import QuadrantsRuntimeError, also
 from quadrants._lang.arrays import ArrayView, index_list
 from quadrants._lang.dtypes import DataType
 from quadrants._lang.iteration import IndexSpace, Loopable
 from quadrants._lang.loops import open_loop
 from quadrants._lang.matrix import broadcast
-from quadrants._lang.matrix_parts import subscript
 from quadrants._lang.promotion import to_index
 from quadrants._lang.trace import state, tracing
 from quadrants._lang.values import Described, Indexable, Place, Scalar, describe
@@ -21,25 +22,24 @@ from quadrants._quant import host, transfers
 from quadrants._quant.formats import QuantFormat
 from quadrants._quant.members import PackedMember
 from quadrants._quant.nodes import PackedNode
-from quadrants._quant.packing import Packing
+from quadrants._quant.packing import Location, Packing
 from quadrants._quant.places import QuantCell, QuantMatrixPlace
 from quadrants._services import Services
-from quadrants._storage.base import MatrixElements, Storage, checked_array, integers
+from quadrants._storage.base import HostCell, MatrixElements, Storage, check_same_shapes, checked_array, checked_indices
 from quadrants._storage.companions import Companions
 from quadrants._storage.exchange import InteropMethods
-from quadrants._storage.field import MatrixField, ScalarField
+from quadrants._storage.field import MatrixField, ScalarField, checked_entry
 from quadrants._storage.memory import Shape
 from quadrants._storage.sparsity import list_at
 from quadrants._storage.trees import Placeable
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.types import Type, i32, i64
 
-_BadIndex = also(QuadrantsIndexError, AssertionError)
 _WAYS_TO_PLACE = "place it in a quant_array, or in a qd.BitpackedFields that is then placed in a node"
 
 
 class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Described):
-    """What fields of quantised scalars and of quantised matrices share."""
+    """The base class of fields of quantised scalars, vectors and matrices."""
 
     _kind = "quantised field"
     _is_fixed = True
@@ -52,13 +52,10 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
         """A field for each scalar of an element, row by row."""
         raise NotImplementedError
 
-    def _locations(self) -> list[tuple[Packing, PackedMember]]:
-        """Where each entry is stored."""
-        locations = [
-            entry._location
-            for entry in self._entries
-            if entry._location and entry._location[0].words._shape is not None
-        ]
+    def _locations(self) -> list[Location]:
+        """Returns the packing and the member that store each entry, and raises unless all have been placed."""
+        packed = [entry._location for entry in self._entries if entry._location]
+        locations = [(packing, member) for packing, member in packed if packing.words._shape is not None]
         if len(locations) < len(self._entries):
             raise QuadrantsRuntimeError(f"This {self._kind} has no shape yet: {_WAYS_TO_PLACE}.")
         if self._element_shape and len({(packing.shape, packing.offset) for packing, _ in locations}) > 1:
@@ -67,6 +64,7 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
 
     @property
     def _packing(self) -> Packing:
+        """The packing of the first entry. Those of the others have the same shape and offset."""
         return self._locations()[0][0]
 
     @property
@@ -93,12 +91,12 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
 
     @property
     def _sparse(self) -> Any:
-        """The mapping of its words, if any of them lie in a sparse node."""
+        """The sparse mapping of the field's words, or None unless some of them lie in a sparse node."""
         return next((packing.words._sparse for packing, _ in self._locations() if packing.words._sparse), None)
 
     @property
     def _array(self) -> Any:
-        """None unless it has memory."""
+        """The physical array of the first entry's words, or None if the field has no memory."""
         location = self._entries[0]._location
         return location and location[0].words._array
 
@@ -109,7 +107,7 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
         return PackedNode(packing, PackedNode(packing, packing.node or packing.words.parent()), packing.offset)
 
     def parent(self, n: int = 1) -> Any:
-        """The node `n` levels above this field."""
+        """Returns the node `n` levels above this field."""
         return self.snode.parent(n)
 
     def __repr__(self) -> str:
@@ -138,7 +136,7 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
             return found
         locations, name = self._locations(), tracing().storage_names.get(id(self)) or self._name or "field"
         packing = locations[0][0]
-        # A view of the same shape checks the indices as it would for any field. Its buffer is never accessed.
+        # A view of the same shape checks the indices, as for any field. Its buffer is never accessed.
         outline = Buffer(name, packing.words._type, Space.GLOBAL, packing.shape)
         ArrayView(outline, (), None, packing.offset)._subscript(key)
         nodes = [to_index(index) for index in index_list(key)]
@@ -151,31 +149,14 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
 
     # ------------------------------------------------------------ one element
 
-    def _checked_index(self, key: Any) -> list[int]:
-        packing = self._packing
-        shape, offset = packing.shape, packing.offset
-        try:
-            indices = list(map(operator.index, index_list(key.tolist() if isinstance(key, np.ndarray) else key)))
-        except TypeError:
-            raise TypeError(f"A field is indexed with integers, not {key!r}. To slice, use to_numpy().") from None
-        if len(indices) != len(shape):
-            raise _BadIndex(wrong_index_count("This field", len(shape), len(indices)))
-        if not all(0 <= index - first < n for index, first, n in zip(indices, offset or (0,) * len(shape), shape)):
-            start = f", whose first index is {offset}" if offset else ""
-            raise _BadIndex(f"Index {tuple(indices)} is out of bounds for a field of shape {shape}{start}.")
-        return indices
-
     def _physical_index(self, key: Any) -> Shape:
-        """A tape tells the elements of a struct field apart by this."""
-        return tuple(self._checked_index(key))
-
-    def _host_cells(self, key: Any) -> list[host.HostCell]:
-        indices = self._checked_index(key)
-        return [host.HostCell(packing, member, indices) for packing, member in self._locations()]
+        """Returns the checked logical indices of an element. A tape tells a struct field's elements apart by them."""
+        packing = self._packing
+        return tuple(checked_indices(key, "field", packing.shape, packing.offset))
 
     def _host_place(self, key: Any) -> Place:
-        cells = self._host_cells(key)
-        return host.HostQuantMatrix(self._element_shape, cells) if self._element_shape else cells[0]
+        indices = self._physical_index(key)
+        return host.HostQuantMatrix(self, indices) if self._element_shape else HostCell(self, indices)
 
     def __getitem__(self, key: Any) -> Any:
         return (self._subscript(key) if state.trace else self._host_place(key)).load()
@@ -188,6 +169,7 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
     _refuse_in_kernel: Any = Storage._refuse_in_kernel
 
     def _write_entries(self, entries: Sequence[NDArray[Any]]) -> None:
+        """Writes all elements with NumPy. `entries` has an array, or one number, for each entry of an element."""
         by_packing: dict[Packing, dict[PackedMember, NDArray[Any]]] = {}
         for (packing, member), values in zip(self._locations(), entries):
             by_packing.setdefault(packing, {})[member] = values
@@ -195,12 +177,13 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
             host.write_all(packing, members)
 
     def fill(self, val: Any) -> None:
-        """Sets every element. One scalar stands for each entry of a vector or matrix."""
+        """Sets every element to `val`. A scalar stands for each entry of a vector or matrix."""
         if state.trace:
             with open_loop(self._index_space()) as indices:
                 self._subscript(indices).store(val)
             return
         numbers = self._converted(val, self._element_shape)
+        # If the words hold no other field, they are all set to one number, and need not be read.
         fills_words = sum(len(packing.members) for packing in dict(self._locations())) == len(numbers)
         if not fills_words and (self._sparse or transfers.is_large(self)):
             Services.launch_unobserved(transfers.fill_elements, self, np.array(numbers))
@@ -208,12 +191,12 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
             self._write_entries(numbers)
 
     def _converted(self, value: Any, shape: Shape) -> list[NDArray[Any]]:
-        """Each entry of one element, in its compute type."""
+        """Returns each entry of one element, converted to its compute type."""
         entries = broadcast(value.item() if isinstance(value, np.ndarray) and not value.ndim else value, shape)
         return [host.number_for(member, entry) for (_, member), entry in zip(self._locations(), entries)]
 
     def _logical_view(self) -> None:
-        """Strides cannot name bits."""
+        """Returns None, since strides cannot describe parts of a word."""
 
     def _values(self, dtype: Any, copy: bool | None) -> NDArray[Any]:
         self._refuse_in_kernel("to_numpy")
@@ -229,11 +212,11 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
         return values if wanted is None else values.astype(wanted, copy=False)
 
     def to_numpy(self, dtype: Any = None, *, copy: bool | None = True) -> NDArray[Any]:
-        """The values, by default in the compute type."""
+        """Returns a copy of the values, by default in the compute type."""
         return self._values(dtype, copy)
 
     def from_numpy(self, arr: NDArray[Any]) -> None:
-        """Copies an array of the same shape in, rounding each value as a kernel's store would."""
+        """Copies in an array of the same shape, rounding each value as a kernel's store would."""
         self._refuse_in_kernel("from_numpy")
         arr = checked_array(arr, self._kind, self.shape, self._element_shape)
         values = host.converted(np.asarray(arr).reshape((*self.shape, -1)), self._type)
@@ -246,15 +229,12 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
         """Copies in another field of the same shape, quantised or not."""
         if not isinstance(other, (ScalarField, MatrixField)):
             raise also(TypeError, AssertionError)(f"A field copies from a field, not from {describe(other)}.")
-        if other.shape != self.shape:
-            raise also(ValueError, AssertionError)(f"copy_from needs the shape {self.shape}, not {other.shape}.")
-        if other._element_shape != self._element_shape:
-            raise QuadrantsTypeError(f"The elements of {other!r} do not fit those of {self!r}.")
+        check_same_shapes(self, other)
         self._copy(self, other)
 
     @staticmethod
     def _copy(target: Any, source: Any) -> None:
-        """One of the two fields is quantised. As between any fields, the source's active cells become active."""
+        """Copies between two fields of which at least one is quantised. The source's active cells become active."""
         if not (target._sparse or source._sparse):
             target.from_numpy(source._values(None, None))
         elif target is not source:
@@ -264,9 +244,23 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
 
 @ScalarField.register
 class QuantScalarField(QuantField):
+    """A field of quantised scalars. Its `_location` is None until it is placed in a container."""
+
     def __init__(self, dtype: Any, format: QuantFormat, name: str) -> None:
         self._dtype, self._format, self._name = dtype, format, name
-        self._location: tuple[Packing, PackedMember] | None = None
+        self._location: Location | None = None
+
+    def _load_scalar(self, indices: Shape) -> Any:
+        assert self._location
+        return host.load(self._location, indices)
+
+    def _write(self, indices: Shape, value: Any, shape: Shape) -> None:
+        assert self._location
+        host.store([self._location], indices, [value])
+
+    def _check_scalar(self, value: Any) -> None:
+        assert self._location
+        host.number_for(self._location[1], value)
 
     @property
     def _entries(self) -> list["QuantScalarField"]:
@@ -275,6 +269,8 @@ class QuantScalarField(QuantField):
 
 @MatrixField.register
 class QuantMatrixField(MatrixElements, QuantField):
+    """A field of quantised vectors or matrices, which consists of a scalar field for each entry."""
+
     def __init__(self, entries: list[QuantScalarField], element_shape: Shape, name: str) -> None:
         self._scalars, self._element_shape, self._name = entries, element_shape, name
 
@@ -288,18 +284,16 @@ class QuantMatrixField(MatrixElements, QuantField):
         return len(self._element_shape)
 
     def get_scalar_field(self, *indices: int) -> QuantScalarField:
-        """One entry of every element. The entries can be placed one by one, also in different words."""
-        if len(indices) not in (1, 2):
-            raise TypeError(f"get_scalar_field takes a row, or a row and a column, not {len(indices)} indices.")
-        row, column = subscript((self.n, self.m), (*integers(indices, "An entry's index"), 0)[:2]).locate(())
+        """Returns one entry of every element, as a field. Entries can be placed one by one, also in different words."""
+        row, column = checked_entry(self, indices)
         return self._scalars[row * self.m + column]  # type: ignore[no-any-return]
 
     _reshaped: Any = MatrixField._reshaped
 
     def to_numpy(self, keep_dims: bool = False, dtype: Any = None, *, copy: bool | None = True) -> NDArray[Any]:  # type: ignore[override]
-        """The values. Unless `keep_dims`, an element of one column has a single axis."""
+        """Returns a copy of the values. An element of one column has a single axis, unless `keep_dims` is set."""
         return self._reshaped(self._values(dtype, copy), keep_dims)  # type: ignore[no-any-return]
 
     def to_torch(self, device: Any = None, keep_dims: bool = False, *, copy: bool | None = True) -> Any:
-        """As `to_numpy`, but a PyTorch tensor."""
+        """Returns the values as a PyTorch tensor, with the shape that `to_numpy` gives."""
         return self._reshaped(super().to_torch(device, copy=copy), keep_dims)

@@ -1,7 +1,8 @@
 """The formats of quantised numbers, and how each turns a value into a *code* of a few bits and back.
 
 A code is a u32, or a u64 if it has more than 32 bits. `decode` is given zeros above the code's bits, and `encode` may
-leave anything there.
+leave anything there. Both are written with the operators of `Term`, so they emit IR in a kernel, and compute with NumPy
+when they are given a `HostTerm`.
 """
 
 import functools
@@ -14,7 +15,7 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, f32, f64, i32, signed, u32, u64
 
-FRACTION_BITS = 23  # Those of an f32.
+FRACTION_BITS = 23  # The number of fraction bits in an f32.
 _LEADING_ONE = 1 << FRACTION_BITS
 _SIGN, _INFINITY, _NAN = 0x8000_0000, 0x7F80_0000, 0x7FC0_0000
 
@@ -25,7 +26,9 @@ def code_type(bits: int) -> Type:
 
 @dataclass(frozen=True, repr=False)
 class QuantFormat(ABC):
-    bits: int  # All that a value takes in a word.
+    """The encoding of one quantised scalar. Kernels load and store its values in the type `compute`."""
+
+    bits: int  # The number of bits that a value takes in a word.
     is_signed: bool
     compute: Type
 
@@ -41,7 +44,7 @@ class QuantFormat(ABC):
 
 @dataclass(frozen=True, repr=False)
 class IntFormat(QuantFormat):
-    """Two's complement, which wraps."""
+    """An integer in two's complement, which wraps when it is out of range."""
 
     def __repr__(self) -> str:
         return self._integer_name(self.bits)
@@ -57,7 +60,7 @@ class IntFormat(QuantFormat):
 
 @dataclass(frozen=True, repr=False)
 class FixedFormat(QuantFormat):
-    """A whole number of steps of `scale`. Halves round away from zero, and the count wraps."""
+    """A fixed-point number: a whole count of steps of `scale`. Halves round away from zero, and the count wraps."""
 
     scale: float
 
@@ -66,13 +69,13 @@ class FixedFormat(QuantFormat):
 
     @property
     def count_format(self) -> IntFormat:
-        """The same bits, read as the number of steps."""
+        """The integer format that reads the same bits as the count of steps."""
         type = code_type(self.bits)
         return IntFormat(self.bits, self.is_signed, signed(type.bits) if self.is_signed else type)
 
     @property
     def working(self) -> Type:
-        """An f16 cannot count the steps."""
+        """The float type in which values are scaled. It is at least f32, since an f16 cannot count the steps."""
         return f64 if self.compute is f64 else f32
 
     def encode(self, value: Term) -> Term:
@@ -90,9 +93,10 @@ class FixedFormat(QuantFormat):
 
 @dataclass(frozen=True, repr=False)
 class FloatFormat(QuantFormat):
-    """From the lowest bit up: digits, a sign if it has one, and an exponent. An exponent of 0 means zero.
+    """A float that has, from the lowest bit up: its digits, a sign if it is signed, and its exponent.
 
-    On its own it has a hidden leading one, as an f32 has. One that shares its exponent has none.
+    A stored exponent of 0 means that the value is zero. A float with an exponent of its own has a hidden leading one,
+    as an f32 has. A float that shares its exponent has none.
     """
 
     exponent_bits: int
@@ -102,7 +106,7 @@ class FloatFormat(QuantFormat):
 
     @property
     def own_bits(self) -> int:
-        """The digits and the sign."""
+        """The number of bits for the digits and the sign, which are never shared."""
         return self.bits - self.exponent_bits
 
     @property
@@ -111,11 +115,11 @@ class FloatFormat(QuantFormat):
 
     @property
     def _offset(self) -> int:
-        """By how much an f32's stored exponent exceeds this type's, for the same number."""
+        """The difference between the exponent biases of an f32 and of this format."""
         return 128 - (1 << self.exponent_bits - 1)
 
     def _split(self, value: Term) -> tuple[Term, Term]:
-        """The bits of an f32 without its sign, and that sign where the code has it. Every NaN becomes the same one."""
+        """Returns the bits of an f32 without its sign, and the sign bit at its place in a code. All NaNs become one."""
         bits = bits_of(value)
         magnitude = bits & ~_SIGN
         is_nan = magnitude > _INFINITY
@@ -123,15 +127,17 @@ class FloatFormat(QuantFormat):
         return is_nan.select(_NAN, magnitude), sign
 
     def _limited(self, magnitude: Term) -> Term:
-        """Only eight bits of exponent have room for infinity and NaN. With fewer, what is too large saturates."""
+        """Saturates a magnitude to the format's range. Only 8 bits of exponent leave room for infinity and NaN."""
         return minimum(magnitude, (self._offset + (1 << self.exponent_bits) << FRACTION_BITS) - 1)
 
     def _joined(self, magnitude: Term, code: Term, is_zero: Term) -> Term:
+        """Returns the f32 that has the bits `magnitude` and the sign of `code`, or 0 if `is_zero`."""
         bits = magnitude | (code >> self.digits << 31) if self.is_signed else magnitude
         return is_zero.select(0, bits).bitcast(f32)
 
     def encode(self, value: Term) -> Term:
-        (magnitude, sign), dropped = self._split(value), FRACTION_BITS - self.digits
+        magnitude, sign = self._split(value)
+        dropped = FRACTION_BITS - self.digits
         rounded = self._limited(magnitude + (1 << dropped >> 1))
         exponent, digits = rounded >> FRACTION_BITS, (rounded & _LEADING_ONE - 1) >> dropped
         return (exponent > self._offset).select((exponent - self._offset << self.own_bits) | sign | digits, 0)
@@ -142,7 +148,10 @@ class FloatFormat(QuantFormat):
         return self._joined(magnitude, code, exponent.eq(0))
 
     def decode_shared(self, code: Term, exponent: Term) -> Term:
-        """The scaling is done on the bits, since a GPU may flush a subnormal factor to zero."""
+        """Returns the value of a code whose exponent is shared.
+
+        The scaling is done on the bits, since a GPU may flush a subnormal factor to zero.
+        """
         digits = code & (1 << self.digits) - 1
         raised = exponent + self._offset - (127 + self.digits - 1) << FRACTION_BITS
         magnitude = digits.cast(i32).cast(f32).bitcast(u32) + raised
@@ -150,10 +159,12 @@ class FloatFormat(QuantFormat):
 
 
 def encode_shared(formats: Sequence[FloatFormat], values: Sequence[Term]) -> tuple[Term, list[Term]]:
-    """The exponent, which is that of the largest value, and a code for each value."""
-    parts, offset = [format._split(value) for format, value in zip(formats, values)], formats[0]._offset
+    """Encodes floats that share an exponent. Returns the exponent of the largest, and a code for each."""
+    offset = formats[0]._offset
+    parts = [format._split(value) for format, value in zip(formats, values)]
     magnitudes = [formats[0]._limited(magnitude) for magnitude, _ in parts]
-    top, codes = functools.reduce(maximum, magnitudes) >> FRACTION_BITS, []
+    top = functools.reduce(maximum, magnitudes) >> FRACTION_BITS
+    codes = []
     for format, magnitude, (_, sign) in zip(formats, magnitudes, parts):
         exponent, significand = magnitude >> FRACTION_BITS, (magnitude & _LEADING_ONE - 1) | _LEADING_ONE
         halves = significand >> minimum(top - exponent + (FRACTION_BITS - format.digits), 31)

@@ -1,4 +1,7 @@
-"""Loops over quantised fields. One iteration of the outer loop has a whole word, so that threads do not contend."""
+"""Loops over quant arrays: an outer loop over the words, and an inner loop over the elements of a word.
+
+Each thread thus has a whole word, so threads do not contend for it.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +19,7 @@ from quadrants_codegen.ir.types import u1
 
 
 def elements_of(packing: Packing, offset: Shape | None) -> IndexSpace:
-    """The elements of a quant array, whose first has the index `offset`."""
+    """Returns the index space of the elements of a quant array, whose first element has the index `offset`."""
     words: IndexSpace = packing.words._index_space()
     within_word = IndexSpace([axis(0, extent) for extent in packing.word_shape if extent > 1] or [axis(0, 1)])
 
@@ -25,11 +28,13 @@ def elements_of(packing: Packing, offset: Shape | None) -> IndexSpace:
         trace = tracing()
         is_sliced, outer = trace.loop_options.bit_vectorise, trace.parallel
         with open_loop(words) as word:
-            first_serial = slot("", u1).serial
+            first_serial = slot("", u1).serial  # The variables that the loop's body declares get higher numbers.
             with open_loop(within_word) as counters:
-                inner, axes = iter(counters), zip(word, packing.word_shape, offset or (0,) * len(word))
-                yield [index * extent + (next(inner) if extent > 1 else 0) + first for index, extent, first in axes]
-            if is_sliced and trace.parallel is not outer:  # The iterations of a serial loop must keep their order.
+                inner, indices = iter(counters), []
+                for index, extent, first in zip(word, packing.word_shape, offset or (0,) * len(word)):
+                    indices.append(index * extent + (next(inner) if extent > 1 else 0) + first)
+                yield indices
+            if is_sliced and trace.parallel is not outer:  # The trips of a serial loop must keep their order.
                 slice_last_loop(packing, first_serial)
 
     return IndexSpace(words.bounds + within_word.bounds, opener=open_both)

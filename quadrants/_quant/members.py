@@ -1,4 +1,4 @@
-"""Reading and replacing the values that a word holds, alike in kernels and on the host."""
+"""Reads and replaces the bit fields of a word. The same code serves kernels and the host."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from quadrants_codegen.ir.term import Term
 
 @dataclass(frozen=True)
 class PackedMember:
-    """One value in a word. Positions count bits from the lowest."""
+    """A bit field of a word, which holds one quantised value. Positions count bits from the lowest."""
 
     format: QuantFormat
-    start: int | Term  # An int, or a term of the word's type if it depends on an index.
-    exponent_start: int | None = None  # Where the exponent is, if it is shared.
+    start: int | Term  # The first bit. In a quant array it depends on an index, and is a term of the word's type.
+    exponent_start: int | None = None  # The first bit of the exponent, if that is shared.
 
 
 def _extract(word: Term, start: int | Term, bits: int) -> Term:
@@ -27,6 +27,7 @@ def _insert(word: Term, start: int | Term, bits: int, code: Term) -> Term:
 
 
 def read(word: Term, member: PackedMember) -> Term:
+    """Returns the decoded value of a member of a word."""
     format: Any = member.format
     if member.exponent_start is None:
         return member.format.decode(_extract(word, member.start, format.bits))
@@ -35,7 +36,10 @@ def read(word: Term, member: PackedMember) -> Term:
 
 
 def write(word: Term, members: Sequence[PackedMember], values: Mapping[PackedMember, Term]) -> Term:
-    """The word with new values for some of its `members`. Those that share an exponent with one are rounded again."""
+    """Returns the word with new `values` for some of its `members`.
+
+    A member that shares its exponent with one of those is rounded again.
+    """
     for member, value in values.items():
         if member.exponent_start is None:
             word = _insert(word, member.start, member.format.bits, member.format.encode(value))

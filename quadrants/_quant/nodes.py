@@ -1,4 +1,4 @@
-"""The levels of a tree from a word down: the word, and the place of each field in it."""
+"""The tree nodes that `x.snode` and `x.parent()` give for a quantised field."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from quadrants._storage.memory import Shape
 
 
 class PackedNode(Loopable, Described):
-    """A loop over it gives indices that start at `offset`."""
+    """A node that stands for a word, or for a quantised field within the word. A loop over it starts at `offset`."""
 
     _kind = "packed node of a tree"
 
@@ -26,7 +26,7 @@ class PackedNode(Loopable, Described):
         return self._packing.shape
 
     def parent(self, n: int = 1) -> Any:
-        """The node `n` levels up; None above the root."""
+        """Returns the node `n` levels up, or None if that is above the root."""
         return self._parent.parent(n - 1) if n else self
 
     def deactivate_all(self) -> None:

@@ -1,4 +1,4 @@
-"""The pickles of quantised types and fields. The guide's page on storage states their format."""
+"""The pickled records of quantised types and fields. The guide's page on storage states their format."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from quadrants._quant.types import QuantType
 from quadrants._storage.pickling import Record, add_kind
 from quadrants_codegen.ir.types import BY_NAME
 
-_VERSION = 2  # The first that has these kinds.
+_VERSION = 2  # The first version of the format that has these kinds.
 _FORMATS: dict[str, Any] = {"int": IntFormat, "fixed": FixedFormat, "float": FloatFormat}
 
 

@@ -1,4 +1,8 @@
-"""The elements of quantised fields inside kernels."""
+"""The places of quantised elements inside kernels.
+
+A load shifts, masks and decodes a word. A store or an atomic is a compare-and-swap loop on the word, unless the store
+replaces the whole word.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -27,7 +31,7 @@ from quadrants_codegen.ir.types import signed
 
 @dataclass(eq=False)
 class QuantCell(Place):
-    """One quantised scalar. Its `indices` have been checked, and include the field's offset."""
+    """The place of one quantised scalar. Its `indices` have been checked, and include the field's offset."""
 
     packing: Packing
     stored_as: PackedMember
@@ -36,8 +40,9 @@ class QuantCell(Place):
     is_in_array = True
 
     def locate(self) -> tuple[Place, Callable[[PackedMember], PackedMember]]:
-        """The word, and what moves a member to this element's bits in it."""
-        words, (indices, start) = self.packing.words, self.packing.locate(self.indices)
+        """Returns the place of the element's word, and a function that moves a member to this element's bits in it."""
+        words = self.packing.words
+        indices, start = self.packing.locate(self.indices)
         tracing().storage_names.setdefault(id(words), f"{self.name}.words")
         word = words._subscript(indices)
         if not self.packing.word_shape:
@@ -64,6 +69,7 @@ class QuantCell(Place):
         return value
 
     def converted(self, value: Any) -> Term:
+        """Returns a value that is being stored, converted to the compute type."""
         b, format = tracing().b, self.stored_as.format
         type = format.compute
         if type_of(self.check(value)).is_float and type.is_integer and (format.is_signed or format.bits < 64):
@@ -73,8 +79,9 @@ class QuantCell(Place):
 
 
 def _store(cells: Sequence[QuantCell], values: Sequence[Any]) -> None:
-    """The cells lie in one word."""
-    b, first, packing, indices = tracing().b, cells[0], cells[0].packing, cells[0].indices
+    """Emits one store of values to cells that all lie in one word."""
+    b, first = tracing().b, cells[0]
+    packing, indices = first.packing, first.indices
     given = {cell.stored_as: cell.converted(value) for cell, value in zip(cells, values)}
     stored = given[first.stored_as].node
     with (
@@ -90,9 +97,10 @@ def _store(cells: Sequence[QuantCell], values: Sequence[Any]) -> None:
 
 
 def _update(cells: Sequence[QuantCell], change: Any, shares: Sequence[Sequence[Any]]) -> list[Scalar]:
-    """Applies an atomic to cells that lie in one word, and gives their old values."""
+    """Emits one atomic on cells of one word, and returns their old values. `shares` has each cell's operands."""
     assert isinstance(change, AtomicUpdate)
-    b, (word, move) = tracing().b, cells[0].locate()
+    b = tracing().b
+    word, move = cells[0].locate()
     steps = [
         _member_update(cell, move(cell.stored_as), change, [*map(cell.check, share)])
         for cell, share in zip(cells, shares)
@@ -114,7 +122,10 @@ def _update(cells: Sequence[QuantCell], change: Any, shares: Sequence[Sequence[A
 def _member_update(
     cell: QuantCell, member: PackedMember, change: AtomicUpdate, operands: list[Any]
 ) -> tuple[PackedMember, Callable[..., Term]]:
-    """What an atomic changes, and the function that gives the new value of that from the old one."""
+    """Returns the member that an atomic changes, and a function that gives that member's new value from its old one.
+
+    For a sum on a fixed-point number, the member is the same bits read as an integer.
+    """
     b, format = tracing().b, member.format
     if isinstance(format, FixedFormat) and change.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB):
         # Adding whole steps is exact, so the sum does not depend on the order of the threads.
@@ -131,7 +142,10 @@ def _member_update(
 
 
 class _RuntimeIndexedCell(Place):
-    """The entry of a vector or matrix that a runtime index names. Each entry has bits of its own."""
+    """The entry of a quantised vector or matrix that a runtime index names.
+
+    Each entry has bits and a format of its own, so a load selects among all entries, and a write branches.
+    """
 
     is_in_array = True
 
@@ -145,6 +159,7 @@ class _RuntimeIndexedCell(Place):
         return Scalar(value.node, self)
 
     def _for_chosen(self, act: Callable[[QuantCell], object]) -> None:
+        """Emits `act` for each entry, under an `if` that tests whether the index names that entry."""
         trace = tracing()
         for number, cell in enumerate(self.cells):
             with trace.b.when((self.number == number).node), trace.inside(trace.b.region):
@@ -161,13 +176,14 @@ class _RuntimeIndexedCell(Place):
 
 
 class QuantMatrixPlace(MatrixPlace):
-    """The entries that share a word are stored, or updated, in one step."""
+    """The place of a quantised vector or matrix. Entries that share a word are stored, or updated, in one step."""
 
     def __init__(self, shape: Shape, entries: list[QuantCell]) -> None:
         super().__init__(shape, functools.partial(_entry, shape, entries))
         self.entries = entries
 
     def _by_word(self) -> list[list[int]]:
+        """Returns the numbers of the entries, grouped by the word that holds them."""
         numbers: dict[Packing, list[int]] = {}
         for number, cell in enumerate(self.entries):
             numbers.setdefault(cell.packing, []).append(number)
@@ -179,7 +195,8 @@ class QuantMatrixPlace(MatrixPlace):
             _store([self.entries[k] for k in group], [values[k] for k in group])
 
     def update(self, change: Callable[..., Any], *operands: Any) -> Matrix:
-        columns, old = [broadcast(operand, self.shape) for operand in operands], dict[int, Scalar]()
+        columns = [broadcast(operand, self.shape) for operand in operands]
+        old: dict[int, Scalar] = {}
         for group in self._by_word():
             shares = [[column[k] for column in columns] for k in group]
             old.update(zip(group, _update([self.entries[k] for k in group], change, shares)))
@@ -187,5 +204,6 @@ class QuantMatrixPlace(MatrixPlace):
 
 
 def _entry(shape: Shape, entries: list[QuantCell], index: Index) -> Place:
+    """Returns the place of one entry of a vector or matrix, at a constant or a runtime index."""
     number = constant(index[0] if len(shape) == 1 else index[0] * shape[1] + index[1])
     return _RuntimeIndexedCell(entries, number) if isinstance(number, Scalar) else entries[number]

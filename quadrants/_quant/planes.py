@@ -1,6 +1,7 @@
-"""Integer arithmetic on bit planes. Plane k is a word, whose bit t is bit k of the value in lane t.
+"""Integer arithmetic on bit planes, as circuits of bitwise operations, for `bit_slicing`.
 
-The builder folds operations on constants, so the upper planes of a small number cost nothing.
+Plane k is a word whose bit t is bit k of the value in lane t. The builder folds operations on constants, so the upper
+planes of a small number cost nothing.
 """
 
 import functools
@@ -13,21 +14,24 @@ from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, u1, u32, unsigned
 
-Planes = list[Term]  # As many as the type has bits, the lowest first.
+Planes = list[Term]  # There is a plane for each bit of the value's type, the lowest first.
 
 
 def broadcast(value: Term, zero: Term) -> Planes:
-    """The planes of a value that all lanes have. `zero` has the type of a word."""
+    """Returns the planes of a value that is the same in all lanes. `zero` has the type of a word."""
     bits = value.cast(u32 if value.type is u1 else unsigned(value.type.bits))
     return [zero - (bits >> k & 1).cast(zero.type) for k in range(value.type.bits)]
 
 
 def select(mask: Term, a: Planes, b: Planes) -> Planes:
+    """Returns `a` in the lanes of `mask`, and `b` in the others."""
     return [x if x.node is y.node else y ^ (mask & (x ^ y)) for x, y in zip(a, b)]
 
 
 def add(a: Planes, b: Planes, carries_in: bool = False) -> Planes:
-    carry, result = a[0].constant(-carries_in), []
+    """Returns `a + b`, plus 1 if `carries_in`, by a ripple-carry adder."""
+    carry = a[0].constant(-1 if carries_in else 0)
+    result = []
     for x, y in zip(a, b):
         half = x ^ y
         result.append(half ^ carry)
@@ -36,7 +40,7 @@ def add(a: Planes, b: Planes, carries_in: bool = False) -> Planes:
 
 
 def total(a: Planes, mask: Term, type: Type) -> Term:
-    """The sum over the lanes of `mask`."""
+    """Returns the sum of `a` over the lanes of `mask`, as one number of the given type."""
     counts = (plane.apply(ops.POPCNT, plane & mask).cast(type) << k for k, plane in enumerate(a))
     return functools.reduce(operator.add, counts)
 
@@ -46,6 +50,7 @@ def _inverted(a: Planes) -> Planes:
 
 
 def _any(a: Planes) -> Term:
+    """Returns the mask of the lanes in which `a` is not zero."""
     return functools.reduce(operator.or_, a)
 
 
@@ -54,7 +59,10 @@ def _differs(a: Planes, b: Planes) -> Term:
 
 
 def _is_less(type: Type, a: Planes, b: Planes) -> Term:
-    """The highest bit in which they differ decides. A sign bit counts the other way round."""
+    """Returns the mask of the lanes in which `a < b`.
+
+    The highest bit in which they differ decides, and a sign bit counts in reverse.
+    """
     is_less = a[0].constant(0)
     for k, (x, y) in enumerate(zip(a, b)):
         (is_less,) = select(x ^ y, [x if type.is_signed and k == type.bits - 1 else y], [is_less])
@@ -69,11 +77,12 @@ def _cast(node: Node, a: Planes) -> Planes:
 
 
 def _multiply(a: Planes, b: Planes) -> Planes:
+    """Returns the low bits of `a * b`, by shifting and adding."""
     zeros = [a[0].constant(0)] * len(a)
     return functools.reduce(add, (zeros[:k] + [x & y for x in a[: len(a) - k]] for k, y in enumerate(b)))
 
 
-# Each takes the node, and the planes of its operands.
+# The circuit for each op. It takes the node and the planes of its operands, and returns the planes of the result.
 CIRCUITS: dict[Op, Callable[..., Planes]] = {
     ops.ADD: lambda _, a, b: add(a, b),
     ops.SUB: lambda _, a, b: add(a, _inverted(b), carries_in=True),

@@ -1,7 +1,7 @@
-"""Stores in a row to members that share an exponent.
+"""Merges consecutive stores to floats that share an exponent, so that the first value does not lose its digits.
 
-In `a[i] = u` and then `b[i] = v`, the first store rounds `u` to suit the old `b[i]`, which may be far larger than `v`.
-So the second one stores `u` again, if nothing between them can have changed the word.
+In `a[i] = u` followed by `b[i] = v`, the first store rounds `u` to suit the old `b[i]`, which may be far larger than
+`v`. So the second store writes `u` again, if nothing between the two can have changed the word.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,8 @@ _Values = dict[PackedMember, Term]
 
 
 class _WordStore(NamedTuple):
+    """A store to one word that has been traced: the values of its members with shared exponents, and its last node."""
+
     packing: Packing
     indices: Sequence[Scalar]
     values: _Values
@@ -29,19 +31,23 @@ class _WordStore(NamedTuple):
 
 
 class _LatestStore(Extension):
+    """The trace's most recent store to a word that has a shared exponent."""
+
     store: _WordStore | None = None
 
 
 @contextmanager
 def with_earlier_values(packing: Packing, indices: Sequence[Scalar], values: _Values) -> Iterator[_Values]:
-    """Gives the values to store. The store must be emitted inside."""
+    """Yields the values to store: `values`, and those of the previous store if that was to the same word.
+
+    The caller must emit the store within the `with`.
+    """
     if all(member.exponent_start is None for member in packing.members):
         yield values
         return
     trace: Trace = tracing()
-    latest = trace.extensions.setdefault(
-        _LatestStore, _LatestStore(trace)
-    )  # `trace.extension` would keep funcs from recursing.
+    # `trace.extension` would keep a func from being recursive.
+    latest = trace.extensions.setdefault(_LatestStore, _LatestStore(trace))
     if (earlier := latest.store) and earlier.packing is packing and _is_same_word(trace.b.region, earlier, indices):
         values = earlier.values | values
     yield values
@@ -50,6 +56,7 @@ def with_earlier_values(packing: Packing, indices: Sequence[Scalar], values: _Va
 
 
 def _is_same_word(region: Region, earlier: _WordStore, indices: Sequence[Scalar]) -> bool:
+    """Returns whether `earlier` is in this region, has the same indices, and is followed by no array write or fence."""
     for node in reversed(region):
         if node is earlier.last_node:
             return all(_is_same(region, a.node, b.node) for a, b in zip(earlier.indices, indices))
@@ -60,7 +67,7 @@ def _is_same_word(region: Region, earlier: _WordStore, indices: Sequence[Scalar]
 
 
 def _is_same(region: Region, first: Node, second: Node) -> bool:
-    """Whether two nodes are sure to have one value. `second` is the later."""
+    """Returns whether two nodes are sure to have the same value. `second` is the later one."""
     if first is second:
         return True
     if first.op is not second.op or first.type is not second.type or first.attr != second.attr:
@@ -70,7 +77,7 @@ def _is_same(region: Region, first: Node, second: Node) -> bool:
 
 
 def _is_unchanged(region: Region, first: Node, second: Node) -> bool:
-    """Whether nothing writes the buffer between two loads from it."""
+    """Returns whether two loads from one buffer are both in `region`, and nothing writes the buffer between them."""
     buffer: Buffer = first.attr
     if first not in region or second not in region:
         return False

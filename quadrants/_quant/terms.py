@@ -1,4 +1,4 @@
-"""NumPy arrays with the operators of the IR's terms, so that one formula serves both kernels and the host."""
+"""NumPy arrays with the operators of the IR's `Term`, so that one formula serves both kernels and the host."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from quadrants_codegen.ir.ops import Op
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import BY_DTYPE, Type, u32
 
-# The reference semantics of these ops take only scalars. Those of the others take arrays too.
+# The `evaluate` functions of these ops take only scalars. Those of the other ops take arrays too.
 _ON_ARRAYS: dict[Op, Callable[..., Any]] = {
     ops.SELECT: np.where,
     ops.MIN: np.minimum,
@@ -24,7 +24,7 @@ _number: Callable[[Type, Any], Any] = functools.lru_cache(maxsize=1024)(Type.con
 
 
 class HostTerm(Term):
-    """Its operators compute at once, where those of a `Term` emit nodes. Use it under `np.errstate`."""
+    """A term whose operators compute at once with NumPy, where a `Term` emits nodes. Use it under `np.errstate`."""
 
     def __init__(self, values: Any) -> None:
         """`values` is a NumPy array or scalar."""
@@ -55,7 +55,7 @@ def maximum(a: Term, b: Term | float) -> Term:
 
 
 def bits_of(value: Term) -> Term:
-    """The bits of an f32. They count as a constant in a derivative, as does any array that has no gradient."""
+    """Returns the bits of an f32. Differentiation treats them as a constant, as it does an array without a gradient."""
     bits = value.bitcast(u32)
     if not isinstance(bits, HostTerm) and bits.node.op is ops.BITCAST:
         bits.node.hints = (Hint.NO_GRADIENT,)

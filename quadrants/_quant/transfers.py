@@ -1,7 +1,7 @@
-"""The kernels that fill and copy quantised fields from Python.
+"""The kernels with which Python fills and copies quantised fields. They are the last four functions here.
 
-NumPy takes a pass over memory for each step of an encoding, so a large field is worth the time to compile a kernel. A
-sparse field needs one, since it may be too large to stand in a NumPy array, and a copy must activate its cells.
+NumPy takes a pass over memory for each step of an encoding, so for a large field, compiling a kernel is faster. A
+sparse field needs a kernel too, since it may be too large for a NumPy array, and a copy must activate its cells.
 """
 
 import math
@@ -16,23 +16,27 @@ from quadrants._lang.functions import cast
 from quadrants._lang.iteration import grouped, static
 from quadrants._lang.matrix import Matrix, make
 
-LEAST_FOR_KERNEL = 1 << 20  # Scalars. NumPy encodes this many in the time that compiling takes.
+LEAST_FOR_KERNEL = 1 << 20  # NumPy encodes this many scalars in the time that compiling takes.
 
 
 def is_large(field: Any) -> bool:
-    """The interpreter is slower than NumPy, and a tape would keep the arrays of a launch."""
+    """Returns whether a field should be copied by a kernel, which depends mainly on its size.
+
+    The answer is no on the interpreter, which is slower than NumPy, and under a tape, which would keep the launch's
+    arrays.
+    """
     is_compiled = _session.config().arch is not Arch.python and not _hooks.intercepting
     return is_compiled and math.prod(field.shape + field._element_shape) >= LEAST_FOR_KERNEL
 
 
 def _moved(index: Matrix, source: Any, target: Any) -> list[Any]:
-    """The same element's indices in `target`. None stands for an array, which has no offset."""
+    """Converts an index of `source` to the same element's in `target`. None stands for a plain array."""
     old, new = ((field is not None and field._offset) or (0,) * index.n for field in (source, target))
     return [each - before + after for each, before, after in zip(index_list(index), old, new)]
 
 
 def _element(field: Any, array: Any, index: list[Any]) -> Any:
-    """The array has a last axis over the entries of an element."""
+    """Loads an element for `field` from an array whose last axis runs over the entries of an element."""
     entries = [array[index, k] for k in range(math.prod(field._element_shape))]
     return make(entries, field._element_shape) if field._element_shape else entries[0]
 
@@ -42,7 +46,7 @@ def _entries(element: Any) -> list[Any]:
 
 
 def _converted(value: Any, source: Any, target: Any) -> Any:
-    """A negative float wraps only by way of a signed integer."""
+    """Casts a value to the compute type of `target`. A negative float wraps only by way of a signed integer."""
     return cast(cast(value, i64) if source._type.is_float and target._type.is_integer else value, target._type)
 
 

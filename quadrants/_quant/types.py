@@ -25,13 +25,17 @@ _BadType = also(QuadrantsRuntimeError, ValueError)
 
 @dataclass(frozen=True, repr=False)
 class QuantType(PackedType):
-    """A quantised scalar, vector or matrix. Outside a field, as a member of a struct value, it is its compute type."""
+    """The type of a quantised scalar, vector or matrix.
 
-    _formats: tuple[QuantFormat, ...]  # Row by row.
+    Only a field stores values in it. Elsewhere, as for a member of a struct in a variable, it acts as its compute type.
+    """
+
+    _formats: tuple[QuantFormat, ...]  # The format of each entry, row by row.
     _shape: tuple[builtins.int, ...] = ()
 
     def __repr__(self) -> str:
-        entries = ", ".join(map(repr, self._formats[: 1 if len(set(self._formats)) == 1 else None]))
+        shown = self._formats[:1] if len(set(self._formats)) == 1 else self._formats
+        entries = ", ".join(map(repr, shown))
         if not self._shape:
             return entries
         return f"{'vector' if len(self._shape) == 1 else 'matrix'}({', '.join(map(str, self._shape))}, {entries})"
@@ -41,6 +45,7 @@ class QuantType(PackedType):
 
     @property
     def _computed(self) -> ValueType:
+        """The ordinary type, of the same shape, in which kernels load and store values."""
         scalar = PUBLIC[self._formats[0].compute]
         return MatrixType(self._shape, scalar) if self._shape else scalar
 
@@ -54,6 +59,7 @@ class QuantType(PackedType):
         return self._computed._assemble(leaves)
 
     def _matrix(self, shape: tuple[Any, ...], dtype: Any) -> "QuantType":
+        """Returns a vector or matrix type. `dtype` is this type, or nested lists with a type for each entry."""
         shape = checked_shape(shape)
         given = np.full(shape, self) if dtype is self else np.array(dtype, object)
         if given.shape != shape and (*given.shape, 1) != shape:
@@ -66,6 +72,7 @@ class QuantType(PackedType):
         return QuantType(formats, shape)
 
     def _field(self, name: str, companions: tuple[str, ...], shape: Any) -> QuantField:
+        """Returns an unplaced field of this type, and refuses the arguments of `qd.field` that it cannot have."""
         _session.current()
         if companions:
             raise QuadrantsRuntimeError(f"needs_{companions[0]} needs a plain float dtype, not the quantised {self}.")
@@ -77,11 +84,12 @@ class QuantType(PackedType):
         return QuantMatrixField(entries, self._shape, name) if self._shape else entries[0]
 
     def field(self, shape: Any = None, **kwargs: Any) -> Any:
-        """A field of this type. See `qd.field`."""
+        """Returns a field of this type. See `qd.field`."""
         return Services.field(self, shape, **kwargs)
 
 
 def _count(name: str, value: Any, least: builtins.int, most: builtins.int) -> builtins.int:
+    """Returns the argument `name` as an int, and raises unless it lies from `least` to `most`."""
     if not hasattr(value, "__index__"):
         raise QuadrantsTypeError(f"`{name}` must be an integer, not {describe(value)}.")
     if not least <= value <= most:
@@ -90,9 +98,15 @@ def _count(name: str, value: Any, least: builtins.int, most: builtins.int) -> bu
 
 
 def int(bits: builtins.int, signed: bool = True, compute: Any = None) -> QuantType:
-    """An integer of `bits` bits, which wraps. It is read as `compute`: by default `int`, or its unsigned form."""
+    """Returns the type of an integer of `bits` bits, which wraps when it is out of range.
+
+    Kernels read it as `compute`, which is by default `int` or its unsigned form.
+    """
     default = _session.config().default_ip
-    type = scalar_type(compute) if compute is not None else default if signed else unsigned(default.bits)
+    if compute is not None:
+        type = scalar_type(compute)
+    else:
+        type = default if signed else unsigned(default.bits)
     if not type.is_integer:
         raise _BadType(f"A quantised integer is computed in an integer type, not in {type}.")
     return QuantType((IntFormat(_count("bits", bits, 1, 64), bool(signed), type),))
@@ -105,9 +119,9 @@ def fixed(
     compute: Any = None,
     scale: builtins.float | None = None,
 ) -> QuantType:
-    """A multiple of `scale`, whose count takes `bits` bits. By default the counts span the values below `max_value`.
+    """Returns the type of a fixed-point number: a multiple of `scale`, whose count takes `bits` bits.
 
-    It is read as `compute`, by default `float`.
+    Without a `scale`, the counts span the values below `max_value`. Kernels read it as `compute`, by default `float`.
     """
     bits, signed = _count("bits", bits, 1, 64), bool(signed)
     type = scalar_type(builtins.float if compute is None else compute)
@@ -124,7 +138,10 @@ def fixed(
 
 
 def float(exp: builtins.int, frac: builtins.int, signed: bool = True, compute: Any = None) -> QuantType:
-    """A float with `exp` bits of exponent and `frac` other bits, of which one is the sign. It is read as an `f32`."""
+    """Returns the type of a float with `exp` bits of exponent and `frac` other bits, which include any sign.
+
+    Kernels read it as an `f32`.
+    """
     if compute is not None and scalar_type(compute) is not f32:
         raise _BadType(f"A quantised float is computed in f32, not in {scalar_type(compute)}.")
     exp, frac = _count("exp", exp, 1, 8), _count("frac", frac, 1, FRACTION_BITS + bool(signed))

@@ -1,4 +1,4 @@
-"""Changing some bits of a word in a kernel, while other threads may be changing the rest."""
+"""The compare-and-swap loop that changes some bits of a word, while other threads may be changing the rest."""
 
 from collections.abc import Callable
 
@@ -11,9 +11,10 @@ from quadrants_codegen.ir.term import Term
 
 
 def update_atomically(word: Place, change: Callable[[Term], Term]) -> Term:
-    """Replaces a word by `change` of it in one step, and gives the old one.
+    """Emits code that atomically replaces a word by `change(word)`, and returns the old word.
 
-    The first read is a plain load. A volatile one would keep every atomic of the loop from becoming a plain update.
+    The first read is a plain load. A volatile one would keep every atomic in the parallel loop from becoming a plain
+    update.
     """
     b = tracing().b
 

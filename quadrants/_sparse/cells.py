@@ -1,4 +1,12 @@
-"""The code that finds, activates and deactivates one cell."""
+"""Emits the code that looks up, activates and deactivates one cell of a sparse tree.
+
+A look-up walks down the levels, and loads one table entry for each level that has a pool:
+
+    slot = table_1[0, digits of level 1]
+    slot = table_2[slot, digits of level 2]
+
+The emitter remembers the cells that are known to be active in the current region, and skips their steps.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -18,14 +26,18 @@ from quadrants_codegen.ir.types import i32, u1, u32, u64
 
 
 class CellEmitter(TreeArrayEmitter):
-    """`fail` is given a condition and a message, and makes the launch fail if that holds, now or after the loop.
+    """Emits operations on the cells of sparse trees. It has three callbacks into the lowering:
 
-    `activates` is asked before the code that activates a cell of a level, and `observe` is told of a test of one.
+    - `fail(condition, message)` makes the launch fail if the condition holds, at once or after the parallel loop.
+    - `activates(level)` is called before code that would activate a cell. If it returns False, that code is left out.
+    - `observe(level)` is called when the program asks which of the level's cells are active.
     """
 
+    # Whether a deactivation zeroes the cell's gradients too.
     clears_gradients = True
-    # Whether a slot is loaded from its table after an activation. A tape then logs that value, and not the steps of the
-    # allocation. It is so in a row too, whose lanes then share the value. Elsewhere a variable saves the load.
+    # Whether a pool slot is loaded from its table again after an activation, where a variable could save that load. A
+    # tape then logs one loaded value, and not the steps of the allocation. It is always loaded again in a row, since
+    # the lanes can then share the value.
     loads_again = False
 
     def __init__(
@@ -38,41 +50,43 @@ class CellEmitter(TreeArrayEmitter):
     ) -> None:
         super().__init__(b, buffer)
         self.fail, self.activates, self.observe = fail, activates, observe
-        self.deactivations = 0  # After each, no cell is known to be active.
-        self.changes = 0  # It rises at each activation, after which a look-up may find another slot.
+        self.deactivations = 0  # Raising this forgets every cell that was known to be active.
+        self.changes = 0  # It rises at each activation, after which a look-up may find another pool slot.
 
     def below(self, level: SparseLevel) -> list[TreeArray]:
-        """The arrays in which deactivation clears a cell."""
+        """Returns the arrays that must be zeroed when a cell of the level is deactivated."""
         return [tree_array for tree_array in level.below() if self.clears_gradients or not tree_array.is_gradient]
 
     def origin(self, level: SparseLevel, slot: Term) -> list[Linear]:
-        """The indices of the cell for which a slot was last taken."""
+        """Emits loads of the indices of the cell for which a pool slot was last taken."""
         loads = (self.access(ops.LOAD, level.origins, [slot.node, const(i32, n)]) for n in range(len(level.cell.axes)))
         return [self.forms.of(load.node, range(span)) for load, span in zip(loads, level.cell.spans)]
 
     def position(self, level: SparseLevel, digits: Digits) -> Term:
-        """The index of a cell in its list."""
+        """Emits the index of a cell in its list, from the digits for its chunk and for its place in the chunk."""
         end = len(level.path.digits)
         return self.forms.emit(combined([(digits[end - 2], level.path.digits[-1].extent), (digits[end - 1], 1)]))
 
     # ------------------------------------------------------------ what is known to be active
 
     def _key(self, level: SparseLevel, digits: Digits) -> Any:
+        """Returns the key under which the builder remembers a cell. It is valid until the next deactivation."""
         return self.deactivations, level, *digits[: len(level.path.digits)]
 
     def note_active(self, level: SparseLevel, digits: Digits, slot: Term | None) -> None:
-        """`slot` holds the cell's contents. None says that it must still be looked up."""
+        """Remembers that a cell is active. `slot` is the pool slot of its contents, or None if that is not known."""
         self.b.known[self._key(level, digits)] = slot
 
     def note_found(self, level: SparseLevel, digits: Digits, slot: Term) -> None:
-        """`slot` is what a look-up gives, until the next activation."""
+        """Remembers that a look-up of a cell gives `slot`, which holds until the next activation."""
         self.b.known[self.changes, self._key(level, digits)] = slot
 
     def is_known(self, level: SparseLevel, digits: Digits) -> bool:
+        """Returns whether a cell is known, while compiling, to be active."""
         return self._key(level, digits) in self.b.known
 
     def _deepest_known(self, levels: Sequence[SparseLevel], digits: Digits) -> tuple[Term, Sequence[SparseLevel]]:
-        """The slot of the last level whose cell is known, and the levels below that one."""
+        """Returns where a look-up can start: the pool slot of the deepest known level, and the levels below that."""
         for number in reversed(range(len(levels))):
             if slot := self.b.known.get(self._key(levels[number], digits)):
                 return slot, levels[number + 1 :]
@@ -81,7 +95,7 @@ class CellEmitter(TreeArrayEmitter):
     # ------------------------------------------------------------ reading
 
     def find(self, levels: Sequence[SparseLevel], digits: Digits, missing: int = ZERO_SLOT) -> Term:
-        """The slot that holds a cell, which is `missing` if its block is not active. It has no branch."""
+        """Emits a branchless look-up, and returns the cell's pool slot, or `missing` if it has no sparse block."""
         slot, rest = self._deepest_known(levels, digits)
         for level in rest:
             if missing == ZERO_SLOT and (found := self.b.known.get((self.changes, self._key(level, digits)))):
@@ -91,6 +105,7 @@ class CellEmitter(TreeArrayEmitter):
         return slot
 
     def address(self, tree_array: TreeArray, digits: Digits) -> Term:
+        """Emits the address of a cell in memory, for `qd.get_addr`."""
         buffer, slot = self.buffer(tree_array), self.find(tree_array.path.levels, digits)
         address = Term(self.b, word_of("address", buffer))
         for index, stride in zip(self.index(tree_array, slot, digits), buffer.strides or ()):
@@ -98,17 +113,19 @@ class CellEmitter(TreeArrayEmitter):
         return address
 
     def length(self, level: SparseLevel, digits: Digits) -> Term:
+        """Emits the length of a list. The digits are those of the list's parent."""
         self.observe(level)
         length = self.at(ops.LOAD, level.lengths, self.find(level.above.levels, digits), digits)
-        return length.apply(ops.MIN, length, level.max_length)  # An append that fails overshoots for a moment.
+        # An append to a full list makes the length too large for a moment.
+        return length.apply(ops.MIN, length, level.max_length)
 
     def test(self, levels: Sequence[SparseLevel], digits: Digits) -> Term:
-        """As `is_active`, for a program that asks."""
+        """Emits `is_active` where the program itself asks, and reports that to `observe`."""
         self.observe(levels[-1])
         return self.is_active(levels, digits)
 
     def is_active(self, levels: Sequence[SparseLevel], digits: Digits) -> Term:
-        """The last level tells, since all that lies below an inactive cell is zero."""
+        """Emits whether a cell is active. The last level decides, since all below an inactive cell is zero."""
         level = levels[-1]
         if self.is_known(level, digits):
             return Term(self.b, const(u1, True))
@@ -119,7 +136,10 @@ class CellEmitter(TreeArrayEmitter):
         return self.at(ops.LOAD, level.flags or level.table, slot, digits) > 0
 
     def live_cells(self, level: SparseLevel, slot: Term) -> Term:
-        """0 if no cell leads to a slot. Otherwise 1, or for a list the number of its elements from that chunk on."""
+        """Emits whether a pool slot is in use, which it is if the table entry of its origin still names it.
+
+        The result is 0 if not. Otherwise it is 1, or for a list the number of its elements from that chunk on.
+        """
         digits = level.cell.split(self.origin(level, slot), self.forms.divide)
         parent, count = self.find(level.above.levels, digits), self.number(1)
         if level.lengths:
@@ -130,7 +150,7 @@ class CellEmitter(TreeArrayEmitter):
     # ------------------------------------------------------------ activating
 
     def activate(self, levels: Sequence[SparseLevel], digits: Digits) -> Term:
-        """The slot to which a cell is written."""
+        """Emits the activation of a cell and of those above it, and returns the pool slot to which it is written."""
         slot, rest = self._deepest_known(levels, digits)
         for level in rest:
             is_needed = not self.is_known(level, digits) and self.activates(level)
@@ -148,11 +168,15 @@ class CellEmitter(TreeArrayEmitter):
         return slot
 
     def reserve(self, level: SparseLevel, digits: Digits) -> Term:
-        """The index of a new element of a list. If the list is full, it lies beyond the last chunk."""
+        """Emits the atomic step of an append, and returns the index of the new element.
+
+        If the list is full, the launch fails, and the index lies beyond the last chunk, so that the element is dropped.
+        """
         parent = self.activate(level.above.levels, digits)
         self.activates(level)
         position = self.at(ops.ATOMIC_ADD, level.lengths, parent, digits, 1)
-        with self.rarely(is_full := position >= level.max_length):
+        is_full = position >= level.max_length
+        with self.rarely(is_full):
             self.at(ops.ATOMIC_MIN, level.lengths, parent, digits, level.max_length)
             self.fail(is_full, f"A list of the {level.name} is full: it holds at most {level.max_length} elements.")
         position = is_full.select(level.path.spans[level.path.axes.index(level.cell.digits[-1].axis)], position)
@@ -161,7 +185,10 @@ class CellEmitter(TreeArrayEmitter):
         return position
 
     def _lengthen(self, level: SparseLevel, parent: Term, digits: Digits) -> None:
-        """A loop over a list visits chunks, so those before the cell's own must exist too."""
+        """Emits the code that extends a list up to a cell that is being written.
+
+        A loop over a list visits its chunks, so the chunks before the cell's own are allocated too.
+        """
         b, position, size = self.b, self.position(level, digits), level.path.digits[-1].extent
         with self.rarely(position.cast(u32) >= self.at(ops.LOAD, level.lengths, parent, digits).cast(u32)):
             fits = position.cast(u32) < level.max_length
@@ -173,12 +200,16 @@ class CellEmitter(TreeArrayEmitter):
                     self._ensure_slot(level, parent, [*digits[: len(level.above.digits)], own])
 
     def _ensure_slot(self, level: SparseLevel, parent: Term, digits: Digits) -> Term:
-        """Sees to it that a cell has a block, and gives its slot."""
+        """Emits a load of a cell's table entry, with a rare slow path that allocates a sparse block if there is none.
+
+        Returns the pool slot, which is SPARE_SLOT if the index is out of bounds or the pool is exhausted.
+        """
         b, cell, table = self.b, level.cell, level.table
         assert table and level.pool
         entry = self.index(table, parent, digits)
         self.changes += 1
-        found = b.variable("slot", (first := self.access(ops.LOAD, table, entry)).node)
+        first = self.access(ops.LOAD, table, entry)
+        found = b.variable("slot", first.node)
 
         def look_again() -> Term:
             return first.apply(ops.MAX, self.access(ops.LOAD, table, entry), SPARE_SLOT)
@@ -200,10 +231,14 @@ class CellEmitter(TreeArrayEmitter):
     # ------------------------------------------------------------ deactivating
 
     def deactivate(self, level: SparseLevel, digits: Digits) -> None:
-        """For a list, the digits are those of its parent. A block that nothing leads to any more is garbage."""
+        """Emits the deactivation of a cell, or the emptying of a list, for which the digits are those of its parent.
+
+        A sparse block that no table names any more is garbage, which `collection.py` zeroes and frees later.
+        """
         b, parent = self.b, self.find(level.above.levels, digits)
         mark = level.lengths or level.flags or level.table
-        with b.when(((state := self.at(ops.LOAD, mark, parent, digits)) > 0).node):
+        state = self.at(ops.LOAD, mark, parent, digits)
+        with b.when((state > 0).node):
             self.at(ops.STORE, mark, parent, digits, 0)
             if level.flags:
                 self._clear(level, parent, digits, level.path)
@@ -213,12 +248,14 @@ class CellEmitter(TreeArrayEmitter):
                     digits = [*digits, self.forms.of(chunk.node, range(level.cell.digits[-1].extent + 1))]
                     slot = self.at(ops.LOAD, level.table, parent, digits)
                     self._clear(level, slot.apply(ops.MAX, slot, SPARE_SLOT), digits, level.slot)
-            for pooled in [level] * bool(level.pool) + level.pooled_levels_below():
+            own = [level] if level.pool else []
+            for pooled in own + level.pooled_levels_below():
                 with b.when(self.counter(ops.LOAD, pooled, SparsePool.HAS_GARBAGE).eq(0).node):
                     self.counter(ops.STORE, pooled, SparsePool.HAS_GARBAGE, 1)
         self.deactivations += 1
 
     def _clear(self, level: SparseLevel, slot: Term, digits: Digits, cell: TreePath) -> None:
+        """Emits loops that zero all that lies below one cell, within the same pool slot."""
         outer = [slot.node, *(self.forms.emit(digit).node for digit in digits[cell.slot_rank : len(cell.digits)])]
         for tree_array in self.below(level):
             with ExitStack() as loops:

@@ -1,7 +1,7 @@
-"""The loops over a pool's slots: one lists the blocks that are active, and others collect those that are garbage.
+"""Emits the parallel loops over a pool's slots: one lists the slots that are in use, and others collect garbage.
 
-Neither relies on what an earlier launch was about to do when it failed or was interrupted: a slot is in use exactly if
-the cell for which it was taken still leads to it.
+The garbage collector is a mark and sweep. A pool slot is in use exactly if the cell for which it was taken still names
+it in its table. So neither job relies on what an earlier launch was about to do when it failed or was interrupted.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,10 @@ from quadrants_codegen.ir.types import i32
 def over_slots(
     cells: CellEmitter, end: Term | None, block: Sequence[int], options: ParallelOptions
 ) -> Iterator[list[Term]]:
-    """A parallel loop over the cells of blocks. Gives the slot and the digits. Without an `end`, the slot is 0."""
+    """Opens a parallel loop over the pool slots below `end`, and over the cells of a sparse block of the shape `block`.
+
+    Yields the slot, followed by the indices within the sparse block. If `end` is None, the slot is always 0.
+    """
     b = cells.b
     bounds = [const(i32, FIRST_SLOT), end.node] if end else []
     bounds += (const(i32, bound) for extent in block for bound in (0, extent))
@@ -33,15 +36,22 @@ def over_slots(
 
 
 def list_blocks(cells: CellEmitter, level: SparseLevel, end: Term, options: ParallelOptions) -> None:
-    """This loop has no source position, lest a remark on it be taken for one on the user's loop."""
-    position, cells.b.position = cells.b.position, None
+    """Emits a loop that saves `live_cells` of each pool slot in `level.listed`, before a loop that may change it.
+
+    This loop has no source position, so that a remark on it is not mistaken for one on the user's loop.
+    """
+    position = cells.b.position
+    cells.b.position = None
     with over_slots(cells, end, (), options) as (slot,):
         cells.at(ops.STORE, level.listed, slot, (), cells.live_cells(level, slot))
     cells.b.position = position
 
 
 def collect(cells: CellEmitter, level: SparseLevel, options: ParallelOptions) -> None:
-    """Zeroes the garbage, and makes the list of free slots afresh. It costs little if there is no garbage."""
+    """Emits a garbage collection: marks the unused pool slots, zeroes them, and rebuilds the free list.
+
+    If the pool's HAS_GARBAGE counter is 0, all of its loops are empty.
+    """
     b, has_garbage = cells.b, cells.counter(ops.LOAD, level, SparsePool.HAS_GARBAGE).ne(0)
     end = has_garbage.select(cells.end(level), FIRST_SLOT)
     cells.counter(ops.STORE, level, SparsePool.NEXT_BASE, 0)
@@ -72,7 +82,7 @@ def collect(cells: CellEmitter, level: SparseLevel, options: ParallelOptions) ->
 
 
 def _detach(cells: CellEmitter, level: SparseLevel, slot: Term) -> None:
-    """A list keeps its chunks when it is emptied, and loses here those that it has not filled again."""
+    """Emits the removal of a chunk from its list's table. An emptied list keeps its chunks until a collection."""
     digits = level.cell.split(cells.origin(level, slot), cells.forms.divide)
     parent = cells.find(level.above.levels, digits)
     with cells.b.when(cells.at(ops.LOAD, level.table, parent, digits).eq(slot).node):
@@ -80,6 +90,7 @@ def _detach(cells: CellEmitter, level: SparseLevel, slot: Term) -> None:
 
 
 def _zero_garbage(cells: CellEmitter, level: SparseLevel, end: Term, options: ParallelOptions) -> None:
+    """Emits loops that zero the sparse blocks of the garbage slots: one loop for all arrays of the same shape."""
     by_shape: dict[Shape, list[TreeArray]] = {}
     for tree_array in cells.below(level):
         by_shape.setdefault(tree_array.block_shape, []).append(tree_array)

@@ -1,4 +1,9 @@
-"""The code for an access to a field's element. Neighbouring accesses share their look-ups."""
+"""Emits an access to an element of a sparse field, with two optimisations for accesses to neighbouring cells.
+
+- In a vectorised row, `x[i + 1]` lies in the row's own sparse block for all lanes but the last. The access is split
+  into those two cases. Each has one pool slot for all lanes, and so is a contiguous vector access and not a gather.
+- The accesses of a box (`boxes.py`) share the look-ups of its corners.
+"""
 
 import functools
 import itertools
@@ -17,11 +22,12 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Hint, Node, const, writes
 from quadrants_codegen.ir.term import Term
 
-Crossing = tuple[Node, int, int]  # A digit of the row, the value at which an index enters the next block, the extent.
+# A digit of the row, the value of it at which an index enters the next sparse block, and the digit's extent.
+Crossing = tuple[Node, int, int]
 
 
 class ElementEmitter:
-    """An access is given as a node on a virtual buffer, with the operands and the hints that it is to have."""
+    """Emits accesses to the elements of sparse fields, in place of accesses to their virtual buffers."""
 
     def __init__(
         self,
@@ -29,18 +35,22 @@ class ElementEmitter:
         no_activate: Collection[SparseLevel],
         loaded: Callable[[Node, TreeArray, Digits], Node],
     ) -> None:
-        """`loaded` gives what the kernel sees of a value that was loaded from a field."""
+        """`loaded` may replace a value that was loaded from a field, before the kernel sees it."""
         self.cells, self.b, self.forms, self.no_activate, self.loaded = cells, cells.b, cells.forms, no_activate, loaded
         self.speculates = False  # Whether a load may reach a little beyond its array, if its value is not used.
-        self.usual_slots: dict[
-            TreeArray, Term
-        ] = {}  # For an array that the loop only accumulates into: a likely bound.
+        # For each array that the loop only accumulates into, a likely bound on the pool slots that it reaches.
+        self.usual_slots: dict[TreeArray, Term] = {}
 
     def access(self, node: Node, tree_array: TreeArray, box: AccessBox | None) -> Node | None:
+        """Emits the real access for `node`, an access to a virtual buffer whose operands and hints are final.
+
+        `box` is given for the first access of a box.
+        """
         forms, path = self.forms, tree_array.path
         indices = [forms.of(index) for index in node.args[: len(path.axes)]]
         found = [forms.crossing(index, path.extents(axis)) for axis, index in zip(path.axes, indices)]
-        # Reads along the row are wide loads. Writes are not worth a copy of the allocator for each side of each edge.
+        # A box of reads along the row is better served by vector loads. A box of writes always shares its look-ups, or
+        # each side of each crossing would need its own copy of the allocator's code.
         if box and (writes(node) or not any(found)):
             self._share_slots(path, indices, box, writes(node))
         crossings = list({each[0]: each for each in found if each and each[1]}.values())
@@ -55,10 +65,11 @@ class ElementEmitter:
     def _branch(
         self, node: Node, tree_array: TreeArray, indices: Sequence[Linear], crossings: Sequence[Crossing]
     ) -> Node | None:
-        """A neighbour along the row lies in one of two blocks. In each, all lanes have the same slot."""
+        """Emits the access under an `if` for each crossing. In each arm, all lanes have the same pool slot."""
         if not crossings:
             return self._element(node, tree_array, indices)
-        b, (digit, edge, extent) = self.b, crossings[0]
+        b = self.b
+        digit, edge, extent = crossings[0]
         result = None if node.op is ops.STORE else b.variable("neighbour", const(node.type, 0))
         with b.when(b(ops.LT, digit, edge)) as branch:
             pass
@@ -73,11 +84,13 @@ class ElementEmitter:
     def _choose(
         self, node: Node, tree_array: TreeArray, indices: Sequence[Linear], crossings: Sequence[Crossing]
     ) -> Node:
-        """As `_branch`, but every lane loads from both blocks, which needs no mask."""
+        """Emits a load for each side of each crossing, and selects between them. Unlike `_branch`, it needs no mask."""
         if not crossings:
             return self._element(node, tree_array, indices)
-        (digit, edge, extent), loads = crossings[0], []
+        digit, edge, extent = crossings[0]
+        loads = []
         for values in (range(edge), range(edge, extent)):
+            # The region stays the same, but what is assumed about the digit ends with this scope.
             with self.b.into(self.b.region):
                 self.forms.of(digit, values)
                 loads.append(self._choose(node, tree_array, indices, crossings[1:]))
@@ -86,11 +99,13 @@ class ElementEmitter:
     # ------------------------------------------------------------ one element
 
     def _element(self, node: Node, tree_array: TreeArray, indices: Sequence[Linear]) -> Node:
+        """Emits the look-up of one cell, or for a write its activation, and then the access itself."""
         b, cells, levels = self.b, self.cells, tree_array.path.levels
         digits = tree_array.path.split(indices, self.forms.divide)
 
         def access(slot: Term) -> Node:
             if (bound := self.usual_slots.get(tree_array)) is not None:
+                # This equals `slot`. It only carries the bound to the pass that privatises the array.
                 slot = Term(b, b(ops.MIN, slot.node, b(ops.MAX, slot.node, bound.node), hints=(Hint.USUAL_BOUND,)))
             operands = (*cells.index(tree_array, slot, digits), *node.args[len(indices) :])
             return b.emit(node.op, node.type, operands, cells.buffer(tree_array), node.hints)
@@ -104,7 +119,10 @@ class ElementEmitter:
     def if_allowed(
         self, levels: Sequence[SparseLevel], digits: Digits, write: Callable[[], Node], default: Node
     ) -> Node:
-        """Emits a write that activates a cell. It gives `default` where `qd.no_activate` has it dropped."""
+        """Emits `write`, which activates a cell, and returns its value.
+
+        If `qd.no_activate` has named one of the levels, the write is skipped for an inactive cell, and gives `default`.
+        """
         if not (kept := [level for level in levels if level in self.no_activate]):
             return write()
         b, cells = self.b, self.cells
@@ -119,7 +137,11 @@ class ElementEmitter:
     # ------------------------------------------------------------ boxes
 
     def _share_slots(self, path: TreePath, first: Sequence[Linear], box: AccessBox, is_written: bool) -> None:
-        """A box that is no larger than a block meets only the blocks of its corners. Only those are looked up."""
+        """Looks up or activates the sparse blocks of a box, and remembers the pool slot of each of its cells.
+
+        A box that is at most one cell longer than a sparse block meets only the sparse blocks of its corners. So only
+        the corners are looked up, and each other cell selects among their slots. A larger box is left alone.
+        """
         cells, forms = self.cells, self.forms
         levels = list(itertools.takewhile(lambda level: level.pool and not level.lengths, path.levels))
         if not levels or (is_written and any(level in self.no_activate for level in path.levels)):
@@ -153,12 +175,15 @@ class ElementEmitter:
                 for shift, own in zip(shifts[1:-1], inner):
                     slots[(*cell[:axis], shift, *cell[axis + 1 :])] = own.eq(low).select(near, far)
         for cell, slot in slots.items():
-            (cells.note_active if is_written else cells.note_found)(levels[-1], digits_at(cell), slot)
+            if is_written:
+                cells.note_active(levels[-1], digits_at(cell), slot)
+            else:
+                cells.note_found(levels[-1], digits_at(cell), slot)
 
     def _activate_corners(
         self, levels: Sequence[SparseLevel], path: TreePath, first: Sequence[Linear], box: AccessBox
     ) -> None:
-        """One loop does it, so that the code for an allocation stands only once."""
+        """Emits a loop nest that activates each corner of a box, so that the allocator's code is emitted only once."""
         cells, forms = self.cells, self.forms
         with ExitStack() as loops:
             indices = []

@@ -1,4 +1,7 @@
-"""What kernels can do to the cells of a sparse node. Indices are in the node's own shape, and have no offset."""
+"""The functions with which kernels test, activate and deactivate cells, and use lists: `qd.activate` and its kin.
+
+Their indices are in the node's own shape, and have no offset.
+"""
 
 from typing import Any
 
@@ -15,7 +18,7 @@ _WrongIndices = also(QuadrantsIndexError, QuadrantsRuntimeError)
 
 
 def _node(function: str, thing: Any) -> Any:
-    """A field stands for its own place, which is a dense node."""
+    """Returns the tree node that is given to `qd.<function>`. A field stands for its leaf, which is dense."""
     if not state.trace:
         raise also(QuadrantsRuntimeError, AssertionError)(f"qd.{function} can only be used inside a kernel or a func.")
     node = thing if isinstance(thing, SNode) else getattr(thing, "snode", None)
@@ -25,6 +28,7 @@ def _node(function: str, thing: Any) -> Any:
 
 
 def _activity(node: Any, indices: Any) -> Place:
+    """Returns the place in a virtual buffer that stands for whether a node's cell is active."""
     if len(given := index_list(indices)) != len(node.shape):
         raise _WrongIndices(f"This {node._type.value} node has {len(node.shape)} axes, but got {len(given)} indices.")
     path = node._path()
@@ -37,13 +41,14 @@ def _kind(node: SNode) -> NodeKind:
 
 
 def _kind_to_change(function: str, node: SNode) -> NodeKind:
+    """Returns the kind of a node that is to be activated or deactivated, and refuses a field."""
     if node._is_leaf:
         raise also(QuadrantsTypeError, RuntimeError)(f"qd.{function} needs a node, such as x.parent(), not a field.")
     return _kind(node)
 
 
 def _list(function: str, thing: Any, indices: Any) -> lists.ListPlace:
-    """The indices may include the list's own, which is ignored."""
+    """Returns the list that a node and indices name. The indices may include the list's own, which is ignored."""
     node = _node(function, thing)
     node = node._parent if node._is_leaf else node
     if _kind(node) is not NodeKind.LIST:
@@ -57,21 +62,24 @@ def _list(function: str, thing: Any, indices: Any) -> lists.ListPlace:
 
 
 def is_active(node: Any, indices: Any) -> Scalar:
-    """Whether the cell of a pointer or bitmasked node is active."""
-    if _kind(node := _node("is_active", node)) not in (NodeKind.POINTER, NodeKind.BITMASKED):
+    """Returns whether the cell of a pointer or bitmasked node is active."""
+    node = _node("is_active", node)
+    if _kind(node) not in (NodeKind.POINTER, NodeKind.BITMASKED):
         raise QuadrantsTypeError("qd.is_active only works on pointer, hash or bitmasked nodes. There is no hash node.")
     return Scalar(_activity(node, indices).load().node)
 
 
 def activate(node: Any, indices: Any) -> None:
     """Activates a cell and those above it, as a store would. It has no effect on a dense node."""
-    if _kind_to_change("activate", node := _node("activate", node)) is not NodeKind.DENSE:
+    node = _node("activate", node)
+    if _kind_to_change("activate", node) is not NodeKind.DENSE:
         _activity(node, indices).store(True)
 
 
 def deactivate(node: Any, indices: Any) -> None:
     """Deactivates a cell and all below it, or empties a list. It has no effect on a dense node."""
-    if _kind_to_change("deactivate", node := _node("deactivate", node)) is NodeKind.LIST:
+    node = _node("deactivate", node)
+    if _kind_to_change("deactivate", node) is NodeKind.LIST:
         _list("deactivate", node, indices).deactivate()
     elif _kind(node) is not NodeKind.DENSE:
         _activity(node, indices).store(False)
@@ -83,12 +91,14 @@ def append(node: Any, indices: Any, val: Any) -> Scalar:
 
 
 def length(node: Any, indices: Any) -> Scalar:
-    """The number of elements in a list of a dynamic node."""
+    """Returns the number of elements in a list of a dynamic node."""
     return _list("length", node, indices).length()
 
 
 def no_activate(*args: Any) -> None:
-    """In the whole kernel, a write to an inactive cell of these nodes is dropped, and activates nothing."""
-    for node in args if state.trace else ():
+    """Makes the whole kernel drop each write to an inactive cell of these nodes, instead of activating it."""
+    if not state.trace:
+        return
+    for node in args:
         if isinstance(node, SNode) and _kind(node) is not NodeKind.DENSE:
             VirtualBuffers.current().no_activate.add(node._path().levels[-1])  # type: ignore[attr-defined]

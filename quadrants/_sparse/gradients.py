@@ -1,7 +1,7 @@
-"""The forms of a kernel that are differentiated in reverse mode.
+"""The two variations of the sparse lowering whose results reverse mode differentiates.
 
-A `.grad` has the slots of its field, so the adjoint of a look-up is the same look-up. An inactive cell is the constant
-0, and gets no gradient.
+A `.grad` has the same pool slots as its field, so the adjoint of an access uses the same look-up. An inactive cell is
+the constant 0, and gets no gradient.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _USE_A_TAPE = "Launch the kernel under a qd.ad.Tape"
 
 
 class TapedLowerer(SparseLowerer):
-    """For a launch under a tape, which logs each look-up whose table the kernel goes on to change.
+    """The lowering for a launch under a tape, which logs each look-up whose table the kernel goes on to change.
 
     Deactivation leaves gradients alone here, since a launch may be repeated in the middle of the backward pass.
     """
@@ -29,26 +29,35 @@ class TapedLowerer(SparseLowerer):
         self.cells.clears_gradients, self.cells.loads_again = False, True
 
     def loaded(self, value: Node, tree_array: TreeArray, digits: Digits) -> Node:
+        """Selects the constant 0 for an inactive cell, so that no adjoint is added to that cell."""
         if not value.type.is_float:
             return value
         return self.cells.is_active(tree_array.path.levels, digits).select(Term(self.b, value), 0).node
 
 
 class BareLowerer(TapedLowerer):
-    """For `kernel.grad`, which finds the cells active that the launch has activated, and so activates none."""
+    """The lowering for `kernel.grad` without a tape.
+
+    The forward launch has already activated its cells, so this code activates none. It refuses a kernel that
+    deactivates cells, or whose gradient depends on which cells were active before that launch.
+    """
 
     def __init__(self, context: LoweringContext) -> None:
         super().__init__(context)
-        self.statement, self.loops = 0, 0  # A loop counts as one statement, since all of its parts follow each other.
-        self.observed: dict[SparseLevel, int] = {}  # The first statement that depends on which cells are active,
-        self.activated: dict[SparseLevel, tuple[int, Position | None]] = {}  # and the last that may change that.
+        self.statement = 0  # The number of the current statement. A loop is one, since each part may follow any other.
+        self.loop_depth = 0
+        # For each level, the first statement that depends on which cells are active, and the last that may change that.
+        self.observed: dict[SparseLevel, int] = {}
+        self.activated: dict[SparseLevel, tuple[int, Position | None]] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        is_loop = node.op in (*ops.LOOPS, ops.PARALLEL)
-        self.statement += not self.loops
-        self.loops += is_loop
+        depth = self.loop_depth
+        if depth == 0:
+            self.statement += 1
+        if node.op in (*ops.LOOPS, ops.PARALLEL):
+            self.loop_depth += 1
         made = super().visit(node, args)
-        self.loops -= is_loop
+        self.loop_depth = depth
         return made
 
     def observe(self, level: SparseLevel) -> None:
@@ -61,6 +70,7 @@ class BareLowerer(TapedLowerer):
         return False
 
     def _check(self, level: SparseLevel) -> None:
+        """Refuses the kernel if it may activate a cell of the level in or after a statement that observes it."""
         if level in self.observed and level in self.activated and self.observed[level] <= self.activated[level][0]:
             raise Unsupported(
                 f"This may activate a cell of the {level.name}, and the gradient needs to know which of its cells "

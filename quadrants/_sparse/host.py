@@ -1,4 +1,4 @@
-"""Sparse fields as Python reaches them. NumPy reads the bookkeeping, and only kernels change it."""
+"""Access to sparse fields from Python. NumPy reads a tree's bookkeeping, and only kernels (`kernels.py`) change it."""
 
 import functools
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ from quadrants._storage.sparsity import SparseMapping
 
 
 def _entry(tree_array: TreeArray, slot: Any, digits: Sequence[Any]) -> Any:
+    """Reads the entries of a tree array for cells in the pool slot `slot`. Each index is an integer or an array."""
     index = (slot, *digits[tree_array.path.slot_rank : len(tree_array.path.digits)])
     if isinstance(tree_array.array, np.ndarray):
         return tree_array.array[index]
@@ -34,7 +35,7 @@ def _entry(tree_array: TreeArray, slot: Any, digits: Sequence[Any]) -> Any:
 
 
 def find(path: TreePath, digits: Sequence[Any]) -> tuple[Any, Any]:
-    """The slot of a cell, and whether the cell is active. The digits are integers, or arrays of them."""
+    """Returns the pool slot of a cell, and whether the cell is active. The digits are integers, or arrays of them."""
     slot, is_active = 0, True
     for level in path.levels:
         if level.lengths and len(digits) >= (end := len(level.path.digits)):
@@ -49,10 +50,15 @@ def find(path: TreePath, digits: Sequence[Any]) -> tuple[Any, Any]:
 
 
 class ActiveSparseBlocks:
-    """The blocks that hold a lineage's active cells. Arrays about them have an axis over the blocks first."""
+    """A snapshot of the sparse blocks that hold the active cells at the end of a path.
+
+    The first axis of each of its arrays runs over those sparse blocks.
+    """
 
     def __init__(self, path: TreePath) -> None:
-        self.path, self.slots, self.outer = path, np.zeros(1, int), []  # `outer` has the digits of each.
+        self.path = path
+        self.slots = np.zeros(1, int)  # Without a pool, all cells lie in slot 0.
+        self.outer = []  # For each digit that chooses the slot, its value in each sparse block.
         if pooled := path.pooled:
             self.outer = pooled.cell.split(pooled.origins.contents()[FIRST_SLOT:].T)
             found = find(pooled.slot, self.outer)[0]
@@ -61,7 +67,7 @@ class ActiveSparseBlocks:
 
     @functools.cached_property
     def mask(self) -> NDArray[np.bool_]:
-        """Which of their cells are active."""
+        """Whether each cell of each sparse block is active."""
         block, levels = self.path.block_shape, self.path.levels
         if (flags := levels[-1].flags) and not any(level.lengths for level in levels):
             marks = flags.contents()[self.slots] != 0
@@ -71,12 +77,15 @@ class ActiveSparseBlocks:
         return np.broadcast_to(find(self.path, [*outer, *inner])[1], (len(self.slots), *block))
 
     def indices(self, chosen: NDArray[np.bool_]) -> NDArray[np.int32]:
-        """A row for each of the cells that a mask chooses."""
+        """Returns a row of logical indices for each cell that `chosen`, which is shaped as `mask`, selects."""
         block, *inner = np.nonzero(chosen)
         return np.stack(self.path.join([*(digit[block] for digit in self.outer), *inner]), -1).astype(np.int32)
 
     def within(self, whole: NDArray[Any]) -> tuple[NDArray[Any], tuple[Any, ...]]:
-        """For a logical array with the lineage's spans: a view of it, and the index in that view of the blocks."""
+        """Returns a view of a logical array, and an index such that `view[index]` has the cells of these sparse blocks.
+
+        The array's shape must be the path's `spans`, followed by an element's.
+        """
         axes = tuple(self.path.axes.index(digit.axis) for digit in self.path.digits)
         view = NestedMapping(axes, tuple(digit.extent for digit in self.path.digits)).in_physical_order(whole)
         return view[None], (np.zeros_like(self.slots), *self.outer)
@@ -84,7 +93,10 @@ class ActiveSparseBlocks:
 
 @dataclass(frozen=True)
 class TreePathMapping(SparseMapping):
-    """Two fields with equal placements keep each cell at the same place in their arrays."""
+    """The mapping of a sparse field, which looks cells up along the path to the field's node.
+
+    Two fields with equal mappings keep each cell at the same place in their arrays.
+    """
 
     path: TreePath
     logical_shape: Shape
@@ -98,7 +110,8 @@ class TreePathMapping(SparseMapping):
 
     def locate(self, index: Shape, activates: bool) -> Shape:
         path, rank = self.path, len(self.logical_shape)
-        slot, is_active = find(path, digits := path.split(index[:rank]))
+        digits = path.split(index[:rank])
+        slot, is_active = find(path, digits)
         if activates and not is_active:
             last = path.levels[-1]
             kernels.activate_cells(last, np.array([last.path.join(digits)], np.int32))
@@ -110,6 +123,7 @@ class TreePathMapping(SparseMapping):
         return pooled.pool.peak() if pooled and pooled.pool else 1
 
     def in_use(self, array: Array) -> Array:
+        """Returns the view of a field's array that has the pool slots which have ever been in use."""
         return memory.window(array, [(0, self.rows()), *((0, extent) for extent in array.shape[1:])])
 
     def values(self, array: Array) -> NDArray[Any]:
@@ -138,8 +152,9 @@ class TreePathMapping(SparseMapping):
         self.update(array, is_inactive, np.zeros((), array.dtype))
 
     def update(self, array: Array, index: Any, values: NDArray[Any]) -> None:
-        """`array[index] = values`, wherever the array is."""
-        contents = memory.read(window := self.in_use(array))
+        """Does `array[index] = values`, whether the array is on the host or on a GPU."""
+        window = self.in_use(array)
+        contents = memory.read(window)
         contents[index] = values
         if contents is not window:
             memory.write(window, contents)

@@ -1,4 +1,7 @@
-"""The kernels through which Python activates, deactivates and copies cells."""
+"""The kernels through which Python activates, deactivates and copies cells, and the functions that launch them.
+
+The first four functions are written in the kernel language. Using kernels means that there is only one allocator.
+"""
 
 import operator
 from typing import Any
@@ -16,6 +19,7 @@ from quadrants._sparse.levels import SparseLevel
 
 
 def activate_listed(node: Template, cells: NDArray) -> None:
+    # The tuple hides the parameters' annotations from the type checker.
     arguments: Any = node, cells
     for row in range(arguments[1].shape[0]):
         activate(node, [arguments[1][row, axis] for axis in range(len(arguments[0].shape))])
@@ -38,7 +42,7 @@ def copy_active(target: Template, source: Template, shift: Template) -> None:
 
 
 def _make_room(level: SparseLevel, cells: HostArray[Any] | None) -> None:
-    """A GPU's pools get their memory before the launch. None stands for all cells."""
+    """Grows the pools above `cells` so that all of those can be activated in one launch. None stands for every cell."""
     if not level.tree.may_grow:
         return
     for pooled in level.path.levels:
@@ -52,7 +56,7 @@ def _make_room(level: SparseLevel, cells: HostArray[Any] | None) -> None:
 
 
 def activate_cells(level: SparseLevel, cells: HostArray[Any]) -> None:
-    """`cells` has a row of indices for each, in the shape of the level's node."""
+    """Activates cells of a level. `cells` has a row of indices for each, in the shape of the level's node."""
     if len(cells):
         _make_room(level, cells)
         Services.launch_unobserved(activate_listed, level.node(), np.ascontiguousarray(cells, np.int32))
@@ -64,9 +68,11 @@ def activate_all(level: SparseLevel) -> None:
 
 
 def copy(target: Any, source: Any) -> None:
+    """Writes each active cell of the field `target` from the sparse field `source`, whose offset may differ."""
     offsets = (field._offset or (0,) * len(field.shape) for field in (source, target))
     Services.launch_unobserved(copy_active, target, source, tuple(map(operator.sub, *offsets)))
 
 
 def clear(node: Any) -> None:
+    """Deactivates every cell of a sparse node, or empties every list of a dynamic one."""
     Services.launch_unobserved(deactivate_all, node, node._parent if node._level.lengths else node)

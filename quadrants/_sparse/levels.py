@@ -1,9 +1,14 @@
-"""How a sparse tree is stored.
+"""The data structure of a sparse tree, which is like a multi-level page table.
 
-Each node on the way from the root splits an index into one more *digit* for each of its axes. A node whose blocks are
-allocated on demand has a *pool*, and a *table* with the pool's *slot* for each of its cells. Whatever lies below that
-node, down to the next pool, is an array with the indices `[slot, *digits]`. So is all that lies above the first pool,
-with a single slot.
+Each node on the way from the root splits an index into one more *digit* for each of its axes. A node whose sparse
+blocks are allocated on demand has a *pool* of them, and a *table* that gives the *pool slot* of each of its cells.
+Whatever lies below that node, down to the next pool, is an array with the indices `[slot, *digits]`. So is all that
+lies above the first pool, with 0 as its only slot. For example:
+
+    qd.root.pointer(qd.i, 16).dense(qd.i, 8).place(x)
+    x[i]   is   contents[table[0, i // 8], i % 8]
+
+The table names slot 0 for an inactive cell. That slot holds zeros, so a read needs no branch.
 """
 
 import enum
@@ -27,7 +32,7 @@ from quadrants_codegen.ir.types import Type, i32, u8
 
 
 class NodeKind(enum.Enum):
-    """The value is the name of the method that makes such a node."""
+    """The kind of a tree node. The value is the name of the method that makes such a node."""
 
     DENSE = "dense"
     POINTER = "pointer"
@@ -36,39 +41,45 @@ class NodeKind(enum.Enum):
 
 
 class Digit(NamedTuple):
+    """One digit of the index along an axis, which has `extent` values."""
+
     axis: int
     extent: int
 
 
 @dataclass(frozen=True)
 class TreePath:
-    """The digits of a node's indices, from the outermost, and the sparse levels from the root down to that node."""
+    """The path from the root to a node: the digits of the node's indices, and the sparse levels on the way."""
 
     digits: tuple[Digit, ...] = ()
     levels: tuple["SparseLevel", ...] = ()
 
     def then(self, digits: Sequence[Digit]) -> "TreePath":
+        """Returns this path, extended by further digits but by no sparse level."""
         return TreePath((*self.digits, *digits), self.levels)
 
     @functools.cached_property
     def axes(self) -> list[int]:
+        """The numbers of the axes that have digits, in the order of a cell's indices."""
         return sorted({digit.axis for digit in self.digits})
 
     @functools.cached_property
     def pooled(self) -> "SparseLevel | None":
-        """The last level that has a pool."""
+        """The deepest level that has a pool. The cells at the end of the path lie in that pool's sparse blocks."""
         return next((level for level in reversed(self.levels) if level.pool), None)
 
     @functools.cached_property
     def slot_rank(self) -> int:
-        """How many digits choose the slot. The others choose a cell of the slot's block."""
+        """The number of leading digits that choose the pool slot. The others choose a cell of its sparse block."""
         return len(self.pooled.cell.digits) if self.pooled else 0
 
     @property
     def block_shape(self) -> Shape:
+        """The extents of the digits that choose a cell within a sparse block."""
         return tuple(digit.extent for digit in self.digits[self.slot_rank :])
 
     def extents(self, axis: int) -> list[int]:
+        """Returns the extents of the digits of one axis, from the most significant."""
         return [digit.extent for digit in self.digits if digit.axis == axis]
 
     @property
@@ -77,11 +88,11 @@ class TreePath:
         return tuple(math.prod(self.extents(axis)) for axis in self.axes)
 
     def is_leading(self, position: int) -> bool:
-        """Whether a digit is the first of its axis, and so is out of range if the index is."""
+        """Returns whether a digit is the most significant of its axis, and so is out of range if the index is."""
         return all(digit.axis != self.digits[position].axis for digit in self.digits[:position])
 
     def split(self, indices: Iterable[Any], divide: Any = divmod) -> list[Any]:
-        """The digits of an index for each axis."""
+        """Returns the digits of a cell, given its index along each axis. `divide` is `divmod` for the indices' type."""
         remaining, digits = dict(zip(self.axes, indices)), []
         for position, (axis, extent) in reversed(list(enumerate(self.digits))):
             digit = remaining[axis]
@@ -91,7 +102,7 @@ class TreePath:
         return digits[::-1]
 
     def join(self, digits: Sequence[Any]) -> list[Any]:
-        """The inverse of `split`."""
+        """Returns a cell's index along each axis, given its digits. This is the inverse of `split`."""
         indices: dict[int, Any] = {}
         for (axis, extent), digit in zip(self.digits, digits):
             indices[axis] = indices[axis] * extent + digit if axis in indices else digit
@@ -99,10 +110,13 @@ class TreePath:
 
 
 class TreeArray:
-    """An array with an element for each cell of a lineage: a field's contents, or a part of the tree's bookkeeping."""
+    """An array with an element for each cell at the end of a path: a field's contents, or a part of the bookkeeping.
+
+    Its shape is `(slots, *block_shape)`. `field()` gives the field whose contents it holds, or None.
+    """
 
     array: Array
-    is_of_chunks = False  # Whether it is the table of a dynamic node.
+    is_of_chunks = False  # Whether it is the table of a dynamic node, whose entries name the chunks of lists.
 
     def __init__(
         self, tree: "SparseTree", name: str, type: Type, path: TreePath, element: Shape = (), is_table: bool = False
@@ -112,7 +126,7 @@ class TreeArray:
         self.is_table = is_table
         self.field: weakref.ref[Any] = lambda: None  # type: ignore[assignment]
         # A table has one more entry along each leading digit, which stays 0, and stands for any index out of range.
-        padding = (is_table and path.is_leading(n) for n in range(path.slot_rank, len(path.digits)))
+        padding = (1 if is_table and path.is_leading(n) else 0 for n in range(path.slot_rank, len(path.digits)))
         self.block_shape = (*(extent + more for extent, more in zip(path.block_shape, padding)), *element)
 
     @property
@@ -130,32 +144,39 @@ class TreeArray:
         return False
 
     def move(self, array: Array) -> None:
+        """Switches this tree array, and its field, to new memory."""
         self.array = array
         if (field := self.field()) is not None:
             field._move(array)
 
     def contents(self) -> NDArray[Any]:
-        """The slots that have been in use, on the host."""
+        """Returns, on the host, the part of the array for the pool slots that have ever been in use."""
         rows = self.pool.peak() if self.pool else 1
         return memory.read(memory.window(self.array, [(0, rows), *((0, extent) for extent in self.block_shape)]))
 
 
 class SparseLevel:
-    """The bookkeeping of a sparse node. `above` is its parent's lineage, and `lineage` its own."""
+    """The bookkeeping of one pointer, bitmasked or dynamic node.
 
-    table: TreeArray | None = None  # The slot of each cell's block. An entry that is not positive names none.
+    A level has either `flags`, or a `table` and a `pool`. A dynamic node has `lengths` too.
+    """
+
+    table: TreeArray | None = None  # The pool slot of each cell's sparse block. An entry of 0 or less names none.
     flags: TreeArray | None = None  # For a bitmasked node without a pool: whether each cell is active.
-    lengths: TreeArray | None = None  # For a list.
+    lengths: TreeArray | None = None  # For a dynamic node, the length of each list.
     pool: SparsePool | None = None
 
     def __init__(
         self, node: Any, above: TreePath, digits: Sequence[Digit], is_pooled: bool, max_length: int = 0
     ) -> None:
-        """A list has two digits, for its chunk and for the place in that, and holds at most `longest` elements."""
-        self.node, self.name, self.above, self.max_length = weakref.ref(node), str(node), above, max_length
+        """A dynamic node has a `max_length` and two `digits`: for the chunk, and for the place in the chunk."""
+        self.node, self.name = weakref.ref(node), str(node)
+        self.above = above  # The path to the node's parent.
+        self.max_length = max_length
         self.tree: SparseTree = above.levels[0].tree if above.levels else SparseTree()
         self.path = TreePath((*above.digits, *digits), (*above.levels, self))
-        self.cell = above.then(digits[:1] if max_length else digits)  # What has one entry in the table or in the flags.
+        # The path to the things that each have one entry in the table or the flags: cells, or a list's chunks.
+        self.cell = above.then(digits[:1] if max_length else digits)
         if max_length:
             self.lengths = TreeArray(self.tree, "lengths", i32, above)
         if not is_pooled:
@@ -167,12 +188,15 @@ class SparseLevel:
         self.table.is_of_chunks = bool(max_length)
         parent = above.pooled and above.pooled.pool
         self.pool = SparsePool(self.name, math.prod(self.cell.block_shape) * (parent.most_blocks if parent else 1))
-        self.slot = TreePath(self.cell.digits, self.path.levels)  # What has one entry for each slot.
+        # The path of the arrays that have one entry for each pool slot.
+        self.slot = TreePath(self.cell.digits, self.path.levels)
         self.counters = TreeArray(self.tree, "counters", i32, TreePath(), (len(SparsePool.COUNTERS),))
-        self.origins = TreeArray(self.tree, "origins", i32, self.slot, (len(self.cell.axes),))  # The cell of each slot.
-        self.free, self.states, self.listed, self.releases = (
-            TreeArray(self.tree, name, i32, self.slot) for name in ("free", "states", "listed", "releases")
-        )
+        # The indices of the cell for which each pool slot was last taken.
+        self.origins = TreeArray(self.tree, "origins", i32, self.slot, (len(self.cell.axes),))
+        self.free = TreeArray(self.tree, "free", i32, self.slot)  # The free list: the numbers of unused slots.
+        self.states = TreeArray(self.tree, "states", i32, self.slot)  # Whether each slot is free, taken or garbage.
+        self.listed = TreeArray(self.tree, "listed", i32, self.slot)  # `live_cells` of each, before the latest loop.
+        self.releases = TreeArray(self.tree, "releases", i32, self.slot)  # How often each has been freed, for tapes.
         self.records = self.origins, self.free, self.states, self.listed, self.releases
         self.pool.counters = self.counters
         self.tree.add([self.counters, *self.bookkeeping, *self.records])
@@ -180,25 +204,26 @@ class SparseLevel:
 
     @property
     def bookkeeping(self) -> list[TreeArray]:
-        """What tells which cells are active."""
+        """The arrays that tell which of the level's cells are active."""
         return [tree_array for tree_array in (self.table, self.flags, self.lengths) if tree_array]
 
     def below(self) -> list[TreeArray]:
-        """What must be zero in a cell that is not active, as far as it lies in the same slot as that cell."""
+        """Returns the arrays that must be zero below an inactive cell, down to the tables of the next pools."""
         pooled = self.path.pooled
         found = (each for each in self.tree.tree_arrays if self in each.path.levels and each.path.pooled is pooled)
         return [tree_array for tree_array in found if not (pooled and tree_array in pooled.records)]
 
     def pooled_levels_below(self) -> list["SparseLevel"]:
+        """Returns the levels below this one that have pools."""
         return [level for level in self.tree.pooled_levels if self in level.above.levels]
 
 
 class _VersionToken:
-    """Kernels watch this, and are translated again when it dies."""
+    """An object that dies when the tree's arrays change. The kernels that use the tree are then translated again."""
 
 
 class SparseTree:
-    """All that lies below one sparse node which has only dense ones above it."""
+    """The arrays and pools at and below one sparse node that has only dense nodes above it."""
 
     def __init__(self) -> None:
         self.tree_arrays: list[TreeArray] = []
@@ -209,7 +234,11 @@ class SparseTree:
         _session.current().own(self)
 
     def add(self, tree_arrays: Sequence[TreeArray]) -> None:
-        """Kernels that clear cells must clear these arrays too, so all are translated again."""
+        """Allocates more arrays in this tree.
+
+        A kernel that deactivates cells must zero these arrays too, so all kernels that use the tree are translated
+        again.
+        """
         self.check()
         for tree_array in tree_arrays:
             if not tree_array.pool:
@@ -224,12 +253,15 @@ class SparseTree:
         return any(level.pool and level.pool.may_grow for level in self.pooled_levels)
 
     def grow(self, pool: SparsePool | None = None, more: int = 0) -> None:
-        """Runs between launches. The next launch may need `more` blocks of `pool`."""
-        for level in self.pooled_levels if not self.tapes else ():
+        """Grows the pools that are half full, between launches. The next launch may need `more` slots of `pool`."""
+        if self.tapes:
+            return
+        for level in self.pooled_levels:
             if level.pool and level.pool.grow(more if level.pool is pool else 0):
                 self.versions[:] = [_VersionToken()]
 
     def check(self) -> None:
+        """Raises if the tree has been freed."""
         if self._why_empty:
             raise QuadrantsRuntimeError(f"This sparse node {self._why_empty}.")
 

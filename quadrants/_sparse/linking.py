@@ -1,4 +1,4 @@
-"""Lowers a whole kernel, and gives it the arrays of the sparse trees that it uses."""
+"""The entry point of the sparse lowering: prepares a traced kernel, lowers it, and binds its tree arrays."""
 
 import functools
 from dataclasses import replace
@@ -23,7 +23,7 @@ from quadrants_codegen.target import Code, Lowering, Target
 
 
 class _InliningTarget(Target):
-    """Tells the inliner to leave only composite functions, which reach no array."""
+    """A stand-in target that has the inliner inline every call but those of composites, which access no array."""
 
     name = "sparse"
     keeps_composites = True
@@ -36,8 +36,14 @@ class _InliningTarget(Target):
 
 
 def lower_kernel(virtual: VirtualBuffers) -> None:
+    """Rewrites the traced kernel's body in place, so that it uses tree arrays where it used virtual buffers.
+
+    Calls are inlined and variables forwarded first, so that an index is recognised as a loop's own wherever it was
+    computed. The trace is also given a function that lowers the same body for reverse mode.
+    """
     trace, meanings = virtual.trace, virtual.meanings
-    kernel, names = trace.kernel, {meaning.tree_array: buffer.name for buffer, meaning in meanings.items()}
+    kernel = trace.kernel
+    names = {meaning.tree_array: buffer.name for buffer, meaning in meanings.items()}
     whole = replace(kernel, buffers=[*kernel.buffers, *meanings])
     source = simplified(
         Lowering(_InliningTarget(trace.target)).run(whole, inline_calls, attach_notes, lower_random).body
@@ -46,11 +52,13 @@ def lower_kernel(virtual: VirtualBuffers) -> None:
     buffers: dict[TreeArray, Buffer] = {}
 
     def capture(tree_array: TreeArray) -> Buffer:
+        """Returns the buffer of a tree array, which becomes a hidden parameter of the kernel when it is first used."""
         if tree_array not in buffers:
             if (field := tree_array.field()) is not None:
                 name = names.get(tree_array) or trace.storage_names.get(id(field)) or field._name or tree_array.name
                 buffers[tree_array] = trace.capture(name, tree_array.array, field._form, field)
             else:
+                # A pool's arrays and counters get a sparse mapping too, which tells a tape the slots that are in use.
                 counted = (level.slot for level in tree_array.tree.pooled_levels if tree_array is level.counters)
                 path = tree_array.path if tree_array.pool else next(counted, None)
                 mapping = TreePathMapping(path, ()) if path else None
@@ -59,12 +67,19 @@ def lower_kernel(virtual: VirtualBuffers) -> None:
         return buffers[tree_array]
 
     limit = trace.config.cpu_max_num_threads
-    options, threads = ParallelOptions(threads=1 if limit == 1 else None), limit if limit > 0 else usable_cores()
-    context = LoweringContext(meanings, virtual.no_activate, capture, options, threads * (trace.target.name == "cpu"))
-    # The numbers are drawn in `source` already. This one goes unused, and has each launch bring a new seed.
-    seeding = [Node(ops.RANDOM, u64)] * any(node.op is ops.RANDOM for node in walk_with_callees(kernel.body))
+    options = ParallelOptions(threads=1 if limit == 1 else None)
+    cpu_threads = 0
+    if trace.target.name == "cpu":
+        cpu_threads = limit if limit > 0 else usable_cores()
+    context = LoweringContext(meanings, virtual.no_activate, capture, options, cpu_threads)
+    seeding = []
+    if any(node.op is ops.RANDOM for node in walk_with_callees(kernel.body)):
+        # `source` has no `random` left. This unused one remains so that each launch still brings a new seed.
+        seeding.append(Node(ops.RANDOM, u64))
     kernel.body = seeding + simplified(SparseLowerer(context).body(source))
-    for meaning in meanings.values():  # Gradients ask whether a cell is active, where the kernel only reads it.
+    # The lowerings for reverse mode run later, and test cells that this one only reads, so their arrays are captured
+    # now.
+    for meaning in meanings.values():
         for level in (*meaning.path.levels, meaning.level):
             for tree_array in level.bookkeeping:
                 capture(tree_array)
@@ -75,4 +90,6 @@ def lower_kernel(virtual: VirtualBuffers) -> None:
 
 
 def _for_gradient(seeding: Region, source: Region, context: LoweringContext, is_taped: bool) -> Region:
-    return seeding + simplified((TapedLowerer if is_taped else BareLowerer)(context).body(source))
+    """Returns the body that reverse mode differentiates, for a launch under a tape or for a bare `kernel.grad`."""
+    lowerer = TapedLowerer(context) if is_taped else BareLowerer(context)
+    return seeding + simplified(lowerer.body(source))

@@ -1,4 +1,4 @@
-"""The lists of a dynamic node, inside a kernel."""
+"""The lists of a dynamic node, as kernels use them: `x[i].append(value)`, `length()` and `deactivate()`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -15,18 +15,18 @@ from quadrants._storage.trees import SNode
 
 
 class ListPlace(Place):
-    """What `x[i]` is, if `x` lies in a dynamic node and the list's own index is left out."""
+    """The list that `x[i]` names, if `x` lies in a dynamic node and the list's own index is left out."""
 
     def __init__(self, node: Any, indices: Sequence[Any], field: Any = None) -> None:
-        """The indices have no offset. Without a `field`, an element consists of all fields in the node."""
+        """`indices` have no offset. If `field` is None, an element of the list consists of all fields in the node."""
         self.node, self.indices, self.field = node, list(indices), field
 
     def _length(self) -> Place:
+        """Returns the place of this list's length, in a virtual buffer."""
         level = self.node._path().levels[-1]
         meaning = BufferMeaning(Role.LENGTH, level.above, level)
-        return ArrayView(VirtualBuffers.current().buffer(meaning, level.name, self.node._parent.shape))._subscript(
-            self.indices
-        )
+        lengths = VirtualBuffers.current().buffer(meaning, level.name, self.node._parent.shape)
+        return ArrayView(lengths)._subscript(self.indices)
 
     def length(self) -> Scalar:
         return Scalar(self._length().load().node)
@@ -45,6 +45,7 @@ class ListPlace(Place):
         return position
 
     def _split_among_fields(self, value: Any) -> list[tuple[Any, Any]]:
+        """Pairs each field of the node with its part of `value`: a member of a struct, or an entry of a vector."""
         fields, values = self.node._placed_fields(), list(_members(value))
         if any(field._holds_packed_values for field in fields):
             raise QuadrantsTypeError("This node holds quantised fields. To append to one, write x[i].append(value).")
@@ -72,6 +73,7 @@ class ListPlace(Place):
 
 
 def _members(value: Any) -> Iterator[Any]:
+    """Yields the members of a struct, with nested structs flattened, or else `value` alone."""
     if isinstance(value, Struct):
         yield from (part for member in value._members.values() for part in _members(member))
     else:
@@ -79,13 +81,17 @@ def _members(value: Any) -> Iterator[Any]:
 
 
 def _entries(value: Any) -> Sequence[Any]:
-    return value._entries if isinstance(value, Matrix) else value if isinstance(value, (list, tuple)) else [value]
+    """Returns the entries of a vector, a matrix or a sequence, or else `value` alone."""
+    if isinstance(value, Matrix):
+        return value._entries
+    return value if isinstance(value, (list, tuple)) else [value]
 
 
 def list_at(field: Any, key: Any) -> ListPlace | None:
-    """None if `key` names no list. `field` may be one of structs."""
+    """Returns the list that `field[key]` names, or None if it names no list. `field` may hold structs."""
     first, given = field._member_fields()[0], index_list(key)
-    node: Any = first.snode._parent if isinstance(first.snode, SNode) else first.parent(2)  # Past a packed word.
+    # A quantised field's parent stands for its word, and the node is above that.
+    node: Any = first.snode._parent if isinstance(first.snode, SNode) else first.parent(2)
     if node._list_axis is None or len(given) != len(node.shape) - 1 or node.shape != first.shape:
         return None
     if offset := first._offset:

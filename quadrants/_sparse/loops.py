@@ -1,4 +1,8 @@
-"""The axes of a parallel loop that uses sparse fields. On the CPU, they decide which cells share vector lanes."""
+"""Chooses the axes of a parallel loop that uses sparse fields. On the CPU, they decide which cells share a vector.
+
+The vectoriser works along a loop's last axis, its row. So a loop over a node gets a row that runs along a sparse block,
+and a dense loop is strip-mined so that each row lies in one sparse block.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,16 +21,17 @@ from quadrants_codegen.ir.nodes import Node, axes, const, walk
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32
 
-_FEWEST_LANES, _MOST_LANES = 8, 16  # A longer row repays the cost of starting it.
+_FEWEST_LANES, _MOST_LANES = 8, 16  # The lengths of row that are tiled. A longer row repays the cost of starting it.
 _MOST_SERIAL_ROWS = 64
 _SHORTEST_STRIP = 4
-_APPEND_COST, _CONTENTION_COST = 25, 150  # In simple instructions: of one append, and of its cache misses.
+_APPEND_COST, _CONTENTION_COST = 25, 150  # The costs of one append and of its cache misses, in simple instructions.
 
 
 class Tiling(NamedTuple):
-    """How many of a block's last digits make the row, and how many before those are serial loops within an iteration.
+    """The division of a sparse block's digits: the last `row` make the row, and `serial` before those are serial loops.
 
-    A short row costs more to start than to run. With serial loops, the lanes go through many rows for one start.
+    Any others are axes of the parallel loop. A short row costs more to start than to run, and with serial loops inside
+    an iteration, the lanes go through many rows for one start.
     """
 
     row: int = 1
@@ -34,7 +39,7 @@ class Tiling(NamedTuple):
 
 
 def tiling_of(path: TreePath, may_merge: bool) -> Tiling:
-    """`may_merge` allows a row of two digits, as blocks of 4 x 4 need to fill the lanes."""
+    """Chooses the tiling of a path's sparse blocks. `may_merge` allows a row of two digits, which 4 x 4 cells need."""
     block, digits = path.block_shape, path.digits
     if not path.pooled or len(block) < 2:
         return Tiling()
@@ -47,7 +52,10 @@ def tiling_of(path: TreePath, may_merge: bool) -> Tiling:
 
 
 class SparseBlockLoop(ExitStack):
-    """A parallel loop over the cells of a lineage's blocks, which lasts to the end of a `with` statement."""
+    """A parallel loop over the pool slots and the cells of a path's sparse blocks, which is open within a `with`.
+
+    The caller first emits what depends only on `slot`, and then calls `enter_block`.
+    """
 
     def __init__(
         self, cells: CellEmitter, path: TreePath, end: Term | None, tiling: Tiling, options: ParallelOptions
@@ -57,16 +65,20 @@ class SparseBlockLoop(ExitStack):
         first_row = max(0, len(block) - tiling.row)
         self._outer, self._row = first_row - tiling.serial, block[first_row:]
         self._serial = block[self._outer : first_row]
-        extents = (*block[: self._outer], *[math.prod(self._row)] * bool(self._row))
+        extents = list(block[: self._outer])
+        if self._row:
+            extents.append(math.prod(self._row))
         self.slot, *self._counters = self.enter_context(over_slots(cells, end, extents, options))
         self.callback(setattr, cells.forms, "row", None)
 
     def enter_block(self) -> list[Linear]:
-        """Opens the serial loops, and gives the digits of a cell in its block."""
+        """Opens the serial loops, and returns the digits of the current cell within its sparse block."""
         forms, row, parts = self._cells.forms, self._row, self._counters[self._outer :]
         if row:
-            forms.of((lane := parts[0]).node, range(math.prod(row)))
-            parts = [lane >> row[1].bit_length() - 1, lane & (row[1] - 1)] if len(row) == 2 else parts
+            lane = parts[0]
+            forms.of(lane.node, range(math.prod(row)))
+            if len(row) == 2:
+                parts = [lane >> (row[1].bit_length() - 1), lane & (row[1] - 1)]
             forms.row = LoopRow(lane.node, [part.node for part in parts], self._path.digits[-len(row) :])
         serial = [self.enter_context(self._cells.count(0, extent)) for extent in self._serial]
         values = [*self._counters[: self._outer], *serial, *parts]
@@ -74,17 +86,22 @@ class SparseBlockLoop(ExitStack):
 
 
 def is_faster_on_one_thread(nodes: Sequence[Node], appends: int, threads: int) -> bool:
-    """Whether a loop that appends to lists all over a grid does so little else that one thread beats a few.
+    """Returns whether a loop that appends to many lists does so little else that one worker beats `threads` of them.
 
-    Each append of one thread takes the cache lines of a length and of a chunk from another.
+    With several workers, each append takes the cache lines of a length and of a chunk from another core.
     """
     work = len(nodes) + _APPEND_COST * appends
     return not any(node.op in ops.LOOPS for node in nodes) and work * (threads - 1) < _CONTENTION_COST * appends
 
 
 def strip_length(loop: Node, meanings: Mapping[Buffer, BufferMeaning]) -> int | None:
-    """For a dense loop whose last index walks along the rows of some sparse field's blocks: the length of those."""
-    (begin, end), linear = axes(loop)[-1], LinearForms()
+    """Returns the length of the strips into which a dense loop's last axis should be cut, or None if it should not.
+
+    That is the last extent of a field's sparse blocks, if the loop has constant bounds along its last axis and that
+    index walks along those sparse blocks.
+    """
+    begin, end = axes(loop)[-1]
+    linear = LinearForms()
     if not (begin.op is end.op is ops.CONST and all(bound.type is i32 for bound in loop.args)):
         return None
     for node in walk(loop.regions[0]):
@@ -102,8 +119,12 @@ def strip_length(loop: Node, meanings: Mapping[Buffer, BufferMeaning]) -> int | 
 def over_strips(
     cells: CellEmitter, bounds: Sequence[Node], length: int, options: ParallelOptions
 ) -> Iterator[list[Node]]:
-    """A dense loop with its last axis cut into strips, in the same order. Gives its indices."""
-    b, forms, (begin, end) = cells.b, cells.forms, (int(bound.attr) for bound in bounds[-2:])
+    """Strip mining: opens a dense parallel loop whose last axis is cut into strips of `length`, in the same order.
+
+    Yields the indices that the original loop had.
+    """
+    b, forms = cells.b, cells.forms
+    begin, end = (int(bound.attr) for bound in bounds[-2:])
     strips = range(begin // length, -(-end // length))
     split = (const(i32, bound) for bound in (strips.start, strips.stop, 0, length))
     with b.nested(ops.PARALLEL, (*bounds[:-2], *split), options):

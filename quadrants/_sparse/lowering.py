@@ -1,7 +1,12 @@
-"""Rewrites the accesses to virtual buffers into accesses to the arrays of sparse trees.
+"""The sparse lowering: rewrites the accesses to virtual buffers into accesses to the arrays of sparse trees.
 
-Requires: no calls, but those of composite functions; no `random`; slots forwarded. Ensures: no virtual buffer remains,
-a parallel loop over a node runs over the node's active blocks, and garbage is collected after the loop that made it.
+    for i in x:                for slot, k in (slots in use, range(8)):
+        y[i + 1] = x[i]   =>       i = 8 * origin[slot] + k
+                                   y_contents[activate((i + 1) // 8), (i + 1) % 8] = x_contents[slot, k]
+
+Requires: no calls but those of composite functions, no `random`, and the IR's slots forwarded.
+Ensures: no virtual buffer remains, a parallel loop over a node runs over the node's active sparse blocks, and garbage
+is collected after the loop that made it.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -30,16 +35,19 @@ from quadrants_codegen.ir.types import i32, i64, u1, void
 
 
 class LoweringContext(NamedTuple):
-    """What all lowerings of one kernel have in common."""
+    """The inputs that the ordinary lowering of a kernel shares with its lowerings for reverse mode."""
 
     meanings: Mapping[Buffer, BufferMeaning]
+    # The levels that `qd.no_activate` has named.
     no_activate: Collection[SparseLevel]
     buffer: Callable[[TreeArray], Buffer]
-    options: ParallelOptions  # For the loops that are added.
-    cpu_threads: int  # Unless this is 0, loops and accesses get the forms that the CPU is best at.
+    options: ParallelOptions  # The options of the parallel loops that the lowering adds.
+    cpu_threads: int  # The number of workers. If it is 0, loops and accesses are not reshaped to suit the CPU.
 
 
 class SparseLowerer(Rewriter):
+    """The rewriter that lowers one kernel. It handles the loops itself, and leaves cells and elements to emitters."""
+
     b: ScopedBuilder
 
     def __init__(self, context: LoweringContext) -> None:
@@ -50,19 +58,21 @@ class SparseLowerer(Rewriter):
         self.elements.speculates = bool(context.cpu_threads)
         self.boxes: dict[Node, AccessBox] = {}
         self.garbage: dict[SparseLevel, None] = {}  # The pools to collect before the next parallel loop.
-        self.lists: dict[SparseLevel, None] = {}  # Those to collect at the end of the kernel.
-        self.listings: dict[
-            SparseLevel, tuple[Term, Callable[[Term], Term]]
-        ] = {}  # For serial loops: `end` and `listed`.
+        self.lists: dict[SparseLevel, None] = {}  # The pools of lists, which are collected at the end of the kernel.
+        # For a serial loop over a node: the pool's `end` before the loop, and the function that `listed` returned.
+        self.listings: dict[SparseLevel, tuple[Term, Callable[[Term], Term]]] = {}
+
         # The rest is about the parallel loop that is being rewritten.
-        self.failure: Buffer | None = None  # The number of a message in `failures`, from 1.
+        # The variable in which a thread records a failure, as its number in `failures`.
+        self.failure: Buffer | None = None
         self.failures: dict[tuple[str, Position | None], int] = {}
         self.owned: set[Buffer] = set()  # The fields of which no two iterations reach the same cell.
-        self.marker: Node | None = None  # The load that says that the loop is one over a node.
-        self.indices: list[Node] = []  # If the loop has other axes now, the indices that it had,
-        self.iteration: Node | None = None  # and the number of the iteration that it had.
+        self.marker: Node | None = None  # The load from a VISITS buffer, which marks a loop over a node.
+        self.indices: list[Node] = []  # The values of the original loop's indices, if the new loop has other axes.
+        self.iteration: Node | None = None  # The number of the original loop's iteration, in that case.
 
     def body(self, region: Region) -> Region:
+        """Returns the lowered body of a kernel."""
         with self.b.into([]) as made:
             self.inline(region)
             self.garbage |= self.lists
@@ -76,9 +86,11 @@ class SparseLowerer(Rewriter):
             self.collect()
 
     def meaning(self, node: Node) -> BufferMeaning | None:
+        """Returns the meaning of the virtual buffer that a node accesses, or None for any other node."""
         return self.meanings.get(node.attr) if node.op.effect in ops.ACCESSES else None
 
     def deactivates(self, node: Node) -> bool:
+        """Returns whether a node deactivates a cell or empties a list."""
         meaning = self.meaning(node)
         return bool(meaning and not meaning.tree_array and node.op is ops.STORE and is_const(node.args[-1], 0))
 
@@ -98,14 +110,17 @@ class SparseLowerer(Rewriter):
             return self.indices[node.attr]  # type: ignore[no-any-return]
         if node.op is ops.ITERATION and self.iteration:
             return self.iteration
-        if node.op in (*ops.LOOPS, ops.PARALLEL):  # What an earlier trip has changed is not known at the next.
-            self.cells.deactivations += any(map(self.deactivates, walk([node])))
+        # An earlier trip may have changed cells, so what is known of them before the loop may not hold inside it.
+        if node.op in (*ops.LOOPS, ops.PARALLEL):
+            if any(map(self.deactivates, walk([node]))):
+                self.cells.deactivations += 1
             self.cells.changes += 1
         if node.op is ops.PARALLEL:
             self.parallel(node, args)
         elif node.op is ops.FOR and args[0].op is args[1].op is ops.CONST and args[0].attr < args[1].attr:
-            with self.b.nested(ops.FOR, args, node.attr, node.hints) as self.values[node]:
-                self.forms.of(self.values[node], range(args[0].attr, args[1].attr))
+            with self.b.nested(ops.FOR, args, node.attr, node.hints) as index:
+                self.values[node] = index
+                self.forms.of(index, range(args[0].attr, args[1].attr))
                 self.inline(node.regions[0])
         else:
             return self.copy(node, args)
@@ -114,36 +129,44 @@ class SparseLowerer(Rewriter):
     # ------------------------------------------------------------ what differentiation overrides
 
     def observe(self, level: SparseLevel) -> None:
-        """Told that what the kernel does depends on which of a level's cells are active."""
+        """Is called when what the kernel does depends on which of a level's cells are active."""
 
     def activates(self, level: SparseLevel) -> bool:
-        """Asked before the code that activates a cell of the level."""
+        """Is called before code that would activate a cell of the level, and returns whether to emit that code."""
         if level.lengths:
             self.lists[level] = None
         return True
 
     def deactivate(self, level: SparseLevel, digits: Digits) -> None:
+        """Emits the deactivation of a cell, and notes the pools in which that may leave garbage."""
         self.cells.deactivate(level, digits)
-        self.garbage |= dict.fromkeys([level] * bool(level.pool and not level.lengths) + level.pooled_levels_below())
+        if level.pool and not level.lengths:  # An emptied list keeps its chunks.
+            self.garbage[level] = None
+        self.garbage |= dict.fromkeys(level.pooled_levels_below())
 
     def loaded(self, value: Node, tree_array: TreeArray, digits: Digits) -> Node:
-        """What the kernel sees of a value that was loaded from a field."""
+        """Returns what the kernel sees of a value that was loaded from a field."""
         return value
 
     def listed(self, level: SparseLevel, end: Term) -> Callable[[Term], Term]:
-        """Gives what tells `Cells.live_cells` for a slot, as it was before the loop."""
+        """Saves each pool slot's `live_cells` before a loop, and returns a function that loads that for a slot."""
         collection.list_blocks(self.cells, level, end, self.context.options)
         return lambda slot: self.cells.at(ops.LOAD, level.listed, slot)
 
     # ------------------------------------------------------------ accesses
 
     def virtual_access(self, node: Node, args: tuple[Node, ...], meaning: BufferMeaning) -> Node | None:
-        cells, (role, path, level, tree_array) = self.cells, meaning
+        """Emits what an access to a virtual buffer stands for, as the buffer's `Role` defines it."""
+        cells = self.cells
+        role, path, level, tree_array = meaning
         if tree_array and role is Role.CONTENTS:
-            # A loop over blocks has no order that a program could rely on, so its races may have lanes.
-            hints = (Hint.WAS_ATOMIC,) * (node.op is ops.STORE and self.marker is not None)
-            hints += (Hint.OWNED,) * (node.attr in self.owned)
-            access = Node(node.op, node.type, args, node.attr, hints=node.hints + hints)
+            hints = node.hints
+            if node.op is ops.STORE and self.marker is not None:
+                # A loop over a node has no order that a program could rely on, so racing stores may be vectorised.
+                hints += (Hint.WAS_ATOMIC,)
+            if node.attr in self.owned:
+                hints += (Hint.OWNED,)
+            access = Node(node.op, node.type, args, node.attr, hints=hints)
             return self.elements.access(access, tree_array, self.boxes.get(node))
         digits = path.split([self.forms.of(index) for index in args[: len(path.axes)]], self.forms.divide)
         if tree_array:
@@ -162,16 +185,23 @@ class SparseLowerer(Rewriter):
         return None
 
     def listing(self, node: Node, level: SparseLevel, digits: Digits) -> Node | None:
+        """Lowers an access to a LISTING buffer: a store lists the pool slots, and a load tests a cell's slot."""
         if node.op is ops.STORE:
             self.observe(level)
-            self.listings[level] = (end := self.cells.end(level)), self.listed(level, end)
+            end = self.cells.end(level)
+            self.listings[level] = end, self.listed(level, end)
             return None
-        (end, listed), slot = self.listings[level], self.cells.find(level.path.levels, digits)
+        end, listed = self.listings[level]
+        slot = self.cells.find(level.path.levels, digits)
         place = self.forms.emit(digits[-1]) if level.lengths else 0
         return ((slot >= FIRST_SLOT) & (slot < end) & (listed(slot) > place)).node
 
     def fail(self, condition: Term, text: str) -> None:
-        """A lane that left its loop here would cost all the others a mask, so the launch fails after the loop."""
+        """Emits a failure of the launch, with the message `text`, if `condition` holds.
+
+        Inside a parallel loop, the thread only records the failure, and the launch fails after the loop. A lane that
+        left the loop here would force a mask on all the other lanes.
+        """
         b = self.b
         if is_const(condition.node, 0):
             return
@@ -185,28 +215,36 @@ class SparseLowerer(Rewriter):
     # ------------------------------------------------------------ parallel loops
 
     def collect(self) -> None:
-        for level in self.garbage if not self.b.has_exited else ():
-            collection.collect(self.cells, level, self.context.options)
-            self.cells.deactivations += 1
+        """Emits a garbage collection for each pool that may have garbage by now."""
+        if not self.b.has_exited:
+            for level in self.garbage:
+                collection.collect(self.cells, level, self.context.options)
+                self.cells.deactivations += 1
         self.garbage = {}
 
     def parallel(self, loop: Node, args: tuple[Node, ...]) -> None:
+        """Emits a parallel loop, followed by the test for a failure inside it and by the collection of its garbage."""
         b, position = self.b, self.b.position
         self.collect()
-        start, failure = len(b.region), slot("failure", i32)
-        self.failure, self.failures = failure, {}
+        start = len(b.region)
+        failure = self.failure = slot("failure", i32)
+        self.failures = {}
         self.emit_parallel(loop, args)
-        self.failure, self.marker, self.iteration, self.indices = None, None, None, []
-        self.owned, self.elements.usual_slots = set(), {}
+        self.failure = self.marker = self.iteration = None
+        self.indices = []
+        self.owned = set()
+        self.elements.usual_slots = {}
         if self.failures:
             b.region.insert(start, Node(ops.STORE, void, (const(i32, 0),), failure, (), position))
             number = Term(b, b.load(failure))
-            for (text, b.position), code in self.failures.items():
+            for (text, failed_at), code in self.failures.items():
+                b.position = failed_at
                 self.fail(number.eq(code), text)
         b.position = position
         self.collect()
 
     def emit_parallel(self, loop: Node, args: tuple[Node, ...]) -> None:
+        """Emits the parallel loop itself: over sparse blocks if it is over a node, else in strips or as it is."""
         sharing, threads = Sharing(loop, set(), False), self.context.cpu_threads
         nodes = list(walk(loop.regions[0]))
         may_deactivate = any(map(self.deactivates, nodes))
@@ -218,35 +256,37 @@ class SparseLowerer(Rewriter):
             loop = Node(loop.op, void, loop.args, replace(loop.attr, threads=1), loop.regions, loop.position)
         visits = (node for node in loop.regions[0] if (meaning := self.meaning(node)) and meaning.role is Role.VISITS)
         if marker := next(visits, None):
-            # A counter is reserved from for a whole row at once, but not within a serial loop.
+            # An atomic whose result is used is done once for a whole row, but not inside a serial loop, so no tiling.
             counts = any(node.op.effect is Effect.UPDATE and node in sharing.used for node in nodes)
             path = self.meanings[marker.attr].path
             tiling = loops.tiling_of(path, not may_deactivate) if may_reshape and not counts else loops.Tiling()
             self.marker = marker
             self.over_sparse_blocks(loop, args, tiling, may_deactivate, uses_gpu_blocks)
         elif may_reshape and (length := loops.strip_length(loop, self.meanings)):
-            with loops.over_strips(self.cells, args, length, loop.attr) as self.indices:
+            with loops.over_strips(self.cells, args, length, loop.attr) as indices:
+                self.indices = indices
                 self.number_iteration(args)
                 self.inline(loop.regions[0])
         else:
             self.copy(loop, args)
 
     def find_hints(self, sharing: Sharing, may_deactivate: bool) -> None:
-        """Later passes cannot see through a look-up, so they are told what the logical indices show."""
+        """Finds the fields whose cells each iteration owns, and those into which the loop only accumulates.
+
+        Later passes cannot see through a look-up, so the accesses get hints that say what the logical indices show.
+        """
         for buffer, accesses in sharing.accesses.items():
-            if (
-                (meaning := self.meanings.get(buffer))
-                and (tree_array := meaning.tree_array)
-                and any(map(writes, accesses))
-            ):
-                if sharing.is_owned(buffer) and not may_deactivate:
-                    self.owned.add(buffer)
-                elif self.context.cpu_threads and (pooled := tree_array.path.pooled):
-                    if all(node.op.combines and node not in sharing.used for node in accesses):
-                        self.elements.usual_slots[tree_array] = self.cells.usual_end(pooled)
+            tree_array = self.meanings[buffer].tree_array if buffer in self.meanings else None
+            if not tree_array or not any(map(writes, accesses)):
+                continue
+            if sharing.is_owned(buffer) and not may_deactivate:
+                self.owned.add(buffer)
+            elif self.context.cpu_threads and (pooled := tree_array.path.pooled):
+                if all(node.op.combines and node not in sharing.used for node in accesses):
+                    self.elements.usual_slots[tree_array] = self.cells.usual_end(pooled)
 
     def number_iteration(self, bounds: tuple[Node, ...]) -> None:
-        """So that random numbers follow from a cell's indices, and not from its slot."""
+        """Emits the iteration's original number, so that random numbers depend on a cell and not on its slot."""
         b, total = self.b, self.cells.number(0).cast(i64)
         for index, begin, extent in zip(self.indices, bounds[::2], extents_of(b, bounds)):
             total = total * Term(b, extent) + (Term(b, index).cast(i64) - Term(b, begin).cast(i64))
@@ -255,15 +295,21 @@ class SparseLowerer(Rewriter):
     def over_sparse_blocks(
         self, loop: Node, bounds: tuple[Node, ...], tiling: loops.Tiling, may_deactivate: bool, uses_gpu_blocks: bool
     ) -> None:
+        """Emits a loop over a node as a loop over the pool slots in use, and over the cells of their sparse blocks.
+
+        A cell's indices follow from the origin of its slot, so the loop's own cell needs no look-up.
+        """
         assert self.marker
         b, cells, forms, path = self.b, self.cells, self.forms, self.meanings[self.marker.attr].path
         self.observe(path.levels[-1])
-        end = cells.end(pooled) if (pooled := path.pooled) else None
+        pooled = path.pooled
+        end = cells.end(pooled) if pooled else None
         listed = self.listed(pooled, end) if pooled and end else None
         with loops.SparseBlockLoop(cells, path, end, tiling, loop.attr) as blocks:
             index: dict[int, Linear] = {}
             if pooled and listed:
-                b.exit_if((count := listed(blocks.slot)).eq(0).node, ops.CONTINUE)
+                count = listed(blocks.slot)
+                b.exit_if(count.eq(0).node, ops.CONTINUE)
                 index = dict(zip(pooled.cell.axes, cells.origin(pooled, blocks.slot)))
             inner = blocks.enter_block()
             if pooled and pooled.lengths:
@@ -274,8 +320,9 @@ class SparseLowerer(Rewriter):
             digits = path.split(logical, forms.divide)
             if flags := path.levels[-1].flags:
                 b.exit_if(cells.at(ops.LOAD, flags, blocks.slot, digits).eq(0).node, ops.CONTINUE)
-            for level in path.levels if not may_deactivate else ():
-                cells.note_active(level, digits, blocks.slot if level.path.pooled is pooled else None)
+            if not may_deactivate:
+                for level in path.levels:
+                    cells.note_active(level, digits, blocks.slot if level.path.pooled is pooled else None)
             self.indices = [forms.emit(form).node for form in logical]
             if not uses_gpu_blocks:
                 self.number_iteration(bounds)

@@ -1,4 +1,7 @@
-"""The nodes at and below a pointer, bitmasked or dynamic one. A node gets its memory when it is first used."""
+"""The tree nodes at and below a pointer, bitmasked or dynamic node.
+
+A node gets its `SparseLevel`, and so its memory, when it is first used. By then it is known how much lies below it.
+"""
 
 import math
 import operator
@@ -16,17 +19,21 @@ from quadrants._storage.memory import Shape
 from quadrants._storage.trees import SNode, sparse_nodes
 from quadrants_codegen.ir.types import i32
 
-# A bitmasked node whose cells hold this many cells of a field is stored as a pointer is, so that loops skip its blocks.
+# A bitmasked node that has at least this many cells of a field in each of its own cells gets a pool, as a pointer node
+# does, so that loops skip its inactive sparse blocks.
 _LEAST_POOLED = 32
 
 
 def _power_of_two(least: int) -> int:
+    """Returns the smallest power of two that is at least `least`."""
     return 1 << (least - 1).bit_length()
 
 
 class SparseNode(SNode):
+    """A pointer, bitmasked or dynamic node, or a dense node or a leaf below one of those."""
+
     _level: SparseLevel | None = None
-    _list_axis: int | None = None  # For a dynamic node, the place of its axis among the indices.
+    _list_axis: int | None = None  # For a dynamic node, the position of its axis among the indices.
 
     def __init__(
         self,
@@ -68,7 +75,10 @@ class SparseNode(SNode):
         return SparseNode(self, NodeKind.DENSE, levels, offset=offset)
 
     def _path(self, cells_below: int = 1) -> TreePath:
-        """`cells_below` is how many cells of the node that asks lie in one of this node."""
+        """Returns the path to this node, and first makes the levels on it that do not exist yet.
+
+        `cells_below` is the number of cells that the descendant which is asking has in each cell of this node.
+        """
         if self._level:
             return self._level.path
         parent, own = self._parent, self._own
@@ -81,7 +91,7 @@ class SparseNode(SNode):
             return above.then(own)
         self._tree._check()
         if self._type is NodeKind.LIST:
-            # With chunks of the square root, neither a list's table nor its last chunk wastes much.
+            # If a chunk's size is the square root of the length, neither the table nor the last chunk wastes much.
             ((axis, max_length),) = own
             chunk = _power_of_two(min(max_length, max(self._chunk_size or 1, math.isqrt(max_length))))
             self._level = SparseLevel(
@@ -92,7 +102,7 @@ class SparseNode(SNode):
         return self._level.path
 
     def _give_memory(self, fields: Sequence[Any], offset: Shape | None) -> None:
-        """Each field has an array of its own, so that neighbouring cells lie side by side."""
+        """Gives each field an array of its own, so that the neighbouring cells of a field are contiguous."""
         path = self._path()
         tree = path.levels[0].tree
         tree_arrays = [TreeArray(tree, "field", field._type, path, field._element_shape) for field in fields]
@@ -107,7 +117,7 @@ class SparseNode(SNode):
         self._give_memory([field], offset)
 
     def _placed_fields(self) -> list[Any]:
-        """Without gradients and duals."""
+        """Returns the live fields that were placed in this node, without gradients and duals."""
         return [field for each in self._placed if (field := each()) is not None and field._primal is None]
 
     def _index_space(self) -> IndexSpace:
@@ -123,7 +133,7 @@ class SparseNode(SNode):
 
     @property
     def _num_dynamically_allocated(self) -> int:
-        """The most blocks that this node has had at one time."""
+        """The most sparse blocks that this node has had at one time."""
         if not (self._level and self._level.pool):
             return 0
         self._level.tree.check()

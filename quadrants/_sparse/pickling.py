@@ -1,4 +1,7 @@
-"""The records of sparse nodes and fields in pickles. Fields that share a node share it again when they are loaded."""
+"""The pickled records of sparse nodes and fields. The guide's page on storage states their format.
+
+A field's record refers to its node, so fields that share a node share it again when they are loaded.
+"""
 
 from typing import Any
 
@@ -11,13 +14,9 @@ from quadrants._sparse.levels import NodeKind
 from quadrants._sparse.nodes import SparseNode
 from quadrants._storage import memory
 from quadrants._storage.field import make_field
-from quadrants._storage.pickling import Record, add_kind
+from quadrants._storage.pickling import Record, add_kind, to_bytes
 from quadrants._storage.trees import SNode, root
 from quadrants_codegen.ir.types import BY_NAME
-
-
-def _to_bytes(values: NDArray[Any]) -> bytes:
-    return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
 def _indices(data: bytes, rank: int) -> NDArray[np.int32]:
@@ -25,12 +24,13 @@ def _indices(data: bytes, rank: int) -> NDArray[np.int32]:
 
 
 def node_record(node: SparseNode) -> Record:
+    """Returns the record of a node, with the indices of its active cells."""
     parent, active = node._parent, b""
     assert parent
     if node._level:
         node._level.tree.check()
         blocks = ActiveSparseBlocks(node._level.path)
-        active = _to_bytes(blocks.indices(blocks.mask))
+        active = to_bytes(blocks.indices(blocks.mask))
     return {
         "type": node._type.value,
         "parent": parent if isinstance(parent, SparseNode) else parent._levels,
@@ -51,7 +51,7 @@ def load_node(type: str, parent: Any, levels: Any, chunk_size: Any, is_pooled: b
 
 
 def field_record(field: Any) -> Record:
-    """Only the cells that are not zero are listed."""
+    """Returns the record of a sparse field, which lists only the cells whose bits are not all zero."""
     array, mapping = field._live(), field._sparse
     blocks = ActiveSparseBlocks(mapping.path)
     values = memory.read(mapping.in_use(array))[blocks.slots]
@@ -63,12 +63,13 @@ def field_record(field: Any) -> Record:
         "dtype": field._type.name,
         "element_shape": field._element_shape,
         "offset": field._offset,
-        "indices": _to_bytes(blocks.indices(is_set)),
-        "data": _to_bytes(values[is_set]),
+        "indices": to_bytes(blocks.indices(is_set)),
+        "data": to_bytes(values[is_set]),
     }
 
 
 def load_field(node: Any, name: str, dtype: str, element_shape: Any, offset: Any, indices: bytes, data: bytes) -> Any:
+    """Makes a field from its record. Its node has been loaded before, and has activated the cells."""
     type = BY_NAME[dtype]
     field: Any = make_field(type, element_shape, name)
     node.place(field, offset=offset)
@@ -82,4 +83,5 @@ def load_field(node: Any, name: str, dtype: str, element_shape: Any, offset: Any
 
 def add_kinds() -> None:
     add_kind(2, "sparse node", (SparseNode,), node_record, load_node)
-    add_kind(2, "sparse field", (), field_record, load_field)  # Such a field has the class of any other.
+    # It has no class of its own, so the kind "storage" passes such fields on.
+    add_kind(2, "sparse field", (), field_record, load_field)

@@ -1,10 +1,11 @@
-"""What fields and ndarrays share: their contents, as Python and as kernels reach them."""
+"""`Storage`, the base class of fields and ndarrays: indexing, filling and copying, from Python and in kernels."""
 
 import functools
 import math
 import operator
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -31,25 +32,30 @@ from quadrants_codegen.ir.types import Type
 
 _BadIndex = also(QuadrantsIndexError, AssertionError)
 _LARGEST_FLOAT = {16: 65504.0, 32: float(np.finfo(np.float32).max), 64: sys.float_info.max}
-_LEAST_TILED = 1 << 17  # NumPy fills fewer scalars with one number as fast as anything.
-_ADDED_BY_A_LIBRARY = 2  # A value of `dtype.isbuiltin`.
+_LEAST_TILED = 1 << 17  # For fewer scalars, NumPy's `fill` is as fast as repeating a tile.
+_ADDED_BY_A_LIBRARY = 2  # The value of `dtype.isbuiltin` for a dtype that is not NumPy's own.
 _LARGEST_EXACT = 2**24  # Every integer up to this is an f32.
 
-# The indices that each axis allows. Then, unless an index is physical as it stands or only its mapping can tell, each
-# physical axis as a digit of an index: the logical axis, its first index, the digit's unit and its extent.
+# What the fast path of `_physical_index` needs. The first list has the indices that each logical axis allows. The
+# second describes each physical axis as a digit of an index, by its logical axis, that axis's first index, the digit's
+# unit and its extent. It is empty if logical indices are physical ones, or if only the mapping can convert them.
 _Indexing = tuple[list[range], list[tuple[int, int, int, int]]]
 
 
 class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
-    """Elements are scalars, vectors or matrices. `_array` is in physical order, with the element's axes last."""
+    """An array of scalars, vectors or matrices that Quadrants manages: a field or an ndarray.
+
+    `_array` is the physical array, whose last axes are those of an element. It is None before the storage is placed,
+    and after it is freed.
+    """
 
     __slots__ = ("_descriptor",)  # The native executor reads a slot many times faster than an attribute.
 
-    _is_fixed: bool  # Whether kernels are compiled for its extents.
+    _is_fixed: bool  # True for a field, since kernels are compiled for a field's extents.
     _layout: Any = None  # The `StorageLayout` that it was given, if any.
-    _indexing: _Indexing | None = None  # It is worked out when Python first names an element.
-    _sparse: SparseMapping | None = None  # Its mapping, if it lies in a sparse node.
-    _variable: Any = None  # How automatic differentiation sees `_array`, once it has asked.
+    _indexing: _Indexing | None = None  # It is computed when Python first indexes the storage.
+    _sparse: SparseMapping | None = None  # The same as `_mapping`, if the storage lies in a sparse node.
+    _variable: Any = None  # Automatic differentiation caches its description of `_array` here.
 
     def __init__(self, type: Type, element_shape: Shape, name: str = "") -> None:
         if not isinstance(type, Type):
@@ -57,7 +63,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         self._type, self._element_shape, self._name = type, element_shape, name
         self._array: Array | None = None
         self._form: ArrayForm | None = None
-        self._descriptor: bytes | None = None  # What the native executor reads in place of those two.
+        self._descriptor: bytes | None = None  # The native executor reads this in place of `_array` and `_form`.
         self._shape: Shape | None = None
         self._mapping: IndexMapping | None = None
         self._offset: Shape | None = None
@@ -65,27 +71,33 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
 
     @classmethod
     def _blank(cls, type: Type, element_shape: Shape) -> Any:
-        """Without memory so far."""
-        Storage.__init__(made := cls.__new__(cls), type, element_shape)
+        """Returns an instance that has no memory yet, without running the constructor of its class."""
+        made = cls.__new__(cls)
+        Storage.__init__(made, type, element_shape)
         return made
 
     def _attach(
         self, array: Array, mapping: IndexMapping | None = None, offset: Shape | None = None, pitch: int | None = None
     ) -> None:
+        """Makes `array` this storage's physical array. The session will release it at `qd.reset()`."""
         extents = array.shape[: len(array.shape) - len(self._element_shape)]
-        self._array, self._mapping, self._offset = array, mapping, offset if offset and any(offset) else None
+        self._array, self._mapping = array, mapping
+        self._offset = offset if offset and any(offset) else None
         self._shape = mapping.shape(extents) if mapping else extents
         if isinstance(mapping, SparseMapping):
             self._sparse = mapping
         self._form = form_of(array, len(self._element_shape), self._is_fixed, mapping, self._offset, pitch)
-        self._descriptor, self._indexing, self._variable = descriptor_of(array, self._form), None, None
+        self._descriptor = descriptor_of(array, self._form)
+        self._indexing = self._variable = None
         _session.current().own(self)
 
     def _release(self, why: str = "was freed by qd.reset() or a later qd.init(): allocate it again") -> None:
-        self._array, self._form, self._descriptor, self._why_empty = None, None, None, why
-        self._variable = None
+        """Drops the memory. `why` completes the message of the error that any later use raises."""
+        self._array = self._form = self._descriptor = self._variable = None
+        self._why_empty = why
 
     def _live(self) -> Array:
+        """Returns the physical array, or raises if the storage has not been placed or has been freed."""
         if _hooks.listener and self._is_fixed and not state.trace:
             _hooks.listener.before_use()
         if self._array is None:
@@ -99,14 +111,14 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
 
     @property
     def shape(self) -> Any:
-        """The extent of each axis, without those of an element."""
+        """The extent of each axis, without the axes of a vector or matrix element."""
         if self._shape is None:
             self._live()
         return self._shape
 
     @property
     def layout(self) -> Any:
-        """The axes from the outermost in memory, or None for their own order; else the layout object."""
+        """The order of the axes in memory from the outermost, or the layout object. It is None for row-major order."""
         return self._mapping and (self._mapping.permutation or self._layout)
 
     def __repr__(self) -> str:
@@ -153,6 +165,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
             self._write(self._physical_index(key), value, self._element_shape)
 
     def _write(self, index: Shape, value: Any, shape: Shape) -> None:
+        """Stores `value` at a `_physical_index`, and activates a sparse cell. `shape` is that of the value."""
         array = self._live()
         if self._sparse:
             self._converted(value, shape)  # A value that is refused activates nothing.
@@ -167,25 +180,40 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
             array[index] = self._converted(value, shape)
 
     def _before_write(self, index: Shape = ()) -> None:
+        """Tells a tape, or any other interceptor, that Python is about to write at `index`, or everywhere."""
         if interceptor := _hooks.interceptor.get():
             interceptor.before_write(self, index)
 
     def _located(self, index: Shape) -> Shape:
-        """Where an element lies now. Only a sparse field's can move."""
+        """Returns where in `_array` an element lies now, given its `_physical_index`. Only a sparse field's moves."""
         return self._sparse.locate(index, False) if self._sparse and index else index
 
+    def _load_scalar(self, index: Shape) -> Any:
+        return memory.read(memory.part(self._live(), self._located(index))).item()
+
+    def _check_scalar(self, value: Any) -> None:
+        if not _fits(value, self._type):
+            self._converted(value, ())
+
     def _host_place(self, key: Any) -> Place:
+        """Returns the place of the element that `key` names, for use outside kernels."""
         return self._place_at(self._physical_index(key))
 
     def _place_at(self, index: Shape) -> Place:
         if not self._element_shape:
-            return _HostCell(self, index)
-        return MatrixPlace(self._element_shape, lambda entry: _HostCell(self, index + entry), type=self._type)
+            return HostCell(self, index)
+        return MatrixPlace(self._element_shape, lambda entry: HostCell(self, index + entry), type=self._type)
 
     def _physical_index(self, key: Any) -> Shape:
-        """Python programs read and write elements in loops, so plain indices skip the general checks."""
+        """Returns the index in `_array` of the element that `key` names. A sparse field keeps the logical index.
+
+        Python programs read and write elements in loops, so plain ints that are in bounds take a fast path.
+        """
         ranges, digits = self._indexing or self._find_indexing()
-        plain = key if type(key) is tuple else () if key is None else (key,)
+        if type(key) is tuple:
+            plain = key
+        else:
+            plain = () if key is None else (key,)
         if len(plain) != len(ranges):
             return self._checked_index(key)
         for k, allowed in zip(plain, ranges):
@@ -196,6 +224,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         return tuple(self._mapping.physical(self._from_zero(plain))) if self._mapping else plain
 
     def _find_indexing(self) -> _Indexing:
+        """Computes and caches `_indexing`."""
         shape, mapping = self.shape, self._mapping
         firsts, digits = self._offset or (0,) * len(shape), []
         if isinstance(mapping, NestedMapping) or (self._offset and not mapping):
@@ -208,28 +237,16 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         return self._indexing
 
     def _from_zero(self, indices: Sequence[int]) -> Sequence[int]:
+        """Returns logical indices with the field's offset subtracted."""
         return list(map(operator.sub, indices, self._offset)) if self._offset else indices
 
     def _checked_index(self, key: Any) -> Shape:
-        shape = self._shape or ()
-        given = index_list(key.tolist() if isinstance(key, np.ndarray) else key)
-        try:
-            indices: Sequence[int] = list(map(operator.index, given))
-        except TypeError:
-            raise TypeError(
-                f"A {self._kind} is indexed with integers, not {key!r}. To slice, use to_numpy()."
-            ) from None
-        if len(indices) != len(shape):
-            hint = " Its one element has the index None." * (not shape)
-            raise _BadIndex(wrong_index_count(f"This {self._kind}", len(shape), len(indices)) + hint)
-        indices = self._from_zero(indices)
-        if indices and (min(indices) < 0 or any(map(operator.ge, indices, shape))):
-            first = f", whose first index is {self._offset}" if self._offset else ""
-            raise _BadIndex(f"Index {tuple(given)} is out of bounds for a {self._kind} of shape {shape}{first}.")
+        """The slow path of `_physical_index`: takes any kind of key, and raises the error for a bad one."""
+        indices = self._from_zero(checked_indices(key, self._kind, self._shape or (), self._offset))
         return tuple(self._mapping.physical(indices) if self._mapping else indices)
 
     def _converted(self, value: Any, shape: Shape) -> NDArray[Any]:
-        """One element, converted as a kernel would, from the full precision of Python's numbers."""
+        """Returns one element as a NumPy array, converted as a kernel would, from Python's full precision."""
         if isinstance(value, np.ndarray) and not value.ndim:
             value = value.item()
         kind = self._type
@@ -248,7 +265,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
     # ------------------------------------------------------------ all elements
 
     def fill(self, val: Any) -> None:
-        """Sets every element. One scalar stands for each entry of a vector or matrix."""
+        """Sets every element to `val`. A scalar stands for each entry of a vector or matrix."""
         if state.trace:
             with open_loop(self._index_space()) as indices:
                 self._subscript(indices).store(val)
@@ -261,8 +278,8 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
             self.from_numpy(np.broadcast_to(element, self.shape + self._element_shape))
         else:
             array = self._live()
-            is_noted = _hooks.intercepting or (self._form and self._form.is_pytorch)
-            if isinstance(array, np.ndarray) and array.size < _LEAST_TILED and not is_noted and _fits(val, self._type):
+            watched = _hooks.intercepting or (self._form and self._form.is_pytorch)  # By a tape, or by autograd.
+            if isinstance(array, np.ndarray) and array.size < _LEAST_TILED and not watched and _fits(val, self._type):
                 array.fill(val)
                 return
             element = self._converted(val, self._element_shape)
@@ -273,16 +290,19 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         return logical_view(self._live(), self._mapping)
 
     def to_numpy(self, dtype: Any = None, *, copy: bool | None = True) -> NDArray[Any]:
-        """The contents. With `copy=False`, a view of them, which only storage on the host can give."""
+        """Returns a copy of the contents. `copy=False` asks for a view, which needs storage on the host."""
         return self._values(dtype, copy)
 
     def _values(self, dtype: Any, copy: bool | None) -> NDArray[Any]:
+        """Implements `to_numpy`, whose arguments differ between subclasses. `copy=None` copies only if it must."""
         self._refuse_in_kernel("to_numpy")
         if _hooks.intercepting:
             _hooks.before_read(self, None)
-        view, wanted = self._logical_view(), (dtype._type if isinstance(dtype, DataType) else self._type).dtype
-        if dtype is not None and not isinstance(dtype, DataType):
-            wanted = np.dtype(dtype)
+        view = self._logical_view()
+        if dtype is None:
+            wanted = self._type.dtype
+        else:
+            wanted = dtype._type.dtype if isinstance(dtype, DataType) else np.dtype(dtype)
         if not copy and isinstance(view, np.ndarray) and wanted == view.dtype:
             return view.view()
         if copy is False:
@@ -292,7 +312,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         return values if is_ready else memory.packed(values, wanted)
 
     def from_numpy(self, arr: NDArray[Any]) -> None:
-        """Copies an array of the same shape in, converting its dtype.
+        """Copies in an array of the same shape, converting its dtype.
 
         If the elements are vectors or matrices, the two shapes may differ in axes of length 1.
         """
@@ -313,16 +333,13 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
             memory.write(view, arr.reshape(shape))
 
     def copy_from(self, other: Any) -> None:
-        """Copies in another field, or another ndarray, of the same shape, converting its dtype."""
+        """Copies in a field, or for an ndarray another ndarray, of the same shape, converting its dtype."""
         if getattr(other, "_is_fixed", None) is not self._is_fixed:
             raise also(TypeError, AssertionError)(
                 f"A {self._kind} copies from a {self._kind}, not from {describe(other)}. Use from_numpy."
             )
-        if other.shape != self.shape:
-            raise also(ValueError, AssertionError)(f"copy_from needs the shape {self.shape}, not {other.shape}.")
-        if other._element_shape != self._element_shape:
-            raise QuadrantsTypeError(f"The elements of {other!r} do not fit those of {self!r}.")
-        if not isinstance(other, Storage):  # It is quantised.
+        check_same_shapes(self, other)
+        if not isinstance(other, Storage):  # The source is a quantised field.
             return other._copy(self, other)  # type: ignore[no-any-return]
         target, source = self._logical_view(), other._logical_view()
         if isinstance(self._mapping, NestedMapping) and self._mapping == other._mapping:
@@ -345,11 +362,42 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
             raise QuadrantsTypeError(f"`{method}` cannot be called inside a kernel. Index the {self._kind} instead.")
 
 
+def checked_indices(key: Any, kind: str, shape: Shape, offset: Shape | None) -> list[int]:
+    """Returns the logical indices that a key from Python names, and raises unless they are integers within bounds.
+
+    `kind` is what messages call the storage.
+    """
+    given = index_list(key.tolist() if isinstance(key, np.ndarray) else key)
+    try:
+        indices = list(map(operator.index, given))
+    except TypeError:
+        raise TypeError(f"A {kind} is indexed with integers, not {key!r}. To slice, use to_numpy().") from None
+    if len(indices) != len(shape):
+        hint = "" if shape else " Its one element has the index None."
+        raise _BadIndex(wrong_index_count(f"This {kind}", len(shape), len(indices)) + hint)
+    from_zero = list(map(operator.sub, indices, offset)) if offset else indices
+    if indices and (min(from_zero) < 0 or any(map(operator.ge, from_zero, shape))):
+        first = f", whose first index is {offset}" if offset else ""
+        raise _BadIndex(f"Index {tuple(indices)} is out of bounds for a {kind} of shape {shape}{first}.")
+    return indices
+
+
+def check_same_shapes(target: Any, source: Any) -> None:
+    """Raises unless the two sides of a `copy_from` have the same shape, and elements of the same shape."""
+    if source.shape != target.shape:
+        raise also(ValueError, AssertionError)(f"copy_from needs the shape {target.shape}, not {source.shape}.")
+    if source._element_shape != target._element_shape:
+        raise QuadrantsTypeError(f"The elements of {source!r} do not fit those of {target!r}.")
+
+
 def checked_array(arr: Any, kind: str, shape: Shape, element_shape: Shape) -> NDArray[Any]:
-    """What `from_numpy` was given, in one of NumPy's own dtypes. `kind` is what messages call the storage."""
+    """Checks the dtype and the shape of the argument of `from_numpy`, and returns it in one of NumPy's own dtypes.
+
+    `kind` is what messages call the storage.
+    """
     if not isinstance(arr, np.ndarray):
         raise TypeError(f"from_numpy needs a NumPy array, not {describe(arr)}.")
-    if arr.dtype.isbuiltin == _ADDED_BY_A_LIBRARY and np.can_cast(arr.dtype, np.float32):  # As bfloat16 is.
+    if arr.dtype.isbuiltin == _ADDED_BY_A_LIBRARY and np.can_cast(arr.dtype, np.float32):  # For example, bfloat16.
         arr = arr.astype(np.float32)
     if arr.dtype.kind not in "biuf":
         advice = _missing_dtypes.for_array(arr.dtype)
@@ -365,7 +413,7 @@ def _without_ones(shape: Shape) -> list[int]:
 
 
 def _fits(value: Any, kind: Type) -> bool:
-    """Whether it is a plain number that NumPy stores as a kernel would, and without a warning."""
+    """Returns whether `value` is a plain number that NumPy stores as a kernel would, and without a warning."""
     given = type(value)
     if given is float or given is np.float64:
         return kind.is_float and bool(abs(value) <= _LARGEST_FLOAT[kind.bits])
@@ -375,14 +423,14 @@ def _fits(value: Any, kind: Type) -> bool:
 
 
 def logical_view(array: Array, mapping: IndexMapping | None) -> Array | None:
-    """The array with its axes in logical order; None if strides cannot express that."""
+    """Returns a view of `array` with its axes in logical order, or None if strides cannot express the mapping."""
     if mapping is None:
         return array
     return None if mapping.permutation is None else memory.untransposed(array, mapping.permutation)
 
 
 def logical_values(array: Array, mapping: IndexMapping | None, shape: Shape) -> NDArray[Any]:
-    """For an array that has no logical view. `shape` is logical, and leaves out the element's axes."""
+    """Returns a copy in logical order of an array that has no `logical_view`. `shape` is without an element's axes."""
     if isinstance(mapping, SparseMapping):
         return mapping.values(array)
     physical = memory.read(array)
@@ -394,30 +442,31 @@ def logical_values(array: Array, mapping: IndexMapping | None, shape: Shape) -> 
 
 
 def _every_index(mapping: IndexMapping | None, shape: Shape) -> tuple[Any, ...]:
+    """Returns a NumPy index that gathers every element from the physical array, in logical order."""
     assert mapping
     return tuple(np.broadcast_arrays(*mapping.physical(np.indices(shape, sparse=True))))
 
 
-class _HostCell(Place):
-    """One scalar of an element, so that `x[i].y = 1` in Python writes through."""
+@dataclass(eq=False)
+class HostCell(Place):
+    """The place of one scalar of an element in Python, through which `x[i].y = 1` reaches the storage."""
 
-    def __init__(self, storage: Storage, index: Shape) -> None:
-        self.storage, self.index = storage, index
+    storage: Any  # A `Storage`, or a field of quantised scalars, which has the same three methods.
+    index: Shape
 
     def load(self) -> Any:
-        return memory.read(memory.part(self.storage._live(), self.storage._located(self.index))).item()
+        return self.storage._load_scalar(self.index)
 
     def store(self, value: Any) -> None:
         check_changeable(None)
         self.storage._write(self.index, value, ())
 
     def check(self, value: Any) -> None:
-        if not _fits(value, self.storage._type):
-            self.storage._converted(value, ())
+        self.storage._check_scalar(value)
 
 
 class MatrixElements:
-    """For storage whose elements are vectors or matrices."""
+    """A mixin that gives `n` and `m` to storage whose elements are vectors or matrices."""
 
     _element_shape: Shape
 
@@ -429,11 +478,11 @@ class MatrixElements:
     @property
     def m(self) -> int:
         """The number of columns of an element."""
-        return (*self._element_shape, 1)[1]
+        return self._element_shape[1] if len(self._element_shape) == 2 else 1
 
 
 def integers(values: Any, what: str) -> Shape:
-    """One integer, or a sequence of them."""
+    """Returns an integer, or a sequence of integers, as a tuple. `what` names the argument in the error."""
     try:
         is_one = not isinstance(values, Sequence) and not getattr(values, "ndim", 0)
         return tuple(map(operator.index, [values] if is_one else values))
@@ -443,6 +492,7 @@ def integers(values: Any, what: str) -> Shape:
 
 
 def checked_extents(shape: Any) -> Shape:
+    """Returns a `shape` argument as a tuple of positive integers."""
     extents = integers(shape, "shape")
     if any(extent < 1 for extent in extents):
         raise also(QuadrantsRuntimeError, ValueError)(f"Each extent of a shape must be positive, not {extents}.")

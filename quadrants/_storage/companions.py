@@ -1,6 +1,7 @@
-"""The *companions* of storage: `.grad` holds its adjoints, and `.dual` its tangents.
+"""The *companions* of storage: `.grad`, which holds its adjoints, and `.dual`, which holds its tangents.
 
-A gradient has a dual too, for forward over reverse mode. Nothing else that is a companion has one of its own.
+The storage that has them is the *primal*. A gradient has a dual too, for forward mode over reverse mode. No other
+companion has a companion of its own.
 """
 
 import functools
@@ -11,42 +12,49 @@ from typing import Any, TypeVar
 from quadrants._errors import QuadrantsRuntimeError
 from quadrants_codegen.ir.types import Type
 
+# What messages call each companion.
 NOUNS = {"grad": "gradient", "dual": "dual"}
 
 _with_companions: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class Companions:
-    """What gives fields, ndarrays and struct fields their `.grad` and `.dual`."""
+    """A mixin that gives fields, ndarrays and storage of structs their `.grad` and `.dual`."""
 
-    _companion_names: tuple[str, ...] = tuple(NOUNS)  # Those that it may have.
-    _primal: "weakref.ref[Any] | None" = None  # What this is a companion of.
-    _was_asked_for = False  # Whether it is a companion that must be placed before its field is differentiated.
+    _companion_names: tuple[str, ...] = tuple(NOUNS)  # The companions that this storage may have.
+    _primal: "weakref.ref[Any] | None" = None  # The storage of which this is a companion.
+    # True for a companion that `needs_grad` or `needs_dual` asked for, which must be placed before its primal is
+    # differentiated.
+    _was_asked_for = False
 
     @functools.cached_property
     def grad(self) -> Any:
-        """The adjoints, in storage like this. A float field's exists even before it has memory; others' is None."""
+        """The adjoints, in storage of the same shape.
+
+        It is None unless `needs_grad` was given, except for a field of floats, whose `.grad` exists without memory so
+        that it can be placed in a tree.
+        """
         return self._first_companion("grad")
 
     @functools.cached_property
     def dual(self) -> Any:
-        """The tangents. It is to `needs_dual` what `.grad` is to `needs_grad`."""
+        """The tangents, in storage of the same shape. It is like `.grad`, but `needs_dual` asks for it."""
         return self._first_companion("dual")
 
     def has_grad(self) -> bool:
-        """Whether `.grad` has memory."""
+        """Returns whether `.grad` has memory."""
         return self._has_companion("grad")
 
     def has_dual(self) -> bool:
-        """Whether `.dual` has memory."""
+        """Returns whether `.dual` has memory."""
         return self._has_companion("dual")
 
     def _first_companion(self, name: str) -> Any:
-        """What the companion is unless a factory has set it."""
+        """Returns the initial value of the attribute `name`, if no factory has set it."""
         return None
 
     def _companion(self, name: str) -> Any:
-        """Unlike `getattr`, this never finds a struct's member of that name."""
+        """Returns the companion `name`. Unlike `getattr`, this never finds a struct's member of that name."""
         return object.__getattribute__(self, name)
 
     def _has_companion(self, name: str) -> bool:
@@ -54,7 +62,9 @@ class Companions:
         return companion is not None and companion._array is not None
 
     def _adopt_companion(self, name: str, companion: Any) -> Any:
-        companion._primal, companion._companion_names = weakref.ref(self), ("dual",) if name == "grad" else ()
+        """Marks `companion` as the companion `name` of this storage, and returns it. The caller sets the attribute."""
+        companion._primal = weakref.ref(self)
+        companion._companion_names = ("dual",) if name == "grad" else ()
         return companion
 
 
@@ -62,8 +72,8 @@ _Storage = TypeVar("_Storage", bound=Companions)
 
 
 def asked_for(needs_grad: bool, needs_dual: bool) -> tuple[str, ...]:
-    """The names of the companions that a factory's arguments ask for."""
-    return ("grad",) * bool(needs_grad) + ("dual",) * bool(needs_dual)
+    """Returns the names of the companions that a factory's arguments ask for."""
+    return tuple(name for name, is_needed in (("grad", needs_grad), ("dual", needs_dual)) if is_needed)
 
 
 def check_companions(type: Type, names: tuple[str, ...]) -> None:
@@ -72,11 +82,11 @@ def check_companions(type: Type, names: tuple[str, ...]) -> None:
 
 
 def with_companions(allocate: Callable[[], _Storage], names: tuple[str, ...]) -> _Storage:
-    """Storage that is in no tree, with these companions and no others."""
+    """Returns new storage that is in no tree, with the companions `names`. Each comes from a call of `allocate`."""
     made = allocate()
     for name in NOUNS:
         companion = None
-        if name in names:  # A gradient has the names that follow its own.
+        if name in names:  # If "dual" follows "grad" in `names`, the gradient gets a dual too.
             companion = made._adopt_companion(name, with_companions(allocate, names[names.index(name) + 1 :]))
         setattr(made, name, companion)
     note_companions(made)
@@ -84,11 +94,11 @@ def with_companions(allocate: Callable[[], _Storage], names: tuple[str, ...]) ->
 
 
 def note_companions(storage: Any) -> None:
-    """Told of each field of which a companion may just have got its memory."""
+    """Registers a field for `companions_in_use`. It is called whenever a companion may have got its memory."""
     if storage._is_fixed and (storage.has_grad() or storage.has_dual()):
         _with_companions[id(storage)] = storage
 
 
 def companions_in_use(name: str) -> list[Any]:
-    """That companion of each live field, where it has memory. That of a struct field is listed member by member."""
+    """Returns the companion `name` of each live field, where it has memory. A struct field counts member by member."""
     return [field._companion(name) for field in list(_with_companions.values()) if field._has_companion(name)]

@@ -1,8 +1,8 @@
-"""Copies between arrays on the host, whatever their strides.
+"""Fast copies between arrays on the host, whatever their strides.
 
-NumPy calls its inner loop once for each run along the innermost axis, which takes ten times as long as the copy itself
-if that axis is a vector's. So a large copy is first put in a form with long runs. A kernel is faster still, and has
-the pool's threads, but it is compiled only for a copy that has already taken NumPy about as long as compiling will.
+NumPy calls its inner loop once for each run along the innermost axis. If that axis is a short vector's, the calls take
+ten times as long as the copy itself, so a large copy is first rearranged into long runs. A kernel is faster still, and
+uses all workers. It is compiled only for a kind of copy that has already taken NumPy about as long as compiling will.
 """
 
 import functools
@@ -22,13 +22,13 @@ from quadrants._devices.cores import usable_cores
 from quadrants._lang.trace import state
 from quadrants._services import Services
 
-LEAST_REARRANGED = 1 << 13  # Scalars. NumPy copies fewer in the time that rearranging them takes.
-LEAST_FOR_KERNEL = 1 << 18  # Scalars in one copy,
-KERNEL_AFTER = 1 << 26  # and in all copies of that form so far.
+LEAST_REARRANGED = 1 << 13  # NumPy copies fewer scalars in the time that rearranging the copy takes.
+LEAST_FOR_KERNEL = 1 << 18  # A copy of fewer scalars never uses a kernel.
+KERNEL_AFTER = 1 << 26  # A kernel is compiled once copies with the same dtypes and axes have moved this many scalars.
 
-_THREADS_TO_BEAT_MEMCPY = 4  # One thread of a kernel moves contiguous bytes at a half or a third of its speed.
-_LONGEST_PEELED = 4  # An innermost axis of this length is looped over in Python.
-_TILE_BYTES = 16 << 10  # A repeated element is copied from a tile that stays in the first cache.
+_THREADS_TO_BEAT_MEMCPY = 4  # One worker moves contiguous bytes at a half or a third of the speed of `memcpy`.
+_LONGEST_PEELED = 4  # An innermost axis of at most this length is looped over in Python.
+_TILE_BYTES = 16 << 10  # A repeated element is copied from a tile that stays in the L1 cache.
 
 
 class CopyAxis(NamedTuple):
@@ -40,24 +40,24 @@ class CopyAxis(NamedTuple):
 
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
-    """As `np.copyto` without a check of the dtypes. The source is broadcast, and may overlap the target."""
+    """Copies like `np.copyto`, without a check of the dtypes. The source is broadcast, and may overlap the target."""
     if target.size < LEAST_REARRANGED:
         np.copyto(target, source, "unsafe")
         return
-    if source.shape != target.shape:  # It is converted once, and not at each repetition.
+    if source.shape != target.shape:  # The source is converted once here, and not at each repetition.
         source = np.broadcast_to(source.astype(target.dtype), target.shape)
     elif share_memory(target, source):
         source = source.copy()
     axes = _merged_axes(target, source)
     shape, target_strides, source_strides = zip(*axes)
     target, source = as_strided(target, shape, target_strides), as_strided(source, shape, source_strides)
-    if target.dtype == source.dtype:  # Types of one size then share a kernel.
+    if target.dtype == source.dtype:  # As unsigned integers, all types of one size share a kernel.
         target, source = target.view(f"u{target.itemsize}"), source.view(f"u{source.itemsize}")
     is_repeated = axes[0].source == 0 and target.flags.c_contiguous
     is_memcpy = is_repeated or (
         target.dtype == source.dtype and target.flags.c_contiguous and source.flags.c_contiguous
     )
-    if _suits_kernel(target, source) and _has_earned_kernel(target, source, axes, is_memcpy):
+    if _suits_kernel(target, source) and _kernel_pays(target, source, axes, is_memcpy):
         scaled = tuple(CopyAxis(n, t // target.itemsize, s // source.itemsize) for n, t, s in axes)
         Services.copy_on_host(_span(target), _span(source), scaled)
     elif is_repeated:
@@ -67,16 +67,21 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
 
 
 def _merged_axes(target: NDArray[Any], source: NDArray[Any]) -> tuple[CopyAxis, ...]:
-    """As few as describe the copy, in the order of the target's memory."""
+    """Returns the fewest axes that describe the copy, in the order of the target's memory.
+
+    Two axes merge if, in both arrays, the outer one's stride is the whole length of the inner one.
+    """
     given = (axis for axis in map(CopyAxis, target.shape, target.strides, source.strides) if axis.extent > 1)
     axes: list[CopyAxis] = []
-    for extent, to, of in sorted(given, key=lambda axis: -abs(axis.target)):
-        continues = bool(axes) and axes[-1][1:] == (extent * to, extent * of)
-        axes.append(CopyAxis(extent * axes.pop().extent if continues else extent, to, of))
+    for extent, target_stride, source_stride in sorted(given, key=lambda axis: -abs(axis.target)):
+        if axes and (axes[-1].target, axes[-1].source) == (extent * target_stride, extent * source_stride):
+            extent *= axes.pop().extent
+        axes.append(CopyAxis(extent, target_stride, source_stride))
     return tuple(axes)
 
 
 def _repeat(target: NDArray[Any], element: NDArray[Any]) -> None:
+    """Fills a contiguous array with copies of `element` along its first axis, a whole tile of them at a time."""
     count = min(len(target), _TILE_BYTES // element.nbytes)
     if count < 2:
         _copy_runs(target, np.broadcast_to(element, target.shape))
@@ -92,6 +97,7 @@ def _repeat(target: NDArray[Any], element: NDArray[Any]) -> None:
 
 
 def _copy_runs(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """Copies with NumPy, after removing a short innermost axis: a run becomes one item, or Python loops over it."""
     extent, size = target.shape[-1], target.itemsize
     is_run = target.dtype == source.dtype and target.strides[-1] == source.strides[-1] == size
     if target.ndim > 1 and is_run and (extent > _LONGEST_PEELED or extent * size in (2, 4, 8, 16)):
@@ -105,7 +111,7 @@ def _copy_runs(target: NDArray[Any], source: NDArray[Any]) -> None:
 
 
 def _suits_kernel(target: NDArray[Any], source: NDArray[Any]) -> bool:
-    """Whether a kernel can reach both arrays by 32-bit offsets, and would convert exactly as NumPy does."""
+    """Returns whether the copy is large, and a kernel can do it with 32-bit offsets and exactly NumPy's conversion."""
     kinds = {target.dtype.kind, source.dtype.kind}
     converts_alike = kinds <= {"i", "u"} or {target.dtype.char, source.dtype.char} == {"f", "d"}
     if target.size < LEAST_FOR_KERNEL or not converts_alike or not target.flags.writeable:
@@ -116,7 +122,8 @@ def _suits_kernel(target: NDArray[Any], source: NDArray[Any]) -> bool:
     )
 
 
-def _has_earned_kernel(target: NDArray[Any], source: NDArray[Any], axes: tuple[CopyAxis, ...], is_memcpy: bool) -> bool:
+def _kernel_pays(target: NDArray[Any], source: NDArray[Any], axes: tuple[CopyAxis, ...], is_memcpy: bool) -> bool:
+    """Counts this copy, and returns whether copies of its kind have by now moved enough to repay a kernel."""
     session = _session.active
     if not session or session.config.arch is not HOST or state.trace:
         return False
@@ -127,21 +134,24 @@ def _has_earned_kernel(target: NDArray[Any], source: NDArray[Any], axes: tuple[C
 
 @dataclass
 class _CopyHistory:
+    """The number of scalars that one kind of copy has moved, and the workers that a kernel would have."""
+
     threads: int
     scalars: int = 0
 
 
 @functools.lru_cache(maxsize=1024)
-def _history(*form: object) -> _CopyHistory:
-    """That of one form of copy, in one session."""
+def _history(*key: object) -> _CopyHistory:
+    """Returns the history for a key, which consists of the session, the two dtypes and the axes."""
     limit = _session.config().cpu_max_num_threads
     return _CopyHistory(limit if limit > 0 else usable_cores())
 
 
 def _length(array: NDArray[Any]) -> int:
+    """Returns the length of the array's `_span`."""
     return byte_span(array)[1] // array.itemsize
 
 
 def _span(array: NDArray[Any]) -> NDArray[Any]:
-    """Every cell from its first to its last, with those that lie between its own."""
+    """Returns a flat view of the memory from the array's first cell to its last, including any gaps."""
     return as_strided(array, (_length(array),), (array.itemsize,))

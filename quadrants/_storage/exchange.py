@@ -1,4 +1,4 @@
-"""Lending storage to other libraries, and copying theirs in."""
+"""Sharing storage with NumPy, PyTorch and other users of DLPack, and copying PyTorch's tensors in."""
 
 import contextlib
 from typing import Any
@@ -22,12 +22,14 @@ _CannotShare = also(QuadrantsRuntimeError, BufferError, ValueError)
 
 
 class InteropMethods:
-    """The ways out that storage and tensors have in common. They rest on these three methods."""
+    """A mixin that gives storage and tensors their methods for other libraries. A subclass defines the first three."""
 
     def _logical_view(self) -> Array | None:
+        """Returns a view of the contents in logical order, or None if strides cannot express one."""
         raise NotImplementedError
 
     def _values(self, dtype: Any, copy: bool | None) -> NDArray[Any]:
+        """Returns the contents in logical order, on the host. `copy` has the meaning that it has in `np.asarray`."""
         raise NotImplementedError
 
     def from_numpy(self, arr: NDArray[Any]) -> None:
@@ -37,7 +39,8 @@ class InteropMethods:
         return self._values(dtype, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        if isinstance(self._logical_view(), np.ndarray):  # Whatever the backend, if it was wrapped.
+        # A wrapped NumPy array stays on the host, whatever the backend.
+        if isinstance(self._logical_view(), np.ndarray):
             return _HOST
         return _GPUS.get(_session.current().config.arch, _HOST)
 
@@ -52,26 +55,34 @@ class InteropMethods:
             if view is None and copy is None and dl_device is None:
                 raise _CannotShare(f"DLPack cannot describe this: {_why_no_view(view)}. Use to_numpy().")
             return dlpack.make_capsule(self._values(None, copy), _HOST, max_version)
-        if reason := _why_no_view(view) or ((copy or wanted != device) and "it cannot be copied to a GPU"):
+        reason = _why_no_view(view)
+        if not reason and (copy or wanted != device):
+            reason = "it cannot be copied to a GPU"
+        if reason:
             raise _CannotShare(f"DLPack cannot describe this: {reason}. Use to_numpy().")
         assert isinstance(view, DeviceArray)
         _session.current().device.lend(view.memory, stream)
         return dlpack.make_capsule(as_if_on_host(view), device, max_version)
 
     def to_dlpack(self, versioned: bool = False) -> Any:
-        """A DLPack capsule that shares the memory, and keeps it alive. `versioned` asks for DLPack 1.0."""
+        """Returns a DLPack capsule that shares the memory and keeps it alive. `versioned` asks for DLPack 1.0."""
         return self.__dlpack__(max_version=(1, 0) if versioned else None)
 
     def to_torch(self, device: Any = None, *, copy: bool | None = True) -> Any:
-        """A PyTorch tensor: a copy, by default on the CPU, or with `copy=False` a view. None copies only if it must."""
+        """Returns the contents as a PyTorch tensor: a copy on `device`, which is by default the CPU.
+
+        `copy=False` asks for a view of the memory, and `copy=None` gives a view where there can be one.
+        """
         import torch
 
-        if reason := _why_no_view(array := self._logical_view()):
+        array = self._logical_view()
+        if reason := _why_no_view(array):
             if copy is False:
                 raise _CannotShare(f"to_torch(copy=False) cannot give a view: {reason}.")
             return torch.from_numpy(self._values(None, True)).to(device or "cpu")
         if isinstance(array, DeviceArray) and copy is not False and not torch.cuda.is_available():
-            return torch.from_numpy(self._values(None, True)).to(device or "cpu")  # This PyTorch cannot view it.
+            # A PyTorch without CUDA cannot view the memory.
+            return torch.from_numpy(self._values(None, True)).to(device or "cpu")
         view = torch.from_dlpack(self)
         target = torch.device(device or ("cpu" if copy else view.device))
         if not copy and target.type == view.device.type and target.index in (None, view.device.index or 0):
@@ -89,12 +100,12 @@ class InteropMethods:
         return made
 
     def from_torch(self, arr: Any) -> None:
-        """Copies a PyTorch tensor of the same shape in, converting its dtype."""
+        """Copies in a PyTorch tensor of the same shape, converting its dtype."""
         self.from_numpy(numpy_of_tensor(arr))
 
 
 def numpy_of_tensor(tensor: Any) -> NDArray[Any]:
-    """The values of the tensor that `from_torch` was given."""
+    """Checks the argument of `from_torch`, and returns its values as a NumPy array."""
     if not pytorch.is_tensor(tensor):
         raise TypeError(f"from_torch needs a PyTorch tensor, not {describe(tensor)}.")
     advice = _missing_dtypes.for_array(tensor.dtype)
@@ -107,6 +118,7 @@ def numpy_of_tensor(tensor: Any) -> NDArray[Any]:
 
 
 def _why_no_view(view: Array | None) -> str | None:
+    """Returns the reason why another library cannot share a `_logical_view`, or None if it can."""
     if view is None:
         return "strides cannot express its layout"
     if isinstance(view, DeviceArray) and _session.current().config.arch is not Arch.cuda:

@@ -1,4 +1,4 @@
-"""The functions that allocate."""
+"""`qd.field`, `qd.ndarray` and `qd.tensor`: the functions with which users allocate storage."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,13 +27,15 @@ def _refuse_in_kernel() -> None:
 
 
 def _unplaced(dtype: Any, name: str, companions: tuple[str, ...], shape: Any) -> Any:
+    """Returns a field of any dtype, without memory. `shape` is passed so that a quantised type can refuse it."""
     if isinstance(dtype, PackedType):
         return dtype._field(name, companions, shape)
     if isinstance(dtype, MatrixType):
         return make_field(dtype._leaves()[0], dtype._shape, name, companions)
     if not isinstance(dtype, StructType):
         return make_field(dtype, (), name, companions)
-    floats = float_members(dtype)  # Only they have derivatives. If there are none, a member refuses `companions`.
+    # Only floats have derivatives. If there are none, each member is given `companions`, so that one raises the error.
+    floats = float_members(dtype)
     members = {
         key: _unplaced(type, f"{name}.{key}", companions if not floats or key in floats.members else (), shape)
         for key, type in dtype.members.items()
@@ -51,14 +53,15 @@ def field(
     needs_dual: bool = False,
     layout: Layout = Layout.AOS,
 ) -> Any:
-    """A zeroed field of scalars, vectors, matrices or structs.
+    """Returns a zeroed field of scalars, vectors, matrices or structs.
 
     `order` names the axes from the outermost in memory to the innermost, as in "ji". `offset` is the first index.
-    `needs_grad` allocates another field, `.grad`, and `needs_dual` one more, `.dual`. Without a `shape`, the field
-    must be placed in a tree.
+    `layout` says whether the entries of an element lie together. `needs_grad` allocates another field, `.grad`, and
+    `needs_dual` allocates `.dual`. A field without a `shape` must be placed in a tree.
     """
     _refuse_in_kernel()
-    made = _unplaced(dtype, name, companions := asked_for(needs_grad, needs_dual), shape)
+    companions = asked_for(needs_grad, needs_dual)
+    made = _unplaced(dtype, name, companions, shape)
     leaves = made._member_fields()
     for fields in (leaves, *(made._companion(companion)._member_fields() for companion in companions)):
         lay_out(fields, shape, order, offset, layout)
@@ -68,9 +71,9 @@ def field(
 
 
 def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any:
-    """A zeroed ndarray of scalars, vectors, matrices or structs. A structured NumPy dtype stands for a struct type.
+    """Returns a zeroed ndarray of scalars, vectors, matrices or structs.
 
-    `needs_grad` adds `.grad`, and `needs_dual` adds `.dual`.
+    A structured NumPy dtype stands for a struct type. `needs_grad` adds `.grad`, and `needs_dual` adds `.dual`.
     """
     _refuse_in_kernel()
     if is_record_dtype(dtype):
@@ -81,6 +84,7 @@ def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool =
 
 
 def _ndarray(dtype: Any, shape: Any, companions: tuple[str, ...], axes: Sequence[int] | None) -> Ndarray:
+    """Returns an ndarray of scalars, vectors or matrices. `axes` is their order in memory, from the outermost."""
     _refuse_in_kernel()
     if isinstance(dtype, StructType):
         raise QuadrantsRuntimeError("A tensor cannot hold structs. Use qd.ndarray or qd.field, which can.")
@@ -102,9 +106,10 @@ def tensor(
     needs_grad: bool = False,
     needs_dual: bool = False,
 ) -> Tensor:
-    """A zeroed tensor. `layout` is one of `qd.layouts`, or lists the axes from the outermost in memory.
+    """Returns a zeroed tensor, whose elements are held by an ndarray or by a field, as `backend` says.
 
-    Indices stay logical.
+    `layout` is one of `qd.layouts`, or lists the axes from the outermost in memory. It changes neither the shape nor
+    the meaning of an index.
     """
     rank, companions = len(checked_extents(shape)), asked_for(needs_grad, needs_dual)
     if isinstance(layout, StorageLayout):

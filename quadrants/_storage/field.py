@@ -1,4 +1,4 @@
-"""Fields: storage whose shape is part of the kernels that use it, so that they may capture it."""
+"""Fields: storage whose shape is compiled into the kernels that use it, so that a kernel may use it as a global."""
 
 import enum
 from abc import ABC
@@ -24,7 +24,10 @@ from quadrants._storage.trees import Placeable, SNode, root
 
 
 class Layout(enum.IntEnum):
-    """Whether the entries of an element lie together (AOS), or each has an array of its own (SOA)."""
+    """The choice between an array of structures (AOS) and a structure of arrays (SOA), for a field's `layout=`.
+
+    With AOS, the entries or members of an element lie together. With SOA, each has an array of its own.
+    """
 
     AOS = 0
     SOA = 1
@@ -37,14 +40,14 @@ class Field(Storage, Placeable, ABC):
     _is_fixed = True
     _snode: SNode | None = None
     _holds_packed_values = False  # Whether it is the hidden field of words behind quantised fields.
-    _tree_array: Any = None  # What its sparse node knows it by.
+    _tree_array: Any = None  # For a sparse field, the `TreeArray` that holds its contents.
 
     @property
     def name(self) -> str:
         return self._name
 
     def _first_companion(self, name: str) -> Any:
-        """It exists without memory, so that it can be placed."""
+        """Returns, for a field of floats, a companion without memory, which can then be placed in a tree."""
         if not self._type.is_float or name not in self._companion_names:
             return None
         made = make_field(self._type, self._element_shape, f"{self._name}.{name}")
@@ -54,24 +57,24 @@ class Field(Storage, Placeable, ABC):
     @property
     def snode(self) -> SNode:
         """This field's place in its tree."""
-        if self._snode is None:  # It was given its memory by other means.
+        if self._snode is None:  # A field that was allocated outside a tree gets a node when it is first asked for.
             SNode(root._tree, root, list(enumerate(self.shape)))._add_leaf(self)
         assert self._snode
         return self._snode
 
     def parent(self, n: int = 1) -> SNode | None:
-        """The node `n` levels above this field."""
+        """Returns the node `n` levels above this field."""
         return self.snode.parent(n)
 
     def __str__(self) -> str:
         return repr(self) if state.trace or self._array is None else str(self.to_numpy())
 
     def __copy__(self) -> "Field":
-        """As upstream's, it shares the elements, and no two fields may do that."""
+        """Returns the field itself. Upstream's copy shares the elements, which two fields may never do here."""
         return self
 
     def _move(self, array: Array) -> None:
-        """Its sparse node has given it a larger array."""
+        """Switches a sparse field, and the fields of its entries, to the new array that its pool has allocated."""
         self._attach(array, self._mapping, self._offset)
         for other in list(self.snode._tree._fields.values()):
             if isinstance(other, ComponentField) and other._whole is self:
@@ -97,26 +100,27 @@ class MatrixField(MatrixElements, Field):
         return len(self._element_shape)
 
     def get_scalar_field(self, *indices: int) -> ScalarField:
-        """One entry of every element, as a field that shares this one's memory."""
-        if len(indices) not in (1, 2):
-            raise TypeError(f"get_scalar_field takes a row, or a row and a column, not {len(indices)} indices.")
-        entry = subscript((self.n, self.m), (*integers(indices, "An entry's index"), 0)[:2]).locate(())
-        return ComponentField(self, entry[: self.ndim])
+        """Returns one entry of every element, as a field that shares this field's memory."""
+        return ComponentField(self, checked_entry(self, indices)[: self.ndim])
 
     def _reshaped(self, values: Any, keep_dims: bool) -> Any:
+        """Gives an array of the contents the shape that `keep_dims` asks for."""
         return values.reshape(self.shape + ((self.n, self.m) if keep_dims or self.m > 1 else (self.n,)))
 
     def to_numpy(self, keep_dims: bool = False, dtype: Any = None, *, copy: bool | None = True) -> NDArray[Any]:  # type: ignore[override]
-        """The contents. Unless `keep_dims`, an element of one column has a single axis."""
+        """Returns the contents. An element of one column has a single axis, unless `keep_dims` is set."""
         return self._reshaped(super().to_numpy(dtype, copy=copy), keep_dims)  # type: ignore[no-any-return]
 
     def to_torch(self, device: Any = None, keep_dims: bool = False, *, copy: bool | None = True) -> Any:
-        """As `to_numpy`, but a PyTorch tensor."""
+        """Returns the contents as a PyTorch tensor, with the shape that `to_numpy` gives."""
         return self._reshaped(super().to_torch(device, copy=copy), keep_dims)
 
 
 class ComponentField(ScalarField):
-    """Kernels reach it through the whole field, since they take it that no two fields share memory."""
+    """One entry of every element of a vector or matrix field, as `get_scalar_field` returns it.
+
+    Kernels assume that no two fields share memory, so they reach the entry through the whole field.
+    """
 
     def __init__(self, whole: MatrixField, entry: Shape) -> None:
         super().__init__(whole._type, (), whole._name)
@@ -124,6 +128,7 @@ class ComponentField(ScalarField):
         self._follow()
 
     def _follow(self) -> None:
+        """Points this field at its part of the whole field's current array, if there is one."""
         whole, rank = self._whole, len(self._entry)
         if (array := whole._array) is not None:
             axes = range(len(array.shape))
@@ -137,7 +142,7 @@ class ComponentField(ScalarField):
         return whole and ComponentField(whole, self._entry)
 
     def _to_place(self, node: SNode, offset: Shape | None) -> list[Field]:
-        """Placing entries one by one asks for SOA, so the first of them places the whole."""
+        """Placing entries one by one asks for SOA, so placing the first entry places the whole field as SOA."""
         if self._whole._shape is None:
             node._place_apart(self._whole, offset)
         elif (self._whole._shape, self._whole._offset) != (node.shape, offset if offset and any(offset) else None):
@@ -152,8 +157,15 @@ class ComponentField(ScalarField):
         return self._whole._index_space()
 
 
+def checked_entry(field: MatrixElements, indices: Sequence[int]) -> Any:
+    """Returns the row and the column that the arguments of `get_scalar_field` name. The column is 0 by default."""
+    if len(indices) not in (1, 2):
+        raise TypeError(f"get_scalar_field takes a row, or a row and a column, not {len(indices)} indices.")
+    return subscript((field.n, field.m), (*integers(indices, "An entry's index"), 0)[:2]).locate(())
+
+
 def make_field(dtype: Any, element_shape: Sequence[int], name: str, companions: tuple[str, ...] = ()) -> Field:
-    """Without memory so far. `companions` are only checked here."""
+    """Returns a field that has no memory yet. It only checks that the dtype allows `companions`, and makes none."""
     _session.current()
     type = scalar_type(dtype)
     check_companions(type, companions)
@@ -161,12 +173,12 @@ def make_field(dtype: Any, element_shape: Sequence[int], name: str, companions: 
 
 
 def order_of(axes: Sequence[int]) -> str:
-    """As `qd.field` names axes: (1, 0) is "ji"."""
+    """Returns the `order` argument of `qd.field` for these axes: (1, 0) gives "ji"."""
     return "".join(chr(ord("i") + axis) for axis in axes)
 
 
 def lay_out(fields: Sequence[Field], shape: Any, order: str | None, offset: Any, layout: Layout) -> None:
-    """Places the fields as the arguments of `qd.field` ask. Without a shape they must wait."""
+    """Places fields under `qd.root` as the arguments of `qd.field` ask. Without a `shape`, they stay unplaced."""
     if shape is None:
         if offset is not None or order is not None:
             raise QuadrantsSyntaxError("A field with an `order` or an `offset` needs a `shape`.")

@@ -1,4 +1,4 @@
-"""Whatever can be a kernel's array, as a device takes it."""
+"""Turns a kernel's array argument, whether ours or another library's, into the array that a device takes."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ from quadrants_codegen.ir.types import BY_DTYPE
 
 
 def array_and_form(value: Any, element_rank: int) -> tuple[Array, ArrayForm] | None:
-    """None if `value` is no array. Of another library's, the last `element_rank` axes are those of one element."""
+    """Returns the physical array and the form of an argument, or None if `value` is no array.
+
+    In another library's array, the last `element_rank` axes are taken as those of one element.
+    """
     if isinstance(value := unwrap(value), Storage):
         array = value._live()
         assert value._form
@@ -36,12 +39,16 @@ def array_and_form(value: Any, element_rank: int) -> tuple[Array, ArrayForm] | N
 
 
 def borrow(value: Any) -> Array | None:
-    """Another library's array, without a copy. For a tensor with a lazy negation, see `pytorch.launching`."""
+    """Returns a view of another library's array, or None if `value` is no array.
+
+    The view ignores a tensor's lazy negation, which `pytorch.launching` deals with.
+    """
     if isinstance(value, np.ndarray):
         return value if type(value) is np.ndarray else value.view(np.ndarray)
     if isinstance(value, (np.generic, type)):
         return None
-    if pytorch.is_tensor(value):  # PyTorch exports no tensor that is part of a graph. The version counter is shared.
+    # PyTorch refuses to export a tensor that requires a gradient. The detached tensor shares its version counter.
+    if pytorch.is_tensor(value):
         value = value.detach()
     if _session.active and (adopted := _session.active.device.adopt(value)):
         return adopted

@@ -1,4 +1,4 @@
-"""What compiled code may assume about an array."""
+"""Array forms: what a translation assumes about an array, and what each launch therefore compares."""
 
 import functools
 from typing import NamedTuple
@@ -15,20 +15,21 @@ from quadrants_codegen.ir.types import BY_DTYPE, Type, i32
 
 
 class ArrayForm(NamedTuple):
-    """Two arrays of one form can be given to the same code."""
+    """The properties of an array that are compiled into a kernel. Arrays of equal forms can share a translation."""
 
     type: Type
-    shape: tuple[int | None, ...]  # Physical, and ending with the element's. None comes with the launch.
-    strides: tuple[int, ...] | None  # In elements.
+    # The physical shape, then an element's. Each launch passes the extents that are None.
+    shape: tuple[int | None, ...]
+    strides: tuple[int, ...] | None  # They count scalars, not bytes. Only a field's are known.
     element_shape: tuple[int, ...]
     mapping: IndexMapping | None
     offset: tuple[int, ...] | None
     is_wide: bool  # Whether an extent needs more than an i32.
     is_pytorch: bool  # Whether the memory is a PyTorch tensor's, so that a launch needs `pytorch.launching`.
-    pitch: int | None = None  # For a member of an ndarray of structs. See `Buffer.pitch`.
+    pitch: int | None = None  # For a member of an ndarray of structs, the distance between records. See `Buffer.pitch`.
 
     def buffer(self, name: str) -> Buffer:
-        """What stands for an array of this form in the IR."""
+        """Returns a new buffer, which stands for an array of this form in the IR."""
         return Buffer(name, self.type, Space.GLOBAL, self.shape, self.strides, pitch=self.pitch)
 
 
@@ -40,7 +41,7 @@ def form_of(
     offset: tuple[int, ...] | None = None,
     pitch: int | None = None,
 ) -> ArrayForm:
-    """If `is_fixed`, extents and strides are part of the form, as a field's are."""
+    """Returns the form of an array. If `is_fixed`, as for a field, the form includes the extents and the strides."""
     dtype, rank = array.dtype, len(array.shape) - element_rank
     element_shape = array.shape[rank:]
     shape = array.shape if is_fixed else (None,) * rank + element_shape
@@ -49,17 +50,18 @@ def form_of(
     mapping = mapping.for_any_launch() if mapping and not is_fixed else mapping
     is_wide, is_pytorch = max((0, *array.shape)) > i32.highest, tensor_behind(array) is not None
     form = ArrayForm(type, shape, strides, element_shape, mapping, offset, is_wide, is_pytorch, pitch)
-    return form if isinstance(mapping, SparseMapping) else _interned(form)  # The cache would keep a tree alive.
+    # A sparse form is not interned, since the cache would keep its tree alive.
+    return form if isinstance(mapping, SparseMapping) else _interned(form)
 
 
 @functools.lru_cache(maxsize=4096)
 def _interned(form: ArrayForm) -> ArrayForm:
-    """Comparing two forms is quickest if they are one object."""
+    """Returns one shared object for all equal forms, since a comparison by identity is the fastest."""
     return form
 
 
 def descriptor_of(array: Array, form: ArrayForm) -> Descriptor:
-    """All that the native executor needs of an array."""
+    """Returns the record from which the native executor reads all that it needs to know of an array."""
     tensor, access = tensor_behind(array) if form.is_pytorch else None, Permission.WRITE
     if isinstance(array, np.ndarray):
         flags = array.flags

@@ -1,4 +1,4 @@
-"""Storage in a layout: the mapping that a layout gives, allocating with it, and finding it again."""
+"""Connects a `StorageLayout` to storage: allocates an array in a layout, and finds the layout of existing storage."""
 
 import dataclasses
 import functools
@@ -31,19 +31,25 @@ _FIELD_BY_RANK = (ScalarField, MatrixField, MatrixField)
 
 @dataclass(frozen=True)
 class LayoutMapping(IndexMapping):
-    """Padding hides the logical shape, so this holds it. For an ndarray, that and the table come with each launch."""
+    """The mapping that a `StorageLayout` gives to an array of one logical shape.
+
+    Padding hides the logical shape, so the mapping holds it. An ndarray passes the shape and the table at each launch,
+    so that one compiled kernel serves all sizes.
+    """
 
     layout: StorageLayout
-    extents: tuple[Any, ...]  # Logical.
+    extents: tuple[Any, ...]  # The logical shape.
     is_wide: bool  # Whether an index, or a count of elements, may need 64 bits.
-    table: Any = None  # What a kernel looks the first index up in.
+    table: Any = None  # For a ragged layout, the storage in which a kernel looks up the first index.
+    # The same table, for Python.
     host_table: NDArray[Any] | None = field(default=None, compare=False)
 
     def shape(self, extents: Sequence[Any]) -> tuple[Any, ...]:
         return self.extents
 
     def physical(self, indices: Sequence[Any]) -> list[Any]:
-        indices, table = list(indices), self.table if state.trace else self.host_table
+        indices = list(indices)
+        table = self.table if state.trace else self.host_table
         if table is not None:
             indices[0] = table[indices[0]]
         if state.trace and self.is_wide:
@@ -52,7 +58,8 @@ class LayoutMapping(IndexMapping):
         return [int(index) if isinstance(index, np.integer) else index for index in found]
 
     def for_any_launch(self) -> "LayoutMapping":
-        return LayoutMapping(self.layout, (None,) * len(self.extents), self.is_wide, self.table is not None or None)
+        table = None if self.table is None else True  # Only the presence of a table is part of the code.
+        return LayoutMapping(self.layout, (None,) * len(self.extents), self.is_wide, table)
 
     def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "LayoutMapping":
         if None not in self.extents:
@@ -69,7 +76,7 @@ def storage_over(
     is_fixed: bool = False,
     offset: Shape | None = None,
 ) -> Any:
-    """A field or an ndarray whose elements are those of `array`."""
+    """Returns an ndarray, or if `is_fixed` a field, whose physical array is `array`. Nothing is copied."""
     type = BY_DTYPE[array.dtype.newbyteorder("=")]
     kind = (_FIELD_BY_RANK if is_fixed else CLASS_BY_RANK)[element_rank]
     made = kind._blank(type, array.shape[len(array.shape) - element_rank :])
@@ -85,7 +92,7 @@ def allocate(
     is_fixed: bool = False,
     offset: Shape | None = None,
 ) -> Any:
-    """A zeroed field or ndarray, whose extents may be 0."""
+    """Returns a zeroed ndarray, or if `is_fixed` a field, in a layout. Its extents may be 0."""
     extents = _checked(layout, shape)
     order = list(layout._memory_order(len(extents)))
     (array,) = memory.allocate(tuple(extents[axis] for axis in order), [(type, element_shape)])
@@ -96,7 +103,7 @@ def allocate(
 
 
 def allocate_for(dtype: Any, shape: Shape, layout: StorageLayout, is_fixed: bool, companions: tuple[str, ...]) -> Any:
-    """As `qd.tensor` asks."""
+    """Allocates the storage of `qd.tensor(dtype, shape, layout=layout)`, with its companions."""
     is_compound = isinstance(dtype, MatrixType)
     type, element_shape = (dtype._leaves()[0], dtype._shape) if is_compound else (scalar_type(dtype), ())
     check_companions(type, companions)
@@ -104,6 +111,7 @@ def allocate_for(dtype: Any, shape: Shape, layout: StorageLayout, is_fixed: bool
 
 
 def _mapping(layout: StorageLayout, shape: Shape, extents: Shape, is_fixed: bool) -> IndexMapping | None:
+    """Returns the mapping that a layout gives. `shape` is logical, and `extents` is physical."""
     if type(layout) is StridedLayout:
         return NestedMapping.of(layout._axes(len(shape)))
     is_wide = max((math.prod(extents), *extents, *shape)) >= 2**31
@@ -122,7 +130,7 @@ def require_layout(layout: Any) -> None:
 
 
 def _checked(layout: StorageLayout, shape: Shape) -> Shape:
-    """The physical shape."""
+    """Returns the physical shape for a logical one, after checking a layout that the user has defined."""
     if type(layout).__hash__ is None:
         raise TypeError(f"{type(layout).__name__} must be hashable. Define it with @dataclass(frozen=True).")
     is_ours = type(layout).__module__.startswith("quadrants.")
@@ -131,7 +139,10 @@ def _checked(layout: StorageLayout, shape: Shape) -> Shape:
 
 @functools.lru_cache(maxsize=256)
 def _verified(layout: StorageLayout, shape: Shape) -> Shape:
-    """Kernels do not check their indices, so a user's layout is first tried on every one."""
+    """Returns the physical shape, after checking that the layout gives each element a place of its own within it.
+
+    Kernels do not check their indices, so a faulty layout would otherwise corrupt memory.
+    """
     name, extents = type(layout).__name__, layout.storage_shape(shape)
     if not isinstance(extents, Sequence) or not all(isinstance(n, (int, np.integer)) and n >= 0 for n in extents):
         raise ValueError(f"{name}.storage_shape must give a tuple of extents, but for {shape} it gave {extents!r}.")
@@ -153,6 +164,7 @@ def _verified(layout: StorageLayout, shape: Shape) -> Shape:
 
 
 def layout_of(storage: Storage) -> StorageLayout:
+    """Returns the layout that the storage was given, or else a layout that describes its arrangement."""
     array, rank = storage._live(), len(storage._shape or ())
     if storage._sparse:
         raise TypeError("A sparse field has no layout, since its blocks move. Copy it to a dense field first.")
@@ -169,7 +181,7 @@ def layout_of(storage: Storage) -> StorageLayout:
 
 @dataclass(frozen=True)
 class TensorStorage:
-    """What `tensor.storage` gives."""
+    """The physical side of a tensor, as `tensor.storage` gives it: its layout and its array."""
 
     layout: StorageLayout
     """Where each element is."""

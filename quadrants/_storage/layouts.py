@@ -1,4 +1,4 @@
-"""What a layout is, and the two that storage has without being given one."""
+"""`StorageLayout`, the base class of layouts, and the two layouts that describe storage which was given none."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -8,63 +8,69 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from quadrants._errors import also
 from quadrants._storage.memory import Shape
 from quadrants._storage.nested_mapping import NestedMapping
 
 
 class StorageLayout(ABC):
-    """Where a tensor keeps each element. To define one, subclass this as a frozen dataclass.
+    """A formula that says where a tensor keeps each element. To define one, subclass this as a frozen dataclass.
 
-    Kernels are compiled once for layouts that are equal, so a layout must be hashable and must never change.
+    Equal layouts share compiled kernels, so a layout must be hashable and must never change.
     """
 
-    __module__ = "quadrants.layouts"  # Pickles name it.
+    __module__ = "quadrants.layouts"  # Pickles refer to the class by this public path.
 
     @abstractmethod
     def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape of the physical array, for a logical shape. Raises `ValueError` for one that it cannot hold."""
+        """Returns the physical shape for a logical one. Raises `ValueError` for a shape that it cannot hold."""
 
     @abstractmethod
     def storage_index(self, index: tuple[Any, ...], shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The physical index of a logical one.
+        """Returns the physical index of a logical one. `shape` is the logical shape.
 
-        It is given ints, NumPy arrays and a kernel's runtime values alike, so it must use operators and not branch
-        on them.
+        The items of both arguments may be ints, NumPy arrays or a kernel's runtime values, so the method must compute
+        with operators, and must not branch on them.
         """
 
     def can_preserve_storage_as(self, other: "StorageLayout", rank: int) -> bool:
-        """Whether a tensor of this rank and layout is, as it stands, one of the layout `other`."""
+        """Returns whether a tensor of this layout and rank is already in the layout `other`, without a copy."""
         return self == other
 
     def _memory_order(self, rank: int) -> Sequence[int]:
-        """The axes of a physical array of this rank, from the outermost in memory."""
+        """Returns the axes of a physical array of this rank, from the outermost in memory."""
         return range(rank)
 
     def _without_table(self, shape: Shape) -> tuple["StorageLayout", NDArray[Any] | None]:
-        """Sets data apart from code: a layout, and a table through which the first index goes on its way there."""
+        """Splits this layout into a simpler one and an optional table, through which the first index goes.
+
+        The table is data that each launch passes, so layouts that differ only in their tables share compiled code.
+        """
         return self, None
 
 
 def integer(value: Any, name: str) -> int:
+    """Returns an argument as an int, and refuses a bool. `name` names the argument in the error."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}.")
     return operator.index(value)
 
 
 def ceil_div(extent: Any, size: int) -> Any:
+    """Divides and rounds up. `extent` may be an int, a NumPy array or a kernel's runtime value."""
     return (extent + (size - 1)) // size
 
 
 def replaced(values: Any, by_axis: dict[int, Any]) -> tuple[Any, ...]:
-    """A shape or an index, with other values on some axes."""
+    """Returns a shape or an index in which some axes have other values."""
     return tuple(by_axis.get(axis, value) for axis, value in enumerate(values))
 
 
-class _BadAxis(ValueError, IndexError):
-    """As NumPy's own."""
+_BadAxis = also(ValueError, IndexError)  # NumPy's error for a bad axis has the same two bases.
 
 
 def normalised(axis: int, rank: int, name: str) -> int:
+    """Returns an axis as a number from 0, where a negative one counts from the end."""
     if not -rank <= axis < rank:
         raise _BadAxis(f"{name} is {axis}, which is out of range for a tensor of {rank} dimensions.")
     return axis % rank
@@ -72,7 +78,7 @@ def normalised(axis: int, rank: int, name: str) -> int:
 
 @dataclass(frozen=True)
 class StridedLayout(StorageLayout):
-    """Neighbours along the axis `dim` are neighbours in memory. The other axes may have any strides."""
+    """A layout in which neighbours along the axis `dim` are neighbours in memory. Other axes may have any strides."""
 
     __module__ = "quadrants.layouts"
 
@@ -82,9 +88,12 @@ class StridedLayout(StorageLayout):
         object.__setattr__(self, "dim", integer(self.dim, "dim"))
 
     def _axes(self, rank: int) -> list[int]:
-        """Those of new storage, from the outermost: `dim` and the last one change places."""
-        packed = normalised(self.dim, max(rank, 1), "dim")
-        return [packed if axis == rank - 1 else rank - 1 if axis == packed else axis for axis in range(rank)]
+        """Returns the axes of new storage, from the outermost in memory: `dim` and the last axis change places."""
+        contiguous = normalised(self.dim, max(rank, 1), "dim")
+        axes = list(range(rank))
+        if axes:
+            axes[contiguous], axes[-1] = axes[-1], axes[contiguous]
+        return axes
 
     def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return self.storage_index(shape, shape)
@@ -100,11 +109,11 @@ class StridedLayout(StorageLayout):
 
 @dataclass(frozen=True)
 class FieldLayout(StorageLayout):
-    """That of a field with no packed axis: one in nested blocks, or one whose elements alternate with another's."""
+    """The layout of a field without a contiguous axis: one in nested nodes, or interleaved with another."""
 
     __module__ = "quadrants.layouts"
 
-    axes: Shape  # As those of a `NestedMapping`.
+    axes: Shape  # The logical axis of each physical one, as in a `NestedMapping`.
     extents: Shape
 
     def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

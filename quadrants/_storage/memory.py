@@ -1,4 +1,7 @@
-"""Allocating strided arrays, and moving their contents, alike on the host and on a GPU."""
+"""Allocating, viewing, reading and writing strided arrays.
+
+An `Array` is a NumPy array on the host or a `DeviceArray` on a GPU, and each function here takes both.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,17 +20,22 @@ from quadrants_codegen.ir.types import Type
 
 Shape = tuple[int, ...]
 
-LEAST_ON_DEVICE = 1 << 16  # Scalars. Fewer are not worth compiling a kernel for.
+LEAST_ON_DEVICE = 1 << 16  # A GPU's copy of fewer scalars goes through the host, and compiles no kernel.
 
 _OutOfMemory = also(QuadrantsRuntimeError, MemoryError)
 
 
 def packed_strides(shape: Sequence[int], itemsize: int) -> Shape:
+    """Returns the strides, in bytes, of a row-major array without gaps."""
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def allocate(shape: Shape, members: Sequence[tuple[Type, Shape]]) -> list[Array]:
-    """Zeroed records, row-major over `shape`. Gives an array for each member, whose last axes are the member's own."""
+    """Allocates a zeroed, row-major array of records, and returns a strided view for each member.
+
+    Each member is given as a type and an element shape, and is aligned as in a C struct. The last axes of its view are
+    those of its element.
+    """
     starts, size = [], 0
     for type, element_shape in members:
         starts.append(size + -size % type.size)
@@ -65,18 +73,18 @@ def transposed(array: Array, axes: Sequence[int]) -> Array:
 
 
 def untransposed(array: Array, axes: Sequence[int]) -> Array:
-    """Undoes `transposed`. Axes beyond those that are named stay last."""
+    """Undoes `transposed(array, axes)`. Any further axes of the array stay last."""
     return transposed(array, [*map(axes.index, range(len(axes))), *range(len(axes), len(array.shape))])
 
 
 def is_row_major(array: Array) -> bool:
-    """Whether it has no gaps either. The stride of an axis of one element does not count."""
+    """Returns whether the array is row-major and has no gaps. The stride of an axis of one element is ignored."""
     wanted = packed_strides(array.shape, array.dtype.itemsize)
     return all(extent == 1 or found == stride for extent, found, stride in zip(array.shape, array.strides, wanted))
 
 
 def part(array: Array, index: Shape) -> Array:
-    """What is left once the first axes are fixed."""
+    """Returns the view `array[*index, ...]`, in which the first axes are fixed."""
     if isinstance(array, np.ndarray):
         key: Any = (*index, ...)
         view: Array = array[key]
@@ -86,7 +94,7 @@ def part(array: Array, index: Shape) -> Array:
 
 
 def window(array: Array, box: Sequence[tuple[int, int]]) -> Array:
-    """The part that lies within a begin and an end along each axis."""
+    """Returns the view that lies within a (begin, end) pair for each axis."""
     if isinstance(array, np.ndarray):
         key: Any = (*(slice(*ends) for ends in box), ...)
         view: Array = array[key]
@@ -96,20 +104,21 @@ def window(array: Array, box: Sequence[tuple[int, int]]) -> Array:
 
 
 def read(array: Array) -> NDArray[Any]:
-    """The array itself, if it is on the host."""
+    """Returns the contents on the host: the array itself if it is there already, and otherwise a copy."""
     return array if isinstance(array, np.ndarray) else _mirror(array, is_filled=True)[1]
 
 
 def packed(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A row-major copy."""
+    """Returns a row-major copy that has the given dtype."""
     if values.size < copying.LEAST_REARRANGED or dtype.kind not in "biuf":
         return values.astype(dtype, "C")
-    copying.copy(made := np.empty(values.shape, dtype), values)
+    made = np.empty(values.shape, dtype)
+    copying.copy(made, values)
     return made
 
 
 def write(array: Array, values: Array) -> None:
-    """Converts the dtype. Values on the host may also be one element, which is repeated."""
+    """Copies `values` into `array`, converting the dtype. Values on the host may be one element, which is repeated."""
     mark_written(array)
     size = math.prod(array.shape)
     if isinstance(array, DeviceArray) and size >= LEAST_ON_DEVICE:
@@ -122,6 +131,7 @@ def write(array: Array, values: Array) -> None:
         copying.copy(array, values)
         return
     begin, end = byte_span(array)
+    # The whole span is written back, so the bytes in any gaps must be read first.
     data, mirror = _mirror(array, is_filled=end - begin != size * array.dtype.itemsize)
     copying.copy(mirror, values)
     if data.size:
@@ -129,7 +139,10 @@ def write(array: Array, values: Array) -> None:
 
 
 def _mirror(array: DeviceArray, is_filled: bool) -> tuple[NDArray[np.uint8], NDArray[Any]]:
-    """The bytes that a GPU's array spans, on the host, and the same view of them."""
+    """Returns host memory for the bytes that a GPU's array spans, and a view of it with that array's strides.
+
+    The bytes are read from the GPU only if `is_filled`.
+    """
     begin, end = byte_span(array)
     if is_filled and end > begin:
         data = np.require(array.memory.read(array.offset + begin, end - begin), requirements="W")

@@ -1,4 +1,4 @@
-"""Ndarrays: storage whose shape comes with each launch, so that one compiled kernel serves every size."""
+"""Ndarrays: storage whose shape is passed at each launch, so that one compiled kernel serves every size."""
 
 from abc import ABC
 from collections.abc import Sequence
@@ -27,11 +27,11 @@ class Ndarray(Storage, ABC):
 
     @property
     def shape(self) -> Any:
-        """The extent of each axis, without those of an element."""
+        """The extent of each axis, without the axes of a vector or matrix element."""
         if state.trace:
             try:
                 return state.trace.view_of(self).shape
-            except QuadrantsCompilationError:  # It is a global, whose shape is a constant like any other.
+            except QuadrantsCompilationError:  # The ndarray is a global, so its shape is a compile-time constant.
                 pass
         return super().shape
 
@@ -41,12 +41,12 @@ class Ndarray(Storage, ABC):
 
     @property
     def element_type(self) -> Any:
-        """A scalar, vector or matrix type."""
+        """The type of an element: a scalar, vector or matrix type."""
         return MatrixType(self._element_shape, self.dtype) if self._element_shape else self.dtype
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice) and not state.trace:
-            return BufferView(self, 0, (*self.shape, 0)[0])[key]
+            return BufferView(self, 0, self.shape[0] if self.shape else 0)[key]
         return super().__getitem__(key)
 
     def _member_fields(self) -> list["Ndarray"]:
@@ -87,7 +87,7 @@ CLASS_BY_RANK = (ScalarNdarray, VectorNdarray, MatrixNdarray)
 def make_ndarray(
     dtype: Any, element_shape: Shape, shape: Any, companions: tuple[str, ...] = (), axes: Sequence[int] | None = None
 ) -> Ndarray:
-    """`axes` is the order in memory, from the outermost."""
+    """Returns a zeroed ndarray with its companions. `axes` is the order in memory, from the outermost."""
     check_companions(scalar_type(dtype), companions)
 
     def allocate() -> Ndarray:

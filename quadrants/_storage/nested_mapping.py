@@ -1,4 +1,10 @@
-"""The mapping of `order=`, `layout=` and nested dense blocks."""
+"""The mapping that permutes axes or splits them, for `order=`, for `StridedLayout`, and for nested dense nodes.
+
+Each physical axis holds one *digit* of a logical index, as in a mixed-radix number. For example:
+
+    order="ji"                       axes (1, 0)          x[i, j] is at [j, i]
+    dense(ij, 4).dense(ij, 8)        axes (0, 1, 0, 1)    x[i, j] is at [i // 8, j // 8, i % 8, j % 8]
+"""
 
 import functools
 from collections.abc import Sequence
@@ -12,16 +18,16 @@ from quadrants._lang.arrays import IndexMapping
 
 @dataclass(frozen=True)
 class NestedMapping(IndexMapping):
-    """Each physical axis is one digit of a logical index, and the digits of an index come largest first."""
+    """A mapping whose physical axes are digits of the logical indices, with the most significant digits first."""
 
     axes: tuple[int, ...]  # The logical axis of each physical one.
-    extents: tuple[int, ...] = ()  # Needed only if an index has several digits.
+    extents: tuple[int, ...] = ()  # The physical shape. It is empty unless some index has several digits.
 
     is_dense = True
 
     @staticmethod
     def of(axes: Sequence[int], extents: Sequence[int] = ()) -> "NestedMapping | None":
-        """None if that is plain row-major order."""
+        """Returns the mapping for these physical axes, or None if they are in plain row-major order."""
         if len(set(axes)) < len(axes):
             return NestedMapping(tuple(axes), tuple(extents))
         return None if list(axes) == sorted(axes) else NestedMapping(tuple(axes))
@@ -47,7 +53,10 @@ class NestedMapping(IndexMapping):
         return digits[::-1]
 
     def in_physical_order(self, values: NDArray[Any]) -> NDArray[Any]:
-        """A view of a logical array with an axis for each digit. An element's axes stay last. It needs `extents`."""
+        """Reshapes and transposes a logical array so that its axes are the physical ones. An element's axes stay last.
+
+        The mapping must have `extents`.
+        """
         split, order = _splitting(self.axes, self.extents)
         element = values.shape[len(set(self.axes)) :]
         return values.reshape(split + element).transpose(*order, *range(len(order), len(order) + len(element)))
@@ -61,6 +70,6 @@ class NestedMapping(IndexMapping):
 
 @functools.lru_cache(maxsize=256)
 def _splitting(axes: tuple[int, ...], extents: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The extents of the digits in logical order, and where each physical axis is among them."""
+    """Returns the shape that splits a logical array into digits, and the transposition of those to physical order."""
     positions = sorted(range(len(axes)), key=axes.__getitem__)
     return tuple(extents[position] for position in positions), tuple(map(positions.index, range(len(axes))))

@@ -1,6 +1,8 @@
-"""Pickles. Each object is a call of `quadrants._unpickle(version, kind, record)`, and must load in every later release.
+"""Pickling of storage, values and types, in a format that every later release must load.
 
-The guide's page on storage states the format. A change of it needs a new version, and a reader for the old one.
+Each object is pickled as the call `quadrants._unpickle(version, kind, record)`, where the record is a dict. So a pickle
+names no private class. The guide's page on storage states the format. A change to the format needs a new version, and a
+reader for the old one.
 """
 
 import copyreg
@@ -9,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quadrants._lang.dtypes import PUBLIC, DataType
 from quadrants._lang.matrix import Matrix, Vector, make
@@ -25,9 +28,14 @@ from quadrants._storage.struct_ndarray import StructNdarray, gather
 from quadrants._storage.tensor import MatrixTensor, Tensor, VectorTensor, wrap
 from quadrants_codegen.ir.types import BY_NAME
 
-VERSION = 3  # The latest. Each object is written in the first version that had its kind.
+VERSION = 3  # The latest version. Each object is written in the first version that had its kind.
 
 Record = dict[str, Any]
+
+
+def to_bytes(values: NDArray[Any]) -> bytes:
+    """Returns an array as pickles hold it: row-major and little-endian."""
+    return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
 def _storage_record(storage: Storage) -> Record:
@@ -41,7 +49,7 @@ def _storage_record(storage: Storage) -> Record:
         "offset": storage._offset,
         "order": mapping and mapping.permutation,
         "layout": layout,
-        "data": values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes(),
+        "data": to_bytes(values),
     }
 
 
@@ -56,6 +64,7 @@ def _storage(
     layout: Any,
     data: Any,
 ) -> Storage:
+    """Makes a field or an ndarray from the record of the kind "storage"."""
     type = BY_NAME[dtype]
     made: Storage
     if 0 in shape or (layout and layout.__class__ is not StridedLayout):
@@ -74,7 +83,8 @@ def _matrix_record(matrix: Matrix) -> Record:
     return {"entries": list(matrix._entries), "shape": matrix._shape, "dtype": matrix._type and matrix._type.name}
 
 
-# For each kind: its classes, what gives the record of one, and what takes that record as keywords.
+# For each kind: its classes, the function that gives an object's record, and the function that makes an object from the
+# record's items, as keywords.
 _KINDS: dict[str, tuple[tuple[type, ...], Callable[[Any], Record], Callable[..., Any]]] = {
     "storage": ((*CLASS_BY_RANK, ScalarField, MatrixField, ComponentField), _storage_record, _storage),
     "tensor": ((Tensor, VectorTensor, MatrixTensor), lambda tensor: {"impl": tensor._impl}, wrap),
@@ -96,6 +106,7 @@ _KINDS: dict[str, tuple[tuple[type, ...], Callable[[Any], Record], Callable[...,
 
 
 def _unpickle(version: int, kind: str, record: Record) -> Any:
+    """Makes an object from its record. Every pickle refers to this function, as `quadrants._unpickle`."""
     if version > VERSION:
         raise pickle.UnpicklingError(
             f"This {kind} has format {version}, from a later release. This one reads {VERSION}."
@@ -111,10 +122,10 @@ _unpickle.__module__ = "quadrants"
 def add_kind(
     version: int, kind: str, classes: tuple[type, ...], record: Callable[[Any], Record], make: Callable[..., Any]
 ) -> None:
-    """Has objects of these classes pickled as `kind`, in this version of the format."""
+    """Registers objects of `classes` to be pickled as `kind`. `version` is the first version that had the kind."""
 
     def reduce(value: Any) -> Any:
-        if isinstance(value, StructType) and value._is_dataclass:  # By name, as Python pickles any class.
+        if isinstance(value, StructType) and value._is_dataclass:  # A dataclass is pickled by name, as any class is.
             return value._class.__qualname__
         if kind == "storage" and value._sparse:
             return _unpickle, (2, "sparse field", _KINDS["sparse field"][1](value))

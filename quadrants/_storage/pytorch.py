@@ -1,10 +1,10 @@
-"""What a PyTorch tensor holds beside its memory, and DLPack leaves out.
+"""Handles the state that a PyTorch tensor has beside its memory, which DLPack does not carry.
 
 - Autograd notices that a saved tensor was overwritten by its *version counter*, so each write of ours must raise it.
 - A view such as `z.conj().imag` has a *lazy negation*: its memory holds the values with the opposite sign.
   A lazy conjugation needs no code here, since only complex tensors have one, and kernels do not take those.
 
-This module never imports PyTorch: whoever holds a tensor has done so.
+This module never imports PyTorch, since a program that holds a tensor has done so already.
 """
 
 import contextlib
@@ -32,12 +32,12 @@ def has_lazy_negation(value: Any) -> bool:
 
 
 def awaits_gradient(value: Any) -> bool:
-    """Whether it is a leaf tensor that requires a gradient, and has elements but no `.grad` yet."""
+    """Returns whether `value` is a leaf tensor that requires a gradient, and has elements but no `.grad` yet."""
     return getattr(value, "requires_grad", False) and value.is_leaf and value.grad is None and value.numel() > 0
 
 
 def gradient(tensor: Any) -> Any:
-    """Its `.grad`, which is made if the tensor requires one, so that kernels can add to each cell."""
+    """Returns a tensor's `.grad`, with memory for each cell so that kernels can add to it. It is made if required."""
     if tensor.is_leaf:
         grad = tensor.grad
     else:
@@ -46,13 +46,14 @@ def gradient(tensor: Any) -> Any:
             grad = tensor.grad
     if grad is None and tensor.requires_grad:
         tensor.grad = grad = tensor.new_zeros(tensor.shape)
-    elif grad is not None and not grad.is_contiguous() and 0 in grad.stride():  # `sum()` expands one cell.
+    # The gradient of `sum()` is one cell, broadcast.
+    elif grad is not None and not grad.is_contiguous() and 0 in grad.stride():
         tensor.grad = grad = grad.contiguous()
     return grad
 
 
 def tensor_behind(array: Array) -> Any:
-    """The tensor that `array`, or the array that it is a view of, was borrowed from. None if there is none."""
+    """Returns the PyTorch tensor whose memory `array` borrows, directly or as a view, or None."""
     owner: Any = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
@@ -73,7 +74,7 @@ def _increment_versions(tensors: list[Any]) -> None:
 
 
 def version_incrementer() -> Callable[[list[Any]], None]:
-    """The quickest function that tells autograd of writes to a list of tensors."""
+    """Returns the fastest function that tells autograd of writes to a list of tensors."""
     torch = sys.modules["torch"]
     # In a PyTorch that has the exchange API, its own function takes a list and skips inference tensors.
     return torch.autograd.graph.increment_version if dlpack.tensor_reader(torch.Tensor) else _increment_versions
@@ -81,9 +82,10 @@ def version_incrementer() -> Callable[[list[Any]], None]:
 
 @contextlib.contextmanager
 def launching(arrays: Sequence[Array], written: Sequence[bool], names: Sequence[str]) -> Iterator[list[Array]]:
-    """Surrounds a launch that has tensors among its arrays, and gives the arrays that the kernel is to use.
+    """Surrounds a launch that has tensors among its arrays, and yields the arrays that the kernel is to use.
 
-    A tensor with a lazy negation is replaced by a copy of its values, which is copied back if the kernel writes it.
+    A tensor with a lazy negation is replaced by a copy of its values, which is copied back if the kernel writes it. At
+    the end, autograd is told of each tensor that is `written`.
     """
     usable = list(arrays)
     copies_back = []
@@ -108,7 +110,10 @@ def launching(arrays: Sequence[Array], written: Sequence[bool], names: Sequence[
 
 
 def _twins_of_negated(number: int, arrays: Sequence[Array], written: Sequence[bool], names: Sequence[str]) -> list[int]:
-    """The arrays that are the same negated view as `arrays[number]`, and can therefore share one copy with it."""
+    """Returns the numbers of the arrays that are the same negated view as `arrays[number]`, and can share its copy.
+
+    Raises if any other array overlaps that view and either is written, since the copy would hide the write.
+    """
     negated = arrays[number]
     twins = [
         other

@@ -1,4 +1,4 @@
-"""Fills and copies a field of structs in one pass over its memory, where one for each member would take longer."""
+"""A fast path for `fill` and `copy_from` on structs: one pass over whole records, not one for each member."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from quadrants._storage.base import Storage
 
 
 def fill(parts: Sequence[tuple[Storage, Any]]) -> bool:
-    """Gives each field its value, or says that they must be filled one by one."""
+    """Fills each member's storage with its value, and returns True. Returns False if the fast path does not apply."""
     if (records := _records([field for field, _ in parts])) is None:
         return False
     record = b"".join(field._converted(value, field._element_shape).tobytes() for field, value in parts)
@@ -25,7 +25,7 @@ def fill(parts: Sequence[tuple[Storage, Any]]) -> bool:
 
 
 def copy(fields: Sequence[Storage], sources: Sequence[Storage]) -> bool:
-    """Copies each source to its field, or says that they must be copied one by one."""
+    """Copies each source to its member's storage, and returns True. Returns False if the fast path does not apply."""
     if (target := _records(fields)) is None or (source := _records(sources)) is None:
         return False
     if list(map(_kind, fields)) != list(map(_kind, sources)):
@@ -35,11 +35,15 @@ def copy(fields: Sequence[Storage], sources: Sequence[Storage]) -> bool:
 
 
 def _kind(field: Storage) -> tuple[Any, ...]:
+    """Returns the properties in which two members must agree for a copy of raw bytes."""
     return field._type, field._element_shape, field._shape, field._mapping
 
 
 def _records(fields: Sequence[Storage]) -> NDArray[Any] | None:
-    """The fields' memory with a last axis over one struct, if they are large and their elements follow each other."""
+    """Returns the members' memory as one array of unsigned integers, whose last axis runs over a record.
+
+    Returns None unless the members are large, are on the host, and follow each other in each record without gaps.
+    """
     if not fields or state.trace or _hooks.intercepting:  # A tape is told of each member.
         return None
     if not all(isinstance(field, Storage) for field in fields):  # A quantised member has no memory of its own.

@@ -1,4 +1,4 @@
-"""What a field needs from its mapping if it lies in a sparse node. `quadrants._sparse` implements it."""
+"""The interface between a field and its sparse tree. `quadrants._sparse`, in the layer above, implements it."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -16,29 +16,33 @@ LIST_METHODS = ("append", "length", "deactivate")
 
 
 class SparseMapping(IndexMapping):
-    """The field's array has a first axis over blocks, and where a cell lies in it changes while the program runs."""
+    """The mapping of a field that lies in a sparse node.
+
+    The first axis of the field's array runs over the slots of a pool, each of which holds a sparse block. A cell's
+    place in the array changes as sparse blocks are activated and deactivated.
+    """
 
     tree: Any  # The `SparseTree`.
 
     def physical(self, indices: Sequence[Any]) -> list[Any]:
-        """Python keeps the logical index of an element, and locates it at each access."""
+        """Returns the indices unchanged. Python keeps an element's logical index, and calls `locate` at each access."""
         return list(indices)
 
     @abstractmethod
     def locate(self, index: Shape, activates: bool) -> Shape:
-        """The present index in the array of an element, or of one of its entries."""
+        """Returns the present index in the array of an element, or of one of its entries. It may activate the cell."""
 
     @abstractmethod
     def rows(self) -> int:
-        """How much of the array's first axis has ever been in use. The rest may be only address space."""
+        """Returns how much of the array's first axis has ever been in use. The rest may be only address space."""
 
     @abstractmethod
     def values(self, array: Array) -> NDArray[Any]:
-        """The logical array, with zeros for inactive cells."""
+        """Returns the contents of `array` as a logical array, with zeros for inactive cells."""
 
     @abstractmethod
     def assign(self, array: Array, values: NDArray[Any]) -> None:
-        """Writes the active cells. `values` is a logical array, or one element."""
+        """Writes `values`, which is a logical array or one element, to the active cells of `array`."""
 
     @abstractmethod
     def copy(self, target: Any, source: Any) -> None:
@@ -46,7 +50,7 @@ class SparseMapping(IndexMapping):
 
     @abstractmethod
     def clear_inactive(self, array: Array) -> None:
-        """Zeroes all that is no active cell, in an array with the field's blocks."""
+        """Zeroes all but the active cells of `array`, which is arranged as the field's own array is."""
 
     @abstractmethod
     def activate(self, source: "SparseMapping | None") -> None:
@@ -54,19 +58,19 @@ class SparseMapping(IndexMapping):
 
     @abstractmethod
     def view(self, field: Any) -> ArrayView:
-        """The field inside the kernel that is being traced."""
+        """Returns the view through which the kernel that is being traced accesses the field."""
 
     @abstractmethod
     def index_space(self, field: Any) -> IndexSpace:
-        """The field's active cells."""
+        """Returns the index space of a loop over the field's active cells."""
 
     @abstractmethod
     def list_at(self, field: Any, key: Any) -> Place | None:
-        """The list that `field[key]` names, if the field lies in a dynamic node and the key lacks that node's index."""
+        """Returns the list that `field[key]` names, if `key` omits the index of the field's dynamic node, or None."""
 
 
 def list_at(field: Any, key: Any) -> Place | None:
-    """As `SparseMapping.list_at`, for any array."""
+    """Returns the list that `field[key]` names, or None. Unlike `SparseMapping.list_at`, it takes any array."""
     first = field._first_field() if isinstance(field, FieldGroup) else field
     sparse: SparseMapping | None = getattr(first, "_sparse", None)
     return sparse.list_at(field, key) if sparse else None

@@ -1,4 +1,4 @@
-"""Fields of structs: one field for each member."""
+"""Fields of structs. Each consists of an ordinary field for each member."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ class StructField(StructStorage, FieldGroup, Placeable):
 
     @property
     def snode(self) -> SNode:
-        """The place of the first member."""
+        """The place of the first member in its tree."""
         return self._first_field().snode
 
     def parent(self, n: int = 1) -> SNode | None:

@@ -1,4 +1,4 @@
-"""Ndarrays of structs: row-major records, with an ndarray for each member that steps over them."""
+"""Ndarrays of structs. The memory is a row-major array of records, and each member is a strided ndarray over it."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ from quadrants._storage.views import BufferView
 class StructNdarray(StructStorage):
     """An ndarray of structs. Each member is also an ndarray of its own: `nodes.left[i]` is `nodes[i].left`."""
 
-    __slots__ = ("_signature",)  # One translation of a kernel serves the arrays that have the same.
+    __slots__ = ("_signature",)  # Arrays with equal signatures share one translation of a kernel.
 
     _kind, _noun = "qd.ndarray of structs", "qd.ndarray"
 
@@ -45,14 +45,15 @@ class StructNdarray(StructStorage):
         return f"<qd.ndarray of {self._struct_type}, shape {self._member_fields()[0]._shape}>"
 
     def __copy__(self) -> "StructNdarray":
-        """It has elements of its own, as the copy of any ndarray has."""
+        """Returns a copy that has elements of its own, as the copy of any ndarray has."""
         return deepcopy(self, {id(self._struct_type): self._struct_type})
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return self._subscript(key) if state.trace else self.__getattr__(key)
         if isinstance(key, slice) and not state.trace:
-            return BufferView(self, 0, (*self._member_fields()[0].shape, 0)[0])[key]
+            shape = self._member_fields()[0].shape
+            return BufferView(self, 0, shape[0] if shape else 0)[key]
         return super().__getitem__(key)
 
     def _subscript(self, key: Any) -> Place:
@@ -62,7 +63,7 @@ class StructNdarray(StructStorage):
         return tracing().view_of(self)._index_space()  # type: ignore[no-any-return]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.void]:
-        """A NumPy record array. It is a view of storage on the host, unless a copy is asked for."""
+        """Returns a NumPy record array. For storage on the host it is a view, unless a copy is asked for."""
         leaves = self._member_fields()
         first, shape = leaves[0]._live(), leaves[0].shape
         own = self._record_dtype(first.strides[len(shape) - 1] if shape else None)
@@ -79,8 +80,10 @@ class StructNdarray(StructStorage):
         return np.asarray(made, dtype)
 
     def _record_dtype(self, itemsize: int | None) -> np.dtype[np.void]:
-        """Its members have the offsets that they have in memory. Without an `itemsize`, it ends with the last."""
-        start, formats, offsets = address_of(self._member_fields()[0]._live()), list[Any](), list[int]()
+        """Returns the NumPy dtype of a record. Without an `itemsize`, the record ends with its last member."""
+        start = address_of(self._member_fields()[0]._live())
+        formats: list[Any] = []
+        offsets: list[int] = []
         for member in self._members.values():
             is_nested = isinstance(member, StructNdarray)
             formats.append(member._record_dtype(None) if is_nested else (member._type.dtype, member._element_shape))
@@ -90,7 +93,7 @@ class StructNdarray(StructStorage):
 
 
 def _signature(type: ValueType) -> str:
-    """Two types without methods behave alike if their members do."""
+    """Returns a text that is equal for two types that behave alike: those without methods, and with equal members."""
     if not isinstance(type, StructType):
         return repr(type)
     members = ", ".join(f"{name!r}: {_signature(member)}" for name, member in type.members.items())
@@ -98,6 +101,7 @@ def _signature(type: ValueType) -> str:
 
 
 def make_struct_ndarray(type: StructType, shape: Any, companions: tuple[str, ...] = ()) -> StructNdarray:
+    """Returns a zeroed ndarray of structs, with companions for the members that hold floats."""
     leaves = list(_blank_leaves(type))
     if companions and not any(leaf._type.is_float for leaf in leaves):
         raise QuadrantsRuntimeError(f"needs_{companions[0]} needs a member that holds floats, and {type} has none.")
@@ -106,11 +110,15 @@ def make_struct_ndarray(type: StructType, shape: Any, companions: tuple[str, ...
 
 
 def gather(members: dict[str, Any], type: StructType) -> StructNdarray:
-    """Moves ndarrays of one shape into records. If `type` has other members by now, only its methods are kept."""
+    """Moves separate ndarrays of one shape into one array of records, as loading a pickle needs.
+
+    If the members of `type` have changed since the pickle was written, only its methods and its name are kept.
+    """
     types = {name: object.__getattribute__(member, "element_type") for name, member in members.items()}
     if repr(types) != repr(type.members):
         type = StructType(types, type.methods, type.__name__)
-    leaves = (made := StructNdarray(members, type))._member_fields()
+    made = StructNdarray(members, type)
+    leaves = made._member_fields()
     arrays = [leaf._live() for leaf in leaves]
     _allocate(leaves, leaves[0].shape, ())
     for leaf, array in zip(leaves, arrays):
@@ -119,6 +127,7 @@ def gather(members: dict[str, Any], type: StructType) -> StructNdarray:
 
 
 def _blank_leaves(type: ValueType) -> Iterator[Ndarray]:
+    """Yields an ndarray without memory for each *leaf* of a type: a member, at any depth, that is no struct."""
     if not isinstance(type, StructType):
         scalar, shape = (type._leaves()[0], type._shape) if isinstance(type, MatrixType) else (scalar_type(type), ())
         yield CLASS_BY_RANK[len(shape)]._blank(scalar, shape)
@@ -130,19 +139,20 @@ def _blank_leaves(type: ValueType) -> Iterator[Ndarray]:
 
 
 def _allocate(leaves: Sequence[Ndarray], shape: Shape, companions: tuple[str, ...]) -> None:
-    """Gives the leaves their places in new records. Each companion has records of its own, of the floats."""
+    """Gives the leaves their memory in new records. Each companion gets records of its own, with only the floats."""
     for leaf, array in zip(leaves, memory.allocate(shape, [(leaf._type, leaf._element_shape) for leaf in leaves])):
         has_gaps = bool(shape) and len(leaves) > 1
         leaf._attach(array, pitch=array.strides[len(shape) - 1] // leaf._type.size if has_gaps else None)
     floats = [leaf for leaf in leaves if leaf._type.is_float]
     for number, name in enumerate(companions):
         made = [leaf._blank(leaf._type, leaf._element_shape) for leaf in floats]
-        _allocate(made, shape, companions[number + 1 :])  # A gradient has the names that follow its own.
+        _allocate(made, shape, companions[number + 1 :])  # If "dual" follows "grad", the gradient gets a dual too.
         for leaf, companion in zip(floats, made):
             setattr(leaf, name, leaf._adopt_companion(name, companion))
 
 
 def _assemble(type: StructType, leaves: Iterator[Ndarray]) -> StructNdarray:
+    """Groups the leaves into nested ndarrays of structs, as `type` nests its members."""
     members = {
         name: _assemble(member, leaves) if isinstance(member, StructType) else next(leaves)
         for name, member in type.members.items()

@@ -1,4 +1,4 @@
-"""What fields and ndarrays of structs share: each is a field or an ndarray for each member."""
+"""`StructStorage`, the base class of fields and ndarrays of structs."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -20,14 +20,18 @@ from quadrants._storage.exchange import numpy_of_tensor
 _Self = TypeVar("_Self", bound="StructStorage")
 
 
-class _MissingMember(QuadrantsRuntimeTypeError, KeyError, ValueError):
-    """Handlers catch it as they would a dict's error, or a record array's."""
+class _UnquotedKeyError(KeyError):
+    """A `KeyError` that shows its message as a sentence, without quotes."""
 
-    __str__ = Exception.__str__  # A KeyError would show its message in quotes.
+    __str__ = Exception.__str__
+
+
+# Handlers catch it as they would the error of a dict, or of a record array, that lacks a name.
+_MissingMember = also(QuadrantsRuntimeTypeError, _UnquotedKeyError, ValueError)
 
 
 class _HostStructPlace(StructPlace):
-    """An element in Python. A value with one member that does not fit changes none."""
+    """The place of a struct element in Python. A store changes no member unless all members fit."""
 
     def store(self, value: Any) -> None:
         self.check(value)
@@ -39,6 +43,8 @@ class _HostStructPlace(StructPlace):
 
 
 class StructStorage(Companions, Indexable, Loopable, Described):
+    """An array of structs, which consists of a field or an ndarray for each member and passes its work on to those."""
+
     __slots__ = ("_members",)  # A launch reads a slot without calling `__getattribute__`.
 
     _noun: str  # What messages call the storage of one member.
@@ -47,13 +53,14 @@ class StructStorage(Companions, Indexable, Loopable, Described):
         self._members, self._struct_type, self._name = members, type, name
 
     def __getattribute__(self, name: str) -> Any:
-        """Members come first, so that one may be called `shape` or `keys`."""
+        """Looks among the members first, so that a member may be called `shape` or `keys`."""
         if name[0] != "_" and name in (members := object.__getattribute__(self, "_members")):
             return members[name]
         return object.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in (members := {} if name == "_members" else getattr(self, "_members", {})):
+        members = {} if name == "_members" else getattr(self, "_members", {})  # It is unset while an object is copied.
+        if name not in members:
             raise AttributeError(f"a {self._noun} of structs of {', '.join(members)} has no member `{name}`")
         return members[name]
 
@@ -72,7 +79,7 @@ class StructStorage(Companions, Indexable, Loopable, Described):
         return self._struct_type
 
     def _first_companion(self: _Self, name: str) -> _Self | None:
-        """It has the members that hold floats."""
+        """Returns storage of structs that consists of the members' companions, or None if no member has one."""
         members = {key: found for key, member in self._members.items() if (found := member._companion(name))}
         nested = {key: each._struct_type for key, each in members.items() if isinstance(each, StructStorage)}
         types = {key: self._struct_type.members[key] for key in members} | nested
@@ -85,7 +92,7 @@ class StructStorage(Companions, Indexable, Loopable, Described):
         return f"<{self._noun} of {self._struct_type}>"
 
     def _member_fields(self) -> list[Any]:
-        """The storage of each member that is no struct, and of those of nested structs."""
+        """Returns the storage of each *leaf*: each member, at any depth, that is no struct."""
         return [leaf for member in self._members.values() for leaf in member._member_fields()]
 
     def _host_place(self, key: Any) -> StructPlace:
@@ -123,17 +130,20 @@ class StructStorage(Companions, Indexable, Loopable, Described):
                 leaf.fill(value)
 
     def _with_values(self, val: Any) -> Iterator[tuple[Any, Any]]:
-        """Each of `_member_fields`, with its part of `val`."""
+        """Yields each of `_member_fields` with its part of `val`, which is a struct or one number for all members."""
         values = [val] * len(self._members) if isinstance(val, SCALARS) else members_of(val, self._members)
         for member, value in zip(self._members.values(), values):
-            yield from member._with_values(value) if isinstance(member, StructStorage) else [(member, value)]
+            if isinstance(member, StructStorage):
+                yield from member._with_values(value)
+            else:
+                yield member, value
 
     def to_numpy(self, *, copy: bool | None = True) -> dict[str, Any]:
-        """A dict with an array for each member."""
+        """Returns a dict with a NumPy array for each member."""
         return {name: each.to_numpy(copy=copy) for name, each in self._members.items()}
 
     def to_torch(self, device: Any = None, *, copy: bool | None = True) -> dict[str, Any]:
-        """A dict with a PyTorch tensor for each member."""
+        """Returns a dict with a PyTorch tensor for each member."""
         return {name: each.to_torch(device, copy=copy) for name, each in self._members.items()}
 
     def from_numpy(self, array_dict: dict[str, Any] | NDArray[np.void]) -> None:
@@ -145,7 +155,7 @@ class StructStorage(Companions, Indexable, Loopable, Described):
         self._copy_in([(name, leaf, numpy_of_tensor(tensor)) for name, leaf, tensor in self._paired(array_dict)])
 
     def _copy_in(self, parts: list[tuple[str, Any, Any]]) -> None:
-        """A member that does not fit is found before anything is written."""
+        """Copies in the arrays of (name, leaf, array) triples. All are checked before any is written."""
         for name, leaf, array in parts:
             try:
                 checked_array(array, self._noun, leaf.shape, leaf._element_shape)
@@ -158,12 +168,14 @@ class StructStorage(Companions, Indexable, Loopable, Described):
             leaf.from_numpy(array)
 
     def _paired(self, values: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
-        """Each of `_member_fields`, between its name and its part of `values`."""
+        """Yields a (dotted name, leaf, part) triple for each leaf, where the part is the leaf's item of `values`."""
         for name, member in self._members.items():
             try:
                 part = values._members[name] if isinstance(values, StructStorage) else values[name]
             except (LookupError, TypeError, ValueError):
                 cause = f"{self!r} needs an array for the member `{prefix}{name}`, which {describe(values)} lacks."
+                if isinstance(values, (list, tuple)):
+                    cause += " Pass a dict with an array for each member, or assign the elements one by one."
                 raise _MissingMember(cause) from None
             if isinstance(member, StructStorage):
                 yield from member._paired(part, f"{prefix}{name}.")
@@ -189,5 +201,5 @@ class StructStorage(Companions, Indexable, Loopable, Described):
             leaf.copy_from(source)
 
     def _outline(self) -> list[Any]:
-        """The names of the members, and of theirs, in order."""
+        """Returns the names of the members, with those of nested structs, in order."""
         return [(name, isinstance(each, StructStorage) and each._outline()) for name, each in self._members.items()]

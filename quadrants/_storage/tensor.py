@@ -1,4 +1,4 @@
-"""Tensors: one interface over fields and ndarrays."""
+"""Tensors: wrappers that give fields and ndarrays one interface, so that a program can switch between the two."""
 
 import enum
 import functools
@@ -18,7 +18,7 @@ from quadrants._storage.memory import Shape
 
 
 class Backend(enum.IntEnum):
-    """What holds a tensor's elements."""
+    """The kind of storage that holds a tensor's elements."""
 
     FIELD = 0
     NDARRAY = 1
@@ -48,12 +48,12 @@ class Tensor(InteropMethods, Indexable, Loopable):
 
     @property
     def layout(self) -> Any:
-        """The axes from the outermost in memory, or None for their own order; else the layout object."""
+        """The order of the axes in memory from the outermost, or the layout object. It is None for row-major order."""
         return self._impl.layout
 
     @property
     def storage(self) -> TensorStorage:
-        """The `layout` object, and the physical array, `data`."""
+        """The physical side of the tensor: `storage.layout` is its layout, and `storage.data` is its array."""
         self._impl._live()
         return self._storage
 
@@ -72,6 +72,7 @@ class Tensor(InteropMethods, Indexable, Loopable):
         return self._companion("dual")
 
     def _companion(self, name: str) -> "Tensor | None":
+        """Returns the wrapped storage's companion as a tensor, which is the same object at each call."""
         if (impl := self._impl._companion(name)) is not None and f"_{name}" not in vars(self):
             vars(self)[f"_{name}"] = wrap(impl)
         return vars(self).get(f"_{name}")
@@ -82,7 +83,7 @@ class Tensor(InteropMethods, Indexable, Loopable):
         return f"{type(self).__name__}(shape={self._impl._shape}, dtype={self.dtype}, backend={backend.name}{layout})"
 
     def __copy__(self) -> "Tensor":
-        """It has elements of its own, as the copy of an ndarray has."""
+        """Returns a copy that has elements of its own, as the copy of an ndarray has."""
         return deepcopy(self)
 
     def __getitem__(self, key: Any) -> Any:
@@ -105,11 +106,11 @@ class Tensor(InteropMethods, Indexable, Loopable):
         self._impl.fill(value)
 
     def to_numpy(self, dtype: Any = None, *, copy: bool | None = True) -> NDArray[Any]:
-        """The contents, in logical order. With `copy=False`, a view of them."""
+        """Returns a copy of the contents, in logical order. `copy=False` asks for a view."""
         return self._impl.to_numpy(dtype=dtype, copy=copy)
 
     def to_torch(self, device: Any = None, *, copy: bool | None = True) -> Any:
-        """As `to_numpy`, but a PyTorch tensor."""
+        """Returns the contents as a PyTorch tensor: a copy on `device`, or with `copy=False` a view."""
         return self._impl.to_torch(device, copy=copy)
 
     def _values(self, dtype: Any, copy: bool | None) -> NDArray[Any]:
@@ -123,19 +124,21 @@ class Tensor(InteropMethods, Indexable, Loopable):
         self._impl.copy_from(unwrap(other))
 
     def has_grad(self) -> bool:
-        """Whether `.grad` has memory."""
+        """Returns whether `.grad` has memory."""
         return self._impl.has_grad()
 
     def has_dual(self) -> bool:
-        """Whether `.dual` has memory."""
+        """Returns whether `.dual` has memory."""
         return self._impl.has_dual()
 
     def from_numpy(self, arr: NDArray[Any]) -> None:
-        """Copies an array of the same shape in."""
+        """Copies in an array of the same shape, converting its dtype."""
         self._impl.from_numpy(arr)
 
 
 class _CompoundTensor(MatrixElements, Tensor):
+    """A tensor whose elements are vectors or matrices."""
+
     def __init__(self, impl: Any) -> None:
         super().__init__(impl)
         self._element_shape = impl._element_shape
@@ -159,9 +162,10 @@ _CLASS_BY_RANK = (Tensor, VectorTensor, MatrixTensor)
 
 
 def wrap(impl: Any) -> Tensor:
-    """A tensor that shares the elements of a field or an ndarray."""
+    """Returns a tensor that shares the elements of a field or an ndarray."""
     return _CLASS_BY_RANK[len(impl._element_shape) if isinstance(impl, Storage) else 0](impl)
 
 
 def unwrap(value: Any) -> Any:
+    """Returns the storage inside a tensor, and any other value as it is."""
     return value._impl if isinstance(value, Tensor) else value

@@ -1,11 +1,12 @@
-"""Trees. A dense node is only a description: each call of `place` allocates one buffer, nested as the path says.
+"""Trees of nodes (`qd.root`, `SNode`, `FieldsBuilder`), with which users choose how fields are arranged in memory.
 
-`quadrants._sparse` has the nodes at and below a sparse one.
+A dense node holds no memory, and only describes a nesting of axes. Each call of `place` allocates one array, which is
+nested as the nodes from the root down say. The nodes at and below a sparse node are in `quadrants._sparse`.
 """
 
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,26 +27,29 @@ from quadrants._storage.nested_mapping import NestedMapping
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis of a tree. `qd.i` is a list of one, and `qd.ij` is a list of two."""
+
     number: int
 
 
 def axes(*x: int) -> list[Axis]:
-    """The axes with these numbers: `qd.axes(0, 2)` is `qd.ik`."""
+    """Returns the axes with these numbers: `qd.axes(0, 2)` is `qd.ik`."""
     numbers = integers(x, "An axis")
     if any(number < 0 for number in numbers):
         raise QuadrantsRuntimeError(f"Axes are numbered from 0, but these are {numbers}.")
     return list(map(Axis, numbers))
 
 
-sparse_nodes: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # Each before those below it.
+# The live pointer, bitmasked and dynamic nodes. Each comes before the nodes below it.
+sparse_nodes: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class _LifetimeToken:
-    """Kernels that captured a tree's fields watch this, and let go of them when it ends."""
+    """An object that dies when its tree is destroyed. Kernels that captured the tree's fields then let go of them."""
 
 
 class SNodeTree:
-    """What `FieldsBuilder.finalize` returns. It does not keep its fields alive."""
+    """A tree of fields that can be destroyed, as `FieldsBuilder.finalize` returns it. It does not keep them alive."""
 
     def __init__(self) -> None:
         self._fields: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -71,27 +75,30 @@ class SNodeTree:
 
 
 class Placeable:
-    """What `place` accepts: a field of any kind."""
+    """The base class of all that `place` accepts: a field of any kind, or a `BitpackedFields`."""
 
     def _to_place(self, node: "SNode", offset: Shape | None) -> Sequence[Any]:
-        """The fields that need memory when this one is placed in `node`."""
+        """Returns the plain fields that must be given memory when this object is placed in `node`."""
         raise NotImplementedError
 
 
 class SNode(FieldGroup, Loopable, Described):
-    """A node of a tree: a block of cells, or the place of a field in them. Start from `qd.root`."""
+    """A node of a tree: a grid of cells, or a leaf that stands for a field in those cells. Start from `qd.root`."""
 
     _kind = "node of a tree"
-    _field: "weakref.ref[Any] | None" = None  # The first that was placed here. It refers to its node, so this is weak.
-    _is_leaf = False  # Whether it is the place of a field.
+    # The first field that was placed here. A field refers to its node, so this reference is weak.
+    _field: "weakref.ref[Any] | None" = None
+    _is_leaf = False  # Whether the node stands for a field.
 
     def __init__(
         self, tree: SNodeTree, parent: "SNode | None" = None, levels: Sequence[tuple[int, int]] = (), offset: Any = None
     ) -> None:
         self._tree, self._parent, self._offset = tree, parent, offset
-        self._levels: list[tuple[int, int]] = list(parent._levels) if parent else []  # Axes and extents, as in memory.
+        # The number and the extent of each physical axis from the root down, the outermost first.
+        self._levels: list[tuple[int, int]] = list(parent._levels) if parent else []
         for number, extent in levels:
-            if self._levels and self._levels[-1][0] == number:  # Blocks along one axis are just a longer axis.
+            # Two adjacent splits of one axis are the same as one longer axis.
+            if self._levels and self._levels[-1][0] == number:
                 extent *= self._levels.pop()[1]
             self._levels.append((number, extent))
         used = sorted({number for number, _ in self._levels})
@@ -107,41 +114,40 @@ class SNode(FieldGroup, Loopable, Described):
         return self._nesting.shape(self._extents) if self._nesting else self._extents
 
     def parent(self, n: int = 1) -> "SNode | None":
-        """The node `n` levels up; None above the root."""
+        """Returns the node `n` levels up, or None if that is above the root."""
         node: SNode | None = self
         for _ in range(n):
             node = node and node._parent
         return root if node and not node._parent else node
 
     def dense(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
-        """A child that splits each cell into a block. One extent stands for all axes."""
+        """Returns a child that splits each cell into a grid of `dimensions`. One extent may serve all `axes`."""
         return self._child(_levels_of("dense", axes, dimensions))
 
     def pointer(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
-        """As `dense`, but a cell takes memory only once it has been activated, as a write to it does."""
+        """Returns a child like that of `dense`, whose cells take memory only once they are activated, as by a write."""
         return Services.sparse_node(self, "pointer", _levels_of("pointer", axes, dimensions), None)  # type: ignore[no-any-return]
 
     def bitmasked(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
-        """As `dense`, but each cell is active or not, and loops visit only the active ones."""
+        """Returns a child like that of `dense`, whose cells are each active or not. Loops skip inactive cells."""
         return Services.sparse_node(self, "bitmasked", _levels_of("bitmasked", axes, dimensions), None)  # type: ignore[no-any-return]
 
     def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> "SNode":
-        """A child that gives each cell a list of at most `dimension` cells, which gets its memory in chunks."""
+        """Returns a child that gives each cell a list of at most `dimension` cells, which gets its memory in chunks."""
         return Services.sparse_node(self, "dynamic", _levels_of("dynamic", axis, dimension), chunk_size)  # type: ignore[no-any-return]
 
     def _child(self, levels: Sequence[tuple[int, int]] = (), offset: Any = None) -> "SNode":
         return SNode(self._tree, self, levels, offset)
 
     def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> Any:
-        """A child that packs a block of one quantised field's elements into a word of `max_num_bits` bits."""
+        """Returns a child that packs a grid of one quantised field's elements into a word of `max_num_bits` bits."""
         return Services.quant_array(self, axes, dimensions, max_num_bits)
 
     def place(self, *args: Any, offset: Any = None) -> "SNode":
-        """Gives fields an element in each cell, side by side. `offset` is the first index."""
-        if offset is not None and len(offset := integers(offset, "offset")) != len(self.shape):
-            raise QuadrantsRuntimeError(f"This node has {len(self.shape)} axes, but the offset has {len(offset)}.")
+        """Gives each field an element in every cell, side by side. `offset` is the first index. Returns the node."""
+        offset = checked_offset(offset, self.shape)
         fields: list[Any] = []
-        for arg in (item for given in args for item in (given if isinstance(given, (list, tuple)) else [given])):
+        for arg in flattened(args):
             if not isinstance(arg, Placeable):
                 raise also(TypeError, ValueError)(f"Only a field can be placed, not {describe(arg)}.")
             fields += arg._to_place(self, offset)
@@ -152,17 +158,19 @@ class SNode(FieldGroup, Loopable, Described):
         return self
 
     def _place_apart(self, field: Any, offset: Shape | None) -> None:
-        """With an array for each entry of an element."""
+        """Places a field as SOA: each entry of its elements is contiguous by itself."""
         self._check([field])
         self._give_memory_apart(field, offset)
         _complete_companions([field], SNode._place_apart)
 
     def _give_memory(self, fields: Sequence[Any], offset: Shape | None) -> None:
+        """Allocates one array of records, in which the fields' elements alternate."""
         arrays = memory.allocate(self._extents, [(field._type, field._element_shape) for field in fields])
         for field, array in zip(fields, arrays):
             self._adopt(field, array, offset)
 
     def _give_memory_apart(self, field: Any, offset: Shape | None) -> None:
+        """Allocates an array whose outermost axes in memory are those of the field's element."""
         rank = len(field._element_shape)
         (array,) = memory.allocate(field._element_shape + self._extents, [(field._type, ())])
         self._adopt(field, memory.transposed(array, [*range(rank, len(array.shape)), *range(rank)]), offset)
@@ -177,8 +185,10 @@ class SNode(FieldGroup, Loopable, Described):
         self._add_leaf(field)
 
     def _add_leaf(self, field: Any) -> None:
+        """Makes the leaf that stands for `field` below this node, and registers the field with the tree."""
         field._snode = self._child(offset=field._offset)
-        field._snode._field, field._snode._is_leaf = weakref.ref(field), True
+        field._snode._field = weakref.ref(field)
+        field._snode._is_leaf = True
         self._field = self._field or field._snode._field
         self._tree._fields[id(field)] = field
 
@@ -200,6 +210,7 @@ class SNode(FieldGroup, Loopable, Described):
                     field._snode._parent.place(field._companion(name), offset=field._offset)
 
     def _holds(self, node: "SNode | None") -> bool:
+        """Returns whether `node` is this node or lies below it."""
         return node is not None and (node is self or self._holds(node._parent))
 
     def deactivate_all(self) -> None:
@@ -214,12 +225,32 @@ class SNode(FieldGroup, Loopable, Described):
         return IndexSpace([axis(0, extent) for extent in self._extents], indices)
 
 
+def flattened(args: Sequence[Any]) -> Iterator[Any]:
+    """Yields the arguments of a `place`, with each list or tuple replaced by its items."""
+    for arg in args:
+        if isinstance(arg, (list, tuple)):
+            yield from arg
+        else:
+            yield arg
+
+
+def checked_offset(offset: Any, shape: Shape) -> Shape | None:
+    """Returns the `offset` argument of a `place` as a tuple, which must have an integer for each axis of the node."""
+    if offset is None:
+        return None
+    firsts = integers(offset, "offset")
+    if len(firsts) != len(shape):
+        raise QuadrantsRuntimeError(f"This node has {len(shape)} axes, but the offset has {len(firsts)}.")
+    return firsts
+
+
 def _levels_of(method: str, axes: Sequence[Axis], dimensions: Any) -> list[tuple[int, int]]:
-    """The number and the extent of each axis."""
+    """Checks the arguments of a method that makes a child, and returns an (axis number, extent) pair for each axis."""
     if not isinstance(axes, (list, tuple)) or not all(isinstance(one, Axis) for one in axes):
         raise QuadrantsTypeError(f"{method} needs axes such as qd.ij or qd.axes(0, 1), not {describe(axes)}.")
     extents = checked_extents(dimensions)
-    extents *= len(axes) if len(extents) == 1 else 1
+    if len(extents) == 1:
+        extents *= len(axes)
     if len(extents) != len(axes):
         raise QuadrantsRuntimeError(f"{method} has {len(axes)} axes, but {len(extents)} extents.")
     return sorted(zip((one.number for one in axes), extents), key=operator.itemgetter(0))
@@ -227,7 +258,8 @@ def _levels_of(method: str, axes: Sequence[Axis], dimensions: Any) -> list[tuple
 
 def _deactivate(nodes: list[Any]) -> None:
     for node in nodes:
-        if not any(other._holds(node._parent) for other in nodes):  # Otherwise it goes with the node above.
+        # A node below another of the list is deactivated with that one.
+        if not any(other._holds(node._parent) for other in nodes):
             node._clear()
 
 
@@ -237,7 +269,7 @@ def deactivate_all_snodes() -> None:
 
 
 def _complete_companions(placed: Sequence[Any], place: Callable[[SNode, Any, Shape | None], object]) -> None:
-    """However a field has come by both a gradient and a dual, its gradient gets a dual."""
+    """Gives the gradient a dual, for each primal that has both a gradient and a dual now that `placed` have memory."""
     for field in placed:
         if (primal := field._primal and field._primal()) is not None:
             note_companions(primal)
@@ -249,7 +281,7 @@ root = SNode(SNodeTree())
 
 
 class FieldsBuilder:
-    """The root of a tree of its own, which can be destroyed."""
+    """The root of a separate tree, whose fields can be freed at once by `finalize().destroy()`."""
 
     def __init__(self) -> None:
         _session.current()
@@ -281,7 +313,7 @@ class FieldsBuilder:
         return self._open().quant_array(indices, dimensions, max_num_bits)
 
     def place(self, *args: Any, offset: Any = None) -> None:
-        """Gives fields the shape ()."""
+        """Places fields at the root, which gives them the shape ()."""
         self._open().place(*args, offset=offset)
 
     def lazy_grad(self) -> None:
@@ -297,13 +329,17 @@ class FieldsBuilder:
         self.root.deactivate_all()
 
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
-        """Ends the building. The fields have been usable since they were placed."""
-        tree, self.finalized = self._open()._tree, True
+        """Ends the building, and returns the tree. Its fields have been usable since they were placed."""
+        tree = self._open()._tree
+        self.finalized = True
         return tree
 
 
 def rescale_index(a: Any, b: Any, I: Any) -> Matrix:  # noqa: E741
-    """The index in `b` that lies where `I` does in `a`. Each is a field or a node, of extents that divide."""
+    """Returns the index in `b` that corresponds to the index `I` in `a`.
+
+    Each of `a` and `b` is a field or a node. Along each axis, the smaller extent must divide the larger.
+    """
     if not all(isinstance(thing, Loopable) and hasattr(thing, "shape") for thing in (a, b)):
         raise QuadrantsTypeError(f"rescale_index needs two fields or nodes, not {describe(a)} and {describe(b)}.")
     index = list(I)

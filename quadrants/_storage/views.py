@@ -1,4 +1,4 @@
-"""Views of a run of elements in a 1-D array."""
+"""`qd.BufferView`: a view of consecutive elements in a 1-D array, whose bounds are passed at each launch."""
 
 import operator
 from dataclasses import dataclass
@@ -21,19 +21,21 @@ from quadrants._storage.trees import Placeable
 
 @dataclass(frozen=True)
 class BufferViewType:
-    """Annotates a parameter that takes a `BufferView`. With `boundary="clamp"`, indices are clamped to the view."""
+    """The annotation of a parameter that takes a `BufferView`. With `boundary="clamp"`, indices stay in the view."""
 
     dtype: Any = None
     boundary: str = "unsafe"
 
     def __post_init__(self) -> None:
+        # This raises if the boundary is not a valid one.
         NDArray(boundary=self.boundary)
 
     def __call__(self) -> None:
-        """`typing` accepts only what is callable as a type."""
+        """Raises. The method exists because `typing` accepts only a callable as a type."""
         raise TypeError("this annotates a parameter; to make a view, slice a qd.ndarray")
 
     def _bind(self, trace: Any, path: Any, value: Any) -> "BufferView":
+        """Binds the array and the two bounds of a view argument, and returns the view that the kernel sees."""
         if not isinstance(value, BufferView):
             raise QuadrantsRuntimeTypeError(
                 f"`{path.name}` must be a BufferView, such as a[2:8], not {describe(value)}."
@@ -49,7 +51,7 @@ _BOUNDS = ("_offset", "_size")
 
 
 class BufferView(Indexable, Loopable):
-    """The `size` elements of a 1-D array from `offset` on, without a copy. Slicing an ndarray makes one.
+    """A view of the `size` elements of a 1-D array from `offset` on. Slicing an ndarray makes one.
 
     As an annotation, it is written `BufferView` or `BufferView[dtype]`. One compiled kernel serves every view.
     """
@@ -82,17 +84,20 @@ class BufferView(Indexable, Loopable):
         return (self.size,)
 
     def _constant(self, name: str) -> Any:
-        """A bound of a view that a kernel found in a Python container. It may be used in `qd.static`."""
+        """Returns `_offset` or `_size`. For a view that a kernel found in a container, it is a guarded constant."""
         if state.trace and not self._is_traced:
             state.trace.guard_attribute(self, name)
         return getattr(self, name)
 
     def _current(self) -> "BufferView":
-        """In a kernel, a view that lies in a Python container takes its array and its bounds from each launch."""
+        """Returns the view that the current code should index.
+
+        If a kernel found this view in a Python container, that is a view whose array and bounds come with each launch.
+        """
         return state.trace.current_view(self) if state.trace and not self._is_traced else self
 
     def get_ndarray(self) -> Any:
-        """The whole array."""
+        """Returns the whole array."""
         return self._arr
 
     arr = property(get_ndarray)
@@ -101,7 +106,7 @@ class BufferView(Indexable, Loopable):
         return f"<view of {self._size} elements from {self._offset} in {self._arr!r}>"
 
     def subview(self, offset: Any, size: Any) -> "BufferView":
-        """A part of this view; `offset` counts from its first element."""
+        """Returns a view of a part of this view. `offset` counts from this view's first element."""
         self = self._current()
         if state.trace:
             self._check((offset >= 0) & (size >= 0) & (offset + size <= self._size), "A subview from ", offset)
@@ -135,13 +140,12 @@ class BufferView(Indexable, Loopable):
             index = arithmetic.maximum(arithmetic.minimum(index, self._size - 1), 0)
         self._check(arithmetic.ge(index, 0) & arithmetic.lt(index, self._size), "Index ", index)
         place = self._arr._subscript(index + self._offset)
-        return (
-            MatrixPlace(place.shape, place.at, clamps=True)
-            if self._clamps and isinstance(place, MatrixPlace)
-            else place
-        )
+        if self._clamps and isinstance(place, MatrixPlace):
+            return MatrixPlace(place.shape, place.at, clamps=True)
+        return place
 
     def _check(self, fits: Any, what: str, value: Any) -> None:
+        """Emits a check that fails the launch unless `fits`, if bounds are being checked."""
         if (trace := tracing()).config.checks_bounds:
             value, offset, size = map(to_index, (value, self._offset, self._size))
             where = " is out of range for a BufferView (offset=", offset, ", size=", size, ")."
@@ -152,13 +156,14 @@ class BufferView(Indexable, Loopable):
 
 
 def view_type(annotation: Any) -> BufferViewType | None:
-    """The type of a parameter that takes a view, or None for any other annotation."""
+    """Returns the type of a parameter that takes a view, or None for any other annotation."""
     if isinstance(annotation, BufferViewType):
         return annotation
     return BufferViewType() if type(annotation) is type and issubclass(annotation, BufferView) else None
 
 
 def _length(array: Any) -> int:
+    """Returns the length of the array under a view, and raises unless it is a 1-D array that is no field or view."""
     shape = getattr(array, "shape", None)
     if shape is None or len(shape) != 1 or isinstance(array, (BufferView, Placeable)):
         got = describe(array) + (f" of shape {shape}" if shape is not None else "")

@@ -1,4 +1,4 @@
-"""`qd.wrap`: a tensor over an array that is already there."""
+"""`qd.wrap`, which makes a tensor of an existing array without a copy."""
 
 import math
 from typing import Any
@@ -18,9 +18,9 @@ from quadrants._storage.struct_storage import StructStorage
 
 
 def wrap(impl: Any) -> tensor.Tensor:
-    """A tensor that shares the elements of a field, an ndarray, a NumPy array or any array that has DLPack.
+    """Returns a tensor that shares the elements of a field, an ndarray, a NumPy array or any array that has DLPack.
 
-    Another library's array needs an axis whose stride is one element, which gives its `StridedLayout`.
+    Another library's array needs an axis whose stride is one element, which gives the tensor its `StridedLayout`.
     """
     if isinstance(impl, Storage):
         return tensor.wrap(impl)
@@ -46,14 +46,17 @@ def wrap(impl: Any) -> tensor.Tensor:
 
 
 def as_tensor(value: Any) -> tensor.Tensor:
-    """For a caller that only reads, and can therefore do with a copy."""
+    """Returns any array as a tensor for a caller that only reads it. A lazily negated tensor is copied."""
     if pytorch.has_lazy_negation(value):
         value = value.resolve_neg()
     return value if isinstance(value, tensor.Tensor) else wrap(value)
 
 
 def _memory_order(array: Array) -> list[int]:
-    """From the outermost axis to the packed one. The stride of an axis of one element says little."""
+    """Returns the axes from the outermost in memory to a contiguous one, and raises if there is no contiguous axis.
+
+    The stride of an axis of one element says little, so a longer axis is preferred as the contiguous one.
+    """
     shape, strides, itemsize = array.shape, array.strides, array.dtype.itemsize
     axes = list(range(len(shape)))
     packed = [axis for axis in axes if strides[axis] == itemsize]

@@ -1,4 +1,7 @@
-"""Layouts: where a tensor keeps each element. Indices, shapes and `to_numpy()` stay logical in every one."""
+"""Layouts, which say where in memory a tensor keeps each element.
+
+A layout never changes what indices, shapes and `to_numpy()` mean.
+"""
 
 from quadrants._storage.layouts import FieldLayout as FieldLayout  # Pickles look for it here.
 from quadrants._storage.layouts import StorageLayout, StridedLayout

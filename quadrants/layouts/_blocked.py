@@ -1,4 +1,4 @@
-"""The layout that keeps neighbours along several axes close."""
+"""`BlockedLayout`, which keeps neighbours along several axes close together in memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from quadrants._storage.layouts import StorageLayout, ceil_div, integer
 
 
 def split(layout: StorageLayout, values: tuple[Any, ...], count: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """The batch axes, and the last `count`."""
+    """Splits a shape or an index into its leading batch axes and its last `count` axes."""
     if len(values) < count:
         raise ValueError(f"{type(layout).__name__} needs at least {count} dimensions, but got {len(values)}.")
     return values[:-count], values[-count:]
@@ -16,9 +16,9 @@ def split(layout: StorageLayout, values: tuple[Any, ...], count: int) -> tuple[t
 
 @dataclass(frozen=True)
 class BlockedLayout(StorageLayout):
-    """The last axes are cut into row-major blocks of `block_shape`, which lie one after another."""
+    """A layout that cuts the last axes into row-major blocks of `block_shape`, which lie one after another."""
 
-    __module__ = "quadrants.layouts"  # Pickles name it.
+    __module__ = "quadrants.layouts"  # Pickles refer to the class by this public path.
 
     block_shape: Sequence[int]
 

@@ -20,14 +20,15 @@ from quadrants._storage.wrapping import as_tensor
 from quadrants.layouts._blocked import BlockedLayout
 from quadrants_codegen.ir.attributes import Buffer, Space
 
-_TILE_BYTES = 16 << 10  # Half of a first-level cache.
+_TILE_BYTES = 16 << 10  # Half of an L1 cache.
 
 
 def convert_layout(tensor: Any, layout: StorageLayout, *, copy: bool = False) -> Tensor:
-    """A tensor with the same shape, dtype and values, in `layout`.
+    """Returns a tensor with the same shape, dtype and values, in `layout`.
 
-    If `tensor.storage.layout.can_preserve_storage_as(layout, rank)`, and unless `copy`, that is `tensor` itself.
-    Otherwise it is new storage, of the same backend, whose padding is zero. What `qd.wrap` takes is wrapped first.
+    The result is `tensor` itself if `tensor.storage.layout.can_preserve_storage_as(layout, rank)`, unless `copy` is
+    set. Otherwise it is new storage of the same backend, whose padding is zero. `tensor` may also be any array that
+    `qd.wrap` takes.
     """
     if state.trace:
         raise QuadrantsSyntaxError("qd.convert_layout allocates, so it cannot be called inside a kernel.")
@@ -45,7 +46,7 @@ def convert_layout(tensor: Any, layout: StorageLayout, *, copy: bool = False) ->
 
 
 def _crossed_axes(source: StorageLayout, target: StorageLayout, rank: int) -> tuple[int, ...]:
-    """The two packed axes, if this is a transposition."""
+    """Returns the contiguous axes of the source and of the target if the conversion is a transposition, or else ()."""
     if rank < 2 or not (isinstance(source, StridedLayout) and isinstance(target, StridedLayout)):
         return ()
     read, written = source.dim % rank, target.dim % rank
@@ -54,7 +55,7 @@ def _crossed_axes(source: StorageLayout, target: StorageLayout, rank: int) -> tu
 
 @kernel
 def _convert(source: Tensor, target: Tensor, crossed: Static, block_shape: Static) -> None:
-    """It is one kernel, so that dumps from different backends agree on its name."""
+    """Copies `source` to `target`. One kernel has all three ways, so that all backends' dumps agree on its name."""
     if static(crossed):
         _transpose(source, target, crossed[0], crossed[1])
     elif static(block_shape):
@@ -65,7 +66,7 @@ def _convert(source: Tensor, target: Tensor, crossed: Static, block_shape: Stati
 
 
 def _local_tile(like: Any) -> ArrayView:
-    """The largest square of such elements that fits, with a side that is a power of two."""
+    """Returns the largest square local array of such elements in `_TILE_BYTES`. Its side is a power of two."""
     type, element_shape = like._buffer.type, like.element_shape
     side = 1 << math.isqrt(max(_TILE_BYTES // (type.size * math.prod(element_shape)), 1)).bit_length() - 1
     return ArrayView(Buffer("tile", type, Space.LOCAL, (side, side, *element_shape)), element_shape)
@@ -73,7 +74,11 @@ def _local_tile(like: Any) -> ArrayView:
 
 @func
 def _transpose(source: Static, target: Static, read: Static, written: Static) -> None:
-    """Through a tile, so that each cache line is visited once. Rows that are 2^n bytes apart evict each other."""
+    """Transposes tile by tile through a local array, so that each cache line is visited once.
+
+    `read` and `written` are the contiguous axes of the source and the target. Without the local array, rows that are a
+    power of two apart would evict each other from the cache.
+    """
     tile = static(_local_tile(source))
     side, shape = static(tile.shape[0], target.shape)
     for block in grouped(ndrange(*replaced(shape, {axis: ceil_div(shape[axis], side) for axis in (read, written)}))):
@@ -86,12 +91,13 @@ def _transpose(source: Static, target: Static, read: Static, written: Static) ->
 
 
 def _physical(array: Any) -> ArrayView:
+    """Returns a view of a tensor in a kernel that takes physical indices."""
     return dataclasses.replace(array if isinstance(array, ArrayView) else tracing().view_of(array), _mapping=None)
 
 
 @func
 def _copy_into_blocks(source: Static, target: Static, block_shape: Static) -> None:
-    """Block by block, so that the target is written in order, and no index is divided."""
+    """Copies into a `BlockedLayout` block by block, so that the target is written in order, and no index is divided."""
     data, rank = static(_physical(target), len(source.shape))
     axes = static(range(rank - len(block_shape), rank))
     for block in grouped(ndrange(*data.shape[:rank])):

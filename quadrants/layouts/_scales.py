@@ -1,4 +1,7 @@
-"""The orders in which NVIDIA's matrix kernels want the scales of MX data."""
+"""The layouts in which matrix kernels for NVIDIA's Hopper and Blackwell GPUs expect the scales of MX data.
+
+The guide's page on layouts states each formula.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,14 +14,17 @@ from numpy.typing import NDArray
 from quadrants._storage.layouts import StorageLayout, ceil_div, integer, normalised
 from quadrants.layouts._blocked import split
 
-_ROWS = 128  # Of a Blackwell block.
+_ROWS = 128  # The number of rows in one block of a Blackwell layout.
 
 
 @dataclass(frozen=True)
 class HopperMXScaleLayout(StorageLayout):
-    """Scales of shape `[..., M, K]` if `mx_axis` is the last axis, and `[..., K, M]` if it is the one before."""
+    """Hopper's layout of MX scales, for a matrix kernel that has `num_warps` warps.
 
-    __module__ = "quadrants.layouts"  # Pickles name it.
+    The logical shape is `[..., M, K]` if `mx_axis` is the last axis, and `[..., K, M]` if it is the one before.
+    """
+
+    __module__ = "quadrants.layouts"  # Pickles refer to the class by this public path.
 
     mx_axis: int
     num_warps: int
@@ -31,12 +37,13 @@ class HopperMXScaleLayout(StorageLayout):
         self._is_transposed(max(self.mx_axis + 1, 2))
 
     def _is_transposed(self, rank: int) -> bool:
+        """Returns whether `mx_axis` is the last axis but one, and raises unless it is one of the last two."""
         if self.mx_axis < -2 or normalised(self.mx_axis, rank, "mx_axis") < rank - 2:
             raise ValueError(f"mx_axis must be one of the last two axes, not {self.mx_axis}.")
         return self.mx_axis % rank == rank - 2
 
     def _oriented(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        """Swaps the last two if they are transposed, which also undoes that."""
+        """Swaps the last two values if the layout is transposed. The function is its own inverse."""
         batch, pair = split(self, tuple(values), 2)
         return (*batch, *(pair[::-1] if self._is_transposed(len(values)) else pair))
 
@@ -60,10 +67,12 @@ class HopperMXScaleLayout(StorageLayout):
 
 
 def _blackwell_shape(row_blocks: int, k: int) -> tuple[int, ...]:
+    """Returns the physical shape for this many blocks of rows, each with `k` columns."""
     return 1, row_blocks, 2 * ceil_div(k, 8), 2, 256
 
 
 def _blackwell_index(batch: Sequence[Any], extents: Sequence[Any], rows: Any, r: Any, k: Any) -> tuple[Any, ...]:
+    """Returns the physical index of row `r` and column `k` of the matrix at `batch`, which has `rows` rows."""
     matrix = 0
     for index, extent in zip(batch, extents):
         matrix = matrix * extent + index
@@ -73,7 +82,7 @@ def _blackwell_index(batch: Sequence[Any], extents: Sequence[Any], rows: Any, r:
 
 @dataclass(frozen=True)
 class BlackwellMXScaleLayout(StorageLayout):
-    """The scales of weights, of shape `[..., K, N]`."""
+    """Blackwell's layout for the MX scales of weights, whose logical shape is `[..., K, N]`."""
 
     __module__ = "quadrants.layouts"
 
@@ -87,10 +96,11 @@ class BlackwellMXScaleLayout(StorageLayout):
 
 @dataclass(frozen=True, eq=False)
 class BlackwellActMXScaleLayout(StorageLayout):
-    """The scales of activations, of shape `[M, K]` or `[B, M, K]`.
+    """Blackwell's layout for the MX scales of activations, whose logical shape is `[M, K]` or `[B, M, K]`.
 
-    `ragged_metadata` is None, or the sizes of consecutive slices of the rows, each of which then starts a new block:
-    a sequence, an array, or an object that has one as `slice_sizes`. It is read once, and compared by identity.
+    `ragged_metadata` is None, or gives the sizes of consecutive slices of the rows, each of which then starts a new
+    block. It is a sequence, an array, or an object that has one as `slice_sizes`. It is read once, and compared by
+    identity.
     """
 
     __module__ = "quadrants.layouts"
@@ -103,7 +113,7 @@ class BlackwellActMXScaleLayout(StorageLayout):
             object.__setattr__(self, "_sizes", _slice_sizes(self.ragged_metadata))
 
     def __eq__(self, other: Any) -> bool:
-        """The sizes count too, for an array that was changed between the making of two layouts."""
+        """Compares the metadata by identity, and also the sizes, since the metadata may have been changed."""
         is_same = type(other) is type(self) and other.ragged_metadata is self.ragged_metadata
         return is_same and other._sizes == self._sizes
 
@@ -119,7 +129,7 @@ class BlackwellActMXScaleLayout(StorageLayout):
             return _blackwell_shape(math.prod(batch) * ceil_div(m, _ROWS), k)
         if sum(self._sizes) > m:
             raise ValueError(f"The ragged slices have {sum(self._sizes)} rows in all, but the tensor has only {m}.")
-        # Enough for any sizes: all slices but one may each take a block for a single row.
+        # There are enough blocks for any sizes: all slices but one may each take a block for a single row.
         others = min(max(len(self._sizes) - 1, 0), m)
         return _blackwell_shape(others + ceil_div(m - others, _ROWS), k)
 
@@ -128,6 +138,7 @@ class BlackwellActMXScaleLayout(StorageLayout):
         return _blackwell_index(index[:-2], shape, shape[-2], index[-2] if rows is None else rows[index[0]], index[-1])
 
     def _without_table(self, shape: tuple[int, ...]) -> tuple[StorageLayout, NDArray[Any] | None]:
+        """Returns the layout without ragged slices, and a table that gives each logical row its row in that layout."""
         if self._sizes is None:
             return self, None
         # The rows that belong to no slice are kept too, at the very end, where there is always room.
@@ -139,6 +150,7 @@ class BlackwellActMXScaleLayout(StorageLayout):
 
 
 def _slice_sizes(metadata: Any) -> tuple[int, ...]:
+    """Returns the checked sizes from any form of `ragged_metadata`."""
     given = getattr(metadata, "slice_sizes", metadata)
     given = given.to_numpy() if hasattr(given, "to_numpy") else given
     sizes = given.tolist() if hasattr(given, "tolist") else given

@@ -1,4 +1,4 @@
-"""Microscaling (MX) formats: floats of 4 or 8 bits, of which each 32 along an axis share a power of two."""
+"""Microscaling (MX) formats: floats of 4 or 8 bits, in which each 32 along an axis share one power-of-two scale."""
 
 from quadrants.mx._tensors import dequantize, quantize
 

@@ -1,4 +1,7 @@
-"""The element formats, and their conversions. These work on bits, so that every backend gives the same bytes."""
+"""The element formats of MX data, and the funcs that convert them from and to f32.
+
+The conversions use only integer arithmetic on the bits, so that every backend gives the same bytes.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,15 +11,18 @@ from quadrants._lang.dtypes import f32, i32
 from quadrants._lang.functions import bit_cast, cast, clz, max, min, select
 from quadrants._lang.iteration import static
 
-MAGNITUDE, INFINITY, NAN, FRACTION = 0x7FFFFFFF, 0x7F800000, 0x7FC00000, 0x7FFFFF  # Of an f32.
+MAGNITUDE, INFINITY, NAN, FRACTION = 0x7FFFFFFF, 0x7F800000, 0x7FC00000, 0x7FFFFF  # These are bit patterns of an f32.
 NAN_SCALE = 255
 
 
 class MXFormat(NamedTuple):
+    """A small float format, with a sign bit, a biased exponent and `fraction_bits` bits of fraction."""
+
     bits: int
     fraction_bits: int
     bias: int
-    top: int  # The code of the largest finite value. Those above it are NaN, but for `infinity`.
+    top: int  # The code of the largest finite value. The codes above it are NaN, except for `infinity`.
+    # The code of infinity, or -1 if the format has none.
     infinity: int = -1
 
 
@@ -26,7 +32,7 @@ FORMATS = {"e2m1": _E2M1, "e4m3": _E4M3, "e5m2": _E5M2, "mxfp4": _E2M1, "mxfp8":
 
 @func
 def scale_of(largest: Any, format: Static, rounds_up: Static) -> Any:
-    """The biased exponent of `largest / top`, given the bits of a magnitude."""
+    """Returns a group's scale: the biased exponent of `largest / top`, where `largest` has the bits of a magnitude."""
     top_exponent = static((format.top >> format.fraction_bits) - format.bias)
     top_fraction = static((format.top << (23 - format.fraction_bits)) & FRACTION)
     exponent = (largest >> 23) - top_exponent
@@ -39,7 +45,7 @@ def scale_of(largest: Any, format: Static, rounds_up: Static) -> Any:
 
 @func
 def encode(bits: Any, scale: Any, format: Static) -> Any:
-    """The code nearest to an f32 divided by its scale. Ties go to the even one, and large values saturate."""
+    """Returns the code nearest to an f32's `bits`, divided by the scale. Ties go to even, and large values saturate."""
     field = (bits & MAGNITUDE) >> 23
     significand = (bits & FRACTION) | select(field > 0, FRACTION + 1, 0)
     leading = clz(significand) - 8
@@ -53,7 +59,7 @@ def encode(bits: Any, scale: Any, format: Static) -> Any:
 
 @func
 def decode(code: Any, scale: Any, format: Static) -> Any:
-    """A code times its scale, as an f32."""
+    """Returns the value of a code times its scale, as an f32."""
     magnitude = code & ((1 << (format.bits - 1)) - 1)
     steps = max((magnitude >> format.fraction_bits) - 1, 0)
     significand = bit_cast(cast(magnitude - (steps << format.fraction_bits), f32), i32)

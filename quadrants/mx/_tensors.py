@@ -1,4 +1,4 @@
-"""Quantising and dequantising whole tensors, with one kernel each."""
+"""`qd.mx.quantize` and `qd.mx.dequantize`, each of which converts a whole tensor with one kernel."""
 
 from typing import Any
 
@@ -15,14 +15,16 @@ from quadrants._storage.layouts import StridedLayout, ceil_div, integer, normali
 from quadrants._storage.wrapping import as_tensor
 from quadrants.mx._formats import FORMATS, MAGNITUDE, MXFormat, decode, encode, scale_of
 
+# The number of elements that share a scale.
 _GROUP = 32
 
 
 def quantize(x: Any, format: str, axis: int = -1, *, rounding: str = "up") -> tuple[Tensor, Tensor]:
-    """`(values, scales)` of an array of floats, as tensors of `u8`. Each 32 elements along `axis` share a scale.
+    """Quantises an array of floats, and returns `(values, scales)` as tensors of `u8`.
 
-    `format` is "e2m1" (or "mxfp4"), "e4m3" (or "mxfp8") or "e5m2". Two e2m1 values share a byte. A scale is the
-    group's largest magnitude over the format's, rounded "up" or "down" to a power of two.
+    `format` is "e2m1" (or "mxfp4"), "e4m3" (or "mxfp8") or "e5m2". Two e2m1 values share a byte. Each 32 elements along
+    `axis` share a scale. That is their largest magnitude divided by the format's largest value, and rounded "up" or
+    "down" to a power of two.
     """
     source, kind = _scalars(x, "x"), _format(format)
     shape = source.shape
@@ -40,7 +42,7 @@ def quantize(x: Any, format: str, axis: int = -1, *, rounding: str = "up") -> tu
 
 
 def dequantize(values: Any, scales: Any, format: str, axis: int = -1, *, dtype: Any = f32) -> Tensor:
-    """The floats that `quantize`'s two results stand for, each in any layout. They are computed as `f32`."""
+    """Returns the floats that the two results of `quantize`, in any layouts, stand for. They are computed as `f32`."""
     values, scales, kind = _scalars(values, "values"), _scalars(scales, "scales"), _format(format)
     axis = normalised(integer(axis, "axis"), len(values.shape), "axis")
     for name, given in (("values", values), ("scales", scales)):
@@ -60,6 +62,7 @@ def dequantize(values: Any, scales: Any, format: str, axis: int = -1, *, dtype: 
 
 
 def _scalars(array: Any, name: str) -> Any:
+    """Returns an argument as a tensor, which must hold scalars and have no offset."""
     if state.trace:
         raise QuadrantsSyntaxError("qd.mx allocates, so it cannot be used inside a kernel.")
     tensor = as_tensor(array)
@@ -79,10 +82,12 @@ def _scales_shape(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
 
 
 def _empty(dtype: Any, shape: tuple[int, ...], axis: int) -> Tensor:
+    """Returns a zeroed tensor in which `axis` is contiguous."""
     return wrap(allocate(scalar_type(dtype), (), shape, StridedLayout(axis - len(shape))))
 
 
 def _bits(x: Any, index: Any, axis: int, k: Any) -> Any:
+    """Loads the element of `x` at `index`, but at `k` along `axis`, and returns its bits as an f32."""
     return bit_cast(cast(x[replaced(index, {axis: k})], f32), i32)
 
 

@@ -1,5 +1,7 @@
 """Structs, as values and as the elements of fields."""
 
+import traceback
+
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -199,3 +201,16 @@ def test_misuse_is_refused_with_its_cause():
         with pytest.raises(error, match=cause):
             attempt()
     assert not lines.direction.to_numpy().any()
+
+
+@host
+@pytest.mark.parametrize("make", [qd.field, qd.ndarray])
+def test_from_numpy_refuses_a_list_of_structs_under_a_public_name(make):
+    lines = make(Line, 2)
+    with pytest.raises(qd.QuadrantsRuntimeTypeError) as caught:
+        lines.from_numpy([Line(length=1), Line(length=2)])
+    (shown,) = traceback.format_exception_only(caught.value)
+    assert shown.startswith("quadrants.QuadrantsRuntimeTypeError: <")
+    assert "the member `direction`, which a list lacks. Pass a dict with an array for each member" in shown
+    assert isinstance(caught.value, KeyError) and isinstance(caught.value, ValueError)
+    assert not lines.length.to_numpy().any()

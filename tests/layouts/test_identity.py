@@ -1,5 +1,6 @@
 """What `qd.wrap` shares, when `qd.convert_layout` does nothing, and what both refuse."""
 
+import traceback
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -289,3 +290,12 @@ def test_asking_for_its_storage_does_not_change_a_member_in_kernels(backend):
     for counter in counters * 20:
         counter.step()
     assert [counter.members["tensor"][0, 1] for counter in counters] == [20, 20, 20]
+
+
+@on_one_backend
+def test_an_axis_out_of_range_is_refused_under_a_public_name(backend):
+    with pytest.raises(IndexError) as caught:
+        qd.tensor(qd.f32, (2, 3), layout=StridedLayout(2))
+    assert traceback.format_exception_only(caught.value) == [
+        "ValueError: dim is 2, which is out of range for a tensor of 2 dimensions.\n"
+    ]
