@@ -76,9 +76,9 @@ class PretendedGpu:
         return out.tolist()
 
 
-def _learn_pytorch_again():
+def _register_pytorch_again():
     native._known.torch_tensor = native._known.torch_parameter = None
-    native._learn_pytorch.cache_clear()
+    native._register_pytorch.cache_clear()
 
 
 @pytest.fixture(params=[True, False], ids=["exchange API", "older PyTorch"])
@@ -88,9 +88,9 @@ def gpu(request, simulator):
     with pytest.MonkeyPatch.context() as patch:
         made = PretendedGpu(patch, request.param)
         made.is_native = request.param
-        _learn_pytorch_again()
+        _register_pytorch_again()
         yield made
-    _learn_pytorch_again()
+    _register_pytorch_again()
 
 
 @qd.kernel

@@ -128,7 +128,7 @@ def test_an_interrupt_between_a_record_and_its_count(tmp_path, monkeypatch):
     qd.init(qd.python)
     with pytest.raises(KeyboardInterrupt), qd.dump(tmp_path):
         shift(np.zeros(1))
-        monkeypatch.setattr(_writer.Writer, "_state_line", interrupt)
+        monkeypatch.setattr(_writer.DumpWriter, "_state_line", interrupt)
         shift(np.zeros(1))
     assert len(qd.dumps.load(tmp_path).args) == 2
 
