@@ -1,4 +1,7 @@
-"""The support matrices. Each cell is found by legalising one op for a target, so it says what the compiler does."""
+"""Generates the support matrices of the docs, which say how each target runs each op.
+
+Each entry is found by legalising a sample of the op for the target, so the tables cannot drift from the compiler.
+"""
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -19,9 +22,12 @@ NATIVE, CAS_LOOP, EMULATED, UNSUPPORTED = "native", "CAS loop", "emulated", "uns
 
 
 class Section(NamedTuple):
+    """One table of the support matrix."""
+
     title: str
-    ops: Mapping[Op, str]  # With the names that users know them by.
+    ops: Mapping[Op, str]  # Each op has the name by which users know it.
     spaces: tuple[Space | None, ...] = (None,)
+    # If this is set, the table lists no other types.
     only: tuple[Type, ...] | None = None
     has_derivatives: bool = False
 
@@ -51,34 +57,45 @@ SECTIONS = {
 }
 
 
-class Cell(NamedTuple):
+class SupportEntry(NamedTuple):
+    """How one target runs one op on one type."""
+
     status: str
-    instructions: tuple[str, ...] = ()  # Those that do the op's own work. A formula has none.
-    needs: tuple[str, ...] = ()  # Device features, besides that of the type itself.
-    fallback: "Cell | None" = None  # On a device that lacks one of them, if the op is supported there.
+    # The instructions that do the op's own work. An op that becomes a formula has none.
+    instructions: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # The device features that it needs, besides the feature for the type itself.
+    fallback: "SupportEntry | None" = None  # How a device that lacks one of those features runs the op, if it can.
 
 
-def cell_of(target: Target, op: Op, type: Type, space: Space | None = None) -> Cell:
-    node, legalizer = _sample(op, type, space), Legalizer(target)
+def entry_of(target: Target, op: Op, type: Type, space: Space | None = None) -> SupportEntry:
+    """Legalises a sample of the op, and returns what became of it."""
+    node = _sample(op, type, space)
+    legalizer = Legalizer(target)
     try:
         lowered = [inner for inner in walk(legalizer.region([node])) if inner.op.types]
     except Unsupported:
-        return Cell(UNSUPPORTED)
+        return SupportEntry(UNSUPPORTED)
     statuses = {way.status for way in legalizer.used}
-    status = CAS_LOOP if CAS_LOOP in statuses else EMULATED if statuses else NATIVE
+    if CAS_LOOP in statuses:
+        status = CAS_LOOP
+    else:
+        status = EMULATED if statuses else NATIVE
     rules = {inner: target.rules[key_of(inner)] for inner in lowered}
     own = [rule for inner, rule in rules.items() if inner.op is op or inner.op.effect is Effect.UPDATE]
     needs = tuple(sorted({rule.needs for rule in rules.values()} - {"", TYPE_FEATURES.get(type)}))
-    poorer = (cell_of(_lacking(target, feature), op, type, space) for feature in needs)
-    fallback = next((cell for cell in poorer if cell.status != UNSUPPORTED), None)
+    poorer = (entry_of(_lacking(target, feature), op, type, space) for feature in needs)
+    fallback = next((entry for entry in poorer if entry.status != UNSUPPORTED), None)
     instructions = tuple(dict.fromkeys(rule.instruction for rule in own))
     if fallback and (fallback.status, fallback.instructions) == (status, instructions):
         return fallback
-    return Cell(status, instructions, needs, fallback)
+    return SupportEntry(status, instructions, needs, fallback)
 
 
-def library_cell(target: Target, kernels: Collection[Kernel]) -> Cell:
-    """For a function that is made of other ops. Its `needs` include those of every type that it uses."""
+def library_entry(target: Target, kernels: Collection[Kernel]) -> SupportEntry:
+    """Returns the entry for a library function, given the kernels that it launches.
+
+    The entry's `needs` include the features of every type that the kernels use.
+    """
     nodes = [
         node
         for kernel in kernels
@@ -89,22 +106,25 @@ def library_cell(target: Target, kernels: Collection[Kernel]) -> Cell:
     try:
         lowered = list(walk(Legalizer(target).region(list(different.values()))))
     except Unsupported:
-        return Cell(UNSUPPORTED)
+        return SupportEntry(UNSUPPORTED)
     used = {target.rules[key_of(node)].needs for node in lowered if node.op.types} - {""}
-    needs = {feature for feature in used if library_cell(_lacking(target, feature), kernels).status == UNSUPPORTED}
+    needs = {feature for feature in used if library_entry(_lacking(target, feature), kernels).status == UNSUPPORTED}
     if isinstance(target, SpirvTarget):
         needs.update(feature or "" for node in lowered for _, feature in type_features(node))
-    return Cell(EMULATED, needs=tuple(sorted(needs - {""})))
+    return SupportEntry(EMULATED, needs=tuple(sorted(needs - {""})))
 
 
 def _sample(op: Op, type: Type, space: Space | None) -> Node:
-    """The op on operands of which nothing is known."""
-    types = [i32, type] if op is ops.SHUFFLE else [i64] * bool(space) + [type] * (op.arity or 0)
+    """Returns a node of the op whose operands are kernel arguments, so that nothing about it can be folded."""
+    types = [i32, type] if op is ops.SHUFFLE else [type] * (op.arity or 0)
+    if space:
+        types.insert(0, i64)  # The index of the access.
     args = tuple(scalar(number, type) for number, type in enumerate(types))
     return Node(op, op.result or type, args, Buffer("cells", type, space, (64,)) if space else None)
 
 
 def _lacking(target: Target, feature: str) -> Target:
+    """Returns a copy of the target without the rules that need a feature."""
     poorer = copy.copy(target)
     poorer.rules = {key: rule for key, rule in target.rules.items() if rule.needs != feature}
     return poorer
@@ -114,7 +134,7 @@ def _lacking(target: Target, feature: str) -> Target:
 
 
 def backend_tables(target: Target) -> str:
-    """Every section, with each cell's instruction and features."""
+    """Returns all tables for one target, with the instructions and the features of each entry."""
     parts = [_type_table()] if isinstance(target, SpirvTarget) else []
     for section in SECTIONS.values():
         columns = {
@@ -125,6 +145,7 @@ def backend_tables(target: Target) -> str:
 
 
 def _type_table() -> str:
+    """Returns the table of the Vulkan features that each type needs."""
     rows = [["Type", "To compute with it", "To keep it in global memory"]]
     for type, feature in TYPE_FEATURES.items():
         storage = STORAGE_FEATURES.get(type.bits)
@@ -133,7 +154,7 @@ def _type_table() -> str:
 
 
 def comparison(section: Section, targets: Iterable[Target]) -> str:
-    """One section, with the backends side by side."""
+    """Returns one table with the targets side by side."""
     columns = {
         f"{target.name}, {space.value}" if space else target.name: (target, space)
         for target in targets
@@ -143,23 +164,23 @@ def comparison(section: Section, targets: Iterable[Target]) -> str:
 
 
 def library_table(samples: Mapping[tuple[str, str], list[Kernel]], targets: Collection[Target]) -> str:
-    """From the kernels that each function launches for each type."""
+    """Returns the table of library functions. `samples` gives the kernels that each launches for each type."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for (name, type), kernels in samples.items():
-        groups.setdefault((name, *(_in_full(library_cell(target, kernels)) for target in targets)), []).append(type)
+        groups.setdefault((name, *(_in_full(library_entry(target, kernels)) for target in targets)), []).append(type)
     rows = [[f"`{name}`", " ".join(types), *texts] for (name, *texts), types in groups.items()]
     return _markdown([["Function", "Types", *(target.name for target in targets)], *rows])
 
 
-def _in_full(cell: Cell) -> str:
-    text = f"{cell.status}: {_code(cell.instructions)}" if cell.instructions else cell.status
-    if cell.needs:
-        text += f" with {_code(cell.needs)}"
-    return f"{text}; else {_in_full(cell.fallback)}" if cell.fallback else text
+def _in_full(entry: SupportEntry) -> str:
+    text = f"{entry.status}: {_code(entry.instructions)}" if entry.instructions else entry.status
+    if entry.needs:
+        text += f" with {_code(entry.needs)}"
+    return f"{text}; else {_in_full(entry.fallback)}" if entry.fallback else text
 
 
-def _in_short(cell: Cell) -> str:
-    statuses = [cell.status, *(_in_short(cell.fallback).split(" or ") if cell.fallback else ())]
+def _in_short(entry: SupportEntry) -> str:
+    statuses = [entry.status, *(_in_short(entry.fallback).split(" or ") if entry.fallback else ())]
     return " or ".join(dict.fromkeys(statuses))
 
 
@@ -167,14 +188,18 @@ def _code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _table(section: Section, columns: Mapping[str, tuple[Target, Space | None]], show: Callable[[Cell], str]) -> str:
-    """The types for which an op's cells read the same share a row."""
-    rows = [["Op", "Types", *columns, *["Derivative"] * section.has_derivatives]]
+def _table(
+    section: Section, columns: Mapping[str, tuple[Target, Space | None]], show: Callable[[SupportEntry], str]
+) -> str:
+    """Returns the table of a section. The types for which an op has the same entries share a row."""
+    rows = [["Op", "Types", *columns]]
+    if section.has_derivatives:
+        rows[0].append("Derivative")
     for op, name in section.ops.items():
         derivative = [_code(derivatives_as_text(op))] if section.has_derivatives else []
         groups: dict[tuple[str, ...], list[str]] = {}
         for type in section.types(op):
-            texts = tuple(show(cell_of(target, op, type, space)) for target, space in columns.values())
+            texts = tuple(show(entry_of(target, op, type, space)) for target, space in columns.values())
             groups.setdefault(texts, []).append("" if type in (u1, void) else type.name)
         rows += [[f"`{name}`", " ".join(types), *texts, *derivative] for texts, types in groups.items()]
     return _markdown(rows)

@@ -1,4 +1,9 @@
-"""What every backend's compiler is: a rule table, a pipeline of passes, and an emitter."""
+"""The parts that every target is made of: a table of rules, a pipeline of passes, and an emitter.
+
+A *rule* says how the target emits one op on one type. A *pass* rewrites a kernel, and declares the properties that it
+requires and ensures. A `Lowering` runs passes in turn, and holds what they need to know about the target and the
+launch.
+"""
 
 import os
 import time
@@ -19,18 +24,21 @@ from quadrants_codegen.ir.verifier import InvalidIR, verify
 if TYPE_CHECKING:
     from quadrants_codegen.analysis.sharing import Sharing
 
-# An op, its operands' type, and the memory space of an access or the result type of a conversion.
+# The key of a rule is an op, the type of its operands, and a detail: the memory space of an access, the result type of
+# a conversion, or else None.
 Key = tuple[Op, Type, Space | Type | None]
 
 
 class Rule(NamedTuple):
-    instruction: str  # What the support matrix shows, and what tests look for in the emitted code.
-    emit: Any  # For the target's emitter: a template or a function.
-    needs: str = ""  # A device feature.
+    """How a target emits one op on one type."""
+
+    instruction: str  # The support matrix shows this name, and tests look for it in the emitted code.
+    emit: Any  # A template or a function, whose form the target's emitter defines.
+    needs: str = ""  # The device feature that the rule needs, if it needs one.
 
 
 class Remark(NamedTuple):
-    """What the compiler made of a loop or an atomic."""
+    """A message that says what the compiler did with a loop or an atomic, and why."""
 
     position: Position | None
     text: str
@@ -40,7 +48,7 @@ class Remark(NamedTuple):
 
 
 class Unsupported(Exception):
-    """The program is right, but the target cannot run it."""
+    """Raised for a valid program that the target cannot run."""
 
     def __init__(self, cause: str, position: Position | None = None) -> None:
         super().__init__(cause)
@@ -48,6 +56,7 @@ class Unsupported(Exception):
 
 
 def key_of(node: Node) -> Key:
+    """Returns the key of the rule that emits a node. Scratch memory uses the rules of global memory."""
     if node.op.effect in ops.ACCESSES:
         space = node.attr.space
         return node.op, node.attr.type, Space.GLOBAL if space is Space.SCRATCH else space
@@ -70,18 +79,23 @@ class Stage(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Lowering:
-    """One run of a pipeline, on a whole kernel or on one task: what its passes know, and what they report."""
+    """The context of one run of a pipeline, on a whole kernel or on one task.
+
+    Passes read the target and the variant here, and leave their remarks here.
+    """
 
     target: "Target"
     variant: Variant = field(default_factory=Variant)
-    words: Mapping[Word, int] = field(default_factory=dict)  # A task's, from `task_words`.
-    message_numbers: Mapping[Message, int] = field(default_factory=dict)  # A task's, counted from its first.
-    callees: Sequence[Function] = ()  # A task's, in the order of their words.
-    stages: list[Stage] | None = None  # A list, if the IR after each pass is wanted.
+    words: Mapping[Word, int] = field(default_factory=dict)  # The position of each of a task's words. See `task_words`.
+    message_numbers: Mapping[Message, int] = field(default_factory=dict)  # A task's messages, counted from 0.
+    callees: Sequence[Function] = ()  # The functions that a task calls, in the order of their words.
+    stages: list[Stage] | None = None  # If this is a list, the IR after each pass is appended to it.
     remarks: list[Remark] = field(default_factory=list)
-    plainly_updated: set[Buffer] = field(default_factory=set)  # Those on which some atomic is now a load and a store.
+    # The buffers on which a pass has turned an atomic into a load and a store.
+    plainly_updated: set[Buffer] = field(default_factory=set)
 
     def sharing(self, kernel: Kernel, loop: Node) -> "Sharing":
+        """Returns the analysis of how the iterations of `loop` share memory, under this variant and target."""
         from quadrants_codegen.analysis.sharing import Sharing  # A warm start needs no analysis.
 
         launches_overlap = self.target.launches_overlap or bool(self.variant.contended)
@@ -91,6 +105,7 @@ class Lowering:
         self.remarks.append(Remark(node.position, text))
 
     def run(self, kernel: Kernel, *passes: "Pass") -> Kernel:
+        """Applies the passes to the kernel in order, and returns the result."""
         self.check(kernel, "the stage before")
         for step in passes:
             start = time.perf_counter()
@@ -102,6 +117,7 @@ class Lowering:
         return kernel
 
     def check(self, kernel: Kernel, after: str) -> None:
+        """Runs the verifier if QD_VERIFY_IR is set. `after` names the stage that made the kernel."""
         if os.environ.get("QD_VERIFY_IR"):
             verify(kernel, after, lambda node: key_of(node) in self.target.rules)
 
@@ -111,7 +127,11 @@ _Rewrite = Callable[[Kernel, Lowering], Kernel]
 
 @dataclass(frozen=True)
 class Pass:
-    """A rewrite of a kernel, with its contract. It keeps every property that it does not list under `breaks`."""
+    """A rewrite of a kernel, with its contract.
+
+    The input must have the properties in `requires`. The output has those in `ensures`, and keeps each property of the
+    input that is not in `breaks`.
+    """
 
     name: str
     rewrite: _Rewrite
@@ -130,36 +150,43 @@ class Pass:
 def compiler_pass(
     requires: Collection[Property] = (), ensures: Collection[Property] = (), breaks: Collection[Property] = ()
 ) -> Callable[[_Rewrite], Pass]:
+    """Returns a decorator that turns a function of a kernel and a `Lowering` into a `Pass` with this contract."""
     return lambda rewrite: Pass(rewrite.__name__, rewrite, *map(frozenset, (requires, ensures, breaks)))
 
 
 @dataclass(eq=False, repr=False)
 class Code:
-    """One task in the target's language."""
+    """The result of compiling one task: its text in the target's language."""
 
     text: str
     lowering: Lowering
-    grid: Any = None  # On a GPU, the `Grid` that runs it.
+    grid: Any = None  # On a GPU, this is the `Grid` of blocks that runs the task.
 
 
 class Target(ABC):
+    """The compiler for one kind of device. Its attributes tell the shared passes what the device can do."""
+
     name: str
-    rules: Mapping[Key, Rule]  # Only those whose feature the device has.
-    decompositions: Sequence[Any] = ()  # Its own, which `legalize` tries before the shared ones.
+    rules: Mapping[Key, Rule]  # A rule is left out if the device lacks the feature that it needs.
+    decompositions: Sequence[Any] = ()  # `legalize` tries these before the shared decompositions.
     subgroup_size: int = 32
-    has_shuffles: bool = True  # If not, a shuffle goes through memory and costs a barrier.
+    has_shuffles: bool = True  # Without them, a shuffle goes through memory and costs a barrier.
     max_block_dim: int = 1024
     shared_bytes: int = 48 << 10
-    stack_bytes: int = 16 << 10  # What one lane may use for the frames of recursive functions.
+    stack_bytes: int = 16 << 10  # The memory that one thread may use for the frames of recursive functions.
     launches_overlap: bool = False  # Whether two launches can run at once, so that one may wait for the other.
     has_calls: bool = False  # Whether a serial task can call another, which is then compiled when it is first called.
-    serial_lanes: int = 0  # How many independent iterations of a serial loop it can run at once. That needs calls.
-    keeps_composites: bool = False  # Whether the inliner leaves the calls of functions that have a derivative.
-    queues_tasks: bool = False  # Whether a task is started before it is known how the one before it has ended.
+    serial_lanes: int = 0  # How many independent trips of a serial loop fit in a vector. This needs `has_calls`.
+    keeps_composites: bool = False  # Whether the inliner leaves the calls of composite functions in place.
+    queues_tasks: bool = False  # Whether a task is started before the host knows if the task before it has failed.
     checks_accesses: bool = False  # Whether any access may fail, although the IR has no check for it.
-    kernel_passes: Sequence[Pass] = ()  # Its own passes over the whole kernel, which run just before tasks are split.
+    # The target's own passes over the whole kernel, which run just before it is split into tasks.
+    kernel_passes: Sequence[Pass] = ()
     print_buffers: Sequence[Buffer] = ()  # The scratch buffers that a task needs in order to print.
 
     @abstractmethod
     def compile(self, task: Kernel, lowering: Lowering) -> Code:
-        """Raises `Unsupported` before any other tool sees the code."""
+        """Lowers one task and emits its code.
+
+        A task that the target cannot run raises `Unsupported` here, before LLVM or a driver sees any code.
+        """

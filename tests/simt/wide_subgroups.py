@@ -4,6 +4,6 @@ QD_TEST_BACKENDS=python python -m pytest -p tests.simt.wide_subgroups tests/simt
 """
 
 from quadrants._devices.python import PythonTarget
-from quadrants_codegen.ir.interpreter import blocks, races, steps
+from quadrants_codegen.ir.interpreter import blocks, shared_races, steps
 
-PythonTarget.subgroup_size = blocks.SUBGROUP_SIZE = races.SUBGROUP_SIZE = steps.SUBGROUP_SIZE = 64
+PythonTarget.subgroup_size = blocks.SUBGROUP_SIZE = shared_races.SUBGROUP_SIZE = steps.SUBGROUP_SIZE = 64

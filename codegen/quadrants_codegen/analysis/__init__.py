@@ -1,1 +1,1 @@
-"""Analyses, which read the IR and never change it."""
+"""The analyses that several passes share. An analysis answers questions about the IR, and never changes it."""

@@ -1,4 +1,4 @@
-"""Where things stand in the tree of regions: what encloses them, and what leaves them."""
+"""Control-flow queries on the tree of regions: which nodes enclose a node, and which exits leave a region."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,12 +7,12 @@ from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, Region, walk
 from quadrants_codegen.ir.ops import Op
 
-# A node that holds regions, and the number of one of them.
+# One region, given as the node that holds it and its position among that node's regions.
 Arm = tuple[Node, int]
 
 
 def nodes_containing(region: Region, is_sought: Callable[[Node], bool]) -> set[Node]:
-    """The nodes of a region that are sought, and the nodes that enclose them."""
+    """Returns the nodes within a region that satisfy `is_sought`, and all the nodes that enclose one of those."""
     found: set[Node] = set()
     for node in reversed(list(walk(region))):
         if is_sought(node) or any(not found.isdisjoint(inner) for inner in node.regions):
@@ -21,15 +21,15 @@ def nodes_containing(region: Region, is_sought: Callable[[Node], bool]) -> set[N
 
 
 def exits_of(region: Sequence[Node]) -> set[Op]:
-    """Which of `break` and `continue` may end a region. Those of its own loops do not count."""
+    """Returns which of `break` and `continue` can leave a region. Those that belong to its own loops do not count."""
     found = {node.op for node in region if node.op in (ops.BREAK, ops.CONTINUE)}
     return found.union(*(exits_of(arm) for node in region if node.op is ops.IF for arm in node.regions))
 
 
 def local_scopes(region: Region, counts: Callable[[Node], bool] = lambda access: True) -> dict[Buffer, tuple[Arm, ...]]:
-    """For each slot or local array, the regions within `region` that hold all of its accesses that count.
+    """Returns the scope of each local: the regions within `region` that enclose all its accesses, outermost first.
 
-    The outermost comes first.
+    An access is ignored unless it satisfies `counts`.
     """
     scopes: dict[Buffer, tuple[Arm, ...]] = {}
 

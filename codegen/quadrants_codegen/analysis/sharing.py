@@ -1,4 +1,12 @@
-"""Analysis: how the iterations of a parallel loop share memory."""
+"""Dependence analysis for a parallel loop: which cells its iterations share, and which a single iteration owns.
+
+    for i in range(n):          # A parallel loop.
+        y[2 * i + 1] += 1       # Each iteration owns its cell, since the index is a one-to-one function of `i`.
+        total[0] += x[i]        # The cell is invariant: all iterations name the same one.
+        bins[x[i]] += 1         # Nothing is known about the cell.
+
+The passes on atomics use these answers to replace an atomic by a plain update, or to combine many atomics into one.
+"""
 
 from collections.abc import Hashable
 
@@ -11,118 +19,145 @@ from quadrants_codegen.ir.nodes import Hint, Node, Region, accesses, used_values
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import Type
 
-Affine = tuple[int, Hashable]  # An axis, and which one-to-one function of its index a value is.
+# A value that identifies the iteration along one axis. The pair holds that axis, and a description of the one-to-one
+# function that computes the value from the axis's index. Descriptions are only ever compared.
+Affine = tuple[int, Hashable]
 
 
 def communicates(loop: Node) -> bool:
-    """Whether lanes may watch each other's writes while the loop runs, so that none may be delayed or merged."""
+    """Returns whether the loop's threads may observe each other's writes, so that none may be delayed or merged."""
     used = {node.op for node in walk([loop])} - {ops.LANE_REDUCE}
     return ops.VOLATILE_LOAD in used or any(op.effect is Effect.SYNC for op in used)
 
 
 class Sharing:
-    """Of a `parallel`, or of a `for` whose iterations are as free. Ownership needs logical indices."""
+    """How the iterations of one loop share memory.
+
+    The loop is a `parallel`, or a `for` whose trips may likewise run in any order. The questions about ownership need
+    logical indices.
+    """
 
     def __init__(self, loop: Node, aliased: set[Buffer], launches_overlap: bool) -> None:
+        """`aliased` holds the buffers that may overlap. `launches_overlap` says if another launch may run meanwhile."""
         self.loop = loop
         self.used = used_values([loop])
         self.aliased = aliased
         self.communicates = communicates(loop)
         self.accesses = {buffer: nodes for buffer, nodes in accesses([loop]).items() if buffer.space is not Space.LOCAL}
         sees_old_values = any(node.op.effect is Effect.UPDATE for node in self.used)
-        # Another launch may be waiting for this loop's atomics before it ends the wait, so none may be delayed.
-        inner_code = [loop] if loop.attr is None else loop.regions[0]  # An inner loop may itself be the one that waits.
+        # A loop that polls may be waiting for another launch, which may in turn be waiting for this loop's atomics. So
+        # no atomic may be delayed then.
+        # A loop without an attribute is an inner serial loop, and may itself be the one that waits.
+        inner_code = [loop] if loop.attr is None else loop.regions[0]
         self.polls = launches_overlap and sees_old_values and has_polling_loop(inner_code)
         self.varies = varying_values(loop.regions[0], [loop])
-        self.fixed: list[Node] = []  # The values that the loop computes, and yet are the same in every iteration.
+        self.invariants: list[Node] = []  # The loop-invariant values that the loop computes, in program order.
         self.linear = LinearForms()
-        self._slices: dict[Buffer, dict[Node, list[Node]]] = {}
-        self._owned: dict[object, bool] = {}
+        self._alias_groups: dict[Buffer, dict[Node, list[Node]]] = {}
+        self._owned: dict[object, bool] = {}  # The answers of `owns` and `is_sole_writer`, for each alias group.
         self.affine: dict[Node, Affine] = {loop: (0, None)}
         for node in walk(loop.regions[0]):
             if node not in self.varies:
-                self.fixed.append(node)
+                self.invariants.append(node)
             elif form := self.affine_form(node):
                 self.affine[node] = form
 
     def affine_form(self, node: Node) -> Affine | None:
+        """Returns the axis and the function by which a varying value identifies the iteration, if it does."""
         if node.op is ops.INDEX:
             return node.attr, None
-        moving = [arg for arg in node.args if arg in self.varies]
-        if len(moving) != 1 or moving[0] not in self.affine:
+        varying = [arg for arg in node.args if arg in self.varies]
+        if len(varying) != 1 or varying[0] not in self.affine:
             return None
-        axis, form = self.affine[moving[0]]
+        axis, form = self.affine[varying[0]]
         if node.op is ops.CAST:
-            return (axis, (node.type, form)) if _widens(moving[0].type, node.type) else None
-        if node.op is ops.ADD and _is_within_step(moving[0], node):
+            return (axis, (node.type, form)) if _widens(varying[0].type, node.type) else None
+        if node.op is ops.ADD and _is_within_step(varying[0], node):
             return axis, form
         scales = node.op is ops.MUL and any(arg.op is ops.CONST and 0 < abs(int(arg.attr)) < 256 for arg in node.args)
         if node.op in (ops.ADD, ops.SUB) or scales:
-            operands = (
-                form if arg in self.varies else arg.attr if arg.op is ops.ARGUMENT else arg for arg in node.args
-            )
+            operands = (form if arg in self.varies else _identity_of(arg) for arg in node.args)
             return axis, (node.op, *operands)
         return None
 
-    def slices(self, buffer: Buffer) -> dict[Node, list[Node]]:
-        """For each access, those that may reach the same cells. `u[t, i]` and `u[t + 1, j]` never do."""
-        if buffer not in self._slices:
-            nodes, groups = self.accesses[buffer], dict[object, list[Node]]()
+    def alias_groups(self, buffer: Buffer) -> dict[Node, list[Node]]:
+        """Returns, for each access to a buffer, the group of accesses that may reach the same cells.
+
+        For example, `u[t, i]` and `u[t + 1, j]` are in different groups, since their first indices are invariant and
+        differ by a constant.
+        """
+        if buffer not in self._alias_groups:
+            nodes = self.accesses[buffer]
+            # A column holds the forms of all accesses' indices along one axis of the buffer.
             columns = [[self.linear[index] for index in column] for column in zip(*(node.indices for node in nodes))]
-            fixed = [
+            comparable = [
                 column
                 for column in columns
                 if len({form.terms for form in column}) == 1 and not any(x in self.varies for x, _ in column[0].terms)
             ]
+            groups: dict[tuple[int, ...], list[Node]] = {}
             for number, node in enumerate(nodes):
-                groups.setdefault(tuple(column[number].constant for column in fixed), []).append(node)
-            self._slices[buffer] = {node: group for group in groups.values() for node in group}
-        return self._slices[buffer]
+                groups.setdefault(tuple(column[number].constant for column in comparable), []).append(node)
+            self._alias_groups[buffer] = {node: group for group in groups.values() for node in group}
+        return self._alias_groups[buffer]
 
     def owns(self, access: Node) -> bool:
-        """Whether no other iteration can reach the cell of an access."""
+        """Returns whether no other iteration can reach the cell of an access."""
         if Hint.OWNED in access.hints:
             return True
-        rivals = self.slices(access.attr)[access]
-        if rivals[0] not in self._owned:
-            is_apart = len(self.separated_axes(access.attr, rivals)) == len(self.loop.args) // 2
-            self._owned[rivals[0]] = is_apart and access.attr.space is not Space.SHARED
-        return self._owned[rivals[0]]
+        group = self.alias_groups(access.attr)[access]
+        if group[0] not in self._owned:
+            is_apart = len(self.separated_axes(access.attr, group)) == len(self.loop.args) // 2
+            self._owned[group[0]] = is_apart and access.attr.space is not Space.SHARED
+        return self._owned[group[0]]
 
     def is_sole_writer(self, access: Node) -> bool:
-        """Whether no other iteration can write the cell of an access, although they may read it."""
-        rivals = self.slices(access.attr)[access]
-        if (key := (rivals[0], "writes")) not in self._owned:
-            is_apart = len(self.separated_axes(access.attr, list(filter(writes, rivals)))) == len(self.loop.args) // 2
+        """Returns whether no other iteration can write the cell of an access, although others may read it."""
+        group = self.alias_groups(access.attr)[access]
+        key = group[0], "writes"
+        if key not in self._owned:
+            is_apart = len(self.separated_axes(access.attr, list(filter(writes, group)))) == len(self.loop.args) // 2
             self._owned[key] = is_apart and access.attr.space is not Space.SHARED
         return self._owned[key]
 
     def separated_axes(self, buffer: Buffer, nodes: list[Node] | None = None) -> set[int]:
-        """The axes along which two different iterations can never reach the same cell of `buffer` through `nodes`."""
+        """Returns the axes such that two iterations which differ along one of them never reach the same cell.
+
+        An axis qualifies if, in some position, all accesses have the same one-to-one function of its index. The
+        accesses are `nodes`, or by default all of the loop's accesses to `buffer`.
+        """
         if buffer in self.aliased:
             return set()
-        columns = zip(*(node.indices for node in nodes or self.accesses[buffer]))
-        forms = [{self.affine.get(index) for index in column} for column in columns]
-        return {form[0] for found in forms if len(found) == 1 and (form := found.pop())}
+        separated = set()
+        for column in zip(*(node.indices for node in nodes or self.accesses[buffer])):
+            form = self.affine.get(column[0])
+            if form and all(self.affine.get(index) == form for index in column):
+                separated.add(form[0])
+        return separated
 
     def is_owned(self, buffer: Buffer) -> bool:
+        """Returns whether each cell of a buffer is reached by at most one iteration."""
         return all(map(self.owns, self.accesses[buffer]))
 
     def has_invariant_cell(self, access: Node) -> bool:
-        """Whether every iteration that reaches `access` names the same cell."""
+        """Returns whether an access names the same cell in every iteration."""
         return not any(index in self.varies for index in access.indices)
 
     def invariant_operands(self, nodes: Region) -> Region:
-        """The nodes to repeat after the loop, so that `nodes` can have their fixed operands there."""
-        needed, found = used_values(nodes) - set(walk(nodes)), []
-        for node in reversed(self.fixed):
+        """Returns the loop's own nodes that compute the invariant operands of `nodes`, in program order.
+
+        A pass that moves `nodes` out of the loop must emit these before them.
+        """
+        needed = used_values(nodes) - set(walk(nodes))
+        found = []
+        for node in reversed(self.invariants):
             if node in needed:
                 found.append(node)
                 needed.update(node.args)
         return found[::-1]
 
     def reason_not_to_delay(self, atomic: Node) -> str | None:
-        """Why an atomic's operands cannot be combined first and applied later; None if they can."""
+        """Returns why an atomic's operands cannot be combined first and applied later, or None if they can."""
         if atomic in self.used:
             return "its old value is used"
         if atomic.op.combines is None:
@@ -137,14 +172,23 @@ class Sharing:
 
 
 def combining_op(atomic: Node) -> ops.Op | None:
-    """The commutative op by which an atomic's operands gather."""
+    """Returns the commutative op by which the operands of several such atomics can be combined, if there is one."""
     return ops.ADD if atomic.op is ops.ATOMIC_SUB else atomic.op.combines
 
 
 def _is_within_step(product: Node, total: Node) -> bool:
-    """Whether `total` is as `3 * i + 2`, which is not the `3 * i` or `3 * i + 1` of any other iteration."""
-    steps, shifts = ([int(arg.attr) for arg in node.args if arg.op is ops.CONST] for node in (product, total))
+    """Returns whether `total` adds a constant that is less than the factor of `product`, as in `3 * i + 2`.
+
+    The sum then identifies the iteration just as the product does: it cannot equal another iteration's `3 * i + 1`.
+    """
+    steps = [int(arg.attr) for arg in product.args if arg.op is ops.CONST]
+    shifts = [int(arg.attr) for arg in total.args if arg.op is ops.CONST]
     return product.op is ops.MUL and bool(steps and shifts) and 0 <= shifts[0] < steps[0]
+
+
+def _identity_of(value: Node) -> Hashable:
+    """Returns what identifies an invariant value: its word if it is an argument, and otherwise its node."""
+    return value.attr if value.op is ops.ARGUMENT else value
 
 
 def _widens(source: Type, result: Type) -> bool:

@@ -1,7 +1,8 @@
-"""Which values are uniform: the same in every iteration of a loop, or in every lane that runs a region.
+"""Divergence analysis on values alone: which values are the same in every iteration of a loop, or in every thread.
 
-This follows values alone. The vectoriser and the CPU's blocks also follow control flow and slots, each by the rules of
-its own way to run lanes.
+A value is *uniform* if it is computed by pure ops from uniform operands, and is otherwise *varying*. With respect to a
+serial loop, uniform means loop-invariant. The vectoriser and the CPU's blocks have finer analyses of their own, which
+also follow control flow and slots.
 """
 
 from collections.abc import Callable, Iterable
@@ -12,7 +13,10 @@ from quadrants_codegen.ir.ops import Effect
 
 
 def origins(value: Node) -> set[Node]:
-    """The leaves, loads and the like from which pure integer ops compute a value. A float counts as an origin."""
+    """Returns the values from which `value` is computed by pure integer ops, such as leaves and loads.
+
+    The search stops at a float, which therefore counts as an origin.
+    """
     seen, pending = {value}, [value]
     for node in pending:  # The list grows.
         if _is_integer_op(node):
@@ -26,7 +30,7 @@ def _is_integer_op(node: Node) -> bool:
 
 
 def is_known_at_launch(value: Node) -> bool:
-    """Whether it is an integer that follows from the launch's integer arguments and from the extents of its arrays."""
+    """Returns whether a value is an integer that follows from constants, integer arguments and array extents alone."""
     return all(
         node.op.effect is Effect.LEAF
         and not node.type.is_float
@@ -38,9 +42,10 @@ def is_known_at_launch(value: Node) -> bool:
 def varying_values(
     region: Region, sources: Iterable[Node] = (), is_function: Callable[[Node], bool] = lambda node: False
 ) -> set[Node]:
-    """The `sources`, and the nodes of the region that may vary.
+    """Returns the `sources`, which are taken to vary, and the nodes of the region that may vary.
 
-    A node is uniform if its operands are, and if it is pure or `is_function` says that nothing else decides its value.
+    A node is uniform if its operands are uniform, and if it is pure or satisfies `is_function`. The caller uses
+    `is_function` for other nodes whose operands decide their value, such as loads from an array that is never written.
     """
     varying = set(sources)
     for node in walk(region):

@@ -1,4 +1,13 @@
-"""Analysis: the loops in which a thread may be waiting for another thread's write."""
+"""Finds spin-wait loops: the loops in which a thread may be waiting for another thread's write.
+
+    while volatile_load(flag) == 0:     # This loop ends only if another thread gets to run.
+        pass
+
+Optimisations that are right for other loops can make such a loop hang. Examples are running the threads one after
+another, and delaying the atomic that the loop waits for. The analysis errs towards reporting a wait.
+
+An *observation* is a read or a fence by which a loop can notice the other thread's write.
+"""
 
 import enum
 from collections.abc import Container
@@ -11,91 +20,107 @@ from quadrants_codegen.ir.ops import Effect
 
 
 class Peers(enum.Enum):
-    """Those that a loop may be waiting for. The closer they are, the more kinds of read can be a wait for them."""
+    """The threads that a loop may be waiting for. The closer they are, the more kinds of read can observe them."""
 
-    THREADS = "they run at the same time, and are seen only through volatile loads, atomics and fences"
-    LANES = "they are the other lanes of a vector, whose atomics a plain load sees too"
-    BLOCK = "they are the other lanes of a block, which run one after another from barrier to barrier"
+    # Threads that run at the same time. Only volatile loads, atomics and fences observe their writes.
+    THREADS = enum.auto()
+    # The other lanes of a SIMD vector. A plain load observes their atomics too.
+    LANES = enum.auto()
+    # The other threads of a block on the CPU, which run one after another from barrier to barrier.
+    BLOCK = enum.auto()
 
 
 def waiting_loops(region: Region, peers: Peers = Peers.THREADS) -> dict[Node, list[Node]]:
-    """Each loop that may wait, with the reads and fences by which it looks for the other's write.
+    """Returns each loop that may wait, with its observations.
 
-    A `for` loop counts only if it can end early and polls, as a wait with a timeout does. A loop that merely searches,
-    as an insertion into a hash table does, cannot be told from a wait if it is a `while` loop, and so counts too.
+    A `for` loop counts only if it polls and can end early, as a wait with a timeout does. A `while` loop that merely
+    searches, as an insertion into a hash table does, cannot be told from a wait, and so counts too.
     """
     nodes = list(walk(region))
     if peers is Peers.THREADS and not any(map(_reads_afresh, nodes)):
         return {}
-    used, found = used_values(region), {}
+    used = used_values(region)
+    found = {}
     changes = [node for node in nodes if writes(node) and node.attr.space is not Space.LOCAL]
     watched = {node.attr for node in changes if peers is Peers.BLOCK or node.op.effect is Effect.UPDATE}
     for loop in nodes:
         if not is_source_loop(loop):
             continue
         inside = list(walk(loop.regions[0]))
-        looks = _looks(inside, used) if peers is not Peers.BLOCK else []
-        if looks and loop.op is ops.FOR:
+        observations = _observations(inside, used) if peers is not Peers.BLOCK else []
+        if observations and loop.op is ops.FOR:
             may_end_early = any(node.op in (ops.BREAK, ops.LEAVE) for node in inside)
-            looks = _polls(loop, looks) if may_end_early else []
+            observations = _polling(loop, observations) if may_end_early else []
         if peers is not Peers.THREADS and loop.op is ops.LOOP:
             reads = [
                 node for node in inside if node.op.effect in ops.ACCESSES and node in used and node.attr in watched
             ]
-            looks += _unanswered(loop, reads) if peers is Peers.BLOCK else [n for n in reads if n.op is ops.LOAD]
-        if looks:
-            found[loop] = looks
+            if peers is Peers.BLOCK:
+                observations += _repeated_without_barrier(loop, reads)
+            else:
+                observations += [read for read in reads if read.op is ops.LOAD]
+        if observations:
+            found[loop] = observations
     return found
 
 
 def has_polling_loop(region: Region) -> bool:
-    """Whether some loop asks the same question of memory again and again, so that it almost surely waits."""
-    return any(_polls(loop, looks) for loop, looks in waiting_loops(region).items())
+    """Returns whether some loop repeats the very same observation in each trip, so that it almost surely waits."""
+    return any(_polling(loop, observations) for loop, observations in waiting_loops(region).items())
 
 
 def may_communicate(nodes: list[Node]) -> bool:
-    """Whether these nodes, which may come from several functions, could be part of a loop that waits."""
+    """Returns whether the nodes, which may come from several functions, could be part of a loop that waits."""
     used = {arg for node in nodes for arg in node.args if arg.op.effect is Effect.UPDATE}
-    return any(node.op in (ops.VOLATILE_LOAD, ops.GRID_FENCE) for node in nodes) or any(
-        atomic.attr.space is not Space.LOCAL and not _draws_ticket(atomic) for atomic in used
-    )
+    if any(node.op in (ops.VOLATILE_LOAD, ops.GRID_FENCE) for node in nodes):
+        return True
+    return any(atomic.attr.space is not Space.LOCAL and not _draws_ticket(atomic) for atomic in used)
 
 
 def _reads_afresh(node: Node) -> bool:
-    """Shared memory does not count, since the threads of a block are sure to run together."""
+    """Returns whether a node can make another thread's write visible: a volatile load, an atomic or a grid fence.
+
+    Shared memory does not count, since the threads of a block are sure to run together.
+    """
     if node.op is ops.VOLATILE_LOAD or node.op.effect is Effect.UPDATE:
         return node.attr.space is not Space.SHARED
     return node.op is ops.GRID_FENCE
 
 
-def _looks(inside: list[Node], used: Container[Node]) -> list[Node]:
-    """A counter that the loop only draws tickets from is left out, since it moves on without any other thread."""
+def _observations(inside: list[Node], used: Container[Node]) -> list[Node]:
+    """Returns the observations among the nodes of a loop. A read counts only if its value is used.
+
+    A counter that the loop only draws tickets from is left out, since it advances without any other thread.
+    """
     fresh = [node for node in inside if _reads_afresh(node)]
-    looks = [node for node in fresh if node in used or node.op is ops.GRID_FENCE]
-    return [
-        look
-        for look in looks
-        if not _draws_ticket(look) or any(other.attr is look.attr and other.op is not look.op for other in fresh)
-    ]
+
+    def only_counts(node: Node) -> bool:
+        return _draws_ticket(node) and all(other.op is node.op for other in fresh if other.attr is node.attr)
+
+    return [node for node in fresh if (node in used or node.op is ops.GRID_FENCE) and not only_counts(node)]
 
 
 def _draws_ticket(node: Node) -> bool:
+    """Returns whether a node is like `atomic_add(counter, 1)`, which gives a new number each time."""
     return node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB) and node.args[-1].op is ops.CONST and bool(node.args[-1].attr)
 
 
-def _polls(loop: Node, looks: list[Node]) -> list[Node]:
-    """Those of `looks` that are no atomics, or whose operands are the same in every round."""
+def _polling(loop: Node, observations: list[Node]) -> list[Node]:
+    """Returns the observations that poll. An atomic polls only if its operands are the same in every trip."""
     written = {node.attr for node in walk([loop]) if writes(node)}
 
-    def is_steady(node: Node) -> bool:
+    def is_invariant(node: Node) -> bool:
         return node.op.effect is Effect.POSITION or (node.op is ops.LOAD and node.attr not in written)
 
-    changing = varying_values(loop.regions[0], [loop], is_steady)
-    return [look for look in looks if look.op.effect is not Effect.UPDATE or changing.isdisjoint(look.args)]
+    changing = varying_values(loop.regions[0], [loop], is_invariant)
+    return [node for node in observations if node.op.effect is not Effect.UPDATE or changing.isdisjoint(node.args)]
 
 
-def _unanswered(loop: Node, reads: list[Node]) -> list[Node]:
-    """The reads that are repeated with no barrier to let another lane of the block run. A plain load must stay put."""
+def _repeated_without_barrier(loop: Node, reads: list[Node]) -> list[Node]:
+    """Returns the reads that a loop repeats without a barrier, which would let the block's other threads run.
+
+    A plain load counts only if it reads the same cell in every trip.
+    """
     if any(node.op is ops.BLOCK_BARRIER for node in loop.regions[0]):
         return []
     changing = varying_values(loop.regions[0], (), lambda node: node.op.effect is Effect.POSITION)

@@ -1,4 +1,7 @@
-"""What the attribute of a node can be: a buffer, a word of the argument pack, a label, a message and so on."""
+"""The attributes of nodes: buffers, words of the argument pack, labels, functions, messages and the options of loops.
+
+An attribute is the part of a node that is fixed while compiling, as opposed to its operands, which are values.
+"""
 
 import enum
 import itertools
@@ -7,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from quadrants_codegen.ir.enums import quick
+from quadrants_codegen.ir.enums import fast_enum
 from quadrants_codegen.ir.formats import format_number
 from quadrants_codegen.ir.types import Type
 
@@ -21,19 +24,22 @@ class Position(NamedTuple):
     column: int
     end_line: int
     end_column: int
-    caller: "Position | None" = None  # Where the function was called, once it has been inlined there.
+    caller: "Position | None" = None  # In an inlined copy of a function, this is the position of the call.
 
     def called_from(self, site: "Position | None") -> "Position":
-        """This position, in a copy of its outermost function that was inlined at `site`."""
+        """Returns this position with `site` added at the outer end of its chain of callers."""
         return Position(*self[:-1], self.caller.called_from(site) if self.caller else site)
 
 
-@quick
+@fast_enum
 class Space(enum.Enum):
-    GLOBAL = "global"  # An argument, or storage that the kernel captured.
+    """The address space of a buffer, which says who shares the buffer and how long it lasts."""
+
+    GLOBAL = "global"  # An array argument, or storage that the kernel captured.
     SCRATCH = "scratch"  # Global memory that lasts for one launch.
-    SHARED = "shared"  # One copy for each block.
-    LOCAL = "local"  # One copy for each lane. It lasts as long as the innermost region that holds all its accesses.
+    SHARED = "shared"  # Each block has its own copy.
+    # Each thread has its own copy, which lasts as long as the innermost region that holds all its accesses.
+    LOCAL = "local"
 
 
 _serials = itertools.count()
@@ -43,7 +49,8 @@ _serials = itertools.count()
 class Buffer:
     """A strided array of scalars. A local buffer of rank 0 is a *slot*: the IR's mutable variable.
 
-    An extent of None, and strides of None in a global buffer, come with the launch. Other buffers are row-major.
+    An extent of None comes with the launch. If `strides` is None, the strides of a global buffer come with the launch
+    too, and any other buffer is row-major. Buffers are compared by identity.
     """
 
     name: str
@@ -51,46 +58,54 @@ class Buffer:
     space: Space
     shape: tuple[int | None, ...] = ()
     strides: tuple[int, ...] | None = None  # In elements.
-    of: "Buffer | None" = None  # Set if this is only another buffer's memory, seen as another type.
-    # Set if this is a member of row-major records: the elements from one record to the next. The axes whose extents
-    # come with the launch run over the records, so the strides follow from the extents.
+    of: "Buffer | None" = None  # If this is set, the buffer is a view of that buffer's memory as another type.
+    # If this is set, the buffer is one member of a row-major array of records, and this is the distance between
+    # records, in elements. The axes whose extents come with the launch run over the records, so the strides follow from
+    # the extents.
     pitch: int | None = None
 
     def __post_init__(self) -> None:
         self.is_slot = self.space is Space.LOCAL and not self.shape
-        self.serial = next(_serials)  # It tells which of two buffers was made first.
-        self.leaves: dict[Word, Any] = {}  # The nodes for its words, so that each word has only one.
+        self.serial = next(_serials)  # This tells which of two buffers was made first.
+        self.leaves: dict[Word, Any] = {}  # `nodes.word_of` keeps its nodes here, so that each word has only one.
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether the launch passes the extents and the strides of this buffer."""
         return self.space is Space.GLOBAL and self.strides is None
 
     @property
     def cells(self) -> int:
-        """The size of a buffer whose shape is static."""
+        """The number of cells, if the shape is static."""
         return math.prod(extent or 0 for extent in self.shape)
 
 
 class Word(NamedTuple):
-    """Names eight bytes that come with the launch. `nodes.WORD_TYPES` lists the roles."""
+    """Names one 8-byte word that comes with a launch, such as the extent of a buffer's axis.
+
+    `nodes.WORD_TYPES` lists the roles that an `argument` node can have.
+    """
 
     role: str
     buffer: Buffer | None = None
-    position: int = 0  # Which scalar, or which axis.
+    position: int = 0  # The number of the scalar, the axis or the callee.
 
 
 class Label:
-    """Identifies a block."""
+    """The identity of a `labelled` region, by which a `leave` names it."""
 
 
 @dataclass(frozen=True)
 class ParallelOptions:
-    block_dim: int | None = None
-    threads: int | None = None  # At most this many CPU threads.
-    checked: bool = False  # If so, each block barrier's `attr` is the Message for when only some threads reach it.
+    """The attribute of a `parallel` node, until a target replaces it by a `LoopPlan`."""
+
+    block_dim: int | None = None  # The number of threads in a block. With None, the target chooses.
+    threads: int | None = None  # The most workers that may run the loop on the CPU.
+    # Whether block barriers are checked. Each then has the message to fail with, if only some threads reach it.
+    checked: bool = False
     fast_math: bool = False  # Whether float atomics that turn out to be plain updates may be fused and reassociated.
-    vectorise: bool | None = None  # Overrules the CPU's cost model.
-    most_blocks: int | None = None  # At most this many blocks of a GPU take iterations. Only passes set it.
+    vectorise: bool | None = None  # If this is set, it overrules the CPU's cost model.
+    most_blocks: int | None = None  # The most blocks that may run the loop on a GPU. Only passes set it.
 
 
 class LoopPlan:
@@ -99,7 +114,7 @@ class LoopPlan:
 
 @dataclass(eq=False)
 class Function:
-    """Code that several calls share. It reaches the kernel's arrays and arguments directly.
+    """A function of the IR, which several calls share. It uses the kernel's arrays and arguments directly.
 
     Its body begins with its `parameter` nodes, and ends with its only `return`.
     """
@@ -107,42 +122,55 @@ class Function:
     name: str
     parameters: tuple[Type, ...]
     results: tuple[Type, ...]
-    references: tuple[Buffer, ...]  # Locals of the body, each of which stands for one of the caller's.
+    # The by-reference parameters: local buffers, each of which stands for one of the caller's.
+    references: tuple[Buffer, ...]
     body: list[Any]
-    is_outlined: bool = False  # Whether it was a region of a task, and so must not be moved out of itself again.
-    # A *composite* function is pure, and is differentiated by this rule instead of through its body. The rule takes
-    # lists of `Term`s: the parameters, the results and the parameters' tangents. It gives the results' tangents.
+    is_outlined: bool = False  # Whether a pass has moved it out of a task, so that it must not be outlined again.
+    # A function that has this rule is *composite*: it is pure, and is differentiated by the rule instead of through its
+    # body. The rule takes three lists of `Term`s: the parameters, the results and the parameters' tangents. It returns
+    # the results' tangents.
     derivative: Callable[[list[Any], list[Any], list[Any]], list[Any]] | None = None
 
 
 class Call(NamedTuple):
+    """The attribute of a `call` node."""
+
     function: Function
-    references: tuple[Buffer, ...] = ()  # The caller's local for each of the function's references. No two are one.
+    references: tuple[Buffer, ...] = ()  # The caller's local for each of the function's references. All are distinct.
 
 
 @dataclass(eq=False)
 class Message:
-    """Text with a field for each operand of a `print` or `fail`. The host formats it, so no target sees the text."""
+    """The text of a `print` or a `fail`, with a field for each of the node's operands.
 
-    parts: tuple[str | tuple[Type, str], ...]  # A field is a type and a format specification.
+    Compiled code hands back only the message's number and the fields' bits. The host does the formatting, so no target
+    sees the text.
+    """
+
+    # Each part is literal text, or a field: a type and a format specification.
+    parts: tuple[str | tuple[Type, str], ...]
     position: Position | None = None
 
     @property
     def types(self) -> list[Type]:
+        """The type of each field."""
         return [part[0] for part in self.parts if not isinstance(part, str)]
 
     def render(self, words: Sequence[int]) -> str:
-        """The text, given the bit pattern of each field."""
+        """Returns the text, given the bit pattern of each field."""
         remaining = iter(words)
         return "".join(part if isinstance(part, str) else _format(*part, next(remaining)) for part in self.parts)
 
     def render_values(self, values: Sequence[Any]) -> str:
-        """The text, given each field as a NumPy scalar."""
+        """Returns the text, given each field as a NumPy scalar."""
         return self.render([type.to_bits(value) for type, value in zip(self.types, values)])
 
 
-def noted(notes: Sequence[Message]) -> Message:
-    """The line that a failure adds about the `note` nodes in whose scope it is. Its fields are theirs."""
+def iteration_line(notes: Sequence[Message]) -> Message:
+    """Returns the line of an error that names the iteration, given the messages of the `note` nodes in scope.
+
+    The line has the fields of all the notes, in order. It is empty if there are no notes.
+    """
     listed = [part for note in notes for part in (", ", *note.parts)][1:]
     return Message(("\nThis happened in the iteration with ", *listed, ".") if notes else ())
 

@@ -1,4 +1,4 @@
-"""Enumerations that are quick enough for the inner loops of the passes."""
+"""Makes enumerations fast enough for the inner loops of the passes."""
 
 import enum
 from typing import TypeVar
@@ -6,8 +6,11 @@ from typing import TypeVar
 _Enum = TypeVar("_Enum", bound=type[enum.Enum])
 
 
-def quick(enumeration: _Enum) -> _Enum:
-    """Python 3.11 runs Python code to fetch a member, and every version does to hash one. This makes both native."""
+def fast_enum(enumeration: _Enum) -> _Enum:
+    """A class decorator that lets members be fetched and hashed without running Python code.
+
+    Otherwise Python 3.11 calls a Python function to fetch a member, and every version calls one to hash it.
+    """
     for member in enumeration:
         type.__setattr__(enumeration, member.name, member)
     type.__setattr__(enumeration, "__hash__", object.__hash__)

@@ -1,4 +1,7 @@
-"""Counts the iterations of a parallel loop. The counts saturate, so that a huge loop is never taken to be short."""
+"""Emits code that counts the iterations of a parallel loop.
+
+The counts saturate at `MOST_ITERATIONS`. If they wrapped around, a huge loop could be taken for a short one.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ MOST_ITERATIONS = 1 << 62  # This is centuries of work, and a counter can still 
 
 
 def extents_of(b: Builder, bounds: Sequence[Node]) -> list[Node]:
-    """The length of each axis, as an i64. `bounds` holds the begin and the end of each axis in turn."""
+    """Emits the length of each axis, as an i64. `bounds` holds the begin and the end of each axis in turn."""
     extents = []
     for begin, end in zip(bounds[::2], bounds[1::2]):
         length = b(ops.SUB, b.cast(end, u64), b.cast(begin, u64))
@@ -23,7 +26,7 @@ def extents_of(b: Builder, bounds: Sequence[Node]) -> list[Node]:
 
 
 def count_iterations(b: Builder, bounds: Sequence[Node], extents: Sequence[Node]) -> Node:
-    """The product of the `extents` of these bounds as an i64, or MOST_ITERATIONS if that is less."""
+    """Emits the saturated product of `extents`, as an i64. They must be those that `extents_of` gave for `bounds`."""
     total = const(i64, 1)
     for axis, extent in enumerate(extents):
         if axis and may_saturate(bounds[: 2 * axis + 2]):
@@ -34,14 +37,15 @@ def count_iterations(b: Builder, bounds: Sequence[Node], extents: Sequence[Node]
 
 
 def may_saturate(bounds: Sequence[Node]) -> bool:
-    """Whether the types and the constants of the bounds leave room for more than MOST_ITERATIONS iterations."""
+    """Returns whether the types and the constants of the bounds allow more than MOST_ITERATIONS iterations."""
     lowest = [int(begin.attr) if begin.op is ops.CONST else begin.type.lowest for begin in bounds[::2]]
     highest = [int(end.attr) if end.op is ops.CONST else end.type.highest for end in bounds[1::2]]
     return math.prod(max(end - begin, 0) for begin, end in zip(lowest, highest)) > MOST_ITERATIONS
 
 
 def _saturating_product(b: Builder, x: Node, y: Node) -> Node:
-    # Factors with up to 64 digits between them fit a u64, and longer ones exceed the limit. GPUs would divide slowly.
+    # The product fits in a u64 if the factors have at most 64 significant bits together, and otherwise it exceeds the
+    # limit. Counting leading zeros avoids a division, which is slow on GPUs.
     x, y = b.cast(x, u64), b.cast(y, u64)
     overflows = b(ops.LT, b(ops.ADD, b(ops.CLZ, x), b(ops.CLZ, y)), 64)
     return b.cast(b(ops.SELECT, overflows, MOST_ITERATIONS, b(ops.MIN, b(ops.MUL, x, y), MOST_ITERATIONS)), i64)

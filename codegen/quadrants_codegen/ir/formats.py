@@ -1,4 +1,4 @@
-"""Format specifications of numbers in messages: those of C's `printf` without the `%`, and Python's."""
+"""Formats the numbers in messages, by a format specification of Python or by one of C's `printf` without the `%`."""
 
 import math
 import re
@@ -10,9 +10,10 @@ _HEXADECIMAL_DIGITS = 13  # In the fraction of an f64.
 
 
 def format_number(value: float, specification: str) -> str:
-    """Where both languages accept the specification, C's meaning holds. Raises `ValueError` if it does not fit.
+    """Returns a number as text. Raises `ValueError` if the specification does not suit the number.
 
-    The exception is that a negative integer has a sign in every base, and that `#o` writes `0o`, as in Python.
+    A specification that is valid in both languages has C's meaning, with two exceptions that follow Python: a negative
+    integer has a sign in every base, and `#o` writes the prefix `0o`.
     """
     is_float = isinstance(value, float)
     if not (parts := _C_FORMAT.fullmatch(specification)):
@@ -24,9 +25,13 @@ def format_number(value: float, specification: str) -> str:
     precision = None if parts["precision"] is None else int(parts["precision"] or 0)
     if is_float == (kind in "diuxXo"):
         raise ValueError(f"`{kind}` is not for this kind of number")
-    prefix, digits = _magnitude(abs(value), kind, precision, "#" * ("#" in flags))
-    is_negative = math.copysign(1, value) < 0 and not math.isnan(value)
-    prefix = ("-" if is_negative else "+" if "+" in flags else " " * (" " in flags)) + prefix
+    prefix, digits = _magnitude(abs(value), kind, precision, "#" if "#" in flags else "")
+    if math.copysign(1, value) < 0 and not math.isnan(value):
+        prefix = "-" + prefix
+    elif "+" in flags:
+        prefix = "+" + prefix
+    elif " " in flags:
+        prefix = " " + prefix
     width = int(parts["width"] or 0)
     if "-" in flags:
         return (prefix + digits).ljust(width)
@@ -36,7 +41,10 @@ def format_number(value: float, specification: str) -> str:
 
 
 def _magnitude(value: float, kind: str, precision: int | None, alternative: str) -> tuple[str, str]:
-    """The prefix that names the base, and the digits. Zeros that pad the number go between the two."""
+    """Returns the prefix for the base, such as `0x`, and the digits. Any padding with zeros goes between the two.
+
+    `alternative` is "#" if the specification has that flag, and is otherwise empty.
+    """
     if kind in "diuxXo":
         digits = "" if precision == value == 0 else format(value, "d" if kind in "iu" else kind)
         return f"0{kind}" if alternative and kind in "xXo" else "", digits.zfill(precision or 0)
@@ -47,6 +55,7 @@ def _magnitude(value: float, kind: str, precision: int | None, alternative: str)
 
 
 def _hexadecimal(value: float, precision: int | None, alternative: str) -> str:
+    """Returns a finite, non-negative float as C's `%a` writes it, but without the `0x`."""
     exponent = int(value.hex().split("p")[1])
     places = _HEXADECIMAL_DIGITS if precision is None else min(precision, _HEXADECIMAL_DIGITS)
     digits = format(round(math.ldexp(value, 4 * places - exponent)), f"0{places + 1}x")

@@ -1,7 +1,7 @@
-"""Reads the text that `printer` writes. The page "The IR" in the docs has the grammar.
+"""A recursive-descent parser for the text that `printer` writes. The page "The IR" in the docs has the grammar.
 
-The parser checks only what it needs in order to build nodes. Whether they make sense is for `verifier` to say, so that
-malformed IR can be written as text.
+The parser checks only what it needs in order to build nodes, and leaves the rest to `verifier`. Tests can therefore
+write malformed IR as text.
 """
 
 import ast
@@ -26,7 +26,7 @@ from quadrants_codegen.ir.nodes import (
     scalar,
     word_of,
 )
-from quadrants_codegen.ir.tokens import Line
+from quadrants_codegen.ir.tokens import TokenLine
 from quadrants_codegen.ir.types import Type, void
 
 _T = TypeVar("_T")
@@ -42,10 +42,10 @@ _PLAIN_WORDS = {"seed": SEED, "first_message": FIRST_MESSAGE}
 
 
 def parse(text: str, known: Iterable[Buffer] = ()) -> Kernel:
-    """Reads one kernel. A target's own ops and attributes are known once its modules have been imported.
+    """Parses one kernel. A target's own ops and attributes are recognised once its modules have been imported.
 
-    Passes recognise some buffers by identity, such as `abi.STATUS`. A declaration that matches one of `known` in name
-    and in every detail stands for that buffer.
+    Passes recognise some buffers by identity, such as `abi.STATUS`. A declaration that matches a buffer of `known`, in
+    its name and in every detail, stands for that buffer.
     """
     first, *others = _split(text)
     if others:
@@ -54,16 +54,17 @@ def parse(text: str, known: Iterable[Buffer] = ()) -> Kernel:
 
 
 def parse_all(text: str, known: Iterable[Buffer] = ()) -> list[Kernel]:
-    """Reads several kernels, such as the tasks of one. Each has its own declarations."""
+    """Parses several kernels, such as the tasks of one module. Each has its own declarations."""
     known = list(known)
     return [_Parser(known).kernel(lines) for lines in _split(text)]
 
 
-def _split(text: str) -> list[list[Line]]:
-    """The lines of each kernel: its declarations, its own lines, and those of its functions."""
-    kernels: list[list[Line]] = [[]]
-    has_header, texts = False, text.split("\n")
-    for line in (Line(number, each) for number, each in enumerate(texts, 1)):
+def _split(text: str) -> list[list[TokenLine]]:
+    """Groups the lines by kernel. A group has the declarations, the kernel itself, and the kernel's functions."""
+    kernels: list[list[TokenLine]] = [[]]
+    has_header = False
+    texts = text.split("\n")
+    for line in (TokenLine(number, each) for number, each in enumerate(texts, 1)):
         if line.tokens and not line.indent and line.next != "function":
             if has_header:
                 kernels.append([])
@@ -71,19 +72,20 @@ def _split(text: str) -> list[list[Line]]:
         if line.tokens:
             kernels[-1].append(line)
     if not has_header:
-        last = kernels[-1][0] if kernels[-1] else Line(len(texts), "")
+        last = kernels[-1][0] if kernels[-1] else TokenLine(len(texts), "")
         if last.tokens and last.next not in (*_SPACES, "function"):
             last.expected("a declaration, `kernel` or `function`")
         last.fail("no `kernel` follows")
     return kernels
 
 
-def _hint_of(name: str) -> str:
-    """The name that the printer started from. It numbers things that have none, and things that have the same one."""
+def _source_name(name: str) -> str:
+    """Returns a name without its sigil, and without the number that the printer added to make it unique."""
     return "" if name[1:].isdecimal() else name[1:].partition("'")[0]
 
 
 def _attribute_classes() -> Iterator[type]:
+    """Yields the dataclasses that some op accepts as its attribute, with their subclasses."""
     pending = [kind for op in ops.BY_NAME.values() for kind in op.attribute if kind is not object]
     for kind in pending:
         if kind.__module__ != "builtins":
@@ -93,32 +95,33 @@ def _attribute_classes() -> Iterator[type]:
 
 
 class _Parser:
-    """Reads one kernel. `line` is the line that it is working on."""
+    """Parses one kernel. Each method consumes one part of the grammar from `line`, the current line."""
 
-    line: Line
+    line: TokenLine
 
     def __init__(self, known: Iterable[Buffer]) -> None:
         self.known = {buffer.name: buffer for buffer in known}
-        self.names: dict[str, Any] = {}  # With their sigils.
+        self.names: dict[str, Any] = {}  # All that has been defined so far, by its name with the sigil.
         self.classes = {kind.__name__: kind for kind in _attribute_classes()} | {"Word": Word}
 
-    def kernel(self, lines: list[Line]) -> Kernel:
-        """It reads all the headers before any body, since a call comes before its function."""
-        bodies: list[tuple[Region, list[Line]]] = []
-        for self.line in lines:
-            if self.line.indent:
+    def kernel(self, lines: list[TokenLine]) -> Kernel:
+        """Parses all the headers and then all the bodies, since a call comes before the header of its function."""
+        bodies: list[tuple[Region, list[TokenLine]]] = []
+        for line in lines:
+            self.line = line
+            if line.indent:
                 if not bodies:
-                    self.line.fail("this line is indented, but no `kernel` comes before it")
-                bodies[-1][1].append(self.line)
+                    line.fail("this line is indented, but no `kernel` comes before it")
+                bodies[-1][1].append(line)
                 continue
-            if self.line.accept("kernel"):
+            if line.accept("kernel"):
                 kernel = self.kernel_header()
                 bodies.append((kernel.body, []))
-            elif self.line.accept("function"):
+            elif line.accept("function"):
                 bodies.append((self.function_header().body, []))
             else:
                 self.declaration()
-            self.line.end()
+            line.end()
         for body, statements in bodies:
             self.body(body, statements)
         return kernel
@@ -130,6 +133,7 @@ class _Parser:
         return thing
 
     def find(self, sigil: str, what: str) -> Any:
+        """Consumes a name that has the sigil, and returns what it stands for. `what` describes it in an error."""
         name = self.line.name(sigil, what)
         return self.names[name] if name in self.names else self.line.fail(f"{name} is not defined")
 
@@ -146,15 +150,18 @@ class _Parser:
 
     def declaration(self) -> None:
         line = self.line
-        space, name = line.one_of(_SPACES, "a declaration, `kernel` or `function`"), line.name("@", "a buffer's name")
+        space = line.one_of(_SPACES, "a declaration, `kernel` or `function`")
+        name = line.name("@", "a buffer's name")
         line.expect(":")
-        type, shape = self.value_type(), tuple(line.items("[]", lambda: None if line.accept("?") else line.integer()))
+        type = self.value_type()
+        shape = tuple(line.items("[]", lambda: None if line.accept("?") else line.integer()))
         strides = tuple(line.items("[]", line.integer)) if line.accept("strides") else None
         if strides is not None and len(strides) != len(shape):
             line.fail(f"{name} needs as many strides as extents")
         pitch = line.integer() if line.accept("pitch") else None
         of = self.buffer() if line.accept("of") else None
-        buffer, known = Buffer(_hint_of(name), type, space, shape, strides, of, pitch), self.known.get(name[1:])
+        buffer = Buffer(_source_name(name), type, space, shape, strides, of, pitch)
+        known = self.known.get(name[1:])
         form = attrgetter("type", "space", "shape", "strides", "pitch")
         self.define(name, known if known and form(known) == form(buffer) else buffer)
 
@@ -182,18 +189,18 @@ class _Parser:
         line.expect("->")
         parameters = tuple(each for each in given if isinstance(each, Type))
         references = tuple(each for each in given if isinstance(each, Buffer))
-        return self.define(
-            name, Function(_hint_of(name), parameters, tuple(line.items("()", self.value_type)), references, [])
-        )
+        results = tuple(line.items("()", self.value_type))
+        return self.define(name, Function(_source_name(name), parameters, results, references, []))
 
     # ------------------------------------------------------------ statements
 
-    def body(self, body: Region, lines: list[Line]) -> None:
-        """`levels` holds the regions that are open, each with its indent, from the outermost."""
+    def body(self, body: Region, lines: list[TokenLine]) -> None:
+        """Parses indented lines into `body`, and into the regions of its nodes."""
+        # The open regions with their indents, outermost first.
         levels = [(lines[0].indent, body)] if lines else []
-        offered: Region | None = None  # The region that the line before has opened.
-        for self.line in lines:
-            line = self.line
+        offered: Region | None = None  # The region that the previous line has begun, which a deeper indent enters.
+        for line in lines:
+            self.line = line
             if offered is not None and line.indent > levels[-1][0]:
                 levels.append((line.indent, offered))
             while len(levels) > 1 and line.indent < levels[-1][0]:
@@ -206,13 +213,15 @@ class _Parser:
                     line.fail("this `else` follows no `if`")
                 offered = region[-1].regions[1]
             else:
-                region.append(node := self.statement(region[-1].position if region else None))
+                node = self.statement(region[-1].position if region else None)
+                region.append(node)
                 offered = node.regions[0] if node.regions else None
             line.end()
 
     def statement(self, position: Position | None) -> Node:
-        """A node without a position in its comment has that of the node before it."""
-        line, name, type = self.line, "", void
+        """Parses one node. Unless its comment gives a position, it gets `position`, which is the previous node's."""
+        line = self.line
+        name, type = "", void
         if line.kind == "name":
             name = line.name("%", "a value's name or an op")
             line.expect(":")
@@ -229,13 +238,15 @@ class _Parser:
         return self.define(name, node) if name else node
 
     def access(self, op: ops.Op) -> tuple[list[Node], Buffer]:
-        buffer, args = self.buffer(), self.line.items("[]", self.operand)
+        buffer = self.buffer()
+        args = self.line.items("[]", self.operand)
         for _ in range(op.arity or 0):
             self.line.expect(",")
             args.append(self.operand())
         return args, buffer
 
     def operands(self, op: ops.Op) -> tuple[list[Node], Any]:
+        """Parses the operands and the attribute of an op that is not a memory access."""
         line = self.line
         args = [] if line.next in ("", "{", "!") else [self.operand()]
         while args and line.accept(","):
@@ -282,9 +293,9 @@ class _Parser:
         if line.accept("nan"):
             bits = line.integer()
             nan = type.from_bits(bits)
-            return (
-                const(type, nan) if nan != nan and bits >> type.bits == 0 else line.fail(f"{bits:#x} is no {type} NaN")
-            )
+            if nan == nan or bits >> type.bits:
+                line.fail(f"{bits:#x} is no {type} NaN")
+            return const(type, nan)
         return const(type, self.number())
 
     def number(self) -> float:
@@ -307,7 +318,7 @@ class _Parser:
         if line.next == "(":
             return tuple(line.items("()", self.attribute))
         if line.kind == "name":
-            if line.next[0] == "^":  # Only the verifier asks whether a block has the label.
+            if line.next[0] == "^":  # The verifier checks that some `labelled` has this label.
                 return self.names.setdefault(line.take(), Label())
             return self.find("&", "a function") if line.next[0] == "&" else self.buffer()
         if re.fullmatch(r"message\d+", line.next):
@@ -317,7 +328,7 @@ class _Parser:
         return line.one_of({**ops.BY_NAME, **_TYPES, **_LITERALS}, "an attribute")
 
     def message(self, name: str) -> Message:
-        """Its text is given where it first appears."""
+        """Parses a use of a message. Only the first use gives its text."""
         line = self.line
         if line.next != "(":
             return self.names.setdefault(name, Message(()))  # type: ignore[no-any-return]
@@ -328,12 +339,15 @@ class _Parser:
         return self.define(name, Message(parts))
 
     def record(self, kind: type) -> Any:
-        """A call of a class, as in Python."""
-        line, args, keywords = self.line, [], {}
+        """Parses the members of a class such as `ParallelOptions`, which are written as in a Python call."""
+        line = self.line
+        args, keywords = [], {}
 
         def member() -> None:
-            if [token for _, token in line.tokens[-2:-1]] == ["="]:
-                name, _ = line.take(), line.take()
+            is_keyword = len(line.tokens) >= 2 and line.tokens[-2][1] == "="
+            if is_keyword:
+                name = line.take()
+                line.expect("=")
                 keywords[name] = self.attribute()
             else:
                 args.append(self.attribute())

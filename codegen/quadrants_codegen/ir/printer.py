@@ -1,4 +1,8 @@
-"""The IR as text, which `parser` reads back. Without names and lines it is canonical, and serves as a cache key."""
+"""Prints the IR as text, which `parser` reads back.
+
+The *canonical* text numbers all names, and leaves out source positions and the text of messages. Kernels that differ
+only in those have the same canonical text, which makes it the key of the kernel cache.
+"""
 
 import dataclasses
 import re
@@ -14,19 +18,22 @@ _COMMENT_COLUMN = 60
 
 
 def to_text(kernel: Kernel, canonical: bool = False, marked: Node | None = None) -> str:
-    """A task is printed without the bodies of the functions that it calls, since those are tasks of their own.
+    """Returns the text of a kernel. If `marked` is given, a comment points at that node, unless the text is canonical.
 
-    A comment points at the line of the node `marked`.
+    A task is printed without the bodies of the functions that it calls, since those are tasks of their own.
     """
     return _Printer(canonical, marked).kernel(kernel)
 
 
-def _stem(hint: str) -> str:
-    stem = re.sub(r"[^\w.]+", "_", hint).strip("_.")
-    return f"_{stem}" if stem.isdecimal() else stem  # Plain numbers are for things that have no hint.
+def _stem(source_name: str) -> str:
+    """Returns a name from the source, with only the characters that the grammar allows."""
+    stem = re.sub(r"[^\w.]+", "_", source_name).strip("_.")
+    return f"_{stem}" if stem.isdecimal() else stem  # Plain numbers are reserved for things without a name.
 
 
 class _Printer:
+    """Prints one kernel. It names each value, buffer, label, function and message at its first appearance."""
+
     def __init__(self, canonical: bool, marked: Node | None) -> None:
         self.canonical, self.marked = canonical, marked
         self.names: dict[Any, str] = {}
@@ -52,15 +59,23 @@ class _Printer:
                 self.region(function.body, "  ")
         return "\n".join([*self.declarations, *self.lines, ""])
 
-    def name(self, thing: object, sigil: str, hint: str = "") -> str:
-        """Names are numbered for each sigil. Things whose hints are equal get a number after the hint."""
-        stem = sigil + _stem(hint) if hint and not self.canonical else sigil
+    def name(self, thing: object, sigil: str, source_name: str = "") -> str:
+        """Gives `thing` a unique name, and returns that name.
+
+        A thing without a name in the source is numbered, as in `%3`. Others keep that name, as in `@x`, and get a
+        number if it is taken, as in `@x'1`.
+        """
+        stem = sigil + _stem(source_name) if source_name and not self.canonical else sigil
         number = self.counts[stem]
         self.counts[stem] += 1
-        self.names[thing] = f"{stem}{number}" if stem == sigil else f"{stem}'{number}" if number else stem
+        if stem == sigil:
+            self.names[thing] = f"{stem}{number}"
+        else:
+            self.names[thing] = f"{stem}'{number}" if number else stem
         return self.names[thing]
 
     def buffer(self, buffer: Buffer) -> str:
+        """Returns the name of a buffer, and declares the buffer at its first use."""
         if buffer not in self.names:
             shape = ", ".join("?" if extent is None else str(extent) for extent in buffer.shape)
             details = f" strides {list(buffer.strides)}" if buffer.strides is not None else ""
@@ -71,9 +86,11 @@ class _Printer:
         return self.names[buffer]
 
     def leaf(self, node: Node) -> str:
+        """Returns the text of an operand that has no name yet, which in valid IR is a constant or an argument."""
         if node.op is ops.CONST:
             is_nan = node.attr != node.attr
-            text = f"{node.type}({f'nan {node.type.to_bits(node.attr):#x}' if is_nan else node.attr.item()})"
+            value = f"nan {node.type.to_bits(node.attr):#x}" if is_nan else node.attr.item()
+            text = f"{node.type}({value})"
         elif node.op is not ops.ARGUMENT:
             return self.name(node, "%")  # The verifier is showing a value that is used before it is made.
         else:
@@ -83,7 +100,7 @@ class _Printer:
         return text
 
     def attribute(self, attr: Any) -> str:
-        """It has the form of a Python expression, apart from the sigils."""
+        """Returns the text of an attribute, which is a Python expression apart from the sigils."""
         if isinstance(attr, Buffer):
             return self.buffer(attr)
         if isinstance(attr, Label):
@@ -102,12 +119,15 @@ class _Printer:
             members = ", ".join(f"{name}={self.attribute(getattr(attr, name))}" for name in given)
             return f"{type(attr).__name__}({members})"
         if isinstance(attr, tuple):
-            items = ", ".join(map(self.attribute, attr)) + "," * (len(attr) == 1)
+            items = ", ".join(map(self.attribute, attr))
+            if len(attr) == 1:
+                items += ","
             return f"Word({items})" if isinstance(attr, Word) else f"({items})"
         return repr(attr)
 
     def region(self, region: Region, indent: str) -> None:
-        names, line = self.names, None
+        names = self.names
+        line = None  # The source line that the latest comment has named.
         for node in region:
             op, attr = node.op, node.attr
             args = [names.get(arg) or self.leaf(arg) for arg in node.args]

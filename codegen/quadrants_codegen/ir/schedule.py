@@ -12,18 +12,18 @@ _Other = TypeVar("_Other")
 
 @dataclass
 class Repeat(Generic[_Task]):
-    """Runs its steps again and again, until a task has set the flag `until` or the launch has failed."""
+    """A loop in a schedule. It repeats its steps until a task has set the flag `until`, or the launch has failed."""
 
     steps: "list[Step[_Task]]"
     until: Buffer
 
 
-# A task is first a region, and later its number.
+# A task is represented by its region while the kernel is being split, and by its number afterwards.
 Step: TypeAlias = _Task | Repeat[_Task]
 
 
 def map_steps(function: Callable[[_Task], _Other], steps: list[Step[_Task]]) -> list[Step[_Other]]:
-    """The same schedule, with `function` applied to each task in order."""
+    """Returns a copy of a schedule in which each task is replaced by `function(task)`. The calls are made in order."""
     return [
         Repeat(map_steps(function, cast(list[Step[_Task]], step.steps)), step.until)
         if isinstance(step, Repeat)

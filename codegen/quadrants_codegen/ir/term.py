@@ -1,4 +1,7 @@
-"""Nodes with Python's operators, so that a decomposition reads like the formula that it is."""
+"""Wraps nodes with Python's operators, so that code which builds IR reads like the formula that it computes.
+
+With terms, `x * x + 1` emits the same nodes as `b(ops.ADD, b(ops.MUL, x, x), 1)`.
+"""
 
 from collections.abc import Callable
 
@@ -14,15 +17,21 @@ def _operator(op: Op, swapped: bool = False) -> Callable[["Term", "Term | float"
 
 
 class Term:
-    """There is no promotion, and floats are exact: a number takes the other operand's type. Shifts are the raw ones."""
+    """A value of the IR, together with the builder into which its operators emit.
+
+    Operands are never promoted: a Python number takes the type of the other operand. Float ops do not use fast math.
+    `<<` and `>>` are the raw shifts, whose count must be less than the width. Equality is written `eq` and `ne`.
+    """
 
     def __init__(self, b: Builder, node: Node) -> None:
         self.b, self.node, self.type = b, node, node.type
 
     def apply(self, op: Op, *operands: "Term | float") -> "Term":
+        """Emits a pure op on `operands`. This term supplies only the builder, unless it is among the operands."""
         return Term(self.b, self.b(op, *(x.node if isinstance(x, Term) else x for x in operands)))
 
     def constant(self, value: float, type: Type | None = None) -> "Term":
+        """Returns a constant term, which has this term's type unless `type` is given."""
         return Term(self.b, const(type or self.type, value))
 
     def cast(self, type: Type) -> "Term":
@@ -32,7 +41,7 @@ class Term:
         return Term(self.b, self.b.bitcast(self.node, type))
 
     def select(self, a: "Term | float", b: "Term | float") -> "Term":
-        """`a` where this condition holds, else `b`. One of them must be a term."""
+        """Emits `a if self else b`. At least one of `a` and `b` must be a term."""
         return self.apply(ops.SELECT, self, a, b)
 
     def __neg__(self) -> "Term":

@@ -1,4 +1,8 @@
-"""Checks the IR's invariants, and the properties that a kernel claims to have at its stage."""
+"""The verifier, which checks that IR is well formed, and that a kernel has the properties that it claims.
+
+With QD_VERIFY_IR set, it runs after every pass, so that a faulty pass is caught at once. Each check is a generator of
+problems. A problem is the end of a sentence whose subject is the node, such as "has the wrong number of operands".
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,6 +13,7 @@ from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.printer import to_text
 from quadrants_codegen.ir.types import Type, u1, void
 
+# The ops that each property rules out.
 _FORBIDDEN = {
     Property.NO_RANDOM: (ops.RANDOM,),
     Property.NO_FAIL: (ops.FAIL,),
@@ -20,11 +25,14 @@ Problems = Iterator[str]
 
 
 class InvalidIR(Exception):
-    """A fault in the compiler, never in the user's program."""
+    """Raised for malformed IR. It always means a fault in the compiler, and never one in the user's program."""
 
 
 def verify(kernel: Kernel, after: str, has_rule: Callable[[Node], bool] = lambda node: True) -> None:
-    """`after` names the pass that made the kernel, and `has_rule` tells which nodes the target can emit."""
+    """Raises `InvalidIR` for the first problem in a kernel or in the functions that it calls.
+
+    `after` names the pass that made the kernel, and `has_rule` tells whether the target can emit a node.
+    """
     functions: dict[Function | None, None] = {None: None}
     pending: list[Function | None] = [None]
     for function in pending:
@@ -41,12 +49,15 @@ def verify(kernel: Kernel, after: str, has_rule: Callable[[Node], bool] = lambda
 def _problems(
     kernel: Kernel, function: Function | None, has_rule: Callable[[Node], bool]
 ) -> Iterator[tuple[Node | None, str]]:
-    """Each check may rely on those before it, since only the first problem is ever asked for."""
+    """Yields the problems in the body of `function`, or in that of the kernel if `function` is None.
+
+    The caller stops at the first problem, so each check may assume that the checks before it have passed.
+    """
     body = function.body if function else kernel.body
     for node in walk(body):
         if not isinstance(node.attr, node.op.attribute):
             yield node, f"has an attribute of the wrong class, {type(node.attr).__name__}"
-    yield from _Checker(kernel, function, has_rule).problems(body)
+    yield from _Verifier(kernel, function, has_rule).problems(body)
     if (function or Property.FUNCTION in kernel.properties) and not (body and body[-1].op is ops.RETURN):
         yield None, "does not end with a `return`"
 
@@ -55,8 +66,8 @@ def _nth(types: Sequence[Type], number: int) -> Type | None:
     return types[number] if 0 <= number < len(types) else None
 
 
-class _Checker:
-    """Checks the body of a kernel, or of one of its functions."""
+class _Verifier:
+    """Checks the body of a kernel, or of one of its functions. Each `of_...` method yields the problems of one node."""
 
     def __init__(self, kernel: Kernel, function: Function | None, has_rule: Callable[[Node], bool]) -> None:
         self.kernel, self.function, self.has_rule = kernel, function, has_rule
@@ -71,6 +82,7 @@ class _Checker:
         self.enclosing: list[Node] = []
 
     def problems(self, region: Region) -> Iterator[tuple[Node, str]]:
+        """Yields each problem within a region, with its node, and keeps track of which values are visible."""
         for previous, node in zip([None, *region], region):
             if previous and previous.op.effect is Effect.EXIT:
                 yield node, f"follows a `{previous.op}`, and can never run"
@@ -85,6 +97,7 @@ class _Checker:
         self.visible.difference_update(region)
 
     def of_node(self, node: Node) -> Problems:
+        """Makes the checks that apply to all ops, and then those for this node's op."""
         op = node.op
         if op.effect is Effect.LEAF:
             yield "stands in a region, although it can only be an operand"
@@ -134,7 +147,8 @@ class _Checker:
             yield from self.of_condition(node)
         if any(value.type.lanes != operand.lanes for value in (node, *args)):
             yield "has operands or a result with different numbers of lanes"
-        if operand.element not in op.types or any(arg.type is not operand for arg in args[op is ops.SELECT :]):
+        values = args[1:] if op is ops.SELECT else args
+        if operand.element not in op.types or any(value.type is not operand for value in values):
             yield "has operands of the wrong type"
         if op is ops.BITCAST and operand.bits != node.type.bits:
             yield "changes the width"
@@ -142,7 +156,7 @@ class _Checker:
             yield "has a result of the wrong type"
 
     def of_exchange(self, node: Node) -> Problems:
-        """A shuffle, a ballot or a reduction over the lanes."""
+        """Checks a shuffle, a ballot or a reduction over the lanes."""
         op, operand = node.op, node.args[-1].type
         if operand not in op.types or (op is ops.SHUFFLE and not node.args[0].type.is_integer):
             yield "has operands of the wrong type"
@@ -157,8 +171,8 @@ class _Checker:
 
     def of_access(self, node: Node) -> Problems:
         buffer: Buffer = node.attr
-        is_logical = Property.LOGICAL in self.kernel.properties
-        if len(node.args) != (len(buffer.shape) if is_logical else min(len(buffer.shape), 1)) + (node.op.arity or 0):
+        indices = len(buffer.shape) if Property.LOGICAL in self.kernel.properties else min(len(buffer.shape), 1)
+        if len(node.args) != indices + (node.op.arity or 0):
             yield "has the wrong number of indices"
         if not all(index.type.is_integer and not index.type.lanes for index in node.indices):
             yield "has an index that is not an integer"
@@ -189,13 +203,14 @@ class _Checker:
             yield "is not at the top level"
 
     def of_position(self, node: Node) -> Problems:
+        """Checks an `index` or an `iteration`."""
         loop = next((outer for outer in self.enclosing if outer.op is ops.PARALLEL), None)
         if loop is None and not self.function:
             yield "is outside a parallel loop"
-        elif (
-            loop and node.op is ops.INDEX and _nth([begin.type for begin, _ in axes(loop)], node.attr) is not node.type
-        ):
-            yield "does not fit an axis of its loop"
+        elif loop and node.op is ops.INDEX:
+            index_types = [begin.type for begin, _ in axes(loop)]
+            if _nth(index_types, node.attr) is not node.type:
+                yield "does not fit an axis of its loop"
 
     def of_exit(self, node: Node) -> Problems:
         for outer in reversed(self.enclosing):
@@ -211,7 +226,7 @@ class _Checker:
 
     def of_labelled(self, node: Node) -> Problems:
         if any(outer.attr is node.attr for outer in self.enclosing):
-            yield "has the label of a block around it"
+            yield "has the label of a region around it"
 
     def of_quit(self, node: Node) -> Problems:
         if any(outer.op is ops.PARALLEL for outer in self.enclosing):
@@ -221,7 +236,8 @@ class _Checker:
         function, references = node.attr
         if tuple(arg.type for arg in node.args) != function.parameters:
             yield "has operands that do not fit the function's parameters"
-        given, wanted = ([(b.type, b.space, b.shape) for b in each] for each in (references, function.references))
+        given = [(buffer.type, buffer.space, buffer.shape) for buffer in references]
+        wanted = [(buffer.type, buffer.space, buffer.shape) for buffer in function.references]
         if given != wanted or len(set(references)) != len(references):
             yield "has buffers that do not fit the function's references"
 
@@ -242,20 +258,20 @@ class _Checker:
             yield "is no parameter of its function"
 
 
-_Check = Callable[[_Checker, Node], Problems]
+_Check = Callable[[_Verifier, Node], Problems]
 _BY_EFFECT: dict[Effect, _Check] = {
-    Effect.PURE: _Checker.of_pure,
-    Effect.EXIT: _Checker.of_exit,
-    **dict.fromkeys(ops.ACCESSES, _Checker.of_access),
+    Effect.PURE: _Verifier.of_pure,
+    Effect.EXIT: _Verifier.of_exit,
+    **dict.fromkeys(ops.ACCESSES, _Verifier.of_access),
 }
 _BY_OP: dict[ops.Op, _Check] = {
-    ops.IF: _Checker.of_condition,
-    ops.LABELLED: _Checker.of_labelled,
-    ops.QUIT: _Checker.of_quit,
-    **dict.fromkeys((ops.SHUFFLE, ops.BALLOT, ops.LANE_REDUCE), _Checker.of_exchange),
-    ops.CALL: _Checker.of_call,
-    ops.RESULT: _Checker.of_result,
-    **dict.fromkeys((ops.FOR, ops.PARALLEL), _Checker.of_loop),
-    **dict.fromkeys((ops.INDEX, ops.ITERATION), _Checker.of_position),
-    **dict.fromkeys((ops.PARAMETER, ops.RETURN), _Checker.of_parameter_or_return),
+    ops.IF: _Verifier.of_condition,
+    ops.LABELLED: _Verifier.of_labelled,
+    ops.QUIT: _Verifier.of_quit,
+    **dict.fromkeys((ops.SHUFFLE, ops.BALLOT, ops.LANE_REDUCE), _Verifier.of_exchange),
+    ops.CALL: _Verifier.of_call,
+    ops.RESULT: _Verifier.of_result,
+    **dict.fromkeys((ops.FOR, ops.PARALLEL), _Verifier.of_loop),
+    **dict.fromkeys((ops.INDEX, ops.ITERATION), _Verifier.of_position),
+    **dict.fromkeys((ops.PARAMETER, ops.RETURN), _Verifier.of_parameter_or_return),
 }

@@ -1,1 +1,1 @@
-"""The LLVM text emitter that the CPU and CUDA targets share."""
+"""The emitter of LLVM IR and its rules, which the CPU and CUDA targets share."""

@@ -1,11 +1,15 @@
-"""Emits one task as the body of an LLVM function, one lane at a time.
+"""Emits one task as the text of an LLVM function's body.
 
-Requires: failures and layouts lowered, and ops legalised. Locals are allocas, which LLVM turns into registers.
-A subclass says where arguments come from, and adds a method `emit_<op>` for each op that only it knows.
+Structured control flow becomes basic blocks and branches. Each local becomes an `alloca`, so the emitter never builds a
+phi: LLVM promotes the allocas to registers. An op that lists types is emitted by the target's rule for it, and any
+other op by the method `emit_<op>`.
+
+Requires: failures and layouts are lowered, and ops are legalised.
 """
 
 import struct
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from quadrants_codegen.ir import ops
@@ -15,10 +19,9 @@ from quadrants_codegen.ir.types import Type, u1
 from quadrants_codegen.target import Lowering, key_of
 
 _FLOAT_NAMES = {16: "half", 32: "float", 64: "double"}
-# Never `nnan` or `ninf`: fast math may not assume that NaN and infinity are absent.
+# The flags never include `nnan` or `ninf`, since fast math may not assume that NaN and infinity are absent.
 _FAST_MATH = "reassoc contract "
-_NO_WRAP = ("nuw ", "nsw ")
-_FIRST_TAG = 100  # A target may number its own metadata below this.
+_FIRST_TAG = 100  # The number of the first alias tag. A target may number its own metadata below this.
 
 
 def llvm_type(type: Type) -> str:
@@ -27,67 +30,74 @@ def llvm_type(type: Type) -> str:
 
 
 def suffix(type: Type) -> str:
-    """How the name of an overloaded intrinsic spells a type."""
-    return f"v{type.lanes}" * bool(type.lanes) + type.element.name.replace("u", "i")
+    """Returns a type as it appears in the name of an overloaded intrinsic, such as `v8f32`."""
+    element = type.element.name.replace("u", "i")
+    return f"v{type.lanes}{element}" if type.lanes else element
 
 
 def stored_type(type: Type) -> str:
-    """A u1 takes a byte in memory."""
+    """Returns the LLVM type of a cell in an array, where a u1 takes a whole byte."""
     return "i8" if type is u1 else llvm_type(type)
 
 
 def literal(type: Type, value: Any) -> str:
+    """Returns a constant as an LLVM operand, without its type."""
     if type.lanes:
         return f"splat ({llvm_type(type.element)} {literal(type.element, value)})"
     if not type.is_float:
         return str(int(value))
     if type.bits == 16:
         return f"0xH{type.to_bits(value):04X}"
-    if value != value and type.bits == 32:  # Converting would quieten a signalling NaN.
+    if value != value and type.bits == 32:  # Converting to a double would turn a signalling NaN into a quiet one.
         return f"bitcast (i32 {type.to_bits(value)} to float)"
     return f"0x{struct.pack('>d', value).hex().upper()}"
 
 
 class LlvmEmitter(ABC):
-    def __init__(
-        self,
-        lowering: Lowering,
-    ) -> None:
+    """The base of the CPU's and CUDA's emitters. It passes LLVM values around as their text, such as "%v3".
+
+    A subclass says where arguments come from, and adds a method `emit_<op>` for each op of its own.
+    """
+
+    def __init__(self, lowering: Lowering) -> None:
         self.lowering, self.rules = lowering, lowering.target.rules
-        self.declarations: dict[str, str] = {}  # By name.
+        self.declarations: dict[str, str] = {}  # The functions and the metadata that the body refers to, by name.
+        # The instructions of the entry block.
         self.entry: list[str] = []
+        # The instructions and the labels that follow the entry block.
         self.lines: list[str] = []
+        # The text for each node, buffer and label that has been emitted.
         self.names: dict[Any, str] = {}
-        self.loops: list[tuple[str, str]] = []  # Where `continue` and `break` go.
+        self.loops: list[tuple[str, str]] = []  # For each open loop, the labels that `continue` and `break` jump to.
         self.counter = 0
 
     # ------------------------------------------------------------ what a target decides
 
     @abstractmethod
     def word(self, number: int) -> str:
-        """One of the task's words, as an i64."""
+        """Emits a read of the task's word with this number, and returns it as an i64."""
 
     @abstractmethod
     def base_address(self, buffer: Buffer) -> str:
-        """A pointer to a global, scratch or shared buffer. Called once for each, with the entry block current."""
+        """Emits a pointer to a global, scratch or shared buffer. It is called once for each, in the entry block."""
 
     def pointer_type(self, buffer: Buffer) -> str:
         return "ptr"
 
     def metadata(self, buffer: Buffer, is_load: bool) -> str:
-        """What follows a plain load or store."""
+        """Returns the text that follows a plain load or store of a buffer."""
         return ""
 
     def ordering(self, buffer: Buffer) -> str:
-        """The scope and ordering of an atomic."""
+        """Returns the scope and the memory ordering of an atomic on a buffer."""
         return "monotonic"
 
     def weights(self, branch: Node) -> str:
-        """Metadata that says how likely the first arm of an `if` is."""
+        """Returns the metadata that says how likely the first arm of an `if` is."""
         return ""
 
     def back_edge(self, loop: Node) -> str:
-        """Metadata for the branch that repeats a loop."""
+        """Returns the metadata for the branch that repeats a loop."""
         return ""
 
     # ------------------------------------------------------------ text
@@ -95,14 +105,17 @@ class LlvmEmitter(ABC):
     def body(self) -> str:
         return "\n".join(["entry:", *self.entry, *self.lines])
 
-    def fresh(self, hint: str = "v") -> str:
+    def fresh(self, stem: str = "v") -> str:
+        """Returns a new name for a value or a label."""
         self.counter += 1
-        return f"{hint}{self.counter}"
+        return f"{stem}{self.counter}"
 
     def do(self, instruction: str) -> None:
+        """Emits an instruction that has no result."""
         self.lines.append(f"  {instruction}")
 
     def assign(self, instruction: str) -> str:
+        """Emits an instruction, and returns the name of its result."""
         self.counter += 1
         self.lines.append(f"  %v{self.counter} = {instruction}")
         return f"%v{self.counter}"
@@ -111,16 +124,17 @@ class LlvmEmitter(ABC):
         self.lines.append(f"{name}:")
 
     def jump(self, label: str, then: str | None = None) -> None:
-        """Ends the basic block, and begins `then`, or one that nothing reaches."""
+        """Ends the basic block with a jump, and begins the basic block `then`, or else an unreachable one."""
         self.do(f"br label %{label}")
         self.label(then or self.fresh("unreached"))
 
     def branch(self, condition: str, yes: str, no: str, then: str, weights: str = "") -> None:
+        """Ends the basic block with a conditional branch, and begins the basic block `then`."""
         self.do(f"br i1 {condition}, label %{yes}, label %{no}{weights}")
         self.label(then)
 
     def call(self, result: str, function: str, *args: str, flags: str = "") -> str:
-        """Each argument is a type and a value. The function is declared on first use."""
+        """Emits a call, and declares the function at its first use. Each argument has its type, as in "i32 7"."""
         if function not in self.declarations:
             types = (arg[: arg.index(">") + 1] if arg[0] == "<" else arg.split(" ")[0] for arg in args)
             self.declarations[function] = f"declare {result} @{function}({', '.join(types)})"
@@ -135,8 +149,8 @@ class LlvmEmitter(ABC):
         self.entry.append(f"  {name} = alloca {type}")
         return name
 
-    def once(self, key: Any, make: Any) -> str:
-        """A value that is computed in the entry block, where everything can see it."""
+    def once(self, key: Any, make: Callable[[], str]) -> str:
+        """Returns the value for `key`, which `make()` emits once, in the entry block, where it dominates all uses."""
         if key not in self.names:
             lines, self.lines = self.lines, self.entry
             self.names[key] = make()
@@ -146,6 +160,7 @@ class LlvmEmitter(ABC):
     # ------------------------------------------------------------ values and memory
 
     def value(self, node: Node) -> str:
+        """Returns the LLVM operand for a leaf, or for a node that has been emitted."""
         if node.op is ops.CONST:
             return literal(node.type, node.attr)
         if node.op is ops.ARGUMENT:
@@ -153,19 +168,21 @@ class LlvmEmitter(ABC):
         return self.names[node]
 
     def argument(self, word: Word, type: Type) -> str:
+        """Emits a read of a word, and converts its bits to `type`."""
         bits = self.word(self.lowering.words[word])
         if type.bits < 64:
             bits = self.assign(f"trunc i64 {bits} to i{type.bits}")
         return self.assign(f"bitcast i{type.bits} {bits} to {llvm_type(type)}") if type.is_float else bits
 
     def base(self, buffer: Buffer) -> str:
+        """Returns the pointer to a buffer's first cell."""
         if buffer.space is not Space.LOCAL:
             return self.once(buffer, lambda: self.base_address(buffer))
         type = f"[{buffer.cells} x {stored_type(buffer.type)}]" if buffer.shape else llvm_type(buffer.type)
         return self.once(buffer, lambda: self.alloca(type))
 
     def pointer(self, access: Node, args: list[str]) -> str:
-        """The typed pointer to the cell of an access whose operands are `args`."""
+        """Emits the address of an access's cell, and returns it with its type. `args` are the access's operands."""
         buffer: Buffer = access.attr
         pointer = f"{self.pointer_type(buffer)} {self.base(buffer)}"
         if not buffer.shape:
@@ -175,7 +192,11 @@ class LlvmEmitter(ABC):
         return f"{self.pointer_type(buffer)} {cell}"
 
     def alias_tag(self, buffer: Buffer | None) -> str:
-        """To LLVM each buffer is a type of its own, so that it knows them apart. None is for all that may overlap."""
+        """Returns the metadata that tells LLVM that a buffer overlaps no other.
+
+        It uses type-based alias analysis, with a made-up type for each buffer. The buffers that may overlap must all
+        pass None, and so share one type.
+        """
         if (buffer, "tag") not in self.names:
             number = _FIRST_TAG + 2 * len(self.declarations)
             type = f'!{number} = !{{!"buffer{number}", !{{!"memory"}}, i64 0}}'
@@ -202,11 +223,15 @@ class LlvmEmitter(ABC):
             self.names[node] = self.node(node, [self.value(arg) for arg in node.args])
 
     def node(self, node: Node, args: list[str]) -> str:
+        """Emits one node, given its operands. Returns its value, or "" if it has none."""
         if not node.op.types:
             return getattr(self, f"emit_{node.op.name}")(node, args) or ""
         emit = self.rules[key_of(node)].emit
         if not isinstance(emit, str):
             return emit(self, node, args) or ""
+        no_wrap = ""
+        if node.hints and Hint.NO_WRAP in node.hints:
+            no_wrap = "nsw " if node.type.is_signed else "nuw "
         return self.assign(
             emit.format(
                 *args,
@@ -214,7 +239,7 @@ class LlvmEmitter(ABC):
                 r=llvm_type(node.type),
                 condition=llvm_type(node.args[0].type),
                 ones=literal(node.type, -1) if node.op is ops.NOT else "",
-                wrap=_NO_WRAP[node.type.is_signed] if node.hints and Hint.NO_WRAP in node.hints else "",
+                wrap=no_wrap,
                 fast=_FAST_MATH if node.attr is True else "",
             )
         )
@@ -229,6 +254,7 @@ class LlvmEmitter(ABC):
         self.jump(end, then=end)
 
     def loop_body(self, node: Node, again: str, end: str) -> None:
+        """Emits the region of a loop, in which `continue` jumps to `again` and `break` jumps to `end`."""
         self.loops.append((again, end))
         self.region(node.regions[0])
         self.loops.pop()
@@ -241,7 +267,7 @@ class LlvmEmitter(ABC):
         self.label(end)
 
     def emit_for(self, node: Node, args: list[str]) -> None:
-        top, body, step, end = (self.fresh(hint) for hint in ("for", "body", "step", "done"))
+        top, body, step, end = (self.fresh(stem) for stem in ("for", "body", "step", "done"))
         type, sign = llvm_type(node.type), "s" if node.type.is_signed else "u"
         counter = self.alloca(type)
         self.do(f"store {type} {args[0]}, ptr {counter}")

@@ -1,7 +1,13 @@
-"""The rules that every LLVM target shares.
+"""The rules that every LLVM target shares: how each op on each type becomes instructions.
 
-A template is one instruction: `{0}`, `{1}` are operands, `{t}` their type, `{r}` the result's, `{fast}` the fast-math
-flags. The same text serves for scalars and for vectors. Any other rule is a function of the emitter and the node.
+Most rules are templates of one instruction, such as "fadd {fast}{t} {0}, {1}", which serve for scalars and for vectors
+alike. Any other rule is a function of the emitter, the node and its operands. A template may use these fields:
+
+    {0}, {1}, {2}   the operands
+    {t}, {r}        the type of the last operand, and the type of the result
+    {condition}     the type of the first operand
+    {ones}          a constant with all bits set, for `not`
+    {fast}, {wrap}  the fast-math flags and the no-wrap flag, if the node allows them
 """
 
 from collections.abc import Iterable
@@ -22,13 +28,14 @@ WIDE_FLOATS = (f32, f64)
 def rules_for(
     op: Op, types: Iterable[Type], rule: Rule | str, spaces: Iterable[Space | None] = (None,)
 ) -> dict[Key, Rule]:
+    """Returns the entries of a rule table that give an op the same rule on each type, and in each space."""
     if isinstance(rule, str):
         rule = Rule(rule.partition(" {")[0], rule)
     return {(op, type, space): rule for type in types for space in spaces}
 
 
 def intrinsic(name: str, *extra: str, flags: str = "") -> Rule:
-    """A call of an overloaded intrinsic on the operands."""
+    """Returns a rule that calls the overloaded intrinsic `llvm.<name>` on the operands, followed by `extra`."""
 
     def emit(e: LlvmEmitter, node: Node, args: list[str]) -> str:
         type = llvm_type(node.args[0].type)
@@ -40,6 +47,7 @@ def intrinsic(name: str, *extra: str, flags: str = "") -> Rule:
 
 
 def _resize(e: LlvmEmitter, value: str, source: Type, result: Type, extend: str) -> str:
+    """Converts an integer to another width. `extend` is the instruction that widens it: "zext" or "sext"."""
     if source.bits == result.bits:
         return value
     return e.assign(
@@ -58,13 +66,15 @@ def _cast(e: LlvmEmitter, node: Node, args: list[str]) -> str:
         return e.assign(f"{'fpext' if source.bits < result.bits else 'fptrunc'} {operand} to {llvm_type(result)}")
     if result.is_float:
         return e.assign(f"{'sitofp' if source.is_signed else 'uitofp'} {operand} to {llvm_type(result)}")
-    # Out of range, LLVM gives poison, which `freeze` turns into some value.
+    # For a float that is out of range, LLVM gives poison. `freeze` turns that into an unspecified value.
     whole = i32.shaped_as(result) if result.bits < 32 else result
     converted = e.assign(f"{'fptosi' if whole.is_signed else 'fptoui'} {operand} to {llvm_type(whole)}")
     return _resize(e, e.assign(f"freeze {llvm_type(whole)} {converted}"), whole, result, "zext")
 
 
 def atomic_rmw(operation: str, instruction: str | None = None) -> Rule:
+    """Returns a rule that emits an `atomicrmw`. `instruction` overrides its name in the support matrix."""
+
     def emit(e: LlvmEmitter, node: Node, args: list[str]) -> str:
         operands = f"{e.pointer(node, args)}, {llvm_type(node.type)} {args[-1]}"
         return e.assign(f"atomicrmw {operation} {operands} {e.ordering(node.attr)}, align {node.type.size}")
@@ -73,6 +83,7 @@ def atomic_rmw(operation: str, instruction: str | None = None) -> Rule:
 
 
 def compare_exchange(e: LlvmEmitter, node: Node, args: list[str]) -> str:
+    """Emits a `cmpxchg`. That takes no floats, so the values are cast to integers and back."""
     type, bits = llvm_type(node.type), f"i{node.type.bits}"
     operands = ", ".join(f"{bits} {e.assign(f'bitcast {type} {value} to {bits}')}" for value in args[-2:])
     ordering = f"{e.ordering(node.attr)} monotonic, align {node.type.size}"
@@ -146,6 +157,6 @@ _ARITHMETIC: list[tuple[Op, Iterable[Type], Rule | str]] = [
 ]
 
 ARITHMETIC: dict[Key, Rule] = {key: rule for row in _ARITHMETIC for key, rule in rules_for(*row).items()}
-# f16 converts to and from f32 alone: its other conversions are library calls on most processors.
+# An f16 converts only to and from f32, since its other conversions are library calls on most processors.
 ARITHMETIC |= {(ops.CAST, a, b): Rule("cast", _cast) for a in ALL for b in ALL if f16 not in (a, b) or f32 in (a, b)}
 ARITHMETIC |= {(ops.BITCAST, a, b): Rule("bitcast", "bitcast {t} {0} to {r}") for a in NUMBERS for b in NUMBERS}

@@ -1,1 +1,5 @@
-"""IR-to-IR passes that every target may use. Each opens with its contract."""
+"""The passes that every target may use, each of which rewrites IR into IR.
+
+`pipeline` lists the first ones that every kernel goes through. Each pass has an example of real IR, before and after,
+in `tests/passes/common`. The examples in the docstrings here are in a Python-like shorthand.
+"""

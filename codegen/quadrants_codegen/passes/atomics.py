@@ -1,12 +1,21 @@
-"""Remove atomics that need not be atomic.
+"""Atomic demotion and reduction in registers: removes the atomics that need not be atomic.
 
-Requires: tasks split, slots forwarded, logical indices. Ensures: an atomic on a local, in a serial task, or on a cell
-that one iteration owns is a plain update. One that always names the same cell, and whose old value nobody sees,
-accumulates in a register; after the loop, each subgroup applies one atomic.
+In a parallel loop, `+=` on an array is an atomic, which costs many times as much as a plain update.
 
-A plain update is right only while no other launch writes the array. A device whose launches overlap must see to that
-for the arrays in `Lowering.plainly_updated`, or else name them in `Variant.contended`. Those keep their real atomics,
-as does an array that a waiting loop watches.
+    parallel for i:                         sum = 0
+        atomic_add(y[i], 1)                 parallel for i:
+        atomic_add(total[0], x[i])    =>        y[i] = y[i] + 1
+                                                sum = sum + x[i]
+                                            atomic_add(total[0], sum)
+
+Requires: tasks are split, slots are forwarded, and indices are logical.
+Ensures: an atomic is a plain update if it is on a local, in a serial task, or on a cell that only one iteration writes.
+An atomic that always names the same cell, and whose old value is unused, accumulates in a register of each thread.
+After the loop, each subgroup combines those registers and applies one atomic.
+
+A plain update is right only while no other launch writes the array. A device whose launches overlap must ensure that
+for the arrays in `Lowering.plainly_updated`, or else name them in `Variant.contended`. Contended arrays keep their real
+atomics, as do the arrays that a spin-wait loop observes.
 """
 
 from collections.abc import Callable, Container, Sequence
@@ -25,25 +34,27 @@ from quadrants_codegen.ir.types import Type, f16, f32, i32
 from quadrants_codegen.passes.decompositions import same_bits, updated
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_MOST_TOTALS = 64  # For one array. More would not stay in registers.
+_MOST_TOTALS = 64  # The most accumulators for one array. More would not stay in registers.
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
 def relax_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Demotes the atomics on owned cells, then those with a sole writer, and reduces what it can of the rest."""
     task = kernel.body
     if not any(node.op.effect is Effect.UPDATE for node in walk(task)):
         return kernel
     waiting = waiting_loops(task) if lowering.target.launches_overlap else {}
-    watched = {look.attr for looks in waiting.values() for look in looks}
+    watched = {node.attr for observations in waiting.values() for node in observations}
     watched |= {kernel.buffers[number] for number in lowering.variant.contended}
-    if not (loop := parallel_loop(task)):
-        return _Relaxer(lowering, "it runs in one thread", lambda atomic: atomic.attr not in watched).kernel(kernel)
+    loop = parallel_loop(task)
+    if not loop:
+        return _Demoter(lowering, "it runs in one thread", lambda atomic: atomic.attr not in watched).kernel(kernel)
     sharing = lowering.sharing(kernel, loop)
 
     def is_owned(atomic: Node) -> bool:
         return not sharing.communicates and atomic.attr not in watched and sharing.owns(atomic)
 
-    task = _Relaxer(lowering, "one iteration owns the cell", is_owned, loop.attr.fast_math).region(task)
+    task = _Demoter(lowering, "one iteration owns the cell", is_owned, loop.attr.fast_math).region(task)
     sharing = lowering.sharing(kernel, parallel_loop(task) or loop)
 
     may_wait = sharing.communicates or any(node.op is ops.LOOP for node in walk(task))
@@ -52,8 +63,8 @@ def relax_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
         return sharing.is_sole_writer(atomic) and atomic.attr not in watched and not may_wait
 
     if any(node.op.effect is Effect.UPDATE and is_sole_writer(node) for node in walk(task)):
-        reason, hints = "no other iteration writes the cell", (Hint.WAS_ATOMIC,)
-        task = _Relaxer(lowering, reason, is_sole_writer, loop.attr.fast_math, hints).region(task)
+        reason = "no other iteration writes the cell"
+        task = _Demoter(lowering, reason, is_sole_writer, loop.attr.fast_math, (Hint.WAS_ATOMIC,)).region(task)
         sharing = lowering.sharing(kernel, parallel_loop(task) or loop)
     return replace(kernel, body=reduce_in_registers(task, sharing, lowering))
 
@@ -61,33 +72,43 @@ def relax_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
 def reduce_in_registers(
     task: Region, sharing: Sharing, lowering: Lowering, among: Container[Node] | None = None
 ) -> Region:
-    """For the atomics that name one cell throughout the loop of `sharing`, or for those of them that are in `among`."""
+    """Gives an accumulator to the atomics that name one cell throughout the loop of `sharing`.
+
+    If `among` is given, only the atomics in it are considered.
+    """
     return _Reducer(sharing, lowering, among).region(task)
 
 
 def remark_on(atomic: Node, verdict: str, lowering: Lowering) -> None:
+    """Adds a remark that names an atomic and its array, followed by `verdict`."""
     lowering.remark(atomic, f"{atomic.op} on `{atomic.attr.name}` {verdict}")
 
 
 def identity(op: Op, type: Type) -> Node:
-    """The value that `op` leaves every other value unchanged by, bit for bit."""
+    """Returns the identity element of `op`, which leaves every value unchanged, bit for bit.
+
+    For floats, that is -0.0 for a sum, and NaN for a minimum or a maximum.
+    """
     if type.is_float:
         return const(type, {ops.ADD: -0.0, ops.MUL: 1.0}.get(op, float("nan")))
     return const(type, {ops.MUL: 1, ops.AND: -1, ops.MIN: type.highest, ops.MAX: type.lowest}.get(op, 0))
 
 
 def is_identity(b: Builder, op: Op, value: Node) -> Node:
+    """Emits a test of whether a value is the identity element of `op`."""
     if value.type.is_float and op in (ops.MIN, ops.MAX):
         return b(ops.NE, value, value)
     return same_bits(b, value, identity(op, value.type))
 
 
 def may_alias(a: Sequence[Node], b: Sequence[Node]) -> bool:
-    """Whether two rows of indices may name the same cell."""
+    """Returns whether two tuples of indices may name the same cell. Only unequal constants rule that out."""
     return not any(x.op is y.op is ops.CONST and x.attr != y.attr for x, y in zip(a, b))
 
 
-class _Relaxer(Rewriter):
+class _Demoter(Rewriter):
+    """Replaces the atomics on locals, and those that satisfy `is_plain`, by a load, an op and a store."""
+
     def __init__(
         self,
         lowering: Lowering,
@@ -98,7 +119,7 @@ class _Relaxer(Rewriter):
     ) -> None:
         super().__init__()
         self.lowering, self.reason, self.is_plain, self.is_fast = lowering, reason, is_plain, is_fast
-        self.hints = hints  # For the stores.
+        self.hints = hints  # These are added to the stores.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op.effect is not Effect.UPDATE or not (node.attr.space is Space.LOCAL or self.is_plain(node)):
@@ -107,7 +128,8 @@ class _Relaxer(Rewriter):
             remark_on(node, f"is a plain update: {self.reason}", self.lowering)
             self.lowering.plainly_updated.add(node.attr)
         atomic = Node(node.op, node.type, args, node.attr)
-        b, old = self.b, self.b.emit(ops.LOAD, node.type, atomic.indices, node.attr, node.hints)
+        b = self.b
+        old = b.emit(ops.LOAD, node.type, atomic.indices, node.attr, node.hints)
         if self.is_fast and node.type.is_float and node.op.combines:
             new = b(node.op.combines, old, args[-1], attr=True)
         else:
@@ -117,12 +139,16 @@ class _Relaxer(Rewriter):
 
 
 class _Reduction(NamedTuple):
+    """The accumulator that stands in for one cell during a loop."""
+
     op: Op
-    first: Node  # One of its atomics.
+    first: Node  # The first atomic on the cell, which supplies the buffer and the indices.
     total: Buffer
 
 
 class _Reducer(Rewriter):
+    """Redirects the atomics on invariant cells to accumulators, and applies each accumulator after the loop."""
+
     def __init__(self, sharing: Sharing, lowering: Lowering, among: Container[Node] | None) -> None:
         super().__init__()
         self.sharing, self.lowering, self.among = sharing, lowering, among
@@ -145,35 +171,44 @@ class _Reducer(Rewriter):
         if node not in self.reductions:
             return self.copy(node, args)
         op, _, total = self.reductions[node]
-        extent = "" if sharing.loop.op is ops.PARALLEL else " along the last axis"
-        extent = " during an inner loop" if self.is_within_iteration else extent
+        if self.is_within_iteration:
+            extent = " during an inner loop"
+        else:
+            extent = "" if sharing.loop.op is ops.PARALLEL else " along the last axis"
         remark_on(node, f"accumulates in registers{extent}", self.lowering)
         b.store(total, b(node.op.combines or op, b.load(total), b.cast(args[-1], total.type), attr=True))
         return None
 
     def plan(self, nodes: list[Node]) -> None:
+        """Emits an accumulator for each cell that can have one. `nodes` are the loop's accesses to one buffer."""
         sharing = self.sharing
         cells: dict[object, _Reduction | None] = {}
-        rivals: dict[Op, list[Node]] = {}
+        conflicts: dict[Op, list[Node]] = {}  # The accesses that would notice if the atomics of an op were delayed.
         for node in nodes:
             op = combining_op(node)
             if not op or not sharing.has_invariant_cell(node) or sharing.reason_not_to_delay(node):
                 continue
             if self.among is not None and node not in self.among:
                 continue
-            if op not in rivals:
-                rivals[op] = [other for other in nodes if combining_op(other) is not op or other in sharing.used]
-            if (cell := (op, node.indices)) not in cells and len(cells) < _MOST_TOTALS:
-                # f16 runs out of digits after 2048 ones.
+            if op not in conflicts:
+                conflicts[op] = [other for other in nodes if combining_op(other) is not op or other in sharing.used]
+            cell = op, node.indices
+            if cell not in cells and len(cells) < _MOST_TOTALS:
+                # An f16 total would stop growing after 2048 additions of 1, so it is kept as an f32.
                 start = identity(op, f32 if node.type is f16 else node.type)
-                clear = not any(may_alias(node.indices, rival.indices) for rival in rivals[op])
+                clear = not any(may_alias(node.indices, other.indices) for other in conflicts[op])
                 cells[cell] = _Reduction(op, node, self.b.variable("total", start)) if clear else None
             if reduction := cells.get(cell):
                 self.reductions[node] = reduction
 
     def apply(self, reduction: _Reduction) -> None:
-        """A total that is still the identity is not applied: no iteration may have come by, nor the cell exist."""
-        b, (op, first, accumulator) = self.b, reduction
+        """Emits the one atomic that applies an accumulator to its cell.
+
+        The atomic is skipped if the total is still the identity element. In that case perhaps no iteration has reached
+        the original atomic, and its indices may be out of bounds.
+        """
+        b = self.b
+        op, first, accumulator = reduction
         b.position = first.position
         total = b.load(accumulator)
         if self.is_within_iteration:

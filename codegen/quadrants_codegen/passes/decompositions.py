@@ -1,4 +1,8 @@
-"""Ops in terms of other ops. `legalize` uses the first that applies, where a target has no rule."""
+"""Decompositions, which express an op in terms of other ops, for targets that have no rule for it.
+
+For example, a target without `atomic_sub` gets `atomic_add` of the negated value. `legalize` uses the first entry of
+`DECOMPOSITIONS` that applies to a node, and then legalises the result in turn.
+"""
 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -16,14 +20,16 @@ Build = Callable[[Builder, Node], Node]
 
 
 class Decomposition(NamedTuple):
+    """A way to rewrite some ops. If `applies` accepts a node, `build` emits its replacement and returns the value."""
+
     ops: Collection[Op]
     build: Build
     applies: Callable[[Node], bool] = lambda node: True
-    status: str = "emulated"  # In the support matrix.
+    status: str = "emulated"  # What the support matrix shows for it.
 
 
 def formula(function: Callable[..., Term]) -> Build:
-    """A decomposition that is a function of the operands alone."""
+    """Turns a function of `Term`s, one for each operand, into the `build` of a decomposition."""
     return lambda b, node: function(*(Term(b, arg) for arg in node.args)).node
 
 
@@ -31,6 +37,7 @@ def formula(function: Callable[..., Term]) -> Build:
 
 
 def _trunc_div(a: Term, b: Term) -> Term:
+    """Divides, without giving the hardware the divisors 0 and -1, on which it may trap."""
     zero = b.eq(0)
     flips = b.eq(-1) if b.type.is_signed else b.constant(False, u1)
     quotient = a.apply(ops.QUOTIENT, a, (zero | flips).select(1, b))
@@ -42,11 +49,13 @@ def _trunc_mod(a: Term, b: Term) -> Term:
 
 
 def _exponent_of_two(b: Term) -> int | None:
+    """Returns k if the term is the constant `2 ** k`, and otherwise None."""
     divisor = int(b.node.attr) if b.node.op is ops.CONST else 0
     return divisor.bit_length() - 1 if divisor > 0 and divisor.bit_count() == 1 else None
 
 
 def _floor_div(a: Term, b: Term) -> Term:
+    """Divides towards zero, and subtracts 1 if the exact quotient is negative and not whole."""
     if (shift := _exponent_of_two(b)) is not None:
         return a >> shift
     quotient = _trunc_div(a, b)
@@ -63,6 +72,7 @@ def _floor_mod(a: Term, b: Term) -> Term:
 
 
 def _shift(b: Builder, node: Node) -> Node:
+    """Shifts by any count, without giving the hardware one outside [0, width), whose result is undefined."""
     value, count = (Term(b, arg) for arg in node.args)
     last = value.type.bits - 1
     fits = count.bitcast(unsigned(last + 1)) <= last
@@ -72,6 +82,7 @@ def _shift(b: Builder, node: Node) -> Node:
 
 
 def _count_in_32_bits(b: Builder, node: Node) -> Node:
+    """Computes `popcnt` or `clz` of a narrower or wider integer with the 32-bit op."""
     bits = node.args[0].type.bits
     x = Term(b, node.args[0]).bitcast(unsigned(bits))
     low = x.apply(node.op, x.cast(u32))
@@ -85,6 +96,7 @@ def _count_in_32_bits(b: Builder, node: Node) -> Node:
 
 
 def _through_f32(b: Builder, node: Node) -> Node:
+    """Computes an f16 op in f32, and rounds the result."""
     return b.cast(b(node.op, *(b.cast(arg, f32) for arg in node.args), attr=node.attr), f16)
 
 
@@ -98,9 +110,10 @@ def _round(x: Term) -> Term:
 
 
 def _cast_through_f32(b: Builder, node: Node) -> Node:
+    """Casts to or from f16 in two steps, by way of f32."""
     x = Term(b, node.args[0])
     near = x.cast(f32)
-    if x.type is f64:  # Round to odd on the way, or a value just beside a tie would be rounded twice.
+    if x.type is f64:  # Rounding the first step to odd avoids double rounding, which is wrong just beside a tie.
         inexact = (near.cast(f64) < x) | (near.cast(f64) > x)
         bits = near.bitcast(i32) - (abs(near.cast(f64)) > abs(x)).cast(i32)
         near = inexact.select((bits | 1).bitcast(f32), near)
@@ -108,14 +121,15 @@ def _cast_through_f32(b: Builder, node: Node) -> Node:
 
 
 def _is_indirect_f16_cast(node: Node) -> bool:
-    return f16 in (types := (node.type, node.args[0].type)) and f32 not in types
+    types = node.type, node.args[0].type
+    return f16 in types and f32 not in types
 
 
 # ---------------------------------------------------------------- atomics
 
 
 def updated(b: Builder, atomic: Node, old: Node) -> Node:
-    """What an atomic leaves in a cell that held `old`."""
+    """Emits the value that an atomic leaves in a cell that held `old`."""
     if atomic.op.combines:
         return b(atomic.op.combines, old, atomic.values[0])
     if atomic.op is ops.ATOMIC_EXCHANGE:
@@ -124,25 +138,29 @@ def updated(b: Builder, atomic: Node, old: Node) -> Node:
 
 
 def same_bits(b: Builder, x: Node, y: Node) -> Node:
+    """Emits a comparison of two values' bits. Unlike `eq`, it matches a NaN with itself, and tells -0.0 from 0.0."""
     bits = unsigned(x.type.bits)
     return b(ops.EQ, b.bitcast(x, bits), b.bitcast(y, bits))
 
 
 def plain_update(b: Builder, atomic: Node) -> Node:
-    """For a cell that no other lane touches."""
+    """Emits an atomic as a load and a store, which is right for a cell that no other thread touches."""
     old = b.load(atomic.attr, atomic.indices)
     b.store(atomic.attr, updated(b, atomic, old), atomic.indices)
     return old
 
 
 def cas_loop(b: Builder, atomic: Node) -> Node:
-    """The loop compares bits, not values, so that it ends when the cell holds NaN."""
+    """Emits an atomic as a compare-and-swap loop, which retries until no other thread has changed the cell meanwhile.
+
+    The loop compares bits, not values, so that it also ends when the cell holds NaN.
+    """
     buffer, indices = atomic.attr, atomic.indices
     guess = b.variable("guess", b.access(ops.VOLATILE_LOAD, buffer, indices))
     with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
         old = b.load(guess)
         new = updated(b, atomic, old)
-        b.exit_if(same_bits(b, new, old))  # Nothing to write: the usual case for min and max.
+        b.exit_if(same_bits(b, new, old))  # There is nothing to write, as is usual for min and max.
         seen = b.access(ops.ATOMIC_CAS, buffer, indices, old, new)
         b.exit_if(same_bits(b, seen, old))
         b.store(guess, seen)

@@ -1,7 +1,18 @@
-"""Rewrite blocks and `leave` with loops, flags and `break`.
+"""Lowers `labelled` and `leave` to loops, flags and `break`, for targets that can only leave the innermost loop.
 
-Requires: tasks split, and failures lowered. Ensures: no `labelled` or `leave` remains.
-A block becomes a loop that runs once. A `leave` that crosses other loops sets a flag, which is tested after each.
+A `labelled` region becomes a loop that runs once. A `leave` that crosses other loops sets a flag, which is tested after
+each of them.
+
+    labelled L:                     leaving = False
+        for i in range(n):          loop:
+            if x[i] < 0:                for i in range(n):
+                leave L       =>            if x[i] < 0: leaving = True; break
+        rest()                          if leaving: break
+                                        rest()
+                                        break
+
+Requires: tasks are split, and failures are lowered.
+Ensures: no `labelled` or `leave` remains.
 """
 
 from dataclasses import dataclass, field
@@ -16,28 +27,31 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass(requires=[Property.TASK], ensures=[Property.NO_LEAVE])
 def lower_exits(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Exits().kernel(kernel) if any(node.op is ops.LABELLED for node in kernel.nodes()) else kernel
+    return _ExitLowerer().kernel(kernel) if any(node.op is ops.LABELLED for node in kernel.nodes()) else kernel
 
 
 @dataclass
-class _Level:
-    label: Label | None
-    flag: Buffer | None = None
-    crossed_for: dict[Buffer, None] = field(default_factory=dict)
+class _Enclosing:
+    """A loop or a `labelled` region around the node that is being rewritten."""
+
+    label: Label | None  # A loop has None.
+    flag: Buffer | None = None  # The slot that is set while a `leave` of this region is crossing inner loops.
+    crossed_for: dict[Buffer, None] = field(default_factory=dict)  # The flags to test after this construct.
 
 
-class _Exits(Rewriter):
+class _ExitLowerer(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self.levels: list[_Level] = []
+        self.enclosing: list[_Enclosing] = []
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op is ops.LEAVE:
             return self.leave(node.attr)
         if node.op not in (ops.LABELLED, ops.LOOP, ops.FOR):
             return self.copy(node, args)
-        b, level = self.b, _Level(node.attr if node.op is ops.LABELLED else None)
-        self.levels.append(level)
+        b = self.b
+        own = _Enclosing(node.attr if node.op is ops.LABELLED else None)
+        self.enclosing.append(own)
         with b.into([]) as construct:
             if node.op is ops.LABELLED:
                 with b.nested(ops.LOOP, hints=(Hint.ONCE,)):
@@ -46,20 +60,20 @@ class _Exits(Rewriter):
                         b.emit(ops.BREAK)
             else:
                 self.copy(node, args)
-        self.levels.pop()
-        if level.flag:
-            b.store(level.flag, False)
+        self.enclosing.pop()
+        if own.flag:
+            b.store(own.flag, False)
         b.region += construct
-        for flag in level.crossed_for:
+        for flag in own.crossed_for:
             b.exit_if(b.load(flag))
         return None
 
     def leave(self, label: Label) -> Node:
-        depth = next(depth for depth, level in enumerate(self.levels) if level.label is label)
-        goal, *crossed = self.levels[depth:]
+        depth = next(depth for depth, outer in enumerate(self.enclosing) if outer.label is label)
+        goal, *crossed = self.enclosing[depth:]
         if crossed:
             goal.flag = goal.flag or slot("leaving", u1)
             self.b.store(goal.flag, True)
-            for level in crossed:
-                level.crossed_for[goal.flag] = None
+            for outer in crossed:
+                outer.crossed_for[goal.flag] = None
         return self.b.emit(ops.BREAK)

@@ -1,9 +1,15 @@
-"""Rewrite `fail` as a `report` and a jump, and later a `report` as a record in scratch memory.
+"""Lowers `fail`, by which a kernel raises an error, in two passes. Compiled code has no exceptions.
 
-The first lane to report writes its message's number and fields. Every failing lane ends its iteration there, as does
-any lane that may be waiting for it. A task that is started after a failure does nothing.
+`lower_failures` turns a `fail` into a `report` and a jump to the end of the iteration. `lower_reports` later turns the
+`report` into a record in scratch memory, which only the first thread to fail gets to write.
 
-The two steps are apart so that the passes between them see no access to scratch memory, and can vectorise the loop.
+    if x < 0:                   if x < 0: report "x is {}", x
+        fail "x is {}", x   =>  if x < 0: leave the iteration
+
+    report "x is {}", x     =>  if atomic_cas(status, 0, the message's code) == 0:
+                                    details[0] = the bits of x
+
+The passes are separate so that those between them see no access to scratch memory, and can vectorise the loop.
 """
 
 from collections.abc import Container
@@ -32,25 +38,29 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass(requires=[Property.TASK], ensures=[Property.NO_FAIL], breaks=[Property.NO_LEAVE])
 def lower_failures(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Replaces each `fail` by a `report` and a jump.
+
+    A spin-wait loop also ends its iteration once any thread has failed, since the write that it waits for may never
+    come. A task that is started after a failure does nothing.
+    """
     fails = any(node.op is ops.FAIL for node in kernel.nodes())
     follows_failure = Property.AFTER_FAILURE in kernel.properties
     if not fails and not follows_failure:
         return kernel
     loop = parallel_loop(kernel.body)
-    rewriter = _Failures(lowering, fails, follows_failure, waiting_loops([loop]) if fails and loop else {})
-    return (
-        rewriter.kernel(kernel)
-        if loop or lowering.target.has_calls
-        else replace(kernel, body=rewriter.serial(kernel.body))
-    )
+    rewriter = _FailureLowerer(lowering, fails, follows_failure, waiting_loops([loop]) if fails and loop else {})
+    if loop or lowering.target.has_calls:
+        return rewriter.kernel(kernel)
+    return replace(kernel, body=rewriter.serial(kernel.body))
 
 
 @compiler_pass(requires=[Property.NO_FAIL])
 def lower_reports(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Reports(lowering).kernel(kernel) if lowering.message_numbers else kernel
+    """Replaces each `report` by code that writes the message's number and fields, unless a failure is recorded."""
+    return _ReportLowerer(lowering).kernel(kernel) if lowering.message_numbers else kernel
 
 
-class _Reports(Rewriter):
+class _ReportLowerer(Rewriter):
     def __init__(self, lowering: Lowering) -> None:
         super().__init__()
         self.lowering = lowering
@@ -59,30 +69,36 @@ class _Reports(Rewriter):
         if node.op is not ops.REPORT:
             return self.copy(node, args)
         b = self.b
-        with b.when(b(ops.EQ, b.access(ops.ATOMIC_CAS, STATUS, (), 0, message_code(b, node.attr, self.lowering)), 0)):
+        earlier = b.access(ops.ATOMIC_CAS, STATUS, (), 0, message_code(b, node.attr, self.lowering))
+        with b.when(b(ops.EQ, earlier, 0)):
             for number, field in enumerate(args):
                 b.store(DETAILS, to_word(b, field), (const(i64, number),))
         return None
 
 
 def to_word(b: Builder, value: Node) -> Node:
-    """A value's bits, zero-extended to the u64 in which a message's field travels."""
+    """Emits a value's bits, zero-extended to the u64 in which a field of a message is handed to the host."""
     return b.cast(b.bitcast(value, unsigned(value.type.bits)), u64)
 
 
 def message_code(b: Builder, message: Message, lowering: Lowering) -> Node:
-    """The number by which the host knows a message, plus one, so that zero stands for none."""
+    """Emits the number by which the host knows a message, plus one, so that zero can mean no message."""
     return b(ops.ADD, FIRST_MESSAGE, lowering.message_numbers[message] + 1)
 
 
-class _Failures(Rewriter):
+class _FailureLowerer(Rewriter):
+    """The rewriter behind `lower_failures`. `waiting` holds the spin-wait loops of the task's parallel loop."""
+
     def __init__(self, lowering: Lowering, fails: bool, follows_failure: bool, waiting: Container[Node]) -> None:
         super().__init__()
         self.lowering, self.fails, self.follows_failure, self.waiting = lowering, fails, follows_failure, waiting
-        self.end: Label | None = None  # Where a lane that fails goes on. Without one, it quits the task.
+        # The region that a failing thread leaves. If there is none, the thread quits the task.
+        self.end: Label | None = None
 
     def serial(self, body: Region) -> Region:
-        b, self.end = self.b, Label()
+        """Rewrites a serial task inside a `labelled` region, which a failure leaves."""
+        b = self.b
+        self.end = Label()
         with b.labelled(self.end):
             if self.follows_failure:
                 b.exit_if(b(ops.NE, b.load(STATUS), 0), ops.LEAVE, self.end)
@@ -90,10 +106,17 @@ class _Failures(Rewriter):
         return b.region
 
     def parallel(self, loop: Node, args: tuple[Node, ...]) -> None:
-        """After a failure the loop has no iterations: the task that failed may never have computed its bounds."""
-        b, (begin, end, *others), self.end = self.b, args, Label()
+        """Rewrites a parallel loop, with its body inside a `labelled` region that a failure leaves.
+
+        After a failure in an earlier task, the loop gets no iterations, since that task may not have computed the
+        bounds.
+        """
+        b = self.b
+        begin, end, *others = args
+        self.end = Label()
         if self.follows_failure:
-            # This loop's own failures have higher numbers, so all the lanes of a block agree on its bounds.
+            # Only earlier tasks have messages below FIRST_MESSAGE. This loop's own failures are ignored, so that all
+            # threads of a block agree on the bounds. A status of 0 wraps around, and is ignored too.
             has_failed = b(ops.LT, b(ops.SUB, b.load(STATUS), 1), FIRST_MESSAGE)
             end = b(ops.SELECT, has_failed, begin, end, hints=(Hint.RARE,))
         with b.nested(ops.PARALLEL, (begin, end, *others), loop.attr):
@@ -107,11 +130,13 @@ class _Failures(Rewriter):
         if node.op is ops.PARALLEL:
             self.parallel(node, args)
         elif node in self.waiting:
-            with b.nested(node.op, args) as self.values[node]:
+            with b.nested(node.op, args) as loop:
+                self.values[node] = loop
                 b.exit_if(b(ops.NE, b.access(ops.VOLATILE_LOAD, STATUS, ()), 0), ops.LEAVE, self.end)
                 self.inline(node.regions[0])
         elif is_check(node):
-            # The report is rare code for one lane after another, while the jump changes the mask of the lanes.
+            # The vectoriser treats the two branches differently. The report is rare code that runs for one lane after
+            # another, whereas the jump changes the mask of active lanes.
             with b.nested(ops.IF, args, hints=(Hint.RARE, Hint.CHECK)):
                 *preparation, fail = node.regions[0]
                 self.inline(preparation)
@@ -127,7 +152,7 @@ class _Failures(Rewriter):
 
 
 def _continue_as_leave(body: Region, end: Label) -> Region:
-    """A parallel loop's own `continue` may not cross the block that now holds its body."""
+    """Replaces each `continue` of a parallel loop by a `leave`, since it must not cross the new `labelled` region."""
 
     def convert(node: Node) -> Node:
         if node.op is ops.IF:

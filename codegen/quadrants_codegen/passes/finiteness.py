@@ -1,16 +1,20 @@
-"""Fail at the operation that gives the first NaN or infinity.
+"""Instrumentation for the `check_finite` option: fails at the operation that gives the first NaN or infinity.
 
-Requires: the frontend's kernel, whose variables have not been forwarded, so that no operation has been folded away.
+    z = x / y       =>      z = x / y
+                            if isnan(z) or (isinf(z) and not isinf(x) and not isinf(y)):
+                                fail "... {x} / {y} = {z}."
 
-An operation fails if it gives NaN, or if it gives an infinity although none of its operands is one. So an infinity
-that the program wrote, such as the start of a minimum, may go wherever it does not turn into NaN.
+An infinity that the program wrote itself, such as the start of a minimum, may thus flow anywhere, as long as it does
+not turn into NaN.
 
-Both arms of a `select` are computed, as are those of a short conditional expression. An operation that only an arm
+Both arms of a `select` are computed, as are those of a short conditional expression. An operation that only one arm
 needs is therefore checked at the `select`, and only if that arm is chosen. A composite function counts as one
 operation, since its body may make and discard infinities.
 
-A branch after each operation would cost far more than the operation. So the checks of a stretch of plain arithmetic
-wait until its end, and run only if one of its results is not finite.
+A branch after each operation would cost far more than the operation. So the checks of a run of plain arithmetic are
+deferred to its end, where they run only if one of its results is not finite.
+
+Requires: the frontend's kernel. Its slots have not been forwarded yet, so no operation has been folded away.
 """
 
 import functools
@@ -36,21 +40,22 @@ _ALWAYS = const(u1, True)
 
 @compiler_pass()
 def check_finite(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Checker(kernel.body).kernel(kernel)
+    return _FinitenessChecker(kernel.body).kernel(kernel)
 
 
 def _is_composite_result(node: Node) -> bool:
     return node.op is ops.RESULT and node.args[0].attr.function.derivative is not None
 
 
-def _may_leave_the_finite(node: Node) -> bool:
+def _may_become_non_finite(node: Node) -> bool:
+    """Returns whether a node can give NaN or an infinity from finite operands."""
     if node.op is ops.CAST:
         return node.type is f16 or (node.type is f32 and node.args[0].type is f64)
     return node.type.is_float and (node.op in _CHECKED or _is_composite_result(node))
 
 
 def _optional_values(body: Region) -> dict[Node, int]:
-    """The values that matter only if a `select` chooses them, each with its place in the program."""
+    """Returns the values that matter only if a `select` chooses them, each with its position in program order."""
     needed: set[Node] = set()
     optional: dict[Node, int] = {}
     for place, node in reversed(list(enumerate(walk_with_callees(body)))):
@@ -62,7 +67,10 @@ def _optional_values(body: Region) -> dict[Node, int]:
 
 
 def _may_precede_checks(node: Node) -> bool:
-    """Whether a NaN can do no harm here. It must reach no array and no branch, and must not turn into an index."""
+    """Returns whether the deferred checks may wait until after a node, because a NaN can do no harm in it.
+
+    A NaN must not reach an array or a branch, and must not turn into an index.
+    """
     if node.op in (ops.LOAD, ops.STORE):
         is_variable = node.attr.space is Space.LOCAL and all(index.op is ops.CONST for index in node.indices)
         return is_variable or node.op is ops.LOAD
@@ -70,49 +78,58 @@ def _may_precede_checks(node: Node) -> bool:
     return is_pure and (node.type.is_float or not any(arg.type.is_float for arg in node.args))
 
 
-class _Check(NamedTuple):
-    node: Node  # The operation in the input. The last three members are nodes of the output.
+class _DeferredCheck(NamedTuple):
+    """The check of one operation, which has not been emitted yet."""
+
+    node: Node  # The operation, in the input. The other nodes here are in the output.
     op: Op
     operands: tuple[Node, ...]
     result: Node
+    # The condition under which the result is used.
     matters: Node
 
 
-class _Checker(ProgramRewriter):
+class _FinitenessChecker(ProgramRewriter):
+    """Copies the code, and collects checks until it reaches a node before which they must run."""
+
     def __init__(self, body: Region) -> None:
         super().__init__()
         self.optional = _optional_values(body)
-        self.waiting: list[_Check] = []
+        self.deferred: list[_DeferredCheck] = []
 
     def inline(self, region: Region) -> None:
         super().inline(region)
-        self.emit_waiting()
+        self.emit_deferred()
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if not _may_precede_checks(node):
-            self.emit_waiting()
+            self.emit_deferred()
         made = self.values[node] = self.copy(node, args)
         if node in self.optional:
             return made
         if node.op is ops.SELECT:
             self.check_chosen(node)
-        elif _may_leave_the_finite(node):
+        elif _may_become_non_finite(node):
             self.check_value(node, _ALWAYS)
         elif node.type.is_float and node.op.combines in _SIGNS:
             assert node.op.combines
             operands = made, args[-1]
-            self.waiting.append(_Check(node, node.op.combines, operands, self.b(node.op.combines, *operands), _ALWAYS))
+            self.deferred.append(
+                _DeferredCheck(node, node.op.combines, operands, self.b(node.op.combines, *operands), _ALWAYS)
+            )
         return made
 
     def check_chosen(self, select: Node) -> None:
-        """Checks the optional values behind a `select`, each under the condition that it reaches the result."""
-        b, behind, pending = self.b, set[Node](), [select]
-        for node in pending:
+        """Defers a check of each optional value behind a `select`, under the condition that it reaches the result."""
+        b = self.b
+        behind: set[Node] = set()
+        pending = [select]
+        for node in pending:  # The list grows.
             new = {arg for arg in node.args if arg in self.optional} - behind
             behind |= new
             pending += new
         ordered = sorted(behind, key=self.optional.__getitem__)
-        if not any(map(_may_leave_the_finite, ordered)):
+        if not any(map(_may_become_non_finite, ordered)):
             return
         matters = defaultdict(lambda: const(u1, False), {select: _ALWAYS})
         for node in (select, *reversed(ordered)):
@@ -123,19 +140,23 @@ class _Checker(ProgramRewriter):
             for arg, share in zip(node.args, shares):
                 if arg in behind:
                     matters[arg] = b(ops.OR, matters[arg], share)
-        for node in filter(_may_leave_the_finite, ordered):
+        for node in filter(_may_become_non_finite, ordered):
             self.check_value(node, matters[node])
 
     def check_value(self, node: Node, matters: Node) -> None:
+        """Defers a check of one node, which applies only if `matters` holds."""
         sources = node.args[0].args if node.op is ops.RESULT else node.args
         operands = tuple(self.values.get(arg, arg) for arg in sources)
-        self.waiting.append(_Check(node, node.op, operands, self.values[node], matters))
+        self.deferred.append(_DeferredCheck(node, node.op, operands, self.values[node], matters))
 
-    def emit_waiting(self) -> None:
-        b, position, checks, self.waiting = self.b, self.b.position, self.waiting, []
+    def emit_deferred(self) -> None:
+        """Emits the deferred checks. If there are several, one cheap test skips them if all results are finite."""
+        b, position = self.b, self.b.position
+        checks, self.deferred = self.deferred, []
         if len(checks) > 1:
             are_finite = functools.reduce(operator.and_, (abs(Term(b, each.result)) < math.inf for each in checks))
-            with b.when((~are_finite).node):  # Lanes could not leave a loop from a branch that had `Hint.RARE`.
+            # The branch does not get `Hint.RARE`, since vector lanes could not leave a loop from a rare branch.
+            with b.when((~are_finite).node):
                 for check in checks:
                     self.check(*check)
         elif checks:
@@ -143,7 +164,9 @@ class _Checker(ProgramRewriter):
         b.position = position
 
     def check(self, node: Node, op: Op, operands: tuple[Node, ...], result: Node, matters: Node) -> None:
-        b, value = self.b, Term(self.b, result)
+        """Emits the exact test of one operation, and the `fail` that shows its operands."""
+        b = self.b
+        value = Term(b, result)
         b.position = node.position
         is_new_infinity = abs(value).eq(math.inf)
         for operand in operands:
@@ -157,7 +180,7 @@ class _Checker(ProgramRewriter):
 
 
 def _formula(node: Node, op: Op, operands: tuple[Node, ...]) -> list[str | Node]:
-    """What stands before the result in the message."""
+    """Returns the part of the message that comes before the result, such as `x / y = `, as text and fields."""
     if op is ops.RESULT:
         return [f"`{node.args[0].attr.function.name}` returns "]
     if op in _SIGNS:

@@ -1,7 +1,11 @@
-"""Turn logical indices into offsets.
+"""Lowers multidimensional indices to offsets, and prepares those offsets for LLVM's optimiser.
 
-Requires: nothing. Ensures: an access to a buffer of rank 1 or more has one index, an offset in elements. It is an i64,
-or an i32 for local and shared arrays. Packed arrays get their strides from their extents, so that the last is 1.
+    x[i, j]     =>      x[i * extent(x, 1) + j]                     if x is contiguous
+    x[i, j]     =>      x[i * stride(x, 0) + j * stride(x, 1)]      if nothing is known about its strides
+
+Requires: indices are logical.
+Ensures: an access to a buffer of rank 1 or more has one index, which is an offset in elements. The offset is an i64, or
+an i32 for a local or a shared array.
 """
 
 from quadrants_codegen.abi import Contiguity
@@ -13,15 +17,17 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, i64
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_NEIGHBOURHOOD = 1 << 12
+# The largest constant that `split_constants` takes out of an index.
+_LARGEST_SHIFT = 1 << 12
 
 
 @compiler_pass(requires=[Property.LOGICAL], breaks=[Property.LOGICAL])
 def lower_layouts(kernel: Kernel, lowering: Lowering) -> Kernel:
-    return _Offsets(dict(zip(kernel.buffers, lowering.variant.contiguity))).kernel(kernel)
+    return _OffsetLowerer(dict(zip(kernel.buffers, lowering.variant.contiguity))).kernel(kernel)
 
 
 def strides_of(b: Builder, buffer: Buffer, contiguity: Contiguity) -> list[Node]:
+    """Emits the stride of each axis, in elements. It uses the launch's strides only where it cannot derive them."""
     if buffer.strides is not None:
         return [const(i64, stride) for stride in buffer.strides]
     rank = len(buffer.shape)
@@ -37,16 +43,19 @@ def strides_of(b: Builder, buffer: Buffer, contiguity: Contiguity) -> list[Node]
     return strides or [const(i64, 1)]
 
 
-class _Offsets(Rewriter):
+class _OffsetLowerer(Rewriter):
+    """Replaces the indices of each access by one offset."""
+
     def __init__(self, contiguity: dict[Buffer, Contiguity]) -> None:
         super().__init__()
         self.contiguity = contiguity
-        # What the current region has computed already.
+        # These two hold what has been computed in the current region.
         self.strides: dict[Buffer, list[Node]] = {}
         self.offsets: dict[tuple[Buffer, tuple[Node, ...]], Node] = {}
 
     def region(self, region: Region) -> Region:
-        outer, self.strides, self.offsets = (self.strides, self.offsets), {}, {}
+        outer = self.strides, self.offsets
+        self.strides, self.offsets = {}, {}
         rewritten = super().region(region)
         self.strides, self.offsets = outer
         return rewritten
@@ -61,8 +70,12 @@ class _Offsets(Rewriter):
         return self.b.emit(node.op, node.type, (offset, *args[rank:]), buffer)
 
     def offset(self, buffer: Buffer, indices: tuple[Node, ...]) -> Node:
-        """The entries of one element share the offset of their first indices."""
-        b, type = self.b, i32 if buffer.space in (Space.LOCAL, Space.SHARED) else i64
+        """Emits the offset for the first indices of an access, unless the region has computed it already.
+
+        The recursion caches every prefix, so `x[i, 0]` and `x[i, 1]` share the arithmetic for `i`.
+        """
+        b = self.b
+        type = i32 if buffer.space in (Space.LOCAL, Space.SHARED) else i64
         if not indices:
             return const(type, 0)
         if (buffer, indices) not in self.offsets:
@@ -75,13 +88,21 @@ class _Offsets(Rewriter):
 
 @compiler_pass()
 def split_constants(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """Widens the `i` of `x[i + 1]` before 1 is added, which LLVM may not do: it cannot know that the sum fits."""
-    return _Constants().kernel(kernel)
+    """Moves constants out of 32-bit indices, so that neighbouring accesses share their address arithmetic.
+
+        i64(i + 1) * stride     =>      i64(i) * stride + stride
+
+    LLVM may not do this itself, since it cannot know that `i + 1` does not wrap around.
+    """
+    return _ConstantSplitter().kernel(kernel)
 
 
-class _Constants(Rewriter):
+class _ConstantSplitter(Rewriter):
+    """Widens `i + c` as `i64(i) + c`, and distributes a product with a run-time stride over that sum."""
+
     def __init__(self) -> None:
         super().__init__()
+        # The widened indices that have the form `index + constant`.
         self.shifted: set[Node] = set()
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
@@ -95,9 +116,11 @@ class _Constants(Rewriter):
             rest, known = index.args
             if index.op is ops.ADD and rest.op is ops.CONST:
                 rest, known = known, rest
-            if known.op is not ops.CONST or abs(shift) + abs(int(known.attr)) > _NEIGHBOURHOOD:
+            if known.op is not ops.CONST or abs(shift) + abs(int(known.attr)) > _LARGEST_SHIFT:
                 break
-            index, shift = rest, shift + int(known.attr) * (1 if index.op is ops.ADD else -1)
+            shift += int(known.attr) if index.op is ops.ADD else -int(known.attr)
+            index = rest
         widened = b(ops.ADD, self.copy(node, (index,)), shift)
-        self.shifted.update([widened] if shift and widened.op is ops.ADD else [])
+        if shift and widened.op is ops.ADD:
+            self.shifted.add(widened)
         return widened

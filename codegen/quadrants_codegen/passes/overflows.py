@@ -1,10 +1,15 @@
-"""Raise a flag wherever integer arithmetic overflows, unless it seems meant to wrap around.
+"""Instrumentation for debug mode: sets a flag wherever integer arithmetic overflows, unless it seems meant to wrap.
+
+    z = x + y       =>      z = x + y
+                            if i64(x) + i64(y) != i64(z):
+                                overflowed[k] = 1
+
+The host turns each flag into a warning. Hashes and random number generators wrap on purpose, and get no check. They are
+recognised by their types, u32 and u64, or by the ops that the value flows through: an exclusive or, a product with a
+large odd constant, or a mask that keeps the low bits.
 
 Requires: the frontend's kernel, in which `Hint.SHOULD_FIT` marks the operations that the program itself wrote.
 Ensures: no such hint remains, and `Kernel.warnings` has a flag and a message for each place in the source.
-
-Hashes and generators of random numbers wrap on purpose. They are told by their types, which are u32 and u64, or else
-by their company: an exclusive or, a large odd multiplier, or a mask that takes the low bits of the result.
 """
 
 from collections import defaultdict
@@ -22,10 +27,12 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 _NOUNS = {ops.ADD: "sum", ops.SUB: "difference", ops.MUL: "product", ops.NEG: "negation", ops.CAST: "value"}
 _MODULAR = (u32, u64)
-_KEEP_LOW_BITS = (*_NOUNS, ops.SHL, ops.SELECT)  # The low bits of the result follow from those of the operands.
+# For these ops, the low bits of the result depend only on the low bits of the operands.
+_KEEP_LOW_BITS = (*_NOUNS, ops.SHL, ops.SELECT)
+# An odd factor above this is taken to be the multiplier of a hash.
 _LEAST_MULTIPLIER = 1 << 16
 
-_Holder = Node | Buffer  # A value, or a variable.
+_Vertex = Node | Buffer  # A vertex of the data-flow graph: a value, or a local.
 
 
 @compiler_pass()
@@ -38,12 +45,13 @@ def flag_overflows(kernel: Kernel, lowering: Lowering) -> Kernel:
     checked = {node: _warning(node) for node in marked if _may_overflow(node) and node not in wrapping}
     numbers = {warning: number for number, warning in enumerate(dict.fromkeys(checked.values()))}
     flags = Buffer("overflowed", u32, Space.SCRATCH, (len(numbers),))
-    made = _Checker(flags, {node: numbers[warning] for node, warning in checked.items()}).kernel(kernel)
+    made = _OverflowChecker(flags, {node: numbers[warning] for node, warning in checked.items()}).kernel(kernel)
     messages = [Message((text,), position) for text, position in numbers]
     return replace(made, warnings=Warnings(flags, messages, set())) if messages else made
 
 
 def _arithmetic(node: Node) -> Op:
+    """Returns a node's op or, for an atomic, the op that computes the new value."""
     return node.op.combines or node.op
 
 
@@ -55,7 +63,8 @@ def _may_overflow(node: Node) -> bool:
 
 
 def _warning(node: Node) -> tuple[str, Position | None]:
-    wider = "a float" if node.type is i64 else "qd.i64" if node.type is i32 else "qd.i32"
+    """Returns the text and the source line of a node's warning. Nodes for which both are equal share a flag."""
+    wider = {i64: "a float", i32: "qd.i64"}.get(node.type, "qd.i32")
     text = (
         f"An integer overflowed: this {_NOUNS[_arithmetic(node)]} does not fit in {node.type}, and has wrapped around. "
         f"Use {wider}. If it should wrap, as in a hash, compute in qd.u32 or qd.u64, or mask the result with `&`."
@@ -63,8 +72,11 @@ def _warning(node: Node) -> tuple[str, Position | None]:
     return text, node.position and node.position._replace(caller=None, column=0, end_line=0, end_column=0)
 
 
-def _flows(nodes: list[Node]) -> Iterator[tuple[_Holder, _Holder]]:
-    """Pairs of an integer and one into which it goes without being divided or compared."""
+def _flows(nodes: list[Node]) -> Iterator[tuple[_Vertex, _Vertex]]:
+    """Yields the edges of the data-flow graph, as pairs in which the first's low bits flow into the second.
+
+    A division or a comparison makes no edge, since its result depends on the high bits too.
+    """
     for node in nodes:
         if node.op.effect in ops.ACCESSES and node.attr.space is Space.LOCAL:
             yield from ((value, node.attr) for value in node.values)
@@ -82,40 +94,47 @@ def _flows(nodes: list[Node]) -> Iterator[tuple[_Holder, _Holder]]:
 
 
 def _scrambles(node: Node) -> bool:
+    """Returns whether a node is typical of a hash: an exclusive or, or a product with a large odd constant."""
     factors = (int(arg.attr) for arg in node.args if _arithmetic(node) is ops.MUL and arg.op is ops.CONST)
     return _arithmetic(node) is ops.XOR or any(factor % 2 and abs(factor) > _LEAST_MULTIPLIER for factor in factors)
 
 
 def _masks(node: Node) -> bool:
-    """A test of parity does not count."""
+    """Returns whether a node masks bits off a value. A test of parity, `x & 1`, does not count."""
     return node.op is ops.AND and not any(is_const(arg, 1) for arg in node.args)
 
 
-def _meant_to_wrap(nodes: list[Node]) -> set[_Holder]:
-    into, out_of = defaultdict[_Holder, list[_Holder]](list), defaultdict[_Holder, list[_Holder]](list)
+def _meant_to_wrap(nodes: list[Node]) -> set[_Vertex]:
+    """Returns the values that flow out of a scrambling op, and those that flow into a scrambling op or a mask."""
+    successors: dict[_Vertex, list[_Vertex]] = defaultdict(list)
+    predecessors: dict[_Vertex, list[_Vertex]] = defaultdict(list)
     for source, target in _flows(nodes):
         if isinstance(source, Buffer) or source.op is not ops.CONST:
-            into[source].append(target)
-            out_of[target].append(source)
+            successors[source].append(target)
+            predecessors[target].append(source)
     for node in nodes:
-        if node.op is ops.SHR:  # A generator gives its middle bits, as in `(state >> 16) & 0x7FFF`.
-            out_of[node].append(node.args[0])
+        if node.op is ops.SHR:  # A generator often keeps its middle bits, as in `(state >> 16) & 0x7FFF`.
+            predecessors[node].append(node.args[0])
     integers = [node for node in nodes if node.type.is_integer]
     scrambled = list(filter(_scrambles, integers))
     consumed = (arg for node in (*scrambled, *filter(_masks, integers)) for arg in node.args)
-    return _reached(scrambled, into) | _reached(consumed, out_of)
+    return _reached(scrambled, successors) | _reached(consumed, predecessors)
 
 
-def _reached(starts: Iterable[_Holder], edges: dict[_Holder, list[_Holder]]) -> set[_Holder]:
-    found = set(pending := list(starts))
-    for holder in pending:
-        new = set(edges.get(holder, ())) - found
+def _reached(starts: Iterable[_Vertex], edges: dict[_Vertex, list[_Vertex]]) -> set[_Vertex]:
+    """Returns the vertices that can be reached from `starts` along `edges`, including `starts` themselves."""
+    pending = list(starts)
+    found = set(pending)
+    for vertex in pending:  # The list grows.
+        new = set(edges.get(vertex, ())) - found
         found |= new
         pending += new
     return found
 
 
-class _Checker(ProgramRewriter):
+class _OverflowChecker(ProgramRewriter):
+    """Removes `Hint.SHOULD_FIT`, and adds a check after each node that `numbers` gives a flag."""
+
     def __init__(self, flags: Buffer, numbers: dict[Node, int]) -> None:
         super().__init__()
         self.flags, self.numbers = flags, numbers
@@ -133,6 +152,7 @@ class _Checker(ProgramRewriter):
 
 
 def _overflows(op: Op, type: Type, x: Term, y: Term | None = None) -> Term:
+    """Emits a test of whether `op` overflows `type`. There is no `y` for a cast or a negation."""
     if op is ops.CAST:
         return x.cast(type).cast(x.type).ne(x)
     if y is None:
@@ -140,6 +160,7 @@ def _overflows(op: Op, type: Type, x: Term, y: Term | None = None) -> Term:
     result = x.apply(op, x, y)
     if type is not i64:
         return x.apply(op, x.cast(i64), y.cast(i64)).ne(result.cast(i64))
-    if op is ops.MUL:  # The division itself wraps for the lowest number over -1.
+    # Dividing the product undoes it unless it has overflowed. That division itself wraps for the lowest number over -1.
+    if op is ops.MUL:
         return (x.ne(0) & x.apply(ops.TRUNC_DIV, result, x).ne(y)) | (x.eq(-1) & y.eq(i64.lowest))
     return ((x ^ result) & ((y ^ result) if op is ops.ADD else (x ^ y))) < 0

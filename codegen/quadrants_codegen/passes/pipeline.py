@@ -1,4 +1,4 @@
-"""The passes that work on a whole kernel, for every target, before it is cut into tasks."""
+"""The passes that every target runs on a whole kernel, before the kernel is split into tasks."""
 
 from quadrants_codegen.passes.inline import inline_calls
 from quadrants_codegen.passes.notes import attach_notes

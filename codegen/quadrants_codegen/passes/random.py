@@ -1,6 +1,14 @@
-"""Rewrite `random` as arithmetic: SplitMix64, with a stream for each launch, loop and iteration.
+"""Lowers `random` to arithmetic: the SplitMix64 generator, with its own stream for each launch, loop and iteration.
 
-Funcs that draw numbers must be inlined. The numbers do not depend on the target or on how lanes are scheduled.
+    parallel for i:                 parallel for i:
+        x[i] = random()       =>        state = hash(the launch's seed, the loop's number, the iteration)
+                                        state += GOLDEN_RATIO
+                                        x[i] = mix(state)
+
+Iterations share no state, so the numbers depend neither on the target nor on how threads are scheduled.
+
+Requires: the functions that draw numbers are inlined.
+Ensures: no `random` remains.
 """
 
 from dataclasses import replace
@@ -20,26 +28,27 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 def lower_random(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not any(node.op is ops.RANDOM for node in kernel.nodes()):
         return kernel
-    rewriter = _Random()
+    rewriter = _RandomLowerer()
     rewriter.state = rewriter.start(const(i64, 0))
     rewriter.inline(kernel.body)
     return replace(kernel, body=rewriter.b.region)
 
 
 def _mix(z: Term) -> Term:
+    """Emits SplitMix64's finaliser, which scrambles the bits of a u64."""
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB
     return z ^ (z >> 31)
 
 
-class _Random(Rewriter):
-    state: Buffer
-    loops = 0
-    rounds: Buffer | None = (
-        None  # In a loop that the schedule repeats, it counts the rounds, whose numbers must differ.
-    )
+class _RandomLowerer(Rewriter):
+    state: Buffer  # The slot for the state of the current stream.
+    loops = 0  # The number of parallel loops so far that draw numbers.
+    # Inside a loop that the schedule repeats, this slot counts the trips, so that each draws different numbers.
+    rounds: Buffer | None = None
 
     def start(self, iteration: Node) -> Buffer:
+        """Emits the start of a stream, and returns the slot that holds its state."""
         stream = _mix(_mix(Term(self.b, SEED) + _GOLDEN_RATIO) + self.loops)
         if self.rounds:
             stream = _mix(stream + Term(self.b, self.b.load(self.rounds)))
@@ -52,7 +61,8 @@ class _Random(Rewriter):
             b.store(self.state, state.node)
             return _mix(state).node
         if node.op is ops.LOOP and any(inner.op is ops.PARALLEL for inner in walk([node])):
-            outer, self.rounds = self.rounds, self.rounds or b.variable("rounds", const(u64, 0))
+            outer = self.rounds
+            self.rounds = outer or b.variable("rounds", const(u64, 0))
             with b.loop():
                 b.store(self.rounds, b(ops.ADD, b.load(self.rounds), 1))
                 self.inline(node.regions[0])

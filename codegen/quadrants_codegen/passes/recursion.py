@@ -1,7 +1,19 @@
-"""Run recursive functions as a loop over a stack of frames: SPIR-V has no recursion, and stacks overflow silently.
+"""Recursion elimination: runs recursive functions as a loop over an explicit stack of frames.
 
-The functions of a cycle become one resumable program (`yields`), in which each recursive call is a yield point. At a
-call, the loop pushes the program's state and starts it afresh. At its end, the loop pops the state and resumes it.
+SPIR-V has no recursion, and a native stack would overflow without an error message.
+
+The functions of a cycle are merged into one coroutine (see `yields`), which yields at each recursive call. A loop
+drives it:
+
+    loop:
+        run the coroutine, from its start or from the restored frame
+        if it has finished:
+            if depth == 0: break
+            depth -= 1, and restore the frame stack[depth]      # A return.
+        else:
+            save the frame to stack[depth], and depth += 1      # A call.
+
+The inliner calls `run_on_stack` for each call into a cycle.
 """
 
 from dataclasses import dataclass, field
@@ -16,31 +28,38 @@ from quadrants_codegen.ir.types import Type, i32, u1
 from quadrants_codegen.passes.yields import FINISHED, RUNNING, YIELD, Frame, resumable, with_plain_loops
 from quadrants_codegen.target import Unsupported
 
+# The most frames that a stack has, however small they are.
+_ALLOWED_SYNC_OPS = (YIELD, ops.BLOCK_FENCE, ops.GRID_FENCE)  # These do not wait for other threads.
 _DEEPEST = 1_000_000
 
+# A set of mutually recursive functions. See `CallGraph.cycle`.
 Cycle = tuple[Function, ...]
 
 
 @dataclass
 class Stack:
-    size: int  # In bytes.
+    """The memory for the frames of one cycle."""
+
+    size: int  # The most bytes that it may take.
     rows: dict[Type, Buffer] = field(default_factory=dict)  # For each type, an array with a row for each frame.
 
 
 def run_on_stack(
     b: Builder, cycle: dict[Function, Function], call: Call, args: tuple[Node, ...], stacks: dict[Cycle, Stack]
 ) -> tuple[Node, ...]:
-    """Emits `call`, and gives its results. `cycle` has a copy of each function, which calls only those in `cycle`."""
-    merger, stack = _Merger(cycle), stacks[tuple(cycle)]
+    """Emits `call` as a loop over a stack of frames, and returns its results.
+
+    `cycle` maps each function of the cycle to a copy that calls no function outside the cycle.
+    """
+    stack = stacks[tuple(cycle)]
+    merger = _Merger(cycle)
     merger.b.position = b.position
     body = with_plain_loops(merger.merged(), lambda node: node.op is YIELD)
-    if blocking := next(
-        (node for node in walk(body) if node.op.effect is Effect.SYNC and node.op not in _ALLOWED), None
-    ):
-        raise Unsupported(
-            f"A recursive func cannot use {blocking.op}, since threads may be at different depths.", blocking.position
-        )
-    # The stack of another cycle is empty whenever this one calls itself.
+    for node in walk(body):
+        if node.op.effect is Effect.SYNC and node.op not in _ALLOWED_SYNC_OPS:
+            cause = f"A recursive func cannot use {node.op}, since threads may be at different depths."
+            raise Unsupported(cause, node.position)
+    # The stacks of other cycles need not be saved, since they are empty whenever this cycle calls itself.
     in_no_frame = {*merger.mailboxes, *(rows for other in stacks.values() for rows in other.rows.values())}
     program = resumable(body, {buffer for buffer in accesses(body) if buffer.space is Space.LOCAL} - in_no_frame)
     frame = Frame(program.state)
@@ -50,18 +69,21 @@ def run_on_stack(
 
     for mailbox in merger.mailboxes:
         b.store(mailbox, 0)
-    # A local lives in the region that holds all its accesses, and frames must outlive a trip.
+    # A local lasts only as long as the region that holds all its accesses. These stores outside the loop make the stack
+    # last from one trip to the next.
     for rows in stack.rows.values():
         b.store(rows, 0, [const(i32, 0)] * 2)
     merger.send(b, call, args)
-    depth, is_returning = b.variable("depth", const(i32, 0)), b.variable("is_returning", const(u1, False))
+    depth = b.variable("depth", const(i32, 0))
+    is_returning = b.variable("is_returning", const(u1, False))
     with b.loop():
         with b.when(b.load(is_returning)) as branch:
             frame.restore(b, stack.rows, b.load(depth))
         with b.otherwise(branch):
             b.store(program.point, RUNNING)
         b.region += program.region
-        level, has_ended = b.load(depth), b(ops.EQ, b.load(program.point), FINISHED)
+        level = b.load(depth)
+        has_ended = b(ops.EQ, b.load(program.point), FINISHED)
         b.store(is_returning, has_ended)
         with b.when(has_ended) as branch:
             b.exit_if(b(ops.EQ, level, 0))
@@ -74,9 +96,6 @@ def run_on_stack(
     return merger.receive(b, call)
 
 
-_ALLOWED = (YIELD, ops.BLOCK_FENCE, ops.GRID_FENCE)
-
-
 def _too_deep(function: Function, limit: int, b: Builder) -> Message:
     text = (
         f"The recursion of `{function.name}` is deeper than {limit:,} calls, the limit of this backend's stack for it."
@@ -85,16 +104,19 @@ def _too_deep(function: Function, limit: int, b: Builder) -> Message:
 
 
 class _Merger(Rewriter):
-    """Joins the functions of a cycle. They pass values through *mailboxes*: slots that belong to no frame.
+    """Merges the functions of a cycle into one region, in which each call is a `yield`.
 
-    A reference is passed by copying its cells in and out, which is exact since no two references are the same buffer.
+    Arguments and results pass through *mailboxes*, which are slots that belong to no frame. A reference is passed by
+    copying its cells in and out, which is exact since no two references are the same buffer.
     """
 
+    # The function whose body is being rewritten.
     function: Function
 
     def __init__(self, cycle: dict[Function, Function]) -> None:
         super().__init__()
-        self.cycle, self.callee = cycle, slot("callee", i32)
+        self.cycle = cycle
+        self.callee = slot("callee", i32)
         self.arguments = {f: [slot("argument", type) for type in f.parameters] for f in cycle}
         self.results = {f: [slot("result", type) for type in f.results] for f in cycle}
         self.referenced = {f: [slot("referenced", buffer.type) for buffer, _ in cells_of(f.references)] for f in cycle}
@@ -103,6 +125,7 @@ class _Merger(Rewriter):
         self.received: dict[Node, tuple[Node, ...]] = {}
 
     def merged(self) -> list[Node]:
+        """Returns the merged region, which runs the body of the function that the mailbox `callee` names."""
         b = self.b
         callee = b.load(self.callee) if len(self.cycle) > 1 else const(i32, 0)
         for number, (function, copy) in enumerate(self.cycle.items()):
@@ -113,20 +136,24 @@ class _Merger(Rewriter):
         return b.region
 
     def pack(self, b: Builder, function: Function, references: tuple[Buffer, ...]) -> None:
+        """Copies the cells of `references` to the mailboxes for the function's references."""
         for mailbox, (buffer, index) in zip(self.referenced[function], cells_of(references)):
             b.store(mailbox, b.load(buffer, index))
 
     def unpack(self, b: Builder, function: Function, references: tuple[Buffer, ...]) -> None:
+        """Copies the mailboxes for the function's references to the cells of `references`."""
         for mailbox, (buffer, index) in zip(self.referenced[function], cells_of(references)):
             b.store(buffer, b.load(mailbox), index)
 
     def send(self, b: Builder, call: Call, args: tuple[Node, ...]) -> None:
+        """Emits the caller's side before a call, which fills the mailboxes."""
         b.store(self.callee, list(self.cycle).index(call.function))
         for mailbox, value in zip(self.arguments[call.function], args):
             b.store(mailbox, value)
         self.pack(b, call.function, call.references)
 
     def receive(self, b: Builder, call: Call) -> tuple[Node, ...]:
+        """Emits the caller's side after a call, which reads the mailboxes. Returns the results."""
         self.unpack(b, call.function, call.references)
         return tuple(map(b.load, self.results[call.function]))
 

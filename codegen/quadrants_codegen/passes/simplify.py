@@ -1,7 +1,19 @@
-"""Forward slots, merge equal values, and drop dead code.
+"""The general clean-up pass, which combines five standard optimisations.
 
-Afterwards, a local array that is only indexed by constants has become slots; a load from a slot whose
-value is known has become that value, so analyses see through `j = i + 1`; no unused value or unread local remains.
+- Scalar replacement of aggregates: a local array that is only indexed by constants becomes a slot for each cell.
+- Store-to-load forwarding: a load from a slot whose value is known becomes that value.
+- Common subexpression elimination: a pure op that has been computed already is reused.
+- Constant folding: the builder folds ops, and an `if` with a known condition becomes one of its arms.
+- Dead code elimination: values that nothing uses, and stores to locals that nothing reads, are removed.
+
+    j = i + 1
+    unused = 2 * j          =>      t = i + 1
+    y[j] = x[i + 1]                 y[t] = x[t]
+
+The frontend makes a slot for every variable, so the analyses rely on this pass to see which value an index has. The IR
+has no phi nodes, so a slot stays if its value depends on a branch or on the trip of a loop.
+
+Requires: no call has references.
 """
 
 from collections.abc import Hashable
@@ -10,7 +22,7 @@ from typing import Any
 
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, LoopPlan, Space
-from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, const, is_check, slot
+from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, const, is_check, is_local_access, slot
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import u1
@@ -23,17 +35,14 @@ def simplify(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def simplified(region: Region, is_task: bool = False) -> Region:
-    """`region` must hold every access to its locals, and no call that has references."""
+    """Returns a simplified copy of a region, which must hold every access to its locals and no call with references."""
     forwarder = _Forwarder(region)
     region = forwarder.region(region)
-    if forwarder.arrays - forwarder.indexed_at_run_time:  # Forwarding has made the indices of these constant.
+    # Forwarding has made all indices of some array constant, so a second round can split it into slots.
+    if forwarder.arrays - forwarder.indexed_at_run_time:
         region = _Forwarder(region).region(region)
     _remove_dead_code(region, is_task)
     return region
-
-
-def _is_local_access(node: Node) -> bool:
-    return node.op.effect in ops.ACCESSES and node.attr.space is Space.LOCAL
 
 
 def _has_constant_indices(access: Node, args: tuple[Node, ...]) -> bool:
@@ -41,33 +50,48 @@ def _has_constant_indices(access: Node, args: tuple[Node, ...]) -> bool:
 
 
 def _difference(first: Node, second: Node) -> Node | None:
-    """Of two integers such as `i + 1` and `i`, if it is a constant."""
-    (a, shift), (b, other) = (
-        (x.args[0], x.args[1].attr) if x.op is ops.ADD and x.args[1].op is ops.CONST else (x, 0)
-        for x in (first, second)
-    )
-    return const(first.type, int(shift) - int(other)) if a is b and first.type.is_integer else None
+    """Returns `first - second` as a constant, if they are integers such as `i + 1` and `i`. Otherwise returns None."""
+    first_base, first_shift = _base_and_shift(first)
+    second_base, second_shift = _base_and_shift(second)
+    if first_base is second_base and first.type.is_integer:
+        return const(first.type, int(first_shift) - int(second_shift))
+    return None
+
+
+def _base_and_shift(value: Node) -> tuple[Node, Any]:
+    """Splits `x + constant` into its two operands. Any other value has the shift 0."""
+    if value.op is ops.ADD and value.args[1].op is ops.CONST:
+        return value.args[0], value.args[1].attr
+    return value, 0
 
 
 class _Forwarder(Rewriter):
-    """`known` maps a slot to its value and an expression to its node. What a region learns is undone at its end."""
+    """Does all of the simplifications except dead code elimination, in one walk over the IR.
+
+    It is value numbering with a scoped table. `known` maps each cell of a local to its current value, and each
+    expression to the node that has computed it. What is learned inside a region is undone at the end of that region,
+    where its values stop being visible.
+    """
 
     def __init__(self, region: Region) -> None:
         super().__init__()
         self.known: dict[Any, Node | None] = {}
+        # The earlier entries of `known`, for undoing changes.
         self.undo: list[tuple[Any, Node | None]] = []
-        self.arrays: set[Buffer] = set()  # The local arrays that remain arrays.
-        self.indexed_at_run_time: set[Buffer] = set()  # Those of them that still have to, afterwards.
-        self.cells: dict[Node, Hashable] = {}  # What each access to a local names, if its indices are constants.
+        self.arrays: set[Buffer] = set()  # The local arrays that have an index which is not constant in the input.
+        self.indexed_at_run_time: set[Buffer] = set()  # Those arrays that still have such an index in the output.
+        self.cells: dict[Node, Hashable] = {}  # The cell of each access to a local whose indices are constants.
+        # The slot that replaces each cell of an array.
         self.slots: dict[Hashable, Buffer] = {}
-        self.written: dict[Node, set[Hashable]] = {}  # The cells that each construct writes.
-        self.survey(region)
+        self.written: dict[Node, set[Hashable]] = {}  # The cells that each branch or loop writes.
+        self.find_cells(region)
 
-    def survey(self, region: Region) -> set[Hashable]:
+    def find_cells(self, region: Region) -> set[Hashable]:
+        """Fills in `arrays`, `cells` and `written` for a region, and returns the cells that the region writes."""
         written: set[Hashable] = set()
         for node in region:
             if node.regions:
-                self.written[node] = set().union(*map(self.survey, node.regions))
+                self.written[node] = set().union(*map(self.find_cells, node.regions))
                 written |= self.written[node]
             elif type(buffer := node.attr) is Buffer and buffer.space is Space.LOCAL:
                 if buffer.shape and not _has_constant_indices(node, node.args):
@@ -80,6 +104,7 @@ class _Forwarder(Rewriter):
         return written
 
     def learn(self, key: Any, value: Node | None) -> None:
+        """Sets an entry of `known` until the end of the current region."""
         self.undo.append((key, self.known.get(key)))
         self.known[key] = value
 
@@ -102,9 +127,10 @@ class _Forwarder(Rewriter):
             key = (op, node.type, node.attr, node.hints, args)
             value = self.known.get(key)
             if value is None:
-                value = (op is ops.SUB and _difference(*args)) or self.b.emit(
-                    op, node.type, args, node.attr, node.hints
-                )
+                if op is ops.SUB:
+                    value = _difference(*args)
+                if value is None:
+                    value = self.b.emit(op, node.type, args, node.attr, node.hints)
                 self.learn(key, value)
             return value
         if node.regions:
@@ -118,33 +144,47 @@ class _Forwarder(Rewriter):
         return self.copy(node, args)
 
     def access(self, node: Node, cell: Any, values: tuple[Node, ...]) -> Node:
+        """Rewrites an access to a known cell of a local. A load whose value is known emits nothing."""
         if node.op is ops.LOAD and (known := self.known.get(cell)):
             return known
         if cell is not node.attr and cell not in self.slots:
             self.slots[cell] = slot("_".join([node.attr.name, *map(str, cell[1:])]), node.attr.type)
         made = self.b.emit(node.op, node.type, values, self.slots.get(cell, cell))
-        self.learn(cell, made if node.op is ops.LOAD else values[0] if node.op is ops.STORE else None)
+        if node.op is ops.LOAD:
+            self.learn(cell, made)
+        else:
+            self.learn(cell, values[0] if node.op is ops.STORE else None)
         return made
 
     def construct(self, node: Node, args: tuple[Node, ...]) -> None:
-        if node.op is ops.IF and (condition := self.known.get((ops.IF, args[0])) or args[0]).op is ops.CONST:
-            return self.inline(node.regions[0 if condition.attr else 1])
-        if node.op is not ops.IF:
+        """Rewrites a node that holds regions, and forgets the values of the cells that it writes.
+
+        A loop forgets them before its body too, since an earlier trip may have written them.
+        """
+        if node.op is ops.IF:
+            condition = self.known.get((ops.IF, args[0])) or args[0]
+            if condition.op is ops.CONST:
+                return self.inline(node.regions[0 if condition.attr else 1])
+        else:
             self.forget(self.written[node])
         self.copy(node, args)
         self.forget(self.written[node])
-        if is_check(node):  # A lane that goes on has passed it, so the same check need not be made again.
+        # A thread that gets past a check has passed it, so a later `if` on the same condition is not taken.
+        if is_check(node):
             self.learn((ops.IF, args[0]), const(u1, False))
 
 
 def _remove_dead_code(code: Region, is_task: bool) -> None:
-    """Marks what has an effect and all that it needs. A store to a local is needed once a read of that local is.
+    """Removes dead nodes in place, by mark and sweep.
 
-    A task keeps its parallel loop and the loops that a target has planned, even if empty, since later passes need them.
+    A node is live if it has an effect, or if a live node uses it or lies inside it. A store to a local is live once a
+    read of that local is. A task keeps its parallel loop and the loops that a target has planned, even if they are
+    empty, since later passes need them.
     """
     parents: dict[Node, Node] = {}
     stores: dict[Buffer, list[Node]] = {}
-    regions, pending = [code], []
+    regions = [code]
+    pending = []  # The nodes that are live, but whose operands may not be marked yet.
     for region in regions:  # The list grows.
         for node in region:
             effect = node.op.effect
@@ -164,7 +204,7 @@ def _remove_dead_code(code: Region, is_task: bool) -> None:
             pending += node.args
             if node in parents:
                 pending.append(parents[node])
-            if node.op is not ops.STORE and _is_local_access(node):
+            if node.op is not ops.STORE and is_local_access(node):
                 pending += stores.pop(node.attr, ())
     for region in regions:
         region[:] = filter(live.__contains__, region)

@@ -1,11 +1,20 @@
-"""Suspend a lane at a yield point, and resume it there later, in IR that is still structured.
+"""The coroutine transformation: lets a thread suspend at a `yield` and resume there later, in IR that stays structured.
 
-`resumable` turns one lane's program into a region that may be run again and again. Each run goes on from the `yield` at
-which the last one stopped. All that must last in between is in locals, which `relocated` moves to wherever the caller
-keeps each lane's state. Who runs next, and when, is the caller's business.
+`resumable` turns one thread's code into a state machine: a region that may be run again and again, and that goes on
+each time from the `yield` at which it last stopped. The CPU runs the threads of a block in this way, and recursion
+and pipes use it too. The caller decides which thread runs next, and when.
 
-A slot holds the resume index: the number of a yield point while the lane is suspended, and `RUNNING` otherwise. A run
-re-enters the regions around that point, skipping all work, and the point itself sets the slot back to `RUNNING`.
+A slot holds the *resume point*: the number of a `yield` while the thread is suspended, and `RUNNING` otherwise. The IR
+has no `goto`, so a run enters the regions around that `yield` again, and skips all work on the way.
+
+    a()                 if point == RUNNING: a()
+    yield       =>      if point == RUNNING: point = 1; suspend
+    b()                 if point == 1: point = RUNNING
+                        if point == RUNNING: b()
+                        point = FINISHED
+
+All state that must last from one run to the next ends up in locals. The caller can save and restore those with a
+`Frame`, or give each thread its own with `relocated`.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -24,28 +33,40 @@ from quadrants_codegen.passes.cuts import Carrier
 
 YIELD = Op("yield", Effect.SYNC, 0, result=void)
 
-RUNNING = 0  # Also where a lane starts. Yield points are numbered from 1, in the order of the text.
+RUNNING = 0  # A thread also starts with this. The `yield` nodes are numbered from 1, in program order.
 FINISHED = i32.highest
 
 
 def with_plain_loops(body: Region, is_stop: Callable[[Node], bool]) -> Region:
-    """A parallel loop's body as one block, in which a loop that holds a stop is a `loop` that only `leave` ends.
+    """Normalises the loops that hold a stop, so that a later pass can suspend or split them.
 
-    Its body is a block too, followed by the only way round, so a caller may append what ends each round.
+    A *stop* is a node that satisfies `is_stop`, such as a barrier. Each loop that holds one gets this form, in which a
+    slot holds the counter of a `for`:
+
+        labelled end:
+            loop:
+                labelled again:
+                    ...             # `break` is now `leave end`, and `continue` is `leave again`.
+
+    Every trip that goes round thus reaches the end of the `loop`, where a caller may append code. `body` is that of a
+    parallel loop. It is wrapped in a `labelled` region too, which its own `continue` leaves.
     """
-    rewriter = _PlainLoops(nodes_containing(body, is_stop))
-    with rewriter.b.labelled(end := Label()):
+    rewriter = _LoopNormaliser(nodes_containing(body, is_stop))
+    end = Label()
+    with rewriter.b.labelled(end):
         rewriter.within(body, {ops.CONTINUE: end})
     return rewriter.b.region
 
 
-class _PlainLoops(Rewriter):
+class _LoopNormaliser(Rewriter):
     def __init__(self, holding: set[Node]) -> None:
         super().__init__()
         self.holding = holding
+        # The label that `break` and `continue` now leave, in the current loop.
         self.exits: dict[Op, Label] = {}
 
     def within(self, region: Region, exits: dict[Op, Label]) -> None:
+        """Rewrites the body of a loop, in which each op in `exits` becomes a `leave` of its label."""
         outer, self.exits = self.exits, exits
         self.inline(region)
         self.exits = outer
@@ -57,59 +78,74 @@ class _PlainLoops(Rewriter):
         if node.op not in (ops.LOOP, ops.FOR):
             return self.copy(node, args)
         if node not in self.holding:
-            with b.nested(node.op, args, node.attr, node.hints) as self.values[node]:
+            with b.nested(node.op, args, node.attr, node.hints) as loop:
+                self.values[node] = loop
                 self.within(node.regions[0], {})
             return None
-        with b.labelled(end := Label()):
+        end, again = Label(), Label()
+        with b.labelled(end):
             counter = b.variable("counter", args[0]) if node.op is ops.FOR else None
             with b.loop():
                 if counter:
                     index = self.values[node] = b.load(counter)
                     b.exit_if(b(ops.LE, args[1], index), ops.LEAVE, end)
                     b.store(counter, b(ops.ADD, index, 1))
-                with b.labelled(again := Label()):
+                with b.labelled(again):
                     self.within(node.regions[0], {ops.BREAK: end, ops.CONTINUE: again})
         return None
 
 
 class Resumable(NamedTuple):
-    region: Region  # It must not be run again once `point` is FINISHED.
-    point: Buffer  # The resume index, which the caller starts at RUNNING.
-    state: list[Buffer]  # The locals that must last from one run to the next, `point` among them.
-    numbers: dict[Node, int]  # Of the given `yield` nodes.
+    """A coroutine, as `resumable` returns it."""
+
+    region: Region  # Runs up to the next `yield`. It must not be run again once `point` is FINISHED.
+    point: Buffer  # The slot for the resume point, which the caller must set to RUNNING before the first run.
+    state: list[Buffer]  # The locals that must last from one run to the next, including `point`.
+    numbers: dict[Node, int]  # The number of each `yield` node of the input.
 
 
 def resumable(body: Region, private: Collection[Buffer]) -> Resumable:
-    """Requires: `body` is from `with_plain_loops`, and values from outside it are the same in every run."""
-    splitter = _Splitter(body, private)
-    b = splitter.b
-    with b.labelled(splitter.suspended):
-        splitter.enter(body)
-        b.store(splitter.point, FINISHED)
-    return Resumable(b.region, splitter.point, list(splitter.state), splitter.numbers)
+    """Turns a region with `yield` nodes into a coroutine. `private` holds the locals that belong to one thread.
+
+    Requires: `body` comes from `with_plain_loops`, and the values from outside it are the same in every run.
+    """
+    machine = _StateMachineBuilder(body, private)
+    b = machine.b
+    with b.labelled(machine.suspended):
+        machine.enter(body)
+        b.store(machine.point, FINISHED)
+    return Resumable(b.region, machine.point, list(machine.state), machine.numbers)
 
 
-class _Splitter(Rewriter):
+class _StateMachineBuilder(Rewriter):
+    """Builds the state machine for `resumable`, and collects the locals that make up its state."""
+
     def __init__(self, body: Region, private: Collection[Buffer]) -> None:
         super().__init__()
         self.holding = nodes_containing(body, lambda node: node.op is YIELD)
-        self.numbers = {node: n for n, node in enumerate((node for node in walk(body) if node.op is YIELD), 1)}
+        yields = [node for node in walk(body) if node.op is YIELD]
+        self.numbers = {node: number for number, node in enumerate(yields, 1)}
         self.carrier = Carrier(self, body, lambda value: slot("saved", value.type))
-        self.touches = {buffer: len(nodes) for buffer, nodes in accesses(body).items() if buffer in private}
-        self.point, self.suspended = slot("resume_at", i32), Label()
+        # The number of accesses to each private local.
+        self.access_counts = {buffer: len(nodes) for buffer, nodes in accesses(body).items() if buffer in private}
+        self.point = slot("resume_at", i32)
+        self.suspended = Label()  # A thread suspends by leaving this label.
         self.state = {self.point: None}
-        self.passed = 0  # The number of the last yield point so far.
+        self.passed = 0  # The number of the last `yield` that has been emitted.
 
     def enter(self, region: Region) -> None:
-        """Emits a region that is entered both to work and to find the point at which to resume."""
-        b, work = self.b, []
+        """Emits a region that holds a `yield`. A run enters such a region to work, or to find its resume point."""
+        b = self.b
+        work: Region = []
         for node in region:
             if node not in self.holding:
                 work.append(node)
                 continue
             self.work(work)
-            work, b.position = [], node.position
-            # Any earlier point has set the index back already, so one comparison skips what holds no later one.
+            work = []
+            b.position = node.position
+            # An earlier resume point would have set the slot back to RUNNING by now, so one comparison skips the node
+            # exactly if the point comes after it.
             self.passed = self.numbers.get(node, self.passed)
             with b.into([]) as inside:
                 self.construct(node)
@@ -118,6 +154,7 @@ class _Splitter(Rewriter):
         self.work(work)
 
     def construct(self, node: Node) -> None:
+        """Emits a `yield`, or a node that encloses one. A resuming run takes the arm that holds its point."""
         b = self.b
         if node.op is YIELD:
             arrives = b(ops.EQ, b.load(self.point), RUNNING)
@@ -127,7 +164,8 @@ class _Splitter(Rewriter):
             with b.into([]) as first:
                 self.enter(node.regions[0])
             point, condition = b.load(self.point), node.args[0]
-            holds = b.load(home) if (home := self.carrier.homes.get(condition)) else condition
+            home = self.carrier.homes.get(condition)
+            holds = b.load(home) if home else condition
             with b.when(b(ops.SELECT, b(ops.EQ, point, RUNNING), holds, b(ops.LE, point, self.passed))) as branch:
                 b.region += first
             with b.otherwise(branch):
@@ -137,12 +175,12 @@ class _Splitter(Rewriter):
                 self.enter(node.regions[0])
 
     def work(self, nodes: Region) -> None:
-        """Emits nodes that hold no yield point. What they share with other nodes becomes state."""
+        """Emits nodes without a `yield`, which a resuming run skips. What they share with others becomes state."""
         if not nodes:
             return
         b = self.b
         for buffer, here in accesses(nodes).items():
-            if len(here) < self.touches.get(buffer, 0):
+            if len(here) < self.access_counts.get(buffer, 0):
                 self.state[buffer] = None
         with b.when(b(ops.EQ, b.load(self.point), RUNNING)):
             self.carrier.restore(nodes)
@@ -150,14 +188,19 @@ class _Splitter(Rewriter):
 
 
 def stored_as(type: Type) -> Type:
+    """Returns the type in which a frame keeps a value of `type`."""
     return i32 if type is u1 else type  # Not every GPU can store single bytes.
 
 
 class Frame:
-    """Where the state of a suspended program lies: for each type, in one row of an array of rank 2."""
+    """The layout of a suspended coroutine's state.
+
+    The caller provides an array of rank 2 for each type, and one frame takes a row in each of those arrays.
+    """
 
     def __init__(self, state: Sequence[Buffer]) -> None:
-        self.cells: dict[Type, int] = {}  # The length of a row.
+        self.cells: dict[Type, int] = {}  # The length of a row, for each type.
+        # The column at which each local begins.
         self.offsets: dict[Buffer, int] = {}
         for local in state:
             self.offsets[local] = self.cells.get(stored_as(local.type), 0)
@@ -165,37 +208,46 @@ class Frame:
         self.size = sum(type.size * cells for type, cells in self.cells.items())  # In bytes.
 
     def save(self, b: Builder, arrays: Mapping[Type, Buffer], row: Node) -> None:
+        """Emits code that copies the state to a row of the arrays."""
         for local, index, column in self._each_cell(b):
             array = arrays[stored_as(local.type)]
             b.store(array, b.cast(b.load(local, index), array.type), [row, column])
 
     def restore(self, b: Builder, arrays: Mapping[Type, Buffer], row: Node) -> None:
+        """Emits code that copies a row of the arrays back to the state."""
         for local, index, column in self._each_cell(b):
             b.store(local, b.cast(b.load(arrays[stored_as(local.type)], [row, column]), local.type), index)
 
     def _each_cell(self, b: Builder) -> Iterator[tuple[Buffer, list[Node], Node]]:
-        """What the caller emits for an array stands in loops over that array's axes."""
+        """Yields each local, with the indices of a cell and that cell's column.
+
+        For a local array, the builder is inside loops over the array's axes, so the caller's code runs for every cell.
+        """
         for local, first in self.offsets.items():
             with ExitStack() as loops:
-                index, offset = [], const(i32, 0)
+                index = []
+                offset = const(i32, 0)
                 for extent in local.shape:
                     index.append(loops.enter_context(b.count(const(i32, 0), const(i32, extent))))
                     offset = b(ops.ADD, b(ops.MUL, offset, extent or 0), index[-1])
                 yield local, index, b(ops.ADD, offset, first)
 
 
-def relocated(region: Region, homes: Mapping[Buffer, Buffer], lane: Sequence[Node]) -> Region:
-    """Replaces locals by buffers that have more axes at the end, for which `lane` gives the indices."""
-    return _Relocator(homes, tuple(lane)).region(region)
+def relocated(region: Region, homes: Mapping[Buffer, Buffer], thread: Sequence[Node]) -> Region:
+    """Returns a region in which each local in `homes` is replaced by its home, which has a copy for each thread.
+
+    A home has the local's axes followed by further ones, whose indices are `thread`.
+    """
+    return _Relocator(homes, tuple(thread)).region(region)
 
 
 class _Relocator(Rewriter):
-    def __init__(self, homes: Mapping[Buffer, Buffer], lane: tuple[Node, ...]) -> None:
+    def __init__(self, homes: Mapping[Buffer, Buffer], thread: tuple[Node, ...]) -> None:
         super().__init__()
-        self.homes, self.lane = homes, lane
+        self.homes, self.thread = homes, thread
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op.effect not in ops.ACCESSES or node.attr not in self.homes:
             return self.copy(node, args)
         rank = len(node.indices)
-        return self.b.emit(node.op, node.type, (*args[:rank], *self.lane, *args[rank:]), self.homes[node.attr])
+        return self.b.emit(node.op, node.type, (*args[:rank], *self.thread, *args[rank:]), self.homes[node.attr])

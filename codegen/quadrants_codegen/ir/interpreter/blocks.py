@@ -1,71 +1,80 @@
-"""Runs the lanes of one block together.
+"""The scheduler for the threads of one block.
 
-Each lane runs alone until it stops. In a subgroup, the lanes that are furthest behind in the text go on first, so
-lanes that part at a branch meet again after it. Subgroups take turns, and meet only at barriers.
+Each thread runs alone until it stops. Within a subgroup, the threads that are earliest in program order go on first, so
+threads that diverge at a branch reconverge after it. The subgroups take turns, and wait for each other only at block
+barriers.
 """
 
 from dataclasses import dataclass
 
-from quadrants_codegen.ir.interpreter.lanes import (
-    RACES,
+from quadrants_codegen.ir.interpreter.shared_races import SharedRaceDetector
+from quadrants_codegen.ir.interpreter.threads import (
+    SHARED_DETECTOR,
     SUBGROUP_SIZE,
     THREAD,
+    BasicBlock,
     Fault,
-    Reason,
     Registers,
-    Stop,
-    Stretch,
+    StopKind,
+    StopPoint,
     advance,
 )
-from quadrants_codegen.ir.interpreter.races import Races
 
 
 @dataclass(slots=True)
-class _Lane:
-    registers: Registers
-    stop: Stop
-    resumes_at: Stretch
+class _Thread:
+    """A thread of the block, which is stopped at `stop`."""
 
-    def go_on(self) -> None:
+    registers: Registers
+    stop: StopPoint
+    resumes_at: BasicBlock
+
+    def resume(self) -> None:
         self.stop, self.resumes_at = advance(self.resumes_at, self.registers)
 
 
-def run_block(start: Stretch, threads: list[Registers]) -> None:
-    races = Races(len(threads))
-    for number, registers in enumerate(threads):
-        registers[THREAD], registers[RACES] = number, races
-    lanes = [_Lane(registers, *advance(start, registers)) for registers in threads]
-    subgroups = [lanes[first : first + SUBGROUP_SIZE] for first in range(0, len(lanes), SUBGROUP_SIZE)]
+def run_block(start: BasicBlock, register_sets: list[Registers]) -> None:
+    """Runs the threads of a block from `start` until all have ended, given the registers of each."""
+    races = SharedRaceDetector(len(register_sets))
+    for number, registers in enumerate(register_sets):
+        registers[THREAD], registers[SHARED_DETECTOR] = number, races
+    threads = [_Thread(registers, *advance(start, registers)) for registers in register_sets]
+    subgroups = [threads[first : first + SUBGROUP_SIZE] for first in range(0, len(threads), SUBGROUP_SIZE)]
     while True:
-        while sum(map(_take_turn, subgroups)):
-            pass
-        waiting = [lane for lane in lanes if lane.stop.reason is Reason.BARRIER]
+        moved = [_take_turn(subgroup) for subgroup in subgroups]
+        if any(moved):
+            continue
+        waiting = [thread for thread in threads if thread.stop.reason is StopKind.BARRIER]
         if not waiting:
             return
-        _check_all_arrived(min((lane.stop for lane in waiting), key=lambda stop: stop.order), lanes)
+        _check_all_arrived(min((thread.stop for thread in waiting), key=lambda stop: stop.order), threads)
         races.pass_barrier()
-        for lane in waiting:
-            lane.go_on()
+        for thread in waiting:
+            thread.resume()
 
 
-def _take_turn(subgroup: list[_Lane]) -> bool:
-    """Whether any lane could move."""
-    live = [lane for lane in subgroup if lane.stop.reason not in (Reason.END, Reason.QUIT)]
-    moving = [lane for lane in live if lane.stop.reason is Reason.SPIN]
-    hindmost = min((lane.stop for lane in live), key=lambda stop: stop.order, default=None)
-    if hindmost and hindmost.reason is Reason.SUBGROUP:
-        met = {number: lane for number, lane in enumerate(subgroup) if lane.stop is hindmost}
-        if hindmost.exchange:
-            hindmost.exchange({number: lane.registers for number, lane in met.items()})
+def _take_turn(subgroup: list[_Thread]) -> bool:
+    """Resumes each thread of a subgroup that can go on, and returns whether there was any.
+
+    Those are the threads that are spinning, and the threads at the earliest stop if that stop is a subgroup's.
+    """
+    live = [thread for thread in subgroup if thread.stop.reason not in (StopKind.END, StopKind.QUIT)]
+    moving = [thread for thread in live if thread.stop.reason is StopKind.SPIN]
+    earliest = min((thread.stop for thread in live), key=lambda stop: stop.order, default=None)
+    if earliest and earliest.reason is StopKind.SUBGROUP:
+        met = {lane: thread for lane, thread in enumerate(subgroup) if thread.stop is earliest}
+        if earliest.exchange:
+            earliest.exchange({lane: thread.registers for lane, thread in met.items()})
         moving += met.values()
-    for lane in moving:
-        lane.go_on()
+    for thread in moving:
+        thread.resume()
     return bool(moving)
 
 
-def _check_all_arrived(barrier: Stop, lanes: list[_Lane]) -> None:
-    expected = {number: lane for number, lane in enumerate(lanes) if lane.stop.reason is not Reason.QUIT}
-    if missing := [number for number, lane in expected.items() if lane.stop is not barrier]:
+def _check_all_arrived(barrier: StopPoint, threads: list[_Thread]) -> None:
+    """Raises `Fault` unless every thread is at `barrier`, apart from the threads that have ended early."""
+    expected = {number: thread for number, thread in enumerate(threads) if thread.stop.reason is not StopKind.QUIT}
+    if missing := [number for number, thread in expected.items() if thread.stop is not barrier]:
         cause = (
             f"only {len(expected) - len(missing)} of the block's {len(expected)} threads reach this barrier: thread "
             f"{missing[0]} passes it by. Move the barrier out of the branch or loop in which the threads differ."

@@ -1,7 +1,8 @@
-"""Finds races between the iterations of a parallel loop, on arrays and on the variables that they have in common.
+"""Detects data races between the iterations of a parallel loop, on global arrays and on the variables that they share.
 
 A race is a plain store that changes a cell, and a plain access to that cell by another iteration, with no barrier or
-fence between them. Atomics never take part, and neither do stores of the value that the cell already has.
+fence between them. An atomic is never part of a race, and a store of the value that the cell already has does not count
+as a change.
 """
 
 from collections.abc import Callable, Container, Hashable, Sequence
@@ -10,38 +11,47 @@ from typing import Any, NamedTuple
 
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Message, Position, Space
-from quadrants_codegen.ir.interpreter.lanes import ITERATION, RACES, THREAD, WATCH, Registers
-from quadrants_codegen.ir.interpreter.races import Cell, Moment, Races
+from quadrants_codegen.ir.interpreter.shared_races import CellIndex, SharedRaceDetector, Timestamp
+from quadrants_codegen.ir.interpreter.threads import GLOBAL_DETECTOR, ITERATION, SHARED_DETECTOR, THREAD, Registers
 from quadrants_codegen.ir.nodes import Node, accesses, axes, walk, writes
 
 _SYNCHRONISING = (ops.VOLATILE_LOAD, ops.ATOMIC_CAS, ops.ATOMIC_EXCHANGE)
 
 
 class Race(NamedTuple):
+    """A race that has been found, which the runtime shows as a warning."""
+
     text: str
-    position: Position | None  # Of the later access.
+    position: Position | None  # The position of the later access.
     other_position: Position | None
 
 
 @dataclass(eq=False, slots=True)
 class Iteration:
+    """One iteration of a watched loop. Its text names it in the report of a race."""
+
     number: int
-    note: Message | None = None  # The loop's variables, as the program names them, and their values.
+    note: Message | None = None  # The loop's variables, as the program names them. `fields` holds their values.
     fields: Sequence[Any] = ()
 
     def __str__(self) -> str:
         return f"the iteration with {self.note.render_values(self.fields)}" if self.note else f"iteration {self.number}"
 
 
-# The node, whether it changed the cell, and the block and the moment in it if the loop's lanes cooperate.
-_Access = tuple[Node, bool, Races | None, Moment | None]
-Observer = Callable[[Registers, Cell], None]
+# An access is its node, whether it changed the cell and, if the loop's threads cooperate, its block's detector and its
+# logical time in that block. It is a plain tuple, since one is made for every access that is watched.
+_Access = tuple[Node, bool, SharedRaceDetector | None, Timestamp | None]
+Observer = Callable[[Registers, CellIndex], None]
 
 
 def watched_buffers(
     loop: Node, common: Container[Buffer], aliased: Container[Buffer], polling: Container[Node]
 ) -> set[Buffer]:
-    """Those on which the loop may race. Flags and locks are left out, since a plain store is how they are released."""
+    """Returns the buffers on which the iterations of a loop may race.
+
+    `common` holds the locals that the iterations share, and `polling` the loads that are meant to race. Buffers that
+    serve as flags or locks are left out, since a plain store is the usual way to release one.
+    """
     inside = accesses([loop])
     found = {
         buffer: nodes
@@ -54,17 +64,22 @@ def watched_buffers(
     axis_of = _axes_of_values(loop, {buffer: nodes for buffer, nodes in inside.items() if buffer not in common})
 
     def is_owned(buffer: Buffer) -> bool:
-        """Whether every access is like `x[i, j]`. Most are, and to watch them would double the interpreter's time."""
+        """Returns whether every access is like `x[i, j]`. Most are, and watching them would double the run time."""
         columns = [{axis_of.get(index) for index in column} for column in zip(*(n.indices for n in found[buffer]))]
         return all({axis} in columns for axis in range(len(axes(loop))))
 
-    return {each for each in stored if not is_owned(each)} | {
-        each for each in found if stores_alias and each in aliased
-    }
+    watched = {buffer for buffer in stored if not is_owned(buffer)}
+    if stores_alias:
+        watched.update(buffer for buffer in found if buffer in aliased)
+    return watched
 
 
 def _axes_of_values(loop: Node, own: dict[Buffer, list[Node]]) -> dict[Node, int]:
-    """The values that are an index of the loop: itself, or a load of a variable that is assigned nothing else."""
+    """Returns the values that equal an index of the loop, each with its axis.
+
+    Such a value is an `index` node, or a load from a variable that is assigned nothing else. `own` holds the accesses
+    to the buffers that are not shared with code outside the loop.
+    """
 
     def cell(node: Node) -> Hashable:
         return node.attr, *(index.attr for index in node.indices)
@@ -74,7 +89,7 @@ def _axes_of_values(loop: Node, own: dict[Buffer, list[Node]]) -> dict[Node, int
         return len(set(cells)) == len(cells) and all(arg.op is ops.CONST for n in nodes for arg in n.indices)
 
     fixed = {buffer for buffer, nodes in own.items() if buffer.space is Space.LOCAL and is_assigned_once(nodes)}
-    axis_of: dict[Any, int] = {}  # By node, and by cell.
+    axis_of: dict[Any, int] = {}  # The keys are values, and cells of variables.
     for node in walk([loop]):
         if node.op is ops.INDEX:
             axis_of[node] = node.attr
@@ -85,25 +100,34 @@ def _axes_of_values(loop: Node, own: dict[Buffer, list[Node]]) -> dict[Node, int
     return axis_of
 
 
-class Watch:
-    """Watches one run of a parallel loop. It reports one race for each buffer, and then lets that buffer be."""
+class GlobalRaceDetector:
+    """The race detector for one run of a parallel loop. It reports at most one race for each buffer."""
 
     def __init__(self, cooperates: bool, found: list[Race]) -> None:
         self.cooperates, self.found = cooperates, found
-        # For each cell, the last store that changed it, and then each other iteration's latest access since.
+        # For each cell, the last store that changed it, followed by each other iteration's latest access since then.
         self.histories: dict[Hashable, dict[Iteration, _Access]] = {}
         self.reported: set[Buffer] = set()
 
-    def check(self, first: Iteration, earlier: _Access, second: Iteration, later: _Access, cell: Cell) -> None:
-        (other, _, block, moment), (node, _, own_block, now) = earlier, later
+    def check(self, first: Iteration, earlier: _Access, second: Iteration, later: _Access, cell: CellIndex) -> None:
+        """Reports two conflicting accesses as a race, unless a barrier or a fence orders them."""
+        other, _, block, timestamp = earlier
+        node, _, own_block, now = later
         if first is second or node.attr in self.reported:
             return
-        if block and moment and now:
-            if block.orders(moment, now.thread) if block is own_block else block.grid_fences > moment.grid_fences:
+        if block and timestamp and now:
+            if block is own_block:
+                is_ordered = block.orders(timestamp, now.thread)
+            else:
+                is_ordered = block.grid_fences > timestamp.grid_fences
+            if is_ordered:
                 return
         self.reported.add(node.attr)
-        name = f"`{node.attr.name}{list(cell) if cell else '[None]' * (node.attr.space is Space.GLOBAL)}`"
-        alias = f", which is the memory of `{other.attr.name}` too" * (other.attr is not node.attr)
+        if cell:
+            name = f"`{node.attr.name}{list(cell)}`"
+        else:
+            name = f"`{node.attr.name}[None]`" if node.attr.space is Space.GLOBAL else f"`{node.attr.name}`"
+        alias = "" if other.attr is node.attr else f", which is the memory of `{other.attr.name}` too"
         text = (
             f"A race on {name}{alias}: {_describe(first, other)}, and {_describe(second, node)}. The iterations of a "
             "parallel loop run in any order, so other backends may give other results. "
@@ -123,36 +147,40 @@ def _describe(iteration: Iteration, node: Node) -> str:
 
 
 def observer(node: Node, array: int, value: int | None, is_aliased: bool) -> Observer:
-    """What runs before a plain access. `array` and `value` are registers, and a load has no value."""
+    """Returns the callback that runs before a plain load or store, and compares it with the cell's history.
+
+    `array` and `value` are the numbers of registers. For a load, `value` is None.
+    """
     buffer = node.attr
 
-    def observe(r: Registers, cell: Cell) -> None:
-        watch, iteration = r[WATCH], r[ITERATION]
+    def observe(r: Registers, cell: CellIndex) -> None:
+        watch, iteration = r[GLOBAL_DETECTOR], r[ITERATION]
         changes = value is not None and _differ(r[array][cell], r[value])
         access: _Access = (node, changes, None, None)
         if watch.cooperates:
-            access = (node, changes, r[RACES], r[RACES].moment(r[THREAD]))
+            access = (node, changes, r[SHARED_DETECTOR], r[SHARED_DETECTOR].timestamp(r[THREAD]))
         key = _address(r[array], cell) if is_aliased else (buffer, cell)
         history = watch.histories.get(key)
-        if history is None or changes:
+        if history is None or changes:  # A change conflicts with every access since the previous change.
             for other in history or ():
                 if other is not iteration:
                     watch.check(other, history[other], iteration, access, cell)
             watch.histories[key] = {iteration: access}
-        elif iteration not in history:
+        elif iteration not in history:  # A load conflicts only with the last change, which is the first entry.
             first = next(iter(history))
             if value is None and history[first][1]:
                 watch.check(first, history[first], iteration, access, cell)
             history[iteration] = access
-        elif not history[iteration][1]:
+        elif not history[iteration][1]:  # An iteration's own change stays on record.
             history[iteration] = access
 
     return observe
 
 
 def _differ(old: Any, new: Any) -> bool:
+    """Returns whether storing `new` changes a cell that holds `old`. All NaNs count as equal."""
     return bool(old != new and (old == old or new == new))
 
 
-def _address(array: Any, cell: Cell) -> int:
+def _address(array: Any, cell: CellIndex) -> int:
     return int(array.ctypes.data + sum(index * stride for index, stride in zip(cell, array.strides)))

@@ -1,4 +1,7 @@
-"""Makes the closure that does one node's work. `result` and `operands` are the numbers of registers."""
+"""Makes the interpreter's *steps*: closures that each do the work of one node on a thread's registers.
+
+The integers that these functions take, such as `result` and `operands`, are the numbers of registers.
+"""
 
 import functools
 import os
@@ -12,19 +15,28 @@ import numpy as np
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Message, Space
 from quadrants_codegen.ir.interpreter.global_races import Observer
-from quadrants_codegen.ir.interpreter.lanes import ITERATION, RACES, SUBGROUP_SIZE, THREAD, Fault, Registers, Step
-from quadrants_codegen.ir.interpreter.races import Cell
+from quadrants_codegen.ir.interpreter.shared_races import CellIndex
+from quadrants_codegen.ir.interpreter.threads import (
+    ITERATION,
+    SHARED_DETECTOR,
+    SUBGROUP_SIZE,
+    THREAD,
+    Fault,
+    Registers,
+    Step,
+)
 from quadrants_codegen.ir.nodes import Node
 
-# Launches from several Python threads share arrays. A store takes the lock too, or an atomic could write back the value
-# from before it. A signal handler may launch in a thread that holds the lock, so the lock is reentrant.
+# This lock makes atomics atomic when launches from several Python threads share an array. A plain store takes it too,
+# since an atomic could otherwise overwrite the store with a value computed from the old one. The lock is reentrant
+# because a signal handler may launch a kernel in a thread that holds it.
 _writing = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release)
 
 
 class Fields(NamedTuple):
-    """A message, and the registers of its fields."""
+    """A message, with the register that holds each of its fields."""
 
     message: Message
     registers: Sequence[int]
@@ -34,6 +46,7 @@ class Fields(NamedTuple):
 
 
 def apply(function: Callable[..., Any], result: int, *operands: int) -> Step:
+    """Returns a step that calls `function` on the operands, and puts its value in `result`."""
     first, last = operands[0], operands[-1]
 
     def unary(r: Registers) -> None:
@@ -58,9 +71,14 @@ def move(result: int, source: int) -> Step:
 def access(
     node: Node, result: int, array: int, operands: Sequence[int], observe: Observer | None, notes: Fields
 ) -> Step:
-    """`observe` is told of the cell before it is accessed, and `notes` end the message if there is no such cell."""
-    rank, evaluate = len(node.indices), node.op.evaluate
-    locate, values = _locator(node, array, operands[:rank], observe, notes), operands[rank:]
+    """Returns the step for a load, a store or an atomic on the array in the register `array`.
+
+    `observe` is called with the cell before it is accessed. `notes` are added to the error for an index out of bounds.
+    """
+    rank = len(node.indices)
+    locate = _locator(node, array, operands[:rank], observe, notes)
+    values = operands[rank:]
+    evaluate = node.op.evaluate
 
     def load(r: Registers) -> None:
         r[result] = r[array][locate(r)]
@@ -87,9 +105,12 @@ def access(
 
 def _locator(
     node: Node, array: int, indices: Sequence[int], observe: Observer | None, notes: Fields
-) -> Callable[[Registers], Cell]:
-    def locate(r: Registers) -> Cell:
-        cell, shape = tuple([int(r[index]) for index in indices]), r[array].shape
+) -> Callable[[Registers], CellIndex]:
+    """Returns a function that reads an access's indices, checks their bounds, calls `observe`, and returns them."""
+
+    def locate(r: Registers) -> CellIndex:
+        cell = tuple([int(r[index]) for index in indices])
+        shape = r[array].shape
         for index, extent in zip(cell, shape):
             if not 0 <= index < extent:
                 cause = f"index {list(cell)} is out of bounds for `{node.attr.name}`, whose shape is {shape}."
@@ -98,7 +119,7 @@ def _locator(
             observe(r, cell)
         return cell
 
-    def locate_quickly(r: Registers) -> Cell:
+    def locate_quickly(r: Registers) -> CellIndex:
         index = int(r[indices[0]])
         if not 0 <= index < len(r[array]):
             return locate(r)
@@ -110,10 +131,13 @@ def _locator(
 
 
 def observe_shared(node: Node) -> Observer:
-    return lambda r, cell: r[RACES].note(node, cell, r[THREAD])
+    """Returns the callback that reports an access of shared memory to the block's race detector."""
+    return lambda r, cell: r[SHARED_DETECTOR].note(node, cell, r[THREAD])
 
 
 def message(node: Node, fields: Fields, notes: Fields) -> Step:
+    """Returns the step for a `print` or a `fail`."""
+
     def step(r: Registers) -> None:
         if node.op is ops.FAIL:
             raise Fault(fields.render(r) + notes.render(r), node.attr.position)
@@ -123,8 +147,11 @@ def message(node: Node, fields: Fields, notes: Fields) -> Step:
 
 
 def name_iteration(note: Fields) -> Step:
+    """Returns a step that records the loop's variables, by which the report of a race names the iteration."""
+
     def step(r: Registers) -> None:
-        r[ITERATION].note, r[ITERATION].fields = note.message, [r[number] for number in note.registers]
+        r[ITERATION].note = note.message
+        r[ITERATION].fields = [r[number] for number in note.registers]
 
     return step
 
@@ -134,20 +161,21 @@ def lane_number(thread: int) -> np.int32:
 
 
 def fence(r: Registers) -> None:
-    r[RACES].fences[r[THREAD]] += 1
+    """The step for a fence. Threads run one at a time, so only the race detector needs to know of it."""
+    r[SHARED_DETECTOR].fences[r[THREAD]] += 1
 
 
 def grid_fence(r: Registers) -> None:
     fence(r)
-    r[RACES].grid_fences += 1
+    r[SHARED_DETECTOR].grid_fences += 1
 
 
 def exchange(node: Node, result: int, operands: Sequence[int]) -> Callable[[dict[int, Registers]], None]:
-    """The work of a subgroup op, on the lanes that have reached it together."""
+    """Returns the function that does a subgroup op, given the registers of the threads that reach it together."""
 
     def shuffle(lanes: dict[int, Registers]) -> None:
         source, value = operands
-        for r in lanes.values():  # What a lane that is not there gives is unspecified.
+        for r in lanes.values():  # The value from an absent lane is unspecified, so the thread keeps its own.
             r[result] = lanes.get(int(r[source]) % SUBGROUP_SIZE, r)[value]
 
     def ballot(lanes: dict[int, Registers]) -> None:
@@ -158,7 +186,7 @@ def exchange(node: Node, result: int, operands: Sequence[int]) -> Callable[[dict
 
     def barrier(lanes: dict[int, Registers]) -> None:
         for r in lanes.values():
-            r[RACES].subgroup_barriers[r[THREAD]] += 1
+            r[SHARED_DETECTOR].subgroup_barriers[r[THREAD]] += 1
 
     def share(lanes: dict[int, Registers], value: Any) -> None:
         for r in lanes.values():

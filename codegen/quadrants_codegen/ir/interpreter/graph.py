@@ -1,66 +1,35 @@
-"""Turns a kernel's regions into a graph of stretches, once, and runs it for each launch.
+"""Turns a kernel's regions into the control-flow graph that the interpreter runs.
 
-Requires: the frontend's kernel, with `random` lowered.
+This happens once for each kernel. Each value, slot and array gets a register, and each node becomes a closure in a
+basic block, so a launch does not dispatch on ops.
 """
 
 import functools
 import itertools
 import operator
 import time
-from collections.abc import Collection, Container, Hashable, Sequence
+from collections.abc import Collection, Container, Hashable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from quadrants_codegen.ir import ops
-from quadrants_codegen.ir.attributes import Buffer, Label, Space, noted
+from quadrants_codegen.ir.attributes import Buffer, Label, Space, iteration_line
 from quadrants_codegen.ir.interpreter import steps
-from quadrants_codegen.ir.interpreter.blocks import run_block
-from quadrants_codegen.ir.interpreter.global_races import Observer, Race, observer, watched_buffers
-from quadrants_codegen.ir.interpreter.lanes import FOUND_RACES, THREAD, Reason, Registers, Stop, Stretch
-from quadrants_codegen.ir.interpreter.loops import ParallelLoop, allocate
-from quadrants_codegen.ir.nodes import Kernel, Node, Region, accesses, axes, const, used_values, walk, writes
+from quadrants_codegen.ir.interpreter.global_races import Observer, observer, watched_buffers
+from quadrants_codegen.ir.interpreter.loops import ParallelStep
+from quadrants_codegen.ir.interpreter.threads import THREAD, BasicBlock, Registers, StopKind, StopPoint
+from quadrants_codegen.ir.nodes import Node, Region, accesses, axes, const, used_values, walk, writes
 from quadrants_codegen.ir.ops import Effect
 
 _FENCES = (ops.BLOCK_FENCE, ops.GRID_FENCE)
 
 
-class Interpreter:
-    """Holds nothing of a launch, so several threads may run it at once."""
-
-    def __init__(self, kernel: Kernel, aliased: Container[Buffer] = (), unwatched: Collection[Buffer] = ()) -> None:
-        """`aliased` has the buffers that share written memory with another, and `unwatched` those that may race."""
-        self.kernel = kernel
-        self.program = _Translator(kernel.body, aliased, unwatched)
-
-    def run(
-        self, scalars: Sequence[int], arrays: Sequence[NDArray[Any]], seed: int = 0, races: list[Race] | None = None
-    ) -> list[Any]:
-        """Takes each scalar's bits and an array for each buffer. Returns the results, or raises `Fault`.
-
-        A race on shared memory is a fault. Other races are added to `races`.
-        """
-        program, given = self.program, dict(zip(self.kernel.buffers, arrays))
-        memory = {cell: allocate(cell) for cell in self.kernel.results} | given
-        r = program.initial.copy()
-        r[FOUND_RACES] = [] if races is None else races
-        for number, buffer in program.arrays.items():
-            r[number] = memory[buffer] if buffer in memory else allocate(buffer)
-        for number, node in program.arguments.items():
-            role, buffer, position = node.attr
-            if buffer:
-                bits = given[buffer].ctypes.data if role == "address" else given[buffer].shape[position]
-            else:
-                bits = seed if role == "seed" else scalars[position]
-            r[number] = node.type.from_bits(bits)
-        with np.errstate(all="ignore"):
-            run_block(program.start, [r])
-        return [memory[cell][()] for cell in self.kernel.results]
-
-
 def _polling_loads(body: Region) -> set[Node]:
-    """Loads that expect other threads to be writing: volatile ones, and those of a loop that only looks and fences."""
+    """Returns the loads that are meant to race with other threads' writes.
+
+    Those are the volatile loads, and the loads of a `loop` whose own region has a fence and no write.
+    """
     found = {node for node in walk(body) if node.op is ops.VOLATILE_LOAD}
     for loop in (node for node in walk(body) if node.op is ops.LOOP):
         inside = loop.regions[0]
@@ -69,65 +38,85 @@ def _polling_loads(body: Region) -> set[Node]:
     return found
 
 
-class _Translator:
+class ControlFlowGraph:
+    """The basic blocks for a kernel's body, and the registers that they use. The constructor builds them.
+
+    A launch copies `initial`, fills in the registers of `arguments` and `arrays`, and runs from `start`.
+    """
+
     def __init__(self, body: Region, aliased: Container[Buffer], unwatched: Collection[Buffer]) -> None:
-        self.initial: Registers = [True, 0, None, None, None, None]
+        self.initial: Registers = [True, 0, None, None, None, None]  # These are the registers ALWAYS to FOUND_RACES.
         self.aliased, self.unwatched = aliased, unwatched
+        # The register of each value, buffer and argument.
         self.numbers: dict[Hashable, int] = {}
         self.arguments: dict[int, Node] = {}
-        self.arrays: dict[int, Buffer] = {}  # Those that the launch provides.
+        self.arrays: dict[int, Buffer] = {}  # The arrays that last for the whole launch, by register.
         self.used = used_values(body)
-        self.expect_writers = _polling_loads(body)
+        self.polling_loads = _polling_loads(body)
         everywhere = accesses(body)
-        self.common: set[Buffer] = set()  # Locals that a parallel loop's lanes share with what is outside it.
+        # The locals that both a parallel loop and the code outside it access, which all threads share.
+        self.common: set[Buffer] = set()
         for loop in (node for node in walk(body) if node.op is ops.PARALLEL):
             inside = accesses([loop])
             self.common |= {buffer for buffer, nodes in inside.items() if len(nodes) < len(everywhere[buffer])}
 
         self.order = itertools.count()
-        self.loop: ParallelLoop | None = None
-        self.notes: tuple[steps.Fields, ...] = ()  # Those that hold here, outermost first.
-        self.names_iterations = False  # Whether the next note is that of a parallel loop which may race.
-        self.exits: dict[ops.Op | Label, Stretch] = {}
-        self.subgroup_ops = self.polls = self.writes = 0  # How many have been translated so far.
-        self.start = self.current = Stretch()
+        # The parallel loop around the current node.
+        self.loop: ParallelStep | None = None
+        self.notes: tuple[steps.Fields, ...] = ()  # The notes that are in scope, outermost first.
+        self.names_iterations = False  # Whether the next note is that of a parallel loop which is watched for races.
+        # The basic block that `break`, `continue` and each label's `leave` go to.
+        self.exits: dict[ops.Op | Label, BasicBlock] = {}
+        # How many nodes of each kind have been added so far. A loop compares the counts before and after its body.
+        self.subgroup_ops = self.polls = self.writes = 0
+        self.start = self.current = BasicBlock()
         self.region(body)
-        self.stop(Reason.END)
+        self.stop(StopKind.END)
 
     def register(self, thing: Hashable, initial: Any = None) -> int:
+        """Returns the number of the register for `thing`, which is allocated at its first use."""
         if thing not in self.numbers:
             self.numbers[thing] = len(self.initial)
             self.initial.append(initial)
         return self.numbers[thing]
 
     def value(self, node: Node) -> int:
+        """Returns the number of the register that holds a node's value."""
         if node.op is ops.ARGUMENT:
             number = self.register((node.attr, node.type))
             self.arguments[number] = node
             return number
         return self.register(node, node.attr if node.op is ops.CONST else None)
 
-    def jump(self, target: Stretch, going_on_at: Stretch) -> None:
-        self.current.taken, self.current = target, going_on_at
+    def jump(self, target: BasicBlock, following: BasicBlock) -> None:
+        """Ends the current basic block with a jump to `target`, and makes `following` the current one."""
+        self.current.taken = target
+        self.current = following
 
-    def branch(self, condition: int, otherwise: Stretch) -> None:
+    def branch(self, condition: int, otherwise: BasicBlock) -> None:
+        """Ends the current basic block with a branch, and begins the basic block for a true condition."""
         self.current.condition, self.current.skipped = condition, otherwise
-        self.jump(then := Stretch(), then)
+        then = BasicBlock()
+        self.jump(then, then)
 
-    def stop(self, reason: Reason, node: Node | None = None, exchange: Any = None) -> None:
-        self.current.stop = Stop(next(self.order), reason, node, exchange)
-        self.jump(following := Stretch(), following)
-        if reason not in (Reason.END, Reason.QUIT):
+    def stop(self, reason: StopKind, node: Node | None = None, exchange: Any = None) -> None:
+        """Ends the current basic block with a stop, and begins the basic block at which a thread resumes."""
+        self.current.stop = StopPoint(next(self.order), reason, node, exchange)
+        following = BasicBlock()
+        self.jump(following, following)
+        if reason not in (StopKind.END, StopKind.QUIT):
             self.cooperate()
 
     def cooperate(self) -> None:
+        """Records that the threads of the current parallel loop must run block by block."""
         if self.loop:
             self.loop.cooperates = True
 
     def region(self, region: Region) -> None:
         notes = self.notes
         for node in region:
-            op, operands = node.op, [self.value(arg) for arg in node.args]
+            op = node.op
+            operands = [self.value(arg) for arg in node.args]
             if op.effect is Effect.PURE:
                 assert op.evaluate
                 function = functools.partial(op.evaluate, type=node.type) if op in ops.CONVERSIONS else op.evaluate
@@ -135,7 +124,7 @@ class _Translator:
             elif op.effect in ops.ACCESSES:
                 self.access(node, operands)
             elif op.effect is Effect.EXIT:
-                self.jump(self.exits[node.attr if op is ops.LEAVE else op], Stretch())
+                self.jump(self.exits[node.attr if op is ops.LEAVE else op], BasicBlock())
             elif op.effect is Effect.POSITION:
                 self.position(node)
             elif op.effect is Effect.SYNC:
@@ -143,7 +132,9 @@ class _Translator:
             elif op is ops.CLOCK:
                 self.current.steps.append(steps.apply(lambda _: np.int64(time.perf_counter_ns()), self.value(node), 0))
             elif op in (ops.PRINT, ops.FAIL):
-                self.current.steps.append(steps.message(node, steps.Fields(node.attr, operands), self.whereabouts()))
+                self.current.steps.append(
+                    steps.message(node, steps.Fields(node.attr, operands), self.iteration_fields())
+                )
             elif op is ops.NOTE:
                 self.note(steps.Fields(node.attr, operands))
             else:
@@ -151,19 +142,22 @@ class _Translator:
         self.notes = notes
 
     def note(self, note: steps.Fields) -> None:
+        """Brings a `note` into scope. The first in a watched loop also names the iteration in reports of races."""
         self.notes += (note,)
         if self.names_iterations:
             self.current.steps.append(steps.name_iteration(note))
             self.names_iterations = False
 
-    def whereabouts(self) -> steps.Fields:
-        """What a fault says about the loops around it."""
+    def iteration_fields(self) -> steps.Fields:
+        """Returns the line that a fault adds about the loops around the current node."""
         registers = [number for note in self.notes for number in note.registers]
-        return steps.Fields(noted([note.message for note in self.notes]), registers)
+        return steps.Fields(iteration_line([note.message for note in self.notes]), registers)
 
     def access(self, node: Node, operands: list[int]) -> None:
+        """Adds a load, a store or an atomic. A thread's own slot is a register, and any other buffer an array."""
         buffer, emit = node.attr, self.current.steps.append
-        self.writes += node.op.effect is not Effect.READ
+        if writes(node):
+            self.writes += 1
         is_private = buffer.space is Space.LOCAL and buffer not in self.common
         if is_private and buffer.is_slot:
             held = self.register(buffer, buffer.type.numpy(0))
@@ -176,22 +170,24 @@ class _Translator:
         owner = self.loop if self.loop and (is_private or buffer.space is Space.SHARED) else self
         owner.arrays[self.register(buffer)] = buffer
         observe = self.observer(node, operands)
-        emit(steps.access(node, self.value(node), self.register(buffer), operands, observe, self.whereabouts()))
-        self.polls += node.op is ops.VOLATILE_LOAD or (node.op.effect is Effect.UPDATE and node in self.used)
+        emit(steps.access(node, self.value(node), self.register(buffer), operands, observe, self.iteration_fields()))
+        if node.op is ops.VOLATILE_LOAD or (node.op.effect is Effect.UPDATE and node in self.used):
+            self.polls += 1
         if buffer.space is Space.SHARED:
             self.cooperate()
 
     def observer(self, node: Node, operands: list[int]) -> Observer | None:
-        """What looks for races on the cell of an access."""
+        """Returns the race detector's callback for an access, or None if the access is not watched."""
         buffer = node.attr
         if buffer.space is Space.SHARED:
-            return None if node in self.expect_writers else steps.observe_shared(node)
+            return None if node in self.polling_loads else steps.observe_shared(node)
         if not (self.loop and buffer in self.loop.watched and node.op in (ops.LOAD, ops.STORE)):
             return None
         value = operands[-1] if node.op is ops.STORE else None
         return observer(node, self.register(buffer), value, buffer in self.aliased)
 
     def position(self, node: Node) -> None:
+        """Provides the value of a `lane`, an `index` or an `iteration`."""
         if node.op is ops.LANE:
             self.current.steps.append(steps.apply(steps.lane_number, self.value(node), THREAD))
             self.cooperate()
@@ -201,18 +197,19 @@ class _Translator:
             self.register(node, node.type.numpy(0))
 
     def synchronise(self, node: Node, operands: list[int]) -> None:
+        """Adds a fence, a barrier or a subgroup op."""
         if node.op in _FENCES:
             self.current.steps.append(steps.grid_fence if node.op is ops.GRID_FENCE else steps.fence)
             self.polls += 1
             self.cooperate()
         elif node.op is ops.BLOCK_BARRIER:
-            self.stop(Reason.BARRIER, node)
+            self.stop(StopKind.BARRIER, node)
         else:
-            self.stop(Reason.SUBGROUP, node, steps.exchange(node, self.value(node), operands))
+            self.stop(StopKind.SUBGROUP, node, steps.exchange(node, self.value(node), operands))
             self.subgroup_ops += 1
 
     def conditional(self, node: Node, operands: list[int]) -> None:
-        otherwise, end = Stretch(), Stretch()
+        otherwise, end = BasicBlock(), BasicBlock()
         self.branch(operands[0], otherwise)
         self.region(node.regions[0])
         self.jump(end, otherwise)
@@ -220,12 +217,14 @@ class _Translator:
         self.jump(end, end)
 
     def labelled(self, node: Node, operands: list[int]) -> None:
-        end = self.exits[node.attr] = Stretch()
+        end = self.exits[node.attr] = BasicBlock()
         self.region(node.regions[0])
         self.jump(end, end)
 
-    def repetition(self, node: Node, operands: list[int]) -> None:
-        head, again, end, index = Stretch(), Stretch(), Stretch(), self.value(node)
+    def serial_loop(self, node: Node, operands: list[int]) -> None:
+        """Adds a `loop` or a `for`, with a stop after each trip if other threads need a turn."""
+        head, again, end = BasicBlock(), BasicBlock(), BasicBlock()
+        index = self.value(node)
         if node.op is ops.FOR:
             goes_on = self.register((node, "goes on"))
             self.current.steps.append(steps.move(index, operands[0]))
@@ -237,27 +236,35 @@ class _Translator:
         subgroup_ops, polls, written = self.subgroup_ops, self.polls, self.writes
         self.body(node, {ops.BREAK: end, ops.CONTINUE: again})
         self.jump(again, again)
-        if self.subgroup_ops > subgroup_ops:  # Lest a lane in the next round meet one that is still in this.
-            self.stop(Reason.SUBGROUP)
-        elif self.polls > polls or (node.op is ops.LOOP and self.writes == written):  # Only another lane can end it.
-            self.stop(Reason.SPIN)
+        # The subgroup reconverges after each trip. Otherwise a thread in the next trip could meet, at a subgroup op, a
+        # thread that is still in this trip.
+        if self.subgroup_ops > subgroup_ops:
+            self.stop(StopKind.SUBGROUP)
+        # The loop may be waiting for another thread, which must get a turn.
+        elif self.polls > polls or (node.op is ops.LOOP and self.writes == written):
+            self.stop(StopKind.SPIN)
         self.jump(head, end)
 
     def parallel(self, node: Node, operands: list[int]) -> None:
+        """Builds the basic blocks of a parallel loop's body, and adds the step that runs the loop."""
         bounds = [(self.value(begin), self.value(end)) for begin, end in axes(node)]
         indices = [self.register((node, axis)) for axis in range(len(bounds))]
-        loop = self.loop = ParallelLoop(node.attr.block_dim, bounds, indices, self.register(node))
-        loop.watched = watched_buffers(node, self.common, self.aliased, self.expect_writers).difference(self.unwatched)
+        loop = self.loop = ParallelStep(node.attr.block_dim, bounds, indices, self.register(node))
+        loop.watched = watched_buffers(node, self.common, self.aliased, self.polling_loads).difference(self.unwatched)
         self.names_iterations = bool(loop.watched)
-        serial, self.current, early_end = self.current, loop.start, Stretch()
+        serial, self.current = self.current, loop.start
+        early_end = BasicBlock()
         self.body(node, {ops.CONTINUE: early_end})
-        self.stop(Reason.END)
+        self.stop(StopKind.END)
         self.current = early_end
-        self.stop(Reason.QUIT)
-        self.current, self.loop, self.names_iterations = serial, None, False
+        self.stop(StopKind.QUIT)
+        self.current = serial
+        self.loop = None
+        self.names_iterations = False
         serial.steps.append(loop)
 
-    def body(self, loop: Node, exits: dict[ops.Op | Label, Stretch]) -> None:
+    def body(self, loop: Node, exits: dict[ops.Op | Label, BasicBlock]) -> None:
+        """Adds the body of a loop, in which `break` and `continue` go where `exits` says."""
         outer = {exit: self.exits[exit] for exit in exits if exit in self.exits}
         self.exits |= exits
         self.region(loop.regions[0])
@@ -265,9 +272,9 @@ class _Translator:
 
 
 _CONSTRUCTS = {
-    ops.IF: _Translator.conditional,
-    ops.LABELLED: _Translator.labelled,
-    ops.LOOP: _Translator.repetition,
-    ops.FOR: _Translator.repetition,
-    ops.PARALLEL: _Translator.parallel,
+    ops.IF: ControlFlowGraph.conditional,
+    ops.LABELLED: ControlFlowGraph.labelled,
+    ops.LOOP: ControlFlowGraph.serial_loop,
+    ops.FOR: ControlFlowGraph.serial_loop,
+    ops.PARALLEL: ControlFlowGraph.parallel,
 }
