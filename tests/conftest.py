@@ -8,6 +8,7 @@ import importlib
 import itertools
 import os
 import types
+import warnings
 
 import pytest
 
@@ -57,7 +58,9 @@ def backend(request):
     if name == "vulkan":
         importlib.import_module("tests.vulkan.hooks").skip_if_the_driver_breaks(request.node)
     marker = request.node.get_closest_marker("options")
-    qd.init(arch=getattr(qd, name), enable_fallback=False, **(marker.kwargs if marker else {}))
+    with warnings.catch_warnings():  # Some tests turn warnings into errors, and this one is about the driver.
+        warnings.filterwarnings("ignore", ".* silently ends a thread's loops")
+        qd.init(arch=getattr(qd, name), enable_fallback=False, **(marker.kwargs if marker else {}))
     yield name
     qd.reset()
 

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 
 from quadrants._devices.cpu import jit
 from tests.cpu.processors import PROCESSORS, running_as
-from tests.test_docs import BLOCK, ROOT
+from tests.test_docs import ROOT, code_of
 
 PAGES = sorted((ROOT / "docs/source").glob("walkthrough_*.md"))
 _LISTING = re.compile(r"^(<!-- listing: (.*) -->\n```\w+\n)(?s:.*?)^```", re.MULTILINE)
@@ -49,7 +49,7 @@ def evaluate(page):
     text = page.read_text("utf-8")
     with tempfile.TemporaryDirectory() as folder, running_as("avx2", always_vectorises=False):
         script = Path(folder, "page.py")
-        script.write_text("\n".join(BLOCK.findall(text)), "utf-8")
+        script.write_text(code_of(page), "utf-8")
         names = runpy.run_path(str(script))
         return _LISTING.sub(lambda found: f"{found[1]}{_tidied(eval(found[2], _HELPERS | names))}\n```", text), names
 

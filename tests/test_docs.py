@@ -1,5 +1,6 @@
 """The Python blocks of each page run, in order, as one script. What the pages list is what the code has."""
 
+import importlib.util
 import re
 import runpy
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import quadrants as qd
 from quadrants._cli import main
 from quadrants._lang import trace
+from tests.optional import IN_CI
 
 ROOT = Path(__file__).parent.parent
 GUIDE = ROOT / "docs/source/user_guide"
@@ -18,13 +20,21 @@ PAGES = [
 ]
 
 
+def code_of(page):
+    """A page's Python blocks as one script. PyTorch is too large for the `dev` extra, so only CI requires it."""
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    if not IN_CI and not importlib.util.find_spec("torch"):
+        blocks = [block for block in blocks if "import torch" not in block]
+    return "\n".join(blocks)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("QD_GUI_DISPLAY", "none")
     monkeypatch.setenv("QD_GUI_FRAMES", "10")
     script = tmp_path / "page.py"
-    script.write_text("\n".join(BLOCK.findall(page.read_text("utf-8"))), "utf-8")
+    script.write_text(code_of(page), "utf-8")
     try:
         runpy.run_path(str(script), run_name="__main__")
     finally:

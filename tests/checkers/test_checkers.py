@@ -23,7 +23,7 @@ from quadrants._config import IGNORED
 from quadrants._lang.arrays import ArrayView
 from quadrants._runtime.kernel import Kernel
 from quadrants._unsupported import UnsupportedName
-from tests.test_docs import BLOCK, PAGES, ROOT
+from tests.test_docs import PAGES, ROOT, code_of
 
 HERE = Path(__file__).parent
 STUBS = sorted((ROOT / "quadrants").rglob("*.pyi"))
@@ -100,7 +100,7 @@ def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     for page in PAGES:
         name = re.sub(r"\W", "_", str(page.relative_to(ROOT)))
-        (folder / f"{name}.py").write_text("\n".join(BLOCK.findall(page.read_text("utf-8"))), "utf-8")
+        (folder / f"{name}.py").write_text(code_of(page), "utf-8")
     for program in (HERE / "correct.py", HERE / "mistakes.py"):
         shutil.copy(program, folder)
     for example in (ROOT / "quadrants/_examples").glob("*.py"):

@@ -1,6 +1,7 @@
 """What the fuzzer has found, each at its smallest."""
 
 import itertools
+import operator
 import warnings
 
 import numpy as np
@@ -201,3 +202,20 @@ def test_a_depth_of_branches_that_lavapipe_cannot_run_gets_a_warning(backend):
         assert x[1] == 60 and not caught
         nest(x, 90)
     assert any("nests 9" in str(each.message) for each in caught) == _session.current().device.target.is_lavapipe
+
+
+def test_a_widened_integer_is_compared_with_constants(backend):
+    """Mesa 22.3 folded these comparisons, for AMD's GPUs as well as for lavapipe."""
+    relations, constants = (operator.lt, operator.le, operator.gt, operator.ge), (-(2**40), -7, 0, 1, 2**31, 2**63 - 1)
+
+    @qd.kernel
+    def compare(x: Array, out: Array):
+        for i in x:
+            for j, relation in qd.static(enumerate(relations)):
+                for k, constant in qd.static(enumerate(constants)):
+                    out[i, j, k] = relation(qd.i64(x[i]), qd.i64(constant))
+
+    x = [-(2**31), -8, -7, 0, 1, 2, 2**31 - 1]
+    out = np.zeros((len(x), len(relations), len(constants)), np.int32)
+    compare(np.array(x, np.int32), out)
+    assert out.tolist() == [[[relation(value, c) for c in constants] for relation in relations] for value in x]

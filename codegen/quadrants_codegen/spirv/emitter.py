@@ -15,7 +15,7 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Position, Space, Word
 from quadrants_codegen.ir.nodes import FIRST_MESSAGE, Kernel, Node, Region, is_const, walk, word_of, writes
 from quadrants_codegen.ir.ops import Effect
-from quadrants_codegen.ir.types import Type, f32, u1, u8, u32, u64, unsigned, void
+from quadrants_codegen.ir.types import Type, f32, i64, u1, u8, u32, u64, unsigned
 from quadrants_codegen.spirv.division import ROUGH_DIV
 from quadrants_codegen.spirv.shader import GLOBAL_MEMORY, Shader, identifier
 from quadrants_codegen.target import Lowering, key_of
@@ -67,6 +67,7 @@ class VulkanProperties(Protocol):
     pushed_words: int
     subgroup_size: int
     hides_wide_constants: bool
+    is_mesa: bool
     is_lavapipe: bool
     is_translated: bool
 
@@ -190,6 +191,17 @@ class SpirvEmitter:
         bits = self.assign("OpIAdd", u32, self.constant(u32, f32.to_bits(f32.convert(node.attr))), zero)
         single = self.assign("OpBitcast", f32, bits)
         return single if node.type is f32 else self.assign("OpFConvert", node.type, single)
+
+    def compare(self, relation: str, type: Type, left: str, right: str) -> str:
+        """Emits a comparison of two integers. `relation` is "LessThan" or "LessThanEqual".
+
+        Mesa 22.3 gets a signed 64-bit comparison wrong if it finds that one operand is a constant and the other a
+        widened i32. Adding 2**63 to both gives an unsigned comparison with the same result, which it gets right.
+        """
+        if type is i64 and self.target.is_mesa:
+            left, right = (self.assign("OpIAdd", u64, value, self.constant(u64, 1 << 63)) for value in (left, right))
+            type = u64
+        return self.assign(f"OpS{relation}" if type.is_signed else f"OpU{relation}", u1, left, right)
 
     def must_hide(self, node: Node, operand: Node) -> bool:
         """Returns whether a driver would miscompile `node` if it could see that this operand is a constant."""
@@ -358,10 +370,14 @@ class SpirvEmitter:
         with self.branch(always, has_else=node.op is ops.IF) as (no, end):
             yield
             self.do("OpBranch", end)
-            # Without an effect in the `else`, the driver would merge this branch with the `if` inside it.
+            # Without an effect in the `else`, the driver would merge this branch with the `if` inside it. The atomic
+            # never runs. A fence would be simpler, but Mesa 22.3 miscompiles the loop around a conditional fence.
             if node.op is ops.IF:
                 self.label(no)
-                self.region([Node(ops.GRID_FENCE, void)], end)
+                address = self.convert(self.value(FIRST_MESSAGE), u32, u64)
+                pointer = self.assign("OpConvertUToPtr", self.shader.global_pointer(u32), address)
+                self.assign("OpAtomicIAdd", u32, pointer, *map(self.shader.named, ("Device", "Relaxed")), never)
+                self.do("OpBranch", end)
 
     def emit_loop(self, node: Node, args: list[str]) -> None:
         """Emits a `loop`, or a `for`, whose bounds are `args`."""
@@ -374,7 +390,7 @@ class SpirvEmitter:
         entering: tuple[str, ...] = ("OpBranch", body)
         if args:
             index = self.names[node] = self.assign("OpLoad", node.type, counter, name="index")
-            more = self.assign("OpSLessThan" if node.type.is_signed else "OpULessThan", u1, index, args[1])
+            more = self.compare("LessThan", node.type, index, args[1])
             entering = ("OpBranchConditional", more, body, end)
         self.do("OpLoopMerge", end, again, "None")
         self.do(*entering)

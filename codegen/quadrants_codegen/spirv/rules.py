@@ -58,6 +58,10 @@ def glsl(name: str) -> Rule:
     return Rule(name, lambda e, node, args: e.assign("OpExtInst", node.type, "%glsl", name, *args))
 
 
+def _signed_comparison(relation: str) -> Rule:
+    return Rule(f"OpS{relation}", lambda e, node, args: e.compare(relation, node.args[0].type, *args))
+
+
 def _clz(e: SpirvEmitter, node: Node, args: list[str]) -> str:
     highest = e.assign("OpExtInst", i32, "%glsl", "FindUMsb", *args)  # -1 for zero.
     return e.assign("OpISub", i32, e.constant(i32, 31), highest)
@@ -227,9 +231,9 @@ _ROWS: list[tuple[Op, Iterable[Type], Rule]] = [
     (ops.CLZ, (i32, u32), Rule("FindUMsb", _clz)),
     (ops.EQ, INTEGERS, core("OpIEqual")),
     (ops.NE, INTEGERS, core("OpINotEqual")),
-    (ops.LT, SIGNED, core("OpSLessThan")),
+    (ops.LT, SIGNED, _signed_comparison("LessThan")),
     (ops.LT, UNSIGNED, core("OpULessThan")),
-    (ops.LE, SIGNED, core("OpSLessThanEqual")),
+    (ops.LE, SIGNED, _signed_comparison("LessThanEqual")),
     (ops.LE, UNSIGNED, core("OpULessThanEqual")),
     (ops.AND, [u1], core("OpLogicalAnd")),
     (ops.OR, [u1], core("OpLogicalOr")),

@@ -31,8 +31,8 @@ class SpirvTarget(GpuTarget):
 
     name = "vulkan"
     decompositions = DECOMPOSITIONS
-    # This limit matters where large arrays cannot move to global memory. Vulkan names none, and lavapipe crashes at 256
-    # KiB.
+    # This limit matters where large arrays cannot move to global memory. Vulkan names no limit, and lavapipe crashes
+    # at 256 KiB.
     local_bytes = 64 << 10
 
     features: frozenset[str] = ALL_FEATURES  # They are named as in Vulkan's structs.
@@ -44,6 +44,7 @@ class SpirvTarget(GpuTarget):
     # Whether the constant operands of some 64-bit ops are disguised. At 16 lanes, lavapipe aborts when it joins two
     # halves into a 64-bit integer.
     hides_wide_constants: bool = False
+    is_mesa: bool = False  # See `SpirvEmitter.compare`.
     is_lavapipe: bool = False  # See `SpirvEmitter.needing_opaque_branches`.
     # Whether the driver turns SPIR-V into another language. See `SpirvEmitter.through_variable`.
     is_translated: bool = False

@@ -61,6 +61,7 @@ class VulkanDevice(GpuDevice):
             adapter.max_shared_bytes,
             adapter.pushed_words,
             hides_wide_constants=adapter.kind == "software" and adapter.subgroup_size > 8,
+            is_mesa="Mesa" in adapter.driver,
             is_lavapipe=adapter.kind == "software",
             is_translated="VK_KHR_portability_subset" in adapter.extensions,
         )
@@ -72,7 +73,7 @@ class VulkanDevice(GpuDevice):
     def identity(self) -> str:
         target = self.target
         limits = target.subgroup_size, target.max_block_dim, target.shared_bytes, target.pushed_words
-        quirks = target.hides_wide_constants, target.is_lavapipe, target.is_translated
+        quirks = target.hides_wide_constants, target.is_mesa, target.is_lavapipe, target.is_translated
         return f"vulkan {limits} {quirks} {sorted(target.features)}"
 
     def reserve(self, nbytes: int) -> VulkanMemory:
