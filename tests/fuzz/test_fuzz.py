@@ -89,7 +89,7 @@ def test_a_search_finds_a_fault(runner, owner, method, monkeypatch, tmp_path):
     ("owner", "method", "fault"),
     [
         (vectorise_inner, "identity", lambda op, type: const(type, 3)),
-        (divisions._Folder, "total", lambda self, terms, constant, divisor=1: const(constant.type, 0)),
+        (divisions._DivisionFolder, "total", lambda self, terms, constant, divisor=1: const(constant.type, 0)),
     ],
 )
 def test_the_programs_reach_a_pass_that_few_loops_need(owner, method, fault, monkeypatch):

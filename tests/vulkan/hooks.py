@@ -17,13 +17,12 @@ from tests.vulkan import tools
 
 # What Debian 12's lavapipe is known to break. CI uses it only on a processor for which conda-forge has none.
 _OLD_LAVAPIPE_FAULTS = {
-    "folds NaN * 0 to 0": ["test_fast_floats_keep_nan_and_infinity", "test_float_operators_keep_nan_and_infinity"],
-    "runs an empty range with a negative step": ["test_ranges"],
-    "crashes on it": ["test_load_and_store_are_safe_at_every_edge"],
-    "gets the radix sort wrong": [
-        "test_a_key_value_sort_from_python",
-        "test_sorting_and_summing_by_key_in_one_kernel",
-        "test_the_deprecated_names",
+    "miscompiles the fences with which a pipe's cells hand over their data": [
+        "test_results_do_not_depend_on_the_number_of_slots",
+        "test_each_fault_is_reported_and_leaves_the_pipe_as_new",
+        "test_code_around_the_cells_runs_once",
+        "test_one_launch_runs_every_round_of_every_loop",
+        "test_rings_in_device_memory",
     ],
 }
 

@@ -23,8 +23,9 @@ def open_device(config: Config) -> VulkanDevice:
         raise DeviceUnavailable(str(error)) from None
     if cap is not None:
         _hooks.warn(
-            f"{queue.adapter.driver} silently ends a thread's loops after {cap:,} iterations in all, so kernels with "
-            "long loops, and some others, will give wrong results. Install a newer Mesa, or use qd.cpu.",
+            f"{queue.adapter.driver} silently ends a thread's loops after {cap:,} iterations in all, and miscompiles "
+            "fences. Kernels with long loops, fences or pipes may give wrong results. Install a newer Mesa, or use "
+            "qd.cpu.",
             RuntimeWarning,
             stacklevel=2,
         )
