@@ -163,9 +163,11 @@ _wiring.register_extensions()
 
 __version_str__ = ".".join(map(str, __version__))
 
+# The two enumerations are unpacked in the order in which `_config.py` lists their members.
 x64, arm64, python, cuda, vulkan, metal, amdgpu, opengl, gles, dx11, dx12 = _config.Arch
 x86_64, cpu, gpu = x64, _config.HOST, list(_config.GPUS)
 TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = _config.LOG_LEVELS
+# The axes of a tree of fields. Adding axes joins them.
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
@@ -238,9 +240,7 @@ __all__ = [
 
 
 def _load(name: str) -> _typing.Any:
-    """Imports a name of `_LAZY` and keeps it in the package, or raises an `AttributeError` that suggests an
-    alternative.
-    """
+    """Imports a name of `_LAZY`, and keeps it in the package. Any other name gets an `AttributeError` with advice."""
     if name not in _LAZY:
         is_in_math = name[:1] != "_" and name in _import_module("quadrants.math").__all__
         advice = f" Did you mean `qd.math.{name}`?" if is_in_math else _for_missing_type(name)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from quadrants._errors import QuadrantsRuntimeError, QuadrantsRuntimeTypeError
 from quadrants._unsupported import refuse
 
+# A kernel, and the name of the `Arg` for each of its parameters.
 _Launch = tuple[Callable[..., object], list[str]]
 
 
@@ -20,9 +21,7 @@ class ArgKind(enum.Enum):
 
 
 class Arg:
-    """A named argument of a compute graph. Its `dtype` and `ndim` have no effect, since each kernel checks its
-    arguments.
-    """
+    """A named argument of a compute graph. `dtype` and `ndim` have no effect, since kernels check their arguments."""
 
     def __init__(self, tag: ArgKind, name: str, dtype: object = None, ndim: int = 0) -> None:
         if tag in (ArgKind.TEXTURE, ArgKind.RWTEXTURE):

@@ -163,6 +163,7 @@ def _parse(name: str, text: str, default: Any) -> Any:
     """Converts the text of an environment variable to the type of the option's default."""
     try:
         if isinstance(default, Type):
+            # The text is a number of bits, so QD_DEFAULT_FP=64 gives "f64".
             return BY_NAME[default.name[0] + text]
         return bool(int(text)) if isinstance(default, bool) else type(default)(text)
     except (KeyError, ValueError):

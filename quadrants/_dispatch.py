@@ -32,7 +32,11 @@ class Implementation:
 
 @dataclass
 class _TrialRound:
-    """One round of trials for one geometry: each implementation's calls and best time, and then the winner."""
+    """One round of trials for one *geometry*, which is a value of the user's `get_geometry_hash`.
+
+    It has each implementation's number of calls and best time, and in the end the winner. `calls_since` counts the
+    calls after the winner was chosen.
+    """
 
     warmup: int
     calls: collections.Counter[Implementation] = field(default_factory=collections.Counter)
@@ -58,6 +62,7 @@ class Dispatcher:
         functools.update_wrapper(self, self.prototype)
         self._implementations: list[Implementation] = []
         self._rounds: dict[Hashable, _TrialRound] = {}
+        # The variable has the form "prototype:implementation,prototype:implementation".
         choices = (entry.strip().partition(":") for entry in os.environ.get("QD_PERFDISPATCH_FORCE", "").split(","))
         self._forced = next((choice for name, _, choice in choices if name == self.prototype.__name__), None)
 
@@ -98,9 +103,7 @@ class Dispatcher:
         )
 
     def _find_forced(self) -> Implementation | None:
-        """Returns the implementation that QD_PERFDISPATCH_FORCE names. If there is none, it warns once and returns
-        None.
-        """
+        """Returns the implementation that QD_PERFDISPATCH_FORCE names, or else warns once and returns None."""
         named = {one.function.__name__: one for one in self._implementations}
         if self._forced not in named:
             _hooks.warn(

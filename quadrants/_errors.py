@@ -54,6 +54,7 @@ class NotConstant(QuadrantsTypeError):
     """Python code has asked a runtime value for its number. The frontend turns this into a `QuadrantsTypeError`."""
 
 
+# An error quotes at most this many characters of a source line.
 _LONGEST_QUOTE = 200
 _SHOWN_CALLS = 8
 
@@ -119,6 +120,7 @@ def locate(position: Position | None, cause: str) -> str:
         calls.append(call)
         call = call.caller
     cause = "\n".join([cause, *describe_calls(calls)])
+    # The syntax tree's columns count bytes of UTF-8, so the line is cut as bytes.
     line = linecache.getline(position.file, position.line).rstrip().encode()
     end = position.end_column if position.end_line == position.line else len(line)
     before, span = (part.decode(errors="replace") for part in (line[: position.column], line[position.column : end]))

@@ -37,14 +37,10 @@ class Interceptor(Protocol):
         """Is called in place of a kernel's launch, and returns the kernel's result."""
 
     def before_read(self, container: object, key: Hashable) -> None:
-        """Is called before Python reads an element of storage, or an entry or a member of one. A `key` of None means
-        all.
-        """
+        """Is called before Python reads the element, entry or member `key`, or all of them if `key` is None."""
 
     def assign(self, container: object, key: Hashable, store: Callable[[], None]) -> None:
-        """Is called in place of Python's assignment to an element, an entry or a member. `store` does the
-        assignment.
-        """
+        """Is called in place of an assignment to an element, an entry or a member. `store` does that assignment."""
 
     def before_write(self, storage: Any, index: tuple[int, ...]) -> None:
         """Is called before Python writes the cells whose physical indices begin with `index`."""

@@ -27,9 +27,7 @@ _ALL_SIZES = range(2, 13)
 
 
 class _DecompositionCall:
-    """One call of a decomposition. It checks the arguments, and converts between the language's matrices and
-    IR terms.
-    """
+    """One call of a decomposition, which checks the arguments and converts between matrices and IR terms."""
 
     def __init__(self, name: str, dt: Any, *arguments: Any) -> None:
         self.name, self.trace = f"qd.{name}", tracing(f"qd.{name}")

@@ -54,9 +54,7 @@ def _find(dtype: object) -> tuple[str, _Advice | None]:
 
 
 def for_array(dtype: object) -> str:
-    """Returns the sentences that end an error about an array of `dtype`, with a space in front, or "" if there are
-    none.
-    """
+    """Returns the sentences that end an error about an array of `dtype`, with a space in front, or ""."""
     name, advice = _find(dtype)
     way_out = advice and (advice.for_pytorch if str(dtype).startswith("torch.") else advice.for_numpy)
     return f" Kernels have no {name}. {way_out}." if way_out else ""
@@ -69,8 +67,6 @@ def for_type(dtype: object) -> str:
 
 
 def for_value(value: object) -> str:
-    """Returns the sentence that ends an error about another library's value where Python's numbers are
-    needed, or "".
-    """
+    """Returns advice for an error about another library's value where Python's numbers are needed, or ""."""
     is_foreign = not type(value).__module__.startswith("quadrants") and hasattr(value, "tolist")
     return " Its method tolist() gives Python's numbers." if is_foreign else ""

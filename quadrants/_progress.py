@@ -32,12 +32,14 @@ class _StatusLine:
     is_open = False  # Whether `shown` is running a function.
     drawn_on: int | None = None  # The file descriptor, while the line is on the screen.
     waited = 0.0  # The seconds that were spent in the compilations just before this one.
+    # The time at which the last compilation ended.
     last_end = -_LONGEST_GAP
 
 
 def shown(name: str, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-    """Calls a function that compiles the kernel `name`, and shows the line meanwhile. The caller holds the compiler's
-    lock.
+    """Calls a function that compiles the kernel `name`, and shows the progress line meanwhile.
+
+    The caller holds the compiler's lock.
     """
     if _StatusLine.is_open or (terminal := _terminal()) is None:
         return function(*args, **kwargs)

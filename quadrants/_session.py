@@ -1,6 +1,4 @@
-"""The session, which `qd.init` starts and `qd.reset` ends: the options, the device, and the code that is
-loaded on it.
-"""
+"""The session, from `qd.init` to `qd.reset`: the options, the device, and the code that is loaded on it."""
 
 import itertools
 import weakref
@@ -27,15 +25,14 @@ class Session:
     def __init__(self, config: Config, device: Device) -> None:
         self.config, self.device = config, device
         self.cache = DiskCache.for_config(config)
-        # Each launch that draws random numbers takes the next seed. `count` is atomic, even without the GIL.
+        # Each launch that draws random numbers takes the next seed. `count` is atomic, even without the GIL. The factor
+        # is 2**64 over the golden ratio, which puts the sequences of neighbouring values of `random_seed` far apart.
         self.seeds = itertools.count(config.random_seed * 0x9E3779B97F4A7C15 + 1)
         self._programs: ProgramSource | None = None
         self._resources: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def own(self, resource: Resource) -> None:
-        """Arranges for `resource._release()` to be called when the session ends. This does not keep the
-        resource alive.
-        """
+        """Has `resource._release()` called when the session ends, without keeping the resource alive."""
         self._resources[id(resource)] = resource
 
     def next_seed(self) -> int:

@@ -37,6 +37,7 @@ class _StoppedArray(NamedTuple):
         """Returns whether `node` is a load from this array."""
         if node.op.effect is not Effect.READ or node.attr is not self.buffer:
             return False
+        # The last indices of a load select the entry, and must be the constants in `entry`.
         return all(map(is_const, node.args[::-1], self.entry[::-1]))
 
 
@@ -56,9 +57,7 @@ def stop_grad(*args: Any) -> None:
 
 
 def _stops_of(thing: Any, trace: Trace) -> list[_StoppedArray]:
-    """Returns the IR's arrays that an argument of `qd.stop_grad` stands for. A struct's array has one for
-    each member.
-    """
+    """Returns the IR's arrays that an argument of `qd.stop_grad` stands for: one for each member of a struct."""
     thing = unwrap(thing)
     if isinstance(thing, ArrayView):
         return [_StoppedArray(thing._buffer)]
@@ -93,7 +92,7 @@ class _StopGradExtension(Extension):
         """Returns the arrays that the markers in `region` stop.
 
         Only runtime branches and loops are scopes of their own. A marker in a func's body counts for the region of its
-        call.
+        call. The functions that are visited are added to `seen`, so that the search ends at a recursive call.
         """
         found: _Stops = frozenset()
         for node in region:
@@ -119,11 +118,10 @@ class _StopGradExtension(Extension):
                 self.mark(inner, stops)
 
     def marked(self, function: Function, stops: _Stops) -> Function:
-        """Returns `function` with `stops` applied. Other calls share the function, so it is cloned if
-        anything changes.
-        """
+        """Returns `function` with `stops` applied, as a clone if anything changes, since other calls share it."""
         key = function, stops
         if key not in self.clones:
+            # This entry stays if the function has nothing to mark.
             self.clones[key] = function
             nodes = walk_with_callees(function.body)
             if any(node in self.markers or any(stop.covers(node) for stop in stops) for node in nodes):

@@ -31,7 +31,9 @@ def untrack(regions: Sequence[Region], owner: object) -> None:
     """
     hidden: list[Any] = []
     weakref.finalize(owner, _restore, hidden).atexit = False
+    # The collector would otherwise scan this long list in place of the IR.
     _untrack(hidden)
+    # This is a breadth-first search. An object that is untracked counts as visited.
     level: Sequence[Any] = regions
     while level:
         start = len(hidden)

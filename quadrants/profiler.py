@@ -85,9 +85,7 @@ def _print_totals(title: str, spans: Iterable[tuple[str, TimeSpan]]) -> None:
 
 
 def print_kernel_profiler_info(mode: str = "count") -> None:
-    """Prints the times of launches: a line for each kernel if `mode` is "count", or for each launch if it is
-    "trace".
-    """
+    """Prints the times of launches: a line for each kernel in the mode "count", or for each launch in "trace"."""
     if mode not in ("count", "trace"):
         raise ValueError(f'mode must be "count" or "trace", not {mode!r}')
     if not (timeline := _running_or_warn()):

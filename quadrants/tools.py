@@ -172,9 +172,7 @@ def write_vtk(scalar_field: Any, filename: _Path) -> None:
 
 
 def _vtk_array(name: str, values: NDArray[Any]) -> str:
-    """Returns a `DataArray` element. In VTK's format, the bytes follow their count, and the first axis varies
-    fastest.
-    """
+    """Returns a VTK `DataArray` element, in which the bytes follow their count and the first axis varies fastest."""
     data = values.astype("<f8").tobytes("F")
     text = base64.b64encode(len(data).to_bytes(8, "little") + data).decode()
     return f'<DataArray type="Float64" Name={quoteattr(name)} format="binary">{text}</DataArray>'

@@ -101,6 +101,7 @@ def _bitpacked(dtype: Any, bits: int) -> None:
 
 
 def _words(array: NDArray[Any]) -> None:
+    """Uses both kinds of quantised container, with words as wide as the cells of `array`."""
     _bitpacked(qd.types.quant.int(4), 8 * array.itemsize)
     field = qd.field(qd.types.quant.int(4))
     qd.root.quant_array(qd.i, 2, 8 * array.itemsize).place(field)
@@ -168,6 +169,7 @@ def samples() -> Samples:
     try:
         for name, (types, use) in _USES.items():
             for type in types:
+                # The collector appends to this same list.
                 found[name, type.name] = collector.kernels = []
                 use(np.zeros((2, 2), type.dtype))
     finally:

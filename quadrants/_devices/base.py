@@ -84,12 +84,16 @@ def byte_span(array: Array) -> tuple[int, int]:
 
 
 def contiguity_of(array: Array) -> Contiguity:
-    """Returns whether an array is contiguous in row-major order, has only a last stride of one element, or neither."""
+    """Returns whether an array is contiguous in row-major order, has only a last stride of one element, or neither.
+
+    The stride of an axis whose extent is 1 does not count, since no index is ever multiplied by it.
+    """
     if (isinstance(array, np.ndarray) and array.flags.c_contiguous) or 0 in array.shape:
         return Contiguity.CONTIGUOUS
     expected = array.dtype.itemsize
     for axis, (extent, stride) in enumerate(zip(reversed(array.shape), reversed(array.strides))):
         if extent != 1 and stride != expected:
+            # The axes are counted from the last here, so a mismatch after axis 0 means that the last stride was right.
             return Contiguity.UNIT_STRIDE if axis else Contiguity.ANY
         expected *= extent
     return Contiguity.CONTIGUOUS
@@ -145,14 +149,13 @@ PartialLaunch = Callable[[Sequence[int], Sequence[Array], int], bytes]
 class Program(ABC):
     """Compiled code that is loaded on a device.
 
-    All kernels whose IR is equal share one program. So a program holds no messages, and each method is given the module
+    Kernels whose IR is equal may share one program. So a program holds no messages, and each method is given the module
     of the kernel that is being launched.
     """
 
     @abstractmethod
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
-        """Runs the kernel on the bits of its scalars and an array for each buffer, and writes its prints to
-        `sys.stdout`.
+        """Runs the kernel on the bits of its scalars and an array for each buffer. Prints go to `sys.stdout`.
 
         Returns the reply that the module's interface describes. It may return b"" before the kernel has run, if nothing
         has to come back: no result, failure, print or host array. Any thread may call this.
@@ -227,9 +230,7 @@ def argument_pack(kernel: Kernel, head: Sequence[int], scalars: Sequence[int], a
 
 
 def buffer_words(buffers: Sequence[Buffer], arrays: Sequence[Array]) -> list[int]:
-    """Returns the arrays' words of the argument pack. A buffer whose shape is compiled in has only its
-    address there.
-    """
+    """Returns the arrays' words of the argument pack. A buffer whose shape is compiled in has only its address."""
     words: list[int] = []
     for buffer, array in zip(buffers, arrays):
         words += array_words(array) if buffer.is_dynamic else [address_of(array)]
@@ -239,6 +240,7 @@ def buffer_words(buffers: Sequence[Buffer], arrays: Sequence[Array]) -> list[int
 def array_words(array: Array) -> list[int]:
     """Returns the words that describe an array: its address, its extents, and its strides in elements."""
     itemsize = array.dtype.itemsize
+    # Words are unsigned, so a negative stride wraps round.
     return [address_of(array), *array.shape, *[stride // itemsize % 2**64 for stride in array.strides]]
 
 
@@ -261,6 +263,7 @@ def read_reply(module: Module, reply: bytes) -> list[Any]:
     """Returns the kernel's results as Python numbers, or raises the failure that `reply` reports."""
     give_warnings(module, reply)  # Warnings come first, since an overflow may be why an index is out of bounds.
     offsets = module.interface.reply.offsets
+    # The reply begins with `abi.STATUS`, which is 0, or the number of the failure's message plus one.
     if module.interface.may_fail and (status := struct.unpack_from("=I", reply)[0]):
         message = module.message(status - 1)
         details = struct.unpack_from(f"={DETAILS.cells}Q", reply, offsets[DETAILS])
@@ -268,4 +271,5 @@ def read_reply(module: Module, reply: bytes) -> list[Any]:
     return [_READERS[cell.type](reply, offsets[cell])[0] for cell in module.kernel.results]
 
 
+# For each type, the function that reads one value from a reply. The letters are `struct`'s, in the order of `ALL`.
 _READERS = {type: struct.Struct(f"={letter}").unpack_from for type, letter in zip(ALL, "BbBhHiIqQefd")}

@@ -19,6 +19,7 @@ from quadrants._config import Config
 
 _SUFFIX, _PARTIAL_SUFFIX = ".qdcode", ".qdpart"
 _CHECKSUM_BYTES = 32
+# A temporary file of this age belongs to a process that died while writing it, so trimming may remove it.
 _ABANDONED_SECONDS = 3600
 # A full cache is trimmed to this share of its limit, so that it is not trimmed again at every write.
 _KEPT_SHARE = 0.75
@@ -31,9 +32,7 @@ def default_folder() -> str:
 
 @functools.cache
 def compiler_version() -> bytes:
-    """Returns a hash of the source that generates and loads code. A version number would miss edits and git
-    installs.
-    """
+    """Returns a hash of the source that generates and loads code, since a version number would miss edits to it."""
     digest = hashlib.sha256()
     for root in (os.path.dirname(quadrants_codegen.__file__), os.path.dirname(__file__)):
         for folder, folders, names in os.walk(root):
@@ -45,9 +44,7 @@ def compiler_version() -> bytes:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Returns whether only the current user can write a file. Anyone who could write an entry could have their code
-    run.
-    """
+    """Returns whether only the current user can write a file. Whoever can write an entry can have their code run."""
     return not hasattr(os, "geteuid") or (
         status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     )
@@ -67,9 +64,7 @@ class DiskCache:
         return DiskCache(folder if config.offline_cache else None, config.offline_cache_max_size_of_files)
 
     def fetch(self, key: str, make: Callable[[], bytes]) -> bytes:
-        """Returns the data that is stored under `key`. After a miss, it calls `make`, and stores and returns the
-        result.
-        """
+        """Returns the data that is stored under `key`. After a miss, it stores and returns the result of `make()`."""
         data = self.read(key)
         if data is None:
             data = make()
@@ -108,6 +103,7 @@ class DiskCache:
         entries = self.entries()
         self._size = sum(entry[1] for entry in entries)
         for _, nbytes, path in entries:
+            # A size of 0 removes every entry, even an empty file.
             if size and self._size <= size:
                 break
             with contextlib.suppress(OSError):

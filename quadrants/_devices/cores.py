@@ -34,13 +34,14 @@ def _quotas() -> Iterator[int]:
 
 
 def _groups() -> Iterator[tuple[Path, tuple[str, ...]]]:
-    """Yields the folder and the quota's files for each cgroup of the process, and for its ancestors, which limit it
-    too.
-    """
+    """Yields the folder and the quota's files for each cgroup of the process, and for each ancestor of those."""
     with contextlib.suppress(OSError, ValueError):  # Only Linux has these files.
+        # A line of `cgroup` is "id:controllers:path". Under cgroup2, the controllers are empty.
         memberships = (line.split(":", 2) for line in _lines("cgroup"))
         paths = {name: PurePosixPath(path) for _, names, path in memberships for name in names.split(",")}
         for line in _lines("mountinfo"):
+            # A line of `mountinfo` is "id parent device root folder ... - type source options". The file system's path
+            # `root` is visible at `folder`.
             mount, _, system = line.partition(" - ")
             kind, *_, options = system.split(" ")
             files, controller = _VERSIONS.get(kind, ((), None))
@@ -57,7 +58,5 @@ def _lines(name: str) -> list[str]:
 
 
 def _unescaped(path: str) -> str:
-    """Decodes a path from `mountinfo`, which writes characters such as a space as a backslash and three octal
-    digits.
-    """
+    """Decodes a path from `mountinfo`, which writes a character such as a space as an octal escape."""
     return re.sub(r"\\([0-7]{3})", lambda digits: chr(int(digits[1], 8)), path)

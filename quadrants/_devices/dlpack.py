@@ -18,6 +18,7 @@ CPU, CUDA, CUDA_PINNED, VULKAN, ROCM_PINNED, CUDA_MANAGED = 1, 2, 3, 7, 11, 13
 
 _HOST_CAN_READ = (CPU, CUDA_PINNED, ROCM_PINNED, CUDA_MANAGED)
 _READ_ONLY, _IS_COPIED = 1, 2  # Flags of a versioned tensor.
+# DLPack's type code for each kind of NumPy dtype.
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _DTYPES = {(TYPE_CODES[dtype.kind], 8 * dtype.itemsize): dtype for dtype in map(np.dtype, "?bBhHiIqQefdFD")}
 # Names for type codes, which an error uses if the producer has no `dtype`.
@@ -142,9 +143,7 @@ def stream_reader(kind: type) -> int | None:
 
 
 def _exchange_api(kind: type) -> _ExchangeApi:
-    """Returns the exchange API of a class. All its functions are null if the class has none in a version that
-    we know.
-    """
+    """Returns the exchange API of a class. Its functions are null if the class has no version that we know."""
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
     if capsule is None:
         return _ExchangeApi()
@@ -175,8 +174,9 @@ def _contents(capsule: Any) -> tuple[DLTensor, int | None]:
 
 
 def _has_read_only_buffer(producer: Any) -> bool:
-    """Returns whether the buffer protocol says that an array is immutable, as JAX's are. An old capsule
-    cannot say so.
+    """Returns whether the buffer protocol says that an array is immutable, as JAX's are.
+
+    A capsule from before DLPack 1.0 has no flag for that.
     """
     try:
         return memoryview(producer).readonly

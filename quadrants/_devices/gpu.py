@@ -101,9 +101,7 @@ class GpuDevice(CompilingDevice):
 
     @abstractmethod
     def dispatch(self, task: Any, blocks: int, block_dim: int, arguments: Any, in_use: list[Memory]) -> None:
-        """Queues a task. `arguments` comes from `send_arguments`, and `in_use` is all the memory that the task can
-        reach.
-        """
+        """Queues a task. `arguments` comes from `send_arguments`, and `in_use` is all the memory that it can reach."""
 
     @abstractmethod
     def send_arguments(self, words: bytes, workspace: Memory, offset: int) -> Any:
@@ -137,6 +135,7 @@ class GpuDevice(CompilingDevice):
     def workspace(self, nbytes: int) -> Memory:
         """Returns at least `nbytes` of GPU memory for a launch's scratch memory and words. Later launches reuse it."""
         if self._workspace is None or self._workspace.nbytes < nbytes:
+            # The surplus saves a new allocation when a later kernel needs slightly more.
             self._workspace = self.reserve(nbytes + 4096)
         return self._workspace
 
@@ -151,9 +150,7 @@ class GpuDevice(CompilingDevice):
         return max(1, min(-(-iterations // grid.block_dim), self.most_blocks(grid)))
 
     def most_blocks(self, grid: Grid) -> int:
-        """Returns the most blocks that a task is given. If its blocks may wait for each other, only the device limits
-        them.
-        """
+        """Returns the most blocks that a task is given. Blocks that may wait for each other have the device's limit."""
         return self.max_blocks if grid.communicates else self.filling_blocks
 
 
@@ -178,6 +175,7 @@ class GpuProgram(Program):
     def __init__(self, device: GpuDevice, manifest: Manifest, tasks: list[LoadedTask]) -> None:
         self.device, self.manifest, self.tasks = device, manifest, tasks
         sizes = (8 * len(task.bindings) for task in manifest.tasks)
+        # `offsets` has the position of each task's words in the workspace.
         *self.offsets, self.workspace_bytes = itertools.accumulate(sizes, initial=manifest.scratch_bytes)
 
     def _dispatches(self, pack: list[int], workspace: Memory) -> Iterator[tuple[Any, int, int, Any]]:
@@ -199,12 +197,12 @@ class GpuProgram(Program):
                 self._run(body, start, has_ended)
 
     def run_schedule(self, module: Module, start: Callable[[int], None], has_ended: Callable[[int], bool]) -> None:
-        """Walks the schedule. `start` queues a task, and `has_ended` says whether the loop with a given flag
-        is over.
-        """
+        """Walks the schedule. `start(number)` queues a task, and `has_ended(flag)` says whether a loop is over."""
         self._run(self.manifest.steps, start, has_ended)
 
     def launch(self, module: Module, scalars: Sequence[int], arrays: Sequence[Array], seed: int) -> bytes:
+        # The first four words are `abi.HEAD`. `_launch` fills in the scratch memory, and a GPU needs no "host" or
+        # "program".
         return self._launch(module, [0, 0, seed, 0, *scalars], arrays, must_stage=True)
 
     def launch_stub(self, module: Module) -> LaunchStub:
@@ -239,11 +237,12 @@ class GpuProgram(Program):
 
             def has_ended(flag: int) -> bool:
                 """Waits for one round of a loop, and returns whether it has set the loop's flag or has failed."""
+                # `flag` is an offset in scratch memory, and the first four bytes are the status of a failure.
                 return bool(workspace.read(flag, 1)[0] or (interface.may_fail and workspace.read(0, 4).any()))
 
             with device.borrowing(borrowed) if borrowed else contextlib.nullcontext():
                 self.run_schedule(module, lambda number: device.dispatch(*dispatches[number], in_use), has_ended)
-            # Otherwise a read follows, which starts the queued work by itself.
+            # The queued work must be started here unless a read follows, which starts it by itself.
             if not replies and not (staging and staging.written_groups):
                 device.flush()
             if staging:
@@ -253,6 +252,8 @@ class GpuProgram(Program):
             head = workspace.read(0, head_bytes).tobytes()
             if not interface.prints:
                 return head
+            # The two counters are `prints.RESERVED` and `prints.DROPPED`, each in a word of its own. The log follows
+            # them.
             reserved, dropped = struct.unpack_from("=I4xI", head, interface.reply.size)
             log = workspace.read(head_bytes, 8 * min(reserved, prints.LOG_WORDS))
         sys.stdout.write("".join(prints.read_log(module.message, log.view(np.uint64).tolist())))

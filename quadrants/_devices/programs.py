@@ -72,24 +72,22 @@ class CompilingDevice(Device):
 
     @abstractmethod
     def compile(self, code: Code) -> bytes:
-        """Compiles a task's text to the bytes that are cached and given to `load`. Several threads may call this at
-        once.
-        """
+        """Compiles a task's text to the bytes that are cached and given to `load`. Threads may call this at once."""
 
     @abstractmethod
-    def load(self, compiled: bytes) -> Any: ...
+    def load(self, compiled: bytes) -> Any:
+        """Loads a task from the bytes that `compile` has returned, and returns the object that the device runs."""
 
     @abstractmethod
-    def link(self, module: Module, build: "Build") -> Program: ...
+    def link(self, module: Module, build: "Build") -> Program:
+        """Returns the program that runs the tasks of `build`. The device chooses when to have each task loaded."""
 
     def programs(self, cache: DiskCache) -> ProgramSource:
         return Programs(self, cache).program
 
 
 class Programs:
-    """The programs of one session. Kernels and tasks whose IR is equal share their code, also through the
-    disk cache.
-    """
+    """The programs of one session. Kernels and tasks with equal IR share their code, also through the disk cache."""
 
     def __init__(self, device: CompilingDevice, cache: DiskCache) -> None:
         self.device, self.cache = device, cache
@@ -104,6 +102,7 @@ class Programs:
     def program(self, module: Module, variant: Variant) -> Program:
         """Returns the program for a variant of a kernel: from memory, from the disk cache, or by compiling it."""
         key = self.key("manifest", variant, to_text(module.kernel, canonical=True))
+        # The program is removed and inserted again, so that the least recently used one stays first.
         program = self._programs.pop((key, module.kernel.name), None)
         if program is None:
             steps, tasks, scratch_bytes = marshal.loads(self.cache.fetch(key, lambda: self._manifest(module, variant)))
@@ -160,9 +159,8 @@ class Build:
         return [found[key] for key in keys]
 
     def _compile(self, module: Module, numbers: list[int]) -> list[bytes]:
-        """Compiles tasks. Other threads compile the texts of earlier tasks while this thread runs the passes on the
-        next.
-        """
+        """Compiles tasks. While this thread runs the passes on one task, other threads compile the earlier ones."""
+        # This is a generator, so the passes run on a task only when the earlier ones have been handed out.
         codes = (module.lower(module.schedule.tasks[number], self.variant) for number in numbers)
         if len(numbers) <= 1:
             return list(map(self.device.compile, codes))

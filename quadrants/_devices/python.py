@@ -70,6 +70,7 @@ class PythonProgram(Program):
         lowering = Lowering(module.target)
         kernel = lowering.run(module.kernel, inline_calls, lower_random)
         _check_limits(kernel, lowering)
+        # The flags of warnings are passed to the interpreter as one more array, which is a view of the reply.
         self._flags = [kernel.warnings.flags] if kernel.warnings else []
         whole = replace(kernel, buffers=kernel.buffers + self._flags)
         self._interpreter = Interpreter(whole, variant.aliased(kernel), module.unwatched)

@@ -22,6 +22,7 @@ def uninterrupted(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        # Only a handler that is written in Python can raise an exception, and only such a handler is callable.
         handlers = {number: handler for number in _SIGNALS if callable(handler := _signal.getsignal(number))}
         arrived: dict[int, FrameType | None] = {}
         is_running = False

@@ -49,14 +49,16 @@ class Staging:
         self.arrays = [a if isinstance(a, DeviceArray) else self._copies[n] for n, a in enumerate(arrays)]
 
     def _upload(self, group: list[int]) -> GpuMemory:
-        """Copies the bytes that a group of arrays spans into new GPU memory. A single array with gaps is compacted
-        first.
+        """Copies the bytes that a group of arrays spans to new GPU memory, and returns that memory.
+
+        A single array with gaps is compacted first.
         """
         arrays: list[Any] = [self._given[number] for number in group]
         if len(arrays) == 1 and _has_gaps(arrays[0]) and not may_overlap_itself(arrays[0]):
             arrays = [np.ascontiguousarray(arrays[0])]
         begins, ends = zip(*map(_address_range, arrays))
         begin, end = min(begins), max(ends)
+        # The arrays of a group may have different dtypes, so the padding keeps each one aligned as it is on the host.
         padding = begin % _ALIGNMENT if len(arrays) > 1 else 0
         memory = self._reserve(padding + end - begin)
         if end > begin:
@@ -67,9 +69,7 @@ class Staging:
         return memory
 
     def write_back(self) -> None:
-        """Copies the elements of written arrays back to the host. The bytes between them belong to others, and are
-        spared.
-        """
+        """Copies the elements of written arrays back to the host, but not the gaps between them, which are not ours."""
         for memory, group in self.written_groups:
             data = None
             for number in group:
@@ -89,10 +89,9 @@ def _address_range(array: Array) -> tuple[int, int]:
 
 
 def _overlapping_groups(arrays: Sequence[Array]) -> list[list[int]]:
-    """Returns the numbers of the host arrays, in groups whose address ranges are disjoint from those of other
-    groups.
-    """
+    """Returns the numbers of the host arrays, grouped so that the address ranges of two groups never intersect."""
     groups: list[list[int]] = []
+    # The highest address at which an earlier array ends.
     reached = 0
     for (begin, end), number in sorted(
         (_address_range(a), n) for n, a in enumerate(arrays) if isinstance(a, np.ndarray)

@@ -12,9 +12,7 @@ class _GenesisProgram:
 
 
 class PyQuadrants:
-    """Upstream's runtime object. Genesis replaces `materialize` and `clear` with its own functions, which we
-    then call.
-    """
+    """Upstream's runtime object. Genesis replaces `materialize` and `clear`, and the listener then calls them."""
 
     prog = _GenesisProgram()
 

@@ -20,7 +20,7 @@ from quadrants_codegen.target import Unsupported
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-# This depth is enough for the documented limits on inlining and nesting. No user's code runs under it.
+# This depth is enough for the documented limits on inlining and nesting. No user's code runs under this limit.
 _BACKEND_RECURSION = 12_000
 
 lock = threading.RLock()  # A thread holds this lock to start or end a session, and to compile.

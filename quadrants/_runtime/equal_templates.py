@@ -40,11 +40,10 @@ class EqualTemplateCache:
         self._entries: dict[Specialisation, _TemplateRecord] = {}
 
     def add(self, key: Hashable, snapshot: Snapshot, specialisation: Specialisation) -> None:
-        """Remembers a specialisation until an object that `snapshot` knows by identity dies, or until the cache is
-        full.
-        """
+        """Remembers a specialisation, until it is evicted or an object that `snapshot` knows by identity dies."""
         on_death = functools.partial(_discard, weakref.ref(self), weakref.ref(specialisation))
         self._entries[specialisation] = _TemplateRecord(key, snapshot, weakrefs.watch(snapshot.watched, on_death))
+        # The list would keep the watched objects alive.
         snapshot.watched.clear()
         specialisation.caches.add(self)
         for oldest in list(self._entries)[:-_MOST_ENTRIES]:

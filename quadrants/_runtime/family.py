@@ -28,7 +28,10 @@ def _launch_and_check_constants(launcher: Launcher, frozen: FrozenConstants, arg
 
 
 def _wrap(native: Launcher, specialisation: Specialisation) -> Launcher:
-    """Adds to a native launcher the driver and the check of frozen constants, if the translation has those."""
+    """Wraps a native launcher in the translation's driver and its check of frozen constants, if it has those.
+
+    A *driver* launches the kernel several times for one call, as the rounds of a pipe need.
+    """
     driver, frozen = specialisation.translation.driver, specialisation.translation.frozen
     launcher = (lambda args: driver(partial(native, args))) if driver else native
     return partial(_launch_and_check_constants, launcher, frozen) if frozen else launcher

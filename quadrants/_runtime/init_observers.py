@@ -20,7 +20,8 @@ def switch_observers(config: Config, is_dump_an_argument: bool) -> Iterator[None
     """Surrounds the change from one session to the next, and then adds the observers that `config` asks for.
 
     The recorder is created first, so that a dump which cannot start is refused before the old session ends. A dump that
-    an argument of `qd.init` asks for ends with its session.
+    an argument of `qd.init` asks for ends with its session. A dump that QD_DUMP_TENSOR asks for goes on for as long as
+    each new session names the same folder.
     """
     folder = config.dump_tensor
     spans_sessions = bool(folder) and not is_dump_an_argument

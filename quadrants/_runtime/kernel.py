@@ -75,6 +75,7 @@ class Kernel:
                 if "qd_stream" in kwargs and (stream := self._take_stream(kwargs)):
                     return stream.run(Kernel.__call__, (self, *args), kwargs)
                 args = self._definition.arrange(args, kwargs)
+            # Before the first call, `_templates` is empty and so is `_families`, so that call finds no family.
             family = self._families.get(self._known_key(args) if self._templates else ())
             if family and not (observers.active or _hooks.intercepting):
                 # This is the fast path. Each native launcher checks its own guards, and declines a call that fails
@@ -113,9 +114,7 @@ class Kernel:
         )
 
     def _key(self, args: tuple[Any, ...], watched: list[Any]) -> tuple[Hashable, ...]:
-        """Returns the key of the family for `args`, and adds to `watched` the objects that the key knows by
-        identity.
-        """
+        """Returns the key of the family for `args`. The objects that it knows by identity are added to `watched`."""
         return tuple([template_key(args[number], watched) for number in self._templates])
 
     def _known_key(self, args: tuple[Any, ...]) -> Hashable:
@@ -165,6 +164,7 @@ class Kernel:
             return family, match
         has_comparable_template = any(map(is_comparable, watched))
         family.add(self._share_or_translate(args) if has_comparable_template else self._translate(args))
+        # A part of a key that is a plain int is the identity of a template.
         if key not in self._families:
             self._identities.update(part for part in key if isinstance(part, int))
         self._families[key] = family
@@ -245,6 +245,7 @@ class _ResumableKernel(Kernel):
     _definition_class = ResumableDefinition
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # This call only refuses a stream, or removes a `qd_stream` of None.
         self._take_stream(kwargs)
         return super().__call__(*self._definition.arrange(args, kwargs))
 
@@ -255,6 +256,7 @@ class _ResumableKernel(Kernel):
                 f"`status.checkpoint` after a launch that has yielded; got {from_checkpoint!r}."
             )
         self._take_stream(kwargs)
+        # `arrange` ends with the hidden argument, which is replaced here.
         return super().__call__(*self._definition.arrange(args, kwargs)[:-1], int(from_checkpoint))
 
 

@@ -178,5 +178,6 @@ class extension(enum.Enum):
 def is_extension_enabled(ext: extension) -> bool:
     """Returns whether the running backend has an optional feature."""
     if ext is extension.data64:
+        # A rule's key is (op, type, memory space), so this asks whether the target has any op on f64.
         return any(type is f64 for _, type, _ in _session.current().device.target.rules)
     return ext in (extension.adstack, extension.assertion, extension.quant, extension.quant_basic, extension.sparse)

@@ -22,6 +22,7 @@ _LONG_COMPILE_SECONDS = 0.5  # This is several times the executor's own compile 
 
 # `load` sets this function. Until then, every launch goes through the Python executor.
 make_launcher: Callable[[Specialisation], Launcher] | None = None
+# Whether a loading thread has ever been started, and whether the interpreter has begun to exit.
 _has_thread = _is_exiting = False
 _first_launch_seconds = 0.0  # The time that the process has spent on launches that had to compile.
 
@@ -34,6 +35,7 @@ def load_in_background(session: Session) -> Iterator[None]:
     """
     global _first_launch_seconds, _has_thread
     is_wanted = not (make_launcher or _has_thread) and session.device.has_launch_stubs
+    # No thread may start once the main thread has ended.
     if is_wanted and _first_launch_seconds >= _LONG_COMPILE_SECONDS and threading.main_thread().is_alive():
         _has_thread = True
         # If the system has no thread to spare, a later launch loads the executor.

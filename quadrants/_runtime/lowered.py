@@ -71,6 +71,7 @@ def _lower(translation: Translation, arguments: Sequence[Any], target: Target) -
     codes = [module.lower(task, variant) for task in module.schedule.tasks]
     lowerings = [module.lowering, *(code.lowering for code in codes)]
     remarks = dict.fromkeys(remark for lowering in lowerings for remark in lowering.remarks if remark.position)
+    # The first three fields of a position are its file, function and line.
     ordered = sorted(remarks, key=lambda remark: (remark.position or ())[:3])
     record = functools.partial(_stages, kernel, target, variant)
     return Lowered(to_text(kernel), [code.text for code in codes], list(dict.fromkeys(map(str, ordered))), record)

@@ -43,6 +43,7 @@ from quadrants_codegen.abi import HEAD, Variant, short_axis
 from quadrants_codegen.ir.attributes import Buffer, Word
 from quadrants_codegen.ir.types import f16, i64
 
+# An f64 holds every integer up to this size exactly.
 _EXACT_IN_F64 = 2**53
 _CACHED_OVERLAP_TESTS = 1024  # Each plan remembers this many answers to whether two strided arrays share an element.
 
@@ -101,6 +102,7 @@ def encode(specialisation: Specialisation) -> records.PlanRecord:
         _array_record(step, interface.words[Word("address", buffer)], buffer, is_written)
         for step, buffer, is_written in zip(array_steps, buffers, specialisation.written)
     ]
+    # This decides whether the executor has to compare the arrays with each other.
     may_overlap = any(specialisation.written) and len(array_steps) > 1 and not specialisation.has_only_fields
     plan = records.PlanRecord(
         known=ctypes.pointer(_known),
@@ -126,13 +128,15 @@ def encode(specialisation: Specialisation) -> records.PlanRecord:
 
 
 def _check_gradient(output: Any) -> Any:
-    """A guard that fails if `output` still needs a `.grad`, which `Specialisation.offer_gradients` creates in
-    Python.
+    """Returns `MISMATCH` if the tensor `output` still needs a `.grad`, and otherwise None.
+
+    The launch then goes through Python, where `Specialisation.offer_gradients` creates that `.grad`.
     """
     return steps.MISMATCH if pytorch.awaits_gradient(output) else None
 
 
 def _get_item(step: steps.GetItem) -> dict[str, Any]:
+    # Object 0 is the tuple of arguments, which has a quicker form of its own.
     if step.source == 0:
         return {"opcode": Opcode.ARGUMENT, "number": step.key}
     return {"opcode": Opcode.ITEM, "operand": step.key}
@@ -160,7 +164,10 @@ def _get_leaves(step: steps.GetLeaves) -> dict[str, Any]:
 def _take_number(step: steps.TakeNumber) -> dict[str, Any]:
     """Encodes the extraction of a scalar, with the range of integers that the native form may convert by itself."""
     type = step.type
+    # The scalars follow `HEAD` in the argument pack. The field `mask` is signed, so 64 set bits are stored as -1.
     record = {"number": len(HEAD) + step.number, "mask": int(i64.convert((1 << type.bits) - 1))}
+    # The native forms cannot round to f16, and do not check that a value has the inferred type. They suit an inferred
+    # type only if it is that of a plain Python int or float.
     if type is f16 or (step.is_inferred and type not in (type_to_hold(0), type_to_hold(0.0))):
         return record | {"opcode": Opcode.NUMBER}
     if type.is_float:
@@ -195,6 +202,7 @@ _ENCODERS: dict[type, Callable[[Any], dict[str, Any]]] = {
 def _array_record(step: steps.TakeArray, word: int, buffer: Buffer, is_written: bool) -> ArrayRecord:
     """Returns what the kernel requires of one array, whose words of the argument pack begin at position `word`."""
     form, rank, axis = step.form, len(step.form.shape), short_axis(buffer)
+    # The words are the address, and then the extents and the strides unless those are compiled in.
     word_count = 1 + 2 * rank if form.strides is None else 1
     record = ArrayRecord(
         form=form, permission=Permission.WRITE if is_written else Permission.READ, word=word, word_count=word_count
@@ -205,6 +213,8 @@ def _array_record(step: steps.TakeArray, word: int, buffer: Buffer, is_written: 
         record.member_bytes = math.prod(form.element_shape) * form.type.size
     if step.captured is not None:
         record.captured = descriptor_of(step.captured, form)
+    # The executor reads a NumPy array or a PyTorch tensor by itself only if the form is one that such an array can
+    # have. Otherwise `takes_numpy` and `takes_pytorch` stay 0.
     is_plain = form.strides is None and form.mapping is None and form.offset is None and form.pitch is None
     if is_plain and len(form.element_shape) == min(step.element_rank, rank):
         record.takes_numpy, record.takes_pytorch = not form.is_pytorch, form.is_pytorch
@@ -216,9 +226,7 @@ def _array_record(step: steps.TakeArray, word: int, buffer: Buffer, is_written: 
 
 
 def _share_memory(buffers: Sequence[Buffer], question: bytes) -> bool:
-    """Returns whether two strided arrays share an element. `launcher/overlaps.py` describes the format of
-    `question`.
-    """
+    """Returns whether two strided arrays share an element. `launcher/overlaps.py` describes `question`."""
     words = iter(memoryview(question).cast("q"))
 
     def next_array() -> Array:
@@ -253,6 +261,7 @@ class _StubsByKey(dict[bytes, Any]):
 
     def __missing__(self, key: bytes) -> Any:
         """Decodes a key, in the format that `launcher/records.py` describes, and stores the stub of that variant."""
+        # The fields of a byte are, from the lowest bits up: the contiguity, OVERLAPS, the short extent, and CONTENDED.
         contiguity = tuple(CONTIGUITIES[byte % OVERLAPS] for byte in key)
         overlapping = frozenset(number for number, byte in enumerate(key) if byte & OVERLAPS)
         extents = (byte % CONTENDED // SHORT_EXTENT for byte in key)

@@ -45,17 +45,19 @@ class LaunchPlan:
 
     def __init__(self, translation: Translation) -> None:
         self.steps: list[PlanStep] = []
-        self._reached: dict[tuple[int, paths.Step], int] = {}
+        # The number of the object that each part of a path gives, when it is followed from a given object.
+        self._object_numbers: dict[tuple[int, paths.Step], int] = {}
         self._arrays: list[int] = []  # The numbers of the objects that are the kernel's arrays.
         self._scalars: list[int] = []  # The numbers of the objects that are the kernel's scalars.
         for guard in dict.fromkeys(translation.guards):
             self._add(self._check(guard))
         for number, (path, form, element_rank, captured, *_) in enumerate(translation.arrays):
+            # A captured array has no path, and its step ignores the source.
             source = self._reach(path) if path else 0
             self._arrays.append(self._add(steps.TakeArray(source, number, form, element_rank, captured)))
         for value in translation.values:
             self._take_scalars(value)
-        self._reached.clear()
+        self._object_numbers.clear()
 
     def _add(self, step: PlanStep) -> int:
         """Appends a step, and returns the number of the object that it produces."""
@@ -66,9 +68,9 @@ class LaunchPlan:
         """Adds the steps that are still missing to follow `path`, and returns the number of the object at its end."""
         source = 0
         for part in (Item(path.parameter), *path.steps):
-            if (source, part) not in self._reached:
-                self._reached[source, part] = self._add(_step_along(source, part))
-            source = self._reached[source, part]
+            if (source, part) not in self._object_numbers:
+                self._object_numbers[source, part] = self._add(_step_along(source, part))
+            source = self._object_numbers[source, part]
         return source
 
     def _check(self, guard: Guard) -> PlanStep:
@@ -107,9 +109,11 @@ class LaunchPlan:
         )
 
     def owners(self, bound: BoundArguments) -> list[Any]:
-        """Returns, for each array in the arguments, the object that it was taken from, such as an ndarray or
-        a tensor.
+        """Returns the object that each array was taken from, such as an ndarray or a tensor.
+
+        For a captured array, that object is the tuple of arguments.
         """
+        # The object `number` is the result of the step `number - 1`.
         return [bound.objects[self.steps[number - 1].source] for number in self._arrays]
 
 

@@ -38,7 +38,9 @@ class PreboundLauncher:
         arrays = [*self._arrays, *more]
         result = specialisation.launch(BoundArguments(call.scalars, arrays, call.arguments, seed=call.seed))
         self._launches += 1
+        # A launcher that is used only once would not repay the work of binding the arrays.
         if self._launches == 2 and specialisation.only_runs_program:
+            # An array that has to be copied needs the ordinary path at every launch.
             if all(map(operator.is_, specialisation.usable(arrays), arrays)):
                 program = specialisation.program(specialisation.variant(arrays))
                 self._partial = program.partial(specialisation.module, self._arrays)

@@ -5,7 +5,5 @@ class SharedArgument:
     """The base class of arguments on which other processes may be waiting."""
 
     def _abandon(self, error: BaseException) -> None:
-        """Tells the other processes to stop waiting, because a call of a kernel with this argument has raised
-        `error`.
-        """
+        """Tells the other processes to stop waiting, because a kernel call with this argument has raised `error`."""
         raise NotImplementedError

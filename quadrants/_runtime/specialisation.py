@@ -30,8 +30,9 @@ from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.module import Module
 
 _ReadOnly = also(QuadrantsRuntimeError, ValueError)
+# A specialisation keeps the seeds of this many launches for `kernel.grad`.
 _KEPT_SEEDS = 1 << 16
-_KEPT_RECENT = 16
+_MOST_RECENT_PROGRAMS = 16
 
 
 def seed_key(bound: BoundArguments) -> Hashable:
@@ -78,7 +79,10 @@ class Specialisation:
         self.launches = 0  # This counts only the launches that go through Python.
         self.caches: weakref.WeakSet[SpecialisationCache] = weakref.WeakSet()
         self._watchers = weakrefs.watch(translation.watched, functools.partial(_evict, weakref.ref(self)))
+        # The list would keep the watched objects alive.
         translation.watched.clear()
+        # A driver launches the kernel several times for one call. If those launches draw random numbers they need one
+        # seed, whereas the native executor takes a new seed for each launch.
         self._shares_seed = bool(translation.driver and translation.driver.is_random)
         self._growable_trees = [tree for tree in translation.sparse_trees if tree.may_grow and any(self.written)]
         self.can_launch_natively = session.device.has_launch_stubs and not (self._shares_seed or self._growable_trees)
@@ -88,7 +92,8 @@ class Specialisation:
         self.derived: dict[Hashable, Any] = {}  # Automatic differentiation caches its results for this kernel here.
         self.seeds: dict[Hashable, int] = {}  # See `new_seed`.
         self._programs: dict[Variant, Program] = {}
-        self._recent: dict[object, Program] = {}
+        # See `_program_for`.
+        self._recent_programs: dict[object, Program] = {}
         # Fields never share an element, so a kernel whose arrays are all captured has only one variant.
         self.has_only_fields = all(source.path is None for source in translation.arrays)
         self._only_variant = Variant.plain(self.kernel) if self.has_only_fields else None
@@ -124,11 +129,11 @@ class Specialisation:
         """
         views = () if self._only_variant else tuple([(address_of(a), type(a), a.shape, a.strides) for a in arrays])
         key = views, self._is_contended()
-        program = self._recent.get(key)
+        program = self._recent_programs.get(key)
         if program is None:
-            if len(self._recent) >= _KEPT_RECENT:
-                self._recent.clear()
-            program = self._recent[key] = self.program(self.variant(arrays))
+            if len(self._recent_programs) >= _MOST_RECENT_PROGRAMS:
+                self._recent_programs.clear()
+            program = self._recent_programs[key] = self.program(self.variant(arrays))
         return program
 
     def offer_gradients(self, bound: BoundArguments) -> None:
@@ -254,6 +259,7 @@ def _aligned_copy(array: NDArray[Any], buffer: Buffer) -> NDArray[Any]:
     """Returns an aligned copy in native byte order. A member of a record array keeps the pitch that is compiled in."""
     if not buffer.pitch:
         return array.astype(buffer.type.dtype, "C")
+    # The axes whose extents come with the launch index the records, and the remaining axes lie within one record.
     rank = buffer.shape.count(None)
     records = np.empty((*array.shape[:rank], buffer.pitch), buffer.type.dtype)
     copy = records[..., : math.prod(array.shape[rank:])].reshape(array.shape)

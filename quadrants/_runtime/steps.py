@@ -131,9 +131,7 @@ class GetLeaves(NamedTuple):
 
 
 class TakeNumber(NamedTuple):
-    """Produces the bits of the kernel's scalar `number`. If its type was inferred from a value, it guards that type
-    too.
-    """
+    """Produces the bits of the kernel's scalar `number`. If `is_inferred`, it also guards the value's type."""
 
     source: int
     number: int
@@ -142,6 +140,7 @@ class TakeNumber(NamedTuple):
     is_inferred: bool
 
     def run(self, value: Any, objects: Objects = ()) -> Any:
+        """Converts a number to the bits of `type`. Raises an error if `value` is no number, or does not fit."""
         name, type = self.name, self.type
         if self.is_inferred and type_to_hold(value) is not type:
             return MISMATCH
@@ -160,6 +159,7 @@ class TakeNumber(NamedTuple):
             )
         if type.bits == 1:
             return int(bool(value))
+        # An integer is accepted if it fits as either a signed or an unsigned number of this width.
         if not -(1 << type.bits - 1) <= int(value) < 1 << type.bits:
             raise QuadrantsRuntimeTypeError(
                 f"`{name}` is {value}, which does not fit in {type}. Annotate a wider type."

@@ -59,9 +59,7 @@ class Stream(_Owned[DeviceStream]):
         self._is_foreign = handle is not None
 
     def destroy(self) -> None:
-        """Waits for the stream's work, and releases the stream. Another library's stream is not waited for or
-        destroyed.
-        """
+        """Waits for the stream's work, and releases the stream. Another library's stream is only forgotten."""
         inner, self._inner = self._inner, None
         if inner and not self._is_foreign:
             inner.synchronize()

@@ -47,6 +47,7 @@ class Timeline(observers.Observer):
 
     @contextlib.contextmanager
     def compiling(self, translation: Translation | None, name: str) -> Iterator[None]:
+        # A compilation keeps the translation before it waiting. A translation begins a new call, so it keeps nothing.
         earlier = vars(self._local).pop("waiting", []) if translation else []
         with self._timed(self.compilations, name, "compile" if translation else "translate") as span:
             yield

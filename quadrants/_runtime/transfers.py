@@ -28,6 +28,8 @@ _GROUP = 4
 
 
 def copy_elements(target: NDArray, source: NDArray) -> None:
+    """Copies each element of `source` to the same index of `target`, and converts it. This is a kernel."""
+    # The tuple hides the arrays' annotations from mypy, and leaves no trace in the IR.
     arrays: Any = target, source
     for index in grouped(target):
         arrays[0][index] = cast(arrays[1][index], target.dtype)
@@ -72,9 +74,7 @@ def _kernel(function: Callable[..., None]) -> Kernel:
 
 
 def launch_unobserved(function: Callable[..., None], *args: Any) -> None:
-    """Launches `function` as a kernel that observers do not see, so that dumps have the same launches on
-    every backend.
-    """
+    """Launches `function` as a kernel that observers do not see, so that every backend dumps the same launches."""
     watching = observers.is_watching.set(False)
     try:
         _kernel(function)(*args)
@@ -101,9 +101,7 @@ def copy_on_device(target: DeviceArray, source: Array) -> bool:
 
 
 def copy_on_host(target: HostArray[Any], source: HostArray[Any], axes: tuple[CopyAxis, ...]) -> None:
-    """Copies `source` into `target` with a kernel. Both arrays are flat, and the strides of `axes` count
-    their cells.
-    """
+    """Copies the flat array `source` into the flat array `target` with a kernel. The strides of `axes` count cells."""
     loop = _copy_loop(axes)
     extent, target_stride, source_stride = axes[-1]
     if len(loop.offsets) == 1 and not loop.vectorises and extent > _MOST_UNROLLED:
@@ -126,10 +124,9 @@ def _launch(target: Array, source: Array, loop: _CopyLoop) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _copy_loop(axes: tuple[CopyAxis, ...]) -> _CopyLoop:
-    """Returns the loop nest for a copy along `axes`. The shortest axes are unrolled, so vectors run along a
-    long one.
-    """
+    """Returns the loop nest for a copy along `axes`, with the shortest axes unrolled so that vectors are long."""
     looped, unrolled = list(axes), list[CopyAxis]()
+    # The axes sort by their extents. The longest always remains a loop.
     for axis in sorted(axes)[:-1]:
         if math.prod(each.extent for each in [axis, *unrolled]) <= _MOST_UNROLLED:
             looped.remove(axis)

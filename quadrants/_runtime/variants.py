@@ -15,6 +15,7 @@ def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequ
     """Returns the variant of `arrays`. `written` says of each array whether the kernel writes to it."""
     contiguity = tuple(map(_contiguity, buffers, arrays))
     overlapping = overlapping_arrays(arrays, written)
+    # A written array also counts as overlapping if two of its own indices may name one cell.
     overlapping.update(
         number
         for number, array in enumerate(arrays)
@@ -23,6 +24,7 @@ def variant_of(buffers: Sequence[Buffer], arrays: Sequence[Array], written: Sequ
     short = []
     for number, (buffer, array) in enumerate(zip(buffers, arrays)):
         axis, shape = short_axis(buffer), array.shape
+        # `axis` is 0 if the buffer has no axis that can count as short.
         if axis and 0 < shape[axis] <= LONGEST_SHORT_AXIS and shape[axis - 1] >= FEWEST_ROWS:
             short.append((number, shape[axis]))
     return Variant(contiguity, frozenset(overlapping), frozenset(short))
@@ -37,9 +39,7 @@ def _contiguity(buffer: Buffer, array: Array) -> Contiguity:
 
 
 def overlapping_arrays(arrays: Sequence[Array], written: Sequence[bool]) -> set[int]:
-    """Returns the numbers of the arrays that share memory with another array, where at least one of the two
-    is written.
-    """
+    """Returns the numbers of both arrays in each pair that shares memory and has at least one written array."""
     found: set[int] = set()
     if len(arrays) < 2 or not any(written):
         return found

@@ -27,6 +27,7 @@ class _WeakrefTarget:
 
 # The keys are the identities of the objects.
 _targets: dict[int, _WeakrefTarget] = {}
+# The reference count that `references` reports for an object that only its proxy refers to.
 _SOLE_OWNER = _WeakrefTarget(object()).references()
 
 

@@ -38,9 +38,7 @@ def _reads(kernel: Kernel, buffer: Buffer) -> bool:
 
 
 def identity(launch: ObservedLaunch) -> Record:
-    """Returns the fields with which every record of a launch begins. A launch is recorded whole, so its
-    subtask is 0.
-    """
+    """Returns the fields that begin every record of a launch. A launch is recorded whole, so its subtask is 0."""
     name, (file, line) = launch.translation.kernel.name, launch.translation.location
     digest = hashlib.sha256(f"{name} {line} {file}".encode(errors="surrogatepass")).hexdigest()
     return {"task_id": word(launch.task_id), "subtask_id": word(0), "func_id": f"0x{digest[:16]}", "kernel": name}
@@ -76,6 +74,8 @@ class ArrayArgument:
         self.given = unwrap(source.path.follow(launch.arguments)) if source.path and launch.arguments else None
         self._kernel, self._buffer = kernel, kernel.buffers[number]
         self._form, self._arg_index, self._name = source.form, arg_index, name
+        # A misaligned member of packed records reaches the kernel as smaller words, on an extra last axis. They are
+        # joined again here.
         if source.whole_type:
             self.array = memory.read(self.array).view(source.whole_type.dtype)[..., 0]
             self._form = source.form._replace(type=source.whole_type, element_shape=source.form.element_shape[:-1])
@@ -131,17 +131,21 @@ class ArrayArgument:
         }
 
     def _place_in_base(self) -> tuple[Shape, Shape] | None:
-        """If the array is a view of part of a NumPy array, returns that array's shape and the index where the view
-        begins.
+        """Returns the shape of the NumPy array that this array is a part of, and the index where that part begins.
+
+        The result is None if this array is not a partial view of a contiguous NumPy array.
         """
         view: Any = self.array
         base = getattr(view, "base", None)
         if not (isinstance(base, np.ndarray) and base.dtype == view.dtype and view.size and view.ndim):
             return None
+        # A base of plain bytes behind anything but a user's NumPy array is only the memory that was allocated for it.
         is_allocation = base.dtype == np.uint8 and base.ndim == 1 and not isinstance(self.given, np.ndarray)
         if is_allocation or not base.flags.forc or (view.size == base.size and view.flags.c_contiguous):
             return None
         start = (address_of(view) - address_of(base)) // base.itemsize
+        # The view is *pitched* if its last stride is one element, and each stride divides the one before it. The ratios
+        # of those sizes are then the extents of the array from which the view was cut.
         sizes = [base.nbytes, *view.strides]
         is_pitched = sizes[-1] == base.itemsize and all(0 < b <= a and not a % b for a, b in itertools.pairwise(sizes))
         # NumPy does not record a reshape between the base and the view, but the strides reveal it.

@@ -58,9 +58,8 @@ class LastWriters:
         # Each array's position in the table, with the oldest write first.
         self._positions: dict[_ArrayLocation, int] = {}
         self._writes: dict[int, _Write] = {}  # The write at each position.
-        self._spans = np.zeros(
-            (2, _REMEMBERED), np.uint64
-        )  # The range of addresses at each position, in a form that NumPy can search.
+        # The range of addresses at each position, in a form that NumPy can search.
+        self._spans = np.zeros((2, _REMEMBERED), np.uint64)
 
     def note(self, array: Array, given: Any, task_id: int) -> None:
         """Records that the launch `task_id` writes to `array`, which the user passed as `given`.
@@ -68,6 +67,8 @@ class LastWriters:
         An address means nothing once its memory is freed, so the record holds only while the owner of that memory
         lives.
         """
+        # The `keeper` is the object that holds the memory. If the memory is lent, the keeper may be a wrapper that
+        # lasts for only one launch, so the user's object is watched in its place.
         if isinstance(array, np.ndarray):
             keeper = array.base if isinstance(array.base, np.ndarray) else array
             is_lent = not keeper.flags.owndata and not isinstance(given, np.ndarray)
@@ -75,6 +76,7 @@ class LastWriters:
             keeper, is_lent = array.memory, True  # type: ignore[assignment]
         try:
             alive = weakref.ref(given if is_lent and given is not None else keeper)
+        # The user's object allows no weak reference.
         except TypeError:
             alive = weakref.ref(keeper)
         location = _ArrayLocation.of(array)

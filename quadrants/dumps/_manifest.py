@@ -1,6 +1,4 @@
-"""Reads and validates a dump's manifest. The file is not trusted, so every field that the reader uses is
-checked here.
-"""
+"""Reads a dump's manifest. The file is not trusted, so every field that the reader uses is validated here."""
 
 import glob
 import json
@@ -22,9 +20,7 @@ def error(path: Path, cause: str) -> DumpError:
 
 
 def file_in(folder: Path, name: str) -> Path:
-    """Returns the path of a regular file in `folder`. Refuses a name or a link that leads elsewhere, a device and a
-    pipe.
-    """
+    """Returns the path of a regular file in `folder`. Refuses a device, a pipe, and a path that leads elsewhere."""
     path = folder / name
     try:
         if path.resolve().parent != folder.resolve():
@@ -69,6 +65,7 @@ def _parse(text: bytes) -> Any:
     except ValueError:
         if not re.match(rb'[^\n]*\n"finished": false', text):
             raise
+    # The writer ends each list with a "]" at the start of a line, and a record never contains a line break.
     return _loads(b"\n]".join(map(_without_torn_record, text.split(b"\n]"))))
 
 
@@ -103,6 +100,7 @@ def _is_count(value: Any) -> bool:
 
 def _is_shape(value: Any) -> bool:
     is_list = isinstance(value, list) and len(value) <= _MOST_AXES and all(map(_is_count, value))
+    # At 8 bytes a cell, the size must stay below 2**62. NumPy checks the other extents even if one of them is 0.
     return is_list and math.prod(filter(None, value)) < 2**59
 
 

@@ -33,6 +33,7 @@ from quadrants.dumps._format import (
 from quadrants.dumps._manifest import error, file_in, read_manifest
 from quadrants_codegen.ir.types import BY_NAME
 
+# The stages at which an array is saved, by its role.
 _SAVED_AT = {INPUT: [BEFORE], OUTPUT: [AFTER], INOUT: [BEFORE, AFTER]}
 _OF_ARGUMENTS = ("stage", "role", "name")  # The filters that choose among the arguments of one launch.
 
@@ -72,9 +73,7 @@ def _finding(record: Record, detail: str, index: tuple[int, ...] | None = None) 
 
 
 def _first_marked(marks: Any) -> tuple[tuple[int, ...], str]:
-    """Returns the index of the first true element, and a phrase for a message that says where it is and how many there
-    are.
-    """
+    """Returns the index of the first true element, and a phrase that gives that index and the number of true ones."""
     index = tuple(map(int, np.unravel_index(np.argmax(marks), marks.shape)))
     return index, f" at {list(index)} ({np.count_nonzero(marks)} of {marks.size} elements)" if index else ""
 
@@ -216,9 +215,7 @@ class Dump:
         return paths
 
     def _launches(self) -> Iterator[tuple[Record, list[Record]]]:
-        """Yields each launch of the selected kernels, in order, with the records of its scalars and its saved
-        tensors.
-        """
+        """Yields each launch of the selected kernels, in order, with the records of its scalars and saved tensors."""
         by_task: dict[str, list[Record]] = {}
         for record in self.manifest["tensors"]:
             by_task.setdefault(record["task_id"], []).append(record)
@@ -281,6 +278,8 @@ class Dump:
                     ):
                         return Comparison(found)
             unsaved += sum(self._keeps(record, *_OF_ARGUMENTS) for key, record in expected.items() if key not in both)
+        # Filters that match nothing are an error, since "no difference" would mislead. A filter on arguments must match
+        # some argument, and any other must match some launch.
         chooses_arguments = any(key in _OF_ARGUMENTS for key, _ in self._filters)
         if not (compared + unsaved if chooses_arguments else launches):
             raise ValueError(f"Nothing was compared: {self._why_nothing()}.")
@@ -314,9 +313,7 @@ def _keyed(records: list[Record]) -> Iterator[tuple[Any, Record]]:
 
 
 def _call_difference(ours: Record, theirs: Record) -> Finding | None:
-    """Returns a finding if two launches differ in their kernel, or in the names, dtypes or shapes of their
-    arguments.
-    """
+    """Returns a finding if two launches differ in their kernel, or in their arguments' names, dtypes or shapes."""
     if ours["kernel"] != theirs["kernel"]:
         return _finding(ours, f"the other dump has the kernel {theirs['kernel']} here")
     our_arguments, their_arguments = (dict(_keyed(_arguments(each, "tensors", "scalars"))) for each in (ours, theirs))
@@ -374,8 +371,9 @@ def _save(path: Path, contents: bytes) -> None:
 
 
 def load(folder: str | os.PathLike[str]) -> Dump:
-    """Opens the dump in a folder, or raises `DumpError`. This executes nothing from the dump, and reads only in its
-    folder.
+    """Opens the dump in a folder, or raises `DumpError`.
+
+    This executes nothing from the dump, and reads no file outside its folder.
     """
     path = Path(os.path.expanduser(folder))
     return Dump(path.parent if path.name == MANIFEST and not os.path.isdir(path) else path)

@@ -132,8 +132,7 @@ class DumpRecorder(observers.Observer):
 
     @contextlib.contextmanager
     def _writing(self, moment: str) -> Iterator[DumpWriter | None]:
-        """Provides the writer under the lock, or None if the dump is closed. Any exception closes the dump as
-        unfinished.
+        """Provides the writer under the lock, or None if the dump is closed. An exception leaves the dump unfinished.
 
         `moment` says, for the error message, when the dump has stopped.
         """
@@ -154,9 +153,7 @@ class DumpRecorder(observers.Observer):
     def _record_arguments(
         self, writer: DumpWriter, launch: observers.ObservedLaunch, arrays: list[Any]
     ) -> list[Record]:
-        """Records a launch and the contents of its inputs. Returns each array's record, for saving the
-        outputs later.
-        """
+        """Records a launch and the contents of its inputs. Returns each array's record, for saving outputs later."""
         head = _arguments.identity(launch) | {"stage": BEFORE}
         file, line = launch.translation.location
         tensors = [array.describe(self._last_writers.of(array.array)) for array in arrays]

@@ -18,13 +18,12 @@ from numpy.typing import NDArray
 from quadrants.dumps._format import BYTES, FORMAT, LISTS, MANIFEST, VERSION, DumpError, Record
 
 _LEAST_ROOM = 2048
+# The bytes of the line that holds `DumpWriter.state`.
 _STATE_WIDTH = 192
 
 
 class _Exists(DumpError, FileExistsError):
     """The folder already holds a dump."""
-
-    pass
 
 
 def _write(file: FileIO, position: int, data: Any) -> None:
@@ -36,9 +35,7 @@ def _write(file: FileIO, position: int, data: Any) -> None:
 
 
 class DumpWriter:
-    """The open files of one dump. After they are open, a failure is an `OSError`, and leaves what was written
-    readable.
-    """
+    """The open files of one dump. Once they are open, a failure is an `OSError`, and leaves the dump readable."""
 
     def __init__(self, folder: Path, rank: int | None, has_bytes: bool) -> None:
         self.path, self.nbytes = folder / MANIFEST, 0
@@ -48,6 +45,7 @@ class DumpWriter:
             "rank": rank,
             "bin_file": BYTES if has_bytes else None,
         }
+        # The manifest's first line is this JSON object without its closing brace.
         self._head = f"{json.dumps(constants)[:-1]},\n".encode()
         self.state = {"finished": False, "total_args": 0, "total_tensors": 0, "dropped_tensors": 0, "dropped_bytes": 0}
         # For each list: the offsets at which its records begin and end, and at which its room ends.
@@ -101,6 +99,7 @@ class DumpWriter:
         separator = "," if self.state[f"total_{name}"] else ""
         text = f"{separator}\n{json.dumps(record, allow_nan=False)}".encode()
         if self._spans[name][1] + len(text) > self._spans[name][2]:
+            # Each list gets as much room as it already fills, so the cost of all replacements is linear.
             self._replace({key: end - begin + len(text) + _LEAST_ROOM for key, (begin, end, _) in self._spans.items()})
         begin, end, limit = self._spans[name]
         _write(self._file, end, text)
@@ -114,9 +113,7 @@ class DumpWriter:
         _write(self._file, len(self._head), self._state_line())
 
     def append_tensor(self, record: Record, values: NDArray[Any]) -> None:
-        """Saves an array's contents and its record. The bytes go first, so that no record points past the end of the
-        file.
-        """
+        """Saves an array's contents, and only then its record, so that no record points past the end of the file."""
         assert self._bytes
         data = values.astype(values.dtype.newbyteorder("<"), "C", copy=False).reshape(-1).view("u1")
         place = {"bin_offset": self.nbytes, "bin_size": data.size, "bin_crc32": zlib.crc32(data.data)}
@@ -129,9 +126,7 @@ class DumpWriter:
         self.nbytes += data.size
 
     def close(self, is_finished: bool) -> None:
-        """Closes the files. If `is_finished`, the manifest is marked so and loses its room, unless the disk is too
-        full.
-        """
+        """Closes the files. If `is_finished`, the manifest says so and loses its room, unless the disk is too full."""
         if is_finished:
             self.state["finished"] = True
             with contextlib.suppress(OSError):

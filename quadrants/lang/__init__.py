@@ -11,9 +11,7 @@ __all__ = ["exception", "simt", "stream"]
 
 
 def _refuse(name: str) -> _NoReturn:
-    """Raises the error for any other name. Taichi's `lang` has its compiler's modules and a copy of most
-    public names.
-    """
+    """Raises the error for any other name, such as one of the compiler's modules that Taichi has here."""
     raise _errors.also(_errors.QuadrantsUnsupportedError, AttributeError)(
         f"qd.lang.{name}: Taichi's inner modules are not supported. Whatever is public is directly under `qd`."
     )

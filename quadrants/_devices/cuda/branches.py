@@ -27,16 +27,22 @@ def independent_branches(
     if len(tasks) < len(manifest.steps):
         return []
     interface, aliased = module.interface, variant.aliased(module.kernel)
+    # The memory that orders tasks, by the position of its address in the argument pack. All aliased buffers count as
+    # one.
     written = {
         interface.words[Word("address", buffer)]: "aliased" if buffer in aliased else buffer
         for buffer in interface.written | aliased
     }
+    # Each branch so far is a pair of the memory that it uses and its tasks' numbers. A task merges all the branches
+    # with which it shares any memory.
     branches: list[tuple[set[Hashable], list[int]]] = []
     for number in tasks:
         bindings = manifest.tasks[number].bindings
         used: set[Hashable] = {written[word] for word, _ in bindings if word in written}
+        # A buffer in scratch memory is known by its offset.
         used |= {offset for word, offset in bindings if word == _SCRATCH}
-        # All the blocks of such a task must be resident on the GPU at once.
+        # If blocks wait for each other and the host cannot count the iterations, all blocks must be resident on the GPU
+        # at once, so two such tasks must not run together.
         if grids[number].communicates and not grids[number].steps:
             used.add("the whole GPU")
         joined = [branch for branch in branches if branch[0] & used]

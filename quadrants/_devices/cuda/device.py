@@ -32,6 +32,7 @@ from quadrants_codegen.module import Module
 # A grid has up to this many times the blocks that the GPU holds at once. The surplus evens out iterations that differ
 # in length.
 _WAVES = 4
+# The room for the driver's messages about PTX that it refuses.
 _LOG_BYTES = 4096
 _SIDE_STREAMS = 8  # By default, the driver has this many queues of work to the GPU.
 
@@ -112,6 +113,7 @@ class CudaDevice(GpuDevice):
     def workspace(self, nbytes: int) -> Memory:
         stream = self._stream
         if stream.workspace is None or stream.workspace.nbytes < nbytes:
+            # The surplus saves a new allocation when a later kernel needs slightly more.
             stream.workspace = self.allocate(nbytes + 4096)
         return stream.workspace
 
@@ -170,9 +172,7 @@ class CudaDevice(GpuDevice):
         return max(1, int(resident)) * self.processors
 
     def send_arguments(self, words: bytes, workspace: Memory, offset: int) -> Any:
-        """Returns a pointer to the words. They are the parameter of the dispatch, so nothing is copied to the GPU
-        first.
-        """
+        """Returns a pointer to the words, which the dispatch passes as the task's parameter without a separate copy."""
         return ctypes.c_char_p(words)
 
     def clear(self, workspace: Memory, nbytes: int) -> None:
@@ -181,5 +181,6 @@ class CudaDevice(GpuDevice):
     def dispatch(
         self, task: _LoadedFunction, blocks: int, block_dim: int, arguments: Any, in_use: list[Memory]
     ) -> None:
+        # The three extents of the grid, and then those of a block.
         shape = min(blocks, task.max_blocks), 1, 1, block_dim, 1, 1
         self.context("cuLaunchKernel", task.function, *shape, 0, self._stream.handle, ctypes.addressof(arguments), 0)

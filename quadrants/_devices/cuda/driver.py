@@ -82,8 +82,9 @@ class CudaContext:
         CudaContext._process = os.getpid()
         self.handle = int(self._context)
         self._has_streams = False  # Whether any stream besides the default one has been created.
+        # The handles that await release, each with the name of the driver's function that releases it.
         self._retired: deque[tuple[str, Any]] = deque()
-        self._taking = threading.Lock()
+        self._retired_lock = threading.Lock()
 
     def attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -100,7 +101,7 @@ class CudaContext:
 
     def sync(self) -> None:
         """Waits for all our streams, and then releases the handles that `retire_with` had queued before the wait."""
-        with self._taking:
+        with self._retired_lock:
             retired = [self._retired.popleft() for _ in range(len(self._retired))]
         # The driver makes the default stream wait for the others only when it gets work, so it is given an event.
         if self._has_streams:
@@ -119,9 +120,7 @@ class CudaContext:
         weakref.finalize(owner, self._retired.append, (name, handle)).atexit = False
 
     def release_with(self, owner: object, release: Callable[..., object], *arguments: Any) -> None:
-        """Calls `release` as soon as `owner` is gone. This suits resources that the driver keeps while work
-        uses them.
-        """
+        """Calls `release` as soon as `owner` is gone. This suits resources that the driver keeps while in use."""
         weakref.finalize(owner, _quietly, release, *arguments).atexit = False
 
     def new_event(self) -> int:

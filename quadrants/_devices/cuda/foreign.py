@@ -35,6 +35,7 @@ def adopt(context: CudaContext, foreign: Any) -> DeviceArray | None:
         if any(count % dtype.itemsize for count in (address, *strides)):
             raise _refusal("its elements are not aligned")
         _check_device(context, address)
+    # The memory must cover the array's whole span, which begins before the first element if a stride is negative.
     memory = ForeignMemory(context, address, 0, borrowed)
     begin, end = byte_span(DeviceArray(memory, 0, dtype, shape, strides))
     memory.address, memory.nbytes = address + begin, end - begin

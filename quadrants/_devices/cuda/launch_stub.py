@@ -26,10 +26,9 @@ _SCRATCH, _PROGRAM = (HEAD.index(Word(role)) for role in ("scratch", "program"))
 
 
 def _quotient(a: Term, b: Term) -> Term:
-    """Emits `a // b` for an estimate of a grid. It divides floats, which may round but, unlike integers,
-    cannot trap.
-    """
+    """Emits `a // b` for an estimate of a grid. It divides floats, which may round but cannot trap as integers can."""
     quotient = a.apply(ops.FLOOR, a.cast(f64) / b.cast(f64))
+    # A division by zero gives an infinity or NaN, which becomes 0, as it does in `Grid.iterations`.
     return (abs(quotient) < 2.0**62).select(quotient, 0).cast(i64)
 
 
@@ -75,7 +74,9 @@ class _StubBuilder:
         self.has_tensors = has_tensors.ne(0)
         self.program = program = Record(f, records.ProgramRecord, self.pack[_PROGRAM])
         self.functions = Record(f, records.Functions, program["functions"])
+        # On entry, this word is the host's scratch memory. `_run` replaces it by the GPU's.
         self.reply = self.pack[_SCRATCH]
+        # Room for the words of the task that is being dispatched, and for the value of each of its `Grid.steps`.
         self.words, self.values = (
             WordTable(f, self.reply + program[name]) for name in ("words_offset", "values_offset")
         )
@@ -122,9 +123,7 @@ class _StubBuilder:
         return self.result
 
     def _run_in_context(self, stream: Term) -> None:
-        """Emits code that grows the stream's scratch memory if necessary, and runs the program with our context
-        current.
-        """
+        """Emits code that grows the stream's scratch memory if necessary, and runs the program in our CUDA context."""
         f, program = self.f, self.program
         with f.labelled() as outside_context:
             self.stopped = outside_context
@@ -150,8 +149,9 @@ class _StubBuilder:
 
     @contextlib.contextmanager
     def _within_pytorchs_stream(self, own: Term) -> Iterator[None]:
-        """Orders the enclosed work after PyTorch's current stream, and that stream after the work, if there are
-        tensors.
+        """Orders the enclosed work after PyTorch's current stream, and that stream after the work.
+
+        The emitted code does nothing unless the launch has tensors.
         """
         f, theirs = self.f, self.f.variable(0)
         with f.when(self.has_tensors):
@@ -179,6 +179,8 @@ class _StubBuilder:
             with f.when(command["action"].eq(Action.ORDER)):
                 self._order(earlier, stream)
             with f.when(command["action"].eq(Action.REPEAT)), f.labelled() as ended:
+                # The loop ends if a task has set its flag, or if the status at the start of scratch memory reports a
+                # failure.
                 self._read(self.temporaries.address, command["flag"], 1)
                 f.leave_if(f.peek(self.temporaries.address, u8).ne(0), ended)
                 with f.when(self.program["may_fail"].ne(0)):
@@ -217,6 +219,7 @@ class _StubBuilder:
         if name == "const":
             return a
         if name == "argument":
+            # The operands are the word, its number of bits and whether it is signed. The two shifts extend the sign.
             unused_bits = c.ne(0).select(64 - b, 0)
             return self.words[a] << unused_bits >> unused_bits
         if name == "select":

@@ -71,6 +71,7 @@ def open_pool(context: CudaContext) -> Any:
 
 def reserve(context: CudaContext, nbytes: int, pooled: bool) -> CudaMemory:
     """Allocates memory with undefined contents. If `pooled`, neither allocating nor freeing waits for the GPU."""
+    # The size is rounded up to whole words, as `Device.allocate` promises.
     size = max(8, -(-nbytes // 8) * 8)
     refusal = f"cannot allocate {nbytes:,} bytes on {context.name}, which has {context.total_bytes:,} in all"
     if size > context.total_bytes:

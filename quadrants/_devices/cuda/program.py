@@ -69,9 +69,7 @@ class CudaProgram(GpuProgram):
             order(side, own)
 
     def launch_stub(self, module: Module) -> LaunchStub:
-        """Returns the native stub, or the Python one if the kernel prints or a grid needs an operation not in
-        `ESTIMATES`.
-        """
+        """Returns the native stub, or the Python one if the kernel prints or a grid needs more than `ESTIMATES` has."""
         in_python = super().launch_stub(module)
         interface, context = module.interface, self._streams.context
         operations = {step[0] for task in self.tasks for step in task.code[1].steps}
@@ -128,6 +126,7 @@ class CudaProgram(GpuProgram):
         """Returns the command that queues the task `number` on `stream`."""
         task, grid = self.tasks[number].code
         bindings = self.manifest.tasks[number].bindings
+        # If the host cannot count the iterations, the estimate is a constant that fills the device.
         steps = grid.steps or [("const", self.device.filling_blocks * grid.block_dim)]
         return Command(
             action=Action.DISPATCH,
@@ -145,6 +144,7 @@ class CudaProgram(GpuProgram):
 
 
 def _grow(device: GpuDevice, nbytes: int, stream: CudaStream) -> None:
+    """Gives a stream new scratch memory, with a surplus so that a slightly larger kernel needs no new allocation."""
     stream.give_scratch(device.allocate(nbytes + 4096))
 
 

@@ -2,8 +2,8 @@
 
 Every stream of ours is a *blocking* one: the driver orders its work with that of the legacy default stream, in both
 directions. Allocations, frees and copies all go to the default stream, so no memory is freed or read while a launch on
-any stream still uses it, and nothing has to track which stream has used what. Another library's stream
-need not be a blocking one, so a launch for it runs on one of ours, between two events.
+any stream still uses it, and nothing has to track which stream has used what. Another library's stream need not be a
+blocking one, so a launch for it runs on one of ours, between two events.
 """
 
 import contextlib
@@ -59,9 +59,7 @@ class CudaStream(DeviceStream):
         self._scratch = memory
 
     def drop_scratch(self) -> None:
-        """Frees the scratch memory, which threads' local arrays may have made very large. The next launch allocates
-        anew.
-        """
+        """Frees the scratch memory, which threads' local arrays may have made large. The next launch allocates anew."""
         self.workspace = None
         if not self._state.is_busy:
             self._state.scratch_bytes = 0

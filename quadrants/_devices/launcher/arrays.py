@@ -1,10 +1,10 @@
-"""The native form of the step `TakeArray`, which stores an array's words in the argument pack and finds its
-`ArrayInfo`.
+"""The native form of the step `TakeArray`: stores an array's words in the argument pack, and finds its `ArrayInfo`.
 
 Fields and ndarrays keep a descriptor, which holds both. A NumPy array is read through NumPy's C structure, and a
 PyTorch tensor through DLPack's exchange API. For anything else, the step's Python definition makes a descriptor.
 
 A function with the parameter `uncovered` emits a jump to that label for an object that it cannot read natively.
+`wanted` is the `ArrayRecord` that says what the kernel requires, and `info` describes the array that was given.
 """
 
 import ctypes
@@ -43,6 +43,8 @@ def take_array(m: Machine, step: CurrentStep) -> None:
     """
     f, number = m.f, step.record["number"]
     wanted, descriptor = m.array_record(number), f.variable(0)
+    # A jump to a label goes to the end of its region. So `read` continues with a filled view, `uncovered` with the
+    # Python definition, `described` with a descriptor, and `taken` with the finished info.
     with f.labelled() as taken:
         with f.labelled() as described:
             descriptor.set(wanted["captured"])
@@ -130,6 +132,7 @@ def _read_pytorch(m: Machine, tensor: Term, wanted: Record, info: Record, view: 
     m.require(wanted["takes_pytorch"].ne(0) & has_type & found["ndim"].eq(wanted["rank"]) & (address & size - 1).eq(0))
     info["permission"], info["tensor"] = Permission.WRITE, tensor
     info["is_on_device"] = info["is_borrowed"] = found["device_type"].ne(CPU)
+    # DLPack's strides count elements already, so `stride_shift` stays 0.
     for variable, value in zip(view, (address, found["shape"], found["strides"])):
         variable.set(value)
 
@@ -144,6 +147,7 @@ def _take_view(m: Machine, wanted: Record, info: Record, view: _ForeignView) -> 
     contiguity = f.variable(CONTIGUOUS)
     packed_stride = f.variable(1)  # The stride that the current axis would have in a contiguous array.
     below, above = f.variable(0), f.variable(1)  # The span of the array, in elements, relative to its first element.
+    # Of the least and the greatest extent, only two things matter: whether the array is empty, and whether it is wide.
     shortest, longest = f.variable(1), f.variable(0)
     with f.count(0, rank) as from_last:
         axis = rank - 1 - from_last

@@ -27,9 +27,7 @@ class Permission(enum.IntEnum):
 
 
 class ArrayInfo(NamedTuple):
-    """What the executor knows about one array. Each field is one word, and the first three are identities of
-    objects.
-    """
+    """What the executor knows about one array. Each field is one word, and the first three are objects' identities."""
 
     form: int
     array: int
@@ -44,9 +42,7 @@ class ArrayInfo(NamedTuple):
 
 
 class Descriptor(bytes):
-    """The bytes of an array's `ArrayInfo`, followed by its words of the argument pack. Each field and ndarray keeps
-    one.
-    """
+    """The bytes of an array's `ArrayInfo` and of its words in the argument pack. Each field and ndarray keeps one."""
 
     objects: tuple[Any, ...]  # This keeps alive the objects whose identities are in the bytes.
 

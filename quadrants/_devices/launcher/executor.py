@@ -105,8 +105,10 @@ def _run_program(m: Machine, result: MutableTerm, ended: Label) -> None:
         m.pack[_SEED] = f.call("PyLong_AsUnsignedLongLongMask", seed)
         m.release(seed)
     is_native, tensors = f.variable(stub["function"].ne(0)), f.variable(0)
+    # A stub that has a fallback is a GPU's. Its native function can take only arrays on the device that are ours or
+    # PyTorch's.
     with f.when(is_native & stub["call"].ne(0)), f.count(0, plan["array_count"]) as number:
-        info = m.info_of(number)  # See `NativeLaunchStub.fallback`.
+        info = m.info_of(number)
         is_native.set(is_native & info["is_on_device"].ne(0) & (info["is_borrowed"].eq(0) | info["tensor"].ne(0)))
         tensors.set(tensors + info["is_borrowed"])
     with f.when(is_native):
@@ -116,8 +118,7 @@ def _run_program(m: Machine, result: MutableTerm, ended: Label) -> None:
 
 
 def _run_natively(m: Machine, stub: Record, tensors: Term, is_native: MutableTerm, result: MutableTerm) -> None:
-    """Emits code that allocates scratch memory, calls the native stub, and decodes the reply if there is anything in
-    it.
+    """Emits code that allocates scratch memory, calls the native stub, and decodes any reply into `result`.
 
     If the stub returns `DECLINED`, the code clears `is_native`.
     """
@@ -126,12 +127,15 @@ def _run_natively(m: Machine, stub: Record, tensors: Term, is_native: MutableTer
     with f.when(memory.address.eq(0)) as has_no_memory:
         f.call("PyErr_NoMemory")
     with f.otherwise(has_no_memory):
+        # The address is rounded up to a cache line.
         scratch = (memory.address + (_CACHE_LINE - 1)) & -_CACHE_LINE
         f.call("memset", scratch, scratch.constant(0, i32), plan["reply_bytes"])
         m.pack[_SCRATCH], m.pack[_HOST], m.pack[_PROGRAM] = scratch, stub["host"], stub["program"]
         status = f.call(stub["function"], m.pack.address, tensors, result=i32)
         is_native.set(status.ne(DECLINED))
         with f.when(status.eq(0)):
+            # The reply begins with the status of a failure. With neither a failure nor a result, no Python code has to
+            # run.
             with f.when(f.peek(scratch, u32).ne(0) | plan["has_results"].ne(0)) as has_news:
                 reply = f.call("PyBytes_FromStringAndSize", scratch, plan["reply_bytes"])
                 _call_and_release(m, plan["finish"], result, reply)

@@ -30,9 +30,7 @@ def record_at(f: HostFunction, structure: type[ctypes.Structure], table: Term, n
 
 
 class TemporaryMemory:
-    """Memory that is on the stack if it is small, and otherwise on the heap. `address` is 0 if the allocation
-    failed.
-    """
+    """Memory that is on the stack if it is small, and otherwise on the heap. `address` is 0 if there was none."""
 
     def __init__(self, f: HostFunction, nbytes: Term) -> None:
         self.f, self._is_large = f, nbytes > _MOST_ON_STACK
@@ -60,6 +58,7 @@ class Machine:
         self.plan = plan = Record(f, PlanRecord, self.open(plan_handle))
         self.known = Record(f, KnownObjects, plan["known"])
         arrays = plan["array_count"]
+        # The sizes in bytes of the workspace's parts, in the order of the attributes below.
         sizes = [
             arrays.constant(ctypes.sizeof(Temporaries)),
             plan["word_count"] * 8,
@@ -122,9 +121,7 @@ class Machine:
         return self.f.call("PyType_IsSubtype", kind, self.known[name], result=i32).ne(0)
 
     def compare(self, first: Term, second: Term) -> Term:
-        """Emits a test of whether two objects are identical or equal. If the comparison raises, the launch is
-        declined.
-        """
+        """Emits a test of whether two objects are identical or equal. An exception declines the launch."""
         answer = self.f.variable(first.eq(second).cast(i32))
         with self.f.when(answer.eq(0)):
             answer.set(self.f.call("PyObject_RichCompareBool", first, second, first.constant(_EQUAL, i32), result=i32))
@@ -151,9 +148,7 @@ class Machine:
             self.f.call("Py_DecRef", thing, result=void)
 
     def truth(self, owned: Term) -> Term:
-        """Emits a test of whether the result of a call is true, and releases that result. An error declines
-        the launch.
-        """
+        """Emits a test of whether a call's result is true, and releases it. An exception declines the launch."""
         self.require(owned.ne(0))
         answer = self.f.call("PyObject_IsTrue", owned, result=i32)
         self.release(owned)
@@ -162,9 +157,7 @@ class Machine:
 
 
 class CurrentStep:
-    """The step that the executor is running: its `record`, the `value` that it acts on, and the place for its
-    result.
-    """
+    """The step that the executor is running: its `record`, the `value` that it acts on, and its result."""
 
     def __init__(self, m: Machine, record: Record, number: Term) -> None:
         self.m, self.record, self._position = m, record, number + 1
@@ -183,9 +176,7 @@ class CurrentStep:
         return owned
 
     def run_definition(self) -> Term:
-        """Emits a call of the step's Python definition, and declines the launch if that raises or returns
-        `MISMATCH`.
-        """
+        """Emits a call of the step's Python definition. An exception or a result of `MISMATCH` declines the launch."""
         m = self.m
         found = self.give(m.call(self.record["definition"], self.value))
         m.require(found.ne(m.known["mismatch"]))

@@ -23,15 +23,18 @@ def write_key(m: Machine) -> None:
     with f.count(0, count) as number:
         wanted, info = m.array_record(number), m.info_of(number)
         overlaps = info["overlaps_itself"].ne(0) & wanted["permission"].eq(Permission.WRITE)
+        # A member of a record array always has the contiguity ANY, as in `variants._contiguity`.
         contiguity = wanted["pitch_bytes"].ne(0).select(count.constant(ANY), info["contiguity"])
         key = f.variable(contiguity + overlaps.select(count.constant(OVERLAPS), 0))
         with f.when(wanted["short_word"].ne(0)):
             extent, outer_extent = m.pack[wanted["short_word"]], m.pack[wanted["short_word"] - 1]
             is_short = (extent <= LONGEST_SHORT_AXIS) & (outer_extent >= FEWEST_ROWS)
             key.set(key + is_short.select(extent * SHORT_EXTENT, 0))
+        # An array with only one word is a field, whose shape and strides are compiled in, so it has nothing to record.
         f.poke(m.key + number, (wanted["word_count"] > 1).select(key, CONTIGUOUS).cast(u8))
     with f.when(m.plan["order"].ne(0)):
         _sort(m, count)
+        # Each array is compared with the later ones that begin before it ends.
         with f.count(0, count) as position:
             first = m.order[position]
             end = m.info_of(first)["end"]
@@ -39,6 +42,7 @@ def write_key(m: Machine) -> None:
                 second = m.order[later]
                 f.break_if(m.info_of(second)["begin"] >= end)
                 _mark_if_shared(m, first, second)
+    # The context variable has a value only on a created stream.
     with f.when(m.plan["current_stream"].ne(0)):
         found = WordTable(f, f.reserve(8))
         m.require(f.call("PyContextVar_Get", m.plan["current_stream"], 0, found.address, result=i32).eq(0))
@@ -75,6 +79,8 @@ def _mark_if_shared(m: Machine, first: Term, second: Term) -> None:
     is_written = records[0]["permission"].eq(Permission.WRITE) | records[1]["permission"].eq(Permission.WRITE)
     with f.when(is_written & one["is_on_device"].eq(other["is_on_device"]) & (other["begin"] < other["end"])):
         have_no_gaps = one["contiguity"].eq(CONTIGUOUS) & other["contiguity"].eq(CONTIGUOUS)
+        # Intersecting ranges certainly share an element if neither array has gaps, or if both have the same first
+        # element.
         shares = f.variable(have_no_gaps | m.pack[records[0]["word"]].eq(m.pack[records[1]["word"]]))
         # Two captured fields may interleave, but they never share an element.
         may_share = records[0]["captured"].eq(0) | records[1]["captured"].eq(0)
@@ -87,9 +93,11 @@ def _mark_if_shared(m: Machine, first: Term, second: Term) -> None:
 
 def _are_disjoint_members(m: Machine, first: Record, second: Record) -> Term:
     """Emits a test of whether two arrays occupy disjoint bytes of records of one size, as members of one array do."""
+    # A size is never negative, so `are_apart` starts as false.
     size, are_apart = first["pitch_bytes"], m.f.variable(first["pitch_bytes"] < 0)
     with m.f.when(size.ne(0) & size.eq(second["pitch_bytes"])):
         distance = m.pack[second["word"]] - m.pack[first["word"]]  # After the sort, this is not negative.
+        # The remainder is the second member's offset from the first, within one record.
         distance -= size * size.apply(ops.QUOTIENT, distance, size)
         are_apart.set((distance >= first["member_bytes"]) & (distance + second["member_bytes"] <= size))
     return are_apart

@@ -212,6 +212,7 @@ class _MethodDef(Structure):
     _fields_: ClassVar = fields(name=ctypes.c_char_p, function=ctypes.c_void_p, flags=ctypes.c_int, doc=ctypes.c_char_p)
 
 
+# CPython's flag for a built-in function that takes exactly one argument.
 _METH_O = 8
 
 

@@ -1,7 +1,7 @@
-"""The native form of each kind of step: a fast path for the common objects, which calls the Python definition
-otherwise.
+"""The native form of each kind of step: a fast path for common objects, which calls the definition for any other.
 
-Each function emits the code for one `Opcode`, and `records.py` says what each opcode does.
+Each function emits the code for one `Opcode`, and `records.py` says what each opcode does. A step's *definition* is its
+method `run` in `_runtime/steps.py`.
 """
 
 from collections.abc import Callable
@@ -61,15 +61,14 @@ def _entries(m: Machine, step: CurrentStep) -> None:
 
 
 def _covered_integer(m: Machine, step: CurrentStep, uncovered: Label) -> Term:
-    """Emits the conversion of an integer to an i64, with a jump to `uncovered` if it is no integer or is out
-    of range.
-    """
+    """Emits the conversion of an integer to an i64. Another object or one out of range jumps to `uncovered`."""
     f, kind = m.f, m.type_of(step.value)
     with f.when(kind.ne(m.known["int"]) & kind.ne(m.known["bool"])):
         f.leave_if(~m.is_subclass(kind, "numpy_integer"), uncovered)
         # A `timedelta64` is a NumPy integer by class, but it cannot be converted to an index.
         f.leave_if(f.call("PyIndex_Check", step.value, result=i32).eq(0), uncovered)
     number = f.call("PyLong_AsLongLongAndOverflow", step.value, m.temporaries.address_of("overflow"))
+    # CPython returns -1 for an error and for an overflow, as well as for the number -1.
     with f.when(number.eq(-1)):
         m.require(f.call("PyErr_Occurred").eq(0))
         f.leave_if(m.temporaries["overflow"].ne(0), uncovered)
@@ -82,9 +81,7 @@ def _integer_bits(m: Machine, step: CurrentStep, uncovered: Label) -> Term:
 
 
 def _real_bits(m: Machine, step: CurrentStep, uncovered: Label) -> Term:
-    """Emits the conversion of a number to the bits of an f32 or an f64, with a jump to `uncovered` for other
-    objects.
-    """
+    """Emits the conversion of a number to the bits of an f32 or an f64. Another object jumps to `uncovered`."""
     f, kind = m.f, m.type_of(step.value)
     real = f.variable(kind.constant(0, f64))
     with f.when(kind.eq(m.known["float"]) | kind.eq(m.known["numpy_f64"]) | kind.eq(m.known["numpy_f32"])) as is_float:
@@ -100,9 +97,7 @@ def _number(m: Machine, step: CurrentStep) -> None:
 
 
 def _number_by(bits: Callable[[Machine, CurrentStep, Label], Term]) -> Callable[[Machine, CurrentStep], None]:
-    """Returns the native form of a step that stores a scalar. It tries `bits`, and falls back to the Python
-    definition.
-    """
+    """Returns the native form of a step that stores a scalar. It tries `bits`, and then the Python definition."""
 
     def take(m: Machine, step: CurrentStep) -> None:
         with m.f.labelled() as done:

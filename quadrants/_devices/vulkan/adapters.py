@@ -40,6 +40,7 @@ _TIED_WIDTHS: dict[int, list[tuple[int, ...]]] = {
     api.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY: [(32,), (16, 64)],
     api.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE: [(16, 32, 64)],
 }
+# The most bytes of push constants that we use, whatever the device allows.
 _MOST_PUSHED_BYTES = 256
 _NO_DRIVER = "no Vulkan driver found a device. Install your GPU's driver, or Mesa's lavapipe to run in software"
 
@@ -66,6 +67,7 @@ def float_modes(controls: Any, features: set[str]) -> set[str]:
     modes: set[str] = set()
     for mode, independence in independences.items():
         for widths in _TIED_WIDTHS[independence]:
+            # Every device has f32. A width that the device lacks cannot occur in a shader, so its mode does not matter.
             names = [f"shader{mode}Float{bits}" for bits in widths if bits == 32 or f"shaderFloat{bits}" in features]
             if all(getattr(controls, name) for name in names):
                 modes.update(names)
@@ -195,9 +197,7 @@ class Adapter:
         return int(control.maxComputeWorkgroupSubgroups) * self.subgroup_size
 
     def _feature_structs(self) -> tuple[Any, list[Any]]:
-        """Returns a blank chain of the feature structs that this device knows, and the structs in it that
-        hold flags.
-        """
+        """Returns a blank chain of the feature structs that this device knows, and those of them that hold flags."""
         first = api.PhysicalDeviceFeatures2()
         others = [struct() for struct, extension in _FEATURE_STRUCTS.items() if extension in (None, *self.extensions)]
         return _chain(first, *others), [first.features, *others]

@@ -87,6 +87,7 @@ class VulkanStruct(ctypes.Structure):
 
     def set(self, name: str, value: Any) -> None:
         """Sets a field. A ctypes object that is given for a pointer is kept alive, and its address is stored."""
+        # ctypes reads a pointer field as an int or as None.
         if isinstance(getattr(self, name), int | None) and not isinstance(value, int | bytes | None):
             self._pointees.append(value)
             value = ctypes.addressof(value)
@@ -331,9 +332,7 @@ def create(function: Callable[..., int], *arguments: Any) -> int:
 
 
 def enumerate_all(function: Callable[..., object], element: Any, *arguments: Any) -> list[Any]:
-    """Returns the list that a function enumerates. Vulkan needs two calls for that: for the count, and for the
-    elements.
-    """
+    """Returns the list that a function enumerates, by one call for the count and another for the elements."""
     count = u32()
     function(*arguments, ctypes.byref(count), None)
     elements = (element * count.value)()

@@ -50,9 +50,7 @@ def adapters() -> list[Adapter]:
 
 
 def open_queue() -> VulkanQueue:
-    """Returns the queue of the chosen device. If there is no device, it raises a `VulkanError` that says what to
-    install.
-    """
+    """Returns the queue of the chosen device, or raises a `VulkanError` that says what to install."""
     adapter = choose(adapters())
     with _lock:
         if adapter.handle not in _queues:

@@ -112,6 +112,7 @@ class VulkanDevice(GpuDevice):
 
 def _nesting(text: str) -> int:
     """Returns how deeply the branches in a SPIR-V module's text are nested."""
+    # `ends` is a stack, with the merge label of each branch that is still open.
     ends, deepest = list[str](), 0
     for end, label in re.findall(r"OpSelectionMerge (\S+)|(\S+) = OpLabel", text):
         if end:

@@ -33,9 +33,7 @@ _SPARES = 6
 
 
 def when_collected(owner: object, release: Callable[[], object]) -> None:
-    """Calls `release` after `owner` has gone, except at exit or in a forked child, where the driver must not
-    be called.
-    """
+    """Calls `release` after `owner` has gone, but not at exit or in a forked child, where the driver is unusable."""
     process = os.getpid()
 
     def release_in_same_process() -> None:
@@ -54,6 +52,7 @@ class BufferAllocation:
         if not staging:
             usage |= api.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | api.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
         self.buffer = buffer = api.create(vk.vkCreateBuffer, device, api.BufferCreateInfo(size=size, usage=usage))
+        # `release` sees the later value of this variable. Until then, freeing the null handle does nothing.
         memory = 0
 
         def release() -> None:
@@ -79,9 +78,7 @@ class BufferAllocation:
 
 
 def _memory_type(memory: Any, needs: Any, staging: bool) -> int:
-    """Returns the index of a memory type that meets `needs`: one that the host can map if `staging`, or else a local
-    one.
-    """
+    """Returns the index of a memory type that meets `needs`, and is mappable if `staging` or else device-local."""
     mappable = api.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | api.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
     cached = mappable | api.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
     for wanted in (cached, mappable) if staging else (api.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,):

@@ -85,7 +85,7 @@ class VulkanQueue:
         self._staging_memory = Allocator(adapter, device, StagingRange)
 
         self._lock = threading.RLock()
-        self._open: _CommandBatch | None = None
+        self._open_batch: _CommandBatch | None = None
         self._running: deque[_CommandBatch] = deque()
         self._spare_commands: list[int] = []
         # These two differ only if a submission was interrupted, and then the next submission makes up for it.
@@ -124,6 +124,7 @@ class VulkanQueue:
     def write(self, memory: BufferRange, offset: int, data: NDArray[np.uint8]) -> None:
         """Queues a copy of contiguous bytes to the device. The caller may change `data` as soon as this returns."""
         self._check_range(memory, offset, data.size)
+        # `vkCmdUpdateBuffer` needs an offset and a size that are multiples of four.
         if 0 < data.size <= _INLINE_BYTES and offset % 4 == data.size % 4 == 0:
             with self._lock:
                 destination = memory.allocation.buffer, memory.offset + offset
@@ -189,9 +190,7 @@ class VulkanQueue:
         return pipeline
 
     def dispatch(self, pipeline: Pipeline, blocks: int, pushed: bytes, in_use: Iterable[object]) -> None:
-        """Queues a shader. `in_use` must hold all the memory that the shader can reach, and is kept until it has
-        finished.
-        """
+        """Queues a shader. `in_use` must hold all the memory that the shader can reach, and is kept until it ends."""
         api.check_process(self._process)
         if blocks > self.adapter.max_blocks:
             raise api.VulkanError(f"{self.adapter.name} runs at most {self.adapter.max_blocks} blocks, not {blocks}")
@@ -210,7 +209,7 @@ class VulkanQueue:
         """
         api.check_process(self._process)
         with self._lock:
-            if self._open and self._open.blocks < _FEW_BLOCKS:
+            if self._open_batch and self._open_batch.blocks < _FEW_BLOCKS:
                 self._retire_finished()
                 if self._running:
                     return
@@ -220,10 +219,10 @@ class VulkanQueue:
         """Starts the commands that have been given so far, and returns the ticket of the last batch."""
         api.check_process(self._process)
         with self._lock:
-            if self._open is None and self._last_submitted == self._last_ticket.value:
+            if self._open_batch is None and self._last_submitted == self._last_ticket.value:
                 return self._last_submitted
             batch = self._batch()
-            self._open = None
+            self._open_batch = None
             self._barrier(batch.commands, api.VK_PIPELINE_STAGE_HOST_BIT, _BEFORE_HOST)
             self._vk.vkEndCommandBuffer(batch.commands)
             self._last_ticket.value = batch.ticket = self._last_ticket.value + 1
@@ -260,7 +259,7 @@ class VulkanQueue:
 
     def _batch(self) -> _CommandBatch:
         """Returns the batch that is being recorded, and begins one if there is none."""
-        if self._open is None:
+        if self._open_batch is None:
             if not self._spare_commands:
                 self._retire_finished()
             commands = api.handle(self._spare_commands.pop() if self._spare_commands else 0)
@@ -268,12 +267,13 @@ class VulkanQueue:
                 info = api.CommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
                 self._vk.vkAllocateCommandBuffers(self._device, byref(info), byref(commands))
             self._vk.vkBeginCommandBuffer(commands, byref(_BEGIN))
-            self._open = _CommandBatch(commands.value)
-        return self._open
+            self._open_batch = _CommandBatch(commands.value)
+        return self._open_batch
 
     def _record(self, *in_use: object) -> int:
-        """Returns the open command buffer, after a barrier that lets the next command see the effects of all earlier
-        ones.
+        """Returns the open command buffer, after a barrier that shows the next command the effects of all earlier ones.
+
+        The objects in `in_use` are kept alive until the batch has finished.
         """
         batch = self._batch()
         batch.in_use += in_use
@@ -284,11 +284,10 @@ class VulkanQueue:
         self._vk.vkCmdPipelineBarrier(commands, _STAGES, before, 0, 1, byref(barrier), 0, None, 0, None)
 
     def _allocate(self, allocator: Allocator, size: int) -> Any:
-        """Allocates memory. If there is none, it waits for the device and drops the spares before it tries
-        once more.
-        """
+        """Allocates memory. If there is none, it waits for the device, drops the spares, and tries once more."""
         api.check_process(self._process)
         if size > _INLINE_BYTES:
+            # Finished batches may hold memory that this request can reuse.
             self._retire_finished()
         try:
             return allocator.allocate(size)
