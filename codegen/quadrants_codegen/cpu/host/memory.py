@@ -98,7 +98,7 @@ class Record:
         """Returns a field as an atomic variable."""
         return Atomic(self.f, self.address_of(name), _field_types(self.structure)[name])
 
-    def nested(self, name: str, index: Value = 0) -> "Record":
+    def follow(self, name: str, index: Value = 0) -> "Record":
         """Returns the structure `field[index]`, for a field that is an array of structures or a pointer to some."""
         ctype = _field_types(self.structure)[name]
         first = self.address_of(name) if issubclass(ctype, ctypes.Array) else self[name]

@@ -40,5 +40,5 @@ def qd_allocate(f: HostFunction, worker: Record, size: Term) -> Term:
     """
     memory = allocate(f, worker, size)
     with f.when(memory.eq(0) & worker["number"].eq(0)):
-        worker.nested("launch").atomic("stop_reason").compare_exchange(0, StopReason.NO_MEMORY)
+        worker.follow("launch").atomic("stop_reason").compare_exchange(0, StopReason.NO_MEMORY)
     return memory

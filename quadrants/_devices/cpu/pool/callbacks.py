@@ -73,7 +73,7 @@ def check_signals_if_due(f: HostFunction, launch: Record) -> None:
 @host_function(Worker, i64, i64, result=u1)
 def qd_tell_host(f: HostFunction, worker: Record, data: Term, size: Term) -> Term:
     """Passes bytes to the Python callable in the pack's "host" word. Returns whether the launch has been stopped."""
-    launch = worker.nested("launch")
+    launch = worker.follow("launch")
     with _in_python(f, launch):
         message = f.call("PyBytes_FromStringAndSize", data, size)
         with f.when(message.ne(0)):

@@ -45,7 +45,7 @@ def qd_fork(
     A *grain* is the number of iterations that should stay together, and `cost` is the estimated number of instructions
     in one grain, or 0 if unknown. An ordered loop starts its grains in order, as they may wait for each other.
     """
-    launch = worker.nested("launch")
+    launch = worker.follow("launch")
     f.return_if(worker["number"].ne(0), launch["threads"])
     total = minimum(iterations, MOST_ITERATIONS).cast(i64)
     launch["iterations"] = launch["chunk_size"] = total
@@ -67,7 +67,7 @@ def qd_fork(
     launch["threads"], launch["chunk_size"] = threads, chunk_size
     launch["nonempty_ranges"] = f.term(-1, u64) >> (64 - ranges).cast(u64)
     with f.count(0, ranges) as number:
-        chunk_range = launch.nested("ranges", number)
+        chunk_range = launch.follow("ranges", number)
         chunk_range["next"] = divide(number * chunks, ranges)
         chunk_range["end"] = divide((number + 1) * chunks, ranges)
     f.call("memset", launch.address_of("stripe_locks"), f.term(0, i32), STRIPE_LOCKS)
@@ -81,7 +81,7 @@ def qd_fork(
 @host_function(Worker, result=i64)
 def qd_claim(f: HostFunction, worker: Record) -> Term:
     """Returns the first iteration of the worker's next piece, or -1 if there is none or the launch has been stopped."""
-    launch = worker.nested("launch")
+    launch = worker.follow("launch")
     with f.when(worker["position"].eq(worker["chunk_end"])):
         with f.when(worker["time_lost"].ne(0)):
             rest(f, worker)
@@ -114,7 +114,7 @@ def _claim_chunk(f: HostFunction, worker: Record) -> Term:
     The launch's `nonempty_ranges` spares each worker from trying every range before it ends. A range's bit is cleared
     a moment after its last chunk has gone, so a worker also keeps its own record of the ranges that it found empty.
     """
-    launch = worker.nested("launch")
+    launch = worker.follow("launch")
     with f.when(launch["threads"].eq(1)):  # The whole loop is chunk 0 of range 0.
         f.return_if(worker["empty_ranges"].ne(0), -1)
         worker["empty_ranges"] = 1
@@ -127,7 +127,7 @@ def _claim_chunk(f: HostFunction, worker: Record) -> Term:
         # The search starts at the worker's own range, and wraps around.
         from_own_range = candidates & (f.term(-1) << (worker["number"] & (MOST_RANGES - 1)))
         number = lowest_bit(from_own_range.ne(0).select(from_own_range, candidates))
-        bit, chunk_range = f.term(1) << number, launch.nested("ranges", number)
+        bit, chunk_range = f.term(1) << number, launch.follow("ranges", number)
 
         chunk = chunk_range.atomic("next").add(1, Order.RELAXED)
         with f.when(chunk.eq(chunk_range["end"] - 1)):

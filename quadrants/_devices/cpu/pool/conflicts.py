@@ -16,10 +16,10 @@ def conflict(f: HostFunction, first: Record, second: Record) -> Term:
     _find_intervals(f, first)
     _find_intervals(f, second)
     with (
-        f.count(0, first.nested("program")["written_count"]) as i,
-        f.count(0, second.nested("program")["written_count"]) as j,
+        f.count(0, first.follow("program")["written_count"]) as i,
+        f.count(0, second.follow("program")["written_count"]) as j,
     ):
-        a, b = first.nested("intervals", i), second.nested("intervals", j)
+        a, b = first.follow("intervals", i), second.follow("intervals", j)
         overlap = maximum(a["begin"], b["begin"]) < minimum(a["end"], b["end"])
         f.return_if(overlap & (a["has_plain_updates"] | b["has_plain_updates"]), True)
     return f.term(False, u1)
@@ -30,9 +30,9 @@ def _find_intervals(f: HostFunction, launch: Record) -> None:
     """Finds, once, the addresses of each array that the launch writes. A launch that is alone never needs them."""
     f.return_if(launch["has_intervals"])
     launch["has_intervals"] = True
-    program, pack = launch.nested("program"), WordTable(f, launch["pack"])
+    program, pack = launch.follow("program"), WordTable(f, launch["pack"])
     with f.count(0, program["written_count"]) as number:
-        array, interval = program.nested("written", number), launch.nested("intervals", number)
+        array, interval = program.follow("written", number), launch.follow("intervals", number)
         address = pack[array["address_word"]]
         begin, end = f.variable(address + array["begin"]), f.variable(address + array["end"])
         contiguous_stride = f.variable(1)

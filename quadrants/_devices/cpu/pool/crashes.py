@@ -22,7 +22,7 @@ def report_crash(f: HostFunction, signal: Term, information: Term, context: Term
     pool, launch = pool_state(f), current_launch(f)
     with f.when(launch.ne(0) & launch.ne(IN_PYTHON)):
         lock(f, pool.address_of("crash_lock"))  # This is never released, so other workers that crash stay silent.
-        program = Record(f, RunningLaunch, launch).nested("program")
+        program = Record(f, RunningLaunch, launch).follow("program")
         descriptor = f.term(_STANDARD_ERROR, i32)
         f.call(c_library(f).write, descriptor, program["crash_message"], program["crash_message_bytes"])
 

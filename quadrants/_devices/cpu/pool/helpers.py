@@ -35,7 +35,7 @@ def open_job(f: HostFunction, launch: Record) -> None:
     pool.atomic("helpers_wanted").store(count, Order.RELAXED)
     pool.atomic("job_state").add(_FIRST_SERIAL + IS_OPEN, Order.SEQ_CST)
     with f.count(0, count) as number:
-        helper = pool.nested("helpers", number)
+        helper = pool.follow("helpers", number)
         helper.atomic("is_invited").store(True, Order.SEQ_CST)
         wake(f, helper)
 
@@ -45,7 +45,7 @@ def _start_helpers(f: HostFunction, wanted: Term) -> Term:
     """Starts the threads that are missing. Returns `wanted`, or fewer if the system refuses a thread."""
     pool = pool_state(f)
     with f.count(pool["helpers_started"], wanted) as index:
-        helper = pool.nested("helpers", index)
+        helper = pool.follow("helpers", index)
         helper["number"] = index + 1
         gil = f.call("PyGILState_Ensure", result=i32)
         for owner, name in ((helper, "semaphore"), (pool, "launcher_semaphore")):

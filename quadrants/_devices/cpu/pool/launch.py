@@ -18,7 +18,7 @@ def qd_launch(f: HostFunction, pack: Term) -> Term:
     """Runs the program that an argument pack names. Returns 0, or -1 with a Python exception set."""
     launch = Record.on_stack(f, RunningLaunch, CACHE_LINE)
     launch["pack"], launch["program"] = pack, head_word(f, pack, "program")
-    launch["intervals"] = f.reserve(launch.nested("program")["written_count"] * ctypes.sizeof(ByteInterval))
+    launch["intervals"] = f.reserve(launch.follow("program")["written_count"] * ctypes.sizeof(ByteInterval))
     for name in ("stop_reason", "signals_checked_at", "resting_workers", "recalls"):
         launch[name] = 0
 
@@ -42,12 +42,12 @@ def qd_launch(f: HostFunction, pack: Term) -> Term:
 
 
 def _run_schedule(f: HostFunction, launch: Record) -> None:
-    program, scratch = launch.nested("program"), _scratch(f, launch)
+    program, scratch = launch.follow("program"), _scratch(f, launch)
     f.call("memset", scratch + program["bound_flags_offset"], f.term(0, i32), program["task_count"])
     position = f.variable(0)
     with f.loop():
         f.break_if(position.eq(program["step_count"]) | _has_ended(f, launch))
-        step = program.nested("steps", position)
+        step = program.follow("steps", position)
         position.set(position + 1)
         with f.when(step["task"] >= 0) as is_task:
             _run_task(f, launch, step["task"])
@@ -59,7 +59,7 @@ def _run_schedule(f: HostFunction, launch: Record) -> None:
 
 def _run_task(f: HostFunction, launch: Record, number: Term) -> None:
     """Runs a task as worker 0. If the task's loop gets helpers, they run the same function, and this waits for them."""
-    launch["function"] = launch.nested("program").nested("tasks", number)["function"]
+    launch["function"] = launch.follow("program").follow("tasks", number)["function"]
     launch["words"] = _task_words(f, launch, number)
     launch["threads"], launch["has_helpers"] = 1, False
     launch.atomic("launcher_is_working").store(True, Order.RELEASE)
@@ -72,8 +72,8 @@ def _run_task(f: HostFunction, launch: Record, number: Term) -> None:
 @host_function(Worker, i64, i64, result=u1)
 def qd_call(f: HostFunction, worker: Record, number: Term, frame: Term) -> Term:
     """Calls a task from a serial task, and returns whether the launch has ended. Python loads it at its first call."""
-    launch = worker.nested("launch")
-    task = launch.nested("program").nested("tasks", number)
+    launch = worker.follow("launch")
+    task = launch.follow("program").follow("tasks", number)
     with f.when(task.atomic("function").load(Order.ACQUIRE).eq(0)):
         request = f.reserve(8)
         f.poke(request, ~number)  # The complement tells this request from a `print`, which sends its message's number.
@@ -99,8 +99,8 @@ def _task_words(f: HostFunction, launch: Record, number: Term) -> Term:
     Each word has a pair of numbers: the index of a word of the argument pack, or a negative number for none, and a
     constant to add to that word.
     """
-    program, scratch = launch.nested("program"), _scratch(f, launch)
-    task = program.nested("tasks", number)
+    program, scratch = launch.follow("program"), _scratch(f, launch)
+    task = program.follow("tasks", number)
     words = WordTable(f, scratch + task["words_offset"])
     is_bound = scratch + program["bound_flags_offset"] + number
     with f.when(f.peek(is_bound, u8).eq(0)):

@@ -15,7 +15,7 @@ _WORDS_PER_LINE = CACHE_LINE // 8
 
 
 def _stripe_lock(worker: Record, number: Term) -> Term:
-    return worker.nested("launch").address_of("stripe_locks") + number
+    return worker.follow("launch").address_of("stripe_locks") + number
 
 
 @host_function(Worker, i64, i64, i64, result=i64)
@@ -63,7 +63,7 @@ def qd_next_stripe(f: HostFunction, worker: Record, merged: Term, stripes: Term)
         unlock(f, worker["stripe_lock"])
     f.return_if(merged.eq(stripes), -1)
 
-    position = divide(worker["number"] * stripes, worker.nested("launch")["threads"]) + merged
+    position = divide(worker["number"] * stripes, worker.follow("launch")["threads"]) + merged
     stripe = (position < stripes).select(position, position - stripes)
     # Neighbouring stripes share a lock. If a remainder chose it, evenly spaced workers could all want the same one.
     worker["stripe_lock"] = _stripe_lock(worker, divide(stripe * STRIPE_LOCKS, stripes))

@@ -16,7 +16,7 @@ def qd_safepoint(f: HostFunction, worker: Record) -> Term:
     The launching thread also checks for Ctrl-C here. If the loop's cost was unknown, the loop has now proved long
     enough to be worth helpers.
     """
-    launch = worker.nested("launch")
+    launch = worker.follow("launch")
     with f.when(worker["number"].eq(0)):
         with f.when((launch["threads"] > 1) & ~launch["has_helpers"]):
             open_job(f, launch)

@@ -1,11 +1,13 @@
-"""Makes launches that conflict take turns. `conflicts.py` says when two do.
+"""Host functions that make conflicting launches take turns.
 
-Every launch stands in one queue, which is a linked list. A launch is *blocked* while an earlier one conflicts with it.
+Several Python threads may launch kernels at once. Two launches *conflict* if they write the same bytes, and one of them
+does so without atomics (`conflicts.py`). Every launch therefore stands in one queue, which is a linked list, and is
+*blocked* while an earlier one conflicts with it.
 
 That alone could deadlock, since the earlier launch may be waiting, in a loop, for what the later one will write. A
-blocked launch therefore sets `must_park` in the one that blocks it. Each worker of that launch *parks* at its next
-`qd_wait`, where it is in the middle of no update. When all its workers have parked, the launch moves to the end of the
-queue.
+blocked launch therefore sets `must_park` in the one that blocks it. The compiler puts a call of `qd_wait` in each loop
+that may be waiting, at a point where no update is half done. There a worker sees the flag, and *parks* in `await_turn`.
+When all the workers of a launch have parked, the launch moves to the end of the queue.
 """
 
 from collections.abc import Iterator
@@ -35,9 +37,9 @@ def join_queue(f: HostFunction, launch: Record, is_nested: Term) -> None:
     """Puts a new launch at the end of the queue. Unless it is first, its first worker will look for conflicts.
 
     A nested launch comes from a signal handler or a `print` inside another launch, which cannot end before it does. A
-    nested launch therefore never waits.
+    nested launch therefore starts at once.
     """
-    launch["has_intervals"] = False
+    launch["has_intervals"] = False  # `conflicts.py` works out the addresses that it writes only on demand.
     launch["parked_workers"] = launch["turn"] = 0
     with _queue_locked(f):
         _append(f, launch)
@@ -54,7 +56,7 @@ def leave_queue(f: HostFunction, launch: Record) -> None:
 @host_function(Worker, result=u1)
 def await_turn(f: HostFunction, worker: Record) -> Term:
     """Parks a worker until its launch's next turn begins. Returns true if the launch was stopped instead."""
-    launch, since = worker.nested("launch"), now(f)
+    launch, since = worker.follow("launch"), now(f)
     may_go_on = f.variable(f.term(True, u1))
     with _queue_locked(f):
         turn = launch["turn"]
@@ -79,7 +81,8 @@ def _try_to_begin_turn(f: HostFunction, launch: Record) -> Term:
     A launch that has been running first moves to the end of the queue, as soon as all its workers have parked.
     """
     is_blocked = launch.atomic("is_blocked")
-    # The flag is set before the workers are counted, so a helper that enters afterwards sees the flag and parks.
+    # If `is_blocked` was clear, the launch has been running. It is set before the workers are counted, so a helper that
+    # enters the task afterwards sees it in `workers.work`, and parks.
     with f.when(~is_blocked.exchange(True, Order.SEQ_CST)):
         with f.when(count_workers(f, launch).ne(launch["parked_workers"])):
             is_blocked.store(False, Order.RELAXED)

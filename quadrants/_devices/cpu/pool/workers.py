@@ -55,7 +55,7 @@ def helper_main(f: HostFunction, helper: Record) -> None:
             entered = state.add(1, Order.SEQ_CST)
             with f.when(is_welcome(entered)):
                 last_serial.set(entered & SERIAL)
-                launch = pool.nested("job_launch")
+                launch = pool.follow("job_launch")
                 # With no chunk left, the helper would only clear its private copies of arrays and merge them.
                 with f.when(launch.atomic("nonempty_ranges").load(Order.RELAXED).ne(0)):
                     set_current_launch(f, launch.address)

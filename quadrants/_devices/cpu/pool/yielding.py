@@ -41,7 +41,7 @@ def qd_wait(f: HostFunction, worker: Record, since: Term) -> Term:
     f.return_if((waited <= YIELD_AFTER) | (elapsed(worker["yielded_at"], time) <= interval), since)
 
     # A worker that waits while all the others rest may be waiting for a later chunk, so it calls them back.
-    launch = worker.nested("launch")
+    launch = worker.follow("launch")
     with f.when(_count_awake(f, launch).eq(1)):
         launch.atomic("recalls").add(1, Order.RELAXED)
 
@@ -66,11 +66,11 @@ def rest(f: HostFunction, worker: Record) -> None:
     The last worker that is awake does not rest. A rest ends early if the loop runs out of chunks, if a waiting worker
     recalls the others, or if another launch wants its turn.
     """
-    launch, lost, since = worker.nested("launch"), worker["time_lost"], now(f)
+    launch, lost, since = worker.follow("launch"), worker["time_lost"], now(f)
     worker["time_lost"] = 0
     length = minimum(lost * _REST_FACTOR, _LONGEST_REST)
     recalls = launch.atomic("recalls").load(Order.RELAXED)
-    chunks = launch.nested("ranges", 0)  # A loop that waits has only one range, so that its chunks start in order.
+    chunks = launch.follow("ranges", 0)  # A loop that waits has only one range, so that its chunks start in order.
 
     launch.atomic("resting_workers").add(1, Order.SEQ_CST)
     with f.when(_count_awake(f, launch) > 0), f.loop():
