@@ -347,3 +347,17 @@ def test_a_request_is_not_held_back_while_its_loop_waits_for_the_answer():
     request, answer, was_answered = (np.zeros(1, np.int32) for _ in range(3))
     exchange(request, answer, was_answered)
     assert was_answered[0] == 1
+
+
+@pytest.mark.parametrize(("t", "ahead"), [(1, 1), (2**31 - 1, 1), (1, 2**31 - 1), (3, 2**31 - 1)])
+def test_a_private_range_whose_end_wraps_around_under_a_branch_that_is_not_taken(t, ahead):
+    @qd.kernel
+    def spread(rows: Array, places: Array, t: qd.i32):
+        for i in places:
+            for k in qd.static((0, ahead)):
+                if 0 <= t + k < rows.shape[0]:
+                    rows[t + k, places[i]] += 1
+
+    rows, places = np.zeros((4, 512), np.int32), np.arange(N, dtype=np.int32) % 512
+    spread(rows, places, t)
+    assert_array_equal(rows, np.outer([row - t in (0, ahead) for row in range(4)], np.bincount(places)))

@@ -159,6 +159,8 @@ class _WorkerPrivatiser(Rewriter):
         quarters = int(4 * _CELLS_PER_UPDATE * self.updates[array])
         affordable = iterations.apply(ops.MIN, iterations, 1 << 32) * quarters
         pays = (threads > 1) & (cells <= MOST_BYTES // array.type.size) & (cells * 4 <= affordable)
+        if index_range:  # The range is reversed if an index such as `t + 1` wraps around, under a branch not taken.
+            pays &= Term(b, b(ops.LE, *index_range))
         buffer = Buffer(f"{array.name}_copy", array.type, Space.SHARED, (None,))
         operands = begin.node, pays.select(end, begin).node, identity(self.ops[array], array.type)
         limit = (threads.eq(1).select(i64.highest, end) if array in self.speculative else end).node

@@ -26,14 +26,16 @@ from quadrants_codegen.target import Code, Target
 _Launch = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_char_p)
 
 
-class _Task(NamedTuple):
+class _LoadedCode(NamedTuple):
+    """The machine code of one task, in this process."""
+
     library: jit.Library
     function: int
     plainly_updated: list[int]  # The numbers of the task's words that hold the addresses of those arrays.
 
 
 class CpuProgram(Program):
-    """The pool's `qd_launch` runs it, as `NativeLaunchStub` describes, and releases the GIL meanwhile."""
+    """A kernel's loaded tasks. The pool's `qd_launch` runs them, and releases the GIL meanwhile."""
 
     def __init__(self, module: Module, build: Build, pool: Pool) -> None:
         self._entry, self._build = pool.symbols["qd_launch"], build
@@ -51,7 +53,11 @@ class CpuProgram(Program):
             self.tables.set_function(number, task.code.function)
 
     def _host(self, module: Module) -> Callable[[bytes], None]:
-        """What the launch calls with a record: that of a `print`, or the complement of the number of a task to load."""
+        """Returns the function that a running launch calls with a record of 64-bit words.
+
+        The first word is either the number of a `print`'s message, which its fields follow, or the complement of the
+        number of a task that must be loaded.
+        """
 
         def serve(record: bytes) -> None:
             number, *fields = memoryview(record).cast("Q")
@@ -63,6 +69,7 @@ class CpuProgram(Program):
         return serve
 
     def _load(self, module: Module, number: int) -> None:
+        """Compiles and loads a task that is being called for the first time."""
         if number not in self._tasks:  # Another thread may have been first.
             (self._tasks[number],) = self._build.load(module, [number])
         self.tables.set_function(number, self._tasks[number].code.function)
@@ -88,6 +95,8 @@ class CpuProgram(Program):
 
 
 class CpuDevice(CompilingDevice):
+    """This machine's processor. There is one device, with one pool, for the life of the process."""
+
     uses_host_memory = has_launch_stubs = True
     dlpack_device = dlpack.CPU
 
@@ -100,10 +109,11 @@ class CpuDevice(CompilingDevice):
         return jit.identity(self.processor)
 
     def compile(self, code: Code) -> bytes:
+        """Returns a task's object file, and the words that hold the addresses of its plainly updated arrays."""
         plain = sorted(code.lowering.words[Word("address", buffer)] for buffer in code.lowering.plainly_updated)
         return marshal.dumps((jit.compile(code.text, self.processor), plain), MARSHAL_VERSION)
 
-    def load(self, compiled: bytes) -> _Task:
+    def load(self, compiled: bytes) -> _LoadedCode:
         return _load(compiled, self.pool)
 
     def link(self, module: Module, build: Build) -> CpuProgram:
@@ -112,10 +122,10 @@ class CpuDevice(CompilingDevice):
 
 # LLVM never gives back all the memory of a library, so one that returns after `qd.init` is not linked again.
 @functools.lru_cache(maxsize=128)
-def _load(compiled: bytes, pool: Pool) -> _Task:
+def _load(compiled: bytes, pool: Pool) -> _LoadedCode:
     binary, plainly_updated = marshal.loads(compiled)
     library = jit.link(binary, [ENTRY], pool.symbols, has_variables=False)
-    return _Task(library, library[ENTRY], plainly_updated)
+    return _LoadedCode(library, library[ENTRY], plainly_updated)
 
 
 _devices: dict[Processor, CpuDevice] = {}

@@ -1,4 +1,4 @@
-"""LLVM's text to an object file, and an object file to code in this process."""
+"""Drives LLVM: compiles its text to an object file, and loads an object file into this process."""
 
 import ctypes
 import functools
@@ -34,6 +34,7 @@ _starting = threading.Lock()
 @functools.cache
 @uninterrupted
 def host() -> Processor:
+    """Returns the processor of this machine."""
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # Some systems do not say, and then the processor's name implies them.
@@ -42,7 +43,7 @@ def host() -> Processor:
 
 
 def identity(processor: Processor | None = None) -> str:
-    """All that an object file depends on, apart from its text."""
+    """Returns a text that names all that an object file depends on, apart from its source."""
     return f"{processor or host()}, llvmlite {llvmlite.__version__}"
 
 
@@ -68,7 +69,7 @@ def _new_machine(processor: Processor, level: int = 2) -> Any:
 
 @contextmanager
 def _machine(processor: Processor, level: int) -> Iterator[Any]:
-    """A target machine serves one thread at a time. It is kept, since it is slow to make and to use at first."""
+    """Lends a target machine to this thread. Machines are reused, since each is slow to make and to warm up."""
     idle = _idle_machines.setdefault((processor, level), [])
     try:
         machine = idle.pop()
@@ -79,7 +80,7 @@ def _machine(processor: Processor, level: int) -> Iterator[Any]:
 
 
 def _unlocked(name: str) -> Any:
-    """One of llvmlite's functions, without the lock that lets only one thread into LLVM.
+    """Returns one of llvmlite's C functions, without the lock that lets only one thread into LLVM.
 
     That is safe while each thread has a context and a target machine of its own.
     """
@@ -94,6 +95,7 @@ def _linker() -> Any:
 
 
 def _exceeds(text: str, size: tuple[int, int]) -> bool:
+    """Returns whether any function of a module has more lines or more basic blocks than `size` allows."""
     return any(part.count("\n") > size[0] or part.count(":\n") > size[1] for part in text.split("\ndefine "))
 
 
@@ -104,7 +106,7 @@ def _parse(text: str, machine: Any, context: Any) -> Any:
 
 
 def _pipeline(text: str) -> Sequence[str] | None:
-    """The names of the passes for a module, or None for LLVM's own `-O2`."""
+    """Returns the names of the passes to run on a module, or None for LLVM's own `-O2`."""
     if _exceeds(text, _HUGE):
         return ("simplify_cfg",)
     if text.startswith(FEW_PASSES) or _exceeds(text, _LARGE):
@@ -155,12 +157,12 @@ def _generate(text: str, processor: Processor, is_object: bool) -> bytes:
 
 
 def compile(text: str, processor: Processor | None = None) -> bytes:
-    """An object file, for this machine unless another is named. It may be kept under `identity()` and the text."""
+    """Returns an object file, for this machine unless another is named. Its cache key is `identity()` and the text."""
     return _generate(text, processor or host(), is_object=True)
 
 
 def assembly(text: str, processor: Processor | None = None) -> str:
-    """What `compile` gives, for reading."""
+    """Returns the code that `compile` would give, as assembly for people to read."""
     return _generate(text, processor or host(), is_object=False).decode()
 
 

@@ -29,9 +29,9 @@ def check_room() -> None:
 def merge(addresses: Sequence[int]) -> None:
     """Makes the pages of one library, from the lowest address to the highest, readable and executable.
 
-    LLVM loads a library into one block, but gives its constants, its tables of addresses and its code different
-    permissions, which makes three mappings. With equal permissions, Linux merges these and those of neighbouring
-    libraries into one. A failure here leaves the library as it was.
+    LLVM loads a library into one range of addresses, but gives its constants, its tables of addresses and its code
+    different permissions, which makes three mappings. With equal permissions, Linux merges these and those of
+    neighbouring libraries into one. A failure here leaves the library as it was.
     """
     if sys.platform == "linux":
         start = min(addresses) - min(addresses) % mmap.PAGESIZE

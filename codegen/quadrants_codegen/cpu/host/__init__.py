@@ -15,7 +15,7 @@ Calling `add_if_positive(f, counter, 1)` from another host function emits a call
 decorator is expanded where it is called, as a macro is. `module_text` gives the LLVM module.
 """
 
-from quadrants_codegen.cpu.host.definitions import Definition, host_function
+from quadrants_codegen.cpu.host.definitions import HostDefinition, host_function
 from quadrants_codegen.cpu.host.emitter import module_text
 from quadrants_codegen.cpu.host.functions import HostFunction, MutableTerm, Value
 from quadrants_codegen.cpu.host.memory import Atomic, Record, WordTable
@@ -23,7 +23,7 @@ from quadrants_codegen.cpu.host.ops import Order
 
 __all__ = [
     "Atomic",
-    "Definition",
+    "HostDefinition",
     "HostFunction",
     "MutableTerm",
     "Order",

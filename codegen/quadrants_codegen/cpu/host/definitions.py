@@ -16,7 +16,7 @@ _R = TypeVar("_R", bound=Term | None)
 
 
 @dataclass(frozen=True)
-class Definition(Generic[_P, _R]):
+class HostDefinition(Generic[_P, _R]):
     """A host function that other host functions can call, and that a module can export."""
 
     name: str
@@ -29,8 +29,9 @@ class Definition(Generic[_P, _R]):
     def parameter_types(self) -> list[Type]:
         return [parameter if isinstance(parameter, Type) else i64 for parameter in self.parameters]
 
-    def __call__(self, f: HostFunction, /, *arguments: _P.args, **_: _P.kwargs) -> _R:
+    def __call__(self, f: HostFunction, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
         """Emits a call of this function in `f`."""
+        assert not keywords, "A host function takes its arguments by position."
         f.callees[self.name] = self
         operands = [
             argument.address if isinstance(argument, Record) else f.term(cast(Any, argument), type)
@@ -57,6 +58,6 @@ class Definition(Generic[_P, _R]):
 
 def host_function(
     *parameters: Type | Structure, result: Type = void, saves_registers: bool = False
-) -> Callable[[Callable[Concatenate[HostFunction, _P], _R]], Definition[_P, _R]]:
-    """Makes the decorated function a `Definition` with the same name."""
-    return lambda body: Definition(body.__name__, body, parameters, result, saves_registers)
+) -> Callable[[Callable[Concatenate[HostFunction, _P], _R]], HostDefinition[_P, _R]]:
+    """Makes the decorated function a `HostDefinition` with the same name."""
+    return lambda body: HostDefinition(body.__name__, body, parameters, result, saves_registers)

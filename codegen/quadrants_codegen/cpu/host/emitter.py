@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from quadrants_codegen.cpu.conventions import FEW_PASSES
-from quadrants_codegen.cpu.host.definitions import Definition
+from quadrants_codegen.cpu.host.definitions import HostDefinition
 from quadrants_codegen.cpu.host.ops import GlobalVariable
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.cpu.target import CpuTarget
@@ -15,7 +15,7 @@ from quadrants_codegen.ir.types import Type, void
 from quadrants_codegen.llvm.emitter import LlvmEmitter, llvm_type
 from quadrants_codegen.target import Lowering
 
-_AnyDefinition = Definition[..., Any]
+_AnyDefinition = HostDefinition[..., Any]
 
 
 def module_text(exports: Sequence[_AnyDefinition], processor: Processor) -> str:
@@ -39,6 +39,7 @@ def module_text(exports: Sequence[_AnyDefinition], processor: Processor) -> str:
         declarations |= emitter.declarations
         header = _header(definition, processor, is_exported=f.name in exported)
         functions[f.name] = f"{header} {{\n{emitter.body()}\n}}"
+    # A cold start waits for this code, and LLVM's full pipeline would gain little in code that mostly calls and waits.
     return FEW_PASSES + "\n".join((declarations | functions).values())  # A definition replaces its declaration.
 
 

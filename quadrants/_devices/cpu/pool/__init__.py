@@ -61,6 +61,7 @@ class Pool:
         self.state.main_thread = threading.main_thread().ident or 0
         self.state.current_launch_key = _new_thread_local_key()
         self.state.memory_error, self.state.memory_error_message = id(MemoryError), id(_NO_MEMORY)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_NO_MEMORY))  # The pool outlives this module's globals.
         if os.name == "posix":
             os.register_at_fork(after_in_child=self._after_fork)
             self._install_crash_handler()

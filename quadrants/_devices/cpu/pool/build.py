@@ -18,13 +18,13 @@ from quadrants._devices.cpu.pool import (
     yielding,
 )
 from quadrants._devices.programs import compile_on_threads
-from quadrants_codegen.cpu.host import Definition, module_text
+from quadrants_codegen.cpu.host import HostDefinition, module_text
 from quadrants_codegen.cpu.processor import Processor
 
 
 def source(processor: Processor) -> str:
     """Returns the pool as an LLVM module."""
-    exports: list[Definition[..., Any]] = [
+    exports: list[HostDefinition[..., Any]] = [
         launch.qd_launch,
         launch.qd_call,
         chunks.qd_fork,

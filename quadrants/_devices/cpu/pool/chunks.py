@@ -1,8 +1,8 @@
 """Deals out the iterations of a parallel loop, with work stealing.
 
-The iterations are cut into chunks, and the chunks are divided into *ranges*, one for each thread. A worker starts on
-its own range, whose data is still in its cache at the next launch, and then steals chunks from the other ranges. It is
-given each chunk in pieces, so that it passes safepoints. A compiled task does this:
+The iterations are cut into chunks, and the chunks are divided into *ranges*, usually one for each thread. A worker
+starts on its own range, whose data is still in its cache at the next launch, and then steals chunks from the other
+ranges. It is given each chunk in pieces, so that it passes safepoints. A compiled task does this:
 
     qd_fork(worker, iterations, ...)
     while (begin := qd_claim(worker)) >= 0:
@@ -53,7 +53,7 @@ def qd_fork(
 
     grains, is_cost_known = divide_up(total, grain), cost.ne(0)
     work = (minimum(grains, _MOST_COUNTED_GRAINS) * cost).cast(u64)
-    shares = is_cost_known.select(minimum(divide(work, LEAST_SHARE), MOST_ITERATIONS).cast(i64), total)
+    shares = is_cost_known.select(divide(work, LEAST_SHARE).cast(i64), total)
     threads = minimum(minimum(pool_state(f).atomic("thread_limit").load(Order.RELAXED), most_threads), shares)
     f.return_if(threads <= 1, 1)
 
@@ -129,9 +129,9 @@ def _claim_chunk(f: HostFunction, worker: Record) -> Term:
         number = lowest_bit(from_own_range.ne(0).select(from_own_range, candidates))
         bit, chunk_range = f.term(1) << number, launch.follow("ranges", number)
 
-        chunk = chunk_range.atomic("next").add(1, Order.RELAXED)
-        with f.when(chunk.eq(chunk_range["end"] - 1)):
+        chunk, end = chunk_range.atomic("next").add(1, Order.RELAXED), chunk_range["end"]
+        with f.when(chunk.eq(end - 1)):
             nonempty.clear_bits(bit, Order.RELAXED)
-        f.return_if(chunk < chunk_range["end"], chunk)
+        f.return_if(chunk < end, chunk)
         worker["empty_ranges"] |= bit
     return f.term(-1)

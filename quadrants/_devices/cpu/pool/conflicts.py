@@ -27,7 +27,7 @@ def conflict(f: HostFunction, first: Record, second: Record) -> Term:
 
 @host_function(RunningLaunch)
 def _find_intervals(f: HostFunction, launch: Record) -> None:
-    """Finds, once, the addresses of each array that the launch writes. A launch that is alone never needs them."""
+    """Finds, once, the interval of bytes that each written array covers. A launch that is alone never needs them."""
     f.return_if(launch["has_intervals"])
     launch["has_intervals"] = True
     program, pack = launch.follow("program"), WordTable(f, launch["pack"])

@@ -14,14 +14,14 @@ _SIG_DFL, _SIG_IGN = 0, 1
 
 @host_function(i32, i64, i64)
 def report_crash(f: HostFunction, signal: Term, information: Term, context: Term) -> None:
-    """Handles SIGSEGV, SIGBUS and SIGABRT. It must not call Python, whose heap may be damaged.
+    """Handles SIGSEGV, SIGBUS and SIGABRT. It must not run Python code, since Python's heap may be damaged.
 
     If this thread is running a kernel, the handler prints that program's message. The signal then goes where it would
     have gone without this handler.
     """
     pool, launch = pool_state(f), current_launch(f)
     with f.when(launch.ne(0) & launch.ne(IN_PYTHON)):
-        lock(f, pool.address_of("crash_lock"))  # This is never released, so other workers that crash stay silent.
+        lock(f, pool.address_of("crash_lock"))  # This is never released, so other workers that crash stop here.
         program = Record(f, RunningLaunch, launch).follow("program")
         descriptor = f.term(_STANDARD_ERROR, i32)
         f.call(c_library(f).write, descriptor, program["crash_message"], program["crash_message_bytes"])

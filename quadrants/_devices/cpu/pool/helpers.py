@@ -81,7 +81,7 @@ def close_job(f: HostFunction, launch: Record) -> None:
     """Admits no more helpers, waits for those that are inside the job, and frees the helpers for other launches."""
     pool = pool_state(f)
     state = pool.atomic("job_state")
-    state.add(-IS_OPEN, Order.ACQ_REL)
+    state.clear_bits(IS_OPEN, Order.ACQ_REL)  # The bit is clear already in a child that was forked during the job.
     since = now(f)
     with f.loop():
         f.break_if((state.load(Order.ACQUIRE) & HELPERS_INSIDE).eq(0))

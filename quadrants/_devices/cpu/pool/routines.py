@@ -3,7 +3,7 @@
 from typing import Any
 
 from quadrants._devices.cpu.pool.common import lowest_bit, minimum
-from quadrants_codegen.cpu.host import Definition, HostFunction, WordTable
+from quadrants_codegen.cpu.host import HostDefinition, HostFunction, WordTable
 from quadrants_codegen.cpu.processor import Processor
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, f16, f32, i8, i16, i32, i64, u1, u16, u32
@@ -11,19 +11,19 @@ from quadrants_codegen.ir.types import Type, f16, f32, i8, i16, i32, i64, u1, u1
 # The bits of an f16 and of an f32.
 _F16_SIGN, _F16_INFINITY, _F16_NAN = 0x8000, 0x7C00, 0x7E00
 _F32_SIGN, _F32_INFINITY = 0x8000_0000, 0x7F80_0000
-_EXTRA_BITS = 13  # An f32 has so many more bits of mantissa.
-_EXTRA_BIAS = 127 - 15  # Its exponent has so much more bias.
+_EXTRA_BITS = 13  # An f32 has this many more bits of mantissa.
+_EXTRA_BIAS = 127 - 15  # Its exponent has this much more bias.
 
 
-def for_processor(processor: Processor) -> list[Definition[..., Any]]:
+def for_processor(processor: Processor) -> list[HostDefinition[..., Any]]:
     routines = [_mover(cell) for cell in (i8, i16, i32, i64)]
     if not processor.converts_f16:  # LLVM then calls functions with these names.
-        routines.append(Definition("__extendhfsf2", _f16_to_f32, [f16], f32))
-        routines.append(Definition("__truncsfhf2", _f32_to_f16, [f32], f16))
+        routines.append(HostDefinition("__extendhfsf2", _f16_to_f32, [f16], f32))
+        routines.append(HostDefinition("__truncsfhf2", _f32_to_f16, [f32], f16))
     return routines
 
 
-def _mover(cell: Type) -> Definition[..., Any]:
+def _mover(cell: Type) -> HostDefinition[..., Any]:
     """Defines the slow path of a masked wide access that would not be safe as one instruction."""
 
     def move(
@@ -41,7 +41,7 @@ def _mover(cell: Type) -> Definition[..., Any]:
                 f.poke(target + index * cell.size, f.peek(source + index * cell.size, cell))
             remaining.set(remaining & (remaining - 1))
 
-    return Definition(f"qd_move_{cell}", move, [i64, i64, i64, i64, i64, i64, u1], saves_registers=True)
+    return HostDefinition(f"qd_move_{cell}", move, [i64, i64, i64, i64, i64, i64, u1], saves_registers=True)
 
 
 def _f16_to_f32(f: HostFunction, x: Term) -> Term:

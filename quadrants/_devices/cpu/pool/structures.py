@@ -44,10 +44,7 @@ class NativeTask(Structure):
 
     _fields_: ClassVar = [
         ("function", c_int64),  # This is 0 until the task has been loaded.
-        (
-            "word_sources",
-            c_int64,
-        ),  # The address of the pairs that `Module.word_sources` gives.
+        ("word_sources", c_int64),  # The address of the pairs that `Module.word_sources` gives.
         ("word_count", c_int64),
         ("words_offset", c_int64),  # Where in scratch memory a launch keeps the task's words.
     ]
@@ -132,7 +129,7 @@ class RunningLaunch(Structure):
             # `yielding.py` uses these:
             "resting_workers": c_int64,
             "recalls": c_int64,  # A change of this number ends all rests.
-            # `turns.py` and `conflicts.py` use these, under the queue's lock:
+            # `turns.py` and `conflicts.py` use these. The queue's lock guards all but the last three, which are atomic.
             "next_in_queue": c_int64,
             "turn": c_int64,  # How many turns have begun after a wait.
             "parked_workers": c_int64,

@@ -27,7 +27,7 @@ def now(f: HostFunction) -> Term:
 
 
 def elapsed(since: Term, until: Term) -> Term:
-    """Returns the time between two readings of the clock. If the clock is set back, a wait only ends early."""
+    """Returns the time between two readings of the clock. It is never negative, even if the clock is set back."""
     return abs(until - since)
 
 

@@ -38,7 +38,7 @@ def work(f: HostFunction, launch: Record, number: Value) -> None:
 
 @host_function(Helper)
 def helper_main(f: HostFunction, helper: Record) -> None:
-    """The whole life of a helper's thread."""
+    """Runs a helper's thread, which waits for an invitation, takes part in that job, and then waits again for ever."""
     pool = pool_state(f)
     state, last_serial = pool.atomic("job_state"), f.variable(0)
 

@@ -3,8 +3,8 @@
 A loop that may be waiting for another thread calls `qd_wait`, which gives up the core now and then.
 
 If each chunk waits for the one before, workers that share a core would change places at every chunk, which is slow. A
-worker that lost its core while it waited therefore *rests* before it takes another chunk, when nobody is waiting for
-it. The chain of chunks is then left to about as many workers as there are cores. Times are in nanoseconds.
+worker that lost its core while it waited therefore *rests* between two chunks, where it holds up nobody. The chain of
+chunks is then left to about as many workers as there are cores. Times are in nanoseconds.
 """
 
 from quadrants._devices.cpu.pool.common import divide, minimum
