@@ -11,8 +11,9 @@ _FORMATS = (".png", ".jpg", ".svg", ".pdf")
 
 
 def progress(count: int, unit: str) -> Iterator[int]:
-    """Yields `range(count)`, with a progress bar on standard error. Without a terminal, only the full bar is
-    written.
+    """Yields `range(count)`, with a progress bar on standard error.
+
+    Without a terminal, only the full bar is written.
     """
     shown = -1
     for done in range(count + 1):

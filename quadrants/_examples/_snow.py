@@ -79,6 +79,7 @@ class Snow:
 
     @qd.kernel
     def step(self) -> None:
+        """Advances the simulation by `dt`: particles to grid, then the grid's own update, and grid to particles."""
         for node in qd.grouped(self.grid_mass):
             self.grid_v[node], self.grid_mass[node] = qd.Vector.zero(qd.f32, self.dimensions), 0.0
 

@@ -84,6 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Moves and bins the particles, and checks their numbers of neighbours against NumPy. Returns the exit status."""
     side = int(np.ceil(0.6 * options.particles**0.5))
     x, binned = (qd.ndarray(vec2, options.particles) for _ in range(2))
     cells, ranks, neighbours = (qd.ndarray(qd.i32, options.particles) for _ in range(3))

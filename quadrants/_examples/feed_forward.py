@@ -73,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Times the layer on the grid, and checks its result against NumPy. Returns the exit status."""
     comm, (rows, cols) = _ranks.world(), options.grid
     try:
         pipe = qd.GridPipe((rows, cols), qd.f32, (T, H), slots=options.slots, comm=comm)

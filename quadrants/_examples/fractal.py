@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Computes the image band by band, and checks it against plain Python. Returns the exit status."""
     image = np.zeros(((options.width + 1) // 2, options.width), np.float32)
     first_rows = range(0, len(image), BAND)
     start = time.perf_counter()

@@ -78,6 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Times the simulation, and checks it against NumPy and against one process. Returns the exit status."""
     comm, plate, steps = _ranks.world(), make_plate(options.size), options.steps
     if comm and comm.size > options.size:
         raise SystemExit("Each rank needs a row of its own. Choose a larger --size.")

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Prints the histogram, and compares its counts and its time with NumPy's. Returns the exit status."""
     # Multiples of 1/4096, so that no rounding can move a sample across the edge of a bin.
     samples = np.round(np.random.default_rng(0).standard_normal(options.samples, np.float32) * 4096) / 4096
     counts = np.zeros(16, np.int32)

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Simulates the snow, and checks that the grid holds all its mass. Returns the exit status."""
     snow, frames = Snow(options.particles, options.cells, options.dimensions), {}
     wanted = {int(share * (options.steps - 1)) for share in _MOMENTS}
     start = time.perf_counter()

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Routes random tokens, and compares the routes and the time with NumPy's. Returns the exit status."""
     # Rounded to f16, as a model's logits often are, so that some experts tie.
     logits = np.random.default_rng(0).standard_normal((options.tokens, EXPERTS)).astype(np.float16).astype(np.float32)
     experts, weights = np.zeros((options.tokens, K), np.int32), np.zeros((options.tokens, K), np.float32)

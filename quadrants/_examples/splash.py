@@ -100,6 +100,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Simulates the water, and checks the grid's mass and its active blocks. Returns the exit status."""
     water, frames = Water(options.particles, options.blocks), {}
     wanted = {int(share * (options.steps - 1)) for share in _MOMENTS}
     start = time.perf_counter()

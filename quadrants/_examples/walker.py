@@ -36,6 +36,7 @@ def _poses(walker: Walker) -> list[Any]:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Checks the gradient against finite differences, and then trains the walker. Returns the exit status."""
     walker = Walker(options.steps)
     found, expected = _slopes(walker)
     if not abs(found - expected) <= 0.02 * abs(expected) + 1e-6:

@@ -36,9 +36,7 @@ class Canvas:
         self._background: int | None = 0  # A fill that is still pending. `set_image` cancels it.
 
     def padded(self) -> NDArray[np.int32]:
-        """Finishes all pending drawing, and returns the pixels in the form that `raster` describes, with
-        padded rows.
-        """
+        """Finishes all pending drawing, and returns the pixels with their padded rows, as `raster` describes them."""
         if self._background is not None:
             self._pixels.fill(raster.OPAQUE | self._background)
             self._background = None

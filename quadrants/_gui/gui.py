@@ -105,9 +105,7 @@ class GUI(Drawing, Keys):
 
     @property
     def running(self) -> bool:
-        """Whether the program's loop should go on. Closing the window makes it False, and the program may set
-        it too.
-        """
+        """Whether the program's loop should go on. Closing the window makes it False, and so may the program."""
         self._receive()
         if self._is_running and self._is_long_unseen():
             _warn(f"{self.name!r} is hidden, so `gui.running` stays True until the program sets it. {_HOW_TO_SAVE}")
@@ -121,8 +119,9 @@ class GUI(Drawing, Keys):
 
     @property
     def fps_limit(self) -> float | None:
-        """The most frames that `show` displays in a second, or None for no limit. Without a display it has no
-        effect.
+        """The most frames that `show` displays in a second, or None for no limit.
+
+        Without a display it has no effect.
         """
         return self._fps_limit
 
@@ -176,8 +175,9 @@ class GUI(Drawing, Keys):
             self._next_frame_time = max(now, self._next_frame_time) + 1 / self._fps_limit
 
     def _stop(self, *keys: str, otherwise: BaseException | None = None) -> None:
-        """Tells the program to stop, through `running` and presses of `keys`. If it goes on, `show` raises
-        `otherwise`.
+        """Tells the program to stop, through `running` and presses of `keys`.
+
+        If the program goes on all the same, `show` raises `otherwise`.
         """
         self._is_running = False
         if otherwise and not self._end:

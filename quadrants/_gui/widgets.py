@@ -33,6 +33,8 @@ class Widget(WidgetValue):
 
 
 class Button(Widget):
+    """A button, which shows only its text. A click on it is reported as a press of `key`."""
+
     height, font_size = 40, 26
 
     def __init__(self, text: str, key: str) -> None:
@@ -44,6 +46,8 @@ class Button(Widget):
 
 
 class Slider(Widget):
+    """A label with a knob, which the user drags to set the value between a minimum and a maximum."""
+
     height = 40
 
     def __init__(self, text: str, minimum: float, maximum: float, step: float | None) -> None:

@@ -86,6 +86,7 @@ def diagnose(stops: Sequence[StoppedCell], departed: Mapping[int, str], heading:
         other = partner(stop.cell, stop.direction, stop.is_push)
         if not stop.direction:
             whom = "the host, which has fed no more"
+        # After a timeout, this rank does not know what the other cell is doing.
         elif heading:
             whom = f"cell {other}"
         elif stop.peer is not None and stop.peer in departed:

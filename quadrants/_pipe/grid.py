@@ -56,7 +56,9 @@ class Partition:
             crossing = (bands - 1) * columns + sum(height * (count - 1) for height, count in sizes)
             return max(height * -(-columns // count) for height, count in sizes), crossing, -bands
 
+        # A band needs a row and a rank, and can have at most one rank for each column.
         bands = min(range(-(-ranks // columns), min(rows, ranks) + 1), key=cost)
+        # For each band: its first row, its first rank, and the first column of each rank. Each list also has the end.
         self._tops, self._firsts = _cuts(rows, bands), _cuts(ranks, bands)
         self._lefts = [_cuts(columns, self._firsts[n + 1] - self._firsts[n]) for n in range(bands)]
 

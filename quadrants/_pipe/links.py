@@ -82,10 +82,10 @@ class Links:
         self.rows, self.columns = partition.rectangle(rank)
         self.cells = len(self.rows) * len(self.columns)
         self.table = MirroredArray(self.cells, OUTGOING + len(Direction))
+        # The number of links: link 0, each cell's incoming links, and then the proxies that `_connect` adds.
         self.count = 1 + self.cells * len(Direction)
-        self.remote_counters: list[
-            tuple[int, int, LinkName]
-        ] = []  # For each counter that this rank writes and another reads: its index, that rank, and the link's name.
+        # For each counter that this rank writes and another reads: its index, that rank, and the link's name.
+        self.remote_counters: list[tuple[int, int, LinkName]] = []
         self._connect()
         self.link_by_name = {name: counter // 2 for counter, _, name in self.remote_counters}
         self._sent_counts = [0] * len(self.remote_counters)
@@ -103,6 +103,7 @@ class Links:
         table[:, NUMBER] = row * self.partition.grid[1] + column
         table[:, INCOMING:OUTGOING] = np.arange(1, self.count).reshape(self.cells, -1)
         for direction, (down, right) in STEPS.items():
+            # A cell's outgoing link is its neighbour's incoming link for the same direction.
             table[:, OUTGOING + direction] = table[:, INCOMING + direction]
             table[:, OUTGOING + direction] += (down * len(columns) + right) * len(Direction)
         rim = {*itertools.product((rows[0], rows[-1]), columns), *itertools.product(rows, (columns[0], columns[-1]))}
@@ -165,6 +166,7 @@ class Links:
     def can_resume(self) -> bool:
         """Returns whether some cell's awaited counter has changed."""
         stops = self.stops.host
+        # A cell that is not waiting has zeros here, which name a counter of link 0. That counter is always 0.
         return bool((self.counters.host[stops[:, AWAITED]] != stops[:, SEEN]).any())
 
     def stopped(self, sites: Sequence[Site]) -> list[StoppedCell]:

@@ -32,7 +32,7 @@ _DATA, _FAILURE, _REPORT, _VERDICT = range(4)  # The kinds of message.
 _COUNTED = (_DATA, _FAILURE)  # The kinds that termination detection counts.
 
 # These times are in seconds.
-_SPIN = 0.0001
+_SPIN = 0.0001  # A wait polls without pause for this long, and then offers its core to other processes.
 _SHORT_WAIT = 0.002  # Most waits are shorter, and need neither a report nor a sleep.
 _LONGEST_SLEEP = 0.001
 # After a failure on one rank, a push or a pop from Python still waits this long for a healthy rank.
@@ -63,14 +63,20 @@ class MpiTransport(Transport):
         self.pipe_count = self.epoch = self.turn = 0
         self.sent: Counter[int] = Counter()
         self.received: Counter[int] = Counter()
+        # The sends that have not completed yet.
         self.requests: list[Any] = []
+        # The messages from a later epoch or turn.
         self.held: list[tuple[Any, ...]] = []
         self.failures: dict[int, GridPipeError] = {}  # The errors that other ranks have announced in this epoch.
+        # On rank 0, the latest report of each rank.
         self.reports: dict[int, _Report] = {}
+        # The epoch, the turn and the message counts when this rank last reported.
         self.reported: object = None
         # The error, if any, and whether all ranks have ended.
         self.verdict: tuple[GridPipeError | None, bool] | None = None
+        # How this rank's program has ended, if it has.
         self.departure: str | None = None
+        # Whether a verdict has said that all ranks have ended.
         self.is_over = False
 
     def attach(self, make: Callable[[], Links]) -> Links:
@@ -125,7 +131,7 @@ class MpiTransport(Transport):
             if (epoch, turn) > (self.epoch, self.turn):
                 self.held.append(message)
             elif epoch < self.epoch or (kind == _REPORT and turn < self.turn):
-                pass
+                pass  # It is stale. Data from an earlier turn still counts, since only an error empties the pipes.
             elif kind == _DATA:
                 has_data = True
                 if links := self.pipes.get(body[0]):
@@ -170,8 +176,9 @@ class MpiTransport(Transport):
         return False
 
     def report(self, reason: WaitReason) -> None:
-        """Reports to rank 0, if anything has changed since the last report. Rank 0 also gives the verdict
-        once it can.
+        """Reports to rank 0, if anything has changed since the last report.
+
+        Rank 0 also gives the verdict here, once all ranks have reported and no message is in flight.
         """
         state = self.epoch, self.turn, self.sent.total(), self.received.total()
         if state != self.reported:
@@ -228,6 +235,7 @@ def _pause(start: float) -> float:
     """
     waited = time.monotonic() - start
     if waited > _SHORT_WAIT:
+        # Sleeping for a small share of the time so far lengthens the wait only a little.
         time.sleep(min(waited / 32, _LONGEST_SLEEP))
     elif waited > _SPIN and hasattr(os, "sched_yield"):
         os.sched_yield()

@@ -28,6 +28,7 @@ from quadrants.tile._formulas import checked_shape
 from quadrants_codegen.ir.attributes import Position
 
 _WrongTile = also(QuadrantsRuntimeTypeError, ValueError)
+# A link's counters count to twice its slots, and must fit in an i32.
 _MOST_SLOTS = 1 << 29
 
 
@@ -144,9 +145,7 @@ class GridPipe(SharedArgument):
             return tile
 
     def __enter__(self) -> "GridPipe":
-        """Begins `with pipe:`. An exception that leaves the statement also makes the ranks that wait for this one
-        raise.
-        """
+        """Begins `with pipe:`. If an exception leaves the statement, the ranks that wait for this one raise too."""
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -177,6 +176,7 @@ class GridPipe(SharedArgument):
                 raise ValueError(f"Cell {cell} {cause}.")
             raise StoppedCell(cell, direction, False, _caller(), None).fault(cause, POP_ELSEWHERE)
         stop = links.stop(cell, direction, is_push, None)
+        # Python feeds SOURCE through the cell's own incoming link.
         link = links.link(cell, direction, is_push and direction is not Direction.SOURCE)
         if not link:
             error = stop._replace(position=_caller()).fault()

@@ -121,11 +121,13 @@ class PipeExtension(Extension):
             if is_push:  # The ring is full while they are `slots` apart. Link 0 is always both empty and full.
                 blocking = link.eq(0).select(count, (count >= slots).select(count - slots, count + slots))
             b.exit_if(counter(awaited).ne(blocking).node)
+            # These are the columns SITE, DIRECTION, AWAITED and SEEN.
             for number, value in enumerate((site, direction, awaited.node, blocking.node)):
                 b.store(stops, value, [loop.cell, const(i32, number)])
             b.emit(YIELD)
         b.emit(ops.GRID_FENCE)
         link, slots, count = read_state()
+        # The count is below `2 * slots`, so this is `count % slots` without a division.
         yield link.node, (count >= slots).select(count - slots, count).node
         b.emit(ops.GRID_FENCE)
         following = (count + 1).eq(slots * 2).select(0, count + 1)

@@ -12,7 +12,7 @@ from quadrants._pipe.faults import StoppedCell
 from quadrants._pipe.links import Links, MirroredArray, Site
 from quadrants._pipe.transport import Transport, WaitReason
 
-STAGE, HAS_BEGUN = range(2)  # The cells of `HostDriver.progress`.
+STAGE, HAS_BEGUN = range(2)  # The entries of `HostDriver.progress`: the stage, and whether its cells have started.
 
 
 class LocalPipe(NamedTuple):
@@ -65,6 +65,7 @@ class HostDriver:
         self.pipes = list(dict.fromkeys(local for stage in stages for local in stage.pipes))
         self.transports = sorted({local.transport for local in self.pipes}, key=id)
         mirrors = [progress, *(part for local in self.pipes for part in (local.links.counters, local.links.stops))]
+        # Only the arrays on a GPU need to be uploaded and downloaded.
         self.copies = [mirror for mirror in mirrors if mirror.is_copy]
 
     def __call__(self, launch: Callable[[], Any], locked: int = 0) -> Any:
@@ -103,9 +104,7 @@ class HostDriver:
         return result
 
     def exchange(self, launch: Callable[[], Any]) -> Any:
-        """Launches the kernel once. It feeds and uploads the links first, and then sends their changes to
-        other ranks.
-        """
+        """Feeds and uploads the links, launches the kernel once, and sends the links' changes to other ranks."""
         for links, _, _ in self.pipes:
             links.refill()
         for mirror in self.copies:

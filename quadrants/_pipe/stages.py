@@ -93,12 +93,13 @@ class _StageRewriter(Rewriter):
     """Copies a kernel's tasks into a new body, in which each task runs only if the launch has reached its stage."""
 
     def __init__(self, trace: KernelTrace, stage: Buffer, is_first: Buffer) -> None:
-        """The slot `stage` holds the stage that is to run, and `is_first` whether it starts from its top or resumes."""
+        """Takes two slots: `stage` holds the stage that is to run, and `is_first` whether that starts or resumes."""
         super().__init__()
         self.trace, self.b, self.stage, self.is_first = trace, trace.b, stage, is_first
         self.threads = const(i32, _max_threads(trace.config))
         self.stages: list[PipeStage] = []
         self.has_tail = False  # Whether code follows the last stage.
+        # The array that replaces each buffer in scratch memory.
         self.persistent: dict[Buffer, Buffer] = {}
         # While a cell's body is copied, this has the replacements for its `index` and `iteration` nodes.
         self.positions: dict[Op, Node] = {}
@@ -111,9 +112,7 @@ class _StageRewriter(Rewriter):
         return self.b(ops.EQ, self.b.load(self.stage), len(self.stages))
 
     def is_due(self) -> Node:
-        """Emits the test of whether this stage's ordinary code should run, which it does only once, before
-        the cells.
-        """
+        """Emits the test of whether this stage's ordinary code should run. That code runs once, before the cells."""
         return self.b(ops.AND, self.is_in_stage(), self.b.load(self.is_first))
 
     def emit_steps(self, steps: list[Step[Region]]) -> None:
@@ -129,8 +128,9 @@ class _StageRewriter(Rewriter):
                 b.exit_if(b.cast(b.load(self.persistent[step.until]), u1), ops.LEAVE, end)
 
     def emit_task(self, task: Region) -> None:
-        """Copies one task. A parallel loop is skipped by giving it no iterations, since it must stay at the
-        top level.
+        """Copies one task.
+
+        A parallel loop must stay at the top level, so it is skipped by giving it no iterations, and not by an `if`.
         """
         b, loop = self.b, parallel_loop(task)
         self.has_tail = True
@@ -164,8 +164,10 @@ class _StageRewriter(Rewriter):
                 cell = b.emit(ops.INDEX, i32, attr=0)
                 state = b(ops.SELECT, self.can_go_on(cells, cell, ops.LOAD), const(i32, _CAN_GO_ON), zero)
                 for stops, _ in cells.waits:
+                    # A cell's site is 0 if it has finished, and at least 1 if it waits, so the minimum is its state.
                     state = b(ops.MAX, state, b(ops.MIN, b.load(stops, [cell, const(i32, SITE)]), _WAITS))
                 b.access(ops.ATOMIC_MAX, found, (), state)
+            # After this stage's first round, its cells resume. A launch that skips the stage leaves `is_first` alone.
             b.store(self.is_first, b(ops.AND, b.load(self.is_first), b(ops.NOT, is_in_stage)))
             b.exit_if(b(ops.NE, b.load(found), _CAN_GO_ON), ops.LEAVE, end)
         if cells.stage.pipes[0].transport.ranks == 1:  # Otherwise, only the host knows when all ranks have finished.
@@ -182,9 +184,7 @@ class _StageRewriter(Rewriter):
         return has_changed
 
     def return_results(self) -> None:
-        """Copies the kernel's results from their persistent arrays back to scratch memory, where the host
-        reads them.
-        """
+        """Copies the kernel's results from their persistent arrays back to scratch memory, for the host to read."""
         b = self.b
         if results := [cell for cell in self.trace.kernel.results if cell in self.persistent]:
             self.has_tail = True

@@ -84,6 +84,7 @@ class _BitSlicer:
         self.variables: dict[Any, _Value] = {}
         # For each open labelled region and loop, the lanes that have jumped to its end.
         self.exited: dict[object, Term] = {}
+        # The loops and the calls that are being run, the innermost last.
         self.loops: list[Node] = []
         self.calls: list[Node] = []
 
@@ -98,6 +99,7 @@ class _BitSlicer:
         if isinstance(value, list):
             return value
         if isinstance(value, _Ramp):
+            # These are the planes of the lanes' own numbers: 0b...1010, 0b...1100, and so on.
             numbers = [sum((lane >> k & 1) << lane for lane in range(self.lanes)) for k in range(value.first.type.bits)]
             return planes.add(self.planes(value.first), [*map(self.zero.constant, numbers)])
         if value.type.is_float:
@@ -131,16 +133,19 @@ class _BitSlicer:
         """
 
         def before(end: Term, is_included: bool) -> Term:
+            """Returns the mask of the lanes before the one where `first + lane == end`, which may be included."""
             count = minimum((end - first).cast(unsigned(first.type.bits)), self.lanes).cast(self.zero.type)
-            return ~count.apply(ops.SHL, -1, count + is_included)
+            return ~count.apply(ops.SHL, -1, count + (1 if is_included else 0))
 
         wraps = before(first.constant(first.type.highest), True)
+        # The answer flips where each of the two masks ends, and the third term decides which way it starts.
         return before(limit, or_equal) ^ wraps ^ planes.broadcast(first <= limit, self.zero)[0]
 
     # ------------------------------------------------------------ control
 
     def run_loop(self, loop: Node) -> None:
         """Emits the sliced form of the loop over a word's elements, whose index is the number of the lane."""
+        # The number of accesses to each buffer in the whole loop.
         self.uses = _uses([loop])
         self.values[loop] = _Ramp(self.zero.constant(0, loop.type))
         self.iterate(loop)
@@ -157,6 +162,7 @@ class _BitSlicer:
         self.exited[target] = self.zero
         self.run(region)
         arrived = self.exited.pop(target)
+        # Unless some lanes have jumped further out, the mask is the old one again, which needs no code.
         self.active = before if self.exited == others else self.active | arrived
 
     def run(self, region: Region) -> None:
@@ -218,6 +224,7 @@ class _BitSlicer:
             if not is_const(self.active.node, 0):
                 self.run(region)
             ends |= self.active
+        # Unless some lanes have jumped out, the mask is the old one again, which needs no code.
         self.active = before if self.exited == exited else ends
 
     # ------------------------------------------------------------ memory
@@ -289,6 +296,7 @@ class _BitSlicer:
                 bits, mask = self.planes(self.value(access.stored))[0], self.active
                 self.store_word(packing, indices, *(count.apply(to_word, each, count) for each in (bits, mask)))
         if access.stored is None:
+            # The planes above the lowest are the sign extension of the one bit.
             extension = loaded if packing.members[0].format.is_signed else self.zero
             self.values[access.loaded] = [loaded] + [extension] * (access.loaded.type.bits - 1)
 

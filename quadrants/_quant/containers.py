@@ -53,6 +53,7 @@ class BitpackedFields(Placeable):
     """
 
     def __init__(self, max_num_bits: int) -> None:
+        # `_used` counts the bits of the word that have been given to fields, from the lowest.
         self._packing, self._used = Packing(_new_words(max_num_bits), []), 0
 
     def place(self, *args: Any, shared_exponent: bool = False) -> None:

@@ -184,7 +184,8 @@ class QuantField(Companions, InteropMethods, Placeable, Indexable, Loopable, Des
             return
         numbers = self._converted(val, self._element_shape)
         # If the words hold no other field, they are all set to one number, and need not be read.
-        fills_words = sum(len(packing.members) for packing in dict(self._locations())) == len(numbers)
+        packings = {packing for packing, _ in self._locations()}
+        fills_words = sum(len(packing.members) for packing in packings) == len(numbers)
         if not fills_words and (self._sparse or transfers.is_large(self)):
             Services.launch_unobserved(transfers.fill_elements, self, np.array(numbers))
         else:

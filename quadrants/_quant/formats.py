@@ -54,6 +54,7 @@ class IntFormat(QuantFormat):
 
     def decode(self, code: Term) -> Term:
         spare = code.type.bits - self.bits
+        # Shifting up and then arithmetically down again extends the sign.
         extended = (code << spare).cast(signed(code.type.bits)) >> spare if self.is_signed else code
         return extended.cast(self.compute)
 
@@ -111,7 +112,8 @@ class FloatFormat(QuantFormat):
 
     @property
     def digits(self) -> int:
-        return self.own_bits - self.is_signed
+        """The number of bits for the digits alone."""
+        return self.own_bits - 1 if self.is_signed else self.own_bits
 
     @property
     def _offset(self) -> int:
@@ -138,6 +140,7 @@ class FloatFormat(QuantFormat):
     def encode(self, value: Term) -> Term:
         magnitude, sign = self._split(value)
         dropped = FRACTION_BITS - self.digits
+        # Adding half of the last digit rounds to the nearest, and a carry out of the digits raises the exponent.
         rounded = self._limited(magnitude + (1 << dropped >> 1))
         exponent, digits = rounded >> FRACTION_BITS, (rounded & _LEADING_ONE - 1) >> dropped
         return (exponent > self._offset).select((exponent - self._offset << self.own_bits) | sign | digits, 0)
@@ -153,6 +156,8 @@ class FloatFormat(QuantFormat):
         The scaling is done on the bits, since a GPU may flush a subnormal factor to zero.
         """
         digits = code & (1 << self.digits) - 1
+        # The highest digit has the weight that the exponent gives. `raised` is that scaling, as a change to an f32's
+        # exponent.
         raised = exponent + self._offset - (127 + self.digits - 1) << FRACTION_BITS
         magnitude = digits.cast(i32).cast(f32).bitcast(u32) + raised
         return self._joined(magnitude, code, digits.eq(0) | (magnitude.cast(i32) < _LEADING_ONE))
@@ -167,6 +172,8 @@ def encode_shared(formats: Sequence[FloatFormat], values: Sequence[Term]) -> tup
     codes = []
     for format, magnitude, (_, sign) in zip(formats, magnitudes, parts):
         exponent, significand = magnitude >> FRACTION_BITS, (magnitude & _LEADING_ONE - 1) | _LEADING_ONE
+        # A smaller value is shifted further, to align it with the shared exponent. One extra bit is kept for rounding.
+        # The shift stops at 31, which already gives 0.
         halves = significand >> minimum(top - exponent + (FRACTION_BITS - format.digits), 31)
         digits = minimum(halves + 1 >> 1, (1 << format.digits) - 1)
         codes.append(((top > offset) & (exponent > 0)).select(digits | sign, 0))

@@ -56,6 +56,7 @@ def write_all(packing: Packing, values: Mapping[PackedMember, NDArray[Any]]) -> 
     is_whole = len(values) == len(packing.members)
     old = HostTerm(words._type.convert(0) if is_whole else words.to_numpy())
     new = _values(write(old, packing.members, terms))
+    # If `new` is one number, it is repeated for each element of a word, and every word gets that pattern.
     if new.ndim:
         words.from_numpy(packing.gather(new))
     else:

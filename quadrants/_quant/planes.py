@@ -20,6 +20,7 @@ Planes = list[Term]  # There is a plane for each bit of the value's type, the lo
 def broadcast(value: Term, zero: Term) -> Planes:
     """Returns the planes of a value that is the same in all lanes. `zero` has the type of a word."""
     bits = value.cast(u32 if value.type is u1 else unsigned(value.type.bits))
+    # Negating a bit gives a word of all zeros or of all ones.
     return [zero - (bits >> k & 1).cast(zero.type) for k in range(value.type.bits)]
 
 

@@ -56,7 +56,10 @@ def with_earlier_values(packing: Packing, indices: Sequence[Scalar], values: _Va
 
 
 def _is_same_word(region: Region, earlier: _WordStore, indices: Sequence[Scalar]) -> bool:
-    """Returns whether `earlier` is in this region, has the same indices, and is followed by no array write or fence."""
+    """Returns whether a store at `indices` is sure to find the word as the store `earlier` left it.
+
+    That holds if `earlier` is in this region, has the same indices, and is followed by no array write or fence.
+    """
     for node in reversed(region):
         if node is earlier.last_node:
             return all(_is_same(region, a.node, b.node) for a, b in zip(earlier.indices, indices))

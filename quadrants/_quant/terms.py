@@ -17,6 +17,7 @@ _ON_ARRAYS: dict[Op, Callable[..., Any]] = {
     ops.SELECT: np.where,
     ops.MIN: np.minimum,
     ops.MAX: np.maximum,
+    # Halves round away from zero, unlike in `np.round`.
     ops.ROUND: lambda x: np.trunc(x) + np.copysign((abs(x - np.trunc(x)) >= 0.5).astype(x.dtype), x),
 }
 
@@ -31,6 +32,7 @@ class HostTerm(Term):
         self.values, self.type = values, BY_DTYPE[values.dtype]
 
     def apply(self, op: Op, *operands: Term | float) -> "HostTerm":
+        # A plain number takes the type of the last term, since the first may be the condition of a `select`.
         type = [operand.type for operand in operands if isinstance(operand, Term)][-1]
         evaluate = _ON_ARRAYS.get(op) or op.evaluate
         assert evaluate

@@ -130,7 +130,8 @@ def fixed(
     name, given = ("max_value", max_value) if scale is None else ("scale", scale)
     if not 0 < given < math.inf:
         raise _BadType(f"`{name}` must be positive and finite, not {given}.")
-    step = builtins.float(given) / (2 ** (bits - signed) if scale is None else 1)
+    magnitude_bits = bits - 1 if signed else bits
+    step = builtins.float(given) / (2**magnitude_bits if scale is None else 1)
     format = FixedFormat(bits, signed, type, step)
     if not (least := builtins.float(np.finfo(format.working.dtype).tiny)) <= step <= 1 / least:
         raise _BadType(f"A step of {step} is beyond the range of {format.working}.")
@@ -144,5 +145,6 @@ def float(exp: builtins.int, frac: builtins.int, signed: bool = True, compute: A
     """
     if compute is not None and scalar_type(compute) is not f32:
         raise _BadType(f"A quantised float is computed in f32, not in {scalar_type(compute)}.")
-    exp, frac = _count("exp", exp, 1, 8), _count("frac", frac, 1, FRACTION_BITS + bool(signed))
+    exp = _count("exp", exp, 1, 8)  # Neither part may have more bits than it has in an f32.
+    frac = _count("frac", frac, 1, FRACTION_BITS + 1 if signed else FRACTION_BITS)
     return QuantType((FloatFormat(exp + frac, bool(signed), f32, exp),))

@@ -35,9 +35,11 @@ def claim(
     expected, rounds, own = (b.variable(name, const(i32, 0)) for name in ("expected", "rounds", "own"))
     with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
         wanted, held = Term(b, b.load(expected)), Term(b, b.load(own))
+        # A thread that holds a slot tries to publish it. Any other tries to claim the entry, by lowering it by 1.
         seen = arrays.access(ops.ATOMIC_CAS, table, entry, wanted, (held > ZERO_SLOT).select(held, wanted - 1))
         latest = b.variable("latest", seen.node)
         is_done = b.variable("is_done", ((seen > ZERO_SLOT) | seen.eq(wanted)).node)
+        # The claim has succeeded. Publishing fails only if another thread has taken the claim over meanwhile.
         with b.when((seen.eq(wanted) & held.eq(ZERO_SLOT)).node):
             slot = _take_slot(arrays, level, origin)
             seen = arrays.access(ops.ATOMIC_CAS, table, entry, wanted - 1, slot)
@@ -49,6 +51,7 @@ def claim(
         waited = (Term(b, b.load(rounds)) + 1) & (_ROUNDS_BEFORE_TAKEOVER - 1)
         b.store(rounds, waited.node)
         may_take_over = waited.eq(0) | (Term(b, b.load(own)) > ZERO_SLOT)
+        # While another thread's claim stands, a compare-and-swap that expects 0 only reads the entry.
         b.store(expected, may_take_over.select(Term(b, b.load(latest)), 0).node)
 
 
@@ -72,5 +75,6 @@ def _take_slot(arrays: TreeArrayEmitter, level: SparseLevel, origin: Sequence[Te
         for number, index in enumerate(origin):
             arrays.access(ops.STORE, level.origins, [slot.node, const(i32, number)], index)
     with b.otherwise(branch):
+        # The ticket is given back, so that the pool's `end` stays within its capacity.
         arrays.counter(ops.ATOMIC_ADD, level, SparsePool.TAKEN, -1)
     return exists.select(slot, ZERO_SLOT)

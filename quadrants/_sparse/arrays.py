@@ -46,6 +46,7 @@ class TreeArrayEmitter:
         for position in range(path.slot_rank, len(path.digits)):
             digit, extent = self.forms.emit(digits[position]), path.digits[position].extent
             if tree_array.is_table and path.is_leading(position) and not self.forms.lies_in(digits[position], extent):
+                # As an unsigned number, a negative digit is too large as well.
                 digit = digit.apply(ops.MIN, digit.cast(u32), extent).cast(i32)
             nodes.append(digit.node)
         return nodes
@@ -80,4 +81,5 @@ class TreeArrayEmitter:
         """Emits a guess at `end` after the next loop. A grid that is cleared at each step tends to fill as before."""
         end = self.end(level)
         end = end.apply(ops.MAX, end, self.counter(ops.LOAD, level, SparsePool.LAST_END))
+        # An eighth is added, in case the grid fills a little more this time.
         return end + (end >> 3)

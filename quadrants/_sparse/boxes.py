@@ -52,6 +52,7 @@ def find_boxes(region: Region, meanings: Mapping[Buffer, BufferMeaning]) -> dict
         for cells in groups.values():
             first = next(iter(cells))
             shifts = tuple(range(min(each) - start, max(each) - start + 1) for each, start in zip(zip(*cells), first))
+            # The group is a box only if it leaves out no cell of its ranges.
             if 1 < len(cells) == math.prod(map(len, shifts)):
                 found[cells[first]] = AccessBox(shifts)
     return found

@@ -50,8 +50,10 @@ class CellEmitter(TreeArrayEmitter):
     ) -> None:
         super().__init__(b, buffer)
         self.fail, self.activates, self.observe = fail, activates, observe
-        self.deactivations = 0  # Raising this forgets every cell that was known to be active.
-        self.changes = 0  # It rises at each activation, after which a look-up may find another pool slot.
+        # Both counts are parts of the keys in `b.known`, so incrementing one forgets the facts that depend on it.
+        # `deactivations` forgets all facts, and `changes` only the results of look-ups, which an activation outdates.
+        self.deactivations = 0
+        self.changes = 0
 
     def below(self, level: SparseLevel) -> list[TreeArray]:
         """Returns the arrays that must be zeroed when a cell of the level is deactivated."""
@@ -101,6 +103,7 @@ class CellEmitter(TreeArrayEmitter):
             if missing == ZERO_SLOT and (found := self.b.known.get((self.changes, self._key(level, digits)))):
                 slot = found
             elif level.table:
+                # An entry is 0 for an inactive cell, and negative while a thread has claimed it.
                 slot = slot.apply(ops.MAX, self.at(ops.LOAD, level.table, slot, digits), missing)
         return slot
 
@@ -195,6 +198,7 @@ class CellEmitter(TreeArrayEmitter):
             self.fail(~fits, f"This index is out of bounds for the {level.name}.")
             with b.when(fits.node):
                 old = self.at(ops.ATOMIC_MAX, level.lengths, parent, digits, position + 1)
+                # The size of a chunk is a power of two, so these shifts divide by it.
                 with self.count(old >> size.bit_length() - 1, position >> size.bit_length() - 1) as chunk:
                     own = self.forms.of(chunk.node, range(level.cell.digits[-1].extent))
                     self._ensure_slot(level, parent, [*digits[: len(level.above.digits)], own])
@@ -218,6 +222,7 @@ class CellEmitter(TreeArrayEmitter):
             fits = Term(b, const(u1, True))
             for index, extent in zip(entry[1:], cell.block_shape):
                 fits &= Term(b, index) < extent
+            # If the level above got no sparse block, there is no real entry to claim.
             has_parent = parent.ne(SPARE_SLOT) if cell.pooled else Term(b, const(u1, True))
             is_exhausted = b.variable("is_exhausted", const(u1, False))
             with b.when((fits & has_parent).node):
@@ -236,6 +241,7 @@ class CellEmitter(TreeArrayEmitter):
         A sparse block that no table names any more is garbage, which `collection.py` zeroes and frees later.
         """
         b, parent = self.b, self.find(level.above.levels, digits)
+        # In each of these arrays, a positive entry means that the cell is active, or that the list has elements.
         mark = level.lengths or level.flags or level.table
         state = self.at(ops.LOAD, mark, parent, digits)
         with b.when((state > 0).node):
@@ -255,7 +261,7 @@ class CellEmitter(TreeArrayEmitter):
         self.deactivations += 1
 
     def _clear(self, level: SparseLevel, slot: Term, digits: Digits, cell: TreePath) -> None:
-        """Emits loops that zero all that lies below one cell, within the same pool slot."""
+        """Emits loops that zero all that lies below one cell, within the same pool slot. `cell` is the path to it."""
         outer = [slot.node, *(self.forms.emit(digit).node for digit in digits[cell.slot_rank : len(cell.digits)])]
         for tree_array in self.below(level):
             with ExitStack() as loops:

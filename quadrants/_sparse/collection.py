@@ -57,6 +57,7 @@ def collect(cells: CellEmitter, level: SparseLevel, options: ParallelOptions) ->
     cells.counter(ops.STORE, level, SparsePool.NEXT_BASE, 0)
     with over_slots(cells, end, (), options) as (slot,):
         with b.when((cells.live_cells(level, slot) > 0).node) as branch:
+            # The new BASE counts the slots up to the last one in use. Unused slots below that go to the free list.
             cells.counter(ops.ATOMIC_MAX, level, SparsePool.NEXT_BASE, slot + (1 - FIRST_SLOT))
         with b.otherwise(branch), b.when(cells.at(ops.LOAD, level.states, slot).eq(IS_TAKEN).node):
             cells.at(ops.STORE, level.states, slot, (), IS_GARBAGE)

@@ -53,7 +53,9 @@ class ElementEmitter:
         # each side of each crossing would need its own copy of the allocator's code.
         if box and (writes(node) or not any(found)):
             self._share_slots(path, indices, box, writes(node))
+        # One crossing is kept for each digit of the row. An edge of 0 means that the index never crosses.
         crossings = list({each[0]: each for each in found if each and each[1]}.values())
+        # The cell is known to be active, so the access is not split.
         if crossings and path.pooled and self.cells.is_known(path.pooled, path.split(indices, forms.divide)):
             return self._element(node, tree_array, indices)
         if self.speculates and node.op is ops.LOAD and tree_array.pool and forms.follows_row(path, indices):
@@ -159,15 +161,18 @@ class ElementEmitter:
         if is_written:
             b, least = self.b, functools.reduce(lambda x, y: x.apply(ops.MIN, x, y), slots.values())
             variables = {corner: b.variable("slot", slot.node) for corner, slot in slots.items()}
+            # The least slot is ZERO_SLOT exactly if some corner has no sparse block yet.
             with cells.rarely(least.eq(ZERO_SLOT)):
                 self._activate_corners(levels, path, first, box)
                 for corner, variable in variables.items():
                     b.store(variable, cells.find(levels, digits_at(corner), SPARE_SLOT).node)
             for corner, variable in variables.items():
-                is_fresh = cells.loads_again
-                slots[corner] = (
-                    cells.find(levels, digits_at(corner), SPARE_SLOT) if is_fresh else Term(b, b.load(variable))
-                )
+                if cells.loads_again:
+                    slots[corner] = cells.find(levels, digits_at(corner), SPARE_SLOT)
+                else:
+                    slots[corner] = Term(b, b.load(variable))
+        # Axis by axis, each cell between two known ones gets the slot of the near one if it lies in the same sparse
+        # block, and otherwise that of the far one. `low` and `inner` number the sparse blocks along the axis.
         for axis, (index, shifts, size) in enumerate(zip(first, box.shifts, sizes)):
             low, *inner = (forms.emit(forms.divide(combined([(index, 1)], shift), size)[0]) for shift in shifts)
             for cell in [cell for cell in slots if cell[axis] == shifts[0]]:

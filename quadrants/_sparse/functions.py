@@ -47,7 +47,7 @@ def _kind_to_change(function: str, node: SNode) -> NodeKind:
     return _kind(node)
 
 
-def _list(function: str, thing: Any, indices: Any) -> lists.ListPlace:
+def _list(function: str, thing: Any, indices: Any) -> lists.SparseListPlace:
     """Returns the list that a node and indices name. The indices may include the list's own, which is ignored."""
     node = _node(function, thing)
     node = node._parent if node._is_leaf else node
@@ -58,7 +58,7 @@ def _list(function: str, thing: Any, indices: Any) -> lists.ListPlace:
         del given[node._list_axis]
     if len(given) != rank - 1:
         raise _WrongIndices(f"A list of this node has {rank - 1} indices, but got {len(given)}.")
-    return lists.ListPlace(node, given)
+    return lists.SparseListPlace(node, given)
 
 
 def is_active(node: Any, indices: Any) -> Scalar:

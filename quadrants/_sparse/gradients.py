@@ -44,7 +44,8 @@ class BareLowerer(TapedLowerer):
 
     def __init__(self, context: LoweringContext) -> None:
         super().__init__(context)
-        self.statement = 0  # The number of the current statement. A loop is one, since each part may follow any other.
+        # The number of the current statement. A whole loop counts as one, since any part of it may run after any other.
+        self.statement = 0
         self.loop_depth = 0
         # For each level, the first statement that depends on which cells are active, and the last that may change that.
         self.observed: dict[SparseLevel, int] = {}

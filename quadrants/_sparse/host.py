@@ -26,12 +26,9 @@ def _entry(tree_array: TreeArray, slot: Any, digits: Sequence[Any]) -> Any:
     index = (slot, *digits[tree_array.path.slot_rank : len(tree_array.path.digits)])
     if isinstance(tree_array.array, np.ndarray):
         return tree_array.array[index]
-    is_one = all(np.ndim(each) == 0 for each in index)
-    return (
-        memory.read(memory.part(tree_array.array, tuple(map(int, index))))[()]
-        if is_one
-        else tree_array.contents()[index]
-    )
+    if all(np.ndim(each) == 0 for each in index):  # For one entry, the rest of the array stays on the GPU.
+        return memory.read(memory.part(tree_array.array, tuple(map(int, index))))[()]
+    return tree_array.contents()[index]
 
 
 def find(path: TreePath, digits: Sequence[Any]) -> tuple[Any, Any]:
@@ -62,6 +59,7 @@ class ActiveSparseBlocks:
         if pooled := path.pooled:
             self.outer = pooled.cell.split(pooled.origins.contents()[FIRST_SLOT:].T)
             found = find(pooled.slot, self.outer)[0]
+            # A pool slot is in use exactly if a look-up of the cell for which it was taken still gives that slot.
             is_live = found == np.arange(FIRST_SLOT, FIRST_SLOT + len(found))
             self.slots, self.outer = found[is_live], [digit[is_live] for digit in self.outer]
 
@@ -69,6 +67,7 @@ class ActiveSparseBlocks:
     def mask(self) -> NDArray[np.bool_]:
         """Whether each cell of each sparse block is active."""
         block, levels = self.path.block_shape, self.path.levels
+        # This is a fast path: the last level's flags decide, since all below an inactive cell is zero.
         if (flags := levels[-1].flags) and not any(level.lengths for level in levels):
             marks = flags.contents()[self.slots] != 0
             return np.broadcast_to(np.expand_dims(marks, [*range(marks.ndim, 1 + len(block))]), (len(marks), *block))
@@ -88,6 +87,7 @@ class ActiveSparseBlocks:
         """
         axes = tuple(self.path.axes.index(digit.axis) for digit in self.path.digits)
         view = NestedMapping(axes, tuple(digit.extent for digit in self.path.digits)).in_physical_order(whole)
+        # The added axis gives the result an axis for the sparse blocks even if `outer` is empty.
         return view[None], (np.zeros_like(self.slots), *self.outer)
 
 

@@ -111,7 +111,7 @@ class IndexForms:
         return combined([(Linear(whole, form.constant // divisor), 1), (quotient, 1)]), remainder
 
     def _divide_rest(self, form: Linear, divisor: int) -> tuple[Linear, Linear]:
-        """Divides a form without such terms. It emits a division only if the ranges leave the quotient open."""
+        """Divides the terms that `divide` leaves over, by emitting code only if the ranges leave the quotient open."""
         ends = self.bounds(form)
         if ends and (quotient := ends[0] // divisor) == ends[1] // divisor:
             return combined([], quotient), combined([(form, 1)], -quotient * divisor)
@@ -123,6 +123,7 @@ class IndexForms:
                 return blocks, combined([(row, extent), (place, 1)])
         if (key := (form, divisor)) not in self.b.known:
             value = self.emit(form)
+            # The divisor is no power of two.
             if divisor & (divisor - 1):
                 high = value.apply(ops.FLOOR_DIV, value, divisor)
                 low = value - high * divisor
@@ -143,6 +144,7 @@ class IndexForms:
         for part, extent in self._row_digits():
             others = (factor for term, factor in index.terms if term is not part)
             if (part, 1) in index.terms and not any(number % extent for number in (extents[-1], *others)):
+                # An axis that has only one digit never enters another sparse block.
                 edge = -index.constant % extent if len(extents) > 1 else 0
                 return part, edge, extent
         return None
@@ -160,6 +162,7 @@ class IndexForms:
         """Returns whether each digit of the row moves the matching digit of the cell at `indices`, and no other."""
         if not self.row or not self.has_same_rows(path):
             return False
+        # The row's digits are matched with the path's last digits, which must belong to different axes.
         part_by_axis = dict(zip((digit.axis for digit in path.digits[::-1]), self.row.parts[::-1]))
         if len(part_by_axis) != len(self.row.parts):
             return False
@@ -183,6 +186,7 @@ class IndexForms:
         high, low = self.row.parts
         extent, end = self.row.digits[1].extent, len(path.digits)
         flat = combined([(digits[end - 2], extent), (digits[end - 1], 1)])
+        # `high * extent + low` is the row's own index, which replaces those two terms.
         if {(high, extent), (low, 1)} <= flat.terms:
             flat = combined(
                 [(flat, 1), (self.linear[high], -extent), (self.linear[low], -1), (self.linear[self.row.lane], 1)]

@@ -169,7 +169,10 @@ class SparseLevel:
     def __init__(
         self, node: Any, above: TreePath, digits: Sequence[Digit], is_pooled: bool, max_length: int = 0
     ) -> None:
-        """A dynamic node has a `max_length` and two `digits`: for the chunk, and for the place in the chunk."""
+        """Allocates the level's arrays. `digits` are those that the node adds to the path `above`.
+
+        Only a dynamic node has a `max_length`. It has two digits: for the chunk, and for the place in the chunk.
+        """
         self.node, self.name = weakref.ref(node), str(node)
         self.above = above  # The path to the node's parent.
         self.max_length = max_length
@@ -187,6 +190,7 @@ class SparseLevel:
         self.table = TreeArray(self.tree, "table", i32, self.cell, is_table=True)
         self.table.is_of_chunks = bool(max_length)
         parent = above.pooled and above.pooled.pool
+        # The node needs the most sparse blocks when each of its cells is active, in each sparse block above it.
         self.pool = SparsePool(self.name, math.prod(self.cell.block_shape) * (parent.most_blocks if parent else 1))
         # The path of the arrays that have one entry for each pool slot.
         self.slot = TreePath(self.cell.digits, self.path.levels)
@@ -197,6 +201,7 @@ class SparseLevel:
         self.states = TreeArray(self.tree, "states", i32, self.slot)  # Whether each slot is free, taken or garbage.
         self.listed = TreeArray(self.tree, "listed", i32, self.slot)  # `live_cells` of each, before the latest loop.
         self.releases = TreeArray(self.tree, "releases", i32, self.slot)  # How often each has been freed, for tapes.
+        # These arrays describe the pool slots themselves, so a deactivation does not zero them.
         self.records = self.origins, self.free, self.states, self.listed, self.releases
         self.pool.counters = self.counters
         self.tree.add([self.counters, *self.bookkeeping, *self.records])
@@ -229,7 +234,8 @@ class SparseTree:
         self.tree_arrays: list[TreeArray] = []
         self.pooled_levels: list[SparseLevel] = []  # The levels that have a pool, each after those above it.
         self.tapes = 0  # How many tapes refer to the arrays, which must not move meanwhile.
-        self.versions = [_VersionToken()]
+        self.versions = [_VersionToken()]  # The kernels that use the tree keep this list, and watch its item.
+        # Once the tree is freed, this completes the message of the error that any use raises.
         self._why_empty = ""
         _session.current().own(self)
 

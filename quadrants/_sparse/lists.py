@@ -14,7 +14,7 @@ from quadrants._storage.sparsity import LIST_METHODS
 from quadrants._storage.trees import SNode
 
 
-class ListPlace(Place):
+class SparseListPlace(Place):
     """The list that `x[i]` names, if `x` lies in a dynamic node and the list's own index is left out."""
 
     def __init__(self, node: Any, indices: Sequence[Any], field: Any = None) -> None:
@@ -50,7 +50,7 @@ class ListPlace(Place):
         if any(field._holds_packed_values for field in fields):
             raise QuadrantsTypeError("This node holds quantised fields. To append to one, write x[i].append(value).")
         if len(values) != len(fields):
-            values = [entry for each in values for entry in (_entries(each))]
+            values = [entry for each in values for entry in _entries(each)]
         if len(values) != len(fields):
             raise QuadrantsTypeError(
                 f"This node holds {len(fields)} fields, and {describe(value)} has not one part for each. To give one "
@@ -87,7 +87,7 @@ def _entries(value: Any) -> Sequence[Any]:
     return value if isinstance(value, (list, tuple)) else [value]
 
 
-def list_at(field: Any, key: Any) -> ListPlace | None:
+def list_at(field: Any, key: Any) -> SparseListPlace | None:
     """Returns the list that `field[key]` names, or None if it names no list. `field` may hold structs."""
     first, given = field._member_fields()[0], index_list(key)
     # A quantised field's parent stands for its word, and the node is above that.
@@ -98,4 +98,4 @@ def list_at(field: Any, key: Any) -> ListPlace | None:
         given = [
             index - start for index, start in zip(given, offset[: node._list_axis] + offset[node._list_axis + 1 :])
         ]
-    return ListPlace(node, given, field)
+    return SparseListPlace(node, given, field)

@@ -22,7 +22,9 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i32
 
 _FEWEST_LANES, _MOST_LANES = 8, 16  # The lengths of row that are tiled. A longer row repays the cost of starting it.
+# The most rows that the serial loops of one iteration go through.
 _MOST_SERIAL_ROWS = 64
+# A dense loop is not cut into strips that have fewer lanes than this.
 _SHORTEST_STRIP = 4
 _APPEND_COST, _CONTENTION_COST = 25, 150  # The costs of one append and of its cache misses, in simple instructions.
 
@@ -91,6 +93,7 @@ def is_faster_on_one_thread(nodes: Sequence[Node], appends: int, threads: int) -
     With several workers, each append takes the cache lines of a length and of a chunk from another core.
     """
     work = len(nodes) + _APPEND_COST * appends
+    # One worker takes `work`, and all of them take `(work + contention) / threads`. A loop's work is unknown.
     return not any(node.op in ops.LOOPS for node in nodes) and work * (threads - 1) < _CONTENTION_COST * appends
 
 
@@ -119,7 +122,7 @@ def strip_length(loop: Node, meanings: Mapping[Buffer, BufferMeaning]) -> int | 
 def over_strips(
     cells: CellEmitter, bounds: Sequence[Node], length: int, options: ParallelOptions
 ) -> Iterator[list[Node]]:
-    """Strip mining: opens a dense parallel loop whose last axis is cut into strips of `length`, in the same order.
+    """Opens a dense parallel loop whose last axis is strip-mined: cut into strips of `length`, in the same order.
 
     Yields the indices that the original loop had.
     """
@@ -132,6 +135,7 @@ def over_strips(
         last = forms.emit(combined([(forms.of(strip, strips), length), (forms.of(lane, range(length)), 1)]))
         if begin % length or end % length:
             b.exit_if(((last < begin) | (last >= end)).node, ops.CONTINUE)
+        # A strip belongs to no tree, so its digit has no axis.
         forms.row = LoopRow(lane, [lane], (Digit(-1, length),))
         yield [*outer, last.node]
     forms.row = None

@@ -82,6 +82,7 @@ class SparseLowerer(Rewriter):
     def inline(self, region: Region) -> None:
         self.boxes |= find_boxes(region, self.meanings)
         super().inline(region)
+        # `failure` is set only inside a parallel loop, where a collection cannot start its own parallel loops.
         if self.garbage and not self.failure and any(node.op is ops.PARALLEL for node in region):
             self.collect()
 
@@ -99,9 +100,12 @@ class SparseLowerer(Rewriter):
         return bool(meaning and meaning.role is Role.LENGTH and node.op is ops.ATOMIC_ADD)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Lowers one node, and returns the value that replaces it, if it has one."""
+        # Values are numbered as they are met, which fixes the order in which `IndexForms` adds up terms.
         order = self.forms.order
         for arg in args:
             order.setdefault(arg, len(order))
+        # The new loop visits only active cells, so the test of that is always true.
         if node is self.marker:
             return const(u1, True)
         if meaning := self.meaning(node):
@@ -120,6 +124,7 @@ class SparseLowerer(Rewriter):
         elif node.op is ops.FOR and args[0].op is args[1].op is ops.CONST and args[0].attr < args[1].attr:
             with self.b.nested(ops.FOR, args, node.attr, node.hints) as index:
                 self.values[node] = index
+                # A known range often saves the division that finds a digit.
                 self.forms.of(index, range(args[0].attr, args[1].attr))
                 self.inline(node.regions[0])
         else:
@@ -193,6 +198,7 @@ class SparseLowerer(Rewriter):
             return None
         end, listed = self.listings[level]
         slot = self.cells.find(level.path.levels, digits)
+        # `listed` gives the number of live cells from the slot's first on, so a list's element must lie below that.
         place = self.forms.emit(digits[-1]) if level.lengths else 0
         return ((slot >= FIRST_SLOT) & (slot < end) & (listed(slot) > place)).node
 
@@ -235,6 +241,7 @@ class SparseLowerer(Rewriter):
         self.owned = set()
         self.elements.usual_slots = {}
         if self.failures:
+            # Only now is it known that the loop can fail, so the variable is cleared back at the loop's start.
             b.region.insert(start, Node(ops.STORE, void, (const(i32, 0),), failure, (), position))
             number = Term(b, b.load(failure))
             for (text, failed_at), code in self.failures.items():
@@ -256,10 +263,11 @@ class SparseLowerer(Rewriter):
             loop = Node(loop.op, void, loop.args, replace(loop.attr, threads=1), loop.regions, loop.position)
         visits = (node for node in loop.regions[0] if (meaning := self.meaning(node)) and meaning.role is Role.VISITS)
         if marker := next(visits, None):
-            # An atomic whose result is used is done once for a whole row, but not inside a serial loop, so no tiling.
-            counts = any(node.op.effect is Effect.UPDATE and node in sharing.used for node in nodes)
+            # An atomic whose result is used is done once for a whole row, but not inside a serial loop. Tiling would
+            # put it inside one.
+            uses_result = any(node.op.effect is Effect.UPDATE and node in sharing.used for node in nodes)
             path = self.meanings[marker.attr].path
-            tiling = loops.tiling_of(path, not may_deactivate) if may_reshape and not counts else loops.Tiling()
+            tiling = loops.tiling_of(path, not may_deactivate) if may_reshape and not uses_result else loops.Tiling()
             self.marker = marker
             self.over_sparse_blocks(loop, args, tiling, may_deactivate, uses_gpu_blocks)
         elif may_reshape and (length := loops.strip_length(loop, self.meanings)):

@@ -44,6 +44,7 @@ class SparseNode(SNode):
         offset: Any = None,
     ) -> None:
         super().__init__(parent._tree, parent, levels, offset)
+        # `_own` has the digits that this node adds to those of its parent.
         self._type, self._own, self._chunk_size = type, [Digit(*level) for level in levels], chunk_size
         self._is_pooled = type is NodeKind.POINTER  # Whether it gets a pool whatever lies below it.
         self._placed: list[weakref.ref[Any]] = []

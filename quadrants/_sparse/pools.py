@@ -67,6 +67,7 @@ class SparsePool:
 
     def __init__(self, name: str, most_blocks: int) -> None:
         self.name, self.most_blocks = name, min(most_blocks, _MOST_SLOTS)
+        # `capacity` is the number of slots that the arrays have now, and `_limit` is the most that they may grow to.
         self.capacity = self._limit = self._peak = 0
         self._tree_arrays: list[Any] = []
         self._is_reserved = _session.current().device.uses_host_memory and pages.CAN_RESERVE
@@ -78,6 +79,7 @@ class SparsePool:
         Unless `may_move`, the capacity stays as it is.
         """
         used = self.end() if self._tree_arrays else FIRST_SLOT
+        # The bytes that one slot takes.
         size = sum(tree_array.block_bytes for tree_array in (*self._tree_arrays, *tree_arrays))
         if self._is_reserved:  # Address space is cheap, so there is room to replace every sparse block in one loop.
             needed, extra_bytes = 2 * self.most_blocks, _EXTRA_BYTES_RESERVED

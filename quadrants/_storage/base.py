@@ -53,7 +53,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
 
     _is_fixed: bool  # True for a field, since kernels are compiled for a field's extents.
     _layout: Any = None  # The `StorageLayout` that it was given, if any.
-    _indexing: _Indexing | None = None  # It is computed when Python first indexes the storage.
+    _indexing: _Indexing | None = None  # The cache of `_find_indexing`, which Python's first indexing fills.
     _sparse: SparseMapping | None = None  # The same as `_mapping`, if the storage lies in a sparse node.
     _variable: Any = None  # Automatic differentiation caches its description of `_array` here.
 
@@ -169,6 +169,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         array = self._live()
         if self._sparse:
             self._converted(value, shape)  # A value that is refused activates nothing.
+            # Activation may grow the pool, which gives the field a new array.
             index, array = self._sparse.locate(index, True), self._live()
         if _hooks.intercepting:
             self._before_write(index)
@@ -185,13 +186,14 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
             interceptor.before_write(self, index)
 
     def _located(self, index: Shape) -> Shape:
-        """Returns where in `_array` an element lies now, given its `_physical_index`. Only a sparse field's moves."""
+        """Returns where in `_array` an element lies now, given its `_physical_index`. Only sparse elements move."""
         return self._sparse.locate(index, False) if self._sparse and index else index
 
     def _load_scalar(self, index: Shape) -> Any:
         return memory.read(memory.part(self._live(), self._located(index))).item()
 
     def _check_scalar(self, value: Any) -> None:
+        """Raises if `value` cannot be stored as one scalar."""
         if not _fits(value, self._type):
             self._converted(value, ())
 
@@ -241,7 +243,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         return list(map(operator.sub, indices, self._offset)) if self._offset else indices
 
     def _checked_index(self, key: Any) -> Shape:
-        """The slow path of `_physical_index`: takes any kind of key, and raises the error for a bad one."""
+        """Does the work of `_physical_index` for any kind of key, more slowly, and raises the error for a bad key."""
         indices = self._from_zero(checked_indices(key, self._kind, self._shape or (), self._offset))
         return tuple(self._mapping.physical(indices) if self._mapping else indices)
 
@@ -308,6 +310,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         if copy is False:
             raise ValueError("to_numpy(copy=False) needs storage on the host, its own dtype, and a strided layout.")
         values = logical_values(self._live(), self._mapping, self._shape or ()) if view is None else memory.read(view)
+        # `values` can be returned as it is only if it is already a copy.
         is_ready = values is not view and values.dtype == wanted and values.flags.c_contiguous
         return values if is_ready else memory.packed(values, wanted)
 
@@ -326,6 +329,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         elif view is None and isinstance(self._mapping, NestedMapping):
             memory.write(self._live(), self._mapping.in_physical_order(np.asarray(arr).reshape(shape)))
         elif view is None:
+            # The array is read first, so that its padding is written back unchanged.
             view, physical = self._live(), memory.read(self._live())
             physical[_every_index(self._mapping, self._shape or ())] = arr.reshape(shape)
             memory.write(view, physical)
@@ -342,6 +346,7 @@ class Storage(Companions, InteropMethods, Indexable, Loopable, Described):
         if not isinstance(other, Storage):  # The source is a quantised field.
             return other._copy(self, other)  # type: ignore[no-any-return]
         target, source = self._logical_view(), other._logical_view()
+        # Equal mappings keep each element at the same place, so the physical arrays can be copied directly.
         if isinstance(self._mapping, NestedMapping) and self._mapping == other._mapping:
             target, source = self._live(), other._live()
         if self._sparse and not state.trace:
@@ -451,7 +456,7 @@ def _every_index(mapping: IndexMapping | None, shape: Shape) -> tuple[Any, ...]:
 class HostCell(Place):
     """The place of one scalar of an element in Python, through which `x[i].y = 1` reaches the storage."""
 
-    storage: Any  # A `Storage`, or a field of quantised scalars, which has the same three methods.
+    storage: Any  # A `Storage`, or a field of quantised scalars, which also has the methods that are called below.
     index: Shape
 
     def load(self) -> Any:

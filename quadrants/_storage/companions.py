@@ -15,6 +15,7 @@ from quadrants_codegen.ir.types import Type
 # What messages call each companion.
 NOUNS = {"grad": "gradient", "dual": "dual"}
 
+# The live fields that have a companion with memory, by `id`.
 _with_companions: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 

@@ -26,7 +26,7 @@ LEAST_REARRANGED = 1 << 13  # NumPy copies fewer scalars in the time that rearra
 LEAST_FOR_KERNEL = 1 << 18  # A copy of fewer scalars never uses a kernel.
 KERNEL_AFTER = 1 << 26  # A kernel is compiled once copies with the same dtypes and axes have moved this many scalars.
 
-_THREADS_TO_BEAT_MEMCPY = 4  # One worker moves contiguous bytes at a half or a third of the speed of `memcpy`.
+_WORKERS_TO_BEAT_MEMCPY = 4  # One worker moves contiguous bytes at a half or a third of the speed of `memcpy`.
 _LONGEST_PEELED = 4  # An innermost axis of at most this length is looped over in Python.
 _TILE_BYTES = 16 << 10  # A repeated element is copied from a tile that stays in the L1 cache.
 
@@ -53,6 +53,7 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     target, source = as_strided(target, shape, target_strides), as_strided(source, shape, source_strides)
     if target.dtype == source.dtype:  # As unsigned integers, all types of one size share a kernel.
         target, source = target.view(f"u{target.itemsize}"), source.view(f"u{source.itemsize}")
+    # A stride of 0 means that the source was broadcast along the outermost axis, as in a fill.
     is_repeated = axes[0].source == 0 and target.flags.c_contiguous
     is_memcpy = is_repeated or (
         target.dtype == source.dtype and target.flags.c_contiguous and source.flags.c_contiguous
@@ -97,7 +98,10 @@ def _repeat(target: NDArray[Any], element: NDArray[Any]) -> None:
 
 
 def _copy_runs(target: NDArray[Any], source: NDArray[Any]) -> None:
-    """Copies with NumPy, after removing a short innermost axis: a run becomes one item, or Python loops over it."""
+    """Copies with NumPy, after removing a short innermost axis.
+
+    Either each run along that axis becomes one item, or Python loops over the axis.
+    """
     extent, size = target.shape[-1], target.itemsize
     is_run = target.dtype == source.dtype and target.strides[-1] == source.strides[-1] == size
     if target.ndim > 1 and is_run and (extent > _LONGEST_PEELED or extent * size in (2, 4, 8, 16)):
@@ -129,14 +133,14 @@ def _kernel_pays(target: NDArray[Any], source: NDArray[Any], axes: tuple[CopyAxi
         return False
     history = _history(weakref.ref(session), target.dtype, source.dtype, axes)
     history.scalars += target.size
-    return history.scalars > KERNEL_AFTER and (history.threads >= _THREADS_TO_BEAT_MEMCPY or not is_memcpy)
+    return history.scalars > KERNEL_AFTER and (history.workers >= _WORKERS_TO_BEAT_MEMCPY or not is_memcpy)
 
 
 @dataclass
 class _CopyHistory:
     """The number of scalars that one kind of copy has moved, and the workers that a kernel would have."""
 
-    threads: int
+    workers: int
     scalars: int = 0
 
 

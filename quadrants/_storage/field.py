@@ -132,6 +132,7 @@ class ComponentField(ScalarField):
         whole, rank = self._whole, len(self._entry)
         if (array := whole._array) is not None:
             axes = range(len(array.shape))
+            # `part` fixes leading axes, so the element's axes are first moved to the front.
             part = memory.part(memory.transposed(array, [*axes[-rank:], *axes[:-rank]]), self._entry)
             self._attach(part, whole._mapping, whole._offset)
             assert whole.snode._parent

@@ -62,6 +62,7 @@ def _interned(form: ArrayForm) -> ArrayForm:
 
 def descriptor_of(array: Array, form: ArrayForm) -> Descriptor:
     """Returns the record from which the native executor reads all that it needs to know of an array."""
+    # `access` says what the native executor may do with the memory as it is.
     tensor, access = tensor_behind(array) if form.is_pytorch else None, Permission.WRITE
     if isinstance(array, np.ndarray):
         flags = array.flags

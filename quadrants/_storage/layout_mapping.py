@@ -174,6 +174,7 @@ def layout_of(storage: Storage) -> StorageLayout:
     axes = storage._mapping.permutation if storage._mapping else range(rank)
     if not rank:
         return StridedLayout()
+    # If neighbours along the last physical axis are adjacent in memory, that axis is the contiguous one.
     if axes and array.strides[last] == array.dtype.itemsize * math.prod(storage._element_shape):
         return StridedLayout(axes[-1] - rank)
     return FieldLayout(tuple(getattr(storage._mapping, "axes", range(rank))), array.shape[: last + 1])

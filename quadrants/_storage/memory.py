@@ -38,6 +38,7 @@ def allocate(shape: Shape, members: Sequence[tuple[Type, Shape]]) -> list[Array]
     """
     starts, size = [], 0
     for type, element_shape in members:
+        # Adding `-size % n` rounds `size` up to a multiple of n.
         starts.append(size + -size % type.size)
         size = starts[-1] + type.size * math.prod(element_shape)
     size += -size % max(type.size for type, _ in members)
@@ -51,6 +52,7 @@ def allocate(shape: Shape, members: Sequence[tuple[Type, Shape]]) -> list[Array]
 def _allocate_bytes(nbytes: int, shape: Shape) -> Any:
     device = _session.current().device
     try:
+        # No machine has this much, and a larger size could overflow a 64-bit integer in the allocator.
         if nbytes >= 2**62:
             raise MemoryError
         return pages.zeroed(nbytes) if device.uses_host_memory else device.allocate(nbytes)
@@ -122,6 +124,7 @@ def write(array: Array, values: Array) -> None:
     mark_written(array)
     size = math.prod(array.shape)
     if isinstance(array, DeviceArray) and size >= LEAST_ON_DEVICE:
+        # The device can copy its own array, or repeat one element, without moving a whole array from the host.
         if isinstance(values, DeviceArray) or values.size < size:
             source = values if isinstance(values, DeviceArray) else np.broadcast_to(values, array.shape)
             if Services.copy_on_device(array, source):

@@ -45,6 +45,7 @@ class NestedMapping(IndexMapping):
     def physical(self, indices: Sequence[Any]) -> list[Any]:
         remaining, digits = list(indices), []
         for position, axis in reversed(list(enumerate(self.axes))):
+            # The most significant digit needs no division, since it is all that remains of the index.
             if axis in self.axes[:position]:
                 remaining[axis], digit = divmod(remaining[axis], self.extents[position])
             else:

@@ -56,6 +56,7 @@ def reserved(nbytes: int, is_filled_in_order: bool) -> NDArray[np.uint8]:
 
 def _map(nbytes: int) -> tuple[mmap.mmap, int]:
     """Returns a new memory map with a margin on each side, and the offset at which the first margin ends."""
+    # The margin grows by a 32nd of the array, in whole pages, since a larger array has longer rows to overrun by.
     margin = _LEAST_MARGIN + nbytes // 32 // mmap.PAGESIZE * mmap.PAGESIZE
     try:
         mapped = mmap.mmap(-1, nbytes + 2 * margin, access=_ACCESS)
@@ -69,6 +70,7 @@ def _map(nbytes: int) -> tuple[mmap.mmap, int]:
 
 def _zeroed_slot(nbytes: int) -> NDArray[np.uint8]:
     """Returns a small array in a slab. Its slot goes back to the free list of its size when the array dies."""
+    # Sizes are rounded up to a power of two, so that there are few free lists.
     room = max(_ALIGNMENT, 1 << (nbytes - 1).bit_length())
     margin = _SLOT_MARGIN + room // 2 // _ALIGNMENT * _ALIGNMENT
     size = room + 2 * margin

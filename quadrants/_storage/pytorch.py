@@ -90,6 +90,7 @@ def launching(arrays: Sequence[Array], written: Sequence[bool], names: Sequence[
     usable = list(arrays)
     copies_back = []
     for number, array in enumerate(arrays):
+        # An array that has been replaced already is the twin of an earlier one.
         if usable[number] is array and has_lazy_negation(tensor := tensor_behind(array)):
             twins = _twins_of_negated(number, arrays, written, names)
             values = tensor.resolve_neg()

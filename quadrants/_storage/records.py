@@ -28,13 +28,13 @@ def copy(fields: Sequence[Storage], sources: Sequence[Storage]) -> bool:
     """Copies each source to its member's storage, and returns True. Returns False if the fast path does not apply."""
     if (target := _records(fields)) is None or (source := _records(sources)) is None:
         return False
-    if list(map(_kind, fields)) != list(map(_kind, sources)):
+    if list(map(_byte_format, fields)) != list(map(_byte_format, sources)):
         return False
     copying.copy(target, source)
     return True
 
 
-def _kind(field: Storage) -> tuple[Any, ...]:
+def _byte_format(field: Storage) -> tuple[Any, ...]:
     """Returns the properties in which two members must agree for a copy of raw bytes."""
     return field._type, field._element_shape, field._shape, field._mapping
 
@@ -63,6 +63,7 @@ def _records(fields: Sequence[Storage]) -> NDArray[Any] | None:
         if (field._mapping and not field._mapping.is_dense) or (field._form and field._form.is_pytorch):
             return None
         size += field._type.size * math.prod(element)
+    # Every member's size is a multiple of the narrowest scalar's, so a record is a whole number of those.
     unit = min(field._type.size for field in fields)
     start = first[(slice(1),) * first.ndim].reshape(1).view(f"u{unit}")
     return as_strided(start, (*first.shape[:rank], size // unit), (*first.strides[:rank], unit))

@@ -71,6 +71,7 @@ class StructNdarray(StructStorage):
             raise ValueError("Only storage on the host can be viewed by NumPy.")
         values = [leaf._values(None, None) for leaf in leaves]  # A tape is told of these reads.
         if isinstance(first, np.ndarray) and not copy:
+            # The view refers to `values`, and so keeps the memory alive.
             borrowed = BorrowedArray(address_of(first), np.dtype(f"V{own.itemsize}"), shape, None, True, values)
             made = np.asarray(borrowed).view(own)
         else:

@@ -201,5 +201,5 @@ class StructStorage(Companions, Indexable, Loopable, Described):
             leaf.copy_from(source)
 
     def _outline(self) -> list[Any]:
-        """Returns the names of the members, with those of nested structs, in order."""
+        """Returns the members' names in order, each with the member's own outline, or False if it is no struct."""
         return [(name, isinstance(each, StructStorage) and each._outline()) for name, each in self._members.items()]

@@ -101,6 +101,7 @@ class SNode(FieldGroup, Loopable, Described):
             if self._levels and self._levels[-1][0] == number:
                 extent *= self._levels.pop()[1]
             self._levels.append((number, extent))
+        # A node may skip axes, as `qd.ik` does. Its indices are those of the axes that it has, in order.
         used = sorted({number for number, _ in self._levels})
         self._extents = tuple(extent for _, extent in self._levels)
         self._nesting = NestedMapping.of([used.index(number) for number, _ in self._levels], self._extents)
@@ -118,6 +119,7 @@ class SNode(FieldGroup, Loopable, Described):
         node: SNode | None = self
         for _ in range(n):
             node = node and node._parent
+        # The root of a `FieldsBuilder`'s tree is reported as `qd.root` too.
         return root if node and not node._parent else node
 
     def dense(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
@@ -269,7 +271,10 @@ def deactivate_all_snodes() -> None:
 
 
 def _complete_companions(placed: Sequence[Any], place: Callable[[SNode, Any, Shape | None], object]) -> None:
-    """Gives the gradient a dual, for each primal that has both a gradient and a dual now that `placed` have memory."""
+    """Gives the gradient a dual, for each primal that has both a gradient and a dual now that `placed` have memory.
+
+    `place(node, field, offset)` places that dual in the same way as the others: as AOS or as SOA.
+    """
     for field in placed:
         if (primal := field._primal and field._primal()) is not None:
             note_companions(primal)

@@ -84,7 +84,10 @@ class BufferView(Indexable, Loopable):
         return (self.size,)
 
     def _constant(self, name: str) -> Any:
-        """Returns `_offset` or `_size`. For a view that a kernel found in a container, it is a guarded constant."""
+        """Returns the attribute `name`, which is `_offset` or `_size`.
+
+        If a kernel found this view in a Python container, the value is compiled in as a constant, so it gets a guard.
+        """
         if state.trace and not self._is_traced:
             state.trace.guard_attribute(self, name)
         return getattr(self, name)

@@ -67,6 +67,7 @@ def _memory_order(array: Array) -> list[int]:
             f"qd.wrap needs an axis with a unit stride, but this array has strides {strides} for elements of "
             f"{itemsize} bytes. Wrap a contiguous copy, or pass the view to a kernel as it is."
         )
+    # Sorting by strides could misplace an axis of one element, so a row-major array keeps its order.
     if memory.is_row_major(array) and strides[-1] in (0, itemsize):
         return axes
     last = max(packed, key=lambda axis: (shape[axis] > 1, axis))

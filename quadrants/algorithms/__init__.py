@@ -41,9 +41,7 @@ _Function = Callable[..., Any]
 
 
 def _algorithm(name: str, summary: str, in_kernel: _Function, on_host: _Function) -> _Function:
-    """Returns the public function `name`, which calls `in_kernel` while a kernel is being traced, and else
-    `on_host`.
-    """
+    """Returns the public function `name`, which calls `in_kernel` during tracing and `on_host` from Python."""
     signatures = {form: inspect.signature(form) for form in (in_kernel, on_host)}
     kernel_usage, host_usage = (f"{name}({', '.join(signature.parameters)})" for signature in signatures.values())
     usage = f"From Python, it is called as {host_usage}; in a kernel, as {kernel_usage}."
@@ -149,6 +147,7 @@ def reduce_by_key_scratch_slots(n: Any) -> Any:
 
 def sort_scratch_slots(n: Any, log256_max_n: int | None = None) -> Any:
     """Returns the length that `scratch` should have for `sort` on up to `n` elements."""
+    # Upstream has 256 counts, one for each digit, for every 256 keys.
     counts = -(-n // 256) * 256
     return functions.max(counts + _tree_cells(counts, log256_max_n), 1)
 

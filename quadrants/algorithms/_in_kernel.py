@@ -27,6 +27,7 @@ from quadrants.algorithms._sections import ArraySections
 from quadrants.simt._support import ADD, Monoid, static_int, when
 from quadrants_codegen.ir.types import u1
 
+# 256**4 is more elements than an i32 can count.
 MAX_LOG256 = 4
 
 
@@ -54,7 +55,10 @@ class ArgumentChecker:
         return QuadrantsTypeError(f"{self.user}: {cause}.")
 
     def elements(self, name: str, array: Any) -> Any:
-        """Returns an array of one axis and any element type, as a view that is indexed from 0 whatever its offset."""
+        """Returns an array of one axis and any element type.
+
+        The result is indexed from 0 whatever the array's offset, except that a field of structs keeps its offset.
+        """
         if isinstance(array := unwrap(array), (Storage, StructNdarray)):
             array = tracing().view_of(array)
         if not isinstance(array, (ArrayView, StructArrayView, StructField)):
@@ -163,7 +167,7 @@ def select(arr: Any, flags: Any, out: Any, num_out: Any, scratch: Any, n: Any, l
 
 
 def _join_runs(earlier: Any, later: Any) -> Any:
-    """The operator of a segmented sum, which combines the summaries of two adjacent ranges of elements.
+    """Combines the summaries of two adjacent ranges of elements. This is the operator of a segmented sum.
 
     A summary is a pair: the number of runs that begin in the range, and the sum of the values from the last of those
     beginnings on.
@@ -242,6 +246,7 @@ def sort(
     end_bit: Any,
     log256_max_n: Any,
 ) -> None:
+    """Emits a radix sort, whose passes move the elements back and forth between the arrays and their temporaries."""
     checker = ArgumentChecker("sort", log256_max_n)
     if unwrap(keys) is unwrap(tmp_keys) or (has_values and unwrap(values) is unwrap(tmp_values)):
         raise checker.error("`tmp_keys` and `tmp_values` must be other arrays than `keys` and `values`")
@@ -258,5 +263,6 @@ def sort(
     for shift, mask in digits:
         _radix.sort_by_digit(arrays, n, scratch, shift, mask)
         arrays = arrays.reversed()
+    # After an odd number of passes, the result lies in the temporary arrays.
     if len(digits) % 2:
         _radix.copy(arrays, n)

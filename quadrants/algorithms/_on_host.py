@@ -37,8 +37,6 @@ _Int: Any = i32
 class _BadArgument(QuadrantsRuntimeError, ValueError):
     """An argument has the wrong shape or value, or shares memory with another."""
 
-    pass
-
 
 def length_of(user: str, name: str, array: Any) -> int:
     """Returns the length of an array of one axis. `user` and `name` are the function and the parameter, for errors."""
@@ -73,6 +71,7 @@ def _refuse_overlaps(user: str, inputs: dict[str, Any], outputs: dict[str, Any])
 
 def _allocate_totals() -> Any:
     """Returns a scratch array with room for the totals of the largest number of sections."""
+    # The largest total is the pair that `reduce_by_key_add` sums.
     return ndarray(u64, 2 * MAX_SECTIONS)
 
 
@@ -210,6 +209,7 @@ def _sort_structs(keys: Any, values: Any, n: int, end_bit: int | None) -> None:
 
 
 def sort(keys: Any, values: Any = None, end_bit: int | None = None) -> None:
+    """Runs a radix sort with one launch for each digit, so that one compiled kernel serves every `end_bit`."""
     arrays = {"keys": keys}, {} if values is None else {"values": values}
     n = _common_length("sort", *arrays)
     if _overlaps.holds_structs(values):

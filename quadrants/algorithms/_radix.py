@@ -27,6 +27,7 @@ def ordered_bits(key: Any) -> Any:
     bits, top = bit_cast(key, word), word(1 << type.bits - 1)
     if not type.is_float:
         return bits ^ top if type.is_signed else bits
+    # The sign bit of a positive float is set, and all bits of a negative one are inverted.
     return select(key != key, ~word(0), bits ^ (cast(bit_cast(key, signed(type.bits)) >> type.bits - 1, word) | top))
 
 
@@ -74,9 +75,7 @@ def _counts_to_positions(sections: Any, counts: Any) -> None:
 
 @func
 def _move(sections: Any, arrays: Any, counts: Any, shift: Any, mask: Any) -> None:
-    """Copies each element to its sorted position, given the first positions in `counts`. Equal digits keep
-    their order.
-    """
+    """Copies each element to its sorted position, given the first positions in `counts`. Ties keep their order."""
     keys = static(arrays.keys)
     loop_config(block_dim=sections.block_dim)
     for index in range(sections.threads):
@@ -94,6 +93,7 @@ def _move(sections: Any, arrays: Any, counts: Any, shift: Any, mask: Any) -> Non
             bins, smaller = block.SharedArray(DIGITS, i32), block.SharedArray(DIGITS, i32)
             for first in range(begin, end, sections.block_dim):
                 is_inside = first + thread < end
+                # A thread past the end must take part too. With the largest digit, it ranks after all the real keys.
                 digit = _digit(keys[first + thread], shift, mask) if is_inside else i32(DIGITS - 1)
                 rank = block.radix_rank_match_atomic_or(u32(digit), DIGITS, DIGIT_BITS, 0, DIGIT_BITS, bins, smaller)
                 if is_inside:

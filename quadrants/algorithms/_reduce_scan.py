@@ -40,6 +40,7 @@ class SectionTotals:
         self.scratch, self.type, self.bits = scratch, type_of_value(like), scratch.dtype._type.bits
         # For each scalar of a total, and each cell that holds a part of it: the cell's offset and the part's shift.
         self.parts: list[list[tuple[int, int]]] = []
+        # The number of cells that one total takes.
         self.words = 0
         for leaf in self.type._leaves():
             self.parts.append(list(enumerate(range(0, leaf.bits, self.bits), self.words)))
@@ -79,8 +80,9 @@ def _fold(sections: Any, thread: Any, source: Any, begin: Any, end: Any, operati
 
 @func
 def _find_totals(sections: Any, source: Any, operation: Any, totals: Any) -> None:
-    """Stores the total of each section. If the scratch array has no room, there is one section, and nothing
-    is stored.
+    """Stores the total of each section.
+
+    If the scratch array has no room, there is one section, and nothing is stored.
     """
     loop_config(block_dim=sections.block_dim)
     for index in range(min(sections.count, totals.capacity) * sections.block_dim):
@@ -135,7 +137,6 @@ class ScanSink:
 
     def finish(self, total: Any) -> None:
         """Emits code that one thread runs at the end, with the total of all the elements."""
-        pass
 
 
 def reduce(source: Source, n: Any, operation: AssociativeOp, scratch: Any, result: Callable[[Any], None]) -> None:

@@ -18,6 +18,7 @@ from quadrants.simt._teams import either
 BLOCK_DIM = 256
 MAX_SECTIONS = 1024  # These fill a GPU, and are few enough for each block to combine all the earlier totals itself.
 MAX_ELEMENTS = 2**31 - BLOCK_DIM  # An i32 can then index every thread of the last batch.
+# An array is not divided into sections that are shorter than this.
 _MIN_LENGTH = 2048
 
 

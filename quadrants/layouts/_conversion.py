@@ -39,6 +39,7 @@ def convert_layout(tensor: Any, layout: StorageLayout, *, copy: bool = False) ->
     if not copy and current.can_preserve_storage_as(layout, len(shape)):
         return cast(Tensor, given)
     result = wrap(allocate(source._type, source._element_shape, shape, layout, source._is_fixed, source._offset))
+    # The two tiled copies are for the CPU's caches, and count indices from 0, so they cannot serve an offset.
     has_caches = _session.current().device.uses_host_memory and not source._offset
     crossed = _crossed_axes(current, layout, len(shape)) if has_caches else ()
     _convert(given, result, crossed, layout.block_shape if has_caches and type(layout) is BlockedLayout else ())
@@ -55,7 +56,11 @@ def _crossed_axes(source: StorageLayout, target: StorageLayout, rank: int) -> tu
 
 @kernel
 def _convert(source: Tensor, target: Tensor, crossed: Static, block_shape: Static) -> None:
-    """Copies `source` to `target`. One kernel has all three ways, so that all backends' dumps agree on its name."""
+    """Copies `source` to `target`: by a transposition, block by block, or element by element.
+
+    `crossed` comes from `_crossed_axes`, and `block_shape` is the target's, or (). One kernel has all three ways, so
+    that all backends' dumps agree on its name.
+    """
     if static(crossed):
         _transpose(source, target, crossed[0], crossed[1])
     elif static(block_shape):

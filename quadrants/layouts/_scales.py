@@ -34,6 +34,7 @@ class HopperMXScaleLayout(StorageLayout):
             object.__setattr__(self, name, integer(getattr(self, name), name))
         if self.num_warps < 1 or self.num_warps & (self.num_warps - 1):
             raise ValueError(f"num_warps must be a power of two, not {self.num_warps}.")
+        # This raises for an `mx_axis` that suits no rank.
         self._is_transposed(max(self.mx_axis + 1, 2))
 
     def _is_transposed(self, rank: int) -> bool:
@@ -146,6 +147,7 @@ class BlackwellActMXScaleLayout(StorageLayout):
         sizes = np.array([*self._sizes, unused])
         starts = _ROWS * (np.cumsum(ceil_div(sizes, _ROWS)) - ceil_div(sizes, _ROWS))
         starts[-1] = _ROWS * self.storage_shape(shape)[1] - unused
+        # Each row moves by the distance from its slice's logical start to its physical one.
         return BlackwellActMXScaleLayout(), np.arange(shape[0]) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
 
 

@@ -64,9 +64,7 @@ def read_vector(vector: Any, matrix: Any) -> NDArray[Any]:
 
 
 def result_like(vector: Any, values: NDArray[Any], dtype: DataType) -> Any:
-    """Returns `values`, the result of an operation on `vector`, as a qd.ndarray if `vector` is one, or else
-    unchanged.
-    """
+    """Returns `values`, the result of an operation on `vector`, converted to a qd.ndarray if `vector` is one."""
     if not isinstance(unwrap(vector), Ndarray):
         return values
     if vector.dtype != dtype:

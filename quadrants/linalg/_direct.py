@@ -101,8 +101,9 @@ class SparseSolver:
         return self._factors is not None
 
     def solve(self, b: Any) -> Any:
-        """Returns the `x` for which `A @ x = b`: a qd.ndarray if `b` is one, or a NumPy array for an array or
-        a field.
+        """Returns the `x` for which `A @ x = b`.
+
+        The result is a qd.ndarray if `b` is one, and a NumPy array if `b` is an array or a field.
         """
         if self._failure:
             raise QuadrantsRuntimeError(f"The {self._type} factorisation failed, since {self._failure}.")

@@ -85,6 +85,7 @@ def _start(A: LinearOperator, b: Any, x: Any, vectors: int) -> list[Any]:
 
 
 def _check(A: Any, b: Any, x: Any) -> None:
+    """Raises unless `A` is an operator, `b` and `x` are alike, and no derivative of the solution is needed."""
     if not hasattr(A, "matvec"):
         raise QuadrantsRuntimeTypeError(f"`A` must be a LinearOperator, such as LinearOperator(kernel), not {A!r}.")
     for name, vector in (("b", b), ("x", x)):
@@ -108,8 +109,9 @@ def _check(A: Any, b: Any, x: Any) -> None:
 
 
 def _workspace(x: Any, vectors: int) -> list[Any]:
-    """Returns the state array and `vectors` work vectors. They are of the same kind as `x`, so the operator
-    takes them.
+    """Returns the state array and `vectors` work vectors.
+
+    The work vectors are of the same kind as `x`, so that the operator takes them.
     """
     like = unwrap(x)
     if like not in _workspaces:

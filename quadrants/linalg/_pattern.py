@@ -35,9 +35,7 @@ class Pattern:
         self._template.data = None
 
     def filled(self, values: NDArray[Any]) -> Any:
-        """Returns a SciPy array with these values. It avoids SciPy's constructor, which would check the
-        pattern again.
-        """
+        """Returns a SciPy array with these values, without SciPy's constructor, which would check the pattern again."""
         array = copy.copy(self._template)
         array.data = values
         return array
@@ -49,9 +47,7 @@ class Pattern:
         return (inner, outer) if self.format == "csc" else (outer, inner)
 
     def find(self, row: int, column: int) -> int | None:
-        """Returns the index of a position's value, or None if it is not stored. SciPy's indexing is many
-        times slower.
-        """
+        """Returns the index of a position's value, or None if it is not stored. SciPy's own indexing is far slower."""
         outer, inner = (column, row) if self.format == "csc" else (row, column)
         starts, indices = self._template.indptr.data, self._template.indices.data  # Memoryviews give Python ints.
         end = starts[outer + 1]
@@ -59,9 +55,7 @@ class Pattern:
         return index if index < end and indices[index] == inner else None
 
     def or_equal(self, known: "Pattern | None") -> "Pattern":
-        """Returns `known` if it equals this pattern, so that its caches are reused, and otherwise returns
-        this pattern.
-        """
+        """Returns `known` if it equals this pattern, so that its caches are reused, and otherwise this pattern."""
         if known is None or known is self or (known.shape, known.format) != (self.shape, self.format):
             return self
         ours, theirs = self._template, known._template
@@ -92,8 +86,9 @@ class Pattern:
 
 
 class _Union(NamedTuple):
-    """The union of two patterns, which the left one caches. A reference to either would keep the entry alive
-    for ever.
+    """The union of two patterns, which the left one caches.
+
+    It refers to neither pattern, since that would keep the cache's entry alive for ever.
     """
 
     pattern: Pattern | None  # This is None if one of the two patterns contains the other.

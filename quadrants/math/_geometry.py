@@ -18,9 +18,7 @@ def _operand(value: Any, function: str) -> Matrix:
 
 
 def entries(value: Any, count: int, function: str) -> list[Any]:
-    """Returns the entries of a vector that must have `count` of them. `function` names the caller, for error
-    messages.
-    """
+    """Returns the entries of a vector that must have `count` of them. `function` names the caller in errors."""
     vector = _operand(value, function)
     if (vector.n, vector.m) != (count, 1):
         raise QuadrantsTypeError(f"`{function}` needs a vector of {count}, not {describe(vector)}.")

@@ -110,9 +110,7 @@ class _RegisterTile(Storable):
 
     @classmethod
     def _team(cls) -> Team:
-        """Returns the team of threads that holds a tile, after checking that the loop's blocks divide into
-        such teams.
-        """
+        """Returns the team of threads that holds a tile, after checking that the loop's blocks divide into teams."""
         user = f"qd.simt.{cls.__name__}"
         loop = tracing(user).parallel
         if loop is None or loop.block_dim % cls.SIZE:
@@ -226,6 +224,7 @@ def _elements_of_row(part: Slice, lane: Any, count: int) -> Iterator[Place]:
     lies in both the slice and the array.
     """
     array, (leading, rows, columns) = part.array, part.parts
+    # The slice of one column has no right bound.
     top, bottom, left, *right = map(_signed, (*rows, *columns))
     *_, height, width = array.shape
     *_, first_row, first_column = array._offset or (0, 0)

@@ -39,12 +39,13 @@ class SharedArray(ArrayView):
             type, element = scalar_type(dtype), ()
         super().__init__(Buffer("shared", type, Space.SHARED, extents + element), element)
         self._unshared = ArrayView(Buffer("shared", type, Space.LOCAL, extents + element), element)
+        # Whether serial code has indexed the array. It is None until any code has.
         self._is_serial: bool | None = None
 
     def _subscript(self, key: Any) -> Place:
         """Returns the place of an element. Serial code is a block of one thread, so there the array is a local one."""
         trace = tracing()
-        trace.blocks()
+        trace.blocks()  # This marks the parallel loop as one that uses blocks.
         is_serial = trace.parallel is None
         if self._is_serial not in (None, is_serial):
             raise QuadrantsSyntaxError(
@@ -70,9 +71,7 @@ def workspace(purpose: Any, shape: Any, dtype: Any) -> Any:
 
 
 class SharedValues:
-    """A workspace of `count` values of any type. A vector, a tuple or a struct takes an array for each of its
-    scalars.
-    """
+    """A workspace of `count` values of any type, which has an array for each scalar of that type."""
 
     def __init__(self, purpose: str, count: int, type: ValueType) -> None:
         self.type = type

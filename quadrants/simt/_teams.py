@@ -29,7 +29,7 @@ _LARGEST_LOG2 = 6  # A ballot has 64 bits.
 def team(user: str, log2_size: Any = ...) -> "Team":
     """Returns this thread's team of `2 ** log2_size` threads. Without a size, the team is the whole subgroup."""
     trace = tracing(user)
-    trace.blocks()
+    trace.blocks()  # This marks the parallel loop as one that uses blocks.
     width = trace.target.subgroup_size
     size = width if log2_size is ... else 1 << static_int(user, "log2_size", log2_size, 0, _LARGEST_LOG2)
     if trace.parallel is None:
@@ -50,6 +50,7 @@ class Team:
         self.size, self.position = size, position
         self.last = i32(size - 1)  # Typed, as is all arithmetic on lanes, since a literal may have 64 bits.
         self.first, self.lane = position & ~self.last, position & self.last
+        # The powers of two below the size, one for each step of a tree or a scan.
         self.distances = [1 << step for step in range(size.bit_length() - 1)]
 
     @property
@@ -99,9 +100,7 @@ class Team:
         return taken
 
     def shift(self, value: Any, distance: Any) -> Any:
-        """Returns the `value` of the lane that is `distance` higher, or this lane's own if the team has no
-        such lane.
-        """
+        """Returns the `value` of the lane that is `distance` higher, or this lane's own if the team ends before it."""
         source = self.lane + i32(distance)
         return self.shuffle(value, select(u32(source) < u32(self.size), source, self.lane))
 
@@ -156,6 +155,7 @@ class Team:
         """
         present = popcnt(self.ballot(True))
         for step, half in enumerate(self.distances):
+            # Each merge first pairs a lane with its mirror image, and then halves the distance at each step.
             for flip in [2 * half - 1, *reversed(self.distances[:step])]:
                 partner = self.lane ^ i32(flip)
                 their_key, their_value = self.shuffle((key, value), partner)
@@ -179,6 +179,7 @@ class _WideTeam(Team):
         return self.gather_in_memory(value, lanes)
 
     def ballot(self, predicate: Any) -> Any:
+        # Each team has its 64 votes in two words of 32 bits.
         words, row = workspace("votes", (self.count, 2), u32), self.position // self.size
         for word in range(2):
             atomics.atomic_and(words[row, word], 0)
@@ -213,9 +214,7 @@ def lane_number(value: Any) -> Any:
 
 
 def either(condition: Any, a: Any, b: Any) -> Any:
-    """Returns `a` if `condition` holds and otherwise `b`. Unlike `select`, it takes values of any type, such as
-    structs.
-    """
+    """Returns `a` if `condition` holds, and otherwise `b`. Unlike `select`, it takes values of any type."""
     return choose(to_condition(condition), lambda: a, lambda: b)
 
 

@@ -192,6 +192,7 @@ class _BlockCollective:
         sync()
         with when(self.number > 0):
             before = self.fold(totals, self.number, op)
+            # In an exclusive scan, lane 0 has only the identity, so it takes the earlier subgroups' total as it is.
             result.store(either(identity is not None and subgroup.lane == 0, before, op(before, own)))
         sync()
         return result.load()
@@ -262,8 +263,9 @@ def radix_rank_match_atomic_or(
     """Returns the position that this thread's key would have after a stable sort of the block's keys by one digit.
 
     The digit is the `num_bits` bits of `key` from `bit_start` up. The call fills two shared arrays: `bins[d]` is the
-    number of keys whose digit is `d`, and `excl_prefix[d]` the number with a smaller digit. `block_dim` must be `1 <<
-    radix_bits`, and all the block's threads must take part.
+    number of keys whose digit is `d`, and `excl_prefix[d]` the number with a smaller digit.
+
+    `block_dim` must be `1 << radix_bits`, and all the block's threads must take part.
     """
     user = "qd.simt.block.radix_rank_match_atomic_or"
     thread, radix_bits = thread_number(user), static_int(user, "radix_bits", radix_bits, 1)
@@ -288,6 +290,7 @@ def radix_rank_match_atomic_or(
     sync()
     atomics.atomic_or(holders[word, digit], bit)
     sync()
+    # For each word, the mask of the threads that come before this one.
     earlier = (functions.select(n < word, ~u32(0), functions.select(n == word, bit - 1, 0)) for n in words)
     rank = sum(functions.popcnt(holders[number, digit] & mask) for number, mask in zip(words, earlier))
     bins[thread] = count = sum(functions.popcnt(holders[number, thread]) for number in words)

@@ -1,6 +1,7 @@
 """The warp functions under CUDA's names. A warp is 32 consecutive threads on every backend, whatever its subgroups.
 
-The parameter `mask` has a bit set for each lane that takes part.
+The parameter `mask` has a bit set for each lane that takes part. Only votes and matches read it: `sync` and the
+shuffles work on the whole warp.
 """
 
 from typing import Any
@@ -31,6 +32,7 @@ __all__ = [
 
 
 def _warp(name: str) -> Team:
+    # A warp has 2**5 lanes.
     return team(f"qd.simt.warp.{name}", 5)
 
 

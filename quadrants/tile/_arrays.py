@@ -73,9 +73,7 @@ class _ArrayWindow:
         return self.view._subscript([Scalar(index.node) for index in position])
 
     def visit(self, inside: Callable[[Index, Place], None], outside: Callable[[Index], None]) -> None:
-        """Emits loops over the window, with the code of `inside` for elements in the array and `outside` for
-        the rest.
-        """
+        """Emits loops over the window, which run `inside` for each element in the array and `outside` for the rest."""
         b = self.b
         with b.when(self.holds(self.corner, self.shape).node) as whole, each(*self.shape) as index:
             inside(index, self.place(self.position(index)))

@@ -23,6 +23,7 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.types import Type
 
+# These annotate the parameters of `_count_into`. They are typed as Any, since a type checker would misread them.
 _Row: Any = NDArray()
 _Word: Any = u64
 _Flag: Any = Template()

@@ -32,6 +32,7 @@ from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import Type, i32, signed, u1
 
+# The length of the runs that `sort32` makes, and that `merge` expects by default.
 _RUN = 32
 # A tile with at least this many runs sorts them side by side. With fewer, it is better to vectorise the parallel loop.
 _LANES = 16
@@ -41,8 +42,9 @@ Sorted = tuple[Tile, Tile]
 
 
 def _key(value: Term) -> Term:
-    """Returns an integer that sorts as `value` does. A float's key is never the lowest integer, which pads
-    short runs.
+    """Returns an integer that sorts as `value` does.
+
+    A float's key is never the lowest integer, which is the key of the padding in short runs.
     """
     if not value.type.is_float:
         return value.cast(i32) if value.type.bits < 32 else value
@@ -50,6 +52,7 @@ def _key(value: Term) -> Term:
     infinity = value.type.to_bits(value.type.convert(np.inf))
     bits = bits.cast(signed(max(32, value.type.bits)))
     magnitude = bits & signed(value.type.bits).highest
+    # NaN gets a key just below that of minus infinity. Both zeros get the key 0.
     return (magnitude > infinity).select(-infinity - 1, (bits < 0).select(-magnitude, magnitude))
 
 
@@ -100,6 +103,7 @@ class _BitonicNetwork:
         `mask`.
         """
         with each(size // 2) as (pair,):
+            # This inserts a 0 into the pair's number at the bit `half`.
             low = pair + (pair & -half)
             self.compare_exchange(low + first, (low ^ mask) + first)
 
@@ -109,6 +113,7 @@ class _BitonicNetwork:
         Both lengths are powers of two. Each merge first compares one half with the mirror image of the other, and then
         halves the distance at each step. All the steps are trips of one loop, which keeps the code small.
         """
+        # Merging into groups of 2**k positions takes k steps.
         b, steps = self.b, sum(range(sorted_length.bit_length(), size.bit_length()))
         if steps:
             spans, halves = b.variable("span", const(i32, sorted_length)), b.variable("half", const(i32, sorted_length))
@@ -138,6 +143,7 @@ def _sorted_runs(user: str, values: Tile, indices: Any, run: int, keep: int, sor
     if not indices._type.is_integer:
         raise QuadrantsTypeError(f"{user} needs integer indices, not {describe(indices)}.")
     value_at, index_at = values._read().at, indices._broadcast(values.shape).at
+    # The network sorts groups of `size` records, which must be a power of two.
     size = 1 << (keep - 1).bit_length()
     rows = math.prod(leading)
     runs = -(-width // run)  # In each row.
@@ -156,6 +162,7 @@ def _sorted_runs(user: str, values: Tile, indices: Any, run: int, keep: int, sor
         number, exists = batch * lanes + lane, Term(b, const(u1, True))
         row, run_number = unravel(number, (rows, runs))
         column = run_number * run + position
+        # Each test is emitted only if its sizes do not divide evenly.
         for may_fail, value, limit in (
             (rows * runs % lanes, number, rows * runs),
             (count % size, position, count),
@@ -211,6 +218,7 @@ def merge(values: Tile, indices: Tile, run: int = _RUN, ways: int | None = None)
     run = checked_integer(run, range(1, i32.highest), "qd.tile.merge: `run`")
     ways = width if ways is None else checked_integer(ways, range(1, i32.highest), "qd.tile.merge: `ways`")
     merged = min(width, run * ways)
+    # The network needs a power of two, and `run & -run` is the largest that divides `run`.
     return _sorted_runs("qd.tile.merge", values, indices, merged, merged, sorted_length=run & -run)
 
 

@@ -16,6 +16,7 @@ from quadrants_codegen.ir.nodes import Node, Region, const, writes
 from quadrants_codegen.ir.types import Type, i32, u1, void
 
 _LOOPS = (ops.FOR, ops.LOOP, ops.PARALLEL)
+_MOST_UNSHARED = 16  # An array of up to this many cells is likely to stay in registers, which sharing would prevent.
 
 
 @dataclass(eq=False)
@@ -39,6 +40,7 @@ class TileStorage(Extension):
         super().__init__(trace)
         self.arrays: set[Buffer] = set()
         self.copies: list[Node] = []
+        # The placeholders that `mark` has emitted.
         self.marks: set[Node] = set()
 
     def allocate(self, name: str, type: Type, cells: int) -> Buffer:
@@ -111,6 +113,7 @@ class _LiveRanges:
         if writes(node):
             live_range.written.append(now)
         live_range.end = now
+        # `common` counts the loops that enclose both this access and all the earlier ones.
         common = next((n for n, (a, b) in enumerate(zip(live_range.loops, loops)) if a is not b), len(live_range.loops))
         if len(live_range.loops) > common:  # The array outlasts the loops that fill it, so it is live from their start.
             live_range.begin, live_range.loops = self.times[live_range.loops[common]], live_range.loops[:common]
@@ -136,6 +139,7 @@ class _LiveRanges:
         for node in destination.accesses:
             node.attr = load.attr
         source.accesses = sorted(source.accesses + destination.accesses, key=self.begin_of)
+        # The destination's first write was the copy itself.
         source.written += destination.written[1:]
         source.end = max(source.end, destination.end)
         return True
@@ -150,13 +154,13 @@ class _LiveRanges:
         for array, live_range in sorted(self.ranges.items(), key=lambda item: item[1].begin):
             parallel = next((loop for loop in live_range.loops if loop.op is ops.PARALLEL), None)
             pool, cells = pools.setdefault((parallel, array.type), {}), array.cells
-            # A tiny array is likely to end up in registers, which sharing would prevent.
-            free = [other for other, end in pool.items() if end < live_range.begin and min(cells, other.cells) > 16]
-            host_array = min(free, key=lambda other: abs(other.cells - cells), default=array)
-            host_array.shape = (max(host_array.cells, cells),)
-            pool[host_array] = live_range.end
+            ended = (other for other, end in pool.items() if end < live_range.begin)
+            free = [other for other in ended if min(cells, other.cells) > _MOST_UNSHARED]
+            merged = min(free, key=lambda other: abs(other.cells - cells), default=array)
+            merged.shape = (max(merged.cells, cells),)
+            pool[merged] = live_range.end
             for node in live_range.accesses:
-                node.attr = host_array
+                node.attr = merged
 
 
 def _remove_copies_and_marks(region: Region, eliminated: set[Node], marks: set[Node]) -> None:

@@ -81,6 +81,7 @@ class Tile(Container, Loopable):
         if math.prod(shape) > i32.highest:
             raise BadValue(f"A tile of shape {shape} has too many elements. Loop over smaller tiles.")
         self._shape, self._type, self._formula, self._place = shape, type, formula, place
+        # If a variable that the formula reads is written before the tile is used, `_read` materialises the tile here.
         self._creation_point = storage().mark() if formula.reads else None
 
     @property
@@ -220,16 +221,16 @@ class Tile(Container, Loopable):
         return Tile(shape, self._type, formula.reindexed(locate)) if shape else Scalar(formula.at(locate(())))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Assigns to a part of the tile. Plain Python helpers use this; a kernel's assignments go through
-        `TilePlace`.
-        """
+        """Assigns to a part of the tile, for plain Python helpers. A kernel's assignments go through `TilePlace`."""
         place = self._place or self._declare("tile")
         place.subscript(key).store(value)
+        # This object becomes the variable's new value, so that the helper sees its own assignment.
         vars(self).update(vars(place.load()))
 
     def cast(self, dtype: Any) -> "Tile":
-        """Returns the elements converted to another type. A conversion to integers truncates floats and wraps
-        integers.
+        """Returns the elements converted to another type.
+
+        A conversion to an integer type truncates floats, and wraps integers.
         """
         type = scalar_type(dtype)
         return self if type is self._type else arithmetic.convert(self, type)
@@ -328,6 +329,7 @@ class TilePlace(Place):
         if not isinstance(value, Tile):
             return lambda index: value
         formula = value._broadcast(self.shape)
+        # In a store to the whole variable, an element that reads only its own index is safe.
         if self.array in (formula.permuted if self.is_whole else formula.reads):
             formula = Tile(value._shape, value._type, value._materialised())._broadcast(self.shape)
         return lambda index: Scalar(formula.at(index))
@@ -367,6 +369,7 @@ def _part(shape: Shape, key: Any) -> tuple[Shape, Callable[[Index], Index]]:
     missing = len(shape) - sum(item is not None and item is not Ellipsis for item in keys)
     if missing < 0:
         raise QuadrantsIndexError(f"A tile of shape {shape} has {len(shape)} axes, but got more indices.")
+    # The missing axes take the place of an ellipsis, or else come last.
     gap = next((n for n, item in enumerate(keys) if item is Ellipsis), len(keys))
     keys[gap : gap + 1] = [slice(None)] * missing
     part = subscript(shape, [item for item in keys if item is not None])
