@@ -275,3 +275,26 @@ def test_each_component_bounces_off_its_own_walls(processor):
     with running_as(processor):
         move(x, v)
     np.testing.assert_array_equal([x, v], [moved, bounced])
+
+
+@pytest.mark.parametrize(("axes", "step"), [(2, 1), (3, 1), (3, 2), (4, 1)])
+def test_the_columns_of_a_narrow_array_bounce_as_components_do(axes, step):
+    """With a step of 2, the columns between those of the view must stay as they are."""
+
+    @qd.kernel
+    def move(x: qd.types.ndarray(), v: qd.types.ndarray()):
+        for i in range(x.shape[0]):
+            for axis in qd.static(range(axes)):
+                x[i, axis] += v[i, axis] * 0.5
+                if x[i, axis] < 0 or x[i, axis] > 4:
+                    v[i, axis] = -v[i, axis]
+
+    whole = np.random.default_rng(0).integers(-3, 7, (2, 301, axes * step)).astype(np.float32)
+    expected = whole.copy()
+    x, v = expected[..., ::step]
+    x += v * 0.5
+    v[(x < 0) | (x > 4)] *= -1
+    with running_as("avx2", always_vectorises=False):
+        move(*whole[..., ::step])
+        assert step > 1 or "is vectorised" in move.lower(*whole).remarks[0]
+    np.testing.assert_array_equal(whole, expected)

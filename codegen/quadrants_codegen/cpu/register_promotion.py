@@ -10,7 +10,8 @@ The grid update of a simulation is the usual case. A store under a branch is slo
 only one component of a vector.
 
 The iteration must own the element. It must also be certain to write to the element anyway, or else be certain to read
-it and have a separate branch for each of several components.
+it and have a separate branch for each of several components. A row of an array with a short last axis, such as one of
+shape (n, 3), counts as an element too.
 
 Requires: legality is checked, and indices are logical.
 """
@@ -21,6 +22,7 @@ from typing import NamedTuple
 from quadrants_codegen.analysis.control import exits_of
 from quadrants_codegen.analysis.sharing import Sharing
 from quadrants_codegen.cpu.ops import row_of
+from quadrants_codegen.cpu.short_extents import Shapes, known_shapes
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Kernel, Node, Property, Region, accesses, slot, walk
@@ -42,13 +44,14 @@ def promote_elements(kernel: Kernel, lowering: Lowering) -> Kernel:
     row = row_of(kernel.body)
     if not row or row.attr.why_scalar or not any(node.op is ops.IF for node in walk([row])):
         return kernel
-    elements = list(_find_elements(row.regions[0], lowering.sharing(kernel, row), set()))
+    shapes = known_shapes(kernel, lowering)
+    elements = list(_find_elements(row.regions[0], lowering.sharing(kernel, row), shapes, set()))
     # A component that the program would have left alone is written back, so no other launch may write it meanwhile.
     lowering.plainly_updated.update(element.accesses[0].attr for element in elements)
     return simplify(_ElementPromoter(elements).kernel(kernel), lowering) if elements else kernel
 
 
-def _find_elements(region: Region, sharing: Sharing, taken: set[Buffer]) -> Iterator[_PromotedElement]:
+def _find_elements(region: Region, sharing: Sharing, shapes: Shapes, taken: set[Buffer]) -> Iterator[_PromotedElement]:
     """Yields the elements to promote within a region. `taken` has the arrays that an enclosing region has promoted."""
     certain = [node for node in region if node.op in (ops.LOAD, ops.STORE) and node.attr.space is Space.GLOBAL]
     constructs = {node: accesses([node]) for node in region if node.regions} if certain else {}
@@ -61,21 +64,21 @@ def _find_elements(region: Region, sharing: Sharing, taken: set[Buffer]) -> Iter
             places = [n for n, node in enumerate(region) if node.attr is array or array in constructs.get(node, ())]
             statements = region[places[0] : places[-1] + 1]
             nodes = accesses(statements)[array]
-            if _are_one_element(nodes, statements, sharing):
+            if _are_one_element(nodes, statements, sharing, shapes.get(array, array.shape)):
                 taken = taken | {array}
                 yield _PromotedElement(statements[0], statements[-1], nodes)
     for node in region:
         for inner in node.regions:
-            yield from _find_elements(inner, sharing, taken)
+            yield from _find_elements(inner, sharing, shapes, taken)
 
 
-def _are_one_element(nodes: list[Node], statements: Region, sharing: Sharing) -> bool:
+def _are_one_element(nodes: list[Node], statements: Region, sharing: Sharing, shape: tuple[int | None, ...]) -> bool:
     """Returns whether `nodes` are plain accesses to one owned element, whose indices are known before `statements`.
 
     The statements must also have no exit, which would skip the final stores.
     """
     inside = set(walk(statements))
-    columns = zip(nodes[0].attr.shape, *(node.indices for node in nodes))
+    columns = zip(shape, *(node.indices for node in nodes))
     for extent, *indices in columns:
         is_component = extent is not None and all(x.op is ops.CONST and 0 <= x.attr < extent for x in indices)
         if not is_component and (len(set(indices)) > 1 or indices[0] in inside):
