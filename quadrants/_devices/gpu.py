@@ -174,14 +174,14 @@ class GpuProgram(Program):
 
     def __init__(self, device: GpuDevice, manifest: Manifest, tasks: list[LoadedTask]) -> None:
         self.device, self.manifest, self.tasks = device, manifest, tasks
-        sizes = (8 * len(task.bindings) for task in manifest.tasks)
+        sizes = (8 * len(task.word_sources) for task in manifest.tasks)
         # `offsets` has the position of each task's words in the workspace.
         *self.offsets, self.workspace_bytes = itertools.accumulate(sizes, initial=manifest.scratch_bytes)
 
     def _dispatches(self, pack: list[int], workspace: Memory) -> Iterator[tuple[Any, int, int, Any]]:
         """Yields, for each task, the arguments of `dispatch` other than `in_use`."""
         for entry, task, offset in zip(self.manifest.tasks, self.tasks, self.offsets):
-            words = [constant if word == CONSTANT else pack[word] + constant for word, constant in entry.bindings]
+            words = [constant if word == CONSTANT else pack[word] + constant for word, constant in entry.word_sources]
             handle, grid = task.code
             arguments = self.device.send_arguments(pack_words(words), workspace, offset)
             yield handle, self.device.blocks_for(grid, words), grid.block_dim, arguments

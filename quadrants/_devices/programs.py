@@ -42,7 +42,7 @@ class TaskEntry(NamedTuple):
     """What a manifest says about one task."""
 
     key: str  # The key of the task's code in the cache.
-    bindings: list[tuple[int, int]]  # See `Module.word_sources`.
+    word_sources: list[tuple[int, int]]  # See `Module.word_sources`.
     is_called: bool  # Whether other tasks call this task. Otherwise the schedule runs it.
     updated: list[int]  # The numbers of the kernel's buffers on which the task does atomics.
 

@@ -43,7 +43,9 @@ class CpuProgram(Program):
         entries, words = build.manifest.tasks, module.interface.words
         scheduled = [number for number, entry in enumerate(entries) if not entry.is_called]
         self._tasks = dict(zip(scheduled, build.load(module, scheduled)))
-        plain = {entries[n].bindings[word][0] for n, task in self._tasks.items() for word in task.code.plainly_updated}
+        plain = {
+            entries[n].word_sources[word][0] for n, task in self._tasks.items() for word in task.code.plainly_updated
+        }
         # A task that is called runs in one thread, so all its atomics will be plain updates.
         updated = (module.kernel.buffers[number] for entry in entries if entry.is_called for number in entry.updated)
         plain.update(words[Word("address", buffer)] for buffer in updated)

@@ -37,10 +37,10 @@ def independent_branches(
     # with which it shares any memory.
     branches: list[tuple[set[Hashable], list[int]]] = []
     for number in tasks:
-        bindings = manifest.tasks[number].bindings
-        used: set[Hashable] = {written[word] for word, _ in bindings if word in written}
+        word_sources = manifest.tasks[number].word_sources
+        used: set[Hashable] = {written[word] for word, _ in word_sources if word in written}
         # A buffer in scratch memory is known by its offset.
-        used |= {offset for word, offset in bindings if word == _SCRATCH}
+        used |= {offset for word, offset in word_sources if word == _SCRATCH}
         # If blocks wait for each other and the host cannot count the iterations, all blocks must be resident on the GPU
         # at once, so two such tasks must not run together.
         if grids[number].communicates and not grids[number].steps:

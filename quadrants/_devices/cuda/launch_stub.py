@@ -192,11 +192,11 @@ class _StubBuilder:
     def _dispatch(self, command: Record, stream: Term) -> None:
         """Emits code that gathers a task's words from the argument pack, sizes its grid, and queues it on `stream`."""
         f, block_dim = self.f, command["block_dim"]
-        with f.count(0, command["binding_count"]) as number:
-            binding = record_at(f, records.BindingRecord, command["bindings"], number)
-            self.words[number] = binding["constant"]
-            with f.when(binding["word"].ne(CONSTANT)):
-                self.words[number] = self.words[number] + self.pack[binding["word"]]
+        with f.count(0, command["word_count"]) as number:
+            source = record_at(f, records.WordSourceRecord, command["word_sources"], number)
+            self.words[number] = source["constant"]
+            with f.when(source["word"].ne(CONSTANT)):
+                self.words[number] = self.words[number] + self.pack[source["word"]]
         blocks = _quotient(self._iterations(command) + (block_dim - 1), block_dim)
         blocks = blocks.apply(ops.MAX, blocks.apply(ops.MIN, blocks, command["most_blocks"]), 1)
         self.temporaries[0] = self.words.address  # The task has one parameter, which holds all its words.

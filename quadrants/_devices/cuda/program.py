@@ -78,7 +78,7 @@ class CudaProgram(GpuProgram):
         assert callable(in_python)
         commands = self._commands(module)
         torch = sys.modules.get("torch")
-        values_offset = interface.reply.size + 8 * max((command.binding_count for command in commands), default=0)
+        values_offset = interface.reply.size + 8 * max((command.word_count for command in commands), default=0)
         record = records.ProgramRecord(
             functions=ctypes.pointer(context.functions),
             context=context.handle,
@@ -125,7 +125,7 @@ class CudaProgram(GpuProgram):
     def _dispatch(self, number: int, stream: int) -> Command:
         """Returns the command that queues the task `number` on `stream`."""
         task, grid = self.tasks[number].code
-        bindings = self.manifest.tasks[number].bindings
+        word_sources = self.manifest.tasks[number].word_sources
         # If the host cannot count the iterations, the estimate is a constant that fills the device.
         steps = grid.steps or [("const", self.device.filling_blocks * grid.block_dim)]
         return Command(
@@ -134,8 +134,8 @@ class CudaProgram(GpuProgram):
             function=int(task.function),
             block_dim=grid.block_dim,
             most_blocks=min(task.max_blocks, self.device.most_blocks(grid)),
-            bindings=c_array(records.BindingRecord, [tuple(binding) for binding in bindings]),
-            binding_count=len(bindings),
+            word_sources=c_array(records.WordSourceRecord, [tuple(source) for source in word_sources]),
+            word_count=len(word_sources),
             estimates=c_array(
                 records.GridStepRecord, [(ESTIMATES.index(name), *operands) for name, *operands in steps]
             ),

@@ -45,7 +45,7 @@ class StreamState(Structure):
     )
 
 
-class BindingRecord(Structure):
+class WordSourceRecord(Structure):
     """The source of one of a task's words, as `Module.word_sources` gives it."""
 
     _fields_: ClassVar = fields(word=c_int64, constant=c_int64)
@@ -70,8 +70,8 @@ class Command(Structure):
 
     _fields_: ClassVar = fields(
         **dict.fromkeys(("action", "stream", "earlier_stream", "first", "flag"), c_int64),
-        **dict.fromkeys(("function", "block_dim", "most_blocks", "binding_count", "estimate_count"), c_int64),
-        bindings=POINTER(BindingRecord),
+        **dict.fromkeys(("function", "block_dim", "most_blocks", "word_count", "estimate_count"), c_int64),
+        word_sources=POINTER(WordSourceRecord),
         estimates=POINTER(GridStepRecord),
     )
 

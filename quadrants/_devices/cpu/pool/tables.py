@@ -55,10 +55,12 @@ class ProgramTables:
 
         # After the module's own scratch memory come a flag for each task, and then the tasks' words.
         self.scratch_bytes = manifest.scratch_bytes + (len(manifest.tasks) + 7) // 8 * 8
-        self._bindings = [array.array("q", itertools.chain.from_iterable(task.bindings)) for task in manifest.tasks]
+        self._word_sources = [
+            array.array("q", itertools.chain.from_iterable(task.word_sources)) for task in manifest.tasks
+        ]
         self._tasks = (NativeTask * len(manifest.tasks))()
-        for row, task, bindings in zip(self._tasks, manifest.tasks, self._bindings):
-            row.word_sources, row.word_count = bindings.buffer_info()[0], len(task.bindings)
+        for row, task, word_sources in zip(self._tasks, manifest.tasks, self._word_sources):
+            row.word_sources, row.word_count = word_sources.buffer_info()[0], len(task.word_sources)
             row.words_offset = self.scratch_bytes
             self.scratch_bytes += 8 * row.word_count
 
