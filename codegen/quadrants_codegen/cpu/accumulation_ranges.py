@@ -34,6 +34,7 @@ def is_accumulation(access: Node, used: set[Node]) -> bool:
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
 def find_accumulation_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Puts an `accumulation_range` before the loop for each array whose range is certain, or can be guessed."""
     if not any(node.op.combines for node in kernel.nodes()):
         return kernel
     b = Builder()
@@ -43,6 +44,7 @@ def find_accumulation_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
         if array.space is not Space.GLOBAL or len(array.shape) < 2:
             continue
         inside = [node.args[0] for node in nodes if is_accumulation(node, used)]
+        # All first indices must differ only by constants, as `t` and `t + 1` do, so that they can be ordered here.
         if not inside or len({linear[node.args[0]].terms for node in nodes}) > 1 or not is_known_at_launch(inside[0]):
             continue
         first = min(inside, key=lambda index: linear[index].constant)
@@ -58,13 +60,12 @@ def find_accumulation_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 def _bound_of(index: Node) -> Node | None:
     """Returns the bound that an index seldom exceeds, if the index has the hint USUAL_BOUND, and otherwise None."""
+    # Such an index has the form `min(x, max(x, bound))`.
     return index.args[1].args[1] if Hint.USUAL_BOUND in index.hints else None
 
 
 class _SpeculativeRanges(Rewriter):
-    """Turns the usual bound of an array's first index into a speculative range, and drops the ops that carried the
-    bound.
-    """
+    """Turns the usual bound of an array's first index into a speculative range, and drops the ops that carried it."""
 
     def __init__(self, kernel: Kernel, used: set[Node]) -> None:
         super().__init__()
@@ -73,6 +74,7 @@ class _SpeculativeRanges(Rewriter):
             if not array.shape or not all(is_accumulation(node, used) for node in nodes):
                 continue
             bound, *others = {_bound_of(node.args[0]) for node in nodes}
+            # All accesses must have the same bound, and it must be computed before the loop.
             if bound and not others and bound in kernel.body:
                 self.bounds[array] = bound
 

@@ -39,6 +39,7 @@ class _WaitInserter(Rewriter):
         self.block_dim = 0
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Copies a node, and starts each trip of a waiting loop with the countdown."""
         if node.op is ops.PARALLEL:
             self.block_dim = node.attr.block_dim or 0
             self.copy(node, args)

@@ -93,9 +93,7 @@ class CallEmitter(TaskEmitter):
             self.spend(self.assign(f"mul i64 {trips}, {self.fuel_of(node)}"))
 
     def load_words(self, body: Region) -> None:
-        """Loads a loop body's words before the loop, so that LLVM can step pointers instead of recomputing
-        addresses.
-        """
+        """Loads a loop body's words before the loop, so that LLVM can step pointers and not recompute addresses."""
         for node in body:
             if node.op.effect in ops.ACCESSES and node.attr.space is not Space.LOCAL:
                 self.base(node.attr)

@@ -1,5 +1,4 @@
-"""Chunk planning: estimates what an iteration of the parallel loop costs, so that the pool can choose workers and
-chunks.
+"""Chunk planning: estimates what an iteration costs, so that the pool can choose the workers and the chunks.
 
     parallel 0, n       =>      workers = fork n {plan}
                                 parallel 0, n {plan}
@@ -25,6 +24,7 @@ from quadrants_codegen.target import Lowering, compiler_pass
 class ChunkPlan(LoopPlan):
     """What the pool needs to know in order to share out a parallel loop's iterations among the workers."""
 
+    # The most workers that may run the loop, or None for no limit.
     threads: int | None
     grain: int  # The size of every chunk is a multiple of this many iterations.
     cost: int  # The estimated cost of one grain, or 0 if the cost has no bound.

@@ -37,6 +37,8 @@ def _squared(node: Node) -> tuple[ops.Op, Node, Node] | None:
     if root.op is not ops.SQRT or limit.op is not ops.CONST or root.type not in (f32, f64):
         return None
     square = root.args[0]
+    # The limit's square must neither underflow nor overflow in f32. A negative operand is ruled out since its root is
+    # NaN, which compares differently.
     if not 1e-15 < limit.attr < 1e15 or not _is_never_negative(square):
         return None
     includes_limit = (node.op is ops.LE) == is_below  # Whether the limit itself counts as below.
@@ -104,6 +106,7 @@ class _MinMaxOrderer(Rewriter):
                 self.left_to_llvm.update(walk([node]))
         self.maybe_nan: set[Buffer] = set()  # The slots that may hold NaN.
         while True:  # Every slot is assumed to hold numbers, until a store shows that it may not.
+            # The values that are never NaN.
             self.numbers: set[Node] = set()
             for node in nodes:
                 loads_number = node.op is ops.LOAD and node.attr.is_slot and node.attr not in self.maybe_nan
@@ -117,6 +120,7 @@ class _MinMaxOrderer(Rewriter):
 
     def is_number(self, value: Node) -> bool:
         """Returns whether a value is known never to be NaN."""
+        # Only NaN differs from itself.
         return bool(value.attr == value.attr) if value.op is ops.CONST else value in self.numbers
 
     def is_number_by_operands(self, node: Node) -> bool:

@@ -31,6 +31,7 @@ _WEIGHTS = {
 def weight(node: Node) -> float:
     """Returns the cost of one node for one lane, not counting the node's regions."""
     if node.op in DIVISIONS and node.args[1].op is ops.CONST:
+        # A division by a power of two becomes a shift, and one by any other constant becomes a multiplication.
         return 1 if int(node.args[1].attr).bit_count() == 1 else 5
     if node.op.effect not in ops.ACCESSES:
         return _WEIGHTS.get(node.op, 1)
@@ -54,8 +55,9 @@ def is_short_and_pure(region: Region, most: float = SHORT_ARM) -> bool:
 
 
 def piece_length(cost: float) -> int:
-    """Returns how many iterations of this cost a worker may run between two safepoints, and still notice
-    Ctrl-C soon.
+    """Returns how many iterations of this cost may run between two safepoints, so that Ctrl-C is noticed soon.
+
+    The result is a multiple of the widest vector step.
     """
     return max(1, min(LONGEST_ROW, int(_PIECE / (cost + 1))) // MOST_LANES) * MOST_LANES
 

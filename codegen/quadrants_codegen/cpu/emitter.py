@@ -43,6 +43,7 @@ class TaskEmitter(LlvmEmitter):
         self.task = task = kernel.body
         self.processor = processor
         self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
+        # An array with a private copy counts as aliased, since the copy may turn out to be the array itself.
         self.aliased = lowering.variant.aliased(kernel) | {node.attr[1] for node in task if node.op is ALLOCATE}
         self.costs = Costs()
         self.costs.of(task)
@@ -65,6 +66,7 @@ class TaskEmitter(LlvmEmitter):
         """
         self.do(f"store i64 {_FIRST_FUEL}, ptr {self.fuel}")
         self.region(self.task)
+        # Every way out of the task leads to the label `stop`.
         self.jump("stop", then="stop")
         words = f"ptr noalias readonly align 8 dereferenceable({8 * len(self.lowering.words)}) %words"
         parameters = [(words, "ptr %words"), ("ptr %worker", "ptr %worker"), ("ptr noalias %frame", "ptr %frame")]
@@ -131,6 +133,7 @@ class TaskEmitter(LlvmEmitter):
         """Emits the allocation of a private copy, whose base is shifted so that it takes the original's offsets."""
         buffer, fallback = node.attr
         begin, end = (self.assign(f"mul i64 {arg}, {buffer.type.size}") for arg in args[:2])
+        # The allocator fills the copy with a word that repeats the cells' first value.
         pattern = int.from_bytes(node.args[2].attr.tobytes() * (8 // buffer.type.size), sys.byteorder)
         original = self.assign(f"getelementptr i8, ptr {self.base(fallback)}, i64 {begin}")
         size = self.assign(f"sub i64 {end}, {begin}")
@@ -282,6 +285,7 @@ class TaskEmitter(LlvmEmitter):
         return loop.type.bits >= 32 and ops.BREAK not in exits_of(loop.regions[0])
 
     def emit_for(self, node: Node, args: list[str]) -> None:
+        """Emits a `for` loop, within an outer loop over its strips if it is strip-mined."""
         if not self.is_strip_mined(node):
             return super().emit_for(node, args)
         top, strip, end = self.fresh("strips"), self.fresh("strip"), self.fresh("done")
@@ -293,7 +297,9 @@ class TaskEmitter(LlvmEmitter):
         begin = self.assign(f"load {type}, ptr {position}")
         self.branch(self.assign(f"icmp {sign}lt {type} {begin}, {args[1]}"), strip, end, then=strip)
         rest = self.assign(f"sub {type} {args[1]}, {begin}")
-        longest = (_FUEL // self.fuel_of(node) | 63) + 1  # This rounds up to a multiple of 64.
+        # This is the next multiple of 64 above the trips that a full load of fuel pays for, so a whole strip empties
+        # it.
+        longest = (_FUEL // self.fuel_of(node) | 63) + 1
         length = self.call(type, f"llvm.umin.{type}", f"{type} {rest}", f"{type} {longest}")
         stop = self.assign(f"add n{sign}w {type} {begin}, {length}")
         self.do(f"store {type} {stop}, ptr {position}")

@@ -59,12 +59,14 @@ class _IfConverter(Rewriter):
         stores: list[list[Node]] = []  # The pairs of stores that sink, in program order.
         while _end_with_same_store(*made.regions):
             stores.insert(0, [arm.pop() for arm in made.regions])
+        # Each arm now leaves its value in a slot, and one store after the branch takes it from there.
         chosen = [slot("chosen", first.attr.type) for first, _ in stores]
         for variable, pair in zip(chosen, stores):
             for arm, store in zip(made.regions, pair):
                 with b.into(arm):
                     b.store(variable, store.args[-1])
         if all(map(_can_speculate, made.regions)):
+            # This removes the `if` itself.
             b.region.pop()
             yes, no = map(self.speculate, made.regions)
             for variable in {**yes, **no}:

@@ -49,8 +49,8 @@ class _InnerReducer(Rewriter):
     def __init__(self, kernel: Kernel, lowering: Lowering, loop: Node) -> None:
         super().__init__()
         self.source, self.lowering, self.may_reassociate = kernel, lowering, loop.attr.fast_math
-        self.is_inside = False
-        self.done: set[Node] = set()
+        self.is_inside = False  # Whether the current node is within the parallel loop.
+        self.done: set[Node] = set()  # The loops that are already the result of this rewrite.
 
     def candidates(self, loop: Node) -> set[Node]:
         """Returns the atomics within a loop's branches and inner loops that may be accumulated in registers.

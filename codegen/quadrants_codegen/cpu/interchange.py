@@ -18,6 +18,7 @@ from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.target import Lowering, compiler_pass
 
+# An axis that is shorter than this is not made the last, since it would not fill a vector.
 _SHORTEST_AXIS = 8
 
 
@@ -55,11 +56,13 @@ def _better_order(sharing: Sharing, contiguity: dict[Buffer, Contiguity]) -> lis
         dimensions = _memory_order(array, contiguity[array]) if array.space is Space.GLOBAL else []
         for access in accesses:
             forms = (sharing.affine.get(access.indices[dimension]) for dimension in dimensions)
+            # `form[0]` is the axis of the loop that the index follows.
             walks.append(list(dict.fromkeys(form[0] for form in forms if form)))
     fastest = {each[-1] for each in walks if len(each) > 1}
     if len(fastest) != 1 or fastest == {count - 1}:
         return None
     longest = max(walks, key=len)
+    # The access that uses the most axes sets their order, and the axes that it does not use go first.
     return [*(axis for axis in range(count) if axis not in longest), *longest]
 
 

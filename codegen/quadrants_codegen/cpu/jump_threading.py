@@ -28,9 +28,7 @@ def nest_conjunctions(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _is_conjunction(branch: Node) -> bool:
-    """Returns whether a branch computes `a and b`: its first arm ends by storing `b` in a slot, and its `else` stores
-    `a`.
-    """
+    """Returns whether a branch on `a` computes `a and b`, by storing `b` in a slot and, in its `else`, `a`."""
     yes, no = branch.regions
     if not (yes and len(no) == 1 and yes[-1].op is no[0].op is ops.STORE and yes[-1].attr is no[0].attr):
         return False
@@ -68,6 +66,7 @@ class _JumpThreader(Rewriter):
         """Returns whether `first` computes a conjunction whose only use, through `load`, is the test of `second`."""
         if not (_is_conjunction(first) and load.op is ops.LOAD and load.attr is first.regions[1][0].attr):
             return False
+        # In `a and b and c`, the second branch computes a conjunction too, and already has a branch nested in it.
         is_chained = second in self.nested
         is_plain = second.op is ops.IF and second.args[0] is load and not (first.hints or second.hints)
         # The slot has two stores and this load. A chained branch uses the load twice, since its `else` stores it.

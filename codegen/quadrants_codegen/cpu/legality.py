@@ -39,6 +39,7 @@ class _LegalityChecker(PartIsolator):
         self.source, self.lowering = kernel, lowering
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Copies a node. For the row, it first decides what must stay scalar, and then records that in a new `Row`."""
         if node.op is ops.PARALLEL:
             self.has_blocks = isinstance(node.attr, OverBlocks)
             self.wanted = node.attr.vectorise  # What `loop_config` has asked for: True, False or None.
@@ -60,6 +61,7 @@ class _LegalityChecker(PartIsolator):
                 self.lowering.remark(part.statements[0], f"part of the loop runs lane by lane from here: {cause}")
             else:
                 why_scalar = cause
+        # Inner loops may be vectorised even if the row may not, unless threads wait for each other or run as blocks.
         is_free = not (self.has_blocks or sharing.communicates or waiting_loops([node], Peers.LANES))
         # If the vector version of a serial loop gets no lanes, the original loop runs instead.
         is_free &= Property.FUNCTION not in self.source.properties
@@ -78,6 +80,7 @@ def _likely_extents(sharing: Sharing) -> Iterator[tuple[Word, int]]:
     for buffer, accesses in sharing.accesses.items():
         if len(buffer.shape) > 1 and buffer.shape[-1] is None:
             columns = {node.indices[-1] for node in accesses}
+            # An index that is not a constant counts as -1, which fails the test below.
             numbers = {int(column.attr) if column.op is ops.CONST else -1 for column in columns}
             if len(numbers) > 1 and numbers == set(range(len(numbers))):
                 yield Word("extent", buffer, len(buffer.shape) - 1), len(numbers)

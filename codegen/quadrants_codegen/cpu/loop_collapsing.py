@@ -46,6 +46,7 @@ def _columns(loop: Node, last_axes: list[int]) -> dict[Node, int] | None:
             continue
         is_shift = (node.op is ops.ADD and len(used) == 1) or (node.op is ops.SUB and used == [0])
         if is_shift and axis_of[node.args[used[0]]] == last_axes[0]:
+            # The shifted index now stands for its axis too.
             axis_of[node] = last_axes[0]
             continue
         if node.op.effect not in ops.ACCESSES or node.attr.space is not Space.GLOBAL or len(used) != len(last_axes):
@@ -73,10 +74,12 @@ class _Collapser(Rewriter):
         if node.op is ops.INDEX and node.attr == max(self.lengths, default=None):
             self.last_index = self.copy(node, args)
             return self.last_index
+        # The operands are a begin and an end for each axis, and there must be two axes to merge.
         if node.op is not ops.PARALLEL or len(args) < 4 or isinstance(node.attr, OverBlocks):
             return self.copy(node, args)
         for first in range(len(args) // 2 - 1):
             bounds = args[2 * first :]
+            # Each merged axis after the first must begin at 0.
             is_plain = all(is_const(begin, 0) for begin in bounds[2::2]) and all(x.type is i32 for x in bounds)
             if is_plain and (columns := _columns(node, list(range(first, len(args) // 2)))):
                 self.lengths = dict(enumerate(bounds[1::2], first))

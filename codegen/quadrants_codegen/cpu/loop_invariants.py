@@ -43,12 +43,14 @@ class _Hoister(Rewriter):
         return is_row(node) and node.attr.why_scalar is None
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Copies a node, either in place or, if it is pure and invariant, in front of a loop around it."""
         b, before = self.b, self.before
         if not before and not self.starts_hoisting(node):
             return self.copy(node, args)
         if node.op in (ops.FOR, ops.LOOP):
             before.append(b.region)
             self.depths[node] = len(before)
+            # The loop is built aside and appended afterwards, so that what is hoisted meanwhile lands in front of it.
             with b.into([]) as loop:
                 self.copy(node, args)
             before.pop().extend(loop)

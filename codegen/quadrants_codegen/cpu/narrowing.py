@@ -50,6 +50,7 @@ def narrow_integers(kernel: Kernel, lowering: Lowering) -> Kernel:
                 bounds[node] = source.lowest, source.highest
         elif (found := _bounds_of(node, bounds)) and (type := _type_for(node, found)):
             bounds[node], types[node] = found[0], type
+    # A single narrow op would not repay its casts.
     return _Narrower(types).kernel(kernel) if len(types) > 1 else kernel
 
 

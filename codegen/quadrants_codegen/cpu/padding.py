@@ -24,9 +24,7 @@ def end_padded_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _is_padded(loop: Node) -> bool:
-    """Returns whether a loop only computes a limit that does not depend on its index, and then runs `if index
-    < limit`.
-    """
+    """Returns whether a loop only computes a limit that is independent of its index, and runs `if index < limit`."""
     if not loop.regions[0]:
         return False
     *opening, branch = loop.regions[0]

@@ -35,6 +35,7 @@ class _PieceClaimer(Rewriter):
     row_end: Node
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Copies a node, unless it is the parallel loop or asks for a position in that loop."""
         if node.op is ops.INDEX:
             return self.indices[node.attr]  # type: ignore[no-any-return]
         if node.op is ops.ITERATION:
@@ -79,6 +80,7 @@ class _PieceClaimer(Rewriter):
             following = b(ops.ADD, at, length)
             b.store(position, following)
             b.exit_if(b(ops.EQ, following, end))
+            # The next row starts at offset 0, and the outer counters advance like the digits of an odometer.
             b.store(counters[-1], 0)
             carry = const(i64, 1)
             for axis in reversed(range(len(offsets) - 1)):
@@ -88,9 +90,7 @@ class _PieceClaimer(Rewriter):
                 carry = b.cast(wraps, i64)
 
     def row(self, loop: Node, first: Node, offsets: list[Node], length: Node) -> None:
-        """Emits the loop's body for the row that starts at iteration `first`, which has these offsets along
-        the axes.
-        """
+        """Emits the loop's body for the row that starts at iteration `first`, at these offsets along the axes."""
         b, self.iteration = self.b, first
         self.indices = [b(ops.ADD, begin, b.cast(at, begin.type)) for begin, at in zip(self.begins, offsets)]
         self.row_end = b(ops.ADD, self.indices[-1], b.cast(length, self.indices[-1].type))

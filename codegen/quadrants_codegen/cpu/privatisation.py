@@ -64,8 +64,9 @@ def privatise_arrays(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _count_updates(region: Region, times: float, counts: dict[Node, float]) -> dict[Node, float]:
-    """Adds to `counts` how often each atomic is expected to run if the region runs `times` times, and returns
-    `counts`.
+    """Records in `counts` how often each atomic is expected to run if the region runs `times` times.
+
+    Returns `counts`.
     """
     for node in region:
         if node.op.effect is Effect.UPDATE and node.attr.space is not Space.SHARED:
@@ -98,11 +99,13 @@ class _WorkerPrivatiser(Rewriter):
         sharing = lowering.sharing(kernel, loop)
         everywhere = accesses(task)
         markers = [node for node in task if node.op is ACCUMULATION_RANGE]
+        # For each array with an accumulation range, the first and the last index of that range.
         self.ranges = {node.attr: node.args for node in markers}
         self.speculative: set[Buffer] = set()  # The arrays whose updates must be tested against their range.
         if loop.attr.needs_atomics:
             self.speculative = {node.attr for node in markers if Hint.USUAL_BOUND in node.hints}
         self.chosen: set[Node] = set()  # The atomics that go to a copy.
+        # The other accesses to such an array lie outside its range, so they do not prevent privatisation.
         for array in self.ranges.keys() & everywhere.keys():
             everywhere[array] = [node for node in everywhere[array] if is_accumulation(node, sharing.used)]
         reasons = {
@@ -149,13 +152,17 @@ class _WorkerPrivatiser(Rewriter):
         self.flush()
 
     def allocate(self, array: Buffer, iterations: Term, threads: Term) -> _PrivateCopy:
-        """Emits the decision whether a copy of an array pays in this launch, and the copy's allocation."""
+        """Emits the decision whether a copy of an array pays in this launch, and the copy's allocation.
+
+        `threads` is the number of workers that may run the loop.
+        """
         b = self.b
         contiguity = self.contiguity.get(array, Contiguity.CONTIGUOUS)
         index_range = self.ranges.get(array, ())
         begin, end = (Term(b, node) for node in offset_range(b, array, contiguity, index_range))
         cells = (end - begin) * threads
-        # This is in quarters of a cell, since the code has only integers.
+        # These count quarters of a cell, since the generated code computes in integers. The number of iterations is
+        # capped so that the product cannot overflow.
         quarters = int(4 * _CELLS_PER_UPDATE * self.updates[array])
         affordable = iterations.apply(ops.MIN, iterations, 1 << 32) * quarters
         pays = (threads > 1) & (cells <= MOST_BYTES // array.type.size) & (cells * 4 <= affordable)
@@ -163,6 +170,7 @@ class _WorkerPrivatiser(Rewriter):
             pays &= Term(b, b(ops.LE, *index_range))
         buffer = Buffer(f"{array.name}_copy", array.type, Space.SHARED, (None,))
         operands = begin.node, pays.select(end, begin).node, identity(self.ops[array], array.type)
+        # A single worker's copy is the array itself, so no update is beyond it.
         limit = (threads.eq(1).select(i64.highest, end) if array in self.speculative else end).node
         allocated = b.emit(ALLOCATE, i64, operands, (buffer, array))
         return _PrivateCopy(buffer, begin.node, allocated, (pays | threads.eq(1)).node, limit)
@@ -243,6 +251,7 @@ class _WorkerPrivatiser(Rewriter):
         begin, end = Term(b, copy.begin), Term(b, copy.end)
         stripes = (end - begin + (_STRIPE - 1)) >> (_STRIPE.bit_length() - 1)
         is_dense = self.contiguity.get(array, Contiguity.CONTIGUOUS) is Contiguity.CONTIGUOUS and _is_row_major(array)
+        # This counts the stripes that this worker has merged.
         turns = b.variable("turns", const(i64, 0))
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):
             stripe = Term(b, b.emit(POOL, i64, (b.load(turns), stripes.node), "next_stripe"))
@@ -257,6 +266,7 @@ class _WorkerPrivatiser(Rewriter):
 
 
 def _is_row_major(array: Buffer) -> bool:
+    """Returns whether an array's fixed strides, if it has any, pack its cells in row-major order without gaps."""
     packed = (math.prod(size or 0 for size in array.shape[axis + 1 :]) for axis in range(len(array.shape)))
     return array.strides in (None, tuple(packed))
 

@@ -1,5 +1,4 @@
-"""Range coalescing: joins the runs of a data-dependent inner loop, where one ends at the index at which the next
-begins.
+"""Range coalescing: joins the ranges of a data-dependent inner loop, where one ends at the start of the next.
 
     for cell in nearby:                             =>      for cell in nearby:
         for j in range(start[cell], end[cell]):                 ranges.append_or_extend(start[cell], end[cell])
@@ -35,6 +34,7 @@ _MOVABLE = (Effect.PURE, Effect.REGION, Effect.EXIT)
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL, Property.NO_LEAVE])
 def coalesce_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Joins the ranges of each data-dependent loop that a few trips of the loops around it start."""
     row = row_of(kernel.body)
     if not row or not row.attr.allows_inner_lanes:
         return kernel
@@ -44,6 +44,7 @@ def coalesce_ranges(kernel: Kernel, lowering: Lowering) -> Kernel:
         chosen = None  # The outermost loop that can record the ranges, and how many it may record.
         for outer in reversed(around):
             if outer.op is not ops.IF:
+                # A loop of unknown length counts as too long.
                 count *= trip_count(outer) or _MOST_RANGES + 1
             if count > _MOST_RANGES:
                 break
@@ -134,6 +135,7 @@ class _RangeCoalescer(Rewriter):
         """
         b = self.b
         last = b.load(ranges.last)
+        # A range that ends before it begins is empty, and must not shorten the range that it extends.
         end = b(ops.MAX, begin, end)
         b.store(ranges.begins, begin, [b(ops.ADD, last, 1)])
         starts_range = b(ops.NE, begin, b.load(ranges.end))

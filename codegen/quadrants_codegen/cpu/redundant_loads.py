@@ -51,7 +51,7 @@ class _LoadEliminator(Rewriter):
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_active = False
+        self.is_active = False  # Whether the current node is in a serial task or in a legal row.
         self.aliased: set[Buffer] = set()
         self.opaque: set[Node] = set()  # While one of these nodes runs, other code may read or write any cell.
         self.escaping: set[Node] = set()  # These nodes may jump past the end of the loops around them.
@@ -97,6 +97,7 @@ class _LoadEliminator(Rewriter):
         self.known[buffer] = {other: value for other, value in cells.items() if not may_alias(indices, other)}
 
     def access(self, node: Node, args: tuple[Node, ...]) -> Node:
+        """Rewrites an access to an array, and records what the cell is then known to hold."""
         if variable := self.promoted.get((node.attr, node.indices)):
             return self.b.emit(node.op, node.type, args[len(node.indices) :], variable)
         indices = args[: len(node.indices)]
@@ -117,6 +118,7 @@ class _LoadEliminator(Rewriter):
             for store in written:
                 self.forget(store.attr, store.indices)
         if node.op is ops.FOR and (cells := self.invariant_cells(node)):
+            # A loop without trips must not touch the cells, whose indices may then be out of bounds.
             with self.b.when(self.b(ops.LT, *args)):
                 self.loop_with_slots(node, args, cells)
         else:
@@ -131,6 +133,7 @@ class _LoadEliminator(Rewriter):
         access may alias it.
         """
         inside = set(walk([loop]))
+        # These are the accesses to invariant cells that every trip makes, since no exit comes before them.
         certain = []
         for node in loop.regions[0]:
             if node in self.escaping or exits_of([node]):
@@ -145,6 +148,7 @@ class _LoadEliminator(Rewriter):
             array, indices = cell
             conflicting = [node for node in everywhere[array] if may_alias(indices, node.indices)]
             if not any(map(writes, conflicting)):
+                # A cell whose value is already known needs no slot.
                 if tuple(self.values.get(index, index) for index in indices) not in self.known.get(array, ()):
                     cells[cell] = False
             elif cell in stored and loop not in self.escaping:

@@ -1,5 +1,4 @@
-"""Register promotion: keeps an array's element in slots while an iteration updates it under branches, and stores it
-once.
+"""Register promotion: keeps an element in slots while an iteration updates it under branches, and stores it once.
 
     v[i].y += g                 =>      x, y = v[i]
     if at_wall: v[i].x = 0              y += g
@@ -53,11 +52,12 @@ def promote_elements(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 def _find_elements(region: Region, sharing: Sharing, shapes: Shapes, taken: set[Buffer]) -> Iterator[_PromotedElement]:
     """Yields the elements to promote within a region. `taken` has the arrays that an enclosing region has promoted."""
+    # These accesses are under no branch of this region.
     certain = [node for node in region if node.op in (ops.LOAD, ops.STORE) and node.attr.space is Space.GLOBAL]
     constructs = {node: accesses([node]) for node in region if node.regions} if certain else {}
     stored = {node.attr for node in certain if node.op is ops.STORE}
     for array in dict.fromkeys(node.attr for node in certain if node.attr not in taken):
-        # These are the cells that each construct stores, and then the cells that have a construct to themselves.
+        # `cells` has the cells that each construct stores. `components` has those that are a construct's only one.
         cells = [{_cell(x) for x in found.get(array, ()) if x.op is ops.STORE} for found in constructs.values()]
         components = {cell for each in cells if len(each) == 1 for cell in each}
         if any(cells) and (array in stored or len(components) > 1):
@@ -79,6 +79,7 @@ def _are_one_element(nodes: list[Node], statements: Region, sharing: Sharing, sh
     """
     inside = set(walk(statements))
     columns = zip(shape, *(node.indices for node in nodes))
+    # Along each axis, the accesses either pick components by constants, or all have the same index.
     for extent, *indices in columns:
         is_component = extent is not None and all(x.op is ops.CONST and 0 <= x.attr < extent for x in indices)
         if not is_component and (len(set(indices)) > 1 or indices[0] in inside):

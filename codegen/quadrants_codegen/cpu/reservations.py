@@ -83,8 +83,10 @@ class _Batcher(Rewriter):
         super().__init__()
         self.sharing, self.lowering, self.has_one_thread = sharing, lowering, has_one_thread
         self.batches: list[_Reservation] = []
+        # The reservation that each deferred statement belongs to.
         self.deferred: dict[Node, _Reservation] = {}
         self.attempts = 0
+        # In a drain, the slots that hold an entry's values in place of the iteration's own slots.
         self.renamed: dict[Buffer, Buffer] = {}
 
     def search(self, region: Region, later: list[tuple[Region, int]], repeats: bool) -> None:
@@ -135,6 +137,8 @@ class _Batcher(Rewriter):
                 return f"`{buffer.name}` overlaps another argument"
             is_changed = any(map(writes, nodes))
             if buffer.space is Space.LOCAL and (is_changed or buffer.shape):
+                # The queue carries only slots that the slice just reads. Any other local must belong to the slice
+                # alone, and be written before it is read.
                 if len(nodes) < len(everywhere[buffer]) or (is_changed and nodes[0].op is not ops.STORE):
                     return f"`{buffer.name}` is shared with the rest of the iteration"
             if any(
@@ -179,10 +183,7 @@ class _Batcher(Rewriter):
         return None
 
     def drain(self, batch: _Reservation, length: Node) -> None:
-        """Emits the code after the row.
-
-        It sums the queued increments, applies one atomic, and runs each entry's slice.
-        """
+        """Emits the code after the row, which sums the queued increments, applies one atomic, and runs the slices."""
         b, atomic = self.b, batch.atomic
         self.inline(self.sharing.invariant_operands([atomic, *batch.forward_slice]))
         self.renamed = {old: slot(old.name, old.type) for old in batch.slots}

@@ -1,6 +1,4 @@
-"""The CPU's rule table, which says what LLVM code each op becomes, and the CPU's own decomposition of integer
-division.
-"""
+"""The CPU's rule table, which says what LLVM code each op becomes, and its decomposition of integer division."""
 
 from typing import Any
 
@@ -82,9 +80,11 @@ def _divide(b: Builder, node: Node) -> Node:
     is_trivial = y.eq(0) | y.eq(-1) if y.type.is_signed else y.eq(0)
     divisor = is_trivial.select(1, y)
     whole = x.apply(ops.QUOTIENT, x, divisor)
+    # For a divisor of 0 or -1, `whole` is x, and multiplying by the divisor gives 0 or -x.
     quotient = whole * is_trivial.select(y, 1)
     rest = x - whole * divisor
     if y.type.is_signed and node.op in (ops.FLOOR_DIV, ops.FLOOR_MOD):
+        # Truncation has rounded up if the remainder and the divisor have opposite signs.
         is_past = (y < 0).select(-rest, rest) < 0
         quotient = quotient - is_past.cast(x.type)
         rest = rest + is_past.select(y, 0)

@@ -45,9 +45,7 @@ _LEAST_FREE_WORK, _LEAST_FREE_SHARE = 12, 0.4
 
 @compiler_pass(requires=[Property.TASK, Property.NO_LEAVE])
 def isolate_slow_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """Puts an `each_lane` around each inner loop that the cost model expects to be slower in lanes, such as a
-    search.
-    """
+    """Puts an `each_lane` around each inner loop, such as a search, that the cost model finds slower in lanes."""
     row = row_of(kernel.body)
     if not row or row.attr.why_scalar or not any(map(is_source_loop, walk([row]))):
         return kernel
@@ -170,6 +168,7 @@ class PartIsolator(Rewriter):
             return super().inline([node for node in region if node not in part.early])
         super().inline([*region[: part.begin], *part.early])
         needed = used_values(region[part.end :])
+        # A value cannot be used outside its region, so those that later statements need leave through slots.
         kept = {node: slot("kept", node.type) for node in part.statements if node in needed and node not in part.early}
         guard = self.does_anything(part.statements, part) if part.can_be_skipped(part.statements) else const(u1, True)
         with b.when(guard), b.nested(EACH_LANE):

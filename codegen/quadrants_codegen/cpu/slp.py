@@ -67,6 +67,7 @@ class _ChainFinder:
     def __init__(self, kernel: Kernel, vector_bits: int) -> None:
         self.vector_bits = vector_bits
         nodes = list(kernel.nodes())
+        # Each node's position in program order.
         self.place = {node: number for number, node in enumerate(nodes)}
         # Arrays that the kernel writes get no packs: a wide load of cells that were just stored one by one would stall
         # until those stores finish.
@@ -94,9 +95,7 @@ class _ChainFinder:
                     yield from self.chains_in(inner, set(walk([node])) if node.op in ops.LOOPS else changing)
 
     def loads(self, region: Region) -> Iterator[Pack]:
-        """Yields the seeds: loads of neighbouring cells, between which nothing can change a cell or leave the
-        region.
-        """
+        """Yields the seeds: loads of neighbouring cells, with nothing between them that may change a cell or exit."""
         groups: dict[object, dict[int, Node]] = defaultdict(dict)
         clobbers = 0  # How many nodes so far may have changed a cell or left the region.
         for node in region:
@@ -123,8 +122,9 @@ class _ChainFinder:
     def grow(self, seeds: list[Pack], free: set[Node]) -> list[list[Pack]]:
         """Returns the chains that grow from some seeds, each in program order.
 
-        `free` has the nodes that may join a pack.
+        `free` has the nodes that may join a pack, and loses those that do.
         """
+        # This maps each pack to its chain. The packs of one chain share one list, so chains are told apart by `id`.
         chains = {pack: [pack] for pack in seeds}
         pending = list(seeds)
         for source in pending:  # The loop appends to this list.
@@ -173,6 +173,7 @@ class _ChainFinder:
             for column in _columns(pack):
                 if column not in built:
                     if not chain.changing.isdisjoint(column):
+                        # The operand is not a pack, so its vector is built from scalars.
                         saving -= len(set(column))
                     built.add(column)
                 elif column in chain.packs:

@@ -23,6 +23,7 @@ from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Node, Region, accesses, walk, writes
 from quadrants_codegen.ir.ops import Effect
 
+# The most values that an entry of the queue may have.
 _MOST_COLUMNS = 8
 _COST_OF_A_COLUMN = 4  # The cost of compressing a value, storing it and loading it again.
 _LEAST_WORK = 12  # The work must cost this much more than its columns do.
@@ -43,6 +44,7 @@ def find_compaction(loop: Node, outermost: Node, totals: Container[Buffer]) -> C
     `totals` has the loop's reduction variables. The work is deferred to the end of `outermost`, an enclosing loop.
     """
     nodes = dict.fromkeys(walk([outermost]))
+    # Only a loop that runs several times within `outermost` can collect enough entries to fill vectors.
     is_repeated = any(node.op in ops.LOOPS and node is not loop and loop in set(walk([node])) for node in nodes)
     only_reads = all(node.op.effect in _HARMLESS or (node.op is ops.STORE and node.attr.is_slot) for node in nodes)
     work = _guarded_work(loop.regions[0], totals)
@@ -51,6 +53,7 @@ def find_compaction(loop: Node, outermost: Node, totals: Container[Buffer]) -> C
     own, everywhere = accesses(work), accesses([outermost])
     changed = {each for each, found in everywhere.items() if any(map(writes, found))}
     private = {each for each, path in local_scopes([outermost]).items() if each in own and (loop, 0) in path}
+    # The work runs later, so a variable that changes must be the work's alone: a total, or private to one trip.
     for variable in changed & own.keys():
         if len(own[variable]) < len(everywhere[variable]) or not (variable in totals or variable in private):
             return None

@@ -17,8 +17,11 @@ from quadrants_codegen.passes.simplify import simplify
 from quadrants_codegen.passes.unrolling import Unroller, constant_range
 from quadrants_codegen.target import Lowering, compiler_pass
 
+# The longest inner loop that is unrolled.
 _MOST_TRIPS = 9
+# The longest last axis of a parallel loop that is unrolled.
 _SHORT_AXIS = 4
+# The largest size that an unrolled loop may have.
 _MOST_INSTRUCTIONS = 600
 
 
@@ -28,6 +31,7 @@ def unroll_loops(kernel: Kernel, lowering: Lowering) -> Kernel:
     for node in kernel.nodes():
         if node.op is ops.PARALLEL and not isinstance(node.attr, OverBlocks):
             size = _choose(node.regions[0], chosen)
+            # The operands are a begin and an end for each axis. The last axis is unrolled only if another one remains.
             trips = len(constant_range(node.args[-2:])) if len(node.args) > 2 else 0
             if trips == 1 or (0 < trips <= _SHORT_AXIS and trips * size <= _MOST_INSTRUCTIONS):
                 chosen.add(node)
@@ -41,6 +45,7 @@ def _choose(region: Region, chosen: set[Node]) -> float:
     """
     total = 0.0
     for node in region:
+        # A weight measures time and not size, so it is capped.
         size = sum(_choose(inner, chosen) for inner in node.regions) + min(weight(node), 25)
         trips = trip_count(node) if node.op is ops.FOR and all(end.op is ops.CONST for end in node.args) else None
         if trips is not None and trips <= _MOST_TRIPS and trips * size <= _MOST_INSTRUCTIONS:

@@ -119,6 +119,7 @@ class _Vectoriser(Rewriter):
         self.widths = model.widths()
         cost = self.plan.cost
         if cost:  # A cost of 0 stands for one without a bound.
+            # The plan has the cost of one grain, which is now a whole vector step.
             cost = max(1, round(cost * self.widths[0] / max(1, model.gain)))
         self.plan = replace(self.plan, grain=self.widths[0], cost=cost)
         return f"vectorised, {self.widths[0]} iterations at a time, for {model}"
@@ -144,9 +145,7 @@ class _Vectoriser(Rewriter):
         return None
 
     def is_scattered_addition(self, node: Node) -> bool:
-        """Returns whether a node adds a 4-byte value to a private copy at a varying offset, and its result is
-        unused.
-        """
+        """Returns whether a node adds a 4-byte value to a private copy at a varying offset, and has no users."""
         is_addition = node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB) and node.type.size == 4 and node not in self.used
         is_in_copy = is_addition and node.attr.space is Space.SHARED and len(node.indices) == 1
         return is_in_copy and self.divergence.stride(node.args[0]) is None
@@ -160,6 +159,7 @@ class _Vectoriser(Rewriter):
         return b.into(b.region[-1].regions[0])
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Rewrites an atomic, or copies any other node and gives it the chosen widths or plan if it takes them."""
         if node.op.effect is Effect.UPDATE:
             atomic = Node(node.op, node.type, args, node.attr)
             return self.in_vectors(node, atomic) if self.in_lanes else self.apply(atomic)
@@ -195,8 +195,10 @@ class _Vectoriser(Rewriter):
         b = self.b
         op = combining_op(node)
         stride = self.divergence.stride(node.args[0]) if node.indices else 0
+        # Each lane has a different cell of the worker's own array, so a plain vector update is safe.
         if stride and node.attr.space is Space.SHARED:
             return self.apply(atomic)
+        # All lanes accumulate into one cell, so their operands are reduced first.
         if stride == 0 and op and node not in self.used:
             type = f32 if node.type is f16 else node.type
             total = b.cast(b.emit(ops.LANE_REDUCE, type, (b.cast(atomic.args[-1], type),), op), node.type)

@@ -78,13 +78,15 @@ def _best_loop(kernel: Kernel, processor: Processor) -> "_InnerVectoriser | None
             model = inner_model(loop, totals, processor)
             if model.gain >= LEAST_GAIN * model.gain_of_llvm() or processor.always_vectorises:
                 gaining.append((loop, totals, model))
+    # The gain is weighted by the cost of a trip, so that a long body is preferred.
     best = max(gaining, key=lambda each: each[2].gain * each[2].estimate.scalar, default=None)
     return _InnerVectoriser(row, *best) if best else None
 
 
 class _BodyCloner(Rewriter):
-    """Copies part of a loop for another rewriter, with fresh slots for the `private` ones, which do not
-    outlive a trip.
+    """Copies part of a loop for another rewriter.
+
+    The `private` locals, which do not outlive a trip, get fresh buffers, and those in `renamed` get the given ones.
     """
 
     def __init__(self, outer: Rewriter, private: Iterable[Buffer], renamed: Mapping[Buffer, Buffer] = {}) -> None:
@@ -121,9 +123,7 @@ class _PlainUpdateCloner(_BodyCloner):
 
 
 class _Unswitcher(Rewriter):
-    """Loop unswitching: gives each loop a version without real atomics, for launches whose workers have
-    private copies.
-    """
+    """Loop unswitching: gives each loop a version without real atomics, for launches that have private copies."""
 
     def __init__(self, kernel: Kernel, loops: set[Node]) -> None:
         super().__init__()
@@ -144,8 +144,9 @@ class _Unswitcher(Rewriter):
 
 
 class _InnerVectoriser(Rewriter):
-    """Makes one inner loop a row, with partial reductions in each lane, and a queue or a scalar version where those
-    pay.
+    """Makes one inner loop a row, with partial reductions in each lane.
+
+    It also adds a queue for stream compaction, or a scalar version for few trips, where those pay.
     """
 
     def __init__(self, row: Node, loop: Node, totals: dict[Buffer, Op], model: CostModel) -> None:
@@ -169,11 +170,13 @@ class _InnerVectoriser(Rewriter):
                 break
             if owner.op in ops.LOOPS:
                 self.outermost = owner
+        # The loop's accesses to the totals, which go to the partial results instead.
         self.renamed = {node for total in totals for node in own[total]}
         self.verdict = f"is vectorised, {self.row.widths[0]} trips at a time, for {model}"
         self.filter = find_compaction(loop, self.outermost, totals) if totals and is_data_dependent(loop) else None
         if self.filter:
             self.verdict += ", and the trips that pass its test are queued, so that the rest runs on full vectors"
+            # The queue may hold one batch when the next is added, and a push writes a whole vector past its end.
             cells = (2 * _TRIPS_PER_BATCH + MOST_LANES,)
             columns = tuple(Buffer("queued", value.type, Space.SHARED, cells) for value in self.filter.columns)
             self.queue = WorkQueue(Buffer("queue", i64, Space.SHARED), columns)
@@ -218,6 +221,7 @@ class _InnerVectoriser(Rewriter):
         """Emits the loop as a row, beside a scalar version for very few trips if that pays."""
         b = self.b
         begin = bounds[0]
+        # A row stops when its index equals its end, so the end must not lie before the beginning.
         end = b(ops.MAX, *bounds)
         if self.shortest <= 1:
             return self.as_row(loop, begin, end)

@@ -1,5 +1,4 @@
-"""Compiles the vector version of a serial loop, which `passes/versioning.py` has made a function that holds a
-`parallel`.
+"""Compiles a serial loop's vector version, which `passes/versioning.py` has made a function with a `parallel`.
 
     parallel begin, end     =>      loop over pieces
         body                            for i in piece {Row(widths=(8,))}: body
@@ -34,6 +33,7 @@ def declined(function: Kernel, lowering: Lowering, cause: str) -> Kernel:
     loop = parallel_loop(function.body)
     b = Builder()
     assert loop
+    # The remarks so far describe code that is now thrown away.
     lowering.remarks.clear()
     lowering.remark(loop, f"the loop runs in one thread, and is not vectorised: {cause}")
     b.emit(ops.RETURN, args=(b.emit(ops.PARAMETER, loop.args[0].type, attr=0), const(u1, False)))
@@ -41,9 +41,7 @@ def declined(function: Kernel, lowering: Lowering, cause: str) -> Kernel:
 
 
 def dependence(function: Kernel, lowering: Lowering) -> str | None:
-    """Returns why vectorising might change the serial result, or None if each iteration owns the cells that
-    it writes.
-    """
+    """Returns why vectorising might change the serial result, or None if each iteration owns what it writes."""
     loop = parallel_loop(function.body)
     assert loop
     sharing = lowering.sharing(function, loop)
@@ -88,6 +86,7 @@ class _SerialPieces(Rewriter):
         self.position = slot("position", row.type)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Replaces the parallel loop by the loop over pieces, and makes the function return where that has stopped."""
         b = self.b
         if node.op is ops.INDEX:
             return self.first

@@ -48,13 +48,15 @@ def _blocking_indices(access: Node, divergence: Divergence) -> Iterator[Node]:
     if access.op.effect not in ops.ACCESSES or access.attr.space is not Space.GLOBAL:
         return
     strides = list(map(divergence.stride, access.indices))
+    # Exactly one index must be linear, with stride 1, and any axes after it must have fixed extents, as components do.
     if [stride for stride in strides if stride] == [1] and None not in access.attr.shape[strides.index(1) + 1 :]:
         yield from (index for index, stride in zip(access.indices, strides) if stride is None)
 
 
 def _origin(index: Node, divergence: Divergence) -> Node:
-    """Returns the value that a varying index derives from, so that `k`, `k + 1` and a loop from `k` share a
-    waterfall.
+    """Returns the value that a varying index derives from.
+
+    The indices `k` and `k + 1`, and the counter of a loop from `k`, then share one waterfall loop.
     """
     if index.op is ops.FOR:
         operands = index.args[:1]
@@ -115,9 +117,7 @@ class _WaterfallInserter(Rewriter):
                 position = end
 
     def waterfall(self, origin: Node, body: Region) -> None:
-        """Emits `body` in a waterfall loop over the values of `origin`, and then takes the exits that `body` has
-        flagged.
-        """
+        """Emits `body` in a waterfall loop over the values of `origin`, and then takes the exits that it flagged."""
         b, outer, varying = self.b, self.flags, self.values[origin]
         exits = [op for op in (ops.BREAK, ops.CONTINUE) if op in exits_of(body)]
         self.flags = flags = {op: b.variable("leaving", const(u1, False)) for op in exits}

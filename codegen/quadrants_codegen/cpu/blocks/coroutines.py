@@ -32,6 +32,8 @@ def as_coroutines(body: Region, threads: BlockThreads) -> Region:
     with b.into([]) as program:
         yields = _BarriersToYields(b)
         body = with_plain_loops(body, lambda node: node.op in BARRIERS or node.op is YIELD)
+        # A running thread's state is `_QUIT`, which stays if it jumps out of the label around the whole body. A thread
+        # that has quit is excused from barriers, but one that has reached its end is not.
         b.store(yields.awaited, _QUIT)
         with b.labelled(body[0].attr):
             yields.inline(body[0].regions[0])

@@ -56,7 +56,7 @@ class _Fission(Rewriter):
         self.access_counts = {buffer: len(accesses) for buffer, accesses in self.uniformity.locals.items()}
         self.per_thread: dict[Buffer, Buffer] = {}  # The arrays that hold the locals that live across phases.
         self.pending: Region = []  # The nodes of the current phase so far.
-        self.pending_reads: set[Buffer] = set()  # The buffers that those nodes access.
+        self.pending_buffers: set[Buffer] = set()  # The buffers that those nodes access.
 
         self.parked = threads.array("parked", i32)
         self.has_parked = False
@@ -77,12 +77,14 @@ class _Fission(Rewriter):
                 self.b.position = node.position
                 self.construct(node)
             elif node in self.uniformity.once:
-                if node.op is ops.LEAVE or (node.op is ops.STORE and node.attr in self.pending_reads):
+                # A uniform node is emitted ahead of the pending phase, unless that would skip the phase or change what
+                # it reads.
+                if node.op is ops.LEAVE or (node.op is ops.STORE and node.attr in self.pending_buffers):
                     self.emit_phase()
                 self.inline([node])
             elif not self.can_recompute(node):
                 self.pending.append(node)
-                self.pending_reads.update(accesses([node]))
+                self.pending_buffers.update(accesses([node]))
         self.emit_phase()
 
     def can_recompute(self, node: Node) -> bool:
@@ -102,6 +104,7 @@ class _Fission(Rewriter):
             with b.labelled(node.attr):
                 self.emit_region(node.regions[0])
         elif node.op is ops.LOOP:
+            # Threads that park in one trip are still parked in the next, from its start.
             self.awaited.update(n.attr for n in walk([node]) if n.op is ops.LEAVE and n.attr in self.numbers)
             with b.loop():
                 if self.awaited:
@@ -115,6 +118,7 @@ class _Fission(Rewriter):
             with b.otherwise(branch):
                 self.emit_region(node.regions[1])
         elif node.attr and not self.awaited <= {self.quit}:
+            # This is a checked barrier. It fails if some thread is working while another is parked and has not quit.
             fail_at(b, node, b(ops.AND, self.any_thread(ops.EQ, _WORKING), self.any_thread(ops.LT, _QUIT)))
 
     def any_thread(self, comparison: ops.Op, number: int) -> Node:
@@ -140,7 +144,12 @@ class _Fission(Rewriter):
         del self.numbers[label]
 
     def divergent_branch(self, node: Node) -> None:
-        """Emits a divergent `if` that holds a barrier. The threads of each arm are parked while the other arm runs."""
+        """Emits a divergent `if` that holds a barrier. The threads of each arm are parked while the other arm runs.
+
+        The `if` is first rewritten as jumps, which `divergent_region` can handle:
+
+            end: { otherwise: { if not c: leave otherwise; yes; leave end }; no }
+        """
         b = Builder(node.position)
         yes, no = node.regions
         end, otherwise = Label(), Label()
@@ -160,7 +169,7 @@ class _Fission(Rewriter):
         """Emits the pending nodes as one loop over the threads that are not parked."""
         nodes = self.pending
         self.pending = []
-        self.pending_reads = set()
+        self.pending_buffers = set()
         if not nodes:
             return
         b = self.b

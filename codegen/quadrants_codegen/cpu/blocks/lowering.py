@@ -64,9 +64,7 @@ def lower_blocks(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _cooperates(loop: Node) -> bool:
-    """Returns whether a loop's threads use barriers, subgroups or shared memory, or may wait for others in
-    their block.
-    """
+    """Returns whether a loop's threads use barriers, subgroups or shared memory, or may wait within their block."""
     used = {node.op for node in walk([loop])}
     if not used.isdisjoint(BARRIERS + _SUBGROUP_OPS) or any(b.space is Space.SHARED for b in accesses([loop])):
         return True
@@ -92,6 +90,7 @@ def _row_length(loop: Node, block_dim: int) -> int:
     The length is the largest power of two that divides the size of every block, and each large constant by which the
     body may divide a thread's number.
     """
+    # These are known factors of the axes' lengths. With several axes, a thread's number is divided by the last length.
     lengths = [math.gcd(_factor(begin), _factor(end)) for begin, end in axes(loop)]
     divisors = lengths[-1:] if len(lengths) > 1 else []
     for node in walk([loop]):
@@ -102,6 +101,7 @@ def _row_length(loop: Node, block_dim: int) -> int:
             kinds = {ops.FLOOR_DIV: number, ops.FLOOR_MOD: number, ops.AND: number + 1, ops.SHR: 1 << (number & 63)}
             divisors.append(kinds.get(node.op, 0))
     row = math.gcd(block_dim, math.prod(lengths), *(n for n in divisors if n % _SHORTEST_ROW == 0))
+    # `row & -row` is the largest power of two that divides `row`.
     return row & -row if row % _SHORTEST_ROW == 0 else 1
 
 
@@ -125,6 +125,7 @@ class _BlockLowerer(Rewriter):
         self.loops, self.lowering = loops, lowering
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Copies a node, or emits the loop over blocks if the node is one of the given loops."""
         if node not in self.loops:
             return self.copy(node, args)
         b, lowering = self.b, self.lowering
@@ -136,6 +137,8 @@ class _BlockLowerer(Rewriter):
         waiting = set(waiting_loops([node], Peers.BLOCK))
         with b.nested(ops.PARALLEL, (const(i64, 0), blocks), OverBlocks(1, node.attr.threads)):
             first = b(ops.MUL, b.emit(ops.INDEX, i64, attr=0), block_dim)
+            # Every block is full if `block_dim` divides the number of iterations. A factor that is not a power of two
+            # may not survive wrapping, so it is trusted only if that number is a constant.
             is_full = math.prod(math.gcd(*map(_factor, axis)) for axis in axes(node)) % block_dim == 0
             is_full &= block_dim.bit_count() == 1 or total.op is ops.CONST
             count = const(i32, block_dim) if is_full else b.cast(b(ops.MIN, b(ops.SUB, total, first), block_dim), i32)
@@ -185,9 +188,7 @@ class _ThreadBody(Rewriter):
         return self.copy(node, args)
 
     def position(self, node: Node) -> Node:
-        """Computes the value of a `lane`, `iteration` or `index` node from the thread's number and the
-        block's start.
-        """
+        """Computes a `lane`, `iteration` or `index` node from the thread's number and the block's first iteration."""
         b = self.b
         thread = Term(b, b.emit(ops.THREAD, i32))
         if node.op is ops.LANE:

@@ -23,7 +23,9 @@ class BlockThreads(NamedTuple):
 
     block_dim: int
     present: Node  # How many of the threads have an iteration. The last block may have fewer than `block_dim`.
-    row: int  # A power of two that divides `present` in every block.
+    # The length of the rows in which `each` walks the threads. It is a power of two that divides `present` in every
+    # block.
+    row: int
 
     def array(self, name: str, type: Type, shape: tuple[int | None, ...] = ()) -> Buffer:
         """Returns a local array with a copy of `shape` for each thread, whose number is the last index."""
@@ -70,11 +72,12 @@ def decompositions(block_dim: int) -> list[Decomposition]:
     Each subgroup op gets cells of its own, which no thread writes again before the next barrier or the next trip of a
     loop.
     """
+    # The division rounds up.
     subgroups = -(-block_dim // SUBGROUP_SIZE)
 
     def shuffle(b: Builder, node: Node) -> Node:
         lane, value = node.args
-        # There is a margin of one subgroup at each end.
+        # There is a margin of one subgroup at each end, so that `own + distance` stays within the array.
         offers = Buffer("offers", node.type, Space.SHARED, ((subgroups + 2) * SUBGROUP_SIZE,))
         own = Term(b, b.emit(ops.THREAD, i32)) + SUBGROUP_SIZE
         b.store(offers, value, [own.node])

@@ -1,6 +1,4 @@
-"""Uniformity analysis for a block: finds the values and the control flow that are the same in all its working
-threads.
-"""
+"""Uniformity analysis for a block: finds the values and the control flow that all its working threads share."""
 
 from quadrants_codegen.analysis.control import local_scopes, nodes_containing
 from quadrants_codegen.cpu.blocks.threads import BARRIERS
@@ -19,6 +17,7 @@ class BlockUniformity:
     def __init__(self, body: Region) -> None:
         self.locals = {buffer: nodes for buffer, nodes in accesses(body).items() if buffer.space is Space.LOCAL}
         self.barrier_holders = nodes_containing(body, lambda node: node.op in BARRIERS)
+        # The labelled regions that hold a barrier.
         self.labels = {node.attr for node in self.barrier_holders if node.op is ops.LABELLED}
         self.scopes: dict[Buffer, int] = {}  # For each local, the id of the innermost region with all of its accesses.
         for local, path in local_scopes(body).items():
@@ -28,6 +27,7 @@ class BlockUniformity:
             else:
                 self.scopes[local] = id(body)
 
+        # The values and the locals that may differ between threads. Local arrays are always among them.
         self.varying: set[Node | Buffer] = {buffer for buffer in self.locals if not buffer.is_slot}
         self.divergent_labels: set[Label] = set()  # The labelled regions that threads may leave at different times.
         self.collective: set[Node] = set()  # Barriers, and the constructs that the block goes through as a whole.
@@ -75,5 +75,6 @@ class BlockUniformity:
         if node.op is ops.LEAVE:
             return node.attr in converged and node.attr not in self.divergent_labels
         if node.op in (ops.LOAD, ops.STORE) and node.attr in self.locals and node.attr not in self.varying:
+            # One store serves all threads only if none has branched off within the slot's scope.
             return node.op is ops.LOAD or self.scopes[node.attr] in converged
         return node.op.effect is Effect.PURE

@@ -30,12 +30,13 @@ def check_assumptions(divergence: Divergence, length: Node) -> AssumptionTest:
     b = Builder()
     row = divergence.row
     needed = set(divergence.assumed)
-    chain = []  # The assumed ops and all that they depend on, in reverse order.
+    chain = []  # The assumed ops and all in the row that they depend on, in reverse order.
     for node in reversed(list(walk(row.regions[0]))):
         if node in needed:
             chain.append(node)
             needed.update(node.args)
     reach = b(ops.SUB, length, 1)
+    # The chain is emitted twice. These map each of its nodes to the copy for the first index, and for the last.
     first = {row: row}
     last = {row: b(ops.ADD, row, reach)}
     ends = first, last
@@ -46,7 +47,8 @@ def check_assumptions(divergence: Divergence, length: Node) -> AssumptionTest:
             values[node] = b.emit(node.op, node.type, args, node.attr, node.hints)
         if node not in divergence.assumed:
             continue
-        if node.op in (ops.EQ, ops.NE):  # The two operands must not even meet within the interval.
+        # An equality could hold in the middle alone, so the operands must be in the same order at both ends.
+        if node.op in (ops.EQ, ops.NE):
             tests = [b(ops.EQ, *(b(order, *args) for args in operands)) for order in (ops.LT, ops.LE)]
         elif slope := divergence.assumed[node]:
             tests = [b(ops.EQ, b(ops.SUB, last[node], first[node]), b(ops.MUL, b.cast(reach, node.type), slope))]

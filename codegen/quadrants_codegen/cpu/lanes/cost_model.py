@@ -57,6 +57,7 @@ class Weights:
 WEIGHTS = Weights()
 LEAST_GAIN = 1.25  # A loop whose estimated speed-up is below this stays scalar.
 _LEAST_LOSS = 1.5  # An inner loop is scalarised if vector code for it would be slower by this factor.
+# A row of 64-bit values has its width halved, but not to less than this.
 _FEWEST_LANES = 4
 _LONGEST_WINDOW = 32  # A clamped range whose bound is longer than this is assumed to be much shorter.
 _DATA_DEPENDENT_LANES = 8  # The width of a vectorised data-dependent loop.
@@ -109,6 +110,7 @@ class CostModel:
         # The scattered addresses whose extraction has already been counted.
         self.addresses: set[frozenset[Node]] = set()
         self.used = used_values([row])
+        # The nodes that only compute offsets, which cost next to nothing.
         self.addressing = _addressing(row)
         self.slow_loops: set[Node] = set()  # The inner loops that are faster when they are scalarised.
         self.estimate = self.of(row.regions[0])
@@ -116,6 +118,7 @@ class CostModel:
     @property
     def gain(self) -> float:
         """The estimated speed-up of vector code over scalar code."""
+        # The 1 is the scalar loop's own counting, which `step` stands for in vector code.
         return (self.estimate.scalar + 1) * min(self.lanes, self.length) / (self.estimate.vector + WEIGHTS.step)
 
     def __str__(self) -> str:
@@ -125,17 +128,19 @@ class CostModel:
         return f"an estimated gain of {self.gain:.1f}{scattered}"
 
     def widths(self) -> tuple[int, ...]:
-        """Returns the widths of the row's full and masked steps, or only the latter if the body is too long to emit
-        twice.
+        """Returns the widths of the row's full steps and of its masked steps.
 
         A full step may be several registers wide, which LLVM calls interleaving. That hides the latency of dependent
-        ops, as long as the values that loops carry still fit in registers.
+        ops, as long as the values that loops carry still fit in registers. If the body is too long to emit twice, or
+        the row too short for full steps, the result has only the width of the masked steps.
         """
         divergence = self.divergence
         nodes = list(walk(self.row.regions[0]))
+        # This is the length of a step in instructions. A weight measures time and not length, so it is capped.
         size = sum(self.registers(node) * min(weight(node), 25) for node in nodes if node not in self.addressing)
         size += sum(2 * min(abs(span.stride) - 1, 4) for span in self.spans.values())  # These are the shuffles.
         loops = [self.row, *(node for node in nodes if node.op in ops.LOOPS and trip_count(node) != 1)]
+        # This is the most registers that any loop keeps occupied from one trip to the next.
         carried = max(sum(max(1, live.type.bits // 32) for live in self.live_vectors(loop)) for loop in loops)
         lanes = self.lanes
         sizes = [self.registers(node) for node in nodes if node not in self.addressing]
@@ -143,17 +148,20 @@ class CostModel:
             lanes = lanes // 2
             size = size / 2
             carried = carried // 2
-        # The wider a step is, the more lanes are idle in a divergent loop.
+        # `most` limits how many registers wide a full step is. The wider a step is, the more lanes are idle in a
+        # divergent loop. Work that is done lane by lane gains nothing from a wider step either.
         most = 2 if any(map(divergence.diverges, loops[1:])) else 4
         if self.estimate.scattered > self.estimate.vector / 3:
             most = 1
         # The polynomial of a transcendental function is a long chain, which only a second vector can overlap.
         has_chains = any(node.op in ops.TRANSCENDENTALS and divergence.stride(node) != 0 for node in nodes)
         longest = {4: _SHORT_BODY, 2: _SHORT_BODY * (3 if has_chains else 1)}
+        # The other registers are left for temporary values.
         room = self.processor.registers * 5 // 8
         fits = (n for n in (4, 2) if n <= most and n * size <= longest[n] and n * carried <= room)
         width = min(lanes * next(fits, 1), MOST_LANES, _power_of_two_within(self.length))
         width, lanes = min(width, divergence.shortest_period), min(lanes, divergence.shortest_period)
+        # Only full steps use the assumptions, so a row that has any is worth much more code.
         is_worth_twice = size <= _LONG_BODY * (10 if divergence.assumed else 1)
         return (width, lanes) if is_worth_twice and width >= lanes else (lanes,)
 
@@ -173,6 +181,7 @@ class CostModel:
         if self.divergence.stride(node) is not None and node.op is not ops.STORE:
             return 0.5
         type = node.attr.type if node.op is ops.STORE else node.type
+        # A comparison gives a u1, which counts as one register. A narrowing cast fills as many as its operand does.
         return max([type.bits, *(arg.type.bits for arg in node.args[-1:])]) / 32 if type.bits > 1 else 1
 
     def of(self, region: Region) -> CostEstimate:
@@ -199,10 +208,12 @@ class CostModel:
             return CostEstimate(0.5, 1)
         if Hint.RARE in node.hints:
             return CostEstimate(0.5, WEIGHTS.rare_branch * self.lanes if diverges else 1)
+        # Scalarised code runs only for the lanes that pass the test, so its cost depends on how many do.
         if [inner.op for inner in node.regions[0]] == [EACH_LANE]:
             chance = _chance(node.args[0], {})
             return CostEstimate(1, 1).plus(self.of(node.regions[0]), chance, chance)
         arms = node.regions[:1] if Hint.IS_PLAIN in node.hints else node.regions  # Real atomics are not expected.
+        # An exit counts as predictable, since `loop_exit` has the cost of mispredicting it.
         is_predictable = not diverges or node in self.divergence.exiting
         scalar = 1 if is_predictable else WEIGHTS.misprediction
         total = CostEstimate(scalar, WEIGHTS.divergent_branch if diverges else 1)
@@ -214,6 +225,7 @@ class CostModel:
 
     def loop(self, node: Node) -> CostEstimate:
         """Returns the estimate for an inner loop, and adds the loop to `slow_loops` if it should be scalarised."""
+        # Each trip also counts and branches.
         body = self.of(node.regions[0]).plus(CostEstimate(2, 2))
         trips: float | None = likely_trips(node)
         leaving = 0 if trips else WEIGHTS.loop_exit
@@ -231,13 +243,12 @@ class CostModel:
         total = CostEstimate(leaving, leaving).plus(body, trips, trips * idle)
         if is_source_loop(node) and self.scalarised(node, total).vector * _LEAST_LOSS < total.vector:
             self.slow_loops.add(node)
+        # The scalar alternative is not wholly scalar, since this loop may be vectorised in it. That lowers its cost.
         saved = max(0, (total.scalar - leaving) * (1 - 1 / inner_gain) - WEIGHTS.inner_row)
         return total.plus(CostEstimate(-saved, 0, 0, saved))
 
     def is_sliding_window(self, loop: Node) -> bool:
-        """Returns whether a loop has equal strides in both bounds and no `break`, so that all lanes make as
-        many trips.
-        """
+        """Returns whether a loop has one stride in both bounds and no `break`, so all lanes make as many trips."""
         strides = set(map(self.divergence.stride, loop.args))
         return len(strides) == 1 and None not in strides and ops.BREAK not in exits_of(loop.regions[0])
 
@@ -254,7 +265,7 @@ class CostModel:
     def gain_of_llvm(self) -> float:
         """Returns the speed-up that LLVM's vectoriser would reach on the row.
 
-        It takes no loop with gathers or branches. LLVM also gains nothing on a data-dependent sum, which is short,
+        LLVM takes no loop with gathers or branches. It also gains nothing on a data-dependent sum, which is short,
         since its vector code takes 32 trips at a time.
         """
         has_branches = any(node.regions or node.op in ops.TRANSCENDENTALS for node in self.row.regions[0])
@@ -263,8 +274,9 @@ class CostModel:
         return max(1, self.gain) if is_simple else 1
 
     def inner_gain(self, loop: Node, trips: float) -> float:
-        """Returns the speed-up that an inner loop would get, from `vectorise_inner.py` or LLVM, if the row stayed
-        scalar.
+        """Returns the speed-up that an inner loop would get if the row stayed scalar.
+
+        The loop would then be vectorised by `vectorise_inner.py`, or by LLVM.
         """
         if (totals := find_reductions(loop, self.divergence.scopes, may_store=True)) is not None:
             inner = inner_model(loop, totals, self.processor)
@@ -296,7 +308,9 @@ class CostModel:
         if node.op in DIVISIONS and scalar > 1:
             if node.type.bits == 64:  # The division is done lane by lane.
                 return CostEstimate(scalar, (scalar + 2 * WEIGHTS.value_move) * self.lanes)
+            # The division is done in f64 (see `StepValues.quotient`).
             return CostEstimate(scalar, 3 * scalar)
+        # Most processors build a vector product of 64-bit integers from several of 32 bits.
         is_long_product = node.op is ops.MUL and node.type.is_integer and node.type.bits == 64
         instructions = scalar * self.registers(node) * (4 if is_long_product else 1)
         return CostEstimate(scalar, instructions * WEIGHTS.vector_op)
@@ -306,6 +320,7 @@ class CostModel:
         scalar = weight(node)
         lanes = self.lanes
         if node.op.effect is Effect.UPDATE and (node.attr.space is Space.SHARED or not self.has_atomics):
+            # The atomic becomes a load, an op and a store.
             scalar = 3
         stride = self.divergence.stride(node.args[0]) if node.indices else 0
         if span := self.spans.get(node):
@@ -316,6 +331,7 @@ class CostModel:
         if stride == 0 and (node.op is ops.LOAD or node.attr.space is Space.LOCAL):
             return CostEstimate(scalar, scalar)
         if stride == 0 and node.op.combines and node not in self.used:
+            # The lanes are reduced first, and one atomic applies the result.
             return CostEstimate(scalar, scalar + 8)
         cost = lanes * self.scattered_access(node, scalar)
         return CostEstimate(scalar, cost, cost)
@@ -326,6 +342,7 @@ class CostModel:
         `scalar` is the cost of the access in scalar code.
         """
         _, terms = expand_offset(node.args[0])
+        # These are the terms that must be extracted from a vector. Accesses with the same terms share that work.
         address = frozenset(term for term in terms if not is_evenly_spaced(term, self.divergence))
         shared_by = len(self.runs[node].members) if node in self.runs else 1
         if not address and node.op is ops.LOAD:
@@ -343,7 +360,7 @@ def _power_of_two_within(number: int) -> int:
 
 
 def _chance(condition: Node, known: dict[Node, float]) -> float:
-    """Returns a guess at the probability of a condition.
+    """Returns a guess at the probability of a condition, and memoises the guesses in `known`.
 
     Two integers are seldom equal, as an index is seldom at an edge.
     """

@@ -168,6 +168,7 @@ class VectorEmitter(TaskEmitter):
             loaded = self.assign(f"load {run}, ptr {cell}, align {element.size}")
             padding = ", ".join(f"i32 {k if k < length else 'poison'}" for k in range(RUN))
             parts.append(self.assign(f"shufflevector {run} {loaded}, {run} poison, <{RUN} x i32> <{padding}>"))
+        # Each round concatenates neighbouring parts, and so halves their number.
         while len(parts) > 1:
             half = vector(element, node.type.lanes // len(parts))
             both = f"{llvm_type(vector(i32, 2 * half.lanes))} {_integers(i32, range(2 * half.lanes))}"
@@ -184,6 +185,7 @@ class VectorEmitter(TaskEmitter):
         runs, lanes = node.attr, node.args[0].type.lanes
         offsets = self.once(("offsets", lanes), lambda: self.alloca(llvm_type(node.args[0].type)))
         self.do(f"store {_typed(node, args)[0]}, ptr {offsets}, align 8")
+        # `first` is where lane 0's run lies in the staging buffer. With a negative stride, that run is the highest.
         array, first = (
             self.assign(f"getelementptr {stored_type(runs.array.type)}, ptr {self.base(buffer)}, i64 {cell}")
             for buffer, cell in ((runs.array, runs.shift), (runs.copy, max(0, -runs.stride) * (lanes - 1)))

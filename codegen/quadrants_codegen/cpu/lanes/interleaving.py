@@ -16,6 +16,7 @@ from quadrants_codegen.ir.nodes import Node, const
 from quadrants_codegen.ir.ops import CONST, Effect
 from quadrants_codegen.ir.types import i32, u1, vector
 
+# The deepest tree of ops that is compared between components.
 _DEEPEST_MATCH = 7
 
 
@@ -84,6 +85,7 @@ class _ComponentPacker:
         values, first = self.values, components[0]
         count = len(components)
         b, v = values.b, values.v
+        # Each result covers these cells. Cell c holds component `c % count` of lane `c // count`.
         parts = [range(start, start + v.width) for start in range(0, count * v.width, v.width)]
         if first.type is u1 and first.op is CONST and len(set(components)) == 1:
             return [v.splat(first)] * count

@@ -21,12 +21,15 @@ def recurrence(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]]) -> float:
     `scopes` has, for each local, the regions that enclose all of its accesses.
     """
     stores = [node for node in walk(loop.regions[0]) if node.op is ops.STORE]
+    # These are the buffers that the loop stores to and that outlive a trip.
     carried = {node.attr for node in stores if all(owner is not loop for owner, _ in scopes.get(node.attr, ()))}
+    # A load with the very indices of a store is taken to read this trip's cell, and not an earlier trip's.
     own_cells = {(node.attr, node.indices) for node in stores if node.indices}
-    # The cycle at which each value on such a path is ready.
+    # The cycle at which each value on such a path is ready, and at which each buffer has had its last store.
     ready: dict[Node | Buffer, float] = dict.fromkeys(carried, 0)
 
     def follow(region: Region, condition: list[float]) -> None:
+        """Fills in `ready` for a region. `condition` has the cycles at which the tests around the region are ready."""
         for node in region:
             inputs = [ready[arg] for arg in node.args if arg in ready]
             if node.op is ops.LOAD and node.attr in ready and (node.attr, node.indices) not in own_cells:

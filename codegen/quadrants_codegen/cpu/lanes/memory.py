@@ -37,6 +37,7 @@ from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import Type, i64
 
 _LINEAR = (ops.ADD, ops.SUB, ops.MUL, ops.CAST)
+# The most linear ops that `usual_first_lane` looks through.
 _DEEPEST_GUESS = 8
 
 
@@ -99,6 +100,8 @@ class VectorMemory:
         if not self.scattered or (node and node.op.effect is Effect.PURE):
             return
         if node and node.op in (ops.LOAD, ops.STORE):
+            # The pending stores can wait if this node is a scattered store that joins them, or if it uses another
+            # array.
             joins = node.op is ops.STORE and node not in self.spans and node.indices and self.stride(node.args[0]) != 0
             if joins or all(store.attr is not node.attr for store in self.scattered):
                 return
@@ -107,6 +110,7 @@ class VectorMemory:
         scalarise(self.values, stores, None, mask)
 
     def local_offset(self, access: Node) -> Node:
+        """Emits the offset of lane 0's copy of a cell of a local array. The other lanes' copies follow it."""
         return self.b(ops.MUL, self.values[access.args[0]], self.v.width)
 
     def load_local(self, access: Node) -> Node:
@@ -130,6 +134,7 @@ class VectorMemory:
                 offsets = b(ops.ADD, offsets, b(ops.MUL, values.vector(term), factor))
                 continue
             if (stride := self.stride(term)) is None:
+                # The term is a linear value times a uniform one, so its stride is known only at run time.
                 moving, fixed = term.args if self.stride(term.args[0]) else term.args[::-1]
                 first, gap = (b(ops.MUL, values[fixed], x) for x in (values[moving], self.stride(moving) or 0))
             else:
@@ -164,6 +169,8 @@ class VectorMemory:
             array, base, offsets = self.address(load)
             base = b(ops.ADD, base, run.lowest - run.members[load])
             offsets = self.safe_offsets(offsets, mask)
+            # Quarter q loads the runs of lanes q, q + 4, and so on. The transposition then gives one vector for each
+            # cell of the run, with the lanes in order.
             quarters = [v.permute(range(first, v.width, RUN), offsets) for first in range(RUN)]
             rows = [b.emit(GATHER_RUNS[run.length], self.cells(load), (base, each), array) for each in quarters]
             self.loaded[run] = v.transposed(rows)
@@ -172,7 +179,10 @@ class VectorMemory:
     # ------------------------------------------------------------ spans
 
     def usual_first_lane(self, value: Node, mask: Mask, tests: list[Node], depth: int = 0) -> Node:
-        """Returns lane 0 of a value, and adds to `tests` the conditions under which the value has its usual stride."""
+        """Returns lane 0 of a value, and adds to `tests` the conditions under which the value has its usual stride.
+
+        Linear ops are redone on scalars, so that only the varying values beneath them are tested as vectors.
+        """
         b, v, values, divergence = self.b, self.v, self.values, self.values.divergence
         if self.stride(value) is not None:
             return values[value]
@@ -191,7 +201,10 @@ class VectorMemory:
         return (lane - lowest_lane) * span.stride
 
     def start(self, access: Node, span: AccessSpan, mask: Mask, tests: list[Node]) -> Node:
-        """Returns the lowest offset that any member of a span has in any lane, provided that `tests` hold."""
+        """Returns the lowest offset that any member of a span has in any lane.
+
+        The offset is right only under the conditions that this adds to `tests`.
+        """
         first = self.usual_first_lane(access.args[0], mask, tests)
         return self.b(ops.ADD, first, span.lowest - span.members[access] - self.position(span, 0))
 
@@ -239,6 +252,7 @@ class VectorMemory:
         parts = self.parts(span)
         loaded = self.loaded[span]
         cells = (self.position(span, lane) + span.members[load] - span.lowest for lane in range(width))
+        # The lane is counted from the start of its part, since the last part may overlap the one before it.
         return self.v.pick((loaded[cell // width], cell - parts[cell // width]) for cell in cells)
 
     def load_parts(self, load: Node, span: AccessSpan, mask: Mask) -> list[Node]:
@@ -255,6 +269,7 @@ class VectorMemory:
         if mask and self.is_maskable(load, span):
             masked_parts = zip(parts, self.conditions(span, mask))
             return [b.emit(MASKED_LOAD, cells, (b(ops.ADD, start, first), each), array) for first, each in masked_parts]
+        # A plain load also reads the inactive lanes' cells, which is harmless only inside the array.
         if mask and array.space is Space.GLOBAL:
             begin, end = offset_range(b, array, self.contiguity[array])
             tests += b(ops.LE, begin, start), b(ops.LE, start, b(ops.SUB, end, parts[-1] + v.width))
@@ -272,8 +287,10 @@ class VectorMemory:
         return v.either(tests, lambda: read(array, start), through_copy)
 
     def store_span(self, store: Node, span: AccessSpan, mask: Mask) -> None:
-        """Stores all members of a span: by wide stores if every lane is active and has the usual stride, else
-        in part.
+        """Stores all members of a span.
+
+        Plain wide stores are used if every lane is active and has the usual stride. Otherwise only the active lanes'
+        cells are written: by masked stores, lane by lane, or through a staging buffer.
         """
         b, v, array = self.b, self.v, store.attr
         vecs = side_by_side(self.values, span, self.spans, self.loaded)
@@ -311,6 +328,7 @@ class VectorMemory:
         v, made = self.v, self.values.made
         for member, cell in span.members.items():
             value = member.args[1]
+            # A value from an enclosing region is left alone, since `vecs` cannot be used outside this one.
             if value.op.effect is Effect.PURE and self.stride(value) is None and made[value] in self.b.region:
                 cells = (divmod(lane * span.stride + cell - span.lowest, v.width) for lane in range(v.width))
                 made[value] = v.pick((vecs[part], lane) for part, lane in cells)

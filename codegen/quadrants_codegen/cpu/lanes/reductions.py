@@ -37,6 +37,7 @@ def find_reductions(loop: Node, scopes: Mapping[Buffer, tuple[Arm, ...]], may_st
     if stored and not all(_are_owned(nodes, Divergence([loop], loop)) for nodes in stored):
         return None
     for variable, nodes in found.items():
+        # A slot that the loop changes, and that outlives a trip, must be a reduction.
         if variable.is_slot and (loop, 0) not in scopes[variable] and any(node.op is ops.STORE for node in nodes):
             if not (op := _combining_op(variable, nodes, body)):
                 return None
@@ -60,27 +61,30 @@ def _are_owned(nodes: list[Node], divergence: Divergence) -> bool:
 def _combining_op(variable: Buffer, nodes: list[Node], body: Region) -> Op | None:
     """Returns the op by which a slot is reduced, or None if the slot is not a reduction.
 
-    The slot's value may only flow through that one op, or through selects, and back into the slot. A float sum or
-    product must also allow reassociation.
+    `nodes` has the loop's accesses to the slot. The slot's value may only flow through that one op, or through selects,
+    and back into the slot. A float sum or product must also allow reassociation.
     """
     held = {node for node in nodes if node.op is ops.LOAD}  # The values that hold the running result.
     found: set[Op] = set()
     stored = {node.args[0] for node in nodes if node.op is ops.STORE}
     for node in body:
-        places = [place for place, arg in enumerate(node.args) if arg in held]
-        if not places or (node.op is ops.STORE and node.attr is variable):
+        positions = [number for number, arg in enumerate(node.args) if arg in held]
+        if not positions or (node.op is ops.STORE and node.attr is variable):
             continue
-        if node.op is ops.SUB and places != [0]:
+        # `total - x` is a sum, but `x - total` is not.
+        if node.op is ops.SUB and positions != [0]:
             return None
         op = ops.ADD if node.op is ops.SUB else node.op
+        # The attribute of a float op says whether it has fast math.
         must_keep_order = node.type.is_float and op in (ops.ADD, ops.MUL) and not node.attr
         if op is ops.SELECT:
-            if places != [1, 2]:
+            # Both choices must be the running result, and the condition must not depend on it.
+            if positions != [1, 2]:
                 return None
-        elif op not in ops.ATOMIC_OF or len(places) > 1 or must_keep_order:
+        elif op not in ops.ATOMIC_OF or len(positions) > 1 or must_keep_order:
             return None
         else:
             found.add(op)
         held.add(node)
-    is_number = variable.type.bits >= 32
-    return found.pop() if len(found) == 1 and stored <= held and is_number else None
+    is_wide_enough = variable.type.bits >= 32
+    return found.pop() if len(found) == 1 and stored <= held and is_wide_enough else None

@@ -19,6 +19,7 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, i64
 
 _ADDRESSING = (ops.ADD, ops.MUL, ops.CAST)
+# The most ops of an offset that are recomputed for each lane.
 _DEEPEST_ADDRESS = 8
 _MOST_UNROLLED = 6  # LLVM may unroll a loop over the lanes that has at most this many nodes.
 _FIRST = const(i32, 0)
@@ -43,6 +44,7 @@ def scalarise(values: StepValues, region: Region, construct: Node | None, mask: 
     for value, is_recomputed in inputs.items():
         if not is_recomputed and values.stride(value) is None:
             spilled[value] = _spill(values, values[value])
+    # An `add_run` becomes four nodes: two loads, a sum and a store.
     size = len(nodes) + 3 * len(transposed.locations)
     is_short = size <= _MOST_UNROLLED and not mask and not any(node.regions for node in nodes)
     hints = (Hint.OVER_LANES,) if is_short else (Hint.OVER_LANES, Hint.AS_WRITTEN)
@@ -56,6 +58,7 @@ def scalarise(values: StepValues, region: Region, construct: Node | None, mask: 
         lane.inline(region)
         for each in filter(changed.__contains__, slots):
             b.store(spilled[each], b.load(each), [lane.number])
+        # `now & (now - 1)` clears the lowest set bit, which is that of the lane that has just run.
         following = b(ops.AND, now, b(ops.SUB, now, 1)) if mask else b(ops.ADD, now, 1)
         b.store(state, following)
         b.exit_if(b(ops.EQ, following, 0 if mask else v.width))
@@ -142,5 +145,6 @@ class _LaneRewriter(Rewriter):
             return None
         if node.op.effect not in ops.ACCESSES or node.attr not in self.lanes.divergence.arrays:
             return self.copy(node, args)
+        # In a varying local array, the lanes' copies of each cell lie side by side.
         cell = b(ops.ADD, b(ops.MUL, b.cast(args[0], i64), self.lanes.v.width), self.number)
         return b.emit(node.op, node.type, (cell, *args[1:]), self.lanes.array(node.attr))

@@ -68,6 +68,7 @@ class TransposedOperands:
         """Emits one lane's addition, as a short vector load, add and store."""
         memory, first = self.locations[run]
         type = vector(run.attr.type, len(run.args) - 1)
+        # The transposition has put a lane's operands in vector `lane % RUN`, from position `lane // RUN * RUN` on.
         start = b(ops.ADD, b(ops.MUL, b(ops.AND, lane, RUN - 1), self.width), b(ops.AND, lane, -RUN))
         operand = b.emit(WIDE_LOAD, type, (b(ops.ADD, start, first),), memory)
         total = b(ops.ADD, b.emit(WIDE_LOAD, type, (offset,), run.attr), operand)

@@ -17,6 +17,7 @@ from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space
 from quadrants_codegen.ir.nodes import Node, Region, walk, writes
 
+# In cells. Accesses that are further apart between lanes form no span.
 _LONGEST_STRIDE = 16
 
 
@@ -51,6 +52,7 @@ def find_spans(row: Node, divergence: Divergence) -> dict[Node, AccessSpan]:
 
 def _search(region: Region, divergence: Divergence, spans: dict[Node, AccessSpan]) -> None:
     """Adds the spans of a region to `spans`. A span ends at a construct, or at an access that conflicts with it."""
+    # These are the spans that may still gain members. An array may have many spans of loads, but only one of stores.
     loading: dict[Buffer, dict[object, AccessSpan]] = {}
     storing: dict[Buffer, AccessSpan] = {}
     for node in region:
@@ -68,10 +70,13 @@ def _search(region: Region, divergence: Divergence, spans: dict[Node, AccessSpan
             continue
         constant, terms = expand_offset(node.args[0])
         key = frozenset(terms.items()), constant // abs(stride)
+        # A span's stores are delayed until its last member. They must not pass an access that may reach the same cells,
+        # which is one with another key or with a member's own constant.
         if buffer in storing and (storing[buffer].key != key or constant in storing[buffer].members.values()):
             del storing[buffer]
         loads = loading.setdefault(buffer, {})
         if node.op is ops.LOAD:
+            # A span is loaded at its first member, so it cannot supply a cell that has been stored since then.
             if key not in loads or constant in loads[key].overwritten:
                 loads[key] = AccessSpan(key, stride)
                 if buffer in storing:
@@ -79,6 +84,7 @@ def _search(region: Region, divergence: Divergence, spans: dict[Node, AccessSpan
             span = loads[key]
         else:
             span = storing.setdefault(buffer, AccessSpan(key, stride))
+            # The store may hit any cell of a span with another key, so those spans end.
             loading[buffer] = {key: loads[key]} if key in loads else {}
             if key in loads:
                 loads[key].overwritten.add(constant)
@@ -94,6 +100,7 @@ def find_runs(row: Node, divergence: Divergence, spans: Container[Node]) -> dict
         clobbers = Counter[object]()  # Loads that a write or a construct separates get different keys.
         for node in region:
             if node.regions or writes(node):
+                # The count under None applies to all arrays.
                 clobbers[None if node.regions else node.attr] += 1
             elif node.op is ops.LOAD and node.attr.space is Space.GLOBAL and node.type.size == 4 and node not in spans:
                 if node.indices and divergence.stride(node.args[0]) != 0:
@@ -125,7 +132,10 @@ def expand_offset(offset: Node) -> tuple[int, dict[Node, int]]:
 
 
 def _add_terms(offset: Node, terms: dict[Node, int], factor: int, depth: int) -> int:
-    """Adds the terms of `factor * offset` to `terms`, and returns the constant that is left over."""
+    """Adds the terms of `factor * offset` to `terms`, and returns the constant that is left over.
+
+    The depth is limited, since sums that share their operands would take exponential time.
+    """
     if offset.op is ops.CONST:
         return factor * int(offset.attr)
     if offset.op is ops.ADD and depth < 12:

@@ -55,9 +55,13 @@ class VectorStep:
     def __init__(
         self, values: StepValues, memory: VectorMemory, long_loops: Container[Node], given: Mapping[Node, Node]
     ) -> None:
-        """`given` has the values that the caller has already computed for this step."""
+        """`given` has the values that the caller has already computed for this step.
+
+        `long_loops` has the inner loops whose cost is unknown or large, which LLVM must not unroll.
+        """
         self.values, self.memory, self.long_loops, self.given = values, memory, long_loops, given
         self.b, self.v, self.divergence, self.stride = values.b, values.v, values.divergence, values.stride
+        # A pure arm that costs at most this runs without a test for an active lane.
         self.short = _SHORT_INNER_ARM if self.divergence.row.attr.is_inner else SHORT_ARM
 
     def emit(self, mask: Mask) -> None:
@@ -67,7 +71,10 @@ class VectorStep:
         self.trip(row, _MaskedLoop(Label(), Label(), None, running), mask)
 
     def count_saving(self, region: Region, mask: Mask) -> None:
-        """Emits code that adds to `saving` what scalar code would spend on a region, less what vector code spends."""
+        """Emits code that adds to `saving` what scalar code would spend on a region, less what vector code spends.
+
+        Only the vector version of a serial loop has that slot. `were_lanes_idle` tests whether it has become negative.
+        """
         b, saving = self.b, self.values.saving
         if saving:
             active = b.cast(b(ops.POPCNT, self.v.bits(mask)), i64) if mask else const(i64, self.v.width)
@@ -92,6 +99,8 @@ class VectorStep:
             else:
                 made[node] = self.copy(node)
             if node in self.divergence.exiting and state.loop and state.loop.running and not b.has_exited:
+                # Outside all divergent branches, `running` is the whole mask. Within an arm, it must be narrowed to the
+                # arm's lanes.
                 is_whole_trip = state.rest in (state.loop.again, state.loop.end)
                 mask = self.v.both(None if is_whole_trip else state.mask, b.load(state.loop.running))
                 state = state._replace(mask=mask)
@@ -170,6 +179,7 @@ class VectorStep:
                 scalarise(self.values, region, branch, state.mask)
         elif branch in self.divergence.exiting:
             with b.labelled(state.rest):
+                # Some lane always takes a waterfall loop's branch, and a short arm is not worth the test.
                 is_taken = Hint.WATERFALL in branch.hints or is_short_and_pure(region, self.short)
                 self.skip_unless_any(None if is_taken else state.mask, state.rest)
                 if Hint.WATERFALL in branch.hints:
@@ -195,6 +205,7 @@ class VectorStep:
         if not loop:
             self.copy(node)
         elif not loop.running:
+            # This is a `continue` of the row itself, which all lanes take together.
             b.emit(ops.LEAVE, attr=loop.again)
         else:
             others = b(ops.NOT, self.v.active(state.mask))
@@ -226,6 +237,7 @@ class VectorStep:
         with b.labelled(loop.end), b.nested(node.op, bounds, None, hints) as index:
             values.made[node] = index
             mask = b.load(staying)
+            # Without a `continue`, a trip jumps to `end` as soon as its last lane has left, so no test is needed here.
             self.skip_unless_any(None if running is staying else mask, loop.end)
             self.trip(node, loop, mask)
 
@@ -250,6 +262,7 @@ class VectorStep:
         if Hint.WATERFALL not in node.hints:  # A waterfall loop is counted at its branch instead.
             self.count_saving(node.regions[0], mask)
         with b.labelled(loop.again):
+            # If the loop has no `continue`, a trip without active lanes means that all of them have left the loop.
             rest = loop.end if loop.running and loop.running is loop.staying else loop.again
             self.region(node.regions[0], _ControlState(mask, loop, rest))
 

@@ -12,6 +12,7 @@ from quadrants_codegen.ir.types import f64, vector
 from quadrants_codegen.passes.atomics import identity
 
 _LOGIC = (ops.AND, ops.OR, ops.NOT, ops.SELECT)
+# How deeply `StepValues.mask` looks through logical ops.
 _DEEPEST_LOGIC = 3
 
 
@@ -24,9 +25,12 @@ class StepValues:
     def __init__(self, v: VectorBuilder, divergence: Divergence, outer: "StepValues | None") -> None:
         """`outer` belongs to the code around the row, whose vectors have the widest step's width."""
         self.v, self.b, self.divergence, self.stride = v, v.b, divergence, divergence.stride
+        # What each scalar node has become.
         self.made: dict[Node, Node] = dict(outer.made) if outer else {}
         self.outer: StepValues = outer or self
+        # The vector slot for each varying slot.
         self.slots: dict[Buffer, Buffer] = {}
+        # The widened array for each varying local array.
         self.arrays: dict[Buffer, Buffer] = outer.arrays if outer else {}
         # If it is tracked, a slot with the work that vectorising has saved so far.
         self.saving: Buffer | None = outer.saving if outer else None
@@ -63,6 +67,7 @@ class StepValues:
         if stride is not None:
             return self.first_lane(node, [self[arg] for arg in node.args], stride)
         operands = tuple(map(self.vector, node.args))
+        # If masks are integers as wide as the selected values, the condition's logic is cheaper on masks.
         if node.op is ops.SELECT and node.args[0].op in _LOGIC and node.type.bits == self.v.mask_type.bits > 1:
             operands = self.v.condition(self.mask(node.args[0])), *operands[1:]
         if node.op is ops.QUOTIENT and node.type.bits <= 32 and node.args[1].op is not ops.CONST:
@@ -114,6 +119,7 @@ class StepValues:
         return owner.slots[variable]
 
     def read(self, variable: Buffer) -> Node:
+        """Loads this step's lanes of a varying slot."""
         return self.v.permute(range(self.v.width), self.b.load(self._lanes_of(variable)))
 
     def write(self, variable: Buffer, value: Node) -> None:
@@ -121,6 +127,8 @@ class StepValues:
         v = self.v
         vec = self._lanes_of(variable)
         if (count := vec.type.lanes) > v.width:
+            # The two operands of a permutation must be equally wide, so the value is first repeated to the slot's
+            # width.
             padded = v.permute((lane % v.width for lane in range(count)), value)
             lanes = [*range(v.width), *range(count + v.width, 2 * count)]
             value = v.permute(lanes, padded, self.b.load(vec))

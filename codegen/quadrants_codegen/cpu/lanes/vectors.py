@@ -84,6 +84,7 @@ class VectorBuilder:
         cells = list(cells)
         sources = list(dict.fromkeys(source for source, _ in cells))
         width = len(cells)
+        # Blends keep each value in its lane, so they only serve if no two cells come from the same lane.
         by_lane = {lane: source for source, lane in cells}
         if len(sources) > 1 and len(by_lane) == width and not self.processor.has_mask_registers:
             # If no instruction permutes two vectors at once, blends followed by one permutation are faster.
@@ -92,6 +93,7 @@ class VectorBuilder:
                 lanes = [width + lane if by_lane[lane] is source else lane for lane in range(width)]
                 blend = self.permute(lanes, blend, source)
             return self.permute((lane for _, lane in cells), blend)
+        # The first permutation takes the cells of two sources, and each later one adds those of another source.
         first = sources[:2]
         found = self.permute((lane + width * first.index(x) if x in first else 0 for x, lane in cells), *first)
         for source in sources[2:]:
@@ -104,6 +106,7 @@ class VectorBuilder:
 
         def interleave(first: Node, second: Node, run: int) -> list[Node]:
             """Returns the low and the high halves of each group, with runs of `run` lanes from each vector in turn."""
+            # For each of a group's four results, this says which vector it comes from, and from which lane.
             places = [(k // run % 2, k // (2 * run) * run + k % run) for k in range(4)]
             groups = range(0, self.width, 4)
             low = [which * self.width + group + lane for group in groups for which, lane in places]
@@ -116,9 +119,7 @@ class VectorBuilder:
     def either(
         self, conditions: list[Node], usually: Callable[[], list[Node]], otherwise: Callable[[], list[Node]]
     ) -> list[Node]:
-        """Emits a branch, and returns the values of `usually()` if all conditions hold, and else those of
-        `otherwise()`.
-        """
+        """Emits a branch, and returns the values of `usually()` if all conditions hold, or else of `otherwise()`."""
         b = self.b
         if not conditions:
             return usually()

@@ -31,6 +31,7 @@ from quadrants_codegen.ir.types import Type, i32, i64, signed, u1, unsigned
 from quadrants_codegen.target import Lowering, compiler_pass
 
 _MARGIN = 4  # This many iterations at the end of a row are likely to be at an edge.
+# The hints of the loops that this pass makes.
 _OWN_LOOP = (Hint.BOOKKEEPING, Hint.AS_WRITTEN)
 _NO_WRAP = (Hint.NO_WRAP,)
 
@@ -42,8 +43,9 @@ def widen_rows(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _mask_element(divergence: Divergence, processor: Processor) -> Type:
-    """Returns the type of a mask's lanes: u1 with mask registers, and else the width that the row compares
-    most often.
+    """Returns the type of a mask's lanes.
+
+    That is u1 with mask registers, and otherwise an integer of the size that the row compares most often.
     """
     comparisons = (node for node in walk([divergence.row]) if node.op.result is u1 and divergence.stride(node) != 0)
     sizes = Counter(node.args[0].type.bits for node in comparisons) or Counter([32])
@@ -61,6 +63,8 @@ class _Widener(Rewriter):
         self.task = kernel.body
         self.contiguity = dict(zip(kernel.buffers, lowering.variant.contiguity))
         self.processor: Processor = lowering.target.processor  # type: ignore[attr-defined]
+        # Several rows are inner rows, which may accumulate into the same slots. The first row's analysis also serves
+        # the code around the rows, so it must know the slots that the others make vary.
         first, *others = rows
         # The analysis of each row without assumptions.
         self.exact = {row: Divergence(self.task, row) for row in others}
@@ -81,6 +85,7 @@ class _Widener(Rewriter):
         outer = self.outer
         if is_row(node) and node.attr.widths:
             self.row(node, *args)
+        # A function's first parameter marks its start, where the saving is reset.
         elif outer.saving and node.op is ops.PARAMETER and not node.attr:
             self.b.store(outer.saving, 0)
             return self.copy(node, args)
@@ -111,12 +116,15 @@ class _Widener(Rewriter):
                 with b.labelled(skipped):
                     divergence = Divergence(self.task, row, assumes=True)
                     self.full_steps(StepValues(self.vectors(wide[0]), divergence, self.outer), position, end, skipped)
+                    # These full steps may have stopped early, so try for more before falling back on a masked step.
                     if divergence.assumed or row.attr.is_inner:
                         b.emit(ops.LEAVE, attr=again)
             v = self.vectors(narrow)
             values = StepValues(v, self.exact[row], self.outer)
             index = b.load(position)
             b.exit_if(b(ops.EQ, index, end), ops.LEAVE, done)
+            # This is `min(end - index, narrow)`. The difference is taken as unsigned, since it may not fit a signed
+            # type.
             count = b.bitcast(b(ops.MIN, b.bitcast(b(ops.SUB, end, index), unsigned(end.type.bits)), narrow), end.type)
             mask = v.mask(b(ops.LT, v.integers(i32, range(narrow)), v.splat(b.cast(count, i32))))
             self.step(values, index, mask, {})
@@ -137,6 +145,7 @@ class _Widener(Rewriter):
         b.exit_if(b(ops.LT, b.bitcast(rest, unsigned(rest.type.bits)), width), ops.LEAVE, skipped)
         if divergence.row.attr.is_inner:  # An inner row may have any length, and needs a safepoint now and then.
             rest = b.bitcast(b(ops.MIN, b.bitcast(rest, unsigned(rest.type.bits)), LONGEST_ROW), rest.type)
+        # This rounds down to a multiple of the width, which is a power of two.
         length = b(ops.AND, rest, -width)
         initial: dict[Node, Node] = {}
         if divergence.assumed:
@@ -187,6 +196,7 @@ class _Widener(Rewriter):
         one_step = const(start.type, width)
 
         def holds(check: AssumptionTest) -> Node:
+            """Emits a test for the interval that begins at `start`, and returns its outcome."""
             self.values[divergence.row] = start
             self.inline(check.code)
             return self.values.get(check.holds, check.holds)
