@@ -18,6 +18,7 @@ from quadrants._devices import cpu
 from quadrants._devices.cache import DiskCache
 from quadrants._devices.cpu import jit
 from quadrants._devices.cpu.pool import chunks
+from quadrants._runtime import variants
 from quadrants_codegen.cpu import legality, scalar_parts, slp, stream_compaction, vectorise_inner
 from quadrants_codegen.cpu.lanes import cost_model
 from quadrants_codegen.cpu.target import CpuTarget
@@ -75,6 +76,7 @@ def started(runner, **options):
             stack.enter_context(mock.patch.dict(cpu._devices, {jit.host(): _disguised()}))
             stack.enter_context(mock.patch.object(vectorise_inner, "_TRIPS_PER_BATCH", 5))  # So that queues fill up.
             stack.enter_context(mock.patch.object(stream_compaction, "_LEAST_WORK", -100))
+            stack.enter_context(mock.patch.object(variants, "FEWEST_ROWS", 1))  # So that short axes are compiled in.
             stack.enter_context(mock.patch.object(slp._ChainFinder, "saving", lambda *_: 10))
         if runner == "cpu-neon":  # So that parts of ordinary bodies run lane by lane.
             stack.enter_context(mock.patch.object(legality, "scalar_nodes", _with_a_scalar_end))
