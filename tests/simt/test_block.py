@@ -317,3 +317,23 @@ def test_serial_code_is_a_block_of_one_thread(backend):
     out = np.array([10, 20, 30, 40], np.int32)
     kernel(out)
     assert out.tolist() == [40, 41, 20, 2]
+
+
+def test_a_short_loop_over_shared_memory_may_have_runtime_bounds(backend):
+    @qd.kernel
+    def add_neighbours(out: qd.types.ndarray()):
+        qd.loop_config(block_dim=32)
+        for t in range(32):
+            shared = qd.simt.block.SharedArray((32,), qd.i32)
+            shared[t] = t * t
+            qd.simt.block.sync()
+            total = 0
+            for k in range(t // 2, t // 2 + 2):
+                total += shared[k]
+            for k in range(max(t - 1, 0), min(t + 2, 32)):
+                total += shared[k]
+            out[t] = total
+
+    out, squares = np.zeros(32, np.int32), np.arange(32) ** 2
+    add_neighbours(out)
+    assert out.tolist() == [squares[t // 2 :][:2].sum() + squares[max(t - 1, 0) : t + 2].sum() for t in range(32)]

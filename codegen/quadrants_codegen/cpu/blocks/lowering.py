@@ -20,7 +20,6 @@ from quadrants_codegen.analysis.waiting import Peers, waiting_loops
 from quadrants_codegen.cpu.blocks.coroutines import as_coroutines
 from quadrants_codegen.cpu.blocks.fission import in_phases
 from quadrants_codegen.cpu.blocks.threads import BARRIERS, SUBGROUP_SIZE, BlockThreads, decompositions
-from quadrants_codegen.cpu.costs import trip_count
 from quadrants_codegen.gpu.grid import block_dim_of, check_memory
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import ParallelOptions, Space
@@ -106,12 +105,14 @@ def _row_length(loop: Node, block_dim: int) -> int:
 
 
 def _is_worth_unrolling(loop: Node) -> bool:
-    """Returns whether a loop is a short, straight one over shared memory.
+    """Returns whether a loop is a short, straight one over shared memory, with constant bounds.
 
     Such a loop would keep the loop over threads from being innermost, and so from being vectorised.
     """
-    if loop.op is not ops.FOR or (trips := trip_count(loop)) is None:
+    if loop.op is not ops.FOR or any(bound.op is not ops.CONST for bound in loop.args):
         return False
+    begin, end = (int(bound.attr) for bound in loop.args)
+    trips = end - begin
     body = loop.regions[0]
     is_straight = all(node.op.effect in (Effect.PURE, Effect.READ, Effect.WRITE) for node in body)
     return is_straight and trips * len(body) <= _MOST_UNROLLED and any(b.space is Space.SHARED for b in accesses(body))
