@@ -38,6 +38,16 @@ def refuse(name: str, error: type[Exception] = QuadrantsUnsupportedError) -> NoR
     raise error(f"qd.{name}: {_CAUSES[name]}.")
 
 
+def refuse_in_lang(name: str, error: type = AttributeError) -> NoReturn:
+    """Raises the error for a name that `qd.lang` lacks, as an instance of `error` too.
+
+    Taichi's `lang` has its compiler's modules and a copy of most public names.
+    """
+    raise also(QuadrantsUnsupportedError, error)(
+        f"qd.lang.{name}: Taichi's inner modules are not supported. Whatever is public is directly under `qd`."
+    )
+
+
 class ImportRefuser:
     """A finder in `sys.meta_path`, which gives an import such as `import quadrants.ui` the same message as `qd.ui`."""
 
@@ -46,6 +56,8 @@ class ImportRefuser:
         package, _, inner = name.partition(".")
         if package == "quadrants" and inner in _CAUSES:
             refuse(inner, also(QuadrantsUnsupportedError, ModuleNotFoundError))
+        if name.startswith("quadrants.lang."):  # This finder comes last, so the modules that exist never reach it.
+            refuse_in_lang(name.removeprefix("quadrants.lang."), ModuleNotFoundError)
 
 
 class UnsupportedName:

@@ -44,6 +44,8 @@ def test_a_refusal_says_what_to_do(use, message):
     ("statement", "message"),
     [
         ("import quadrants.ui", r"qd\.ui: .*Use qd\.GUI"),
+        ("import quadrants.lang.matrix", r"qd\.lang\.matrix: .*directly under `qd`"),
+        ("from quadrants.lang import kernel_impl", r"qd\.lang\.kernel_impl: .*directly under `qd`"),
         ("from quadrants.ui.gui import GUI", r"qd\.ui: .*Use qd\.GUI"),
         ("from quadrants.aot import Module", r"qd\.aot: .*Call the kernels from Python"),
         ("from quadrants.tools.image import imread", r"qd\.tools\.image: .*the module above"),
