@@ -44,6 +44,10 @@ _RECURSION = (
     "A @qd.func's recursion must end while compiling, under `if qd.static(...)`. To recurse to a depth that is known "
     "only at run time, use @qd.real_func."
 )
+_PASSED_ON = (
+    "A reference that a func passes on to itself must refer to a scalar element of an array or to a variable of the "
+    "current iteration, and not to a variable from outside the parallel loop. Pass other runtime values by value."
+)
 _REAL_RECURSION = (
     "A real func is compiled again for each new template argument, and for each reference that is not to a scalar "
     "element or to a variable of this iteration. So these must not keep changing as it recurses."
@@ -103,10 +107,7 @@ class Func(TakesReferences):
                 "To call it from Python too, make it a @qd.pyfunc."
             )
         if len(trace.calls) >= MAX_INLINE_DEPTH or (trace.depth >= MAX_NESTING - 8 and self._is_being_traced(trace)):
-            raise QuadrantsUnsupportedError(
-                f"Calls are nested deeper than the limit of {MAX_INLINE_DEPTH} calls or {MAX_NESTING} branches. "
-                + (_REAL_RECURSION if self._is_serial else _RECURSION)
-            )
+            raise QuadrantsUnsupportedError(self._explain_depth(trace, args, kwargs))
         if self._requires_top_level and trace.depth:
             raise QuadrantsSyntaxError(
                 f"`{self.__name__}` has parallel loops of its own, so it must be called at the top level of a kernel, "
@@ -135,6 +136,21 @@ class Func(TakesReferences):
         return trace_function(
             trace, self.__name__, key, signature, start, partial(self._trace, trace, parameters), self._is_library
         )
+
+    def _explain_depth(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        """Returns the message for a call that is nested too deeply, which names the argument at fault if one is."""
+        limit = f"Calls are nested deeper than the limit of {MAX_INLINE_DEPTH} calls or {MAX_NESTING} branches."
+        if not self._is_serial:
+            return f"{limit} {_RECURSION}"
+        for name, value in self._arrange(args, kwargs):
+            if name in self._references and self._is_being_traced(trace):
+                start = len(trace.b.region)
+                received = self._receive(name, value)
+                try:
+                    Signature(trace.b.region[start:]).key_of_reference(received)
+                except NoSignature:
+                    return f"`{self.__name__}` is recursive, so it cannot take this argument for `{name}`. {_PASSED_ON}"
+        return f"{limit} {_REAL_RECURSION}"
 
     def _arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[tuple[str, Any]]:
         """Returns the name of each parameter with its argument, with keywords and defaults resolved."""

@@ -158,3 +158,14 @@ def test_recursion_that_cannot_work_says_why(backend, define, decorator, result,
     )
     with pytest.raises(qd.QuadrantsCompilationError, match=cause):
         module.use()
+
+
+@pytest.mark.backends("python")
+def test_a_reference_that_cannot_be_passed_on_is_named(backend, define):
+    module = define(
+        "@qd.real_func\ndef down(total: qd.template(), n: int):\n    if n:\n        total += n\n"
+        "        down(total, n - 1)\n"
+        "@qd.kernel\ndef use():\n    outer = 0\n    for i in range(4):\n        down(outer, i)\n"
+    )
+    with pytest.raises(qd.QuadrantsUnsupportedError, match=r"\^\n`down` is recursive.*`total`.*outside the parallel"):
+        module.use()
