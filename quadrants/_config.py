@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from quadrants._errors import suggestion
+from quadrants._errors import suggestion, with_article
 from quadrants_codegen.ir.types import BY_NAME, Type, f32, i32
 
 
@@ -153,7 +153,7 @@ def set_option(config: Config, name: str, value: Any) -> None:
     if name in _CHOICES and value not in _CHOICES[name]:
         raise ValueError(f"{name} must be one of {', '.join(map(str, _CHOICES[name]))}, not {value!r}")
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be {'an' if kind is int else 'a'} {kind.__name__}, not {value!r}")
+        raise TypeError(f"{name} must be {with_article(kind.__name__)}, not {value!r}")
     if isinstance(value, int) and value < 0 and name != "random_seed":
         raise ValueError(f"{name} cannot be negative")
     setattr(config, name, value)

@@ -2,6 +2,7 @@
 
 import functools
 import linecache
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -50,11 +51,22 @@ for _error in (QuadrantsCompilationError, QuadrantsRuntimeError):
         _class.__module__ = "quadrants"
 
 
+def show_as_base(private: type[Exception]) -> None:
+    """Makes tracebacks and pickles show a private exception class as its base class, which is public."""
+    base = private.__bases__[0]
+    private.__module__, private.__name__, private.__qualname__ = base.__module__, base.__name__, base.__qualname__
+    private.__reduce__ = lambda self: (base, self.args)  # type: ignore[method-assign, attr-defined]
+
+
 class NotConstant(QuadrantsTypeError):
     """Python code has asked a runtime value for its number. The frontend turns this into a `QuadrantsTypeError`."""
 
 
 # An error quotes at most this many characters of a source line.
+show_as_base(NotConstant)
+
+# The starts of words that are spoken with a vowel first, such as "int", "ndarray", "f32", "SNode" and "8x8".
+_VOWEL_SOUND = re.compile(r"(?i:[aeio]|u(?!\d|int|ni|se|func)|nd|[fhlmnrsx]\d)|[FHLMNRSX][A-Z]|8|1[18](?!\d)")
 _LONGEST_QUOTE = 200
 _SHOWN_CALLS = 8
 
@@ -65,11 +77,21 @@ def also(ours: type[Exception], *theirs: type[Exception]) -> type[Exception]:
 
     A handler that was written for the exception that upstream raises then catches ours.
     """
-    members = {"__module__": ours.__module__, "__reduce__": lambda self: (ours, self.args)}
+    members = {"__module__": ours.__module__, "__reduce__": lambda self: (_unpickle, (ours, theirs, self.args))}
     # `SyntaxError` stores its message in a field of its own, which only its `__init__` sets.
     if SyntaxError in (base for kind in theirs for base in kind.__mro__):
         members["__init__"] = SyntaxError.__init__
     return type(ours.__name__, (ours, *theirs), members)
+
+
+def _unpickle(ours: type, theirs: tuple[type, ...], args: tuple[object, ...]) -> Exception:
+    """Rebuilds an exception of a class that `also` made, so that the same handlers catch it in another process."""
+    return also(ours, *theirs)(*args)
+
+
+def with_article(noun: str) -> str:
+    """Returns a noun or a type's name after "a" or "an", such as "a uint8" or "an ndarray"."""
+    return f"{'an' if _VOWEL_SOUND.match(noun.lstrip('_')) else 'a'} {noun}"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

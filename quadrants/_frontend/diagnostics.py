@@ -21,6 +21,7 @@ from quadrants._errors import (
 )
 from quadrants._frontend.introspection import is_library_name
 from quadrants._frontend.source import PACKAGE_FOLDER, is_library
+from quadrants._lang.atomics import NoOldValue
 from quadrants._lang.trace import Trace
 from quadrants._lang.values import Scalar, describe, is_array
 from quadrants_codegen.ir.attributes import Position
@@ -58,6 +59,8 @@ def diagnose(error: Exception, trace: Trace) -> Exception:
     is_limit = isinstance(error, (RecursionError, QuadrantsUnsupportedError))  # No one line of a helper is to blame.
     helpers = [] if is_limit else _plain_calls(error.__traceback__)
     kind, cause = _explain(error, helpers[0].function if helpers else None)
+    if NoOldValue.__name__ in cause:  # Whichever operation has refused the value, the mistake is the same.
+        cause = NoOldValue.CAUSE
     # A library's own lines are of no help. If it launched the kernel itself, the traceback shows who called it.
     positions = dict.fromkeys([*helpers, trace.b.position, *reversed(trace.calls)])
     calls = [position for position in positions if position and not is_library(position.file)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from quadrants._config import Config
-from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError, QuadrantsSyntaxError
+from quadrants._errors import QuadrantsCompilationError, QuadrantsRuntimeTypeError, QuadrantsSyntaxError, with_article
 from quadrants._frontend.binding import KernelTrace
 from quadrants._frontend.checks import check_kernel
 from quadrants._frontend.dataclass_arguments import is_dataclass_instance
@@ -179,7 +179,8 @@ class Definition:
             advice = "Pass a tuple" if isinstance(value, (list, dict, set)) else "Annotate it with qd.types.ndarray()"
             raise QuadrantsRuntimeTypeError(f"`{name}` is a template, which cannot be {describe(value)}. {advice}.")
         if _is_dataclass_type(annotation) and not _has_members_of(value, annotation):
-            raise QuadrantsRuntimeTypeError(f"`{name}` must be a {annotation.__name__}, not {describe(value)}.")
+            wanted = with_article(annotation.__name__)
+            raise QuadrantsRuntimeTypeError(f"`{name}` must be {wanted}, not {describe(value)}.")
         return trace.bind(Path(name, number), annotation, value)
 
     def _run(self, trace: KernelTrace, parameters: dict[str, Any]) -> None:

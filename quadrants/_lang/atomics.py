@@ -28,16 +28,17 @@ def _target(op: Op, x: Any) -> Place:
     return place
 
 
-class _NoOldValue(Described):
+class NoOldValue(Described):
     """The result of an atomic on a bool that other threads share.
 
     The old value is not known, so any use of it raises.
     """
 
-    _kind = "bool's old value, which no atomic gives (store flags as qd.i32)"
+    _kind = "NoOldValue"  # The frontend replaces any message that has this name by `CAUSE`.
+    CAUSE = "An atomic on a bool that threads share returns no old value. To use that value, store flags as qd.i32."
 
     def __bool__(self) -> bool:
-        raise QuadrantsTypeError(f"This is {describe(self)}.")
+        raise QuadrantsTypeError(self.CAUSE)
 
     def __eq__(self, other: object) -> bool:
         return bool(self)
@@ -53,7 +54,7 @@ def _apply(op: Op, cell: Cell, *operands: Any) -> Any:
     if buffer.type is u1 and op in _LATCHES and not cell.is_private:
         with b.when(b(ops.EQ, to_assigned(operands[0], u1), _LATCHES[op])):
             b.store(buffer, _LATCHES[op], cell.indices)
-        return _NoOldValue()
+        return NoOldValue()
     if op is ops.VOLATILE_LOAD and cell.is_private:
         raise QuadrantsTypeError(f"No other thread can write `{buffer.name}`, so it needs no volatile_load.")
     if buffer.type not in op.types and not (buffer.type is u1 and cell.is_private and op.combines):

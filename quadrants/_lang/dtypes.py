@@ -149,7 +149,8 @@ class TupleType(ValueType):
 
     def _parts(self, value: Any) -> Iterator[tuple[ValueType, Any]]:
         if not isinstance(value, (tuple, list, Container)) or len(items := list(value)) != len(self.items):  # type: ignore[arg-type]
-            raise QuadrantsTypeError(f"Expected a tuple of {len(self.items)} values, but got {describe(value)}.")
+            got = len(value) if isinstance(value, (tuple, list)) else describe(value)
+            raise QuadrantsTypeError(f"Expected a tuple of {len(self.items)} values, but got {got}.")
         return zip(self.items, items)
 
     def _flatten(self, value: Any) -> list[Any]:

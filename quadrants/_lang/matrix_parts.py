@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quadrants._errors import QuadrantsIndexError, QuadrantsSyntaxError, QuadrantsTypeError, also
+from quadrants._errors import QuadrantsIndexError, QuadrantsSyntaxError, QuadrantsTypeError, also, with_article
 from quadrants._lang import arithmetic
 from quadrants._lang.promotion import to_index
 from quadrants._lang.trace import state, tracing
@@ -41,7 +41,7 @@ def indices_of(shape: Shape) -> Iterator[Index]:
 
 
 def describe_shape(shape: Shape) -> str:
-    return f"a vector of {shape[0]}" if len(shape) == 1 else f"a {shape[0]}x{shape[1]} matrix"
+    return f"a vector of {shape[0]}" if len(shape) == 1 else with_article(f"{shape[0]}x{shape[1]} matrix")
 
 
 def subscript(shape: Shape, key: Any, clamps: bool = False) -> Part:

@@ -4,6 +4,7 @@ A struct has named members, each of which is a scalar, a vector, a matrix or ano
 """
 
 import copyreg
+import dataclasses
 import functools
 import inspect
 import types
@@ -182,6 +183,11 @@ def _method_of(type: "StructType | None", name: str, receiver: Any, members: dic
     return method.__get__(receiver, Struct) if hasattr(method, "__get__") else method
 
 
+# The classes that can stand for a vector, a matrix, a struct or a tuple. If a conversion refuses one of these, then the
+# length or an item is at fault, so a message must not blame the class.
+COLLECTIONS = (list, tuple, dict, np.ndarray, Struct)
+
+
 def members_of(value: Any, names: dict[str, Any]) -> list[Any]:
     """Returns the members of a struct, a dict or a NumPy record in the order of `names`.
 
@@ -191,7 +197,8 @@ def members_of(value: Any, names: dict[str, Any]) -> list[Any]:
     if isinstance(value, np.void) and value.dtype.names:  # One element of a record array.
         members = {name: value[name] for name in value.dtype.names}
     if not isinstance(members, dict) or members.keys() != names.keys():
-        raise _WrongMembers(f"Expected a struct of {', '.join(names)}, but got {describe(value)}.")
+        got = f"a dict with the keys {list(value)}" if isinstance(value, dict) else describe(value)
+        raise _WrongMembers(f"Expected a struct of {', '.join(names)}, but got {got}.")
     return [members[name] for name in names]
 
 
@@ -375,13 +382,15 @@ def _is_class_variable(annotation: Any) -> bool:
 
 
 def _check_default(owner: StructType, name: str, value: Any) -> None:
-    type = owner.members[name]
+    type, subject = owner.members[name], f"The default of `{owner.__name__}.{name}`"
+    if isinstance(value, dataclasses.Field):
+        raise _WrongMembers(f"{subject} cannot be a dataclasses.field(...). Write the value itself after the `=`.")
     try:
         _to_member(type, value)
-    except QuadrantsTypeError:
-        raise _WrongMembers(
-            f"The default of `{owner.__name__}.{name}` must be a value of {type}, not {describe(value)}."
-        ) from None
+    except QuadrantsTypeError as error:
+        if isinstance(value, COLLECTIONS):
+            raise _WrongMembers(f"{subject} does not fit its annotation. {error}") from None
+        raise _WrongMembers(f"{subject} must be a value of {type}, not {describe(value)}.") from None
 
 
 def dataclass(cls: type) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from quadrants._errors import NotConstant, QuadrantsTypeError
+from quadrants._errors import NotConstant, QuadrantsTypeError, with_article
 from quadrants._services import Services
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import Node, Region
@@ -274,6 +274,14 @@ def advice_for(thing: Any, name: str = "") -> str:
     return " To call it, add parentheses." if callable(thing) and not isinstance(thing, type) else ""
 
 
+# What messages call the classes of other libraries whose bare names would be taken for ours.
+_FOREIGN_NAMES = {
+    "dataclasses.Field": "dataclasses.Field",
+    "numpy.ndarray": "NumPy array",
+    "torch.Tensor": "PyTorch tensor",
+}
+
+
 def describe(thing: Any) -> str:
     """Returns a phrase that names an object in a message, such as "a runtime f32" or "a list"."""
     if isinstance(thing, Value):
@@ -281,8 +289,9 @@ def describe(thing: Any) -> str:
     if thing is None or isinstance(thing, (*NUMBERS, str)):
         return repr(thing)[:40]
     kind = type(thing)
-    name = kind._kind if issubclass(kind, Described) else kind.__name__
-    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+    if issubclass(kind, Described):
+        return with_article(kind._kind)
+    return with_article(_FOREIGN_NAMES.get(f"{kind.__module__}.{kind.__name__}", kind.__name__))
 
 
 def is_array(thing: Any) -> bool:

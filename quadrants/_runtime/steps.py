@@ -19,6 +19,7 @@ from quadrants._errors import QuadrantsRuntimeTypeError, QuadrantsTypeError
 from quadrants._frontend.templates import template_key
 from quadrants._lang.dtypes import ValueType
 from quadrants._lang.promotion import type_to_hold
+from quadrants._lang.struct import COLLECTIONS
 from quadrants._lang.values import NUMBERS, describe, noun
 from quadrants._storage.foreign import array_and_form
 from quadrants._storage.forms import ArrayForm
@@ -126,7 +127,9 @@ class GetLeaves(NamedTuple):
     def run(self, value: Any, objects: Objects = ()) -> Any:
         try:
             return self.type._flatten(value)
-        except QuadrantsTypeError:
+        except QuadrantsTypeError as error:
+            if isinstance(value, COLLECTIONS):
+                raise QuadrantsRuntimeTypeError(f"`{self.name}` does not fit its annotation. {error}") from None
             raise _wrong_value(self.name, self.type, value) from None
 
 

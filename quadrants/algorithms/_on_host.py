@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from quadrants import _hooks
-from quadrants._errors import QuadrantsRuntimeError, QuadrantsRuntimeTypeError
+from quadrants._errors import QuadrantsRuntimeError, QuadrantsRuntimeTypeError, also
 from quadrants._lang.annotations import Template
 from quadrants._lang.dtypes import PUBLIC, i32, u32, u64
 from quadrants._lang.iteration import static
@@ -33,9 +33,7 @@ _KEYS_PER_SECTION = 1 << 15  # A sort's sections are long, since each needs a co
 _Static: Any = Template
 _Int: Any = i32
 
-
-class _BadArgument(QuadrantsRuntimeError, ValueError):
-    """An argument has the wrong shape or value, or shares memory with another."""
+_BadArgument = also(QuadrantsRuntimeError, ValueError)
 
 
 def length_of(user: str, name: str, array: Any) -> int:

@@ -15,15 +15,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from quadrants._errors import also
 from quadrants.dumps._format import BYTES, FORMAT, LISTS, MANIFEST, VERSION, DumpError, Record
 
 _LEAST_ROOM = 2048
 # The bytes of the line that holds `DumpWriter.state`.
 _STATE_WIDTH = 192
 
-
-class _Exists(DumpError, FileExistsError):
-    """The folder already holds a dump."""
+_Exists = also(DumpError, FileExistsError)
 
 
 def _write(file: FileIO, position: int, data: Any) -> None:

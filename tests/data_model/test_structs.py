@@ -186,7 +186,7 @@ def test_misuse_is_refused_with_its_cause():
     for attempt, error, cause in [
         (lambda: qd.Struct(1), qd.QuadrantsSyntaxError, "keywords"),
         (lambda: qd.types.struct(a=qd.types.ndarray()), ValueError, "dataclasses.dataclass"),
-        (lambda: qd.dataclass(Defaulted), qd.QuadrantsTypeError, "default of `Defaulted.a` must be a value of vector"),
+        (lambda: qd.dataclass(Defaulted), qd.QuadrantsTypeError, r"`Defaulted.a` .*vector\(2, f32\).*vector of 3"),
         (lambda: qd.dataclass(Clashing), qd.QuadrantsSyntaxError, "default of `Clashing.a` must be a value of i32"),
         (lambda: Line(1, 2, 3), qd.QuadrantsSyntaxError, "It got 3 by position"),
         (lambda: Line(1, direction=2), qd.QuadrantsSyntaxError, "It got `direction` twice"),
@@ -194,7 +194,7 @@ def test_misuse_is_refused_with_its_cause():
         (lambda: Line([1, 2, 3]), qd.QuadrantsTypeError, "vector of 3"),
         (lambda: Line.cast(Ray()), qd.QuadrantsSyntaxError, "direction, length"),
         (lambda: Line().size, AttributeError, "no member `size`"),
-        (lambda: length(Ray()), qd.QuadrantsRuntimeTypeError, "must be"),
+        (lambda: length(Ray()), qd.QuadrantsRuntimeTypeError, "`line` .*direction, length, but got a struct of line"),
         (lambda: lines.copy_from(Ray.field(shape=2)), AssertionError, "same members"),
         (lambda: lines.from_numpy({"direction": np.ones((2, 2))}), KeyError, "length"),
     ]:

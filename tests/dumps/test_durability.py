@@ -25,8 +25,9 @@ def test_the_option_of_init_lasts_for_its_session_and_never_overwrites(tmp_path)
     stored = qd.ndarray(qd.f32, 1)
     shift(stored)
     shift(stored)
-    with pytest.raises(FileExistsError, match="a dump here already"):
+    with pytest.raises(FileExistsError, match="a dump here already") as caught:
         qd.init(qd.python, dump_tensor=tmp_path)
+    assert (caught.type.__module__, caught.type.__name__) == ("quadrants.dumps", "DumpError")
     assert stored[0] == 2
     qd.init(qd.python)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}

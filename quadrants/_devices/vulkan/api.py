@@ -16,7 +16,7 @@ from ctypes import c_void_p as pointer
 from typing import Any
 
 from quadrants._devices.gpu import AFTER_A_FAULT
-from quadrants._errors import QuadrantsRuntimeError
+from quadrants._errors import QuadrantsRuntimeError, show_as_base
 
 handle = u64
 
@@ -284,6 +284,9 @@ class VulkanError(QuadrantsRuntimeError):
     def __init__(self, message: str, result: int = VK_ERROR_UNKNOWN) -> None:
         super().__init__(message)
         self.result = result
+
+
+show_as_base(VulkanError)
 
 
 def check(result: int, function: Any, arguments: object = None) -> int:
