@@ -1,6 +1,4 @@
-"""Compiles and launches a kernel's adjoint, and the kernel that records values for it, and allocates their
-workspaces.
-"""
+"""Compiles and launches a kernel's adjoint and its recording kernel, and allocates their workspaces."""
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -57,6 +55,7 @@ class _CompiledGradient:
         self.measured = {each.buffer: (1, 1) for each in gradient.workspaces if each.shape is None}
         # The temporaries of the latest backward launch, which the next one can reuse.
         self.leftovers: dict[Buffer, ArrayVariable] = {}
+        # The cache of `Adjoint._sizes`, by a launch's integer arguments.
         self.memo: dict[Hashable, _GradientSizes] = {}
 
 
@@ -130,7 +129,8 @@ class Adjoint:
     def forward(self, call: CallValues, is_silent: bool = False) -> tuple[Any, Logs]:
         """Runs the launch that must come before the adjoint, and returns the kernel's result and the logs.
 
-        Under a tape this is the kernel's own launch. Otherwise it is the dry run, if one is needed.
+        Under a tape this is the kernel's own launch. Otherwise it is the dry run, if one is needed. With `is_silent`,
+        the kernel prints nothing.
         """
         compiled, operands = self._compiled, self._operands
         if not self._recording:
@@ -154,6 +154,7 @@ class Adjoint:
                 return result, logs
             for saved in before:
                 saved.restore()
+            # The first attempt has printed already.
             is_silent = True
 
     def backward(self, call: CallValues, logs: Logs) -> None:

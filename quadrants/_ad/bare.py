@@ -17,7 +17,8 @@ def launch_bare_adjoint(specialisation: Specialisation, bound: BoundArguments) -
     with_duals = context.current().forward_mode is not None
 
     def make(holder: Specialisation) -> PreparedLaunch:
-        return PreparedLaunch(Operands.of(holder, bound, with_duals), grads_of(holder, bound, with_duals), True, False)
+        operands, grads = Operands.of(holder, bound, with_duals), grads_of(holder, bound, with_duals)
+        return PreparedLaunch(operands, grads, is_differentiated=True, is_taped=False)
 
     prepared = make(specialisation) if with_duals else prepared_launch(specialisation, bound, "bare", make)
     if not (adjoint := prepared.adjoint):

@@ -24,6 +24,7 @@ from quadrants_codegen.ir.types import f64, i32
 # The steps of the finite differences, relative to the largest value. A large step may cross a kink, and a small one
 # suffers from rounding.
 _STEPS = (1e-4, 1e-6, 1e-8)
+# The relative difference within which a gradient agrees at once.
 _TOLERANCE = 0.01
 # A gradient may differ from a finite difference by this many times the estimate of the difference's own error.
 _MARGIN = 4
@@ -64,6 +65,7 @@ def check_gradients(
         raise QuadrantsAssertionError(f"grad_check needs a loss of f64, since {loss.form.type} rounds too much.")
 
     def loss_at(variable: ArrayVariable, values: Any) -> float:
+        """Returns the loss that the recorded events give if the array holds `values`, and then rewinds them."""
         memory.write(memory.window(variable.value, [(0, extent) for extent in np.shape(values)]), np.asarray(values))
         for event in (event for segment in segments for event in segment.events):
             event.repeat_plainly()
@@ -73,6 +75,7 @@ def check_gradients(
         return found
 
     def check(array: Any, number: int) -> None:
+        """Raises an error if one array's gradient is wrong. `number` is its position in the user's list."""
         if not isinstance(array, Storage) or not array.has_grad():
             raise QuadrantsAssertionError(
                 f"grad_check takes fields and ndarrays with gradients, not {describe(array)}."
@@ -107,8 +110,9 @@ def check_gradients(
 
 
 def _contrary_slope(function: Callable[[float], float], scale: float, claimed: float) -> float | None:
-    """Returns None if the function's slope at 0 is `claimed`, as far as central differences tell, and else
-    the slope.
+    """Returns the function's slope at 0 if central differences contradict `claimed`, and otherwise None.
+
+    The steps of the differences are relative to `scale`.
     """
     estimates = []
     for step in (step * scale for step in _STEPS):

@@ -68,9 +68,7 @@ class AdContext:
             store()
 
     def before_write(self, storage: Storage, index: tuple[int, ...]) -> None:
-        """Tells the tape and the forward mode that Python is about to write the cells whose indices begin
-        with `index`.
-        """
+        """Tells the tape and the forward mode that Python will write the cells whose indices begin with `index`."""
         variable, box = variable_of(storage, self.forward_mode is not None).cells(index)
         if self.tape:
             # If Python writes a `.grad`, the tape must clear that array now, or its first launch would clear what was
@@ -84,8 +82,9 @@ class AdContext:
             self.forward_mode._before_write(variable, box)
 
     def copy(self, target: Storage, source: Storage) -> bool:
-        """Copies an array that has derivatives with a kernel, so that the copy is differentiated. Returns whether it
-        has.
+        """Copies an array that has derivatives by launching a kernel, so that the copy is differentiated.
+
+        Returns False, and copies nothing, if there is nothing to differentiate. The caller then makes the copy.
         """
         if not (source.has_grad() or source.has_dual()) or not target._type.is_float:
             return False

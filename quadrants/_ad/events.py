@@ -51,9 +51,7 @@ class LaunchEvent(TapeEvent):
         return sum(map(bytes_in, self.logs.values()))
 
     def launch(self, is_silent: bool = False) -> Any:
-        """Launches the kernel, and keeps the logs that its adjoint needs. With `is_silent`, the kernel prints
-        nothing.
-        """
+        """Launches the kernel, and keeps the logs that its adjoint needs. With `is_silent`, nothing is printed."""
         if not self.adjoint:
             return (self.operands.silent if is_silent else self.operands).run(self.call)
         result, self.logs = self.adjoint.forward(self.call, is_silent)
@@ -152,9 +150,7 @@ class Segment:
         return self.start.nbytes + self._nbytes
 
     def add(self, event: TapeEvent) -> Any:
-        """Appends an event, saves what it will overwrite, and runs it if it is a launch. Returns the launch's
-        result.
-        """
+        """Appends an event, and saves what it will overwrite. A launch is also run, and its result is returned."""
         self.finish_write()
         for variable, box in event.written:
             self.start.save(variable, box)
@@ -169,6 +165,7 @@ class Segment:
         self.launches += 1
         if event.operands.is_repeatable:
             return event.operands.run(event.call)
+        # A repeat might write something else, so the logs and the outcome of this very launch are kept.
         result = event.launch()
         event.outcome = [SavedBox(variable, box) for variable, box in event.written]
         self._nbytes += sum(saved.nbytes for saved in event.outcome) + event.log_bytes

@@ -47,9 +47,11 @@ class FwdMode:
     def __init__(self, loss: Any, param: Any, seed: Any = None, clear_gradients: bool = True) -> None:
         self.loss, self.param, self.seed, self.clear_gradients = loss, param, seed, clear_gradients
         self._stack = contextlib.ExitStack()
+        # The duals that have been cleared, by their `view_id`.
         self._cleared: dict[Hashable, ArrayVariable] = {}
 
     def __enter__(self) -> None:
+        """Checks the arguments, clears the duals, and sets the dual of `param` to the seed."""
         outer = context.current()
         if outer.tape or outer.forward_mode:
             raise QuadrantsRuntimeError("FwdMode cannot be opened inside a tape or itself. Open the tape inside it.")
@@ -70,7 +72,7 @@ class FwdMode:
         param.dual.from_numpy(seed.reshape(shape))
         self._param = param
         self._param_view_id = variable_of(param).part(())[0].view_id
-        self._used = CellSet()  # The cells of `param` that launches have used.
+        self._used_cells = CellSet()  # The cells of `param` that launches have used.
         # A state that is stepped in place is both the param and a loss, and keeps its dual.
         self._clears_param = not any(each is param for each in losses)
         self._stack.enter_context(context.within(replace(outer, forward_mode=self)))
@@ -96,7 +98,7 @@ class FwdMode:
                 for other, box in itertools.chain(*operands.boxes(call)):
                     if other == number:
                         # On the CPU, the index of a sparse cell may count through two axes, so its box says little.
-                        self._used.add(variable.part(variable.whole if variable.sparse else box)[1])
+                        self._used_cells.add(variable.part(variable.whole if variable.sparse else box)[1])
 
     def _before_write(self, variable: ArrayVariable, box: Box) -> None:
         """Clears the tangents of the cells that Python writes, since those values are constants.
@@ -104,5 +106,5 @@ class FwdMode:
         A cell of `param` that no launch has used yet keeps its seed. As under a tape, that write counts as setting an
         input.
         """
-        if variable.dual and (variable.view_id != self._param_view_id or self._used.within(box) is not None):
+        if variable.dual and (variable.view_id != self._param_view_id or self._used_cells.within(box) is not None):
             variable.dual.clear(box)

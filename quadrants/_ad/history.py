@@ -1,5 +1,7 @@
-"""A tape's history: the steps of a backward pass, and copies of the cells that they need and later launches
-overwrite.
+"""A tape's history: the steps of a backward pass, with copies of the cells that those steps need.
+
+A step needs cells as they were at its own launch. If a later launch overwrites them, they are saved first, and the
+backward pass puts them back before it reaches the step.
 """
 
 import functools
@@ -66,6 +68,7 @@ class OriginalContents:
 
     def replace(self, saved: SavedBox) -> None:
         """Restores `saved`, and first saves what that overwrites."""
+        # Another library's array may be read-only, so equal contents are not written to it.
         if not (saved.variable.is_foreign and saved.is_current()):
             self.save(saved.variable, saved.box)
             saved.restore()
@@ -121,12 +124,11 @@ class TapeHistory:
             if (cells := self._needed.get(variable.view_id)) and (part := cells.within(box)) is not None:
                 self._steps.append(saved := SavedBox(variable, part))
                 self.nbytes += saved.nbytes
+                # The copy serves all the earlier steps, so another write to these boxes needs no new one.
                 cells.remove_boxes_within(part)
 
     def add(self, step: Callable[[], object], needed: Parts, nbytes: int = 0) -> None:
-        """Adds a step, which will run with the `needed` cells as they are now. `nbytes` is the memory that the step
-        holds.
-        """
+        """Adds a step, which will run with the `needed` cells as they are now. The step holds `nbytes` of memory."""
         self._steps.append(step)
         self.nbytes += nbytes
         for variable, box in needed:

@@ -1,5 +1,7 @@
-"""`Operands`: a kernel together with its arrays, which can be launched repeatedly and from which kernels are
-derived.
+"""`Operands`: a kernel together with its arrays, which can be launched repeatedly.
+
+A *derived* kernel, such as an adjoint, is one that is made from the user's kernel. An array's *companions* are its
+`.grad` and its `.dual`, and its *number* is its index among the kernel's buffers.
 """
 
 import functools
@@ -56,7 +58,7 @@ class Operands:
     ) -> None:
         self.specialisation, self.variables, self.has_tangents = specialisation, variables, has_tangents
         self.has_duals = any(map(_dual_of, variables))
-        self._repeats = PreboundLauncher(specialisation, [variable.value for variable in variables])
+        self._launcher = PreboundLauncher(specialisation, [variable.value for variable in variables])
 
     @staticmethod
     def of(specialisation: Specialisation, bound: BoundArguments, with_duals: bool) -> "Operands":
@@ -75,9 +77,7 @@ class Operands:
         return self.specialisation.kernel
 
     def derive(self, key: Hashable, make: Callable[[], _T]) -> _T:
-        """Returns what `make` derives from the kernel. It is made on first use, and the specialisation keeps it by
-        `key`.
-        """
+        """Returns what `make` derives from the kernel. The specialisation caches the result by `key`."""
         derived = self.specialisation.derived
         if key not in derived:
             with observers.compiling(None, self.kernel.name):
@@ -164,11 +164,11 @@ class Operands:
         if workspaces and (self.has_duals or any(map(_dual_of, workspaces))):
             return Operands(self.specialisation, [*self.variables, *workspaces], self.has_tangents).run(call)
         if self.has_duals and self.has_tangents:
-            return self._repeats_with_tangents.launch(call)
-        return self._repeats.launch(call, [each.value for each in workspaces] if workspaces else ())
+            return self._launcher_with_tangents.launch(call)
+        return self._launcher.launch(call, [each.value for each in workspaces] if workspaces else ())
 
     @functools.cached_property
-    def _repeats_with_tangents(self) -> PreboundLauncher:
+    def _launcher_with_tangents(self) -> PreboundLauncher:
         duals = [variable.dual for variable in self.variables]
         aliases, forms = self.aliases(duals), (dual and dual.form for dual in duals)
         specialisation = self.derive(("dual", aliases, *forms), lambda: self._with_tangents(duals, aliases))
@@ -226,27 +226,31 @@ class Operands:
         """Returns the boxes with each array's variable in place of its number."""
         return [self.variables[number].part(box) for number, box in boxes]
 
-    def _reach(self) -> tuple[KernelFootprint, dict[Hashable, Boxes]]:
-        return self.specialisation.derived.get("reach") or self.derive(
-            "reach", lambda: (KernelFootprint(self.kernel), {})
+    def _footprint(self) -> tuple[KernelFootprint, dict[Hashable, Boxes]]:
+        """Returns the kernel's footprint, and the cache in which `boxes` keeps what follows from it."""
+        return self.specialisation.derived.get("footprint") or self.derive(
+            "footprint", lambda: (KernelFootprint(self.kernel), {})
         )
 
     @property
     def is_repeatable(self) -> bool:
         """Whether a second launch from the same state gives the same result, apart from rounding."""
-        return self._reach()[0].is_repeatable and not self.specialisation.translation.driver
+        return self._footprint()[0].is_repeatable and not self.specialisation.translation.driver
 
     def boxes(self, call: CallValues) -> Boxes:
         """Returns the cells that a launch may read and write."""
-        reach, memo = self._reach()
+        footprint, memo = self._footprint()
 
         def find(intervals: Intervals) -> Boxes:
-            return Boxes(self.numbered(reach.reads.boxes(intervals)), self.numbered(reach.writes.boxes(intervals)))
+            return Boxes(
+                self.numbered(footprint.reads.boxes(intervals)), self.numbered(footprint.writes.boxes(intervals))
+            )
 
-        return self.by_integers(call, memo, reach.loop_bounds, find)
+        return self.by_integers(call, memo, footprint.loop_bounds, find)
 
 
 def _variable(array: Array, source: ArrayInput, dual: Storage | None, owner: Any) -> ArrayVariable:
+    """Returns the variable for one array of a launch. `owner` is the Python object that holds the array."""
     if source.path and isinstance(owner, Storage):
         return variable_of(owner, dual is not None)
     return ArrayVariable(

@@ -36,6 +36,7 @@ class PreparedLaunch:
         self.adjoint = Adjoint(operands, grads, is_taped) if is_differentiated and any(grads) else None
         self.has_foreign = any(variable.is_foreign for variable in operands.variables)
         self.needed_companions = list(self.adjoint.needed_companions()) if self.adjoint and is_taped else []
+        # The weak references that drop this launch from the cache when the owner of an array dies.
         self.watchers: list[Any] = []
         self._footprints: dict[Hashable, LaunchFootprint] = {}
 
@@ -59,7 +60,8 @@ def prepared_launch(
 ) -> PreparedLaunch:
     """Returns the cached `PreparedLaunch` for these arrays, or else one that `make` returns.
 
-    The key has the ids of the arrays and of their companions. Those stay valid, since the entry keeps the arrays alive.
+    `kind` tells apart the callers that prepare a launch in different ways, and `companion` is "grad" or "dual". The key
+    also has the ids of the arrays and of those companions. The ids stay valid, since the entry keeps the arrays alive.
     The entry is dropped when the owner of one of them dies. A launch on another library's array is never cached.
     """
     kept, companions = specialisation.derived.setdefault("prepared", {}), specialisation.companions(bound, companion)

@@ -77,6 +77,7 @@ class _TorchCall:
                 raise QuadrantsRuntimeError(
                     f"`{specialisation.kernel.name}` writes a leaf tensor that requires a gradient. Pass a clone."
                 )
+        # The position of each array that gets an adjoint, by its number. An output needs one to receive its seed.
         self.active = {
             number: position
             for number, position in self.positions.items()

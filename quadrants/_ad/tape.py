@@ -50,9 +50,9 @@ class Tape:
     each array that those kernels have used.
 
     `loss` has one element, and is set to zero first. With `clear_gradients`, the `.grad` of every field is set to zero
-    too, as is that of any other array when a launch first uses it. With `validation`, and under `debug=True`, a launch
-    fails if it writes a cell that has been read. `grad_check` lists arrays whose gradients are compared with finite
-    differences.
+    too, as is that of any other array when a launch first uses it. With `validation`, which needs
+    `qd.init(debug=True)`, a launch fails if it writes a cell that has been read. `grad_check` lists arrays whose
+    gradients are compared with finite differences.
 
     With `checkpoint_every=n`, the tape keeps only the state before every n-th launch, and the backward pass runs the
     launches between two such states again. `peak_bytes` is the most memory that the tape has held at one time.
@@ -74,13 +74,15 @@ class Tape:
         if validation and not _session.config().debug:
             _hooks.warn("Tape(validation=True) has no effect without qd.init(debug=True).", UserWarning, 2)
         self.loss, self.clear_gradients, self.peak_bytes = loss, clear_gradients, 0
-        self._checked = list(grad_check or ())
+        self._checked_arrays = list(grad_check or ())
+        # `grad_check` must run the launches again, which only segments allow, so it gets one endless segment.
         self._segment_length = checkpoint_every or (sys.maxsize if grad_check else None)
         self._validator = AccessRuleValidator() if validation and _session.config().debug else None
-        self._block: context.within | None = None
+        # The tape's context, while its `with` statement is open.
+        self._scope: context.within | None = None
         self._has_run = False
         # The name of the kernel whose launch has failed and left its arrays half written, if any.
-        self._failed: str | None = None
+        self._failed_kernel: str | None = None
         self._forget()
 
     def _forget(self) -> None:
@@ -94,15 +96,17 @@ class Tape:
         self._trees = RecordedTrees()
         self._just_read: dict[Hashable, object] = {}  # What Python has read since the latest launch without a result.
         self._is_updating = False  # Whether Python is assigning to an element that it has just read, as `+=` does.
+        # The gradients that the backward pass will change.
         self._grad_view_ids: set[Hashable] = set()
         self._prepared: dict[Hashable, PreparedLaunch] = {}
         # These are kept alive here, since a `PreparedLaunch` refers to its kernel only weakly.
         self._kernels: set[Specialisation] = set()
-        # The cells that recorded launches have used. Few programs ever need them, so launches wait in `_not_in_used`
+        # The cells that recorded launches have used. Few programs ever need them, so launches wait in `_pending_uses`
         # until a write from Python does.
-        self._used: dict[Hashable, CellSet] = defaultdict(CellSet)
-        self._not_in_used: list[LaunchEvent | CellUses] = []
-        self._replaced: CellUses | None = None  # The cells that the running `grad_replaced` function has used so far.
+        self._used_cells: dict[Hashable, CellSet] = defaultdict(CellSet)
+        self._pending_uses: list[LaunchEvent | CellUses] = []
+        # The cells that the running `grad_replaced` function has used so far.
+        self._custom_uses: CellUses | None = None
         # For each `.grad` that a recorded kernel needs as an input: the kernel's name, and the array's.
         self._read_grads: dict[Hashable, tuple[str, str]] = {}
 
@@ -121,7 +125,7 @@ class Tape:
         return value, adjoint_variable(loss.grad if is_ours else loss, 0, with_duals)
 
     def __enter__(self) -> "Tape":
-        if self._block or self._has_run:
+        if self._scope or self._has_run:
             raise _Misuse("A tape can be entered only once. Make another one.")
         if context.current().tape:
             raise QuadrantsRuntimeError("A tape cannot be opened inside another. For second derivatives, use FwdMode.")
@@ -131,26 +135,24 @@ class Tape:
             clear_all_gradients()
         self._loss.clear()
         self._outer = outer = context.current()
-        self._block = context.within(context.AdContext(self, outer.forward_mode, True, outer.has_tangents))
-        self._block.__enter__()
+        self._scope = context.within(context.AdContext(self, outer.forward_mode, True, outer.has_tangents))
+        self._scope.__enter__()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        assert self._block
-        self._block.__exit__()
+        assert self._scope
+        self._scope.__exit__()
         try:
             if kind is None and not self._has_run:
                 self.grad()
         finally:
-            self._has_run, self._block = True, None
+            self._has_run, self._scope = True, None
             self._trees.release()
             self._forget()
 
     def grad(self) -> None:
-        """Runs the backward pass now. Otherwise the end of the `with` statement runs it, unless there is an
-        exception.
-        """
-        if self._has_run or not self._block:
+        """Runs the backward pass now, and not at the end of the `with` statement, where an exception skips it."""
+        if self._has_run or not self._scope:
             raise _Misuse("A tape's backward pass runs once, at the end of its `with` block.")
         self._has_run = True
         final = OriginalContents()  # The backward pass rewinds the arrays, and this puts them back afterwards.
@@ -162,8 +164,8 @@ class Tape:
         with context.within(self._outer):
             try:
                 self._run_backward(final)
-                if self._checked:
-                    check_gradients(self._checked, self._loss, self._segments, final)
+                if self._checked_arrays:
+                    check_gradients(self._checked_arrays, self._loss, self._segments, final)
             finally:
                 final.restore()
 
@@ -171,8 +173,10 @@ class Tape:
         """Raises an error if what has been recorded cannot give a right gradient."""
         if self._session is not _session.active:
             raise QuadrantsRuntimeError("qd.reset() or qd.init() has freed the arrays that this tape has recorded.")
-        if self._failed:
-            raise QuadrantsRuntimeError(f"A launch of `{self._failed}` has failed, so this tape has no gradient.")
+        if self._failed_kernel:
+            raise QuadrantsRuntimeError(
+                f"A launch of `{self._failed_kernel}` has failed, so this tape has no gradient."
+            )
         for view_id, (kernel, name) in self._read_grads.items():
             if view_id in self._grad_view_ids:
                 raise QuadrantsRuntimeError(
@@ -208,7 +212,8 @@ class Tape:
             result = event.play(self._history, False)
             self.peak_bytes = self._history.nbytes
             return result
-        if not self._segments or (self._segments[-1].launches >= self._segment_length and self._replaced is None):
+        # A new segment never begins inside a `grad_replaced` function.
+        if not self._segments or (self._segments[-1].launches >= self._segment_length and self._custom_uses is None):
             if self._segments:
                 last = self._segments[-1]
                 last.finish_write()
@@ -221,6 +226,8 @@ class Tape:
     def _prepare(
         self, where: context.AdContext, specialisation: Specialisation, bound: BoundArguments
     ) -> PreparedLaunch:
+        """Returns the prepared launch, from the kernel's cache unless it has duals or a validator's marks."""
+
         def make(holder: Specialisation) -> PreparedLaunch:
             operands, grads = where.operands(holder, bound), grads_of(holder, bound, where.forward_mode is not None)
             if where.is_recorded and self._validator:
@@ -256,14 +263,14 @@ class Tape:
         if not specialisation.translation.result:  # A launch with a result may be the middle of `x[i] += kernel()`.
             self._just_read.clear()
         if event.adjoint:
-            self._not_in_used.append(event)
-        elif self._replaced is not None:
-            self._replaced.read.extend(event.read)
-            self._replaced.written.extend(event.written)
+            self._pending_uses.append(event)
+        elif self._custom_uses is not None:
+            self._custom_uses.read.extend(event.read)
+            self._custom_uses.written.extend(event.written)
         try:
             result = self._add(event)
         except BaseException:
-            self._failed = specialisation.kernel.name
+            self._failed_kernel = specialisation.kernel.name
             raise
         if prepared.has_foreign:
             self._versions.note(prepared.operands, prepared.grads)
@@ -271,6 +278,7 @@ class Tape:
 
     def _clear_once(self, grad: ArrayVariable) -> None:
         """Clears the gradient of an ndarray or a tensor on its first use, since no list of all such arrays exists."""
+        # Only a field's form has strides, and the fields' gradients were all cleared when the tape began.
         if self.clear_gradients and grad.form.strides is None and grad.view_id not in self._cleared:
             self._cleared[grad.view_id] = grad
             grad.clear()
@@ -282,29 +290,29 @@ class Tape:
         """
         if variable.sparse:
             self._trees.add([variable.sparse.tree])
-        while self._not_in_used:
-            event = self._not_in_used.pop()
+        while self._pending_uses:
+            event = self._pending_uses.pop()
             for other, part in (*event.read, *event.written):
-                self._used[other.view_id].add(part)
-        is_used = variable.view_id in self._used and self._used[variable.view_id].within(box) is not None
+                self._used_cells[other.view_id].add(part)
+        is_used = variable.view_id in self._used_cells and self._used_cells[variable.view_id].within(box) is not None
         if grad and is_used and self._is_updating:
             raise QuadrantsRuntimeError(
                 "Python reads this element and then writes it, as `+=` does, and a tape cannot differentiate that. "
                 "Update it in a kernel."
             )
-        if self._replaced is not None:
-            self._replaced.written.append((variable, box))
+        if self._custom_uses is not None:
+            self._custom_uses.written.append((variable, box))
         self._add(WriteEvent(variable, grad if is_used else None, box))
 
     def _before_read(self, container: object, key: Hashable) -> None:
         """Notes a read from Python, in order to notice `+=`, and to know the inputs of a `grad_replaced` function."""
         # Holding the container keeps its id from passing to another object.
         self._just_read[id(container), key] = container
-        if self._replaced is not None and isinstance(container, (Storage, StructStorage)):
+        if self._custom_uses is not None and isinstance(container, (Storage, StructStorage)):
             for storage in container._member_fields() if isinstance(container, StructStorage) else [container]:
                 index: Any = key if storage is container and key else ()
                 if isinstance(storage, Storage):  # A quantised member reports the read of its word itself.
-                    self._replaced.read.append(variable_of(storage).cells(storage._located(index)))
+                    self._custom_uses.read.append(variable_of(storage).cells(storage._located(index)))
 
     def _assign(self, container: object, key: Hashable, store: Callable[[], None]) -> None:
         """Runs Python's store to an element, and notes meanwhile whether that element has just been read."""
@@ -317,10 +325,10 @@ class Tape:
     @contextlib.contextmanager
     def _replacing(self, backward: Callable[[], object]) -> Iterator[None]:
         """Collects the cells that a `grad_replaced` function uses, and then records `backward` as its gradient."""
-        uses = self._replaced = CellUses([], [])
+        uses = self._custom_uses = CellUses([], [])
         try:
             yield
             self._add(CustomEvent(backward, uses))
-            self._not_in_used.append(uses)
+            self._pending_uses.append(uses)
         finally:
-            self._replaced = None
+            self._custom_uses = None

@@ -46,6 +46,7 @@ class ArrayVariable:
         """Returns the variable and the box by which a tape knows these cells.
 
         The cells of a component count as those of the whole field, so that the tape sees a write through either.
+        `part(())[0]` gives just that variable.
         """
         if not self.entry_of:
             return self, box
@@ -137,8 +138,9 @@ class SavedBox:
         self.nbytes = math.prod(self._copies[0].shape) * variable.value.dtype.itemsize * len(self._copies)
 
     def is_current(self) -> bool:
-        """Returns whether the box still holds the copy's bits. It is false too if comparing would cost more than
-        copying.
+        """Returns whether the box is known to still hold the copy's bits.
+
+        A sparse field, or an array in a device's memory, is never compared, since that would cost more than copying.
         """
         return not self.variable.sparse and all(map(_have_same_bits, self._windows, self._copies))
 

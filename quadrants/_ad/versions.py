@@ -10,9 +10,7 @@ from quadrants._storage import pytorch
 
 
 class TensorVersions:
-    """PyTorch's version counter for each tensor that has a gradient, as it was after the latest launch that
-    wrote it.
-    """
+    """PyTorch's version counter for each tensor with a gradient, as of the latest launch that wrote it."""
 
     def __init__(self) -> None:
         self._latest: dict[int, int] = {}  # By the address of the storage, since views share a counter.

@@ -38,6 +38,7 @@ def active_values(body: Region, inputs: Collection[Buffer], outputs: Collection[
         if node.op is ops.BITCAST and node.args[0].type.is_float and Hint.NO_GRADIENT not in node.hints:
             bit_casts.append(node)
     varied, useful = reached(inputs, forward), reached(outputs, backward)
+    # Follow the bits of varied floats through the integers, to see whether they become a useful float again.
     if sources := [node for node in bit_casts if node.args[0] in varied]:
         of_bits = _Edges()
         for node in walk(body):

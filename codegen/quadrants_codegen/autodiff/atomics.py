@@ -28,9 +28,9 @@ def with_simple_atomics(
 
         old = atomic_mul a[i], x   ->   old = a[i]; a[i] = old * x
 
-    If iterations share the cell, their order matters, so the loop becomes serial. That is an error unless
-    `may_serialise`. An `atomic_min` or `atomic_max` whose result is unused stays an atomic if
-    `is_kept(atomic, is_shared)` says so.
+    `arrays` are those that have derivatives. If iterations share the cell, their order matters, so the loop becomes
+    serial. That is an error unless `may_serialise`. An `atomic_min` or `atomic_max` whose result is unused stays an
+    atomic if `is_kept(atomic, is_shared)` says so.
     """
     if not (atomics := [node for node in walk(body) if node.op.effect is Effect.UPDATE]):
         return body
@@ -41,11 +41,13 @@ def with_simple_atomics(
     plain, serial = set[Node](), set[Node]()
     for atomic in atomics:
         loop = structure.parallel(atomic) if structure.is_contended(atomic) else None
+        # `is_shared` says that other threads may reach the cell, in any space of memory.
         is_shared = loop is not None and not _is_owned(atomic, structure, sharings[loop])
         is_private = not is_shared and atomic.attr.space is not Space.GLOBAL
         if Hint.ANY_ORDER in atomic.hints:
             continue
         if atomic.op in EXTREMA and atomic not in used and not is_private and is_kept(atomic, is_shared):
+            # Reverse mode cannot find the winner of an interrupted extremum, so that one becomes plain if it may.
             if not (may_serialise and structure.is_interrupted(atomic)):
                 continue
         if atomic in active or (atomic.attr in active and atomic.op not in _LINEAR_ATOMICS):
@@ -53,6 +55,7 @@ def with_simple_atomics(
             if loop and is_shared:
                 _check_serial(atomic, may_serialise, loop not in structure.communicating)
                 serial.add(loop)
+        # These need no derivative, but as a load and a store their values can be recomputed, or repeated by a dry run.
         elif is_private or (not is_shared and atomic in used and not may_serialise):
             plain.add(atomic)
     body = simplified(_AtomicSimplifier(plain, serial).region(body)) if plain else body
@@ -74,15 +77,20 @@ def _is_owned(atomic: Node, structure: Structure, sharing: Sharing) -> bool:
 
 def _differs_within_a_block(index: Node, loop: Node) -> bool:
     """Returns whether an index is certain to be different in each thread of a block."""
+    # A cast to fewer bits could wrap two indices to the same value.
     if index.op is ops.CAST and index.type.bits >= 32:
         return _differs_within_a_block(index.args[0], loop)
+    # A block's iterations are consecutive, so they still differ modulo any number that is at least its size.
     if index.op is ops.FLOOR_MOD and index.args[1].op is ops.CONST and index.args[1].attr >= loop.attr.block_dim:
         return _differs_within_a_block(index.args[0], loop)
     return index.op is ops.ITERATION or (index.op is ops.INDEX and len(axes(loop)) == 1)
 
 
 def _check_serial(atomic: Node, may_serialise: bool, is_independent: bool) -> None:
-    """Raises `Unsupported` if the loop around an atomic on a shared cell cannot be made serial."""
+    """Raises `Unsupported` if the loop around an atomic on a shared cell cannot be made serial.
+
+    `is_independent` says that the loop has no barrier or fence.
+    """
     cause = f"The derivative of this {atomic.op} depends on the order in which threads reach `{atomic.attr.name}`"
     if not is_independent or atomic.attr.space is Space.SHARED:
         raise Unsupported(f"{cause}, and a loop that uses blocks cannot be given an order.", atomic.position)
@@ -97,6 +105,7 @@ class _AtomicSimplifier(Rewriter):
         super().__init__()
         self.plain, self.serial = plain, serial
         self.indices: list[Node] = []  # The indices of the loop that is being made serial.
+        # The number of that loop's iteration, in row-major order.
         self.iteration = const(i64, 0)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:

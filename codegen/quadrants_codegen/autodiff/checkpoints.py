@@ -15,6 +15,7 @@ from quadrants_codegen.ir.nodes import Hint, Node, const
 from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import f32, i32, i64
 
+# A loop gets at least this many saved states, even if they exceed its room.
 _LEAST_STATES = 6
 
 
@@ -47,6 +48,7 @@ class Checkpoints:
         if self.saves_every_trip:
             self.count = max(most_trips or 0, 1)
         else:
+            # Each state then also needs the number of its trip.
             self.count = max(room // (size + i64.size), _LEAST_STATES)
         self.stacks: Mapping[Buffer, Buffer] = {
             variable: Buffer(f"{variable.name}.saved", variable.type, Space.LOCAL, (self.count, *variable.shape))
@@ -114,10 +116,15 @@ class Checkpoints:
                 b.store(self.top, (top() + 1).node)
                 b.store(self.trips, stop.node, [top().node])
                 self._save(top().node)
+        # If the latest saved state is the goal's own, the earlier trips that follow cannot use it, so free its row.
         b.store(self.top, (top() - goal.eq(Term(b, b.load(self.trips, [top().node]))).cast(i32)).node)
 
     def _step(self, gap: Term, free: Term) -> Term:
-        """Returns how many of the `gap` trips before the goal to run before saving a state, with `free` rows left."""
+        """Returns how many of the `gap` trips before the goal to run before saving a state, with `free` rows left.
+
+        The emitted loop finds the least number of runs r for which the reach, (free + r choose r), covers the gap. The
+        step is the part of the gap that r - 1 runs can cover, which is the fraction r / (free + r).
+        """
         b, length, room = self.b, gap.cast(f32), free.cast(f32)
         runs, reach = b.variable("runs", const(f32, 1)), b.variable("reach", (room + 1).node)
         with b.nested(ops.LOOP, hints=(Hint.BOOKKEEPING,)):

@@ -51,7 +51,7 @@ class DryRunPlan(ToBeRecorded):
     """
 
     def __init__(self, liveness: AdjointLiveness, arrays: Container[Buffer]) -> None:
-        # The arrays that have gradients.
+        # The arrays that have gradients. The base class's constructor calls `is_logged`, which needs them.
         self.arrays = arrays
         super().__init__(liveness)
         structure = self.structure
@@ -59,8 +59,10 @@ class DryRunPlan(ToBeRecorded):
         self.executed: set[Node] = set()  # The writes to memory whose values matter.
         self.watched: set[Node] = set()  # The loads of values that may be lost.
         self.checked: set[Node] = set()  # The writes that may destroy those values.
+        # The dry run exists for the needed loads that the adjoint cannot trust, and for the winners of extrema.
         roots = [*filter(self.is_at_risk, filter(self.is_memory_load, self.needed)), *self.extrema]
         self.kept: set[Node] = set()  # All the nodes that the dry run runs.
+        # The first call finds what the gradient alone needs. `can_check_again` judges each assertion against that.
         self.keep(roots)
         self.keep([*roots, *(node for node in structure.paths if node.op is ops.FAIL and self.can_check_again(node))])
         self.must_be_stored: set[Node] = set()  # These loads fail unless they find a value that the dry run has stored.
@@ -74,6 +76,7 @@ class DryRunPlan(ToBeRecorded):
         structure = self.structure
         while True:
             sizes = len(self.executed), len(self.checked), len(self.kept)
+            # Barriers matter only if the dry run has writes for them to order.
             barriers = [node for node in structure.paths if node.op in BARRIERS and self.executed]
             self.kept = structure.slice([*roots, *self.executed, *self.checked, *barriers], self.sources)
             for node in [node for node in structure.paths if node in self.kept]:
@@ -97,6 +100,7 @@ class DryRunPlan(ToBeRecorded):
         return not any(map(self.overwriters, loads)) and not any(map(is_unrepeatable, values))
 
     def is_memory_load(self, node: Node) -> bool:
+        """Returns whether a node loads from memory, and not from a variable, in the sense of `Structure`."""
         return node.op is ops.LOAD and node.attr not in self.structure.variables
 
     def earlier_writes(self, load: Node) -> list[Node]:
@@ -116,6 +120,11 @@ class DryRunPlan(ToBeRecorded):
         return self.is_private_load(load) or bool(self.overwriters(load)) or self.is_stale(load)
 
     def is_logged(self, node: Node) -> bool:
+        """Returns whether a node's value would be logged if the adjoint needed it.
+
+        An overwritten global load is logged only if it is stale. Otherwise the dry run could read only the memory that
+        the adjoint reads too, so the load is just watched.
+        """
         is_global_load = node.op is ops.LOAD and node.attr.space is Space.GLOBAL
         return super().is_logged(node) and (not is_global_load or self.is_stale(node))
 
@@ -152,6 +161,8 @@ class DryRunPlan(ToBeRecorded):
                 continue
             for other in self.overwriters(atomic):
                 if other.op is not atomic.op:
+                    # A write of another kind may have destroyed the extremum, against which the candidates are
+                    # compared.
                     raise Unsupported(_lost_value(atomic.attr), other.position)
         self.check_for_hidden_writes()
 
@@ -188,6 +199,7 @@ class DryRunPlan(ToBeRecorded):
         edges: dict[ValueOrBuffer, list[ValueOrBuffer]] = {}
         for node in self.kept:
             causes: list[ValueOrBuffer] = [*self.sources(node), *structure.breaks.get(node, ())]
+            # A node's control dependence is on the innermost construct around it.
             causes += (owner for owner, _ in structure.paths[node][-1:])
             if node.op.effect in ops.ACCESSES and node.op is not ops.STORE:
                 causes.append(node.attr)
@@ -215,6 +227,7 @@ class DryRunPlan(ToBeRecorded):
 
 
 def _find_cycle(graph: dict[Node, list[Node]]) -> list[Node]:
+    """Returns the nodes of any one cycle in the graph, or an empty list if it has none."""
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
@@ -245,9 +258,11 @@ class DryRunRecorder(PrimalRecorder):
         return bool(self.analysis.kept)
 
     def body(self) -> Region:
+        """Returns the dry run: copies of the repeated arrays, and then the nodes that the plan keeps."""
         for array, copy in self.copies.items():
             copy_array(self.b, array, copy)
         plan, structure = self.analysis, Structure(self.source)
+        # The code that counts the logs' rows was inserted after the plan was made, so `plan.kept` lacks it.
         bookkeeping = [node for log in self.logs for node in structure.accesses[log.rows]]
         bookkeeping += [index for cell in self.cells.values() for index in cell.args]
         self.skipped |= structure.paths.keys() - plan.kept - structure.slice(bookkeeping, lambda node: node.args)
@@ -297,4 +312,5 @@ class DryRunRecorder(PrimalRecorder):
             with b.when(state.eq(_STORED).node if node.op is not ops.STORE else const(u1, True)):
                 b.emit(node.op, node.type, args, self.copies[array])
                 b.store(self.states[array], _STORED, indices)
+        # This stands in for an atomic's old value. It is the cell's final value, as `candidate_key` expects.
         return b.load(array, indices)

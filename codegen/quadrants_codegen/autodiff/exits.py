@@ -54,6 +54,7 @@ class _ExitFlags(Rewriter):
         found = Destinations()
         for node in region:
             if node.op.effect is Effect.EXIT:
+                # A `leave` has its label as its attribute, and `break` and `continue` have none.
                 found[node.attr or node.op] = None
             elif node.regions:
                 destinations = self.inner[node] = {
@@ -65,11 +66,13 @@ class _ExitFlags(Rewriter):
         return found
 
     def is_taken(self, destinations: Iterable[Destination]) -> Node:
+        """Emits a test of whether an exit to any of these destinations has been taken."""
         return functools.reduce(
             functools.partial(self.b, ops.OR), [self.b.load(self.flags[destination]) for destination in destinations]
         )
 
     def inline(self, region: Region) -> None:
+        """Emits a region. What follows a construct that an exit can escape from runs only if no exit was taken."""
         b = self.b
         for number, node in enumerate(region):
             b.position = node.position
@@ -92,6 +95,7 @@ class _ExitFlags(Rewriter):
             return None
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Gives a labelled region or a loop its flags. A loop then ends each trip with its one remaining `break`."""
         b, destinations = self.b, self.inner.get(node)
         if node.op is ops.LABELLED:
             self.flags[node.attr] = b.variable("has_left", const(u1, False))

@@ -49,10 +49,12 @@ class Intervals(dict[Node, Interval]):
 
     def __missing__(self, value: Node) -> Interval:
         found, type = self._bound(value), value.type
+        # A value that may leave its type's range wraps around, and so could be anything.
         fits = found and type.lowest <= found[0] and found[1] <= type.highest
         return self.setdefault(value, found if found and fits else (type.lowest, type.highest))
 
     def _bound(self, value: Node) -> Interval | None:
+        """Returns the bounds on a value as if integers never overflowed, or None if nothing is known."""
         op = value.op
         if op is ops.CONST:
             return int(value.attr), int(value.attr)
@@ -89,6 +91,7 @@ class Footprint:
             box = []
             for axis, column in enumerate(columns):
                 lows, highs = zip(*map(intervals.__getitem__, column))
+                # Clip the box to the array. An extent is known exactly, so both of its bounds are equal.
                 box.append((max(min(lows), 0), min(max(highs) + 1, intervals[extent(buffer, axis)][0])))
             if all(begin < end for begin, end in box):
                 found[buffer] = tuple(box)

@@ -33,8 +33,8 @@ def derivatives_as_text(op: Op) -> list[str]:
             return names.get(node) or f"{node.attr:.9g}"
         if node.op not in _NOTATION:
             return f"{node.op.name}({', '.join(map(text, node.args))})"
-        pattern, binding, of_operands = _NOTATION[node.op]
-        return (pattern if binding >= needed else f"({pattern})").format(*map(text, node.args, of_operands))
+        pattern, precedence, of_operands = _NOTATION[node.op]
+        return (pattern if precedence >= needed else f"({pattern})").format(*map(text, node.args, of_operands))
 
     found = (partial(*(Term(b, value) for value in names)) if partial else 0 for partial in partials)
     return [text(each.node) if isinstance(each, Term) else str(each) for each in found]

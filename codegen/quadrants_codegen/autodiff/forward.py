@@ -28,7 +28,8 @@ def with_tangents(
     """Returns a kernel that also computes tangents.
 
     `duals` maps each array that has tangents to the buffer that holds them. Those buffers come after the kernel's own.
-    `aliases` merges buffers that are the same array.
+    `aliases` merges buffers that are the same array. `is_fast` allows fast math, and with `checks_nan` a launch fails
+    where a tangent first becomes NaN.
     """
     body = with_simple_atomics(flattened(kernel, aliases), duals, lambda atomic, is_shared: False, may_serialise=True)
     active = active_values(body, duals, duals)
@@ -75,14 +76,16 @@ class _Tangents(Rewriter):
         if node.attr not in self.duals:
             self.duals[node.attr] = replace(node.attr, name=f"{node.attr.name}.dual")
         is_assignment = node.op in (ops.STORE, ops.ATOMIC_EXCHANGE)
+        # An assignment is repeated even for a constant, since it must clear the cell's old tangent.
         if is_assignment or node in self.active or any(value in self.tangents for value in node.values):
             self.tangents[node] = self.b.access(
                 node.op, self.duals[node.attr], indices, *map(self.tangent, node.values)
             )
 
     def derive(self, node: Node, args: tuple[Node, ...], made: Node) -> Node | None:
-        """Emits the tangent of a node that is no access, and returns it, or None for zero. `made` is the
-        node's copy.
+        """Emits the tangent of a node that is not an access, and returns it, or None if it is zero.
+
+        `made` is the node's copy, and `args` are the copy's operands.
         """
         b = self.b
         if node.op.effect is Effect.PURE:

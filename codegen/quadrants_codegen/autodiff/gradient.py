@@ -63,13 +63,15 @@ def gradient_of(
     """
     body = flattened(kernel, aliases)
     is_written = any(writes(node) and node.attr in adjoints for node in walk(body))
-    # The adjoint of the returned number starts as 1. A kernel that only returns a number would otherwise have no
-    # gradient.
+    # If a bare `.grad` meets a kernel that only returns a number, that number is the output, and its adjoint starts as
+    # 1. Such a kernel would otherwise have no gradient.
     is_seeded = not is_taped and not is_written and len(kernel.results) == 1 and kernel.results[0].type.is_float
     if not is_written and not is_seeded:
         return Gradient()
     seeded = list(kernel.results) if is_seeded else []
     outputs = [*adjoints, *seeded]
+    # An `atomic_min` or `atomic_max` stays if threads share its cell. It also stays without a tape, since as a load and
+    # a store it would overwrite a value that its gradient needs.
     body = with_simple_atomics(body, outputs, lambda atomic, is_shared: is_shared or not is_taped, is_taped)
     body = with_fewer_loads(simplified(without_exits(body)), adjoints)
     active = active_values(body, adjoints, outputs) | set(outputs)
@@ -97,6 +99,7 @@ def gradient_of(
     if recording is not None:
         gradient.recording = _kernel(kernel, "" if is_taped else ".dry_run", recording, buffers)
         gradient.recording.results = kernel.results if is_taped else []
+    # The adjoint loads these from the primal's own arrays, so a tape must protect their cells from later launches.
     reloaded = (node for node in recorder.analysis.needed if node.op is ops.LOAD and node not in recorder.substitutes)
     gradient.needed = Footprint(reloaded)
     gradient.loop_bounds = loop_bounds(structure)
@@ -139,6 +142,7 @@ def _is_race(structure: Structure, load: Node, write: Node) -> bool:
     loop = structure.parallel(load)
     if not loop or loop in structure.communicating or structure.paths[load] != structure.paths[write]:
         return False
+    # A race is certain only if both accesses stand directly in the loop's body, under no condition.
     if structure.paths[load][-1][0] is not loop:
         return False
     # For each axis, the distance from the iteration that reads a cell to the one that writes it.
@@ -147,6 +151,8 @@ def _is_race(structure: Structure, load: Node, write: Node) -> bool:
         a, b = structure.linear[first], structure.linear[second]
         shift = a.constant - b.constant
         inner = ((term, factor) for term, factor in a.terms if structure.contains(loop, term))
+        # Along each axis of the array, both indices must be the same constant for the whole loop, or else one index of
+        # the loop plus a constant. For any other form no race can be proved.
         match [(term, factor) for term, factor in inner if not is_known_at_launch(term)]:
             case [] if a == b:
                 pass

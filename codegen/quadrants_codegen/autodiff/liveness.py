@@ -19,8 +19,9 @@ BARRIERS = (ops.BLOCK_BARRIER, ops.SUBGROUP_BARRIER, ops.BLOCK_FENCE, ops.GRID_F
 class AdjointLiveness:
     """The result of the analysis for one kernel.
 
-    `swept` holds the nodes that the reverse sweep visits: those with work to do, the barriers of their parallel loops,
-    and the constructs around them.
+    The *reverse sweep* is the part of an adjoint that goes through the primal's nodes backwards, and propagates the
+    adjoints. `swept` holds the nodes that it visits: those with work to do, the barriers of their parallel loops, and
+    the constructs around them.
     """
 
     def __init__(self, structure: Structure, active: set[ValueOrBuffer]) -> None:
@@ -31,6 +32,11 @@ class AdjointLiveness:
         self.swept |= {owner for node in self.swept for owner, _ in structure.paths[node]}
 
     def _has_work(self, node: Node) -> bool:
+        """Returns whether the reverse of a node changes any adjoint.
+
+        A sum leaves its cell's adjoint as it is, so only an active operand gives it work. Any other write to an active
+        buffer must clear the cell's adjoint, even if it writes a constant.
+        """
         if node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB):
             return node.attr in self.active and node.args[-1] in self.active
         return node.attr in self.active if node.op.effect in (Effect.WRITE, Effect.UPDATE) else node in self.active
@@ -46,11 +52,15 @@ class AdjointLiveness:
             yield from node.indices
         elif node.op is ops.SHUFFLE:
             yield node.args[0]
+        # The node stands for its operands: a condition, the bounds of a loop, or the arguments of a call.
         elif node.regions or node.op is ops.CALL:
             yield node
 
     def slice(self, sources: Callable[[Node], Sequence[Node]], within: Node | None = None) -> set[Node]:
-        """Returns the nodes to recompute for the reverse of the whole kernel, or of one trip of the loop `within`."""
+        """Returns the nodes to recompute for the reverse of the whole kernel, or of one trip of the loop `within`.
+
+        `sources` gives the nodes from which the adjoint computes a node, as for `Structure.slice`.
+        """
         structure = self.structure
         swept = [node for node in self.swept if within is None or structure.contains(within, node)]
         return structure.slice([value for node in swept for value in self.of(node)], sources, within)

@@ -33,12 +33,14 @@ class _RedundantLoads(Rewriter):
         self.known: dict[Buffer, dict[tuple[Node, ...], Node]] = {}
 
     def region(self, region: Region) -> Region:
+        # What becomes known inside a region does not hold after it, since the region may not run.
         known, self.known = self.known, dict(self.known)
         rewritten = super().region(region)
         self.known = known
         return rewritten
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Returns the known value for a load, or else copies the node and updates `known`."""
         if node.regions:
             return self.construct(node, args)
         if node.op.effect is Effect.SYNC or node.op is ops.VOLATILE_LOAD:
@@ -63,8 +65,10 @@ class _RedundantLoads(Rewriter):
         """Copies a branch or a loop, and forgets the cells that it may change."""
         inside = accesses([node])
         written = {buffer for buffer, nodes in inside.items() if any(map(writes, nodes))}
+        # In a parallel loop, or across a barrier, other threads may write any cell.
         is_opaque = any(inner.op is ops.PARALLEL or inner.op.effect is Effect.SYNC for inner in walk([node]))
         after = {buffer: cells for buffer, cells in self.known.items() if buffer not in written and not is_opaque}
+        # A later trip sees the writes of an earlier one, so a loop forgets those cells before its body too.
         if node.op is not ops.IF:
             self.known = after
             for buffer in inside:

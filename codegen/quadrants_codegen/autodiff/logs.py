@@ -37,6 +37,7 @@ def add_logs(structure: Structure, sites: Mapping[Node, Type]) -> tuple[list[Log
     Returns the logs, and for each site a load from its cell. This changes the IR in place: it inserts each load before
     its site, and adds the code that counts the rows.
     """
+    # The sites of each log, by their innermost serial loop. None stands for the sites outside all serial loops.
     groups: dict[tuple[Node | None, Type], dict[Node | None, list[Node]]] = {}
     for site, type in sites.items():
         loops = structure.loops(site)
@@ -55,6 +56,7 @@ def add_logs(structure: Structure, sites: Mapping[Node, Type]) -> tuple[list[Log
         b = Builder(outermost[0].position)
         with b.into(before.setdefault(outermost[0], [])):
             column = b.emit(ops.ITERATION, i64) if parallel else const(i64, 0)
+            # The sites outside all serial loops have the first rows, and the trips take theirs after those.
             rows = b.variable("rows", const(i64, len(by_loop[None])))
         for loop, members in by_loop.items():
             first = const(i64, 0)

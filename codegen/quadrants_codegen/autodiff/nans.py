@@ -38,6 +38,8 @@ class TangentChecks:
         b = self.b
         suspects: dict[Node, Term] = {}
         tangent = Term(b, tangents[node])
+        # This op has made the NaN if its own tangent is NaN, and those of its operands are not. Only NaN differs from
+        # itself.
         is_new = tangent.ne(tangent)
         for position in differentiable_operands(node):
             if seed := tangents.get(node.args[position]):

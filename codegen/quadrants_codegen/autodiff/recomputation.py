@@ -22,6 +22,7 @@ from quadrants_codegen.ir.types import i64
 
 # The bytes for the checkpoints of all loops in one iteration. With more, the CPU would not vectorise the parallel loop.
 _ROOM = 3 << 10
+# The same for all the loops of the serial code.
 _SERIAL_ROOM = 16 << 10
 
 
@@ -84,6 +85,7 @@ class Recomputer(Rewriter):
         self.inline([node for node in self.structure.region(path) if node in self.kept])
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Emits one kept node: its substitute if it has one, and otherwise a copy on the current local buffers."""
         b = self.b
         is_reversed = self.is_for_reverse and node in self.liveness.swept
         if node in self.substitutes:
@@ -97,9 +99,12 @@ class Recomputer(Rewriter):
             return self.results[node.args[0]][node.attr]  # type: ignore[no-any-return]
         if not node.regions:
             return self.copy(node, args)
+        # Only a loop that will be reversed needs a record. An empty one makes `begin_trip` emit nothing.
         run = self.prepare(node, args) if is_reversed and node.op is not ops.IF else LoopRecord()
+        # The reverse of a parallel loop recomputes each iteration itself.
         if node.op is ops.PARALLEL:
             return None
+        # The arms of a branch save their values for its reverse. The trips of a loop do not, since each is recomputed.
         outer, self.is_for_reverse = self.is_for_reverse, is_reversed and node.op is ops.IF
         with b.nested(node.op, args, node.attr, node.hints) as made:
             self.values[node] = made
@@ -117,12 +122,13 @@ class Recomputer(Rewriter):
     def save_values(self, arm: Region) -> None:
         """Stores the values of an arm in slots, since the reverse of the arm is another region and cannot see them."""
         for node in filter(self.kept.__contains__, arm):
+            # A node whose type has no bits gives no value.
             if node.op is ops.CALL or (node.type.bits and not node.regions and not _is_index_arithmetic(node)):
                 values = self.results[node] if node.op is ops.CALL else [self.value(node)]
                 self.saved[node] = [self.b.variable("saved", value) for value in values]
 
     def restore_values(self, arm: Region, loop: Node | None) -> None:
-        """Makes the values of an arm available in its reverse.
+        """Makes the values of an arm available in its reverse. `loop` is the innermost loop around it, or None.
 
         Indices are computed again and not loaded, so that later passes can still tell which cells they name.
         """
@@ -159,6 +165,7 @@ class Recomputer(Rewriter):
             run.trips = b.variable("trips", const(i64, 0))
         if changed:
             parallel = structure.parallel(loop)
+            # The loops that need checkpoints in one iteration, or in the serial code, get equal shares of the room.
             rivals = [other for other in self.slices if other and other.op in ops.LOOPS]
             count = sum(structure.parallel(other) is parallel and bool(self.state(other)[0]) for other in rivals)
             most = extents_of(b, bounds)[0] if bounds else None
@@ -178,6 +185,7 @@ class Recomputer(Rewriter):
 
 
 def _is_index_arithmetic(node: Node) -> bool:
+    """Returns whether a node is a position, such as a loop's index, or is a pure op that involves no float."""
     if node.op.effect is Effect.POSITION:
         return node.op is not ops.RESULT
     return node.op.effect is Effect.PURE and not any(value.type.is_float for value in (node, *node.args))

@@ -54,16 +54,19 @@ class PrimalRecorder(Rewriter):
         self.snapshots: dict[Node, dict[Buffer, Buffer]] = {}  # The arrays that are copied before each parallel loop.
         self.add_substitutes()
         sites = {node: node.type for node in analysis.logged if node not in self.substitutes}
+        # `cells` has, for each logged node and each extremum, a load from its cell in a log.
         self.logs, self.cells = add_logs(analysis.structure, sites | {n: _key_type(n) for n in analysis.extrema})
         insert_before(analysis.structure, {load: [substitute] for load, substitute in self.substitutes.items()})
         self.substitutes |= {site: self.cells[site] for site in sites}
         self.workspaces += [log.workspace for log in self.logs]
         self.candidates: dict[Node, Candidate] = {}
+        # The atomics of one op on one array, in one top-level loop, compete. They share an array of the highest keys.
         highest: dict[object, Buffer] = {}
         for atomic in analysis.extrema:
             if (key := (analysis.structure.top_level(atomic), atomic.op, atomic.attr)) not in highest:
                 highest[key] = self.like(atomic.attr, "highest", _key_type(atomic))
             self.candidates[atomic] = Candidate(self.cells[atomic], highest[key])
+        # These loads from the logs and the copies are meant for the adjoint alone.
         self.skipped = {*self.substitutes.values(), *self.cells.values()}
         # The logs whose shapes only running the kernel can tell.
         self.measured = [log for log in self.logs if log.workspace.shape is None]
@@ -92,6 +95,7 @@ class PrimalRecorder(Rewriter):
                     self.substitutes[load] = Node(ops.LOAD, load.type, load.args, copies[load.attr], (), load.position)
 
     def is_needed(self) -> bool:
+        """Returns whether there is anything to record. If not, a tape launches the primal kernel as it is."""
         return bool(self.workspaces)
 
     def body(self) -> Region:
@@ -146,11 +150,14 @@ class PrimalRecorder(Rewriter):
         b = self.b
         type = f64 if atomic.type is f64 else f32
         sign = 1 if atomic.op is ops.ATOMIC_MAX else -1
+        # The sign turns a minimum into a maximum, and adding 0.0 turns -0.0 into 0.0, so that the zeros get one key.
         candidate, bar = (Term(b, value).cast(type) * sign + 0.0 for value in (args[-1], old))
         # In a dry run `old` is the final value, and the dry run may round differently from the real launch.
         if old.op is ops.LOAD:
             bar = bar - abs(bar) * (_ROUNDING * float(np.finfo(type.dtype).eps))
         bits = candidate.bitcast(signed(type.bits))
+        # Flipping all bits of a negative float, and only the sign bit of any other, gives integers in the floats'
+        # order.
         ordered = (bits ^ ((bits >> type.bits - 1) | bits.type.lowest)).bitcast(_key_type(atomic))
         key = ((candidate < bar) | candidate.ne(candidate)).select(0, ordered).node
         b.access(ops.ATOMIC_MAX, self.candidates[atomic].highest, args[:-1], key)

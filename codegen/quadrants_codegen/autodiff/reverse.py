@@ -52,7 +52,9 @@ class Candidate(NamedTuple):
 class _Sweep:
     """The reverse sweep of one region, while it is being emitted."""
 
+    # The region into which the sweep is emitted.
     code: Region
+    # The primal's parallel loop around the region, if any.
     parallel: Node | None
     sums: dict[Node, Node] = field(default_factory=dict)  # What this region has added to the adjoints of its values.
     slots: dict[Node, Buffer] = field(default_factory=dict)  # The slots in which inner regions add to those adjoints.
@@ -124,6 +126,7 @@ class Reverser:
         """Adds `part` to the adjoint of a value. For a value of an outer region, the sum goes through a slot."""
         if value not in self.active:
             return
+        # `home` is the sweep of the region that defines the value. A region's depth is its position in `sweeps`.
         b, home = self.b, self.sweeps[len(self.structure.paths[value])]
         part = b.cast(part, value.type)
         if home is self.sweeps[-1]:
@@ -174,6 +177,7 @@ class Reverser:
         tangents = [Node(ops.PARAMETER, arg.type) if arg in self.active else const(arg.type, 0) for arg in node.args]
         terms = function.derivative(*([Term(rule, value) for value in each] for each in (arguments, results, tangents)))
         linear = {tangent for tangent in tangents if tangent.op is ops.PARAMETER}
+        # A step that depends on a tangent is in the linear part. Any other computes a coefficient, and is emitted now.
         for step in rule.region:
             if linear.isdisjoint(step.args):
                 b.region.append(step)
@@ -197,6 +201,7 @@ class Reverser:
     # ------------------------------------------------------------ cells
 
     def add_to_cell(self, adjoint: Buffer, indices: list[Node], part: Node, is_shared: bool) -> None:
+        """Emits an addition to a cell of adjoints. It is atomic if other threads may share the cell."""
         b = self.b
         if is_shared:
             b.access(ops.ATOMIC_ADD, adjoint, indices, part)
@@ -216,6 +221,7 @@ class Reverser:
             if part := self.adjoint_of(node):
                 self.add_to_cell(adjoint, indices, part, is_shared)
         elif node.op in (ops.ATOMIC_ADD, ops.ATOMIC_SUB):
+            # A sum passes its cell's adjoint on to the operand, and also keeps it for the cell's earlier value.
             part = b.load(adjoint, indices)
             self.accumulate(node.args[-1], part if node.op is ops.ATOMIC_ADD else b(ops.NEG, part))
         elif node in self.candidates:
@@ -229,6 +235,7 @@ class Reverser:
             self.accumulate(node.args[-1], self.take(adjoint, indices))
         else:
             self.accumulate(node.args[-1], b.load(adjoint, indices))
+            # Only a local adjoint is cleared to -0.0 (see `zero`), since users would see that sign in a `.grad`.
             b.store(adjoint, zero(adjoint.type) if adjoint.space is Space.LOCAL else 0, indices)
 
     # ------------------------------------------------------------ constructs
@@ -289,6 +296,7 @@ class Reverser:
         threads = thread.apply(ops.MIN, Term(b, total) - (iteration - thread), block_dim).cast(i32)
         for array in arrays:
             self.adjoints[array] = replace(array, name=f"{array.name}.grad")
+            # Thread t clears the cells t, t + threads, t + 2 * threads, and so on, counted in row-major order.
             turns = thread.apply(ops.FLOOR_DIV, array.cells - 1 - thread.cast(i32), threads) + 1
             with b.nested(ops.FOR, (const(i32, 0), turns.node), hints=(Hint.BOOKKEEPING,)) as turn:
                 cell, indices = Term(b, turn) * threads + thread.cast(i32), list[Node]()

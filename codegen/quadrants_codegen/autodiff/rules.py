@@ -87,8 +87,10 @@ def differentiable_operands(node: Node) -> list[int]:
 
 @functools.cache
 def values_used(op: Op, position: int) -> tuple[int, ...]:
-    """Returns the numbers of the primal values that a partial derivative reads. The result is 0, and operands
-    follow.
+    """Returns the numbers of the primal values that the partial derivative by one operand reads.
+
+    The op's result has the number 0, and its operands follow from 1. They are found by running the rule on
+    placeholders.
     """
     b, partial = Builder(), PARTIALS[op][position]
     assert partial
@@ -125,6 +127,7 @@ class Calculus:
             return b.cast(self.chain(op, position, result, operands, seed), f16)
         factor, term = partial(*(Term(b, value) for value in (result, *operands))), Term(b, seed)
         if not isinstance(factor, Term):
+            # The only plain numbers in `PARTIALS` are 1 and -1.
             return seed if factor == 1 else (-term).node
         if factor.type is u1:
             return factor.select(term, Term(b, zero(seed.type))).node
@@ -139,5 +142,6 @@ class Calculus:
 
 
 def fail_on_nan(b: Builder, is_nan: Node, op: Op, position: Position | None) -> None:
+    """Emits code that fails the launch, and blames the op at `position`, if `is_nan` holds."""
     with b.when(is_nan):
         b.emit(ops.FAIL, attr=Message((f"The derivative of this `{op.name}` is NaN.",), position))

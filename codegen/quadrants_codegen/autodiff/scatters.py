@@ -15,8 +15,9 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, i64, u1
 from quadrants_codegen.passes.simplify import simplified
 
+# The largest offset in a stencil. The temporaries' borders grow with it.
 _FARTHEST_NEIGHBOUR = 8
-_MOST_TEMPORARIES = 32  # For one loop.
+_MOST_TEMPORARIES = 32  # A loop that would need more than this keeps its atomics.
 # The ops by which a stencil clamps or wraps an index at the edges.
 _EDGE_RULES = (ops.MIN, ops.MAX, ops.FLOOR_MOD, ops.TRUNC_MOD, ops.SELECT)
 
@@ -54,12 +55,15 @@ def with_sums_in_registers(body: Region, is_fast: bool) -> Region:
 
 
 class _Sums(_AtomicDelayer):
+    """The rewriter of `with_sums_in_registers`."""
+
     def __init__(self, body: Region, is_fast: bool) -> None:
         super().__init__(body, is_fast)
         # For each atomic, the slots for its sum and for whether any trip has reached it.
         self.totals: dict[Node, tuple[Buffer, Buffer]] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Replaces a delayed atomic by an update of its slot. Around a loop, emits the slots and the final atomics."""
         b = self.b
         if node in self.totals:
             total, is_reached = self.totals[node]
@@ -71,6 +75,7 @@ class _Sums(_AtomicDelayer):
         varying = varying_values(node.regions[0], [node])
         cells: dict[object, Node] = {}  # The first atomic on each cell.
         for atomic in walk(node.regions[0]):
+            # Outer loops are visited first, so an atomic waits for the outermost loop in which its cell stays the same.
             if atomic not in self.totals and self.can_wait(atomic, node) and varying.isdisjoint(atomic.indices):
                 first = cells.setdefault((atomic.attr, atomic.indices), atomic)
                 self.totals[atomic] = self.totals.get(first) or (
@@ -84,9 +89,6 @@ class _Sums(_AtomicDelayer):
             with b.when(b.load(is_reached)):  # Otherwise the cell may not exist.
                 b.access(ops.ATOMIC_ADD, atomic.attr, [self.recomputed(i, node) for i in atomic.indices], b.load(total))
         return None
-
-
-# If no trip has reached the atomic, its cell may not exist.
 
 
 def with_gathers(body: Region, is_fast: bool) -> tuple[Region, list[Workspace]]:
@@ -113,7 +115,8 @@ class _Neighbour(NamedTuple):
     atomic: Node
     columns: tuple[int | Linear, ...]  # For each index, the axis of the loop that it follows, or its fixed value.
     offsets: tuple[int, ...]  # Along each axis of the loop.
-    is_certain: bool  # It is false if indices are clamped or wrapped at the edges, where the atomic must stay.
+    # False if an index is clamped or wrapped. The offsets are then wrong at the edges, where the atomic must stay.
+    is_certain: bool
 
 
 class _Gathers(_AtomicDelayer):
@@ -123,6 +126,7 @@ class _Gathers(_AtomicDelayer):
         super().__init__(body, is_fast)
         self.workspaces: list[Workspace] = []
         self.parts: dict[Node, tuple[_Neighbour, Buffer]] = {}  # The slot for what each atomic would add.
+        # The indices of the parallel loop that is being emitted.
         self.indices: list[Node] = []
 
     def follows(self, index: Node) -> tuple[int, int, bool] | None:
@@ -147,15 +151,21 @@ class _Gathers(_AtomicDelayer):
 
     def neighbour(self, atomic: Node, loop: Node) -> _Neighbour | None:
         """Describes an atomic whose indices follow each axis of the loop once, or else returns None."""
-        columns, offsets, is_certain = list[int | Linear](), dict[int, int](), True
+        columns: list[int | Linear] = []
+        offsets: dict[int, int] = {}
+        is_certain = True
         for index in atomic.indices:
             if is_known_at_launch(index):
                 columns.append(self.structure.linear[index])
-            elif (found := self.follows(index)) and found[0] not in offsets and index.type is i32:
-                columns.append(found[0])
-                offsets[found[0]], is_certain = found[1], is_certain and found[2]
-            else:
+                continue
+            if not (found := self.follows(index)):
                 return None
+            axis, offset, is_plain = found
+            if axis in offsets or index.type is not i32:
+                return None
+            columns.append(axis)
+            offsets[axis] = offset
+            is_certain = is_certain and is_plain
         if len(offsets) != len(axes(loop)):
             return None
         return _Neighbour(atomic, tuple(columns), tuple(offsets[axis] for axis in sorted(offsets)), is_certain)
@@ -166,41 +176,49 @@ class _Gathers(_AtomicDelayer):
         The atomic on the iteration's own cell is left out, and stays as it is, unless an index of the stencil is
         clamped or wrapped.
         """
+        if not all(bound.type is i32 and is_known_at_launch(bound) for bound in loop.args):
+            return []
         groups: dict[object, list[_Neighbour]] = {}
-        if all(bound.type is i32 and is_known_at_launch(bound) for bound in loop.args):
-            for node in walk(loop.regions[0]):
-                if (
-                    self.can_wait(node, loop)
-                    and not self.structure.loops(node)
-                    and (found := self.neighbour(node, loop))
-                ):
+        for node in walk(loop.regions[0]):
+            # An atomic in an inner loop may run several times, but its slot holds only one value.
+            if self.can_wait(node, loop) and not self.structure.loops(node):
+                if found := self.neighbour(node, loop):
                     groups.setdefault((node.attr, found.columns), []).append(found)
-        return [
-            [each for each in group if any(each.offsets) or not all(other.is_certain for other in group)]
-            for group in groups.values()
-            if len({each.offsets for each in group}) > 1
-        ]
+        stencils = []
+        for group in groups.values():
+            if len({each.offsets for each in group}) == 1:  # No two iterations add to one cell, but for the edges.
+                continue
+            if all(each.is_certain for each in group):
+                stencils.append([each for each in group if any(each.offsets)])
+            else:
+                stencils.append(group)
+        return stencils
+
+    def temporary_key(self, neighbour: _Neighbour) -> object:
+        """Returns a key that is equal for neighbours that are certain to get one value, and so share a temporary."""
+        atomic = neighbour.atomic
+        return (atomic.args[-1], self.structure.paths[atomic]) if neighbour.is_certain else atomic
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
+        """Replaces a stencil's atomic by a store to its slot, and splits a parallel loop that has stencils."""
         if node in self.parts:
             self.hold(node, args)
             return None
         stencils = self.stencils(node) if node.op is ops.PARALLEL else []
-        # Neighbours that are certain to get the same value share a temporary.
-        keys = {
-            each: (each.atomic.args[-1], self.structure.paths[each.atomic]) if each.is_certain else (each.atomic,)
-            for stencil in stencils
-            for each in stencil
-        }
+        keys = {each: self.temporary_key(each) for stencil in stencils for each in stencil}
         if not 0 < len(set(keys.values())) <= _MOST_TEMPORARIES:
             return self.copy(node, args)
-        b, columns = self.b, list(zip(*(each.offsets for each in keys)))
-        borders = [max(column) - min(column) for column in columns]
+        # The gather runs as far beyond the loop's bounds as the offsets reach, and looks back by an offset from there.
+        # So each side of a temporary needs a border as wide as the whole stencil.
+        offsets_by_axis = zip(*(each.offsets for each in keys))
+        borders = [max(offsets) - min(offsets) for offsets in offsets_by_axis]
+        b = self.b
         shape = [b(ops.ADD, length, 2 * border) for length, border in zip(extents_of(b, args), borders)]
         temporaries = {
             key: Workspace.of("parts", each.atomic.type, shape, InitialContents.LEFTOVERS) for each, key in keys.items()
         }
         self.workspaces += temporaries.values()
+        # The origin is the iteration that would own a temporary's first cell.
         origins = [b(ops.SUB, begin, border) for begin, border in zip(args[::2], borders)]
         with b.nested(ops.PARALLEL, args, node.attr):
             self.indices = [b.emit(ops.INDEX, i32, attr=axis) for axis in range(len(origins))]
@@ -210,6 +228,7 @@ class _Gathers(_AtomicDelayer):
             own = [b(ops.SUB, index, origin) for index, origin in zip(self.indices, origins)]
             for key, temporary in temporaries.items():
                 b.store(temporary.buffer, b.load(slots[key]), own)
+        # Stencils share a gathering loop if they are on one array, and their indices follow the same axes of the loop.
         by_domain: dict[object, list[list[_Neighbour]]] = {}
         for stencil in stencils:
             followed = tuple(column if isinstance(column, int) else None for column in stencil[0].columns)
@@ -219,8 +238,9 @@ class _Gathers(_AtomicDelayer):
         return None
 
     def hold(self, atomic: Node, args: tuple[Node, ...]) -> None:
-        """Stores an atomic's value in its slot. Where clamping or wrapping has changed its cell, the atomic runs
-        instead.
+        """Stores an atomic's value in its slot, for the gather to add.
+
+        Where clamping or wrapping has moved the atomic's cell, the slot gets zero, and the atomic itself runs.
         """
         b = self.b
         neighbour, slot = self.parts[atomic]
@@ -237,7 +257,11 @@ class _Gathers(_AtomicDelayer):
     def gather(
         self, loop: Node, stencils: list[list[_Neighbour]], sources: dict[_Neighbour, Buffer], origins: list[Node]
     ) -> None:
-        """Emits a parallel loop over those cells of an array that the stencils reach, which sums the temporaries."""
+        """Emits a parallel loop over those cells of an array that the stencils reach, which sums the temporaries.
+
+        `sources` has each neighbour's temporary, and `origins` is the iteration that would own a temporary's first
+        cell.
+        """
         b, first = self.b, stencils[0][0]
         bounds: list[Node] = []
         array = first.atomic.attr
@@ -251,16 +275,18 @@ class _Gathers(_AtomicDelayer):
             for stencil in stencils:
                 total = zero(array.type)
                 for each in stencil:
+                    # The iteration that would have added to this cell lies at the opposite offset.
                     place = [b(ops.SUB, b(ops.SUB, i, origin), k) for i, origin, k in zip(cell, origins, each.offsets)]
                     total = b(ops.ADD, total, b.load(sources[each], place), attr=self.fast)
                 exists, indices = const(u1, True), []
                 for axis, (index, column) in enumerate(zip(stencil[0].atomic.indices, stencil[0].columns)):
-                    indices.append(cell[column] if isinstance(column, int) else self.recomputed(index, loop))
+                    if isinstance(column, int):
+                        indices.append(cell[column])
+                        continue
+                    indices.append(self.recomputed(index, loop))
                     # The cell may not exist, if the primal has tested this index, as in `if t > 0: u[t - 1, i]`.
-                    if not isinstance(column, int):
-                        wide = b.cast(indices[-1], i64)
-                        exists = b(
-                            ops.AND, exists, b(ops.AND, b(ops.LE, 0, wide), b(ops.LT, wide, extent(array, axis)))
-                        )
+                    wide = b.cast(indices[-1], i64)
+                    is_in_bounds = b(ops.AND, b(ops.LE, 0, wide), b(ops.LT, wide, extent(array, axis)))
+                    exists = b(ops.AND, exists, is_in_bounds)
                 with b.when(exists):
                     b.access(ops.ATOMIC_ADD, array, indices, total)

@@ -25,6 +25,7 @@ from quadrants_codegen.ir.term import Term
 
 # For each decomposition: which of its results, all square matrices, is the diagonal one, and whether its values rise.
 _DIAGONALS = {"svd": (1, False), "sym_eig": (0, True)}
+# The first two operands of each of these ops are its factors.
 _PRODUCTS = (ops.MUL, ops.MUL_ADD, ops.DIV)
 _SEPARATED = "separated_"
 # This suffix marks a call in an adjoint that differentiates the vectors, and so divides by gaps.
@@ -36,14 +37,18 @@ def separate_spectra(body: Region, active: set[ValueOrBuffer], is_reverse: bool)
     calls = [node for node in walk(body) if node.op is ops.CALL and _kind(node.attr.function) in _DIAGONALS]
     if not calls:
         return
-    edges, products = forward_edges(body), [node for node in walk(body) if node.op in _PRODUCTS and node in active]
+    edges = forward_edges(body)
+    products = [node for node in walk(body) if node.op in _PRODUCTS and node in active]
     if is_reverse:  # An adjoint loads from an array what the real launch has stored, which no gap here can change.
         edges = {source: goals for source, goals in edges.items() if not _is_array(source)}
     for call in calls:
         spectrum, function = _Spectrum(call, edges, products), call.attr.function
         if spectrum.needs_gaps():
             function = _separated(function)
-        call.attr = Call(_with_vectors(function) if is_reverse and spectrum.of_vectors & active else function)
+        if is_reverse and spectrum.of_vectors & active:
+            function = _with_vectors(function)
+        call.attr = Call(function)
+        # Only the whole products, and stores to the user's arrays, keep the tangents of the zeros.
         for node in walk(body):
             if node not in spectrum.whole and not _is_array(node.attr):
                 node.args = tuple(const(arg.type, 0) if arg in spectrum.zeros else arg for arg in node.args)
@@ -57,26 +62,28 @@ class _Spectrum:
     """How a kernel uses the results of one call of `svd` or `sym_eig`.
 
     `values` are the results on the diagonal, and `zeros` are those beside it. `of_vectors` is all that depends on the
-    vectors. `whole` has the terms of matrix products such as `U @ S`, which use every entry of the diagonal matrix
-    equally often.
+    vectors. A *whole product* is a matrix product such as `U @ S`, which uses every entry of the diagonal matrix
+    equally often, and `whole` holds its multiplications.
     """
 
     def __init__(self, call: Node, edges: dict[ValueOrBuffer, list[ValueOrBuffer]], products: list[Node]) -> None:
         self.edges, self.products = edges, products
         matrix, diagonal = _cells(call.attr.function)
+        # The attribute of each result is its number.
         results = [node for node in edges.get(call, ()) if isinstance(node, Node)]
         self.values = {node for node in results if node.attr in diagonal}
         self.zeros = {node for node in results if node.attr in matrix} - self.values
         self.of_vectors = reached((node for node in results if node.attr not in matrix), edges)
-        turns = [
-            [user for user in self.users(entry) if user.op is ops.MUL and not self.of_vectors.isdisjoint(user.args)]
-            for entry in (*self.values, *self.zeros)
-        ]
-        is_whole = len(turns) == len(matrix) and len(set(map(len, turns))) == 1
-        self.whole = {user for users in turns for user in users} if is_whole else set()
+        by_entry = [self.products_with_vectors(entry) for entry in (*self.values, *self.zeros)]
+        uses_every_entry = len(by_entry) == len(matrix)
+        self.whole: set[Node] = set()
+        if uses_every_entry and len(set(map(len, by_entry))) == 1:
+            self.whole.update(*by_entry)
 
-    def users(self, value: Node) -> list[Node]:
-        return [user for user in self.edges.get(value, ()) if isinstance(user, Node)]
+    def products_with_vectors(self, entry: Node) -> list[Node]:
+        """Returns the multiplications of an entry of the diagonal matrix by a value that depends on the vectors."""
+        users = (user for user in self.edges.get(entry, ()) if isinstance(user, Node))
+        return [user for user in users if user.op is ops.MUL and not self.of_vectors.isdisjoint(user.args)]
 
     def multiplies(self, first: set[ValueOrBuffer], second: set[ValueOrBuffer]) -> bool:
         """Returns whether an active product outside `whole` has one factor in each set."""
@@ -86,8 +93,9 @@ class _Spectrum:
     def needs_gaps(self) -> bool:
         """Returns whether the kernel multiplies a function of the values by the vectors, or whole products together."""
         edges = self.edges
-        users = (user for value in self.values for user in edges.get(value, ()) if user not in self.whole)
-        of_values, of_whole = reached(users, edges) | self.values, reached(self.whole, edges)
+        other_users = (user for value in self.values for user in edges.get(value, ()) if user not in self.whole)
+        of_values = reached(other_users, edges) | self.values
+        of_whole = reached(self.whole, edges)
         return self.multiplies(of_values, self.of_vectors) or self.multiplies(of_whole, of_whole)
 
 
@@ -111,7 +119,10 @@ def _cells(function: Function) -> tuple[range, range]:
 
 @functools.cache
 def _separated(function: Function) -> Function:
-    """Returns a function that calls the decomposition, and then moves its values at least a small gap apart."""
+    """Returns a function that calls the decomposition, and then moves its values at least a small gap apart.
+
+    The gap is `factor * epsilon**power` times the largest magnitude among the values.
+    """
     # The derivative of a quotient by a gap divides rounding errors by the gap's square, so it needs a wider one.
     factor, power = (1, 1 / 3) if function.name.endswith(_WITH_VECTORS) else (3, 1 / 2)
     b = Builder()

@@ -28,6 +28,7 @@ def remove_needless_stores(region: Region) -> None:
             earlier = unread.pop(node.attr, None)
             if node.op is ops.LOAD:
                 held[node.attr] = node
+            # An atomic reads the slot, and leaves an unknown value in it.
             elif node.op is not ops.STORE:
                 held.pop(node.attr, None)
             else:

@@ -15,6 +15,7 @@ Path = tuple[Arm, ...]
 
 
 def _common(first: Path, second: Path) -> Path:
+    """Returns the longest prefix that two paths share, which leads to the innermost region around both."""
     while second[: len(first)] != first:
         first = first[:-1]
     return first
@@ -29,8 +30,11 @@ class Structure:
 
     def __init__(self, body: Region) -> None:
         self.body, self.linear = body, LinearForms()
-        self.paths: dict[Node, Path] = {}  # The keys are in program order.
-        self.spans: dict[Node, range] = {}  # The numbers, in that order, of a node and of those in its regions.
+        # For each node of the body, the regions around it. The keys are in program order, so iterating over `paths` is
+        # also the way to visit every node.
+        self.paths: dict[Node, Path] = {}
+        # For each node, its number in program order, followed by the numbers of the nodes in its regions.
+        self.spans: dict[Node, range] = {}
         self.accesses: dict[Buffer, list[Node]] = {}
         self.scopes: dict[Buffer, Path] = {}  # For each local buffer, the innermost region that holds all its accesses.
         # The `break` nodes of each loop.
@@ -45,6 +49,7 @@ class Structure:
         }
 
     def _survey(self, region: Region, path: Path) -> None:
+        """Enters the nodes of the region at `path`, and those of its inner regions, in the tables."""
         for node in region:
             number = len(self.paths)
             self.paths[node] = path
@@ -82,6 +87,7 @@ class Structure:
     def is_contended(self, access: Node) -> bool:
         """Returns whether other threads can reach the buffer of an access while it runs."""
         loop = self.parallel(access)
+        # A local buffer whose scope lies inside the loop has a copy for each iteration.
         return loop is not None and (loop, 0) not in self.scopes.get(access.attr, ())
 
     def may_follow(self, first: Node, second: Node) -> bool:
@@ -91,10 +97,13 @@ class Structure:
         """
         common = _common(self.paths[first], self.paths[second])
         forms = [(self.linear[a], self.linear[b]) for a, b in zip(first.indices, second.indices)]
+        # A loop around both accesses lets `second` follow `first` in a later trip, whatever their order in the text.
+        # Loops outside a local buffer's scope are skipped, since each of their trips has a new buffer.
         for owner, _ in common[len(self.scopes.get(first.attr, ())) :]:
             if owner.op in ops.LOOPS or owner in self.communicating:
                 if not any(self._differ_in_a_later_trip(a, b, owner) for a, b in forms):
                     return True
+        # What remains is that both run in the same trip, where program order decides.
         if self.spans[first].start >= self.spans[second].start:
             return False
         first_rest, second_rest = self.paths[first][len(common) :], self.paths[second][len(common) :]
@@ -107,7 +116,12 @@ class Structure:
         return self.parallel(node) or next(iter(self.loops(node)), node)
 
     def is_interrupted(self, atomic: Node) -> bool:
-        """Returns whether an atomic's top-level loop may use its cell in another way, between two atomics of its op."""
+        """Returns whether another kind of access may reach an atomic's cell between two atomics of its op.
+
+        Only the accesses in the atomic's own top-level loop count. Here the load interrupts the maximum:
+
+            for k: atomic_max m[i], x[k]; y[k] = m[i]
+        """
         alongside = [node for node in self.accesses[atomic.attr] if self.top_level(node) is self.top_level(atomic)]
         others = [node for node in alongside if node.op is not atomic.op and self.may_follow(atomic, node)]
         return any(self.may_follow(other, rival) for other in others for rival in alongside if rival.op is atomic.op)
@@ -119,6 +133,7 @@ class Structure:
         step, gap = dict(earlier.terms).get(loop, 0), earlier.constant - later.constant
         if not step:
             return gap != 0
+        # The indices are equal d trips apart if gap = step * d, and only a whole d > 0 is a later trip.
         return gap % step != 0 or gap // step <= 0
 
     def slice(
@@ -130,6 +145,7 @@ class Structure:
         the `break` nodes of each loop, and the stores that a load of a variable may read.
         """
         found, pending = set[Node](), list(roots)
+        # For each variable, the stores that the slice has not taken yet, with the earliest at the end of the list.
         unseen = {variable: self.writes[variable][::-1] for variable in self.variables}
         while pending:
             node = pending.pop()
@@ -138,6 +154,8 @@ class Structure:
             found.add(node)
             pending += (*sources(node), *self.breaks.get(node, ()), *(owner for owner, _ in self.paths[node][-1:]))
             if node.op is ops.LOAD and (stores := unseen.get(node.attr)):
+                # A load may read any store before it. In a loop that carries the variable from trip to trip, it may
+                # also read those after it, up to the end of the outermost such loop.
                 repeated = (
                     owner for owner, _ in self.paths[node][len(self.scopes[node.attr]) :] if owner.op in ops.LOOPS
                 )

@@ -25,6 +25,8 @@ def with_validation(kernel: Kernel, marks: Mapping[Buffer, Buffer]) -> Kernel:
 
 
 class _AccessRuleChecker(Rewriter):
+    """Copies a kernel, with a mark before each read of a checked array and a test before each write."""
+
     def __init__(self, marks: Mapping[Buffer, Buffer]) -> None:
         super().__init__()
         self.marks = marks

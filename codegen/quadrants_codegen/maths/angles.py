@@ -13,8 +13,10 @@ def _add_right_angles(count: Term, angle: Term) -> Term:
 
 
 def _small_angle(x: Term) -> tuple[Term, Term]:
-    """Returns whether |x| > 1/2, and an angle. That is acos |x| = 2 asin sqrt((1 - |x|) / 2) if so, and else
-    asin |x|.
+    """Returns whether |x| > 1/2, and the angle from which asin and acos follow.
+
+    Up to 1/2 the angle is asin |x|. Beyond that, asin is too steep for a polynomial, and the angle is acos |x|, which
+    is 2 asin sqrt((1 - |x|) / 2).
     """
     size = abs(x)
     is_steep = size > 0.5
@@ -37,6 +39,7 @@ def acos(x: Term) -> Term:
 
 
 def atan2(y: Term, x: Term) -> Term:
+    """Returns the angle of the point (x, y), from the arctangent of a slope in [0, 1] and a count of right angles."""
     rise, run = abs(y), abs(x)
     is_steep, is_left = rise > run, is_negative(x)
     slope = is_steep.select(run, rise) / is_steep.select(rise, run)

@@ -65,9 +65,11 @@ def exp2(x: Term) -> Term:
 def expm1(x: Term) -> Term:
     """Returns exp(x) - 1 as 2 (s expm1(r) + s - 1/2), where s = 2^(n - 1) is finite whenever the result is."""
     bias, digits = BIAS[x.type], FRACTION_BITS[x.type]
+    # At the upper limit the result has overflowed, but s has not. At the lower limit the result rounds to -1.
     r, exponent = _reduce_by_ln2(at_least(at_most(x, (bias + 1.4) * _LN2), -digits), bias - 1)
     scale = (exponent << digits).bitcast(x.type)
     half = mul_add(mul_add(r * r, polynomial(r, EXP[x.type]), r), scale, scale - 0.5)
+    # For a tiny x the result rounds to x itself, whose last bit or sign of zero the formula could lose.
     return (abs(x) < 2.0 ** -(digits + 2)).select(x, half + half)
 
 
@@ -78,6 +80,7 @@ def _half_exp(size: Term) -> Term:
 
 
 def sinh(x: Term) -> Term:
+    """Returns sinh(x). Below 1 it uses a polynomial, since exp(x) - exp(-x) would cancel there."""
     size = abs(x)
     half = _half_exp(size)
     return flip_sign((size < 1).select(odd_series(size, x * x, SINH[x.type]), half - 0.25 / half), bits_of(x))
@@ -106,17 +109,19 @@ def _split_exponent(x: Term) -> list[Term]:
     lowest = type.to_bits(type.convert(math.sqrt(0.5)))
 
     def split(normal: Term) -> list[Term]:
+        # With the bits of sqrt(1/2) subtracted, the exponent's field steps up at sqrt 2 and not at 2.
         bits = normal.bitcast(signed(type.bits)) - lowest
         # Few processors have vector instructions to shift or convert signed 64-bit integers.
         exponent = (bits_of(bits) >> type.bits - 32).cast(i32) >> shift - (type.bits - 32)
         return [exponent.cast(type), ((bits & (1 << shift) - 1) + lowest).bitcast(type) - 1]
 
     def split_unusual() -> list[Term]:
+        # The factor makes a subnormal number normal.
         e, f = split(x * 2.0**shift)
         special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
         return [((x > 0) & (x < 1)).select(e - shift, special), f]
 
-    # This holds for all but the positive normal numbers.
+    # This one unsigned comparison holds for all but the positive normal numbers.
     is_unusual = bits_of(x) - (1 << shift) >= 2 * BIAS[type] << shift
     return with_rare_case(is_unusual, split(x), split_unusual)
 
@@ -177,6 +182,7 @@ def _positive_power(x: Term, y: Term) -> Term:
     y_head = head(y, (FRACTION_BITS[type] + 1) // 2)
     product = y * logarithm
     clamped = _clamp_exponent(product)
+    # `missed` is the exact y log x minus `product`. It is left out where the product has been clamped.
     missed = mul_add(y_head, log_head, -product) + mul_add(y - y_head, log_head, y * log_tail)
     n, exponent = nearest_whole(clamped, 1 / _LN2, 2 * BIAS[type])
     high = mul_add(n, -LN2[type][0], clamped)

@@ -24,6 +24,7 @@ def cbrt(x: Term) -> Term:
 
 def hypot(x: Term, y: Term) -> Term:
     """Returns sqrt(x^2 + y^2). Extreme operands are scaled by a power of two, so that their squares stay in range."""
+    # Operands between 2^-reach and 2^reach need no scaling. `factor` brings all others near enough to 1.
     reach = BIAS[x.type] // 2 - FRACTION_BITS[x.type] // 2
     factor = 2.0 ** (BIAS[x.type] // 2 + FRACTION_BITS[x.type] + 2)
     x, y = abs(x), abs(y)
@@ -36,9 +37,7 @@ def hypot(x: Term, y: Term) -> Term:
 
 
 def erf(x: Term) -> Term:
-    """Returns the error function. Beyond 1 it uses 1 - erfc(x), since the logarithm of erfc is close to a
-    polynomial.
-    """
+    """Returns the error function. Beyond 1 it uses 1 - erfc(x), since log erfc(x) is close to a polynomial."""
     size = at_most(abs(x), _ERF_IS_ONE[x.type])
     near = mul_add(size, polynomial(size * size, ERF[x.type]), size)
     far = 1 - exp(polynomial(size - 1, (LOG_ERFC_F32 | LOG_ERFC_F64)[x.type]))

@@ -48,6 +48,7 @@ def _reduce_large(x: Term) -> list[Term]:
     type, shift = x.type, FRACTION_BITS[x.type]
     least = _LARGE[type].bit_length() - 1
     mantissa = ((bits_of(x) & (1 << shift) - 1) | 1 << shift).cast(u64)
+    # How far the exponent of x lies above that of `_LARGE`.
     doublings = ((bits_of(x) >> shift) - (BIAS[type] + least)).cast(u64)
     words = _window(doublings, least - shift - 2, BIAS[type] - least, 2 if type is f32 else 3)
     # `turns` is x / 2pi modulo 1, in units of 2^-64. For f64, `below` is the next word.
@@ -55,8 +56,10 @@ def _reduce_large(x: Term) -> list[Term]:
         turns = mantissa * words[0] + (mantissa * (words[1] >> 32) >> 32)
     else:
         middle = mantissa * words[1]
+        # If this sum wraps around, it is below `middle`, and carries 1 into `turns`.
         below = middle + _high_product(mantissa, words[2])
         turns = mantissa * words[0] + _high_product(mantissa, words[1]) + (below < middle).cast(u64)
+    # A quarter turn is 2^62, so this rounds to the nearest one. `fraction` is the signed rest.
     quadrant = (turns + (1 << 61)) >> 62
     fraction = (turns - (quadrant << 62)).bitcast(i64)
     high = fraction.cast(type)
@@ -80,6 +83,7 @@ def _window(skipped: Term, start: int, most: int, count: int) -> list[Term]:
         moves = (skipped & 64 << stage).ne(0)
         words = [moves.select(far, near) for near, far in zip(words, words[1 << stage :])]
     left = skipped & 63
+    # This is 63 - left. With the extra `>> 1` below, no single shift is by the full 64 bits.
     right = left ^ 63
     return [word << left | following >> 1 >> right for word, following in pairwise(words)]
 
@@ -101,6 +105,7 @@ def _sine(r: Term, tail: Term, quadrant: Term) -> Term:
     square = r * r
     sine = r + mul_add(r * square, polynomial(square, SIN[r.type]), tail)
     cosine = 1 + mul_add(square, polynomial(square, COS[r.type]), -(r * tail))
+    # Each shift moves one bit of the quadrant to the sign's place. Bit 0 picks the cosine, and bit 1 negates.
     return flip_sign(is_negative(quadrant << r.type.bits - 1).select(cosine, sine), quadrant << r.type.bits - 2)
 
 

@@ -34,7 +34,7 @@ def _remainder(x: Term, y: Term, quotient: Term) -> Term:
 
 def _divide(b: Builder, node: Node) -> Node:
     rough = Term(b, b(ROUGH_DIV, *node.args, attr=node.attr))
-    # The division is under `fast_math`.
+    # An attribute of True marks a division under `fast_math`.
     if node.attr is True:
         return rough.node
     x, y = (Term(b, arg) for arg in node.args)

@@ -49,7 +49,7 @@ def _must_stay_as_written(node: Node) -> bool:
         return False
     if node.op is ops.CAST:
         return node.args[0].type is not u1
-    # Under `fast_math`, all that a sum gains on a GPU is to be fused with a product.
+    # An attribute of True marks `fast_math`. All that a sum gains from that on a GPU is to be fused with a product.
     if node.op in (ops.ADD, ops.SUB) and node.attr is True:
         return node.args[0] is node.args[1] or all(arg.op is not ops.MUL for arg in node.args)
     return node.op in _ARITHMETIC and node.attr is not True
@@ -98,7 +98,9 @@ class SpirvEmitter:
         # The id of each node, and of each key of `once`.
         self.names: dict[Any, str] = {}
         self.loops: list[tuple[str, str]] = []  # For each open loop, the labels that `continue` and `break` go to.
+        # The latest number that was given to a result or to a group of labels.
         self.count = 0
+        # The source line of the latest comment.
         self.line: int | None = None
 
     def text(self, name: str) -> str:
@@ -137,12 +139,14 @@ class SpirvEmitter:
         return [self.shader.fresh(f"{hint}_{self.count}") for hint in hints]
 
     def comment(self, position: Position) -> None:
+        """Appends a comment that names the source line of the instructions that follow."""
         self.line = position.line
         self.do(f"; {identifier(position.function)}:{position.line}")
 
     def once(self, key: Any, make: Callable[[], str]) -> str:
-        """Returns the id that `make` gives. The first call for a key emits it in the entry block, which
-        dominates all.
+        """Returns the id that `make` gives, and calls `make` only the first time for each key.
+
+        Its instructions go to the function's entry basic block, so that the id is valid everywhere.
         """
         if key not in self.names:
             lines, self.lines = self.lines, self.entry
@@ -151,14 +155,13 @@ class SpirvEmitter:
         return self.names[key]
 
     def variable(self, name: str, type: str) -> str:
+        """Declares a variable of the function, and returns the id of the pointer to it."""
         pointer, name = self.shader.pointer("Function", type), self.shader.fresh(name)
         self.variables.append(f"  {name} = OpVariable {pointer} Function")
         return name
 
     def builtin(self, name: str, is_vector: bool = False) -> str:
-        """Returns the u32 value of a built-in variable, such as `WorkgroupId`. Of a vector, it takes the
-        first entry.
-        """
+        """Returns the u32 value of a built-in variable, such as `WorkgroupId`, or the first entry of a vector."""
 
         def load() -> str:
             type = self.shader.vector(3) if is_vector else self.type(u32)
@@ -265,6 +268,7 @@ class SpirvEmitter:
         """Returns a pointer to the cell of an access, whose operands have the ids `args`."""
         buffer, shader = access.attr, self.shader
         base, type = self.once(buffer, lambda: self.base(buffer)), stored_type(buffer)
+        # Layouts have been lowered, so an access has at most one index, which counts cells.
         if buffer.space in _STORAGE_CLASSES:
             if not buffer.shape:
                 return base
@@ -284,6 +288,7 @@ class SpirvEmitter:
         return self.assign("OpConvertUToPtr", shader.global_pointer(type), base)
 
     def memory_operands(self, access: Node) -> list[str]:
+        """Returns the last operands of a load or a store. An access by address must state its alignment."""
         flags = ["Volatile"] if access.op is ops.VOLATILE_LOAD else []
         if access.attr.space in _STORAGE_CLASSES:
             return flags
@@ -366,6 +371,7 @@ class SpirvEmitter:
         """Opens a branch that is always taken, although the driver cannot prove it."""
         # Each branch compares with another constant, since the driver would merge branches on one condition.
         never = self.constant(u32, u32.highest - self.count)
+        # Any argument would do whose value is known to be small. The driver cannot see that value.
         always = self.assign("OpINotEqual", u1, self.value(FIRST_MESSAGE), never)
         with self.branch(always, has_else=node.op is ops.IF) as (no, end):
             yield

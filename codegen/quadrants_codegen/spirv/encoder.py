@@ -75,6 +75,7 @@ _FLOAT_FORMATS = {16: ("<e", 10), 32: ("<f", 23), 64: ("<d", 52)}  # The struct 
 def encode(text: str) -> bytes:
     """Returns the binary module for assembly text. Ids are numbered in order of first appearance."""
     ids: dict[str, int] = {}
+    # For the id of each numeric type, the `kind` and the `width` that `_number` needs for a constant.
     number_types: dict[str, tuple[str, int]] = {}
     words: list[int] = []
     for line in text.splitlines():
@@ -104,9 +105,11 @@ def encode(text: str) -> bytes:
                 else:
                     words.append(sum(ENUMERANTS[name][flag] for flag in token.split("|")))
             words += literal
+            # An instruction's first word holds its length in words, and its opcode.
             words[start] = (len(words) - start) << 16 | OPCODES[name]
         except KeyError as unknown:
             raise ValueError(f"the SPIR-V encoder does not know {unknown} in `{line.strip()}`") from None
+    # The header's five words: the magic number, the version, the generator, the bound on the ids, and a reserved 0.
     return struct.pack(f"<{len(words) + 5}I", _MAGIC, _VERSION_1_5, 0, len(ids) + 1, 0, *words)
 
 

@@ -71,6 +71,7 @@ def _clz(e: SpirvEmitter, node: Node, args: list[str]) -> str:
 
 
 def _cast_rule(source: Type, result: Type) -> Rule:
+    """Returns the rule for a cast. SPIR-V cannot convert a bool, so a u1 needs a comparison or a select."""
     if result is u1:
         test = "OpFUnordNotEqual" if source.is_float else "OpINotEqual"
         return Rule(test, lambda e, node, args: e.assign(test, u1, *args, e.constant(source, source.convert(0))))
@@ -94,6 +95,8 @@ def _cast_rule(source: Type, result: Type) -> Rule:
 
 
 def _atomic_rule(opcode: str, needs: str = "", capability: str | None = None, extension: str | None = None) -> Rule:
+    """Returns a rule that emits a relaxed atomic. `needs` is the device feature that it needs, if any."""
+
     def emit(e: SpirvEmitter, node: Node, args: list[str]) -> str:
         e.shader.require(capability, extension)
         scope = e.shader.named("Workgroup" if node.attr.space is Space.SHARED else "Device")
@@ -124,9 +127,7 @@ _FLOAT_ATOMICS = {
 
 
 def _atomic_rules(space: Space, memory: str) -> Iterable[tuple[Key, Rule]]:
-    """Yields the rules for the atomics in one space. `memory` is that space's name in the names of Vulkan's
-    features.
-    """
+    """Yields the rules for the atomics in one space. `memory` is what Vulkan's features call that space."""
     for op, opcode in _INTEGER_ATOMICS.items():
         for type in (i32, u32, i64, u64):
             wide = (f"shader{memory}Int64Atomics", "Int64Atomics") if type.bits == 64 else ()
@@ -146,6 +147,8 @@ def _atomic_rules(space: Space, memory: str) -> Iterable[tuple[Key, Rule]]:
 
 
 def _barrier(opcode: str, *scopes: str) -> Rule:
+    """Returns a rule that emits a barrier or a fence. A barrier has two scopes: of execution, and of memory."""
+
     def emit(e: SpirvEmitter, node: Node, args: list[str]) -> None:
         if "Subgroup" in scopes:  # This capability is what makes the device pin the subgroup size.
             e.shader.require("GroupNonUniform")
@@ -191,6 +194,7 @@ def _shuffle(e: SpirvEmitter, node: Node, args: list[str]) -> str:
 
 
 def _ballot(e: SpirvEmitter, node: Node, args: list[str]) -> str:
+    """Emits a ballot. SPIR-V gives 128 bits of votes, of which the IR's u64 takes the first two words."""
     votes = e.assign("OpGroupNonUniformBallot", e.shader.vector(4), _subgroup(e, "Ballot"), *args)
     halves = [e.assign("OpCompositeExtract", u32, votes, index) for index in "01"]
     return e.assign("OpBitcast", u64, e.assign("OpCompositeConstruct", e.shader.vector(2), *halves))
@@ -274,6 +278,7 @@ _ROWS: list[tuple[Op, Iterable[Type], Rule]] = [
 ]
 
 _RULES: dict[Key, Rule] = {(op, type, None): rule for op, types, rule in _ROWS for type in types}
+# An f16 is cast only to and from f32. Legalisation takes its other casts through f32.
 _RULES |= {(ops.CAST, a, b): _cast_rule(a, b) for a in ALL for b in ALL if f16 not in (a, b) or f32 in (a, b)}
 _RULES |= {(ops.BITCAST, a, b): core("OpBitcast") for a in NUMBERS for b in NUMBERS if a.bits == b.bits}
 _RULES |= {**dict(_atomic_rules(Space.GLOBAL, "Buffer")), **dict(_atomic_rules(Space.SHARED, "Shared"))}

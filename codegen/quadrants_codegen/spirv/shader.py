@@ -33,10 +33,12 @@ def literal(type: Type, value: Any) -> str:
     number = float(value) if value == value else float("nan")
     if number == 0 or float(limits.tiny) <= abs(number) <= float(limits.max):
         return repr(number)
+    # A subnormal number is written in hexadecimal, without trailing zeros.
     if np.isfinite(number):
         return re.sub(r"\.?0*p", "p", number.hex())
     # Infinity and NaN are hexadecimal floats whose exponent is one more than the format can hold.
     bits = type.to_bits(value)
+    # The fraction is aligned to the 52 bits, or 13 hexadecimal digits, of an f64.
     fraction = f"{bits % (1 << limits.nmant) << 52 - limits.nmant:013x}".rstrip("0")
     sign = "-" if bits >> (type.bits - 1) else ""
     significand = f"1.{fraction}" if fraction else "1"
@@ -77,6 +79,7 @@ class Shader:
         return f"%{name}"
 
     def declare(self, hint: str, definition: str) -> str:
+        """Returns the id of a type or a constant with this definition. A new one is named after `hint`."""
         if definition not in self.ids:
             self.ids[definition] = self.fresh(hint)
             self.declarations.append(f"{self.ids[definition]} = {definition}")

@@ -22,6 +22,7 @@ ALL_FEATURES = frozenset(
     | {*STORAGE_FEATURES.values(), "computeFullSubgroups"}
     | {f"shader{mode}Float{bits}" for mode in FLOAT_MODES for bits in (16, 32, 64)}
 )
+# A ballot gives a u64, so a device with larger subgroups gets no rule for it.
 _BALLOT_BITS = 64
 
 
@@ -59,6 +60,7 @@ class SpirvTarget(GpuTarget):
         if self.features >= {"shaderInt8", *STORAGE_FEATURES.values()}:  # Global memory can then hold any local array.
             self.kernel_passes = (*GpuTarget.kernel_passes, move_large_frames)
         check_types = compiler_pass()(self.check_types)
+        # The types are checked twice, since legalisation can bring in types that the user's code does not have.
         self.legalizing_passes = (check_types, share_as_words, legalize, check_types)
 
     def check_types(self, kernel: Kernel, lowering: Lowering) -> Kernel:
@@ -76,9 +78,7 @@ class SpirvTarget(GpuTarget):
 
 
 def type_features(node: Node) -> Iterator[tuple[Type, str | None]]:
-    """Yields each type that a node computes with or stores, together with the device feature that this needs,
-    if any.
-    """
+    """Yields each type that a node computes with or stores, with the device feature that this needs, or None."""
     for value in (node, *node.args):
         yield value.type, TYPE_FEATURES.get(value.type)
     if node.op.effect in ops.ACCESSES:

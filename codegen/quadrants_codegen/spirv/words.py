@@ -21,6 +21,7 @@ from quadrants_codegen.passes.decompositions import Decomposition, updated
 from quadrants_codegen.target import Lowering, compiler_pass, key_of
 
 _BITWISE = (ops.ATOMIC_AND, ops.ATOMIC_OR, ops.ATOMIC_XOR)
+# The accesses that only move or compare bits. On a cell that fills its word, they work on the word as they are.
 _MOVES = (ops.LOAD, ops.VOLATILE_LOAD, ops.STORE, ops.ATOMIC_EXCHANGE, ops.ATOMIC_CAS)
 
 
@@ -41,7 +42,7 @@ class _CellInWord:
         self.index, self.shift = (offset.node,), offset.constant(0, self.word)
         if self.type.bits < 32:
             byte = offset * self.type.size
-            if access.attr.space is Space.GLOBAL:  # A view can begin anywhere.
+            if access.attr.space is Space.GLOBAL:  # A global array can begin at any byte of a word.
                 byte += (Term(b, word_of("address", access.attr)) & 3).cast(byte.type)
             self.index, self.shift = ((byte >> 2).node,), (byte.cast(u32) & 3) * 8
 
@@ -55,10 +56,14 @@ class _CellInWord:
 
 
 def through_words(b: Builder, access: Node, words: Buffer | None = None) -> Node:
-    """Emits any access as accesses to whole words, which leave the neighbouring cells as they are."""
+    """Emits any access as accesses to whole words, which leave the neighbouring cells as they are.
+
+    `words` is the view to use. Without it, the access gets a view of its own.
+    """
     words = words or words_of(access.attr)
     op, cell = access.op, _CellInWord(b, access, words)
     if op.effect is Effect.READ or op in _BITWISE or (op in _MOVES and access.attr.type.bits >= 32):
+        # The neighbours' bits must be ones for an `and` to keep them.
         if op is ops.ATOMIC_AND:
             values = [~cell.positioned(b(ops.NOT, *access.values))]
         else:
@@ -66,6 +71,7 @@ def through_words(b: Builder, access: Node, words: Buffer | None = None) -> Node
         result = b.access(op, words, cell.index, *(value.node for value in values))
         return result if op is ops.STORE else cell.extract(result)
 
+    # Any other access retries a compare-and-swap until no other thread has changed the word in between.
     guess = b.variable("guess", b.access(ops.VOLATILE_LOAD, words, cell.index))
     with b.nested(ops.LOOP, hints=(Hint.RETRY,)):
         word = b.load(guess)
@@ -105,6 +111,7 @@ def share_as_words(kernel: Kernel, lowering: Lowering) -> Kernel:
 
     def needs_words(atomic: Node) -> bool:
         op, type, space = key_of(atomic)
+        # An `atomic_sub` can be legalised to an `atomic_add`.
         is_native = (ops.ATOMIC_ADD if op is ops.ATOMIC_SUB else op, type, space) in lowering.target.rules
         return space is Space.SHARED and not is_native and (type.is_float or type.bits < 32)
 
@@ -113,6 +120,8 @@ def share_as_words(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _WordRetyper(Rewriter):
+    """Redirects every access of each buffer in `words` to that buffer's view as words."""
+
     def __init__(self, words: dict[Buffer, Buffer]) -> None:
         super().__init__()
         self.words = words

@@ -16,6 +16,7 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def _types(tree: Any) -> Any:
+    """Returns the types of nested terms, as tuples that nest in the same way."""
     return tuple(map(_types, tree)) if isinstance(tree, (list, tuple)) else tree.type
 
 
@@ -52,8 +53,9 @@ class Composite:
         return _nested(instance.result_types, (Term(b, node) for node in results))
 
     def instance(self, *arguments: Any) -> CompositeInstance:
-        """Returns the instance for these arguments. All kernels share it, so no pass may change its function
-        in place.
+        """Returns the instance for the sizes and types of these arguments.
+
+        All kernels share an instance, so no pass may change its function in place.
         """
         types = _types(arguments)
         return self._instances.get(types) or self._instances.setdefault(types, self._build(types))

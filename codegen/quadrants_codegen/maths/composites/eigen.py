@@ -68,6 +68,7 @@ def _make_spd(arguments: list[Rows], result: Rows, tangents: list[Rows]) -> Spar
     B = _congruent(transpose(Q), mirrored(dA))
     is_negative = [D[k][k] < 0 for k in range(size)]
     gaps = {(i, j): D[j][j] - D[i][i] for i, j in pairs(size)}
+    # The eigenvalues rise, so this is 1 / gap for the pairs of opposite signs, and 0 for all others.
     over = {
         (i, j): reciprocal_unless(~is_negative[i] | is_negative[j] | is_within(gap, 0), gap)
         for (i, j), gap in gaps.items()
@@ -115,6 +116,7 @@ def _eig(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> li
     # This is the complex number `scale / (first eigenvalue - second eigenvalue)`.
     real, imaginary = choose(is_complex, [a.constant(0), over_root * -0.5], [over_root * 0.5, a.constant(0)])
     d_square = inner([half + half, c, b], [d_half, db, dc])
+    # The real and the imaginary part of the first eigenvalue's tangent, relative to the mean.
     moved, turned = d_square * real, d_square * imaginary
     real, imaginary = real * over_scale, imaginary * over_scale
     first, second = transpose(vectors)

@@ -40,6 +40,7 @@ def _svd(arguments: list[Rows], results: list[Rows], tangents: list[Rows]) -> li
         weights[i, j] = [_split(is_repeated, gap), _split(is_opposite, total)]
 
     def solve(P: Sparse) -> tuple[Sparse, Sparse, Sparse]:
+        """Returns L, dS and R such that L S - S R + dS is P."""
         dS, together, apart = [list(row) for row in P], {}, {}
         for (i, j), ((over_gap, keeps_even), (over_total, keeps_odd)) in weights.items():
             even, odd = P[i][j] + P[j][i], P[i][j] - P[j][i]

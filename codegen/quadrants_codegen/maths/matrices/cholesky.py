@@ -5,9 +5,7 @@ from quadrants_codegen.maths.matrices.terms import LocalMatrix, Rows, sqrt
 
 
 def cholesky(matrix: Rows) -> Rows:
-    """Returns the lower triangular factor, by the right-looking algorithm. It reads only the matrix's lower
-    triangle.
-    """
+    """Returns the lower triangular factor, by the right-looking algorithm. Only the lower triangle is read."""
     work, size, zero = LocalMatrix(matrix), len(matrix), matrix[0][0].constant(0)
     for p in work.span(0, size):
         work[p, p] = pivot = sqrt(work[p, p])

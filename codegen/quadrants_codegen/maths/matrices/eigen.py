@@ -39,6 +39,7 @@ def _eigenpairs(matrix: Rows) -> LocalMatrix:
             for index, row in zip((p, q), rotation.turn(vectors.row(p), vectors.row(q))):
                 vectors.set_row(index, row)
 
+    # One rotation diagonalises a 2x2 matrix.
     if a.height <= 2:
         sweep()
     else:
@@ -94,6 +95,8 @@ def general(matrix: Rows) -> tuple[Rows, Rows]:
     gap = half + (half < 0).select(-root, root)
     moved = gap.eq(0).select(0, b * c / gap)
     sign = (c * gap < 0).select(a.constant(-1), 1)
+    # Each of these has five numbers: an eigenvalue (real, imaginary), and its eigenvector (x, x_imaginary, y). The
+    # vector's y is always real. Of two real eigenvalues, the greater comes first.
     of_a = [a + moved, zero, *_unit([gap, zero, c], (1, 0, 0))]
     of_d = [d - moved, zero, *_unit([-sign * b, zero, sign * gap], (0, 0, 1))]
     real = choose(half < 0, of_d + of_a, of_a + of_d)

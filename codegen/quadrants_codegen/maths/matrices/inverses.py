@@ -7,6 +7,7 @@ from quadrants_codegen.maths.floats import BIAS, with_rare_case
 from quadrants_codegen.maths.matrices import elimination
 from quadrants_codegen.maths.matrices.terms import Rows, identity, rescaled
 
+# The largest size for which cofactors are used.
 LARGEST_EXPANSION = 4
 
 
@@ -24,6 +25,7 @@ def expansion(rows: list[list[Any]]) -> Any:
 
 
 def inverse(matrix: Rows) -> Rows:
+    """Returns the inverse: the adjugate over the determinant for a small matrix, and otherwise by elimination."""
     size = len(matrix)
     if not 1 < size <= LARGEST_EXPANSION:
         return elimination.solve(matrix, identity(matrix))[0]

@@ -41,6 +41,7 @@ def diagonalising(first: Term, second: Term, coupling: Term) -> tuple[Rotation, 
     The second result is the amount that the rotation adds to `first` and subtracts from `second`.
     """
     gap, twice = second - first, coupling + coupling
+    # `rise / run` is the tangent of the angle. This form of it adds only positive numbers, so nothing cancels.
     run = abs(gap) + negligible(gap) + sqrt(dot([gap, twice], [gap, twice]))
     rise = (gap < 0).select(twice, -twice)
     length = sqrt(dot([rise, run], [rise, run]))

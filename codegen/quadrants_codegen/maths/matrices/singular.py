@@ -38,6 +38,7 @@ def polar(matrix: Rows) -> tuple[Rows, Rows]:
 
 
 def _times(rows: Rows, columns: Rows) -> Rows:
+    """Returns the product of two matrices, of which the second is given by its columns."""
     return [[dot(row, column) for column in columns] for row in rows]
 
 
@@ -78,10 +79,12 @@ def _svd_3(matrix: Rows) -> tuple[Rows, Row, Rows]:
     """
     columns = _orthogonal_columns(matrix)
     lengths = [dot(column[:3], column[:3]) for column in columns]
+    # Sort the columns by falling length. Each swap negates one column, so that V stays a rotation.
     for p, q in _PAIRS:
         swaps, first, second = lengths[p] < lengths[q], columns[p], columns[q]
         columns[p], columns[q] = choose(swaps, second, first), choose(swaps, [-x for x in first], second)
         lengths[p], lengths[q] = choose(swaps, [lengths[q], lengths[p]], [lengths[p], lengths[q]])
+    # Each row is that of AV, followed by that of the identity, which collects the rotations and becomes U'.
     rows = [[column[i] for column in columns] + unit for i, unit in enumerate(identity(matrix))]
     for p, q in _PAIRS:
         rows[p], rows[q] = aligning(rows[p][p], rows[q][p]).turn(rows[p], rows[q])

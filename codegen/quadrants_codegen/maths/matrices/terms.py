@@ -22,9 +22,7 @@ _UNROLLED = 4  # Loops over a larger matrix stay loops, since unrolled code grow
 
 
 class LocalMatrix:
-    """A matrix in a local buffer, which a loop can change. If all its indices are constants, it ends up in
-    registers.
-    """
+    """A matrix in a local buffer, which a loop can change. With constant indices it ends up in registers."""
 
     def __init__(self, rows: Rows) -> None:
         self.b, self.height, self.width = rows[0][0].b, len(rows), len(rows[0])
@@ -55,9 +53,7 @@ class LocalMatrix:
         self.set_row(q, choose(condition, first, second))
 
     def span(self, begin: Index, end: Index) -> Iterator[Index]:
-        """Iterates like `range`. It is unrolled for a small matrix and constant bounds, and is otherwise a loop in the
-        IR.
-        """
+        """Iterates like `range`: unrolled for a small matrix and constant bounds, and otherwise as an IR loop."""
         if self.height <= _UNROLLED and isinstance(begin, int) and isinstance(end, int):
             yield from range(begin, end)
         else:
@@ -109,12 +105,14 @@ def mirrored(rows: Rows) -> Rows:
 
 
 def rescaled(rows: Rows) -> tuple[Rows, Term]:
-    """Returns the matrix divided by a power of two near its largest entry, and that power. Squares then stay
-    in range.
+    """Returns the matrix divided by a power of two near its largest entry, and that power.
+
+    The squares of the scaled entries cannot overflow.
     """
     type = rows[0][0].type
     unit, bias = 1 << FRACTION_BITS[type], BIAS[type]
     entries = {x.node: x for row in rows for x in row}.values()
+    # The mask keeps only the exponent's field. The clamp then makes both the power and its inverse normal numbers.
     largest = reduce(lambda a, b: a.apply(ops.MAX, a, b), (bits_of(x) & (2 * bias + 1) * unit for x in entries))
     scale = largest.apply(ops.MIN, largest.apply(ops.MAX, largest, unit), (2 * bias - 1) * unit)
     inverse = (2 * bias * unit - scale).bitcast(type)
