@@ -22,7 +22,9 @@ MESSAGE_FIELDS = 64  # The most values that the message of a `fail` can show.
 STATUS = Buffer("status", u32, Space.SCRATCH)
 DETAILS = Buffer("details", u64, Space.SCRATCH, (MESSAGE_FIELDS,))
 
-# The argument pack begins with these words. The runtime chooses the random seed, and the device fills in the others.
+# The argument pack begins with these words. The runtime chooses the random seed, and the device fills in the others:
+# the address of scratch memory, the Python object that native code calls back, and the address of the device's own
+# record of the program.
 HEAD = (Word("scratch"), Word("host"), Word("seed"), Word("program"))
 
 
@@ -89,7 +91,10 @@ def short_axis(buffer: Buffer) -> int:
 
 
 def _numbered(head: Sequence[Word], kernel: Kernel, has_strides: Sequence[bool]) -> dict[Word, int]:
-    """Returns the position of each word in a row that holds `head`, the scalars, and then the words of each buffer."""
+    """Returns the position of each word in a row that holds `head`, the scalars, and then the words of each buffer.
+
+    `has_strides` says for each buffer whether the row has its strides, if the buffer is dynamic.
+    """
     words = [*head, *(node.attr for node in kernel.scalars)]
     for buffer, is_strided in zip(kernel.buffers, has_strides):
         words.append(Word("address", buffer))
@@ -123,8 +128,9 @@ class Interface:
     """
 
     def __init__(self, kernel: Kernel) -> None:
-        self.words = _numbered(HEAD, kernel, [True] * len(kernel.buffers))
+        self.words = _numbered(HEAD, kernel, [True] * len(kernel.buffers))  # The position of each word in the pack.
         graph = CallGraph(kernel.body)
+        # The arrays that the kernel reads, that it writes, and that it has atomics on.
         self.read = {buffer for code in graph for buffer in code.read if buffer.space is Space.GLOBAL}
         self.written = {buffer for code in graph for buffer in code.written if buffer.space is Space.GLOBAL}
         self.updated = {buffer for code in graph for buffer in code.updated if buffer.space is Space.GLOBAL}

@@ -81,7 +81,7 @@ class Module:
         return self._messages[number]
 
     def _make_schedule(self) -> Schedule:
-        """Runs the passes over the whole kernel, and makes a task of each part and of each function that is called."""
+        """Runs the passes over the whole kernel, splits it into tasks, and adds a task for each called function."""
         # A warm start runs no pass, and so should not wait for these imports.
         from quadrants_codegen.passes.outline import outline_large_regions
         from quadrants_codegen.passes.pipeline import KERNEL_PASSES
@@ -109,7 +109,8 @@ class Module:
                         body = outline_large_regions(body, self.lowering)
                     numbers[function] = add(body, Property.FUNCTION)
         used = [buffer for task in tasks for buffer in task.kernel.buffers if buffer.space is Space.SCRATCH]
-        log = self.target.print_buffers if self.interface.prints else ()  # The host expects it after the reply.
+        # The host expects the log of prints straight after the reply.
+        log = self.target.print_buffers if self.interface.prints else ()
         if self.lowering.stages is not None:
             seconds = time.perf_counter() - start
             text = "".join(f"# Task {number}\n{to_text(task.kernel)}" for number, task in enumerate(tasks))

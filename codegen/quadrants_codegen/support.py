@@ -83,11 +83,12 @@ def entry_of(target: Target, op: Op, type: Type, space: Space | None = None) -> 
     rules = {inner: target.rules[key_of(inner)] for inner in lowered}
     own = [rule for inner, rule in rules.items() if inner.op is op or inner.op.effect is Effect.UPDATE]
     needs = tuple(sorted({rule.needs for rule in rules.values()} - {"", TYPE_FEATURES.get(type)}))
+    # Legalising again without each feature shows whether a device that lacks it has another way.
     poorer = (entry_of(_lacking(target, feature), op, type, space) for feature in needs)
     fallback = next((entry for entry in poorer if entry.status != UNSUPPORTED), None)
     instructions = tuple(dict.fromkeys(rule.instruction for rule in own))
     if fallback and (fallback.status, fallback.instructions) == (status, instructions):
-        return fallback
+        return fallback  # The feature makes no difference that the table would show, so it is not listed.
     return SupportEntry(status, instructions, needs, fallback)
 
 
@@ -102,7 +103,7 @@ def library_entry(target: Target, kernels: Collection[Kernel]) -> SupportEntry:
         for node in walk_with_callees(kernel.body)
         if node.op.types or node.op.effect in ops.ACCESSES
     ]
-    different = {key_of(node): node for node in nodes}
+    different = {key_of(node): node for node in nodes}  # Nodes with the same key are legalised alike.
     try:
         lowered = list(walk(Legalizer(target).region(list(different.values()))))
     except Unsupported:
@@ -191,7 +192,10 @@ def _code(names: Iterable[str]) -> str:
 def _table(
     section: Section, columns: Mapping[str, tuple[Target, Space | None]], show: Callable[[SupportEntry], str]
 ) -> str:
-    """Returns the table of a section. The types for which an op has the same entries share a row."""
+    """Returns the table of a section. The types for which an op has the same entries share a row.
+
+    `columns` gives the target and the memory space under each heading, and `show` turns an entry into text.
+    """
     rows = [["Op", "Types", *columns]]
     if section.has_derivatives:
         rows[0].append("Derivative")

@@ -56,7 +56,11 @@ class Unsupported(Exception):
 
 
 def key_of(node: Node) -> Key:
-    """Returns the key of the rule that emits a node. Scratch memory uses the rules of global memory."""
+    """Returns the key of the rule that emits a node.
+
+    Scratch memory uses the rules of global memory, and a vector those of its element type. The key's type is that of
+    the last operand, since the first may be a `select`'s condition or a shuffle's lane.
+    """
     if node.op.effect in ops.ACCESSES:
         space = node.attr.space
         return node.op, node.attr.type, Space.GLOBAL if space is Space.SCRATCH else space
@@ -170,7 +174,7 @@ class Target(ABC):
     rules: Mapping[Key, Rule]  # A rule is left out if the device lacks the feature that it needs.
     decompositions: Sequence[Any] = ()  # `legalize` tries these before the shared decompositions.
     subgroup_size: int = 32
-    has_shuffles: bool = True  # Without them, a shuffle goes through memory and costs a barrier.
+    has_shuffles: bool = True  # Without a native shuffle, the value goes through memory and costs a barrier.
     max_block_dim: int = 1024
     shared_bytes: int = 48 << 10
     stack_bytes: int = 16 << 10  # The memory that one thread may use for the frames of recursive functions.

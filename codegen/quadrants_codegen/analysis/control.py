@@ -14,7 +14,7 @@ Arm = tuple[Node, int]
 def nodes_containing(region: Region, is_sought: Callable[[Node], bool]) -> set[Node]:
     """Returns the nodes within a region that satisfy `is_sought`, and all the nodes that enclose one of those."""
     found: set[Node] = set()
-    for node in reversed(list(walk(region))):
+    for node in reversed(list(walk(region))):  # In this order, a node comes after the nodes in its regions.
         if is_sought(node) or any(not found.isdisjoint(inner) for inner in node.regions):
             found.add(node)
     return found
@@ -38,7 +38,7 @@ def local_scopes(region: Region, counts: Callable[[Node], bool] = lambda access:
             for number, inner in enumerate(node.regions):
                 search(inner, (*path, (node, number)))
             if node.op.effect in ops.ACCESSES and node.attr.space is Space.LOCAL and counts(node):
-                common = scopes.get(node.attr, path)
+                common = scopes.get(node.attr, path)  # The scope is the common prefix of all the accesses' paths.
                 while path[: len(common)] != common:
                     common = common[:-1]
                 scopes[node.attr] = common

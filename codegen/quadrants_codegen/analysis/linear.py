@@ -49,6 +49,7 @@ class LinearForms(dict[Node, Linear]):
 
 def _parts(node: Node) -> list[tuple[Node, int]]:
     """Returns the operands of a linear op, each with its factor. The list is empty for any other op."""
+    # Unsigned and narrow integers may well be meant to wrap around, so they are not taken apart.
     if not node.args or not all(value.type.is_signed and value.type.bits >= 32 for value in (node, *node.args)):
         return []
     first, last = node.args[0], node.args[-1]

@@ -23,10 +23,14 @@ from quadrants_codegen.ir.types import Type
 # function that computes the value from the axis's index. Descriptions are only ever compared.
 Affine = tuple[int, Hashable]
 
+# A product with a constant is one-to-one only while it does not wrap around. That is assumed of an index if the factor
+# is below this limit, but not for a larger factor, as in a hash.
+_FACTOR_LIMIT = 256
+
 
 def communicates(loop: Node) -> bool:
     """Returns whether the loop's threads may observe each other's writes, so that none may be delayed or merged."""
-    used = {node.op for node in walk([loop])} - {ops.LANE_REDUCE}
+    used = {node.op for node in walk([loop])} - {ops.LANE_REDUCE}  # That op only combines registers.
     return ops.VOLATILE_LOAD in used or any(op.effect is Effect.SYNC for op in used)
 
 
@@ -45,16 +49,18 @@ class Sharing:
         self.communicates = communicates(loop)
         self.accesses = {buffer: nodes for buffer, nodes in accesses([loop]).items() if buffer.space is not Space.LOCAL}
         sees_old_values = any(node.op.effect is Effect.UPDATE for node in self.used)
-        # A loop that polls may be waiting for another launch, which may in turn be waiting for this loop's atomics. So
-        # no atomic may be delayed then.
         # A loop without an attribute is an inner serial loop, and may itself be the one that waits.
         inner_code = [loop] if loop.attr is None else loop.regions[0]
+        # A loop that polls may be waiting for another launch, which may in turn be waiting for this loop's atomics. So
+        # no atomic may be delayed then.
         self.polls = launches_overlap and sees_old_values and has_polling_loop(inner_code)
-        self.varies = varying_values(loop.regions[0], [loop])
+        self.varies = varying_values(loop.regions[0], [loop])  # The values that may differ between iterations.
         self.invariants: list[Node] = []  # The loop-invariant values that the loop computes, in program order.
         self.linear = LinearForms()
         self._alias_groups: dict[Buffer, dict[Node, list[Node]]] = {}
-        self._owned: dict[object, bool] = {}  # The answers of `owns` and `is_sole_writer`, for each alias group.
+        # The answers of `owns` and `is_sole_writer` for each alias group, which goes by its first access.
+        self._exclusive: dict[object, bool] = {}
+        # The values that identify the iteration. A `for` node is its own index, and None describes the index itself.
         self.affine: dict[Node, Affine] = {loop: (0, None)}
         for node in walk(loop.regions[0]):
             if node not in self.varies:
@@ -74,7 +80,9 @@ class Sharing:
             return (axis, (node.type, form)) if _widens(varying[0].type, node.type) else None
         if node.op is ops.ADD and _is_within_step(varying[0], node):
             return axis, form
-        scales = node.op is ops.MUL and any(arg.op is ops.CONST and 0 < abs(int(arg.attr)) < 256 for arg in node.args)
+        scales = node.op is ops.MUL and any(
+            arg.op is ops.CONST and 0 < abs(int(arg.attr)) < _FACTOR_LIMIT for arg in node.args
+        )
         if node.op in (ops.ADD, ops.SUB) or scales:
             operands = (form if arg in self.varies else _identity_of(arg) for arg in node.args)
             return axis, (node.op, *operands)
@@ -90,6 +98,7 @@ class Sharing:
             nodes = self.accesses[buffer]
             # A column holds the forms of all accesses' indices along one axis of the buffer.
             columns = [[self.linear[index] for index in column] for column in zip(*(node.indices for node in nodes))]
+            # Only a column whose indices are one invariant value plus constants can tell accesses apart.
             comparable = [
                 column
                 for column in columns
@@ -106,19 +115,20 @@ class Sharing:
         if Hint.OWNED in access.hints:
             return True
         group = self.alias_groups(access.attr)[access]
-        if group[0] not in self._owned:
+        if group[0] not in self._exclusive:
+            # Two iterations may differ along any one axis, so all must be separated. The loop has two bounds for each.
             is_apart = len(self.separated_axes(access.attr, group)) == len(self.loop.args) // 2
-            self._owned[group[0]] = is_apart and access.attr.space is not Space.SHARED
-        return self._owned[group[0]]
+            self._exclusive[group[0]] = is_apart and access.attr.space is not Space.SHARED
+        return self._exclusive[group[0]]
 
     def is_sole_writer(self, access: Node) -> bool:
         """Returns whether no other iteration can write the cell of an access, although others may read it."""
         group = self.alias_groups(access.attr)[access]
         key = group[0], "writes"
-        if key not in self._owned:
+        if key not in self._exclusive:
             is_apart = len(self.separated_axes(access.attr, list(filter(writes, group)))) == len(self.loop.args) // 2
-            self._owned[key] = is_apart and access.attr.space is not Space.SHARED
-        return self._owned[key]
+            self._exclusive[key] = is_apart and access.attr.space is not Space.SHARED
+        return self._exclusive[key]
 
     def separated_axes(self, buffer: Buffer, nodes: list[Node] | None = None) -> set[int]:
         """Returns the axes such that two iterations which differ along one of them never reach the same cell.

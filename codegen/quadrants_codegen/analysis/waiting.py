@@ -42,6 +42,7 @@ def waiting_loops(region: Region, peers: Peers = Peers.THREADS) -> dict[Node, li
     used = used_values(region)
     found = {}
     changes = [node for node in nodes if writes(node) and node.attr.space is not Space.LOCAL]
+    # The buffers in which an ordinary read can see a peer's write. See `Peers`.
     watched = {node.attr for node in changes if peers is Peers.BLOCK or node.op.effect is Effect.UPDATE}
     for loop in nodes:
         if not is_source_loop(loop):
@@ -71,10 +72,10 @@ def has_polling_loop(region: Region) -> bool:
 
 def may_communicate(nodes: list[Node]) -> bool:
     """Returns whether the nodes, which may come from several functions, could be part of a loop that waits."""
-    used = {arg for node in nodes for arg in node.args if arg.op.effect is Effect.UPDATE}
+    used_atomics = {arg for node in nodes for arg in node.args if arg.op.effect is Effect.UPDATE}
     if any(node.op in (ops.VOLATILE_LOAD, ops.GRID_FENCE) for node in nodes):
         return True
-    return any(atomic.attr.space is not Space.LOCAL and not _draws_ticket(atomic) for atomic in used)
+    return any(atomic.attr.space is not Space.LOCAL and not _draws_ticket(atomic) for atomic in used_atomics)
 
 
 def _reads_afresh(node: Node) -> bool:

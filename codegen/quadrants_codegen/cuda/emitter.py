@@ -21,6 +21,7 @@ class PtxEmitter(LlvmEmitter):
         super().__init__(lowering)
         self.task, self.block_dim = task, block_dim
         self.aliased = lowering.variant.aliased(task)
+        # The buffers whose contents may change while the task runs.
         self.changing = self.aliased | {node.attr for node in task.nodes() if writes(node)}
         if any(node.op is ops.GRID_FENCE for node in task.nodes()):  # A launch on another stream may publish data.
             self.changing = set(task.buffers)
@@ -55,9 +56,7 @@ class PtxEmitter(LlvmEmitter):
         return f'syncscope("{"block" if buffer.space is Space.SHARED else "device"}") monotonic'
 
     def metadata(self, buffer: Buffer, is_load: bool) -> str:
-        """Returns an access's metadata: its alias tag, and a mark that lets unchanging arrays use the
-        read-only cache.
-        """
+        """Returns an access's alias tag, and a mark that lets a load of an unchanging array use the read-only cache."""
         if buffer.space is not Space.GLOBAL:
             return ""
         tag = self.alias_tag(None if buffer in self.aliased else buffer)

@@ -4,7 +4,7 @@ PTX wants these lanes named in the instruction. `activemask` will not do, since 
 need not have reconverged. So the lanes vote wherever they diverge:
 
     if c:                  member_mask all; taken = ballot c
-        shuffle ...   ->   if c:
+        shuffle ...   =>   if c:
                                member_mask taken; shuffle ...
 
 A lane that jumps out of a branch, by `break` or `continue`, first goes to a *join* at the end of that branch. There
@@ -51,7 +51,7 @@ class _MemberMasks(Rewriter):
     def __init__(self, task: Region) -> None:
         super().__init__()
         self.with_warp_ops = nodes_containing(task, lambda node: node.op in _WARP_OPS)
-        self.followed: set[Node] = set()  # The nodes that have a warp op after them in their region.
+        self.before_warp_ops: set[Node] = set()  # The nodes that have a warp op after them in their region.
         self.escaping: set[Node] = set()  # Exits, and the branches between them and their loop.
         self.survey(task)
         # Where a lane that jumps meets the others. It is None in a loop without warp ops.
@@ -59,14 +59,14 @@ class _MemberMasks(Rewriter):
         self.state = slot("state", i32)  # Why a lane came to a join: `_RUNNING`, `_CONTINUED` or `_BROKE`.
 
     def survey(self, region: Region) -> None:
-        """Fills `followed` and `escaping` for a region and for all the regions within it."""
+        """Fills `before_warp_ops` and `escaping` for a region and for all the regions within it."""
         is_followed = False
         for node in reversed(region):
             for inner in node.regions:
                 self.survey(inner)
             children = [child for inner in node.regions for child in inner]
             if is_followed:
-                self.followed.add(node)
+                self.before_warp_ops.add(node)
             is_followed |= node in self.with_warp_ops
             if node.op.effect is Effect.EXIT or (node.op is ops.IF and not self.escaping.isdisjoint(children)):
                 self.escaping.add(node)
@@ -105,7 +105,7 @@ class _MemberMasks(Rewriter):
     def branch(self, node: Node, condition: Node) -> None:
         """Emits an `if` with a mask for each arm, and with a join if lanes may jump from it past a later warp op."""
         b, members, outer_join = self.b, self.members, self.join
-        rejoins = node in self.escaping and node in self.followed
+        rejoins = node in self.escaping and node in self.before_warp_ops
         with ExitStack() as regions:
             if rejoins:
                 self.join = Label()
@@ -118,15 +118,13 @@ class _MemberMasks(Rewriter):
                 self.members = b(ops.XOR, members, taken) if node in self.with_warp_ops else members
                 self.inline(node.regions[1])
         self.members, self.join = members, outer_join
-        if rejoins:
+        if rejoins:  # The lanes that have jumped drop out of the mask, and go on to the next join outwards.
             stays = b(ops.EQ, b.load(self.state), _RUNNING)
             self.members = self.vote(members, stays)
             b.exit_if(b(ops.NOT, stays), ops.LEAVE, outer_join)
 
     def loop(self, node: Node, args: tuple[Node, ...]) -> None:
-        """Emits a loop. If it has warp ops and its lanes may make different trips, they vote on staying in
-        each trip.
-        """
+        """Emits a loop. If it has warp ops and its lanes may make different trips, each trip votes on who stays."""
         b, body = self.b, node.regions[0]
         is_uniform = all(arg.op.effect is Effect.LEAF for arg in args) and self.escaping.isdisjoint(body)
         if node not in self.with_warp_ops or is_uniform:

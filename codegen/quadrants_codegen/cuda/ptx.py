@@ -63,7 +63,8 @@ def _optimise(module: Any, machine: Any, is_huge: bool) -> None:
         for name in _QUICK_PASSES:
             getattr(passes, f"add_{name}_pass")()
     passes.run(module, builder)
-    llvm.NewPassManager._dispose(passes)  # The `_dispose` that it inherits first does nothing, and leaks 45 KB.
+    # llvmlite's pass manager inherits a `_dispose` that does nothing before this one, and so would leak 45 KB.
+    llvm.NewPassManager._dispose(passes)
     passes.detach()
 
 
@@ -87,8 +88,9 @@ def _parse(text: str, machine: Any, context: Any) -> Any:
 
 
 def _linkable(bitcode: bytes, into: Any, context: Any) -> Any:
-    """Parses a library, and marks its functions so that linking takes only those in use, and inlined ones are
-    dropped.
+    """Parses a library, and prepares it to be linked into the module `into`.
+
+    With `linkonce_odr`, the linker takes only the functions that are in use, and LLVM drops those that it has inlined.
     """
     library = llvm.parse_bitcode(bitcode, context)
     library.triple, library.data_layout = into.triple, into.data_layout

@@ -93,6 +93,7 @@ def _shuffle(e: PtxEmitter, node: Node, args: list[str]) -> str:
     if (bits := node.args[0].type.bits) != 32:
         lane = "i32 " + e.assign(f"{'zext' if bits < 32 else 'trunc'} {lane} to i32")
     function = f"llvm.nvvm.shfl.sync.idx.{suffix(node.type)}"
+    # The last operand is the highest lane that may be named, which lets the shuffle span the whole warp.
     return e.call(type, function, e.members, f"{type} {args[1]}", lane, "i32 31")
 
 
@@ -136,7 +137,8 @@ LIBDEVICE: dict[Key, Rule] = {
     for type, suffix in ((f32, "f"), (f64, ""))
 }
 
-# The PTX instruction that each shared LLVM rule compiles to. `{t}` is the PTX type, and `{b}` is its width.
+# The PTX instruction that each shared LLVM rule compiles to. `{t}` is the PTX type, and `{b}` is its width. PTX counts
+# bits only in integers of 32 or 64 bits, which are `INTEGERS[4:]`, so the narrower ones are decomposed.
 _MNEMONICS: list[tuple[Op, tuple[Type, ...], str]] = [
     (ops.POPCNT, INTEGERS[4:], "popc.b{b}"),
     (ops.CLZ, INTEGERS[4:], "clz.b{b}"),

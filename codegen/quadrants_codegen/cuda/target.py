@@ -15,13 +15,13 @@ from quadrants_codegen.passes.legalize import legalize
 from quadrants_codegen.target import Lowering, Unsupported
 
 OLDEST_CAPABILITY = min(PTX_VERSIONS)
-MAX_PARAMETER_BYTES = 32764
+MAX_PARAMETER_BYTES = 32764  # CUDA's limit on the parameters of a kernel.
 
 
 class CudaTarget(GpuTarget):
     """Compiles tasks to PTX for one compute capability.
 
-    A GPU that is newer than LLVM gets PTX for the newest capability that LLVM knows, which its driver also compiles.
+    A GPU that is newer than LLVM gets PTX for the newest capability that LLVM knows. Its driver compiles that too.
     """
 
     name = "cuda"

@@ -1,7 +1,7 @@
 """Warp aggregation: combines the atomics of neighbouring lanes that name the same cell, and makes only one of them.
 
     parallel i, j:                      parallel i, j:
-        atomic_add o[i], m[i, j]   ->       total = the sum of m[i, j] over this lane's run, by shuffles
+        atomic_add o[i], m[i, j]   =>       total = the sum of m[i, j] over this lane's run, by shuffles
                                             if this lane is the last of its run: atomic_add o[i], total
 
 A *run* is a sequence of a subgroup's lanes that reach the atomic together and name one cell. Inactive lanes between
@@ -55,6 +55,7 @@ def _along_rows(sharing: Sharing) -> dict[Node, Op]:
     read_only: set[Buffer] = {buffer for buffer, nodes in sharing.accesses.items() if not any(map(writes, nodes))}
 
     def is_function(node: Node) -> bool:
+        """Returns whether a node that is not pure likely has one value along the last axis, if its operands do."""
         if node.op is ops.INDEX:
             return bool(node.attr < len(axes(loop)) - 1)
         return node.op is ops.FOR or (node.op is ops.LOAD and node.attr in read_only)
@@ -84,6 +85,7 @@ class _Aggregator(Rewriter):
         b = self.b
         *indices, total = (Term(b, arg) for arg in args)
         lane = Term(b, b.emit(ops.LANE, i32))
+        # These masks have a bit for each lane: this lane, all the active lanes, and those below it and above it.
         own = lane.constant(1, self.mask_type) << lane.cast(self.mask_type)
         present = self.ballot(lane.constant(True, u1))
         below, above = present & (own - 1), present & ~(own + (own - 1))
@@ -95,12 +97,13 @@ class _Aggregator(Rewriter):
                 continues &= self.shuffle(previous, index).eq(index)
         continuing = self.ballot(continues)
         combined = slot("combined", node.type)
-        # This is the usual case if rows are long.
+        # If every lane but lane 0 continues a run, the whole subgroup is one run. That is usual if rows are long.
         with b.when(continuing.eq((1 << self.width) - 2).node) as is_one_run:
             b.store(combined, self.over_subgroup(self.chosen[node], total, lane).node)
         with b.otherwise(is_one_run):
             b.store(combined, self.over_run(self.chosen[node], total, lane, continues.select(previous, -1)).node)
-        with b.when((continuing & above & (0 - above)).eq(0).node):  # This holds in the last lane of each run.
+        # `above & -above` is the nearest active lane above this one. This lane ends its run unless that one continues.
+        with b.when((continuing & above & (0 - above)).eq(0).node):
             self.copy(node, (*args[:-1], b.load(combined)))
         return None
 

@@ -5,7 +5,7 @@ A driver reserves a kernel's stack frame for every thread that the GPU can hold,
 number in the grid, and limits the loop to as many blocks as have room. The new axis is the last, so that accesses
 coalesce as those to local memory do:
 
-    local a[1000]; a[k] = x   ->   scratch a[1000, threads]; a[k, thread] = x
+    local a[1000]; a[k] = x   =>   scratch a[1000, threads]; a[k, thread] = x
 
 Ensures: at most `LARGEST_FRAME` bytes of a task's arrays stay local.
 """
@@ -30,6 +30,7 @@ _KERNEL_BYTES = 256 << 20
 
 @compiler_pass(requires=[Property.LOGICAL])
 def move_large_frames(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Moves the largest arrays of each parallel loop, and those of the serial code, which need no axis for threads."""
     serial = arrays_in(kernel.body, Space.LOCAL)  # The arrays that belong to one parallel loop are taken out below.
     if bytes_of(serial) <= LARGEST_FRAME:
         return kernel
@@ -87,7 +88,7 @@ class _FrameMover(Rewriter):
         if node.op.effect not in ops.ACCESSES or node.attr not in self.moved_to:
             return self.copy(node, args)
         home, rank = self.moved_to[node.attr], len(node.attr.shape)
-        if len(home.shape) == rank:
+        if len(home.shape) == rank:  # The array belongs to serial code.
             return b.emit(node.op, node.type, args, home, node.hints)
         args = (*args[:rank], self.thread, *args[rank:])
         # No other thread reaches this thread's column, so atomic and volatile accesses can be plain.

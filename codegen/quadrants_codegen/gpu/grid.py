@@ -67,7 +67,7 @@ class Grid(NamedTuple):
                 word, bits, is_signed = operands
                 value = words[word]
                 if is_signed:
-                    value -= value >> (bits - 1) << bits
+                    value -= value >> (bits - 1) << bits  # The word is zero-extended, so this extends its sign.
                 values.append(value)
             else:
                 values.append(_ESTIMATES[name](*[values[operand] for operand in operands]))
@@ -100,22 +100,26 @@ def plan_grid(task: Region, lowering: Lowering) -> Grid:
     waits = communicates(loop)
     if waits and loop.attr.most_blocks:
         # A block may then run several groups of iterations, so the device must start no more blocks than it holds at
-        # once.
+        # once. That is what it does for a grid without steps.
         known = False
     return Grid(block_dim, tuple(steps) if known else (), waits)
 
 
 def _add_steps(node: Node, steps: list[Step], done: dict[Node, int | None], lowering: Lowering) -> int | None:
-    """Appends the steps that compute `node`, and returns the last one's number, or None if the host cannot do it."""
+    """Appends to `steps` those that compute `node`. Returns the last one's number, or None if the host cannot do it.
+
+    `done` records the answer for each node, so that a value with several uses is computed once.
+    """
     if node not in done:
-        step: Step = (None,)
+        step: Step = (None,)  # A None in a step marks it as unknown, and so each step that uses it.
         if node.type.is_float:
             pass
         elif node.op is ops.CONST:
             step = ("const", int(node.attr))
         elif node.op is ops.ARGUMENT:
             step = ("argument", lowering.words[node.attr], node.type.bits, node.type.is_signed)
-        elif node.op is ops.SELECT and Hint.RARE in node.hints:  # The loop is skipped only now and then.
+        # Such a `select` empties the loop after a failure or a `leave`. The estimate takes the usual bound.
+        elif node.op is ops.SELECT and Hint.RARE in node.hints:
             return _add_steps(node.args[2], steps, done, lowering)
         elif node.op.name in _ESTIMATES:
             step = (node.op.name, *(_add_steps(arg, steps, done, lowering) for arg in node.args))

@@ -6,7 +6,7 @@ iteration, and other threads may have failed an assertion or ended early. So a t
 wanted to jump to.
 
     if c: continue        if not parked: (if c: parked = True)
-    barrier          ->   barrier
+    barrier          =>   barrier
     work()                if not parked: work()
 
 `_JumpLowerer` first turns all divergent control flow around barriers into `leave`. `_PhaseMasker` then turns each such
@@ -43,7 +43,7 @@ class Lockstep:
 
     def __init__(self) -> None:
         self.vote_cells = Buffer("votes", u32, Space.SHARED, (2,))
-        self.votes_held = slot("votes_held", u32)
+        self.votes_held = slot("votes_held", u32)  # How many votes the block has held so far.
         self.has_votes = False
 
     def body(self, body: Region) -> Region:
@@ -97,7 +97,8 @@ class _JumpLowerer(Rewriter):
     def __init__(self, body: Region) -> None:
         super().__init__()
         self.with_barriers = _with_barriers(body)
-        self.varying = set(walk(body))  # A loop's index is found to be uniform only once the loop is rewritten.
+        # The values that may differ between a block's threads. `visit` takes out those that it finds to be uniform.
+        self.varying = set(walk(body))
         # The labels that `break` and `continue` go to. It is None in a loop without barriers, which keeps its exits.
         self.exits: tuple[Label, Label] | None = None
         self.may_be_idle = False  # Whether a whole block may come here parked.
@@ -171,7 +172,7 @@ class _PhaseMasker(Rewriter):
         self.carrier = Carrier(self, body, lambda value: slot("saved", value.type))
         # The number of the labelled region at whose end the thread resumes, or 0 if the thread is not parked.
         self.parked = slot("parked", i32)
-        self.numbers: dict[Label, int] = {}
+        self.numbers: dict[Label, int] = {}  # The number of each labelled region that holds a barrier, from 1.
         self.masked: set[Node] = set()  # The values that parked threads do not compute.
         self.end_of_phase = Label()
 
@@ -184,7 +185,7 @@ class _PhaseMasker(Rewriter):
                 phase = []
                 self.construct(node)
             elif node.op.effect in (Effect.PURE, Effect.POSITION) and self.masked.isdisjoint(node.args):
-                self.inline([node])
+                self.inline([node])  # Parked threads compute it too, since it may be a bound or a condition below.
             else:
                 phase.append(node)
                 self.masked.add(node)
@@ -200,7 +201,7 @@ class _PhaseMasker(Rewriter):
         if node.op is ops.LABELLED:
             number = self.numbers[node.attr] = len(self.numbers) + 1
             self.emit_for_all(node.regions[0])
-            parked = b.load(self.parked)
+            parked = b.load(self.parked)  # The threads that have left this region go back to work here.
             b.store(self.parked, b(ops.SELECT, b(ops.EQ, parked, number), 0, parked))
         elif node.op is ops.LOOP:
             with b.loop():
@@ -208,7 +209,7 @@ class _PhaseMasker(Rewriter):
                 self.emit_for_all(node.regions[0])
         elif node.op is ops.BLOCK_BARRIER:
             b.emit(node.op, attr=node.attr)
-        else:
+        else:  # This is an `if` or a `for` whose operands are the same in the whole block.
             with b.nested(node.op, tuple(self.values.get(arg, arg) for arg in node.args)) as self.values[node]:
                 pass
             for old, new in zip(node.regions, self.values[node].regions):

@@ -1,7 +1,7 @@
 """Rewrites `parallel` as a grid-stride loop, in which each thread steps through the iterations by the grid's size.
 
     parallel i in 0..n:        i = block_index * block_dim + thread
-        body(i)           ->   while i < n: body(i); i += block_count * block_dim
+        body(i)           =>   while i < n: body(i); i += block_count * block_dim
 
 Neighbouring threads take neighbouring iterations, so that accesses coalesce. Any number of blocks gives the right
 answer.
@@ -57,8 +57,8 @@ def _suits_columns(loop: Node) -> bool:
 class _GridStrideLoop(Rewriter):
     """Replaces the parallel loop by one of three forms of grid-stride loop: plain, by columns or by blocks."""
 
-    iteration: Node
-    indices: list[Node]
+    iteration: Node  # The number of the current iteration, as a u64.
+    indices: list[Node]  # The loop's indices in that iteration.
 
     def __init__(self, block_dim: int, outer_buffers: Container[Buffer], keeps_columns: bool) -> None:
         super().__init__()
@@ -75,10 +75,11 @@ class _GridStrideLoop(Rewriter):
         b = self.b
         self.begins, self.extents = args[::2], extents_of(b, args)
         self.total = b.cast(count_iterations(b, args, self.extents), u64)
+        # `first` is this block's first iteration, and `stride` is the number of threads in the grid.
         first, stride = (b(ops.MUL, b.cast(b.emit(op, i32), u64), self.block_dim) for op in (BLOCK_INDEX, BLOCK_COUNT))
         if node.attr.most_blocks:  # The host may start more blocks than this, if it cannot count the iterations.
             stride = b(ops.MIN, stride, node.attr.most_blocks * self.block_dim)
-            first = b(ops.SELECT, b(ops.LT, first, stride), first, self.total)
+            first = b(ops.SELECT, b(ops.LT, first, stride), first, self.total)  # A surplus block starts at the end.
         shares_memory = any(buffer not in self.outer_buffers for buffer in arrays_in([node], Space.SHARED))
         if shares_memory or any(inner.op is ops.BLOCK_BARRIER for inner in walk([node])):
             self.by_blocks(node, first, stride, shares_memory)
@@ -107,6 +108,8 @@ class _GridStrideLoop(Rewriter):
         """
         b, type = self.b, bounds[0].type
         columns = b.cast(count_iterations(b, bounds[2:], self.extents[1:]), u64)
+        # `rows` is how many whole steps of the first axis the grid covers at once. The division is a 32-bit one, which
+        # is far quicker.
         threads, width = (b.cast(b(ops.MIN, count, u32.highest), u32) for count in (stride, columns))
         rows = b.cast(b(ops.MAX, b(ops.QUOTIENT, threads, b(ops.MAX, width, 1)), 1), u64)
         rows = b(ops.MIN, b(ops.MIN, rows, type.highest), b.cast(self.extents[0], u64))
@@ -119,13 +122,17 @@ class _GridStrideLoop(Rewriter):
                 b.exit_if(b.load(is_done))
                 self.iteration, self.indices = b.load(iteration), [b.load(row), *others]
                 b.store(iteration, b(ops.ADD, self.iteration, covered))
+                # This tests `end <= row + step`, in a form that cannot wrap.
                 b.store(is_done, b(ops.LE, b(ops.SUB, bounds[1], step), self.indices[0]))
                 # This sum may wrap in the last trip, but then nothing uses it.
                 b.store(row, b(ops.ADD, self.indices[0], step, hints=(Hint.NO_WRAP,)))
                 self.inline(loop.regions[0])
 
     def by_blocks(self, loop: Node, first: Node, stride: Node, shares_memory: bool) -> None:
-        """Emits a loop whose trips all threads of a block make together, also those that have no iteration left."""
+        """Emits a loop whose trips all threads of a block make together, also those that have no iteration left.
+
+        `shares_memory` says whether the body has shared arrays of its own.
+        """
         b, lockstep = self.b, Lockstep()
         position = b.variable("first_iteration", first)
         with b.into([]) as rounds, b.loop():

@@ -3,7 +3,7 @@
 A record is the number of its message plus one, followed by the bits of each field. A record that does not fit is
 counted in `DROPPED` instead, and a zero marks where the log ended.
 
-    print "x is {}", x   ->   at = atomic_add RESERVED, 2; LOG[at] = number + 1; LOG[at + 1] = bits of x
+    print "x is {}", x   =>   at = atomic_add RESERVED, 2; LOG[at] = number + 1; LOG[at + 1] = bits of x
 
 Requires: atomics relaxed.
 Ensures: no `print` remains.
@@ -25,7 +25,7 @@ LOG_WORDS = 1 << 20
 RESERVED = Buffer("log_reserved", u32, Space.SCRATCH)
 DROPPED = Buffer("log_dropped", u32, Space.SCRATCH)
 LOG = Buffer("log", u64, Space.SCRATCH, (LOG_WORDS,))
-COUNTER_BYTES = 16
+COUNTER_BYTES = 16  # The two counters together, since each buffer in scratch memory is padded to 8 bytes.
 
 
 @compiler_pass(requires=[Property.TASK, Property.LOGICAL])
@@ -44,6 +44,8 @@ def read_log(find_message: Callable[[int], Message], words: Sequence[int]) -> It
 
 
 class _PrintLowerer(Rewriter):
+    """The rewriter behind `lower_prints`. Each `print` reserves its words of the log with one atomic."""
+
     def __init__(self, lowering: Lowering) -> None:
         super().__init__()
         self.lowering = lowering

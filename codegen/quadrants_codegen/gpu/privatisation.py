@@ -3,7 +3,7 @@
 In a histogram, many threads make atomics on a few cells of global memory. Atomics on shared memory are much cheaper:
 
     parallel i:                         clear `copy`; barrier
-        atomic_add bins[x[i]], 1   ->   parallel i: atomic_add copy[x[i]], 1
+        atomic_add bins[x[i]], 1   =>   parallel i: atomic_add copy[x[i]], 1
                                         barrier; for each changed cell k: atomic_add bins[k], copy[k]
 
 Requires: atomics relaxed.
@@ -63,7 +63,10 @@ def privatise_in_shared(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _accumulating_op(array: Buffer, nodes: list[Node], sharing: Sharing, lowering: Lowering) -> Op | None:
-    """Returns the one op by which the loop updates the array, or None if a private copy would be wrong or useless."""
+    """Returns the one op by which the loop updates the array, or None if a private copy would be wrong or useless.
+
+    `nodes` are all of the task's accesses to the array, and none may be outside the loop.
+    """
     op, rules = combining_op(nodes[0]), lowering.target.rules
     if not op or array.space is Space.SHARED or nodes != sharing.accesses.get(array) or not array.shape:
         return None
@@ -72,6 +75,7 @@ def _accumulating_op(array: Buffer, nodes: list[Node], sharing: Sharing, lowerin
     # An array that is indexed by the loop's index is as long as the loop, so few iterations share a cell.
     if any(index in sharing.affine for node in nodes for index in node.indices):
         return None
+    # With a compare-and-swap of the right width, every atomic can be legalised in shared memory.
     has_atomics = array.type.bits >= 32 and (ops.ATOMIC_CAS, unsigned(array.type.bits), Space.SHARED) in rules
     return op if has_atomics else None
 

@@ -15,7 +15,7 @@ from quadrants_codegen.target import Lowering, compiler_pass
 def reduce_in_blocks(kernel: Kernel, lowering: Lowering) -> Kernel:
     """Combines the totals of a block's subgroups in shared memory, so that a block makes one atomic for each total.
 
-        t = lane_reduce x   ->   parts[subgroup] = lane_reduce x; barrier
+        t = lane_reduce x   =>   parts[subgroup] = lane_reduce x; barrier
                                  t = sum(parts) if thread == 0 else 0
 
     Requires: each `lane_reduce` after the parallel loop was made by `relax_atomics`. Its result then goes to an atomic
@@ -60,18 +60,20 @@ class _BlockReducer(Rewriter):
 
 @compiler_pass(requires=[Property.TASK])
 def lower_lane_reductions(kernel: Kernel, lowering: Lowering) -> Kernel:
-    """Rewrites `lane_reduce` as a butterfly of shuffles.
+    """Rewrites `lane_reduce` as a butterfly of shuffles, in which each step combines lanes that differ in one bit.
 
-        t = lane_reduce x   ->   t = x; for bit in 16, 8, 4, 2, 1: t += shuffle(lane ^ bit, t)
+        t = lane_reduce x   =>   t = x; for bit in 16, 8, 4, 2, 1: t += shuffle(lane ^ bit, t)
 
     Requires: parallel loops not yet lowered.
     """
     if not any(node.op is ops.LANE_REDUCE for node in kernel.nodes()):
         return kernel
-    return _Butterflies(lowering.target.subgroup_size, block_dim_of(kernel.body, lowering)).kernel(kernel)
+    return _LaneReductionLowerer(lowering.target.subgroup_size, block_dim_of(kernel.body, lowering)).kernel(kernel)
 
 
-class _Butterflies(Rewriter):
+class _LaneReductionLowerer(Rewriter):
+    """The rewriter behind `lower_lane_reductions`. `width` is the number of lanes in a subgroup."""
+
     def __init__(self, width: int, block_dim: int) -> None:
         super().__init__()
         self.width, self.block_dim = width, block_dim

@@ -3,7 +3,7 @@
 On a GPU, serial code before or after a parallel loop costs a launch of its own. Here the pass saves two launches:
 
     total = 0.0
-    parallel i: total += x[i]   ->   parallel i: result += x[i]
+    parallel i: total += x[i]   =>   parallel i: result += x[i]
     result = total
 
 Requires: slots forwarded.
@@ -20,6 +20,7 @@ from quadrants_codegen.target import Lowering, compiler_pass
 
 @compiler_pass(requires=[Property.LOGICAL])
 def accumulate_in_results(kernel: Kernel, lowering: Lowering) -> Kernel:
+    """Moves each slot that a parallel loop writes, and whose final value a result gets, into that result's cell."""
     if not kernel.results:
         return kernel
     uses, outermost = accesses(kernel.body), set(kernel.body)
@@ -31,7 +32,7 @@ def accumulate_in_results(kernel: Kernel, lowering: Lowering) -> Kernel:
         if load.op is not ops.LOAD or not load.attr.is_slot or load.attr not in shared or load.attr in result_cells:
             continue
         nodes = uses[load.attr]
-        if any(map(writes, nodes[nodes.index(load) :])):
+        if any(map(writes, nodes[nodes.index(load) :])):  # A later write to the slot would change the result.
             continue
         result_cells[load.attr] = store.attr, store.indices
         dropped.add(store)
@@ -42,9 +43,7 @@ def accumulate_in_results(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 def _sole_stores(nodes: list[Node], outermost: set[Node]) -> list[Node]:
-    """Returns a result's accesses if all are unconditional stores to distinct, constant cells. Otherwise
-    returns none.
-    """
+    """Returns a result's accesses if all are unconditional stores to distinct, constant cells, and otherwise []."""
     if any(node.op is not ops.STORE or node not in outermost for node in nodes):
         return []
     if any(index.op is not ops.CONST for node in nodes for index in node.indices):

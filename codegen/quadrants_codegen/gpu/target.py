@@ -30,9 +30,14 @@ class GpuTarget(Target):
     print_buffers = (RESERVED, DROPPED, LOG)
     local_bytes: int  # The limit on the local arrays of one thread.
     kernel_passes: tuple[Pass, ...] = (accumulate_in_results,)
-    legalizing_passes: tuple[Pass, ...] = (legalize,)
+    legalizing_passes: tuple[Pass, ...] = (legalize,)  # A subclass may add its own passes around `legalize`.
 
     def compile(self, task: Kernel, lowering: Lowering) -> Code:
+        """Lowers one task and emits its code.
+
+        The grid is planned between two runs of passes, since the second adds shuffles and volatile loads that
+        `plan_grid` would take for communication between iterations.
+        """
         task = lowering.run(
             task, relax_atomics, reduce_in_blocks, privatise_in_shared, lower_failures, lower_reports, lower_exits
         )
@@ -43,7 +48,7 @@ class GpuTarget(Target):
             lower_prints,
             lower_lane_reductions,
             lower_parallel,
-            lower_exits,
+            lower_exits,  # `lower_parallel` may have made labelled regions again.
             lower_layouts,
             split_constants,
             *self.legalizing_passes,

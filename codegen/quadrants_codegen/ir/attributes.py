@@ -60,8 +60,8 @@ class Buffer:
     strides: tuple[int, ...] | None = None  # In elements.
     of: "Buffer | None" = None  # If this is set, the buffer is a view of that buffer's memory as another type.
     # If this is set, the buffer is one member of a row-major array of records, and this is the distance between
-    # records, in elements. The axes whose extents come with the launch run over the records, so the strides follow from
-    # the extents.
+    # records, in elements. The leading axes, whose extents come with the launch, run over the records, and the others
+    # lie within one record. So the strides follow from the extents.
     pitch: int | None = None
 
     def __post_init__(self) -> None:
@@ -171,7 +171,7 @@ def iteration_line(notes: Sequence[Message]) -> Message:
 
     The line has the fields of all the notes, in order. It is empty if there are no notes.
     """
-    listed = [part for note in notes for part in (", ", *note.parts)][1:]
+    listed = [part for note in notes for part in (", ", *note.parts)][1:]  # The slice drops the first comma.
     return Message(("\nThis happened in the iteration with ", *listed, ".") if notes else ())
 
 

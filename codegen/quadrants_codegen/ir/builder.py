@@ -49,6 +49,7 @@ class Builder:
 
     def emit(self, op: Op, type: Type = void, args: tuple[Node, ...] = (), attr: Any = None, hints: Hints = ()) -> Node:
         """Emits a node that holds no regions, and returns it. If the op folds, it returns an existing value."""
+        # Most nodes cannot fold, and this quick test spares them the call.
         if op.effect is _PURE and (args[0].op is _CONST or args[-1].op is _CONST or op in _FOLD_WITHOUT_CONSTANTS):
             if known := _fold(op, type, args):
                 return known
@@ -58,11 +59,9 @@ class Builder:
 
     def rematerialise(self, value: Node) -> Node:
         """Emits the whole computation of a value again. The value must follow from leaves by pure ops alone."""
-        return (
-            self.emit(value.op, value.type, tuple(map(self.rematerialise, value.args)), value.attr)
-            if value.args
-            else value
-        )
+        if not value.args:
+            return value
+        return self.emit(value.op, value.type, tuple(map(self.rematerialise, value.args)), value.attr)
 
     def cast(self, value: Node, type: Type) -> Node:
         return self.emit(ops.CAST, type, (value,))
@@ -170,6 +169,7 @@ def _fold(op: Op, type: Type, args: tuple[Node, ...]) -> Node | None:
             operands.append(type)
         with np.errstate(all="ignore"):
             return const(type, op.evaluate(*operands))
+    # What remains are identities such as `x + 0` and `x * 0`, which are written for a constant on the right.
     if first.op is ops.CONST and op in _COMMUTATIVE:
         first, last = last, first
     if type.is_float:  # Only adding -0.0 leaves every float unchanged: adding 0.0 turns -0.0 into 0.0.

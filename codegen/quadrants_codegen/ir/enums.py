@@ -7,7 +7,7 @@ _Enum = TypeVar("_Enum", bound=type[enum.Enum])
 
 
 def fast_enum(enumeration: _Enum) -> _Enum:
-    """A class decorator that lets members be fetched and hashed without running Python code.
+    """Decorates an enumeration, so that its members are fetched and hashed without running Python code.
 
     Otherwise Python 3.11 calls a Python function to fetch a member, and every version calls one to hash it.
     """

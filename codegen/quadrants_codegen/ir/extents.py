@@ -18,7 +18,7 @@ def extents_of(b: Builder, bounds: Sequence[Node]) -> list[Node]:
     """Emits the length of each axis, as an i64. `bounds` holds the begin and the end of each axis in turn."""
     extents = []
     for begin, end in zip(bounds[::2], bounds[1::2]):
-        length = b(ops.SUB, b.cast(end, u64), b.cast(begin, u64))
+        length = b(ops.SUB, b.cast(end, u64), b.cast(begin, u64))  # A u64 holds it exactly if begin < end.
         if may_saturate((begin, end)):
             length = b(ops.MIN, length, MOST_ITERATIONS)
         extents.append(b(ops.SELECT, b(ops.LT, begin, end), b.cast(length, i64), 0))
@@ -29,7 +29,7 @@ def count_iterations(b: Builder, bounds: Sequence[Node], extents: Sequence[Node]
     """Emits the saturated product of `extents`, as an i64. They must be those that `extents_of` gave for `bounds`."""
     total = const(i64, 1)
     for axis, extent in enumerate(extents):
-        if axis and may_saturate(bounds[: 2 * axis + 2]):
+        if axis and may_saturate(bounds[: 2 * axis + 2]):  # These are the bounds of this axis and the earlier ones.
             total = _saturating_product(b, total, extent)
         else:
             total = b(ops.MUL, total, extent)

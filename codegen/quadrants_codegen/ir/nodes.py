@@ -171,8 +171,7 @@ def slot(name: str, type: Type) -> Buffer:
 # The type of an argument, by the role of its word. An argument with the role "scalar" may have any type.
 WORD_TYPES = {
     "address": u64,  # The address of a buffer's first element.
-    # The length of an axis.
-    "extent": i64,
+    "extent": i64,  # The length of an axis.
     "stride": i64,  # The stride of an axis, in elements.
     "seed": u64,  # This differs between launches that draw random numbers.
     "first_message": u32,  # The kernel's number for the task's first message.
@@ -324,6 +323,7 @@ def free_values(region: Region) -> list[Node]:
 
 def is_source_loop(node: Node) -> bool:
     """Returns whether a node is a serial loop that the program wrote, as opposed to one that a pass has made."""
+    # A serial loop has an attribute only if a target has made it, as the CPU does for a row.
     return node.op in ops.LOOPS and node.attr is None and _GENERATED_LOOPS.isdisjoint(node.hints)
 
 

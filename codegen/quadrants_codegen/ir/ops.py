@@ -84,6 +84,7 @@ def access(name: str, effect: Effect, arity: int, types: tuple[Type, ...] = (), 
 
 
 def _truncated_quotient(a: Any, b: Any) -> Any:
+    """Divides towards zero. NumPy rounds down, which gives 1 less if the quotient is negative and not whole."""
     return a // b + type(a)(a % b != 0 and (a < 0) != (b < 0))
 
 
@@ -277,7 +278,8 @@ LANE = Op("lane", Effect.POSITION, 0, (void,), i32)  # The thread's position in 
 SHUFFLE = Op("shuffle", Effect.SYNC, 2, NUMBERS)  # (lane, value): gives the value that the thread in that lane has.
 # (condition): gives a bit for each lane that reaches the op together with this one, and whose condition holds.
 BALLOT = Op("ballot", Effect.SYNC, 1, (u1,), u64)
-# (value): combines the values of all lanes by the op in `attr`. Every lane must take part, and lane 0 gets the result.
+# (value): combines the values of all lanes by the op in `attr`. Every lane must take part, and only lane 0 is sure to
+# get the result.
 LANE_REDUCE = Op("lane_reduce", Effect.SYNC, 1, NUMBERS, attribute=(Op,))
 # A barrier waits for the other threads of the subgroup or the block. A block barrier that has a message is checked: it
 # fails with that message if only some threads reach it.

@@ -65,6 +65,7 @@ def _split(text: str) -> list[list[TokenLine]]:
     has_header = False
     texts = text.split("\n")
     for line in (TokenLine(number, each) for number, each in enumerate(texts, 1)):
+        # A declaration or a header begins a new group if the current group has its kernel's header already.
         if line.tokens and not line.indent and line.next != "function":
             if has_header:
                 kernels.append([])
@@ -87,7 +88,7 @@ def _source_name(name: str) -> str:
 def _attribute_classes() -> Iterator[type]:
     """Yields the dataclasses that some op accepts as its attribute, with their subclasses."""
     pending = [kind for op in ops.BY_NAME.values() for kind in op.attribute if kind is not object]
-    for kind in pending:
+    for kind in pending:  # The list grows.
         if kind.__module__ != "builtins":
             pending += kind.__subclasses__()
             if dataclasses.is_dataclass(kind):
@@ -307,6 +308,7 @@ class _Parser:
     # ------------------------------------------------------------ attributes
 
     def attribute(self) -> Any:
+        """Parses an attribute, or one item within an attribute. The next token tells which kind it is."""
         line = self.line
         if line.kind == "number":
             return self.number()
@@ -344,7 +346,7 @@ class _Parser:
         args, keywords = [], {}
 
         def member() -> None:
-            is_keyword = len(line.tokens) >= 2 and line.tokens[-2][1] == "="
+            is_keyword = len(line.tokens) >= 2 and line.tokens[-2][1] == "="  # That is the token after the next.
             if is_keyword:
                 name = line.take()
                 line.expect("=")

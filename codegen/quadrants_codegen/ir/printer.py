@@ -37,7 +37,7 @@ class _Printer:
     def __init__(self, canonical: bool, marked: Node | None) -> None:
         self.canonical, self.marked = canonical, marked
         self.names: dict[Any, str] = {}
-        self.counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()  # How many names have been made from each stem.
         self.declarations: list[str] = []
         self.functions: list[Function] = []
         self.lines: list[str] = []
@@ -88,7 +88,7 @@ class _Printer:
     def leaf(self, node: Node) -> str:
         """Returns the text of an operand that has no name yet, which in valid IR is a constant or an argument."""
         if node.op is ops.CONST:
-            is_nan = node.attr != node.attr
+            is_nan = node.attr != node.attr  # A NaN is printed with its bits, since NaNs differ in sign and payload.
             value = f"nan {node.type.to_bits(node.attr):#x}" if is_nan else node.attr.item()
             text = f"{node.type}({value})"
         elif node.op is not ops.ARGUMENT:
@@ -126,6 +126,7 @@ class _Printer:
         return repr(attr)
 
     def region(self, region: Region, indent: str) -> None:
+        """Appends a line for each node. Every kernel is printed for its cache key, so common lookups are inlined."""
         names = self.names
         line = None  # The source line that the latest comment has named.
         for node in region:

@@ -40,6 +40,7 @@ class Rewriter:
         """Emits `node` unchanged, but with the operands `args` and with its regions rewritten."""
         if not node.regions:
             return self.b.emit(node.op, node.type, args, node.attr, node.hints)
+        # The copy is recorded before its regions are rewritten, since the body of a `for` uses it as the index.
         made = self.values[node] = Node(node.op, node.type, args, node.attr, (), node.position, node.hints)
         self.b.region.append(made)
         made.regions = tuple(self.region(region) for region in node.regions)
@@ -52,7 +53,7 @@ class Rewriter:
             if b.region and b.region[-1].op.effect is _EXIT:
                 break
             b.position = node.position
-            args = node.args
+            args = node.args  # An operand without a replacement, such as a leaf, stays as it is.
             if len(args) == 2:  # Most nodes have one operand or two, and `map` takes longer than the lookups.
                 args = find(args[0], args[0]), find(args[1], args[1])
             elif args:
@@ -82,7 +83,7 @@ class ProgramRewriter(Rewriter):
             return super().copy(node, args)
         function, position = node.attr.function, self.b.position
         if function not in self._functions:
-            # It is recorded before it has its new body, so that a recursive call finds it.
+            # The copy is recorded before it has its new body, so that a recursive call finds it.
             made = self._functions[function] = replace(function)
             made.body = self.region(function.body)
             self.b.position = position

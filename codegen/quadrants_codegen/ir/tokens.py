@@ -32,6 +32,7 @@ class TokenLine:
 
     def __init__(self, number: int, text: str) -> None:
         self.number, self.text, self.indent = number, text, len(text) - len(text.lstrip())
+        # Each token is a pair of its kind and its text.
         self.tokens = [(str(match.lastgroup), match[0].strip()) for match in _TOKEN.finditer(text)]
         self.comment = self.tokens.pop()[1] if self.tokens and self.tokens[-1][0] == "comment" else ""
         # The next token is the last, so that taking it is cheap.

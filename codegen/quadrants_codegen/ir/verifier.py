@@ -33,9 +33,9 @@ def verify(kernel: Kernel, after: str, has_rule: Callable[[Node], bool] = lambda
 
     `after` names the pass that made the kernel, and `has_rule` tells whether the target can emit a node.
     """
-    functions: dict[Function | None, None] = {None: None}
+    functions: dict[Function | None, None] = {None: None}  # Those found so far. None stands for the kernel itself.
     pending: list[Function | None] = [None]
-    for function in pending:
+    for function in pending:  # The list grows.
         body = function.body if function else kernel.body
         for node, problem in _problems(kernel, function, has_rule):
             subject = f"`{node.op}`" if node else f"the function `{(function or kernel).name}`"
@@ -74,12 +74,13 @@ class _Verifier:
         self.body = function.body if function else kernel.body
         self.parameters = {*kernel.scalars, *kernel.buffers, *kernel.results}
         self.forbidden = {op: each for each in kernel.properties for op in _FORBIDDEN.get(each, ())}
+        # The buffers that something may write: the body itself, a callee by reference, or the function's caller.
         self.initialised = {node.attr for node in walk(self.body) if writes(node)}
         self.initialised.update(b for node in walk(self.body) if node.op is ops.CALL for b in node.attr.references)
         self.initialised.update(function.references if function else ())
-        self.seen: set[Node] = set()
-        self.visible: set[Node] = set()
-        self.enclosing: list[Node] = []
+        self.seen: set[Node] = set()  # All the nodes that have been checked.
+        self.visible: set[Node] = set()  # The values that the current node may use.
+        self.enclosing: list[Node] = []  # The nodes around the current node, outermost first.
 
     def problems(self, region: Region) -> Iterator[tuple[Node, str]]:
         """Yields each problem within a region, with its node, and keeps track of which values are visible."""
@@ -92,7 +93,7 @@ class _Verifier:
             for inner in node.regions:
                 yield from self.problems(inner)
             self.enclosing.pop()
-            if node.regions:
+            if node.regions:  # The index of a `for` is visible only inside the loop.
                 self.visible.remove(node)
         self.visible.difference_update(region)
 
@@ -183,6 +184,7 @@ class _Verifier:
         if buffer.space is Space.LOCAL and None in buffer.shape:
             yield "accesses a local whose size is not known"
         origin = buffer.of or buffer
+        # A global buffer must always be a parameter, and a scratch buffer must be one once tasks are split.
         needs_address = Space.SCRATCH if Property.TASK in self.kernel.properties else Space.GLOBAL
         if origin.space in (Space.GLOBAL, needs_address) and origin not in self.parameters:
             yield "accesses a buffer that is no parameter"
@@ -213,6 +215,7 @@ class _Verifier:
                 yield "does not fit an axis of its loop"
 
     def of_exit(self, node: Node) -> Problems:
+        """Searches outwards for the loop or the label that an exit belongs to, and checks what it crosses."""
         for outer in reversed(self.enclosing):
             if node.op is ops.LEAVE and outer.attr is node.attr:
                 return

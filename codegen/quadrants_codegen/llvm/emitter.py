@@ -50,7 +50,7 @@ def literal(type: Type, value: Any) -> str:
         return f"0xH{type.to_bits(value):04X}"
     if value != value and type.bits == 32:  # Converting to a double would turn a signalling NaN into a quiet one.
         return f"bitcast (i32 {type.to_bits(value)} to float)"
-    return f"0x{struct.pack('>d', value).hex().upper()}"
+    return f"0x{struct.pack('>d', value).hex().upper()}"  # LLVM writes an f32, too, as the bits of a double.
 
 
 class LlvmEmitter(ABC):
@@ -62,9 +62,9 @@ class LlvmEmitter(ABC):
     def __init__(self, lowering: Lowering) -> None:
         self.lowering, self.rules = lowering, lowering.target.rules
         self.declarations: dict[str, str] = {}  # The functions and the metadata that the body refers to, by name.
-        # The instructions of the entry block.
+        # The instructions of the entry basic block.
         self.entry: list[str] = []
-        # The instructions and the labels that follow the entry block.
+        # The instructions and the labels that follow the entry basic block.
         self.lines: list[str] = []
         # The text for each node, buffer and label that has been emitted.
         self.names: dict[Any, str] = {}
@@ -79,7 +79,7 @@ class LlvmEmitter(ABC):
 
     @abstractmethod
     def base_address(self, buffer: Buffer) -> str:
-        """Emits a pointer to a global, scratch or shared buffer. It is called once for each, in the entry block."""
+        """Emits a pointer to a global, scratch or shared buffer, once for each, in the entry basic block."""
 
     def pointer_type(self, buffer: Buffer) -> str:
         return "ptr"
@@ -136,6 +136,7 @@ class LlvmEmitter(ABC):
     def call(self, result: str, function: str, *args: str, flags: str = "") -> str:
         """Emits a call, and declares the function at its first use. Each argument has its type, as in "i32 7"."""
         if function not in self.declarations:
+            # A vector type, such as "<8 x i32>", has spaces of its own.
             types = (arg[: arg.index(">") + 1] if arg[0] == "<" else arg.split(" ")[0] for arg in args)
             self.declarations[function] = f"declare {result} @{function}({', '.join(types)})"
         instruction = f"call {flags}{result} @{function}({', '.join(args)})"
@@ -150,7 +151,7 @@ class LlvmEmitter(ABC):
         return name
 
     def once(self, key: Any, make: Callable[[], str]) -> str:
-        """Returns the value for `key`, which `make()` emits once, in the entry block, where it dominates all uses."""
+        """Returns the value for `key`. `make()` emits it once, in the entry basic block, to dominate all its uses."""
         if key not in self.names:
             lines, self.lines = self.lines, self.entry
             self.names[key] = make()
@@ -198,7 +199,7 @@ class LlvmEmitter(ABC):
         pass None, and so share one type.
         """
         if (buffer, "tag") not in self.names:
-            number = _FIRST_TAG + 2 * len(self.declarations)
+            number = _FIRST_TAG + 2 * len(self.declarations)  # A buffer takes two numbers: for its type and its tag.
             type = f'!{number} = !{{!"buffer{number}", !{{!"memory"}}, i64 0}}'
             self.declarations[f"!{number}"] = f"{type}\n!{number + 1} = !{{!{number}, !{number}, i64 0}}"
             self.names[buffer, "tag"] = f", !tbaa !{number + 1}"
@@ -276,6 +277,7 @@ class LlvmEmitter(ABC):
         self.branch(self.assign(f"icmp {sign}lt {type} {index}, {args[1]}"), body, end, then=body)
         self.loop_body(node, step, end)
         self.jump(step, then=step)
+        # The index is below the end here, so adding 1 cannot wrap.
         self.do(f"store {type} {self.assign(f'add n{sign}w {type} {index}, 1')}, ptr {counter}")
         self.do(f"br label %{top}{self.back_edge(node)}")
         self.label(end)

@@ -30,7 +30,7 @@ def rules_for(
 ) -> dict[Key, Rule]:
     """Returns the entries of a rule table that give an op the same rule on each type, and in each space."""
     if isinstance(rule, str):
-        rule = Rule(rule.partition(" {")[0], rule)
+        rule = Rule(rule.partition(" {")[0], rule)  # A template is named by the text before its first field.
     return {(op, type, space): rule for type in types for space in spaces}
 
 
@@ -41,6 +41,7 @@ def intrinsic(name: str, *extra: str, flags: str = "") -> Rule:
         type = llvm_type(node.args[0].type)
         function = f"llvm.{name}.{suffix(node.args[0].type)}"
         result = e.call(type, function, *(f"{type} {arg}" for arg in args), *extra, flags=flags)
+        # LLVM's bit counts have their operand's type, but the IR's are always i32.
         return result if node.type is node.args[0].type else _resize(e, result, node.args[0].type, node.type, "zext")
 
     return Rule(f"llvm.{name}", emit)
@@ -66,7 +67,8 @@ def _cast(e: LlvmEmitter, node: Node, args: list[str]) -> str:
         return e.assign(f"{'fpext' if source.bits < result.bits else 'fptrunc'} {operand} to {llvm_type(result)}")
     if result.is_float:
         return e.assign(f"{'sitofp' if source.is_signed else 'uitofp'} {operand} to {llvm_type(result)}")
-    # For a float that is out of range, LLVM gives poison. `freeze` turns that into an unspecified value.
+    # For a float that is out of range, LLVM gives poison. `freeze` turns that into an unspecified value. A narrow
+    # integer is reached by way of i32.
     whole = i32.shaped_as(result) if result.bits < 32 else result
     converted = e.assign(f"{'fptosi' if whole.is_signed else 'fptoui'} {operand} to {llvm_type(whole)}")
     return _resize(e, e.assign(f"freeze {llvm_type(whole)} {converted}"), whole, result, "zext")

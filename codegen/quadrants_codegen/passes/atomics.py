@@ -44,6 +44,7 @@ def relax_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
     if not any(node.op.effect is Effect.UPDATE for node in walk(task)):
         return kernel
     waiting = waiting_loops(task) if lowering.target.launches_overlap else {}
+    # The arrays through which another launch may deal with this one, and whose atomics must therefore stay.
     watched = {node.attr for observations in waiting.values() for node in observations}
     watched |= {kernel.buffers[number] for number in lowering.variant.contended}
     loop = parallel_loop(task)
@@ -55,8 +56,9 @@ def relax_atomics(kernel: Kernel, lowering: Lowering) -> Kernel:
         return not sharing.communicates and atomic.attr not in watched and sharing.owns(atomic)
 
     task = _Demoter(lowering, "one iteration owns the cell", is_owned, loop.attr.fast_math).region(task)
-    sharing = lowering.sharing(kernel, parallel_loop(task) or loop)
+    sharing = lowering.sharing(kernel, parallel_loop(task) or loop)  # The old analysis names the old nodes.
 
+    # Other iterations may never see a sole writer's plain store, so none may be waiting for it. Any `while` loop might.
     may_wait = sharing.communicates or any(node.op is ops.LOOP for node in walk(task))
 
     def is_sole_writer(atomic: Node) -> bool:
@@ -107,7 +109,10 @@ def may_alias(a: Sequence[Node], b: Sequence[Node]) -> bool:
 
 
 class _Demoter(Rewriter):
-    """Replaces the atomics on locals, and those that satisfy `is_plain`, by a load, an op and a store."""
+    """Replaces the atomics on locals, and those that satisfy `is_plain`, by a load, an op and a store.
+
+    `reason` goes into the remark on each atomic. With `is_fast`, the op on floats uses fast math.
+    """
 
     def __init__(
         self,
@@ -163,6 +168,8 @@ class _Reducer(Rewriter):
                     self.plan(nodes)
             self.copy(node, args)
             finished = dict.fromkeys(self.reductions.values())
+            # Indices that the loop computes are not visible after it, so they are computed again. These loads are never
+            # emitted, and only serve to name the indices.
             cells = [Node(ops.LOAD, first.type, first.indices, first.attr) for _, first, _ in finished]
             self.inline(sharing.invariant_operands(cells))
             for reduction in finished:
@@ -176,13 +183,15 @@ class _Reducer(Rewriter):
         else:
             extent = "" if sharing.loop.op is ops.PARALLEL else " along the last axis"
         remark_on(node, f"accumulates in registers{extent}", self.lowering)
+        # The atomics had no fixed order, so the op may be reassociated (`attr=True`). An `atomic_sub` subtracts from
+        # the total, which is later added to the cell.
         b.store(total, b(node.op.combines or op, b.load(total), b.cast(args[-1], total.type), attr=True))
         return None
 
     def plan(self, nodes: list[Node]) -> None:
         """Emits an accumulator for each cell that can have one. `nodes` are the loop's accesses to one buffer."""
         sharing = self.sharing
-        cells: dict[object, _Reduction | None] = {}
+        cells: dict[object, _Reduction | None] = {}  # A cell has None if a conflict rules its accumulator out.
         conflicts: dict[Op, list[Node]] = {}  # The accesses that would notice if the atomics of an op were delayed.
         for node in nodes:
             op = combining_op(node)
@@ -196,8 +205,8 @@ class _Reducer(Rewriter):
             if cell not in cells and len(cells) < _MOST_TOTALS:
                 # An f16 total would stop growing after 2048 additions of 1, so it is kept as an f32.
                 start = identity(op, f32 if node.type is f16 else node.type)
-                clear = not any(may_alias(node.indices, other.indices) for other in conflicts[op])
-                cells[cell] = _Reduction(op, node, self.b.variable("total", start)) if clear else None
+                has_conflict = any(may_alias(node.indices, other.indices) for other in conflicts[op])
+                cells[cell] = None if has_conflict else _Reduction(op, node, self.b.variable("total", start))
             if reduction := cells.get(cell):
                 self.reductions[node] = reduction
 

@@ -38,6 +38,7 @@ class Carrier:
 
         `hidden` holds the values that a cut makes invisible. Each operand among them must be rematerialised too.
         """
+        # An operand that is not rematerialised counts as too deep, which rules this value out.
         depths = [self.depths.get(arg, _RECOMPUTED_DEPTH) for arg in value.args if arg in hidden]
         if max(depths, default=0) < _RECOMPUTED_DEPTH:
             self.depths[value] = max(depths, default=0) + 1
@@ -71,7 +72,8 @@ class Carrier:
         made = []
         for node in part:
             self.rewriter.inline([node])
-            if self.uses[node] > used_here[node] and node not in self.depths:
+            is_used_elsewhere = self.uses[node] > used_here[node]
+            if is_used_elsewhere and node not in self.depths:
                 made.append(self.homes.setdefault(node, self.new_home(node)))
                 self.rewriter.b.store(made[-1], self.rewriter.values[node], index)
         return made

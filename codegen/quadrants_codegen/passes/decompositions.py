@@ -65,6 +65,7 @@ def _floor_div(a: Term, b: Term) -> Term:
 
 
 def _floor_mod(a: Term, b: Term) -> Term:
+    """Takes C's remainder, and adds the divisor if their signs differ, which makes `rest ^ b` negative."""
     if _exponent_of_two(b) is not None:
         return a & (b - 1)
     rest = _trunc_mod(a, b)
@@ -75,9 +76,9 @@ def _shift(b: Builder, node: Node) -> Node:
     """Shifts by any count, without giving the hardware one outside [0, width), whose result is undefined."""
     value, count = (Term(b, arg) for arg in node.args)
     last = value.type.bits - 1
-    fits = count.bitcast(unsigned(last + 1)) <= last
+    fits = count.bitcast(unsigned(last + 1)) <= last  # A negative count becomes a huge one.
     if node.op is ops.SHR and value.type.is_signed:
-        return (value >> fits.select(count, last)).node
+        return (value >> fits.select(count, last)).node  # Shifting by `last` leaves only copies of the sign bit.
     return fits.select(value << (count & last) if node.op is ops.SHL else value >> (count & last), 0).node
 
 
@@ -115,6 +116,7 @@ def _cast_through_f32(b: Builder, node: Node) -> Node:
     near = x.cast(f32)
     if x.type is f64:  # Rounding the first step to odd avoids double rounding, which is wrong just beside a tie.
         inexact = (near.cast(f64) < x) | (near.cast(f64) > x)
+        # To round to odd is to round towards zero, and then to set the lowest bit if anything was lost.
         bits = near.bitcast(i32) - (abs(near.cast(f64)) > abs(x)).cast(i32)
         near = inexact.select((bits | 1).bitcast(f32), near)
     return near.cast(node.type).node

@@ -57,6 +57,7 @@ class _DivisionFolder(Rewriter):
         divisor = int(division.args[1].attr)
         factors = dict(form.terms)
         terms = [(index, factors[index]) for index in self.ranges if index in factors]
+        # Every term must be an index with a known range, and of the division's own type.
         if len(terms) < len(factors) or any(index.type is not division.type for index in factors):
             return
         # Neither the sum nor any part of it may wrap around.
@@ -66,7 +67,7 @@ class _DivisionFolder(Rewriter):
         divided = [(index, factor) for index, factor in terms if factor % divisor == 0]
         others = [(index, factor) for index, factor in terms if factor % divisor != 0]
         low, high = self.value_range(others, form.constant)
-        if divided or low // divisor == high // divisor:
+        if divided or low // divisor == high // divisor:  # Some terms leave the division, or its quotient is constant.
             self.splits[division] = divided, others
 
     def total(self, terms: Terms, constant: Node, divisor: int = 1) -> Node:

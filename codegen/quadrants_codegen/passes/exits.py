@@ -36,10 +36,12 @@ class _Enclosing:
 
     label: Label | None  # A loop has None.
     flag: Buffer | None = None  # The slot that is set while a `leave` of this region is crossing inner loops.
-    crossed_for: dict[Buffer, None] = field(default_factory=dict)  # The flags to test after this construct.
+    flags_to_test: dict[Buffer, None] = field(default_factory=dict)  # The flags to test after this construct.
 
 
 class _ExitLowerer(Rewriter):
+    """The rewriter behind `lower_exits`, which keeps a stack of the loops and labels around the current node."""
+
     def __init__(self) -> None:
         super().__init__()
         self.enclosing: list[_Enclosing] = []
@@ -52,6 +54,7 @@ class _ExitLowerer(Rewriter):
         b = self.b
         own = _Enclosing(node.attr if node.op is ops.LABELLED else None)
         self.enclosing.append(own)
+        # The construct is built aside, since only its body shows whether a flag must be cleared before it.
         with b.into([]) as construct:
             if node.op is ops.LABELLED:
                 with b.nested(ops.LOOP, hints=(Hint.ONCE,)):
@@ -64,16 +67,17 @@ class _ExitLowerer(Rewriter):
         if own.flag:
             b.store(own.flag, False)
         b.region += construct
-        for flag in own.crossed_for:
+        for flag in own.flags_to_test:
             b.exit_if(b.load(flag))
         return None
 
     def leave(self, label: Label) -> Node:
+        """Emits a `leave` as a `break`. If it crosses other constructs, it sets a flag for the tests after those."""
         depth = next(depth for depth, outer in enumerate(self.enclosing) if outer.label is label)
         goal, *crossed = self.enclosing[depth:]
         if crossed:
             goal.flag = goal.flag or slot("leaving", u1)
             self.b.store(goal.flag, True)
             for outer in crossed:
-                outer.crossed_for[goal.flag] = None
+                outer.flags_to_test[goal.flag] = None
         return self.b.emit(ops.BREAK)

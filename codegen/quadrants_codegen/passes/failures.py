@@ -49,6 +49,7 @@ def lower_failures(kernel: Kernel, lowering: Lowering) -> Kernel:
         return kernel
     loop = parallel_loop(kernel.body)
     rewriter = _FailureLowerer(lowering, fails, follows_failure, waiting_loops([loop]) if fails and loop else {})
+    # On a target with calls, a serial task fails by `quit`, which also ends the tasks that have called it.
     if loop or lowering.target.has_calls:
         return rewriter.kernel(kernel)
     return replace(kernel, body=rewriter.serial(kernel.body))
@@ -61,6 +62,8 @@ def lower_reports(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _ReportLowerer(Rewriter):
+    """The rewriter behind `lower_reports`. Its compare-and-swap on `STATUS` picks the one thread that may write."""
+
     def __init__(self, lowering: Lowering) -> None:
         super().__init__()
         self.lowering = lowering
@@ -87,7 +90,11 @@ def message_code(b: Builder, message: Message, lowering: Lowering) -> Node:
 
 
 class _FailureLowerer(Rewriter):
-    """The rewriter behind `lower_failures`. `waiting` holds the spin-wait loops of the task's parallel loop."""
+    """The rewriter behind `lower_failures`.
+
+    `fails` says whether the task has a `fail`, and `follows_failure` whether it has `Property.AFTER_FAILURE`. `waiting`
+    holds the spin-wait loops of the task's parallel loop.
+    """
 
     def __init__(self, lowering: Lowering, fails: bool, follows_failure: bool, waiting: Container[Node]) -> None:
         super().__init__()
@@ -129,7 +136,7 @@ class _FailureLowerer(Rewriter):
         b = self.b
         if node.op is ops.PARALLEL:
             self.parallel(node, args)
-        elif node in self.waiting:
+        elif node in self.waiting:  # Each trip begins by giving up if any thread has failed.
             with b.nested(node.op, args) as loop:
                 self.values[node] = loop
                 b.exit_if(b(ops.NE, b.access(ops.VOLATILE_LOAD, STATUS, ()), 0), ops.LEAVE, self.end)

@@ -58,7 +58,7 @@ def _optional_values(body: Region) -> dict[Node, int]:
     """Returns the values that matter only if a `select` chooses them, each with its position in program order."""
     needed: set[Node] = set()
     optional: dict[Node, int] = {}
-    for place, node in reversed(list(enumerate(walk_with_callees(body)))):
+    for place, node in reversed(list(enumerate(walk_with_callees(body)))):  # Users are seen before their operands.
         if node not in needed and (node.op.effect is Effect.PURE or _is_composite_result(node)):
             optional[node] = place
         else:
@@ -112,6 +112,7 @@ class _FinitenessChecker(ProgramRewriter):
         elif _may_become_non_finite(node):
             self.check_value(node, _ALWAYS)
         elif node.type.is_float and node.op.combines in _SIGNS:
+            # An atomic gives the cell's old value, so the new value is computed again for the check.
             assert node.op.combines
             operands = made, args[-1]
             self.deferred.append(
@@ -122,7 +123,7 @@ class _FinitenessChecker(ProgramRewriter):
     def check_chosen(self, select: Node) -> None:
         """Defers a check of each optional value behind a `select`, under the condition that it reaches the result."""
         b = self.b
-        behind: set[Node] = set()
+        behind: set[Node] = set()  # The optional values from which the `select` is computed.
         pending = [select]
         for node in pending:  # The list grows.
             new = {arg for arg in node.args if arg in self.optional} - behind
@@ -131,15 +132,17 @@ class _FinitenessChecker(ProgramRewriter):
         ordered = sorted(behind, key=self.optional.__getitem__)
         if not any(map(_may_become_non_finite, ordered)):
             return
+        # A value matters if some user of it matters and, where that user is a `select`, chooses it. These conditions
+        # are passed backwards, from each user to its operands.
         matters = defaultdict(lambda: const(u1, False), {select: _ALWAYS})
         for node in (select, *reversed(ordered)):
-            shares = [matters[node]] * len(node.args)
+            needs = [matters[node]] * len(node.args)
             if node.op is ops.SELECT:
                 condition = self.values.get(node.args[0], node.args[0])
-                shares[1:] = b(ops.AND, matters[node], condition), b(ops.AND, matters[node], b(ops.NOT, condition))
-            for arg, share in zip(node.args, shares):
+                needs[1:] = b(ops.AND, matters[node], condition), b(ops.AND, matters[node], b(ops.NOT, condition))
+            for arg, is_needed in zip(node.args, needs):
                 if arg in behind:
-                    matters[arg] = b(ops.OR, matters[arg], share)
+                    matters[arg] = b(ops.OR, matters[arg], is_needed)
         for node in filter(_may_become_non_finite, ordered):
             self.check_value(node, matters[node])
 

@@ -44,9 +44,10 @@ class _InliningPlan:
         self.graph, self.lowering = graph, lowering
         self.sites = Counter(function for code in graph for function in code.calls.elements())
         self.cycles = {function: cycle for function in graph.functions if (cycle := graph.cycle(function))}
-        self.prepared: dict[Function, Function] = {}
+        self.prepared: dict[Function, Function] = {}  # The answers of `prepare`.
         # The prepared functions whose calls may stay in serial code.
         self.callable: set[Function] = set()
+        # A call would hide part of a spin-wait loop from the analysis, which sees one task at a time.
         self.allows_calls = (
             lowering.target.has_calls
             and graph.inlined_size() > LARGE_TASK
@@ -65,9 +66,9 @@ class _InliningPlan:
                 made = replace(function, body=simplified(_Inliner(self).region(function.body)))
                 self.prepared[function] = self.prepared[made] = made
                 effects = effects_of(made.body)
+                is_worth_calling = self.allows_calls and effects.size >= _LEAST_CALLED
                 # A message names the chain of calls that led to it, so a function that has messages needs a copy for
                 # each call.
-                is_worth_calling = self.allows_calls and effects.size >= _LEAST_CALLED
                 if is_worth_calling and not effects.messages and can_be_called(effects):
                     self.callable.add(made)
         return self.prepared[function]
@@ -79,6 +80,7 @@ class _InlinedCopy:
     def __init__(self, site: Position | None, arguments: tuple[Node, ...], references: dict[Buffer, Buffer]) -> None:
         self.site, self.arguments = site, arguments
         self.results: tuple[Node, ...] = ()
+        # The answers of `attribute`. Each of the function's references becomes the caller's local.
         self.renamed: dict[object, object] = dict(references.items())
         self.positions: dict[Position | None, Position | None] = {None: site}
 
@@ -153,7 +155,7 @@ class _Inliner(Rewriter):
 
     def call(self, node: Node, call: Call, args: tuple[Node, ...]) -> Node | None:
         """Inlines a call and records its results, or else emits the call and returns it."""
-        self.results.pop(node, None)
+        self.results.pop(node, None)  # An earlier copy of the enclosing function may have inlined this same node.
         is_kept_composite = call.function.derivative and self.plan.lowering.target.keeps_composites
         if is_kept_composite or call.function in self.open_cycle:
             return self.b.emit(ops.CALL, node.type, args, call)
@@ -192,6 +194,7 @@ class _Inliner(Rewriter):
             copies[function] = replace(function, references=tuple(references.values()), body=body)
         self.open_cycle = outer
         b.position = site
+        # The kernel's cycles share the target's memory equally.
         stack_bytes = self.plan.lowering.target.stack_bytes // len(set(self.plan.cycles.values()))
         self.stacks.setdefault(cycle, Stack(stack_bytes))
         return run_on_stack(b, copies, call, args, self.stacks)

@@ -36,7 +36,7 @@ def strides_of(b: Builder, buffer: Buffer, contiguity: Contiguity) -> list[Node]
         return [*given[:-1], const(i64, 1)] if contiguity is Contiguity.UNIT_STRIDE else given
     strides: list[Node] = []
     for axis in reversed(range(rank)):
-        if buffer.pitch and axis == buffer.shape.count(None) - 1:
+        if buffer.pitch and axis == buffer.shape.count(None) - 1:  # This is the last axis that runs over the records.
             strides.insert(0, const(i64, buffer.pitch))
         else:
             strides.insert(0, b(ops.MUL, extent(buffer, axis + 1), strides[0]) if strides else const(i64, 1))
@@ -49,7 +49,7 @@ class _OffsetLowerer(Rewriter):
     def __init__(self, contiguity: dict[Buffer, Contiguity]) -> None:
         super().__init__()
         self.contiguity = contiguity
-        # These two hold what has been computed in the current region.
+        # These two hold what has been computed in the current region. Each region starts with both empty.
         self.strides: dict[Buffer, list[Node]] = {}
         self.offsets: dict[tuple[Buffer, tuple[Node, ...]], Node] = {}
 
@@ -111,7 +111,7 @@ class _ConstantSplitter(Rewriter):
             return b(ops.ADD, *(b(ops.MUL, term, args[1]) for term in args[0].args))
         if node.op is not ops.CAST or Hint.IN_BOUNDS not in node.hints or args[0].type is not i32:
             return self.copy(node, args)
-        index, shift = args[0], 0
+        index, shift = args[0], 0  # The loop moves constants from `index` to `shift`, and keeps their sum the same.
         while index.op in (ops.ADD, ops.SUB):
             rest, known = index.args
             if index.op is ops.ADD and rest.op is ops.CONST:

@@ -44,11 +44,11 @@ class Legalizer(Rewriter):
             return self.copy(node, args)
         decomposition = self.decomposition(node)
         if decomposition is None or key in self.expanding:
-            op, type, space = self.expanding[0] if self.expanding else key
+            op, type, space = self.expanding[0] if self.expanding else key  # The error names the program's own op.
             where = f" in {space.value} memory" if isinstance(space, Space) else ""
             raise Unsupported(f"{self.target.name} does not support {op} on {type}{where}.", node.position)
         self.used.append(decomposition)
-        b = Builder(node.position)
+        b = Builder(node.position)  # The replacement is built aside, and is then legalised like any other input.
         value = decomposition.build(b, Node(node.op, node.type, args, node.attr))
         self.expanding.append(key)
         self.inline(b.region)

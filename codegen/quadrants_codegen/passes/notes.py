@@ -27,6 +27,8 @@ def attach_notes(kernel: Kernel, lowering: Lowering) -> Kernel:
 
 
 class _NoteAttacher(Rewriter):
+    """Drops each `note`, and adds it to each `fail` in the rest of its region that has room for its fields."""
+
     def __init__(self) -> None:
         super().__init__()
         self.in_scope: list[Node] = []  # The notes that are in scope, outermost first.

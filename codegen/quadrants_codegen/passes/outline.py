@@ -59,6 +59,7 @@ def outline_large_regions(task: Region, lowering: Lowering) -> Region:
     if not lowering.target.has_calls or parallel_loop(task):
         return task
     nodes = list(walk(task))
+    # A task that may wait stays whole, since the analysis of spin-wait loops sees one task at a time.
     if len(nodes) < LARGE_TASK or waiting_loops(task) or any(node.op is ops.VOLATILE_LOAD for node in nodes):
         return task
     uses = Counter(node.attr for node in nodes if is_local_access(node))
@@ -88,7 +89,7 @@ class _Outliner:
             size = sum(size for _, size in inner)
             if node.op in ops.LOOPS:
                 nodes, size = self.outlined(nodes, size)
-                # The test stays outside the call, so that a loop without trips is never compiled.
+                # The call of an outlined `for` goes under `if begin < end`, so a loop without trips is never compiled.
                 if node.op is ops.FOR and nodes != [node]:
                     b = Builder(node.position)
                     with b.when(b(ops.LT, *node.args)):
@@ -103,6 +104,7 @@ class _Outliner:
         if size < _LEAST_OUTLINED or not can_be_called(effects_of(region)):
             return region, size
         own = {buffer: nodes for buffer, nodes in accesses(region).items() if buffer.space is Space.LOCAL}
+        # The locals that code outside the region uses too are passed in, and are passed back if the region writes them.
         shared = [buffer for buffer, nodes in own.items() if len(nodes) < self.uses[buffer]]
         written = [buffer for buffer in shared if any(map(writes, own[buffer]))]
         free = free_values(region)

@@ -69,7 +69,8 @@ def _warning(node: Node) -> tuple[str, Position | None]:
         f"An integer overflowed: this {_NOUNS[_arithmetic(node)]} does not fit in {node.type}, and has wrapped around. "
         f"Use {wider}. If it should wrap, as in a hash, compute in qd.u32 or qd.u64, or mask the result with `&`."
     )
-    return text, node.position and node.position._replace(caller=None, column=0, end_line=0, end_column=0)
+    line = node.position._replace(caller=None, column=0, end_line=0, end_column=0) if node.position else None
+    return text, line
 
 
 def _flows(nodes: list[Node]) -> Iterator[tuple[_Vertex, _Vertex]]:
@@ -84,11 +85,11 @@ def _flows(nodes: list[Node]) -> Iterator[tuple[_Vertex, _Vertex]]:
         elif node.op.combines:
             yield node.args[-1], node
         elif node.op is ops.CALL:
-            yield from zip(node.args, node.attr.function.body)
+            yield from zip(node.args, node.attr.function.body)  # A body begins with its `parameter` nodes.
             yield from zip(node.attr.references, node.attr.function.references)
             yield from zip(node.attr.function.references, node.attr.references)
         elif node.op is ops.RESULT and (body := node.args[0].attr.function.body):
-            yield body[-1].args[node.attr], node
+            yield body[-1].args[node.attr], node  # A body ends with its `return`.
         elif node.op in _KEEP_LOW_BITS and node.type.is_integer:
             yield from ((arg, node) for arg in node.args)
 
@@ -109,7 +110,7 @@ def _meant_to_wrap(nodes: list[Node]) -> set[_Vertex]:
     successors: dict[_Vertex, list[_Vertex]] = defaultdict(list)
     predecessors: dict[_Vertex, list[_Vertex]] = defaultdict(list)
     for source, target in _flows(nodes):
-        if isinstance(source, Buffer) or source.op is not ops.CONST:
+        if isinstance(source, Buffer) or source.op is not ops.CONST:  # Unrelated code shares the nodes of constants.
             successors[source].append(target)
             predecessors[target].append(source)
     for node in nodes:
@@ -163,4 +164,6 @@ def _overflows(op: Op, type: Type, x: Term, y: Term | None = None) -> Term:
     # Dividing the product undoes it unless it has overflowed. That division itself wraps for the lowest number over -1.
     if op is ops.MUL:
         return (x.ne(0) & x.apply(ops.TRUNC_DIV, result, x).ne(y)) | (x.eq(-1) & y.eq(i64.lowest))
+    # `a ^ b` is negative if the signs differ. A sum has overflowed if its sign differs from that of both operands, and
+    # a difference if the operands' signs differ and it lacks the sign of `x`.
     return ((x ^ result) & ((y ^ result) if op is ops.ADD else (x ^ y))) < 0

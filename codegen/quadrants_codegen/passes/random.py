@@ -21,7 +21,7 @@ from quadrants_codegen.ir.term import Term
 from quadrants_codegen.ir.types import i64, u64
 from quadrants_codegen.target import Lowering, compiler_pass
 
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # SplitMix64's increment: 2 ** 64 divided by the golden ratio.
 
 
 @compiler_pass(ensures=[Property.NO_RANDOM])
@@ -42,6 +42,8 @@ def _mix(z: Term) -> Term:
 
 
 class _RandomLowerer(Rewriter):
+    """Starts a stream in each iteration of a parallel loop. All of the kernel's serial code shares one stream."""
+
     state: Buffer  # The slot for the state of the current stream.
     loops = 0  # The number of parallel loops so far that draw numbers.
     # Inside a loop that the schedule repeats, this slot counts the trips, so that each draws different numbers.

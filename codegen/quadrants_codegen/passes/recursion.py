@@ -28,9 +28,8 @@ from quadrants_codegen.ir.types import Type, i32, u1
 from quadrants_codegen.passes.yields import FINISHED, RUNNING, YIELD, Frame, resumable, with_plain_loops
 from quadrants_codegen.target import Unsupported
 
-# The most frames that a stack has, however small they are.
 _ALLOWED_SYNC_OPS = (YIELD, ops.BLOCK_FENCE, ops.GRID_FENCE)  # These do not wait for other threads.
-_DEEPEST = 1_000_000
+_DEEPEST = 1_000_000  # The most frames that a stack has, however small they are.
 
 # A set of mutually recursive functions. See `CallGraph.cycle`.
 Cycle = tuple[Function, ...]
@@ -49,7 +48,8 @@ def run_on_stack(
 ) -> tuple[Node, ...]:
     """Emits `call` as a loop over a stack of frames, and returns its results.
 
-    `cycle` maps each function of the cycle to a copy that calls no function outside the cycle.
+    `cycle` maps each function of the cycle to a copy that calls no function outside the cycle. `stacks` holds the
+    task's stack for each cycle, and the first call into a cycle adds the arrays to its stack.
     """
     stack = stacks[tuple(cycle)]
     merger = _Merger(cycle)
@@ -90,7 +90,7 @@ def run_on_stack(
             b.store(depth, b(ops.SUB, level, 1))
         with b.otherwise(branch):
             with b.nested(ops.IF, (b(ops.LE, limit, level),), hints=(Hint.RARE,)):
-                b.emit(ops.FAIL, attr=_too_deep(call.function, limit + 1, b))
+                b.emit(ops.FAIL, attr=_too_deep(call.function, limit + 1, b))  # The innermost call needs no frame.
             frame.save(b, stack.rows, level)
             b.store(depth, b(ops.ADD, level, 1))
     return merger.receive(b, call)
@@ -122,7 +122,7 @@ class _Merger(Rewriter):
         self.referenced = {f: [slot("referenced", buffer.type) for buffer, _ in cells_of(f.references)] for f in cycle}
         groups = (*self.arguments.values(), *self.results.values(), *self.referenced.values())
         self.mailboxes = [self.callee, *(mailbox for group in groups for mailbox in group)]
-        self.received: dict[Node, tuple[Node, ...]] = {}
+        self.received: dict[Node, tuple[Node, ...]] = {}  # The results of each call.
 
     def merged(self) -> list[Node]:
         """Returns the merged region, which runs the body of the function that the mailbox `callee` names."""

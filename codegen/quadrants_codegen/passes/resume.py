@@ -40,7 +40,8 @@ from quadrants_codegen.ir.rewriter import Rewriter
 from quadrants_codegen.ir.types import i32, void
 from quadrants_codegen.target import Lowering, Target
 
-# Marks a place to resume. Its operand is its label, and only `labelled` and `loop` nodes may enclose it.
+# Marks a place to resume. Its operand is its label: an integer, which has nothing to do with the IR's `Label`. Only
+# `labelled` and `loop` nodes may enclose it.
 CHECKPOINT = Op("checkpoint", Effect.ACTION, 1, result=void)
 FROM_THE_TOP = i32.lowest  # A launch passes this as its label in order to run the whole kernel.
 
@@ -68,15 +69,15 @@ def _has_effect(node: Node) -> bool:
 
 
 class _Resumer(Rewriter):
-    """Finds what each segment gives to later ones when it is constructed, and then rewrites the segments."""
+    """The rewriter behind `with_resume_points`. Its constructor finds what each segment gives to later ones."""
 
     def __init__(self, body: Region, label: Node, on_loss: Callable[[Node, Buffer], None]) -> None:
         super().__init__()
         self.on_loss = on_loss
-        self.start = self.b.variable("resume_at", label)
+        self.resume_at = self.b.variable("resume_at", label)
         # The checkpoints, and the nodes that enclose them.
-        self.holding = nodes_containing(body, lambda node: node.op is CHECKPOINT)
-        self.ahead = sum(node.op is CHECKPOINT for node in self.holding)  # How many checkpoints are still to come.
+        self.with_checkpoints = nodes_containing(body, lambda node: node.op is CHECKPOINT)
+        self.checkpoints_ahead = sum(node.op is CHECKPOINT for node in self.with_checkpoints)
         # For each local, the number of the first segment that accesses it, and of the last that reads it.
         self.first_use: dict[Buffer, int] = {}
         self.last_read: dict[Buffer, int] = {}
@@ -88,12 +89,12 @@ class _Resumer(Rewriter):
                     if any(node.op is not ops.STORE for node in nodes):
                         self.last_read[buffer] = number
             self.slots |= {value: slot("value", value.type) for value in free_values(segment)}
-        self.passed = 0  # How many segments have been rewritten.
-        self.kept: set[Node] | None = None  # While a slice is being emitted, this holds its nodes.
+        self.segments_done = 0
+        self.current_slice: set[Node] | None = None  # While a slice is being emitted, this holds its nodes.
 
     def segments_of(self, region: Region) -> Iterator[Region]:
         """Yields the segments within a region, in program order."""
-        for has_checkpoint, nodes in itertools.groupby(region, self.holding.__contains__):
+        for has_checkpoint, nodes in itertools.groupby(region, self.with_checkpoints.__contains__):
             if has_checkpoint:
                 yield from (segment for node in nodes for inner in node.regions for segment in self.segments_of(inner))
             else:
@@ -101,7 +102,7 @@ class _Resumer(Rewriter):
 
     def is_skipping(self) -> Node:
         """Emits a test of whether the checkpoint to resume at is still to come."""
-        return self.b(ops.NE, self.b.load(self.start), FROM_THE_TOP)
+        return self.b(ops.NE, self.b.load(self.resume_at), FROM_THE_TOP)
 
     def enter(self, region: Region, loop_start: int | None) -> None:
         """Rewrites a region that may hold checkpoints.
@@ -109,7 +110,7 @@ class _Resumer(Rewriter):
         `loop_start` is the number of the first segment in the outermost loop around the region, if there is such a
         loop.
         """
-        for has_checkpoint, nodes in itertools.groupby(region, self.holding.__contains__):
+        for has_checkpoint, nodes in itertools.groupby(region, self.with_checkpoints.__contains__):
             if not has_checkpoint:
                 self.segment(list(nodes), loop_start)
                 continue
@@ -121,25 +122,25 @@ class _Resumer(Rewriter):
         """Rewrites a checkpoint, or a node that encloses one. A loop ends if a whole trip has been skipped."""
         b = self.b
         if node.op is CHECKPOINT:
-            self.ahead -= 1
-            start = b.load(self.start)
-            b.store(self.start, b(ops.SELECT, b(ops.EQ, start, node.args[0]), const(i32, FROM_THE_TOP), start))
+            self.checkpoints_ahead -= 1
+            start = b.load(self.resume_at)
+            b.store(self.resume_at, b(ops.SELECT, b(ops.EQ, start, node.args[0]), const(i32, FROM_THE_TOP), start))
         elif node.op is ops.LABELLED:
             with b.labelled(node.attr):
                 self.enter(node.regions[0], loop_start)
         else:
             end = Label()
             with b.labelled(end), b.loop():
-                self.enter(node.regions[0], self.passed if loop_start is None else loop_start)
-                if self.ahead and not b.has_exited:
+                self.enter(node.regions[0], self.segments_done if loop_start is None else loop_start)
+                if self.checkpoints_ahead and not b.has_exited:
                     b.exit_if(self.is_skipping(), ops.LEAVE, end)
 
     def segment(self, nodes: Region, loop_start: int | None) -> None:
         """Emits a segment, and the slice that runs in its place while the launch is skipping."""
         b = self.b
-        number = self.passed
-        self.passed += 1
-        if not self.ahead:
+        number = self.segments_done
+        self.segments_done += 1
+        if not self.checkpoints_ahead:  # No launch skips what follows the last checkpoint.
             return self.inline(nodes)
         needed: set[object] = set(self.slots)
         for buffer, last in self.last_read.items():
@@ -149,9 +150,9 @@ class _Resumer(Rewriter):
         end = Label()
         with b.labelled(end):
             with b.when(self.is_skipping()):
-                self.kept = set(self.slice(nodes, needed))
+                self.current_slice = set(self.slice(nodes, needed))
                 self.inline(nodes)
-                self.kept = None
+                self.current_slice = None
                 b.emit(ops.LEAVE, attr=end)
             self.inline(nodes)
 
@@ -166,7 +167,7 @@ class _Resumer(Rewriter):
             if node not in needed and not changed:
                 continue
             if node.op in (ops.IF, ops.LABELLED):
-                needed.add(node.attr)
+                needed.add(node.attr)  # A `leave` of this label decides which of the needed nodes run.
                 for inner in node.regions:
                     yield from self.slice(inner, needed)
                 inside = [node]
@@ -180,11 +181,11 @@ class _Resumer(Rewriter):
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
         b = self.b
-        if self.kept is not None and node not in self.kept:
+        if self.current_slice is not None and node not in self.current_slice:
             return None
         args = tuple(b.load(self.slots[old]) if old in self.slots else new for old, new in zip(node.args, args))
-        # This is an atomic, of which the slice needs only the old value.
-        if self.kept is not None and _has_effect(node):
+        # A node with an effect is in a slice only if it is an atomic whose old value is needed. A load gives that.
+        if self.current_slice is not None and _has_effect(node):
             value = b.load(node.attr, args[: len(node.indices)])
         else:
             value = self.copy(node, args)

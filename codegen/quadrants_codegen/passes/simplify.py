@@ -38,7 +38,7 @@ def simplified(region: Region, is_task: bool = False) -> Region:
     """Returns a simplified copy of a region, which must hold every access to its locals and no call with references."""
     forwarder = _Forwarder(region)
     region = forwarder.region(region)
-    # Forwarding has made all indices of some array constant, so a second round can split it into slots.
+    # If forwarding has made all indices of some array constant, a second round can split it into slots.
     if forwarder.arrays - forwarder.indexed_at_run_time:
         region = _Forwarder(region).region(region)
     _remove_dead_code(region, is_task)
@@ -69,8 +69,10 @@ class _Forwarder(Rewriter):
     """Does all of the simplifications except dead code elimination, in one walk over the IR.
 
     It is value numbering with a scoped table. `known` maps each cell of a local to its current value, and each
-    expression to the node that has computed it. What is learned inside a region is undone at the end of that region,
-    where its values stop being visible.
+    expression to the node that has computed it. Under the key `(IF, condition)`, it holds a condition's known value.
+    What is learned inside a region is undone at the end of that region, where its values stop being visible.
+
+    A cell is named by its buffer if that is a slot, and otherwise by a tuple of the buffer and the indices.
     """
 
     def __init__(self, region: Region) -> None:
@@ -152,14 +154,14 @@ class _Forwarder(Rewriter):
         made = self.b.emit(node.op, node.type, values, self.slots.get(cell, cell))
         if node.op is ops.LOAD:
             self.learn(cell, made)
-        else:
+        else:  # After an atomic or a volatile load, the cell's value counts as unknown.
             self.learn(cell, values[0] if node.op is ops.STORE else None)
         return made
 
     def construct(self, node: Node, args: tuple[Node, ...]) -> None:
         """Rewrites a node that holds regions, and forgets the values of the cells that it writes.
 
-        A loop forgets them before its body too, since an earlier trip may have written them.
+        Except for an `if`, it forgets them before the body too, since a loop's earlier trip may have written them.
         """
         if node.op is ops.IF:
             condition = self.known.get((ops.IF, args[0])) or args[0]
@@ -182,7 +184,7 @@ def _remove_dead_code(code: Region, is_task: bool) -> None:
     empty, since later passes need them.
     """
     parents: dict[Node, Node] = {}
-    stores: dict[Buffer, list[Node]] = {}
+    stores: dict[Buffer, list[Node]] = {}  # The writes to each local that no live node reads yet.
     regions = [code]
     pending = []  # The nodes that are live, but whose operands may not be marked yet.
     for region in regions:  # The list grows.

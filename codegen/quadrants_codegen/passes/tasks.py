@@ -70,7 +70,7 @@ class _Partitioner:
 
     def __init__(self) -> None:
         self.sources: list[_TaskSource] = []
-        # For each region that spans several tasks, whether it has been left.
+        # For each region that spans several tasks, the scratch cell that says whether it has been left.
         self.flags: dict[Label, Buffer] = {}
         self.left: set[Label] = set()  # The labels that the tasks so far may leave.
 
@@ -82,6 +82,7 @@ class _Partitioner:
             if not _holds_parallel_loop(node):
                 serial.append(node)
             elif node.op is ops.LABELLED:
+                # The serial task before the region ends by clearing the region's flag.
                 self.flags[node.attr] = flag = Buffer("left", u1, Space.SCRATCH)
                 steps += self.add_task([*serial, Node(ops.STORE, void, (const(u1, False),), flag)], labels)
                 steps += self.cut(node.regions[0], (*labels, node.attr))
@@ -95,7 +96,7 @@ class _Partitioner:
     def repeat(self, loop: Node, labels: tuple[Label, ...]) -> Repeat[_TaskSource]:
         """Returns the step for a `loop` that holds a parallel loop.
 
-        It ends by the flag of the innermost `labelled` around it, which a `leave` of any outer region sets too.
+        The step ends by the flag of the innermost `labelled` around it, which a `leave` of any outer region sets too.
         """
         assert labels, "a loop that holds a parallel loop can only be ended by `leave`"
         return Repeat(self.cut(loop.regions[0], labels), self.flags[labels[-1]])
@@ -175,7 +176,7 @@ class _TaskRewriter(Rewriter):
         self.copy(loop, (begin, self.b(ops.SELECT, skipped, begin, end, hints=(Hint.RARE,)), *rest))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node | None:
-        if node.op is ops.LEAVE and node.attr in self.flags:
+        if node.op is ops.LEAVE and node.attr in self.flags:  # Leaving a region also leaves the regions inside it.
             for label in self.source.labels[self.source.labels.index(node.attr) :]:
                 self.b.store(self.flags[label], True)
             return self.b.emit(ops.LEAVE, attr=self.end)

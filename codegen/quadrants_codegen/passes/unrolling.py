@@ -26,8 +26,8 @@ def constant_range(bounds: Sequence[Node]) -> range:
 class Unroller(Rewriter):
     """A rewriter that unrolls the `chosen` loops, whose bounds must be constants.
 
-    An unrolled loop's `break` and `continue` become a `leave` of a labelled region: the first of a region around all
-    copies of the body, and the second of a region around one copy.
+    An unrolled loop's `break` becomes a `leave` of a labelled region around all copies of the body, and its `continue`
+    a `leave` of a region around one copy.
     """
 
     def __init__(self, chosen: Container[Node]) -> None:

@@ -80,7 +80,7 @@ def _has_unit_stride(access: Node, varying: set[Node]) -> bool:
     return len(axes) == 1 and all(extent is not None and extent <= 4 for extent in access.attr.shape[axes[0] + 1 :])
 
 
-def _written(body: Region, index: Node) -> tuple[list[Node], set[Node]]:
+def _writes_and_varying_values(body: Region, index: Node) -> tuple[list[Node], set[Node]]:
     """Returns the writes to arrays in a loop's body, and the values that are computed from the loop's index."""
     varying = {index}
     for node in walk(body):
@@ -91,7 +91,7 @@ def _written(body: Region, index: Node) -> tuple[list[Node], set[Node]]:
 
 def _writes_consecutively(body: Region, index: Node) -> bool:
     """Returns whether the cell of every write depends on the loop's index, and most writes have a unit stride."""
-    written, varying = _written(body, index)
+    written, varying = _writes_and_varying_values(body, index)
     if any(varying.isdisjoint(node.indices) for node in written):
         return False
     return 2 * sum(_has_unit_stride(node, varying) for node in written) > len(written)
@@ -116,6 +116,7 @@ class _Versioner:
         self.lowering, self.lanes = lowering, lowering.target.serial_lanes
         self.prologue = Builder()  # The code to run at the start of the task.
         nodes = list(walk(task))
+        # The inliner leaves calls only in a large kernel.
         self.is_large = len(nodes) >= LARGE_TASK or any(node.op is ops.CALL for node in nodes)
         self.uses = Counter(node.attr for node in nodes if node.op.effect in ops.ACCESSES)
 
@@ -126,14 +127,15 @@ class _Versioner:
         """
         made: Region = []
         for node in region:
-            is_regular = node.op is ops.FOR and all(map(is_known_at_launch, node.args))
-            is_candidate = (is_regular or (node.op is ops.FOR and not depth)) and self.is_promising(node)
+            has_known_bounds = node.op is ops.FOR and all(map(is_known_at_launch, node.args))
+            is_candidate = (has_known_bounds or (node.op is ops.FOR and not depth)) and self.is_promising(node)
             if is_candidate and (versioned := self.versioned(node)):
                 made += versioned
                 continue
-            if is_regular or node.op in (ops.IF, ops.LABELLED):
+            if has_known_bounds or node.op in (ops.IF, ops.LABELLED):
+                inner_depth = depth + 1 if has_known_bounds else depth
                 # The node is changed in place, since the nodes inside a `for` use it as their index.
-                node.regions = tuple(self.region(inner, depth + 1 if is_regular else depth) for inner in node.regions)
+                node.regions = tuple(self.region(inner, inner_depth) for inner in node.regions)
             made.append(node)
         return made
 
@@ -147,7 +149,7 @@ class _Versioner:
         body = loop.regions[0]
         if not any(node.op is ops.CALL for node in walk(body)):
             return _writes_consecutively(body, loop) and self.may_be_reordered(loop)
-        written, varying = _written(body, loop)  # The callees' writes are judged after inlining.
+        written, varying = _writes_and_varying_values(body, loop)  # The callees' writes are judged after inlining.
         if any(varying.isdisjoint(node.indices) for node in written):
             return False
         return self.may_be_reordered(loop) and CallGraph(body).inlined_size() <= _MOST_INLINED
@@ -169,6 +171,7 @@ class _Versioner:
         if not self.is_large and not any(node.regions or node.op in ops.TRANSCENDENTALS for node in nodes):
             return False  # LLVM vectorises such a loop, but only gets to try in a small task.
         shared = self.shared_locals(loop)
+        # A local that outlives a trip, and that the loop writes, may carry a value from one trip to the next.
         is_carried = any(writes(node) for nodes in shared.values() for node in nodes)
         return not is_carried and sum(buffer.cells for buffer in shared) <= _MOST_CELLS_PASSED
 
@@ -188,12 +191,14 @@ class _Versioner:
         shared = list(self.shared_locals(loop))
         function = self.function(loop, free, shared)
         body = next(node for node in function.body if node.op is ops.PARALLEL).regions[0]
+        # The body begins with its `index` node.
         if not _writes_consecutively(body, index=body[0]) or _breaking_depth(body) > _MOST_BREAKING_LOOPS:
             return None
         length = b.bitcast(b(ops.SUB, b(ops.MAX, begin, end), begin), unsigned(loop.type.bits))
         start = b.variable("start", begin)
         pays = self.prologue.variable("lanes_pay", const(u1, True))
         with b.when(b(ops.AND, b(ops.LE, self.lanes, length), b.load(pays))):
+            # This is `begin + length - length % lanes`, since the number of lanes is a power of two.
             stop = b(ops.ADD, begin, b.bitcast(b(ops.SUB, length, b(ops.AND, length, self.lanes - 1)), loop.type))
             results = b.call(Call(function), [begin, stop, *free, *(b.load(*cell) for cell in cells_of(shared))])
             for variable, result in zip((start, pays), results):
@@ -218,6 +223,7 @@ class _Versioner:
         with b.nested(ops.PARALLEL, (begin, end), ParallelOptions(threads=1)):
             copier.values[loop] = b.emit(ops.INDEX, loop.type, attr=0)
             copier.inline(loop.regions[0])
+        # If the target declines to vectorise, it replaces the whole body by one that returns `begin` and False.
         b.emit(ops.RETURN, args=(end, const(u1, True)))
         body = inline_calls(Kernel("", b.region), self.lowering).body
         name = f"{loop.position.function}_line_{loop.position.line}_lanes" if loop.position else "lanes"

@@ -59,9 +59,11 @@ def with_plain_loops(body: Region, is_stop: Callable[[Node], bool]) -> Region:
 
 
 class _LoopNormaliser(Rewriter):
-    def __init__(self, holding: set[Node]) -> None:
+    """The rewriter behind `with_plain_loops`. `with_stops` holds the stops, and the nodes that enclose them."""
+
+    def __init__(self, with_stops: set[Node]) -> None:
         super().__init__()
-        self.holding = holding
+        self.with_stops = with_stops
         # The label that `break` and `continue` now leave, in the current loop.
         self.exits: dict[Op, Label] = {}
 
@@ -77,7 +79,7 @@ class _LoopNormaliser(Rewriter):
             return b.emit(ops.LEAVE, attr=self.exits[node.op])
         if node.op not in (ops.LOOP, ops.FOR):
             return self.copy(node, args)
-        if node not in self.holding:
+        if node not in self.with_stops:
             with b.nested(node.op, args, node.attr, node.hints) as loop:
                 self.values[node] = loop
                 self.within(node.regions[0], {})
@@ -122,7 +124,7 @@ class _StateMachineBuilder(Rewriter):
 
     def __init__(self, body: Region, private: Collection[Buffer]) -> None:
         super().__init__()
-        self.holding = nodes_containing(body, lambda node: node.op is YIELD)
+        self.with_yields = nodes_containing(body, lambda node: node.op is YIELD)
         yields = [node for node in walk(body) if node.op is YIELD]
         self.numbers = {node: number for number, node in enumerate(yields, 1)}
         self.carrier = Carrier(self, body, lambda value: slot("saved", value.type))
@@ -131,25 +133,25 @@ class _StateMachineBuilder(Rewriter):
         self.point = slot("resume_at", i32)
         self.suspended = Label()  # A thread suspends by leaving this label.
         self.state = {self.point: None}
-        self.passed = 0  # The number of the last `yield` that has been emitted.
+        self.last_yield = 0  # The number of the last `yield` that has been emitted.
 
     def enter(self, region: Region) -> None:
         """Emits a region that holds a `yield`. A run enters such a region to work, or to find its resume point."""
         b = self.b
         work: Region = []
         for node in region:
-            if node not in self.holding:
+            if node not in self.with_yields:
                 work.append(node)
                 continue
             self.work(work)
             work = []
             b.position = node.position
-            # An earlier resume point would have set the slot back to RUNNING by now, so one comparison skips the node
-            # exactly if the point comes after it.
-            self.passed = self.numbers.get(node, self.passed)
+            self.last_yield = self.numbers.get(node, self.last_yield)
             with b.into([]) as inside:
                 self.construct(node)
-            with b.when(b(ops.LE, b.load(self.point), self.passed)):
+            # `last_yield` is now the last `yield` within the node. An earlier resume point would have been set back to
+            # RUNNING by now, so one comparison skips the node exactly if the point comes after it.
+            with b.when(b(ops.LE, b.load(self.point), self.last_yield)):
                 b.region += inside
         self.work(work)
 
@@ -157,8 +159,9 @@ class _StateMachineBuilder(Rewriter):
         """Emits a `yield`, or a node that encloses one. A resuming run takes the arm that holds its point."""
         b = self.b
         if node.op is YIELD:
+            # A running thread suspends here. Any other thread that gets here is resuming at this very `yield`.
             arrives = b(ops.EQ, b.load(self.point), RUNNING)
-            b.store(self.point, b(ops.SELECT, arrives, self.passed, const(i32, RUNNING)))
+            b.store(self.point, b(ops.SELECT, arrives, self.last_yield, const(i32, RUNNING)))
             b.exit_if(arrives, ops.LEAVE, self.suspended)
         elif node.op is ops.IF:
             with b.into([]) as first:
@@ -166,7 +169,8 @@ class _StateMachineBuilder(Rewriter):
             point, condition = b.load(self.point), node.args[0]
             home = self.carrier.homes.get(condition)
             holds = b.load(home) if home else condition
-            with b.when(b(ops.SELECT, b(ops.EQ, point, RUNNING), holds, b(ops.LE, point, self.passed))) as branch:
+            # `last_yield` is now the first arm's last, so a later resume point lies in the second arm.
+            with b.when(b(ops.SELECT, b(ops.EQ, point, RUNNING), holds, b(ops.LE, point, self.last_yield))) as branch:
                 b.region += first
             with b.otherwise(branch):
                 self.enter(node.regions[1])
@@ -175,7 +179,10 @@ class _StateMachineBuilder(Rewriter):
                 self.enter(node.regions[0])
 
     def work(self, nodes: Region) -> None:
-        """Emits nodes without a `yield`, which a resuming run skips. What they share with others becomes state."""
+        """Emits consecutive nodes without a `yield`, which a resuming run skips.
+
+        The locals and the values that these nodes share with other code become part of the state.
+        """
         if not nodes:
             return
         b = self.b
@@ -242,6 +249,8 @@ def relocated(region: Region, homes: Mapping[Buffer, Buffer], thread: Sequence[N
 
 
 class _Relocator(Rewriter):
+    """The rewriter behind `relocated`."""
+
     def __init__(self, homes: Mapping[Buffer, Buffer], thread: tuple[Node, ...]) -> None:
         super().__init__()
         self.homes, self.thread = homes, thread

@@ -41,7 +41,7 @@ def run_block(start: BasicBlock, register_sets: list[Registers]) -> None:
     threads = [_Thread(registers, *advance(start, registers)) for registers in register_sets]
     subgroups = [threads[first : first + SUBGROUP_SIZE] for first in range(0, len(threads), SUBGROUP_SIZE)]
     while True:
-        moved = [_take_turn(subgroup) for subgroup in subgroups]
+        moved = [_take_turn(subgroup) for subgroup in subgroups]  # A generator would stop at the first that moves.
         if any(moved):
             continue
         waiting = [thread for thread in threads if thread.stop.reason is StopKind.BARRIER]

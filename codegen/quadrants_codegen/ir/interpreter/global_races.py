@@ -15,7 +15,7 @@ from quadrants_codegen.ir.interpreter.shared_races import CellIndex, SharedRaceD
 from quadrants_codegen.ir.interpreter.threads import GLOBAL_DETECTOR, ITERATION, SHARED_DETECTOR, THREAD, Registers
 from quadrants_codegen.ir.nodes import Node, accesses, axes, walk, writes
 
-_SYNCHRONISING = (ops.VOLATILE_LOAD, ops.ATOMIC_CAS, ops.ATOMIC_EXCHANGE)
+_SYNCHRONISING = (ops.VOLATILE_LOAD, ops.ATOMIC_CAS, ops.ATOMIC_EXCHANGE)  # These mark a buffer as a flag or a lock.
 
 
 class Race(NamedTuple):
@@ -49,8 +49,9 @@ def watched_buffers(
 ) -> set[Buffer]:
     """Returns the buffers on which the iterations of a loop may race.
 
-    `common` holds the locals that the iterations share, and `polling` the loads that are meant to race. Buffers that
-    serve as flags or locks are left out, since a plain store is the usual way to release one.
+    `common` holds the locals that the iterations share, `aliased` the buffers that may overlap, and `polling` the loads
+    that are meant to race. Buffers that serve as flags or locks are left out, since a plain store is the usual way to
+    release one.
     """
     inside = accesses([loop])
     found = {
@@ -65,6 +66,7 @@ def watched_buffers(
 
     def is_owned(buffer: Buffer) -> bool:
         """Returns whether every access is like `x[i, j]`. Most are, and watching them would double the run time."""
+        # A column holds all accesses' indices along one axis of the buffer. Each index of the loop must fill a column.
         columns = [{axis_of.get(index) for index in column} for column in zip(*(n.indices for n in found[buffer]))]
         return all({axis} in columns for axis in range(len(axes(loop))))
 
@@ -110,7 +112,10 @@ class GlobalRaceDetector:
         self.reported: set[Buffer] = set()
 
     def check(self, first: Iteration, earlier: _Access, second: Iteration, later: _Access, cell: CellIndex) -> None:
-        """Reports two conflicting accesses as a race, unless a barrier or a fence orders them."""
+        """Reports two conflicting accesses as a race, unless a barrier or a fence orders them.
+
+        The iteration `first` made the access `earlier`, and the iteration `second` is making the access `later`.
+        """
         other, _, block, timestamp = earlier
         node, _, own_block, now = later
         if first is second or node.attr in self.reported:
@@ -119,6 +124,7 @@ class GlobalRaceDetector:
             if block is own_block:
                 is_ordered = block.orders(timestamp, now.thread)
             else:
+                # Another block's access is ordered only if that block has passed a grid fence since.
                 is_ordered = block.grid_fences > timestamp.grid_fences
             if is_ordered:
                 return
@@ -154,22 +160,23 @@ def observer(node: Node, array: int, value: int | None, is_aliased: bool) -> Obs
     buffer = node.attr
 
     def observe(r: Registers, cell: CellIndex) -> None:
-        watch, iteration = r[GLOBAL_DETECTOR], r[ITERATION]
+        detector, iteration = r[GLOBAL_DETECTOR], r[ITERATION]
         changes = value is not None and _differ(r[array][cell], r[value])
         access: _Access = (node, changes, None, None)
-        if watch.cooperates:
+        if detector.cooperates:
             access = (node, changes, r[SHARED_DETECTOR], r[SHARED_DETECTOR].timestamp(r[THREAD]))
+        # Buffers that overlap have different names for one cell, so they go by its address.
         key = _address(r[array], cell) if is_aliased else (buffer, cell)
-        history = watch.histories.get(key)
+        history = detector.histories.get(key)
         if history is None or changes:  # A change conflicts with every access since the previous change.
             for other in history or ():
                 if other is not iteration:
-                    watch.check(other, history[other], iteration, access, cell)
-            watch.histories[key] = {iteration: access}
+                    detector.check(other, history[other], iteration, access, cell)
+            detector.histories[key] = {iteration: access}
         elif iteration not in history:  # A load conflicts only with the last change, which is the first entry.
             first = next(iter(history))
-            if value is None and history[first][1]:
-                watch.check(first, history[first], iteration, access, cell)
+            if value is None and history[first][1]:  # The first entry is no change if the loop has made none yet.
+                detector.check(first, history[first], iteration, access, cell)
             history[iteration] = access
         elif not history[iteration][1]:  # An iteration's own change stays on record.
             history[iteration] = access

@@ -49,7 +49,7 @@ class ControlFlowGraph:
         self.aliased, self.unwatched = aliased, unwatched
         # The register of each value, buffer and argument.
         self.numbers: dict[Hashable, int] = {}
-        self.arguments: dict[int, Node] = {}
+        self.arguments: dict[int, Node] = {}  # The leaves whose values come with the launch, by register.
         self.arrays: dict[int, Buffer] = {}  # The arrays that last for the whole launch, by register.
         self.used = used_values(body)
         self.polling_loads = _polling_loads(body)
@@ -60,14 +60,15 @@ class ControlFlowGraph:
             inside = accesses([loop])
             self.common |= {buffer for buffer, nodes in inside.items() if len(nodes) < len(everywhere[buffer])}
 
-        self.order = itertools.count()
+        self.order = itertools.count()  # This numbers the stops in program order.
         # The parallel loop around the current node.
         self.loop: ParallelStep | None = None
         self.notes: tuple[steps.Fields, ...] = ()  # The notes that are in scope, outermost first.
         self.names_iterations = False  # Whether the next note is that of a parallel loop which is watched for races.
         # The basic block that `break`, `continue` and each label's `leave` go to.
         self.exits: dict[ops.Op | Label, BasicBlock] = {}
-        # How many nodes of each kind have been added so far. A loop compares the counts before and after its body.
+        # How many nodes of each kind have been added so far. A loop compares the counts before and after its body. A
+        # poll is a node that can notice another thread: a volatile load, a fence, or an atomic whose value is used.
         self.subgroup_ops = self.polls = self.writes = 0
         self.start = self.current = BasicBlock()
         self.region(body)
@@ -113,6 +114,7 @@ class ControlFlowGraph:
             self.loop.cooperates = True
 
     def region(self, region: Region) -> None:
+        """Adds the steps and the basic blocks for a region's nodes, starting in the current basic block."""
         notes = self.notes
         for node in region:
             op = node.op
@@ -129,7 +131,7 @@ class ControlFlowGraph:
                 self.position(node)
             elif op.effect is Effect.SYNC:
                 self.synchronise(node, operands)
-            elif op is ops.CLOCK:
+            elif op is ops.CLOCK:  # `apply` needs an operand, so it is given register 0, which the lambda ignores.
                 self.current.steps.append(steps.apply(lambda _: np.int64(time.perf_counter_ns()), self.value(node), 0))
             elif op in (ops.PRINT, ops.FAIL):
                 self.current.steps.append(
@@ -167,6 +169,7 @@ class ControlFlowGraph:
                 evaluate = node.op.evaluate
                 emit(steps.apply(evaluate, held, held, *operands) if evaluate else steps.move(held, *operands))
             return
+        # The parallel loop allocates the arrays of each thread and each block, and the launch provides the others.
         owner = self.loop if self.loop and (is_private or buffer.space is Space.SHARED) else self
         owner.arrays[self.register(buffer)] = buffer
         observe = self.observer(node, operands)

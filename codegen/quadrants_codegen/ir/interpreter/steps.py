@@ -122,7 +122,7 @@ def _locator(
     def locate_quickly(r: Registers) -> CellIndex:
         index = int(r[indices[0]])
         if not 0 <= index < len(r[array]):
-            return locate(r)
+            return locate(r)  # This raises the error.
         if observe:
             observe(r, (index,))
         return (index,)
@@ -161,7 +161,7 @@ def lane_number(thread: int) -> np.int32:
 
 
 def fence(r: Registers) -> None:
-    """The step for a fence. Threads run one at a time, so only the race detector needs to know of it."""
+    """Tells the race detector of a fence. Threads run one at a time, so a fence has nothing else to do."""
     r[SHARED_DETECTOR].fences[r[THREAD]] += 1
 
 
