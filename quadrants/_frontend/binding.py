@@ -61,8 +61,9 @@ from quadrants_codegen.target import Target
 class KernelTrace(Trace):
     """The trace of one kernel, which builds the kernel's `Translation` as the walk reads arguments and globals.
 
-    If `fixes_nested_numbers`, the numbers inside plain objects become guarded constants even under
-    `template_primitives=False`. `Definition.translate` falls back on that.
+    A launch supplies the numbers inside an object under `template_primitives=False`. If `fixes_nested_numbers`, that
+    does not extend to the plain objects nested in it, whose numbers become guarded constants. `Definition.translate`
+    falls back on that. The methods without a docstring are described in `Trace`.
     """
 
     def __init__(
@@ -73,17 +74,17 @@ class KernelTrace(Trace):
         self.has_nested_numbers = False  # Whether a number inside a plain object has become a kernel argument.
         self.reads: ConstantReads | None = None  # This is set only in debug mode, or for a pure kernel.
         self._snapshot, self._fixes_nested_numbers = snapshot, fixes_nested_numbers
+        # What the kernel sees of each path that has been bound.
         self._bound: dict[Path, Any] = {}
+        # The view of each field and ndarray, by its id. The storage is kept too, so that its id is not reused.
         self._views: dict[int, tuple[Storage, ArrayView]] = {}
         self._objects = ObjectGraph()
         self._globals: dict[int, Any] = {}  # By identity, the objects that the kernel read from outside its arguments.
         # For each attribute that was read: its owner, its value in Python, and what the kernel sees of it.
         self._members: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
-        self._runtime_owners: dict[
-            ArgumentObject, bool
-            # The objects whose numbers are read at each launch, under `template_primitives=False`. True marks a plain
-            # object, which is neither a dataclass nor data-oriented, and anything inside one.
-        ] = {}
+        # The objects whose numbers are read at each launch, under `template_primitives=False`. True marks a plain
+        # object, which is neither a dataclass nor data-oriented, and anything inside one.
+        self._runtime_objects: dict[ArgumentObject, bool] = {}
 
     def bind(self, path: Path, annotation: Any, value: Any) -> Any:
         """Returns what the kernel sees of the argument, or the member of an argument, at `path`.
@@ -95,6 +96,8 @@ class KernelTrace(Trace):
         return self._bound[path]
 
     def _bind(self, path: Path, annotation: Any, value: Any) -> Any:
+        """Binds `value` as scalars, as an array, as a dataclass that binds its members later, or as a constant."""
+        # An optional parameter may be given None.
         if value is None and (annotation is Tensor or annotation is not required(annotation)):
             self.guard_type(path, value)
             return None
@@ -105,13 +108,14 @@ class KernelTrace(Trace):
             return view._bind(self, path, value)
         if annotation is NDArray or isinstance(annotation, NDArray):
             return self.bind_array(path, annotation if isinstance(annotation, NDArray) else NDArray(), value)
-        # A template is part of the family's key, so it needs no guard.
-        is_constant = is_template(annotation) and not path.steps
-        is_array = isinstance(unwrap(value), Ndarray if is_constant else (Storage, Ndarray, np.ndarray))
+        # A template parameter is part of the family's key, so it needs no guard.
+        is_in_family_key = is_template(annotation) and not path.steps
+        # A field that is a template is captured later, by `view_of`. An ndarray is always passed at each launch.
+        is_array = isinstance(unwrap(value), Ndarray if is_in_family_key else (Storage, Ndarray, np.ndarray))
         is_sparse = isinstance(field := unwrap(value), Storage) and field._sparse  # A sparse field has several arrays.
         if not is_sparse and (is_array or (annotation is Tensor and not isinstance(value, Field))):
             return self.bind_array(path, None, value)
-        if not is_constant:
+        if not is_in_family_key:
             if is_dataclass_instance(value) and not is_template(annotation):
                 self.guard_type(path, value)
                 return DataclassView(self.bind, path, value)
@@ -130,7 +134,7 @@ class KernelTrace(Trace):
         """
         self.translation.guards += self._objects.guards(self._globals.values(), self.translation.watched)
         self._bound, self._views, self._objects = {}, {}, ObjectGraph()
-        self._globals, self._members, self._runtime_owners, self.reads = {}, {}, {}, None
+        self._globals, self._members, self._runtime_objects, self.reads = {}, {}, {}, None
         return vars(self).pop("translation")  # type: ignore[no-any-return]
 
     def guard_value(self, path: Path, value: Any) -> None:
@@ -142,17 +146,14 @@ class KernelTrace(Trace):
         self.translation.guards.append(HasType(path, type(value)))
 
     def _bind_scalars(self, path: Path, type: ValueType, is_inferred: bool = False) -> Any:
-        """Adds a scalar parameter to the kernel for each leaf of `type`, and returns the value that those
-        scalars form.
-        """
+        """Adds a scalar parameter for each leaf of `type`, and returns the value that those scalars form."""
         first, leaves = len(self.kernel.scalars), type._leaves()
         self.kernel.scalars += (scalar(number, leaf) for number, leaf in enumerate(leaves, first))
         self.translation.values.append(ValueInput(path, type, is_inferred))
         return type._assemble(map(Scalar, self.kernel.scalars[first:]))
 
     def bind_array(self, path: Path, annotation: NDArray | None, value: Any, pitch: int | None = None) -> Any:
-        """Adds a buffer for the array at `path`, checks the array against its annotation, and returns the kernel's
-        view.
+        """Adds a buffer for the array at `path`, checks it against its annotation, and returns the kernel's view.
 
         Without an annotation, a field is accepted too. A caller that gives a `pitch`, the distance between records,
         must add the guards that keep it true.
@@ -164,17 +165,19 @@ class KernelTrace(Trace):
             found = array_and_form(value, rank)
         except QuadrantsRuntimeTypeError as error:
             raise QuadrantsRuntimeTypeError(f"For `{path.name}`: {error}") from None
-        if found is None or (annotation and found[1].strides is not None and not isinstance(value, Tensor)):
+        form = found[1] if found else None
+        # Only a field's form has strides. `qd.types.ndarray()` takes a field only if a `Tensor` wraps it.
+        if form is None or (annotation and form.strides is not None and not isinstance(value, Tensor)):
             hint = ""
             if isinstance(value, Field):
                 hint = " A field is passed to a parameter that is annotated with qd.template()."
             raise QuadrantsRuntimeTypeError(
                 f"`{path.name}` must be an array, such as a qd.ndarray or a NumPy array, not {describe(value)}.{hint}"
             )
-        if isinstance(found[1].mapping, SparseMapping):
+        if isinstance(form.mapping, SparseMapping):
             raise QuadrantsRuntimeTypeError(f"`{path.name}` is a sparse field, which needs qd.template() or qd.Tensor.")
         is_constant = annotation is not None and annotation.needs_grad is False
-        view = self._view(path.name, ArrayInput(path, found[1], rank, is_constant=is_constant))
+        view = self._view(path.name, ArrayInput(path, form, rank, is_constant=is_constant))
         view._buffer.pitch = pitch or view._buffer.pitch
 
         def find_companion(name: str) -> Any:
@@ -191,6 +194,7 @@ class KernelTrace(Trace):
             return self.bind(companion_path, plain, companion)
 
         def bind_part(name: str, steps: Sequence[Any], annotation: Any) -> Any:
+            """Binds a part of the array's mapping that differs between launches. See `IndexMapping.in_kernel`."""
             steps = ["_mapping", steps[0], *map(Item, steps[1:])]
             if isinstance(value, Tensor):
                 steps = ["_impl", *steps]
@@ -229,10 +233,12 @@ class KernelTrace(Trace):
         if type(owner) is DataclassView or isinstance(owner, (Value, ArrayView, StructArrayView)):
             return value
         self.python_calls += hook_may_have_effects(owner, name)
+        # Each attribute is examined once, unless plain Python has replaced its value since.
         known = self._members.get((id(owner), name))
         if known is None or known[1] is not value:
             known = self._members[id(owner), name] = owner, value, self._member(owner, name, value)
         seen = known[2]
+        # Only an attribute that stayed a constant can be out of date at a later launch.
         if self.reads and seen is value:
             self.reads.note_attribute(owner, name, self.b.position)
         return seen
@@ -240,22 +246,25 @@ class KernelTrace(Trace):
     def _member(self, owner: Any, name: str, value: Any) -> Any:
         """Returns what the kernel sees of the attribute `name` of `owner`, whose value in Python is `value`."""
         if isinstance(storage := unwrap(owner), Ndarray):
-            # An ndarray among the arguments must have its form guarded. For a global one, `view_of` raises.
+            # The kernel may be reading the dtype or the rank, so an ndarray among the arguments is bound, which guards
+            # those. For a global ndarray, `view_of` raises.
             with suppress(QuadrantsCompilationError):
                 view = self.view_of(storage)
                 if isinstance(view, StructArrayView) and (isinstance(value, Ndarray) or name == "shape"):
                     return getattr(view, name)
         obj = self._objects.known(owner)
+        # `@qd.data_oriented(template_primitives=False)` sets this attribute.
         if getattr(type(owner), "_has_runtime_numbers", False):
             obj = obj or self._objects.find(owner)
             if obj:
-                self._runtime_owners[obj] = False
+                self._runtime_objects[obj] = False
+        # The owner is not known to be inside the arguments, so its attribute counts as a global.
         if obj is None:
             self._globals[id(value)] = value
         elif isinstance(unwrap(value), (Ndarray, BufferView)):
             self._objects.use(obj)
             return self.bind(obj.path.then(name), BufferView if isinstance(value, BufferView) else None, value)
-        elif obj in self._runtime_owners and not is_final_member(owner, name):
+        elif obj in self._runtime_objects and not is_final_member(owner, name):
             if (seen := self._runtime_member(obj, name, value)) is not value:
                 return seen
         elif not isinstance(value, (*NUMBERS, Value, ArrayView, MethodType)):
@@ -267,12 +276,13 @@ class KernelTrace(Trace):
     def _runtime_member(self, owner: ArgumentObject, step: str | Item, value: Any) -> Any:
         """Returns what the kernel sees of a member of an object under `template_primitives=False`.
 
-        A number becomes a kernel argument. A vector or a list of numbers becomes a guarded constant. The members of a
-        nested object are treated in the same way.
+        A number becomes a kernel argument. A vector or a list of numbers becomes a guarded constant. A nested object is
+        recorded in `_runtime_objects`, so that its members are treated in the same way.
         """
-        path, is_in_plain_object = owner.path.then(step), self._runtime_owners[owner]
+        path, is_in_plain_object = owner.path.then(step), self._runtime_objects[owner]
         if isinstance(value, (enum.Enum, MethodType, ArrayView)) or _is_traced(value):
             return value
+        # Python itself takes an item from a container, so the kernel could not be given a runtime value in its place.
         is_fixed = is_in_plain_object and (self._fixes_nested_numbers or isinstance(step, Item))
         if isinstance(value, NUMBERS) and not is_fixed:
             self.has_nested_numbers |= is_in_plain_object
@@ -286,9 +296,9 @@ class KernelTrace(Trace):
             self.guard_value(path, value)
             return value
         obj = self._objects.add_step(owner, step, value)
-        if obj not in self._runtime_owners and _may_hold_parameters(value):
+        if obj not in self._runtime_objects and _may_hold_parameters(value):
             is_declared = is_dataclass_instance(value) or hasattr(value, "_is_data_oriented")
-            self._runtime_owners[obj] = is_in_plain_object or not is_declared
+            self._runtime_objects[obj] = is_in_plain_object or not is_declared
             # Plain Python may iterate over a container unseen, so its items are registered now.
             if isinstance(value, (list, tuple, dict)):
                 for key, item in value.items() if isinstance(value, dict) else enumerate(value):

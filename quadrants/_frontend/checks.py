@@ -21,7 +21,8 @@ def check_kernel(trace: Trace) -> None:
     extensions = list(trace.extensions.values())
     for extension in extensions:
         extension.finish()
-    if trace.variable_bytes > MAX_LOCAL_BYTES or trace.context_uses:  # Libraries have local arrays too.
+    # Most kernels skip this walk. `variable_bytes` misses the local arrays of libraries, which count as context uses.
+    if trace.variable_bytes > MAX_LOCAL_BYTES or trace.context_uses:
         _check_local_memory(trace)
     for extension in extensions:
         extension.restructure()
@@ -47,8 +48,8 @@ def _check_local_memory(trace: Trace) -> None:
 def first_unreachable_use(region: Region, visible: set[Node], attributes: set[Any] | None = None) -> Node | None:
     """Returns the first node that uses a value outside that value's region, or None.
 
-    `visible` holds the values that are in scope, and gains those of the region's own nodes. `attributes` gains the
-    attribute of every node.
+    `visible` holds the values that are in scope, and the region's own nodes are added to it. The attribute of every
+    node is added to `attributes`, which saves the caller a second walk.
     """
     attributes = set() if attributes is None else attributes
     for node in region:
@@ -62,5 +63,6 @@ def first_unreachable_use(region: Region, visible: set[Node], attributes: set[An
                 if found := first_unreachable_use(inner, visible, attributes):
                     return found
                 visible.difference_update(inner)
+            # The value of a node with regions, such as a loop's counter, exists only inside them.
             visible.remove(node)
     return None

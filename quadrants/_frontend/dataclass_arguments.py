@@ -42,11 +42,13 @@ class DataclassView(Described):
     def __getattr__(self, name: str) -> Any:
         kind, path = type(self.__value), self.__path.then(name)
         annotations = _member_annotations(kind)  # type: ignore[arg-type]
+        # A method or a property is bound to the proxy. A cached property is read like a member.
         if name not in annotations:
             shared = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
             if hasattr(shared, "__get__") and not isinstance(shared, functools.cached_property):
                 return shared.__get__(self, kind)  # type: ignore[union-attr]
         annotation = annotations.get(name)
+        # Without its annotation, a `Final` member is bound as a guarded constant.
         member = self.__bind(path, None if _is_final(annotation) else annotation, getattr(self.__value, name))
         vars(self)[name] = member  # Later reads find the member without calling `__getattr__`.
         return member

@@ -104,6 +104,7 @@ def _missing_attribute(error: AttributeError, name: str) -> str:
     if isinstance(owner, Scalar):
         advice = " To convert it, use qd.cast." if name in ("astype", "cast", "to") else ""
         return f"This is {describe(owner)}, which is one number, and has no `{name}`.{advice}"
+    # Python's default message starts with the quoted class name. Any other is our own, and is kept.
     if is_array(owner) and str(error).startswith("'"):
         return f"This is {describe(owner)} as a whole, which has no `{name}`. Index it, or loop over it with `for`."
     known = [each for each in (vars(owner) if isinstance(owner, ModuleType) else dir(type(owner))) if each[0] != "_"]
@@ -129,6 +130,7 @@ def _position(frame: FrameType, instruction: int, line: int) -> Position:
     Python 3.10 records no columns, so there it is the whole line.
     """
     code = frame.f_code
+    # `instruction` is an offset in bytes, and there is one span for every two bytes.
     spans = itertools.islice(getattr(code, "co_positions", tuple)(), instruction // 2, None)
     _, end_line, column, end_column = next(spans, (None,) * 4)
     return Position(code.co_filename, code.co_name, line, column or 0, end_line or line + 1, end_column or 0)

@@ -56,4 +56,5 @@ class EarlyExit:
             self.is_labelled = True
             body = region[self._start :]
             region[self._start :] = [Node(ops.LABELLED, void, (), self._label, (body,), self._b.position)]
+        # This swallows `Unreachable`, since a jump reaches the code that follows.
         return True

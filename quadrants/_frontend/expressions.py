@@ -92,7 +92,7 @@ def _store(place: Place, value: Any) -> None:
 class Expressions:
     """A visitor that traces one function's expressions.
 
-    Each class of AST node is handled by the method of that name.
+    Each class of AST node is handled by the method of that name. `is_library` marks a func of this package.
     """
 
     def __init__(self, source: Source, trace: Trace, is_library: bool = False) -> None:
@@ -100,7 +100,7 @@ class Expressions:
         self.names = Names(source.function, trace)
         # For the index variable of each loop over an array, the source text of that array. Messages use it.
         self.indexed_arrays: dict[Place, str] = {}
-        self.is_library = is_library  # A library's code is given the position of the user's call.
+        self.is_library = is_library  # A library's code keeps the position of the user's call, and gets fewer warnings.
 
     def at(self, node: ast.AST) -> None:
         """Sets the source position of the nodes that are emitted, and the errors that are raised, from now on."""
@@ -116,8 +116,8 @@ class Expressions:
         raise refusal(node)
 
     def value(self, node: Any) -> Any:
-        # This inlines `reference`, with a fast path for a local name.
         """Evaluates an AST node, and loads the result if it is a place."""
+        # This inlines `reference`, with a fast path for a local name.
         thing = self.names.locals.get(node.id, UNBOUND) if node.__class__ is ast.Name else UNBOUND
         if thing is UNBOUND:
             thing = getattr(self, node.__class__.__name__, self.refuse)(node)
@@ -129,8 +129,8 @@ class Expressions:
         """Returns whether an expression is a call of `qd.static`, without evaluating it."""
         if not isinstance(node, ast.Call):
             return False
-        # Reading a property may emit code. So attributes of objects other than modules are read only if the name ends
-        # in `static`.
+        # Reading a property may emit code. So `_peek` passes through objects other than modules only if the last
+        # attribute is called `static`.
         owners = object if getattr(node.func, "attr", None) == "static" else ModuleType
         return self._peek(node.func, owners) is static
 
@@ -319,10 +319,12 @@ class Expressions:
         self.at(node)
         if not self.is_library:
             warn_of_operands(self.trace, op, operands[0], operands[-1])
+        # This is the fast path, for runtime scalars.
         if operands[0].__class__ is operands[-1].__class__ is Scalar and type(op) in OPERATORS:
             return self.compute(OPERATORS[type(op)], *operands)
         if isinstance(op, (ast.In, ast.NotIn)) and (contains := special_method(operands[1], "__contains__")):
             return (arithmetic.ne if isinstance(op, ast.In) else arithmetic.eq)(contains(operands[0]), 0)
+        # Python derives `!=` from `__eq__` with `not`, which cannot take a runtime value.
         if isinstance(op, ast.NotEq) and any(special_method(operand, "__eq__") for operand in operands):
             if not any(special_method(operand, "__ne__") for operand in operands):
                 return arithmetic.logical_not(operands[0] == operands[1])
@@ -330,11 +332,13 @@ class Expressions:
             raise refusal(op)
         for operand in operands:
             if is_array(operand) and not isinstance(operand, Value):
+                # Whole arrays may only be compared with other Python objects, by `==` or `!=`.
                 meets_number = any(isinstance(other, (Value, int)) for other in operands)
                 if meets_number or not isinstance(op, (ast.Eq, ast.NotEq)):
                     raise QuadrantsTypeError(
                         f"Operators work on the elements of {describe(operand)}.{advice_for(operand)}"
                     )
+        # Python would test each pair of items at once, so tuples are compared here.
         if isinstance(op, (ast.Eq, ast.NotEq)) and all(type(operand) is tuple for operand in operands):
             pairs = [self.operate(node, ast.Eq(), a, b) for a, b in zip(*operands)]
             equal = reduce(arithmetic.bit_and, pairs, len(operands[0]) == len(operands[1]))
@@ -354,8 +358,9 @@ class Expressions:
         return self.operate(node, node.op, self.value(node.operand))
 
     def choose(self, node: ast.AST, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-        """Evaluates `if_true() if test else if_false()`, where `test` may be a constant, a runtime scalar or a
-        container.
+        """Evaluates `if_true() if test else if_false()`.
+
+        `test` may be a constant, a runtime scalar, or a container, which chooses entry by entry.
         """
         self.at(node)
         test = truth(test)
@@ -375,6 +380,7 @@ class Expressions:
     def BoolOp(self, node: ast.BoolOp) -> Any:
         result = self.value(node.values[0])
         for operand in node.values[1:]:
+            # As in Python, `a and b` is `b if a else a`, and `a or b` is `a if a else b`.
             left, right = partial(load, result), partial(self.value, operand)
             if isinstance(node.op, ast.And):
                 result = self.choose(node, result, right, left)
@@ -383,6 +389,8 @@ class Expressions:
         return arithmetic.ne(result, 0) if isinstance(result, Matrix) else result
 
     def Compare(self, node: ast.Compare) -> Any:
+        """Evaluates a chain such as `a < b < c` as `a < b and b < c`, with `b` evaluated once."""
+
         def compare(left: Any, number: int) -> Any:
             right = self.value(node.comparators[number])
             holds = self.operate(node, node.ops[number], left, right)
@@ -415,6 +423,7 @@ class Expressions:
     def unroll(self, items: Any) -> Generator[Any, None, None]:
         """Yields the items of a compile-time loop, and raises if the open loops together exceed the unrolling limit."""
         trace, outer = self.trace, self.trace.unrolled
+        # With a known length, a huge loop is refused before its first trip.
         known = len(items) if hasattr(items, "__len__") else 0
         try:
             for number, item in enumerate(items, 1):
@@ -465,15 +474,18 @@ class Expressions:
     # ------------------------------------------------------------ calls
 
     def Call(self, node: ast.Call) -> Any:
+        """Evaluates the callee and its arguments, and makes the call, with a replacement for a Python built-in."""
         callee = self.value(node.func)
         if callee is static:
             self.at(node)
             return evaluate_static(node, self.names, self.trace)
         args: list[Any] = []
+        # `super()` looks in its caller's frame, which the traced function does not have.
         if callee is super and not node.args:
             first = [*self.source.tree.args.posonlyargs, *self.source.tree.args.args][0]
             args = [self.names.find("__class__"), load(self.names.find(first.arg))]
         is_method = isinstance(callee, MethodType)
+        # The receiver becomes the first argument, so that positions match those of the parameters.
         if is_method:
             args, callee = [callee.__self__], callee.__func__
         by_reference = reference_test(callee)

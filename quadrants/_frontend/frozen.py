@@ -65,16 +65,17 @@ class _Read(NamedTuple):
 
 
 class ConstantReads:
-    """A record of the constants that tracing takes from globals and templates, which is filled while it runs."""
+    """A record of the constants that tracing takes from globals and templates, which is filled while it runs.
+
+    If `is_thorough`, the record also covers the members of templates, and what properties and plain functions read.
+    """
 
     def __init__(self, is_thorough: bool) -> None:
-        """If `is_thorough`, the record also covers members of templates, and what properties and plain
-        functions read.
-        """
         self._is_thorough = is_thorough
         # The origin of each object, by its id. The object is kept too, so that its id is not reused.
         self._origins: dict[int, tuple[_Origin, Any]] = {}
         self._reads: dict[Hashable, _Read | None] = {}  # None marks a container of which single items are used.
+        # The functions that `_follow` has examined, each with its owner's id.
         self._followed: set[Hashable] = set()
 
     def note_argument(self, path: Path, value: Any) -> None:
@@ -94,6 +95,7 @@ class ConstantReads:
         """
         if id(owner) not in self._origins:
             return None
+        # An attribute that only `__getattr__` supplies counts as a property without a getter.
         stored = inspect.getattr_static(owner, name, property())
         if isinstance(stored, property):
             self._follow(stored.fget, owner, position)
@@ -110,6 +112,7 @@ class ConstantReads:
         if is_plain and id(container) in self._origins:
             origin = self._origins[id(container)][0]
             self._reads[origin.identity] = None
+            # Tracing indexes a NumPy array with a tuple, but a message should say `a[0]`, and not `a[(0,)]`.
             is_wrapped = isinstance(container, np.ndarray) and isinstance(key, tuple) and len(key) == 1
             self._note(origin.then(Item(key[0] if is_wrapped else key)), value, position)
 
@@ -126,7 +129,7 @@ class ConstantReads:
     def _remember(self, origin: _Origin, value: Any, depth: int = 3) -> None:
         """Stores the origin of an object, so that later reads of its members can be traced back.
 
-        Plain Python may loop over a container unseen, so the items of a container get their origins now.
+        Plain Python may loop over a container unseen, so its items get their origins now, down to `depth` levels.
         """
         if _is_frozen(value) or is_array(value) or is_library_module(value):
             return
@@ -147,6 +150,7 @@ class ConstantReads:
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         for is_global, (name, *attributes) in dotted_names(code):
             with suppress(KeyError, ValueError):  # The name is a built-in or a local, or has no value yet.
+                # The first parameter of a method is its owner.
                 if owner is not None and not is_global and (name,) == code.co_varnames[:1]:
                     value = owner
                 else:
@@ -245,9 +249,7 @@ def _is_field(value: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    """Returns whether `value` is a global that a pure kernel must not read: a field, or a number that is not
-    an enum.
-    """
+    """Returns whether a pure kernel must not read `value` from a global: it is a field, or a number but no enum."""
     return (isinstance(value, NUMBERS) and not isinstance(value, enum.Enum)) or _is_field(value)
 
 
@@ -269,7 +271,8 @@ def _is_frozen(value: Any) -> bool:
 def _key(value: Any, kept: list[Any], depth: int = 3) -> Hashable:
     """Returns a key that is equal for objects that a kernel could not tell apart.
 
-    For example, a func has the same key after its notebook cell has been run again without a change.
+    For example, a func has the same key after its notebook cell has been run again without a change. The objects whose
+    ids are in the key are appended to `kept`. What is too large, or nested deeper than `depth`, has the key None.
     """
     if isinstance(value, enum.Enum):
         return value.name, _key(value.value, kept, depth)

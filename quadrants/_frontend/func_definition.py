@@ -57,17 +57,17 @@ _REAL_RECURSION = (
 class Func(TakesReferences):
     """A function that is decorated with `@qd.func`, `@qd.real_func` or `@qd.pyfunc`. Calling it in a kernel traces it.
 
-    `is_serial` marks a real func, and `runs_in_python` a pyfunc.
+    `is_real` marks a real func, whose loops are serial and which may recurse. `runs_in_python` marks a pyfunc.
     """
 
     __name__: str
 
     def __init__(
-        self, function: Any, runs_in_python: bool = False, is_serial: bool = False, requires_top_level: bool = False
+        self, function: Any, runs_in_python: bool = False, is_real: bool = False, requires_top_level: bool = False
     ) -> None:
         self._source = source = Source(function)
         functools.update_wrapper(self, function)
-        self._runs_in_python, self._is_serial, self._requires_top_level = runs_in_python, is_serial, requires_top_level
+        self._runs_in_python, self._is_real, self._requires_top_level = runs_in_python, is_real, requires_top_level
         self._is_library = is_library(source.file)
         self._early_annotations = annotations_of(source.function, strict=False)
 
@@ -98,6 +98,7 @@ class Func(TakesReferences):
         return f"<func {self.__name__}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Traces a call: reuses the code of an earlier call with the same signature, or else traces the body."""
         trace = state.trace
         if trace is None:
             if self._runs_in_python:
@@ -106,6 +107,8 @@ class Func(TakesReferences):
                 f"`{self.__name__}` is a @qd.func, which only a kernel or another func can call. "
                 "To call it from Python too, make it a @qd.pyfunc."
             )
+        # A recursion under runtime branches would reach the general limit on nesting first. It is stopped a few levels
+        # earlier, so that the message can name recursion as the cause.
         if len(trace.calls) >= MAX_INLINE_DEPTH or (trace.depth >= MAX_NESTING - 8 and self._is_being_traced(trace)):
             raise QuadrantsUnsupportedError(self._explain_depth(trace, args, kwargs))
         if self._requires_top_level and trace.depth:
@@ -125,13 +128,15 @@ class Func(TakesReferences):
             note_caller(trace.b.region[start:], trace.b.position)
             return result
         traced: TracedFunc | None = trace.functions.get(key)
-        if traced and traced.is_open and self._is_serial:
+        if traced and traced.is_open and self._is_real:
             self._begin_recursion(traced)
             trace.can_fail = True  # The stack may be too small.
             return emit_call(trace, traced, signature, start)
         if traced and traced.is_reusable(trace):
             return reuse(trace, traced, signature, start)
-        if traced and traced.is_open:  # A real func between the two calls may yet end the recursion.
+        # A plain func has called itself, and a real func between the two calls may yet end the recursion. So the func
+        # is traced again, under a key that leaves the open entry alone.
+        if traced and traced.is_open:
             key = key, len(trace.calls)
         return trace_function(
             trace, self.__name__, key, signature, start, partial(self._trace, trace, parameters), self._is_library
@@ -140,7 +145,7 @@ class Func(TakesReferences):
     def _explain_depth(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """Returns the message for a call that is nested too deeply, which names the argument at fault if one is."""
         limit = f"Calls are nested deeper than the limit of {MAX_INLINE_DEPTH} calls or {MAX_NESTING} branches."
-        if not self._is_serial:
+        if not self._is_real:
             return f"{limit} {_RECURSION}"
         for name, value in self._arrange(args, kwargs):
             if name in self._references and self._is_being_traced(trace):
@@ -171,7 +176,8 @@ class Func(TakesReferences):
         """
         if trace.loop_options != LoopOptions():  # A pending `qd.loop_config` applies to the func's first loop.
             raise NoSignature
-        context = trace.parallel is None, self._is_serial or trace.depth > 0
+        # The code depends on whether a parallel loop is open, and on whether the func's own loops are serial.
+        context = trace.parallel is None, self._is_real or trace.depth > 0
         keys = (
             signature.key_of_reference(thing) if name in self._references else signature.key_of(thing)
             for name, thing in parameters.items()
@@ -181,10 +187,13 @@ class Func(TakesReferences):
     def _trace(self, trace: Trace, parameters: dict[str, Any], traced: TracedFunc | None = None) -> Any:
         """Emits the func's body at the current position, and returns its result."""
         trace.calls.append(trace.b.position)
-        with trace.inside(trace.b.region) if self._is_serial else nullcontext():
+        # One more level of depth makes a real func's loops serial.
+        with trace.inside(trace.b.region) if self._is_real else nullcontext():
             result = self._run(trace, parameters)
         if traced and traced.is_recursive and (type := value_type(self._annotations.get("return"))):
             trace.b.position = self._source.header
+            # The recursive calls already expect a runtime value for each leaf of the annotated type. Passing each leaf
+            # through a variable makes even a constant into one.
             leaves = [declare("result", Scalar(to_node(x, t))) for x, t in zip(type._flatten(result), type._leaves())]
             result = type._assemble(Scalar(load(leaf).node) for leaf in leaves)
         trace.b.position = trace.calls.pop()
@@ -202,6 +211,7 @@ class Func(TakesReferences):
             )
         traced.is_recursive = True
         traced.function.results = tuple(type._leaves() if type else ())
+        # These nodes are only placeholders, which `emit_call` replaces by the call's results.
         traced.result = type and type._assemble(Scalar(Node(ops.RESULT, leaf)) for leaf in type._leaves())
 
     def _is_being_traced(self, trace: Trace) -> bool:
@@ -211,12 +221,10 @@ class Func(TakesReferences):
         )
 
     def _receive(self, name: str, value: Any) -> Any:
-        """Returns what the body sees of an argument: the caller's place for a reference, and otherwise a copy in a
-        variable.
-        """
+        """Returns what the body sees of an argument: the caller's place for a reference, and otherwise a copy."""
         if name in self._references:
             place = place_of(value)
-            if self._is_serial and isinstance(place, Cell) and place.buffer.space is not Space.SHARED:
+            if self._is_real and isinstance(place, Cell) and place.buffer.space is not Space.SHARED:
                 # With its indices passed by value, any element of the array gives the same signature.
                 indices = tuple(load(declare("index", Scalar(k))).node for k in place.indices)
                 return Cell(place.buffer, indices, place.loop)
@@ -228,7 +236,8 @@ class Func(TakesReferences):
             if not is_array(value):
                 raise QuadrantsSyntaxError(f"`{name}` of `{self.__name__}` must be an array, not {describe(value)}.")
             if isinstance(value, ArrayView):
-                ndim = annotation.ndim or 0  # Upstream leaves it unchecked in a func.
+                # Upstream leaves the rank unchecked in a func, so the annotation is compared with itself.
+                ndim = annotation.ndim or 0
                 check_array(name, annotation, value._buffer.type, value.element_shape, ndim, QuadrantsTypeError)
                 value = value._clamped(annotation.boundary == "clamp")
             elif isinstance(value, StructArrayView):
@@ -238,7 +247,7 @@ class Func(TakesReferences):
         if isinstance(wanted, StructType) and isinstance(value, wanted._class):
             wanted = None  # A struct of a derived type keeps its members and its methods.
         value = _as_parameter(name, value, wanted)
-        return declare(name, as_annotated(value, wanted) if wanted and self._is_serial else value)
+        return declare(name, as_annotated(value, wanted) if wanted and self._is_real else value)
 
     def _run(self, trace: Trace, parameters: dict[str, Any]) -> Any:
         """Walks the func's body, and returns one result that merges the values of its `return` statements."""
@@ -247,7 +256,8 @@ class Func(TakesReferences):
 
         def on_return(value: Any) -> None:
             value = _as_result(value, value_type(self._annotations.get("return")))
-            # The result is stored in this region later, once the types of all results are known.
+            # The type of the result is known only after the last `return`. So an `if True` leaves an empty region here,
+            # into which `merge` later emits the stores.
             with b.when(const(u1, True)):
                 outcomes.append((b.region, value))
 
@@ -257,7 +267,7 @@ class Func(TakesReferences):
             Returns whether the end is still reachable.
             """
             results = [value for _, value in outcomes]
-            if not (self._is_serial and results and (type := common_type(results))):
+            if not (self._is_real and results and (type := common_type(results))):
                 return True
             b.position = self._source.header
             trace.check(const(u1, False), f"`{self.__name__}` reached its end without returning a value.")
@@ -316,13 +326,13 @@ def func(
     Arguments are copied, unless their parameter is annotated with `qd.template()`. With `requires_top_level`, a call
     inside a runtime loop or branch is refused, since the func's own loops would not be parallel there.
     """
-    make = functools.partial(Func, is_serial=is_real_function, requires_top_level=requires_top_level)
+    make = functools.partial(Func, is_real=is_real_function, requires_top_level=requires_top_level)
     return make if fn is None else make(fn)
 
 
 def real_func(fn: _Function) -> _Function:
     """Marks a func whose loops are never parallel, and which may recurse to a depth that is known only at run time."""
-    return cast(_Function, Func(fn, is_serial=True))
+    return cast(_Function, Func(fn, is_real=True))
 
 
 def pyfunc(fn: _Function) -> _Function:

@@ -37,9 +37,7 @@ class _CannotOutline(Exception):
 
 @dataclass(eq=False, repr=False)
 class TracedFunc:
-    """The result of tracing a func for one signature: a function of the IR, and what a call needs in order to
-    reuse it.
-    """
+    """A func that was traced for one signature: a function of the IR, and what a call needs in order to reuse it."""
 
     function: Function
     signature: Signature
@@ -101,6 +99,7 @@ def emit_call(trace: Trace, traced: TracedFunc, signature: Signature, start: int
     results = iter(b.call(Call(traced.function, tuple(signature.references)), arguments))
 
     def take(scalar: Scalar) -> Scalar:
+        """Returns the call's next result. A constant or a kernel argument is not returned, but used as it is."""
         is_fixed = scalar.node.op.effect is Effect.LEAF
         return Scalar(scalar.node, None, scalar.literal) if is_fixed else Scalar(next(results))
 
@@ -170,10 +169,11 @@ def trace_function(
 def _outline(
     traced: TracedFunc, entry: Region, body: Region, oldest: int, site: Position | None, is_library: bool
 ) -> None:
-    """Makes `entry` and `body` the body of `traced.function`, or raises `_CannotOutline` if they use the caller's
-    state.
+    """Makes `entry` and `body` the body of `traced.function`, or raises `_CannotOutline`.
 
-    `entry` holds the stores of the arguments. A local buffer whose serial number is below `oldest` is the caller's.
+    The code cannot be outlined if it uses a value of the caller, or a variable of the caller that was not passed by
+    reference. `entry` holds the stores of the arguments. A local buffer whose serial number is below `oldest` is the
+    caller's. `site` is the position of the call.
     """
     function, signature = traced.function, traced.signature
     visible = set(entry)
@@ -203,6 +203,7 @@ def _outline(
     _map_values(traced.result, collect)
     b = Builder()
     parameters = iter([b.emit(ops.PARAMETER, type, attr=number) for number, type in enumerate(function.parameters)])
+    # Each store of an argument now stores the function's next parameter.
     for node in entry:
         is_store = node.op is ops.STORE
         b.region.append(Node(node.op, void, (*node.indices, next(parameters)), node.attr) if is_store else node)

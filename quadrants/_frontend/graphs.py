@@ -34,7 +34,7 @@ _NAMES: dict[Any, str] = {
     graphs.stream_parallel: "qd.stream_parallel()",
 }
 _WITH_CHECKPOINTS = "@qd.kernel(graph=True, checkpoints=True)"
-_BARE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
+_SIMPLE_STATEMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
 
 
 class GraphState(Extension):
@@ -47,19 +47,20 @@ class GraphState(Extension):
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
+        # Whether the kernel has `graph=True`.
         self.is_enabled = False
         # Under `checkpoints=True`, the kernel argument that names the checkpoint to start at.
         self.resume_label: Node | None = None
         self.open: list[Any] = []  # The enclosing graph statements, each as its function in `_NAMES`.
+        # The label of each checkpoint, in order.
         self.labels: list[int] = []
+        # The label of the region around the whole body, which a checkpoint leaves when it yields.
         self.end = Label()
         # The kernel's result: the number of the checkpoint that yielded, from 1, or else 0.
         self.yielded = Buffer("result", i32, Space.SCRATCH)
 
     def restructure(self) -> None:
-        """Makes the kernel able to start at any of its checkpoints, and adds a check that the launch's label
-        is known.
-        """
+        """Lets the kernel start at any of its checkpoints, and adds a check that the launch's label is one of them."""
         if self.resume_label is None:
             return
         trace, b, kernel, label = self.trace, self.trace.b, self.trace.kernel, self.resume_label
@@ -90,9 +91,7 @@ class GraphState(Extension):
 
 
 class _StatusType(ValueType):
-    """The result type of a kernel with checkpoints, which turns the number in `GraphState.yielded` into a
-    `GraphStatus`.
-    """
+    """The result type of a kernel with checkpoints. It turns `GraphState.yielded` into a `GraphStatus`."""
 
     def __init__(self, labels: list[int]) -> None:
         self._statuses = [graphs.GraphStatus(False, None), *(graphs.GraphStatus(True, label) for label in labels)]
@@ -205,9 +204,9 @@ class GraphStatements(Expressions):
         return None
 
     def _flag(self, node: ast.expr, user: str) -> Callable[[], Node]:
-        """Checks that `node` names a flag array, and returns a function that emits a test of it.
+        """Checks that `node` names a flag array, and returns a function that emits a test of that flag.
 
-        Messages name `user`.
+        `user` is the text of the statement that needs the flag, for messages.
         """
         if not isinstance(node, (ast.Name, ast.Attribute)):
             raise QuadrantsSyntaxError(
@@ -232,7 +231,7 @@ class GraphStatements(Expressions):
                 if self.is_static(statement.test if isinstance(statement, ast.If) else statement.iter):
                     self._check_sections([*statement.body, *statement.orelse])
                     continue
-            if not _is_idle(statement) and not self._is_with(statement, graphs.parallel):
+            if not _does_nothing(statement) and not self._is_with(statement, graphs.parallel):
                 self.at(statement)
                 raise QuadrantsSyntaxError(
                     "A qd.graph.parallel_context() region may contain only 'with qd.graph.parallel():' blocks, which "
@@ -249,7 +248,7 @@ class GraphStatements(Expressions):
         if section not in body:
             return
         for statement in body:
-            if not _is_idle(statement) and not self._is_with(statement, graphs.stream_parallel):
+            if not _does_nothing(statement) and not self._is_with(statement, graphs.stream_parallel):
                 self.at(statement)
                 raise QuadrantsSyntaxError(
                     "In a kernel that uses qd.stream_parallel(), all top-level statements must be such blocks. "
@@ -259,9 +258,7 @@ class GraphStatements(Expressions):
     def _checkpoint(
         self, graph: GraphState, node: ast.With, given: dict[str, ast.expr], run: Callable[[], object]
     ) -> None:
-        """Emits a point at which a launch can resume, then the body, and then an exit from the kernel if the flag is
-        set.
-        """
+        """Emits a point at which a launch can resume, the body, and an exit from the kernel if `yield_on` is set."""
         b, label = self.b, self._label(given["cp_id"])
         if label in graph.labels:
             raise QuadrantsSyntaxError(
@@ -269,7 +266,11 @@ class GraphStatements(Expressions):
             )
         flag = self._flag(given["yield_on"], "qd.checkpoint(yield_on=...)")
         for statement in node.body:
-            if isinstance(statement, _BARE) and not _is_idle(statement) and not self._calls(statement, loop_config):
+            if (
+                isinstance(statement, _SIMPLE_STATEMENTS)
+                and not _does_nothing(statement)
+                and not self._calls(statement, loop_config)
+            ):
                 self.at(statement)
                 raise QuadrantsSyntaxError(
                     f"A qd.checkpoint() body cannot contain a bare top-level {type(statement).__name__} statement. Put "
@@ -288,6 +289,7 @@ class GraphStatements(Expressions):
         return isinstance(call, ast.Call) and self._peek(call.func) is function
 
     def _label(self, node: ast.expr) -> int:
+        """Evaluates the `cp_id` of a checkpoint, which must be a constant int."""
         label = None
         with suppress(QuadrantsNameError):
             label = constant(self.value(node))
@@ -305,7 +307,7 @@ def is_label(value: Any) -> bool:
     return isinstance(value, int) and not isinstance(value, bool) and FROM_THE_TOP < value <= i32.highest
 
 
-def _is_idle(statement: ast.stmt) -> bool:
+def _does_nothing(statement: ast.stmt) -> bool:
     """Returns whether a statement is `pass` or a docstring."""
     is_constant = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     return is_constant or isinstance(statement, ast.Pass)

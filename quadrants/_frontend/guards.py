@@ -40,7 +40,8 @@ Guard = HasType | HasKey | SameObject
 def guards_of_constant(path: Path, value: Any, watched: list[Any]) -> Iterator[Guard]:
     """Yields guards that all hold if the object at `path` is the same constant as `value`.
 
-    A list or a tuple gets a guard for each item, since those are quicker to check than one key for the whole.
+    A list or a tuple gets a guard for each item, since those are quicker to check than one key for the whole. Each
+    object that a guard knows by its id is appended to `watched`, as in `template_key`.
     """
     kind = type(value)
     if kind is tuple or kind is list:
@@ -48,6 +49,7 @@ def guards_of_constant(path: Path, value: Any, watched: list[Any]) -> Iterator[G
         yield from guards_of_constant(path.then(Apply(len)), len(value), watched)
         for number, item in enumerate(value):
             yield from guards_of_constant(path.then(Item(number)), item, watched)
+    # A tensor that wraps a field counts as that field.
     elif isinstance(value, Tensor) and value._impl._is_fixed:
         yield HasType(path, kind)
         yield from guards_of_constant(path.then("_impl"), value._impl, watched)

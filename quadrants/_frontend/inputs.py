@@ -60,7 +60,7 @@ class Translation:
     frozen: FrozenConstants | None = None  # Under `debug=True`, the constants that it took from globals and members.
     result: ValueType | None = None
     driver: Driver | None = None
-    uses_stream_parallel: bool = False  # Whether it uses `qd.stream_parallel`.
+    uses_stream_parallel: bool = False
     location: tuple[str, int] = ("", 0)  # The file and the line of the `def`.
     parameters: Sequence[str] = ()
     sparse_trees: Sequence[Any] = ()  # The trees that the kernel uses. Their pools may have to grow after a launch.

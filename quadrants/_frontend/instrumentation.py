@@ -30,6 +30,7 @@ def insert_notes(trace: Trace) -> None:
     if not (anything_fails or trace.can_fail):
         return
     graph = CallGraph(trace.kernel.body)
+    # A recursive function can fail too, since its stack may be too small.
     direct = {each for each, code in graph.functions.items() if ops.FAIL in code.ops or graph.cycle(each)}
     failing = {each for each in graph.functions if each in direct or not direct.isdisjoint(graph.reached(each))}
 
@@ -38,6 +39,7 @@ def insert_notes(trace: Trace) -> None:
             node.op is ops.FAIL or (node.op is ops.CALL and node.attr.function in failing) for node in walk(body)
         )
 
+    # Going backwards, an insertion never moves the position of a note that is still to come.
     for body, start, variables, function in reversed(trace.notes):
         if anything_fails or can_fail(body):
             pieces = [(piece, "") for name, index in variables for piece in (", ", f"{name} = ", index)][1:]

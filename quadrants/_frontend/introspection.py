@@ -43,7 +43,10 @@ def _dict_of(owner: Any) -> dict[Any, Any] | None:
 
 
 def contents(owner: Any) -> list[tuple[Step, Any]]:
-    """Returns each object that `owner` refers to and that may refer to others, with the path step that leads to it."""
+    """Returns each object that `owner` refers to and that may refer to others, with the path step that leads to it.
+
+    Attributes and items get ordinary steps. Whatever else the garbage collector sees in `owner` gets a `_Referent`.
+    """
     kind = type(owner)  # `isinstance` would wake a lazy proxy.
     if issubclass(kind, _ATOMS) or str(kind.__module__).startswith(_COMPILER):
         return []
@@ -109,8 +112,7 @@ def names_in(code: CodeType) -> list[str]:
 
 
 def dotted_names(code: CodeType) -> list[tuple[bool, list[str]]]:
-    """Returns each variable that a function loads: whether it is a global, and its name with the attributes that
-    follow.
+    """Returns each variable that a function loads, as whether it is a global and its dotted name.
 
     For `config.grid.size`, where `config` is a global, that is `(True, ["config", "grid", "size"])`.
     """
@@ -118,6 +120,7 @@ def dotted_names(code: CodeType) -> list[tuple[bool, list[str]]]:
     name: list[str] = []
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            # This extends the list that is already in `found`.
             name.append(step.argval)
         elif step.opname.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")):
             # One instruction may load two locals.

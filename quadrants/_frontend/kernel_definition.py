@@ -58,14 +58,17 @@ class Definition:
         # The signature is not kept, since most kernels never need it again.
         signature = inspect.signature(self.source.function)
         self.names = list(signature.parameters)
-        self._written = tuple(self.names)  # A subclass may add to `names`.
+        # The parameters as written, since a subclass may add a hidden one to `names`.
+        self._source_names = tuple(self.names)
         # Postponed annotations that cannot be evaluated yet are still strings here.
-        self._early = annotations_of(self.source.function, strict=False)
+        self._early_annotations = annotations_of(self.source.function, strict=False)
+        # A method stands directly in a class, and its first parameter has no annotation. A function at the top of a
+        # module counts here as a local one.
         owner = ["<locals>", *self.source.function.__qualname__.split(".")][-2]
-        self.is_method = bool(self.names) and self.names[0] not in self._early and owner != "<locals>"
+        self.is_method = bool(self.names) and self.names[0] not in self._early_annotations and owner != "<locals>"
         if self.is_method:
-            self._early[self.names[0]] = Template
-        self._check(self._early, signature)
+            self._early_annotations[self.names[0]] = Template
+        self._check(self._early_annotations, signature)
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -96,7 +99,9 @@ class Definition:
     @functools.cached_property
     def annotations(self) -> dict[str, Any]:
         """The annotations of the parameters and the result, with the postponed ones evaluated."""
-        if (resolved := resolved_annotations(self.source.function, self._early)) is not self._early:
+        if (
+            resolved := resolved_annotations(self.source.function, self._early_annotations)
+        ) is not self._early_annotations:
             self._check(resolved, self.signature)
         return resolved
 
@@ -107,7 +112,7 @@ class Definition:
 
     def arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Returns one argument for each parameter, in order, with keywords and defaults resolved."""
-        names = self._written
+        names = self._source_names
         missing = names[len(args) :]
         if len(args) + len(kwargs) == len(names) and all(name in kwargs for name in missing):
             return (*args, *[kwargs[name] for name in missing])
@@ -207,6 +212,7 @@ class Definition:
         insert_notes(trace)
         check_kernel(trace)
         insert_checks(trace)
+        # The kernel uses a sparse tree, whose accesses are still to be lowered.
         if trace.virtual:
             from quadrants._sparse.linking import lower_kernel  # It imports passes, which a warm start avoids.
 
@@ -221,7 +227,7 @@ class ResumableDefinition(Definition):
     def __init__(self, function: Any, is_graph: bool) -> None:
         super().__init__(function, is_graph)
         self.names.append(self._LABEL)
-        self._early[self._LABEL] = PUBLIC[i32]
+        self._early_annotations[self._LABEL] = PUBLIC[i32]
 
     def arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return (*super().arrange(args, kwargs), FROM_THE_TOP)
@@ -246,6 +252,7 @@ def _has_members_of(value: Any, kind: Any) -> bool:
 
 
 def _is_parameter_type(annotation: Any) -> bool:
+    """Returns whether a kernel's parameter may have this annotation. A scalar or another value cannot be optional."""
     if annotation is not required(annotation):
         return not value_type(required(annotation)) and _is_parameter_type(required(annotation))
     is_array = annotation is NDArray or annotation is Tensor or isinstance(annotation, NDArray)

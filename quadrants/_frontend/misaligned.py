@@ -32,7 +32,9 @@ from quadrants_codegen.target import Lowering
 class RecordMember(NamedTuple):
     """The position of a scalar, vector or matrix member in a NumPy record array."""
 
+    # The path of the record array in the arguments.
     records: Path
+    # The names that lead from the record to the member, through nested structs.
     names: tuple[str, ...]
     offset: int  # In bytes, as are the next two.
     word_size: int | None  # The size of the aligned words if the member is misaligned, and otherwise None.
@@ -76,6 +78,7 @@ class MisalignedMembers(Extension):
         """
         used = [node for node in nodes if node.op.effect in ops.ACCESSES and node.op not in (ops.LOAD, ops.STORE)]
         updated = {node.attr for node in used if node.attr in self.members}
+        # An exchange, a compare-and-swap or a volatile load is never split.
         found = {node.attr for node in used if not node.op.combines} & misaligned
         # Strided records may overlap each other, and two arguments may be the same array.
         for buffer in updated & misaligned:
@@ -102,9 +105,7 @@ class MisalignedMembers(Extension):
         return found
 
     def _retype(self, buffer: Buffer) -> None:
-        """Gives the buffer a last axis over the words of each scalar, and makes the launch pass the matching NumPy
-        view.
-        """
+        """Gives the buffer a last axis over the words of each scalar, and makes the launch pass those words."""
         member, arrays = self.members[buffer], self.trace.translation.arrays  # type: ignore[attr-defined]
         number = self.trace.kernel.buffers.index(buffer)
         assert member.word_size
@@ -135,7 +136,9 @@ class MisalignedMembers(Extension):
                     continue
                 b.position = node.position
                 buffer, indices, values = node.attr, node.indices, node.values
-                if node.op is not ops.STORE:  # The node is changed in place, since later nodes use its value.
+                # Later nodes use this node's value, so it is changed in place into the last step of the load. An atomic
+                # then goes on to store the combined value.
+                if node.op is not ops.STORE:
                     bits = _load_bits(b, buffer, indices, unsigned(node.type.bits))
                     combines, type = node.op.combines, node.type
                     if bits.type is type:

@@ -99,9 +99,7 @@ def _is_bool(value: Any) -> bool:
 
 
 def warn_of_hidden_field(trace: Trace, name: str, outer: Any, function: ast.FunctionDef) -> None:
-    """Warns if a new variable hides the global field `outer` and is never read, since the user meant to set
-    the field.
-    """
+    """Warns if a new variable hides the global field `outer` and is never read. The user meant to set the field."""
     uses = (node for node in ast.walk(function) if isinstance(node, ast.Name) and node.id == name)
     if is_array(outer) and not any(isinstance(node.ctx, ast.Load) for node in uses):
         trace.warn(f"This makes a new variable, and leaves the field `{name}` as it is.{advice_for(outer, name)}")

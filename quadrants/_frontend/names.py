@@ -13,9 +13,7 @@ UNBOUND: Any = object()
 
 
 class Names:
-    """The symbol table of one function.
-
-    It looks in the locals, the closure, the globals and the built-ins, in that order.
+    """The symbol table of one function. It looks in the locals, the closure, the globals and the built-ins, in order.
 
     Unlike in Python, the body of each branch and loop is a scope. A local name refers to a place, to a value that
     cannot change, or to a Python object.

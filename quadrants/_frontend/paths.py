@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 
 
 class Item(NamedTuple):
-    """A step of a path that takes `owner[key]`."""
+    """A step of a path that indexes the object reached so far with `key`."""
 
     key: Any
 
 
 class Apply(NamedTuple):
-    """A step of a path that takes `function(owner)`."""
+    """A step of a path that calls `function` on the object reached so far.
+
+    For example, `path.then(Apply(len))` leads to the length of the list at `path`, which a guard can then compare.
+    """
 
     function: Callable[[Any], Any]
 

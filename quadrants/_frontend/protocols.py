@@ -33,6 +33,7 @@ def _definition(thing: Any, name: str) -> Any:
         classes = type._class.__mro__ if type else ()
     else:
         classes = thing.__class__.__mro__
+    # The last class is `object`, whose methods are not the user's.
     return next((vars(kind)[name] for kind in classes[:-1] if name in vars(kind)), None)
 
 
@@ -61,18 +62,14 @@ def special_method(thing: Any, name: str) -> Callable[..., Any] | None:
 
 
 def truth(value: Any) -> Any:
-    """Returns what a condition should test: the result of the user's `__bool__` or `__len__`, or else `value`
-    itself.
-    """
+    """Returns what a condition should test: the result of the user's `__bool__` or `__len__`, or else `value`."""
     method = special_method(value, "__bool__" if _definition(value, "__bool__") else "__len__")
     return method() if method else value
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Accessor(Place):
-    """A place whose load and store call a getter and a setter: a property, or an item of an object with
-    `__setitem__`.
-    """
+    """A place that calls a getter and a setter: a property, or an item of an object with `__setitem__`."""
 
     owner: Any
     get: Callable[[], Any]
@@ -92,14 +89,15 @@ class Accessor(Place):
         `+=` on that element is atomic.
         """
         target = _common_target(self.getter, self.setter)
-        # If the target is an item of another container, that container's setter has to run.
+        # A target `self.a.b[...]` qualifies if `self.a.b` is an array. Any other container's own setter has to run.
         path = target and re.match(r"self\.([\w.]+)\[", target)
         return element_of(self.get()) if path and is_array(operator.attrgetter(path[1])(self.owner)) else None
 
 
 def _common_target(getter: Any, setter: Any) -> str | None:
-    """Returns the text `X` if the getter and the setter differ only in ending with `return X` and `X =
-    value`, or None.
+    """Returns the text of the one expression that the getter returns and the setter assigns to, or None.
+
+    The getter must end with `return X` and the setter with `X = value`, and they must be alike in all else.
     """
     try:
         reader, writer = (
@@ -152,7 +150,8 @@ def _target(owner: Any, keys: list[Any], get: Callable[[], Any], getter: Any, se
         return Accessor(owner, get, functools.partial(bound, *keys), getter, setter)
     thing = get() if getter else None
     element = element_of(thing)
-    if element and inspect.isfunction(setter):  # The object keeps this in an array, so plain Python will store there.
+    # The getter returned an array's element, so a plain setter will emit a store to that array.
+    if element and inspect.isfunction(setter):
         return Accessor(owner, lambda: thing, functools.partial(setter, owner, *keys), getter, setter)
     if element:
         return element

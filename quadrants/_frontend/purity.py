@@ -26,11 +26,13 @@ def may_have_effects(callee: Any) -> bool:
     """Returns whether calling `callee` may change any Python object."""
     callee = callee.func if isinstance(callee, functools.partial) else callee
     callee = callee.__func__ if isinstance(callee, MethodType) else callee
+    # This is a method of a built-in object, such as `items.append`.
     if isinstance(callee, _BOUND_IN_C) and not isinstance(callee.__self__, (ModuleType, NoneType)):
         return not isinstance(callee.__self__, (str, int, float, tuple)) and callee.__name__ not in _READING_METHODS
     owner = callee if isinstance(callee, (FunctionType, BuiltinMethodType, type)) else type(callee)
     if (owner.__module__ or "").partition(".")[0] in _PURE_PACKAGES:
         return owner.__name__ in _WITH_EFFECTS
+    # Of other classes and callable objects, only NumPy's scalar types and ufuncs are trusted.
     if isinstance(owner, type):
         return not issubclass(owner, (np.generic, np.ufunc))
     return not (isinstance(owner, FunctionType) and _is_formula(owner.__code__))

@@ -43,6 +43,7 @@ def _range(*args: Any) -> Any:
     Otherwise `_RuntimeRange` leaves the checks to the loop.
     """
     is_plain = 1 <= len(args) <= 3 and all(hasattr(arg, "__index__") and not isinstance(arg, Value) for arg in args)
+    # Python's `range` would raise its own error for a step of 0.
     return range(*args) if is_plain and args[2:] != (0,) else _RuntimeRange(*args)
 
 
@@ -83,6 +84,7 @@ def _round(x: Any, ndigits: Any = None) -> Any:
 def _log2(x: Any) -> Any:
     """Returns the logarithm to base 2. The exponent is split off first, so that powers of two give exact results."""
     mantissa, exponent = functions.frexp(x * 1.0)
+    # A low mantissa is doubled, and its exponent lowered by one. A power of two then has the mantissa 1.
     is_low = mantissa < math.sqrt(0.5)
     return functions.log(functions.select(is_low, 2 * mantissa, mantissa)) * (1 / math.log(2)) + (exponent - is_low)
 
@@ -92,6 +94,7 @@ def _hypot(*sides: Any) -> Any:
 
 
 def _round_half_to_even(x: Any) -> Any:
+    """Rounds as Python's `round` does. `qd.round` takes halves away from zero instead."""
     nearest = functions.round(x)
     return functions.select(abs(nearest - x) == 0.5, 2 * functions.round(x / 2), nearest)
 
@@ -132,7 +135,8 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     super: _super,
 }
 _AS_IN_MATH = "sqrt cbrt exp exp2 expm1 log10 log1p sin cos tan sinh cosh tanh asin acos atan atan2 erf"
-# These functions are replaced only if an argument is a runtime value, a vector, a matrix or a struct.
+# These functions are replaced only if an argument is a runtime value, a vector, a matrix or a struct. In this file, `x
+# * 1.0` turns an integer into a float, and leaves a float as it is.
 _ON_VALUES: dict[Any, Callable[..., Any]] = {
     **{kind: functools.partial(functions.cast, dtype=kind) for kind in (int, float, bool)},
     **{value: getattr(functions, name) for name, value in vars(math).items() if name in _AS_IN_MATH.split()},

@@ -68,6 +68,7 @@ class Signature:
             return LocalStructArray, id(type), *(self.key_of(thing._member(name)) for name in type._annotations)
         if isinstance(thing, (ListPlace, DictPlace)):
             return self._container(thing)
+        # A constant or a kernel argument is valid in every function, so the node is its own key.
         if isinstance(thing, Scalar) and thing.node.op.effect is Effect.LEAF and not thing._place:
             return thing.node, repr(thing.literal)
         if isinstance(thing, (Place, Iterator)) or (isinstance(thing, Value) and not thing._is_from_host):
@@ -86,9 +87,8 @@ class Signature:
         return self.references.index(buffer), buffer.type, buffer.shape
 
     def _element(self, cell: Cell) -> Hashable:
-        """Returns the key of an array's element or a variable's entry, which has one only if its indices were passed by
-        value.
-        """
+        """Returns the key of an array's element or a variable's entry, whose indices must have been passed by value."""
+        # An index that was passed by value is a load from one of the func's variables. See `Func._receive`.
         if any(index.attr not in self.variables for index in cell.indices):
             raise NoSignature
         whole = cell.buffer if cell.buffer.space is Space.GLOBAL else self._variable(cell)

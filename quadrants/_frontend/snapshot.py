@@ -19,12 +19,11 @@ Reader = Callable[[Sequence[Any]], Any]  # A function that reads a value again, 
 
 
 class Snapshot:
-    """The globals, closure cells and attributes that one translation read, each with the key of its value at
-    the time.
-    """
+    """The globals, closure cells and attributes that one translation read, each with the key of its value then."""
 
     def __init__(self) -> None:
         self.watched: list[Any] = []  # The objects whose ids are in the keys.
+        # For each location that was read, how to read it again and the key that its value had.
         self._reads: dict[Hashable, tuple[Reader, Hashable]] = {}
 
     def note_global(self, namespace: dict[str, Any], name: str) -> None:
@@ -44,6 +43,7 @@ class Snapshot:
         member = class_members(owner).get(name)
         function = member.fget if isinstance(member, property) else getattr(member, "func", member)
         if isinstance(function, FunctionType):
+            # This entry always holds. It only marks the method as visited, so that the recursion ends.
             self._reads[id(owner), name] = (lambda _: None), state_key(None, [])
             self._note_function(function)
             for inner in names_in(function.__code__):
@@ -86,7 +86,7 @@ class Snapshot:
 def _holds(reader: Reader, key: Hashable, arguments: Sequence[Any], watched: list[Any]) -> bool:
     """Returns whether the value that `reader` reads still has `key`.
 
-    If so, `watched` gains the objects whose ids are in it.
+    If so, the objects whose ids are in the key are appended to `watched`.
     """
     known: list[Any] = []
     try:

@@ -18,7 +18,7 @@ from quadrants_codegen.ir.attributes import Position
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _typed_files = itertools.count(1)
-_with_trees: list["Source"] = []
+_parsed_sources: list["Source"] = []
 
 
 def is_library(file: str) -> bool:
@@ -31,8 +31,8 @@ def forget_trees() -> None:
 
     A tree is thousands of objects, which cost the garbage collector more than parsing again does.
     """
-    while _with_trees:
-        vars(_with_trees.pop()).pop("_parsed", None)
+    while _parsed_sources:
+        vars(_parsed_sources.pop()).pop("_parsed", None)
 
 
 class Source:
@@ -60,7 +60,7 @@ class Source:
             self._name_after_cell()
 
     def _name_after_cell(self) -> None:
-        """In a notebook, puts the cell's name in place of its temporary file, so that every message names the cell."""
+        """Replaces a notebook's temporary file name by the name of the cell, so that every message names the cell."""
         name = describe_file(self.file)
         if name == self.file:
             return
@@ -74,6 +74,7 @@ class Source:
         for lines, is_numbered in candidate_texts(self.function):
             found = [number for number, line in enumerate(lines, 1) if header.match(line)]
             if found:
+                # The latest definition wins. It begins at its first decorator.
                 first = found[-1]
                 while first > 1 and lines[first - 2].lstrip().startswith("@"):
                     first -= 1
@@ -88,7 +89,8 @@ class Source:
     def _parsed(self) -> tuple[ast.FunctionDef, int]:
         """The function's syntax tree, and the offset from the tree's line numbers to the file's.
 
-        Only the function's own lines are parsed. Its end is the first line that is not indented, where the text parses.
+        Only the function's own lines are parsed. They end before the first line that is indented no further than the
+        `def`, provided that the text up to there parses.
         """
         code = self.function.__code__
         length = _last_line(code) - code.co_firstlineno + 1
@@ -105,7 +107,7 @@ class Source:
             tree = tree.body[0] if prefix else tree
             if isinstance(tree, ast.FunctionDef) and tree.name == self.name:
                 _mangle_private_names(tree, self.function.__qualname__, lines[:end])
-                _with_trees.append(self)
+                _parsed_sources.append(self)
                 return tree, self._first - 1 - len(prefix)
             break
         raise QuadrantsSyntaxError(

@@ -58,8 +58,8 @@ _IN_PLACE_METHODS: dict[type, str] = {
 }
 # The Python frames that the walk may need for each nested call, branch or loop.
 _FRAMES_PER_LEVEL = 32
-# Each `elif` nests one level deeper. Past this depth, the rest of the chain follows under a flag, to keep the IR
-# shallow.
+# Each `elif` nests one level deeper. Past this depth, the rest of the chain starts again at the outer level, to keep
+# the IR shallow.
 _MAX_ELIF_NESTING = 16
 
 
@@ -78,15 +78,15 @@ class Statements(GraphStatements):
     ) -> None:
         super().__init__(source, trace, is_library)
         self._on_return, self._exit = on_return, EarlyExit(trace)
+        # The parallel loop that was open at the call. A `return` may not leave any other.
         self._callers_loop = trace.parallel
         self._loops: list[_LoopExits] = []
 
     def run_function(self, on_end: Callable[[], bool] = lambda: True) -> tuple[bool, bool]:
-        """Traces the body.
+        """Traces the body, and returns whether its end can be reached, and whether a `return` needed a jump.
 
-        Returns whether its end can be reached, and whether a `return` depends on a runtime condition.
-
-        `on_end` emits what happens at the end of the body, and returns whether that still counts as reaching the end.
+        A `return` needs a jump if it depends on a runtime condition. `on_end` emits what happens at the end of the
+        body, and returns whether that still counts as reaching the end.
         """
         with self._exit:
             reaches_end = self._run_region(self.source.tree.body) and on_end()
@@ -141,6 +141,7 @@ class Statements(GraphStatements):
             for single, share in self.targets(target, value):
                 if isinstance(single, ast.Name) and self.names.is_in_innermost_scope(single.id):
                     raise QuadrantsSyntaxError(f"`{single.id}` already exists, so qd.static cannot define it again.")
+                # `x = qd.static(a[i])` makes `x` another name for that place.
                 self.alias(single, place_of(share) or share)
 
     def AnnAssign(self, node: ast.AnnAssign) -> None:
@@ -162,11 +163,13 @@ class Statements(GraphStatements):
         """Traces `x += y` and its kin: as the user's in-place method, as an atomic, or else as a load and a store."""
         target = self.target(node.target)
         target = (target.direct() or target) if isinstance(target, Accessor) else target
+        # An in-place method may change its receiver, so a getter's result is copied to a variable.
         current = declare("item", target.load()) if isinstance(target, Accessor) else target
         if in_place := special_method(current, _IN_PLACE_METHODS[type(node.op)]):
             operand = self.value(node.value)
             self.at(node)
             result = in_place(operand)
+            # A Python object that returns itself has been updated already.
             if isinstance(target, Place) or result is not target:
                 self.place(node.target, target).store(result)
             return
@@ -175,6 +178,7 @@ class Statements(GraphStatements):
             operand = self.value(node.value)
             self.at(node)
             if isinstance(place, Cell) and place.buffer.type is u1 and place.is_private and not self.is_library:
+                # A bool variable converts the operand to a bool, so `+=` deserves the warning about `bool + bool`.
                 any_bool = Scalar(const(u1, True))
                 warn_of_operands(self.trace, node.op, any_bool, any_bool)
             self.compute(augment, _ATOMIC_ASSIGNMENTS[type(node.op)], place, operand)
@@ -203,9 +207,9 @@ class Statements(GraphStatements):
         b, trace = self.b, self.trace
         rest: list[ast.stmt] = [node]
         region, start = b.region, len(b.region)
-        nested = 0  # How many `else` regions are open.
-        continues = False  # Whether any branch reaches its end.
-        with ExitStack() as scopes, ExitStack() as otherwise:
+        open_elses = 0  # How many `else` regions are open.
+        reaches_end = False  # Whether any branch reaches its end.
+        with ExitStack() as scopes, ExitStack() as else_regions:
             while len(rest) == 1 and isinstance(rest[0], ast.If):
                 link = rest[0]
                 if self.is_static(link.test):
@@ -213,21 +217,24 @@ class Statements(GraphStatements):
                     if rest is link.body:
                         break
                     continue
-                if nested == _MAX_ELIF_NESTING:
+                if open_elses == _MAX_ELIF_NESTING:
+                    # `undecided` is set to False before the chain, and to True here, in the innermost `else`. The chain
+                    # is then closed, and its remaining tests follow under `if undecided:`.
                     undecided = b.variable("undecided", const(u1, True))
-                    otherwise.close()
+                    else_regions.close()
                     region.insert(start, Node(ops.STORE, void, (const(u1, False),), undecided, (), b.position))
-                    otherwise.enter_context(trace.inside(self._branch(b.load(undecided))[0]))
-                    nested = 0
+                    else_regions.enter_context(trace.inside(self._branch(b.load(undecided))[0]))
+                    open_elses = 0
                 if_true, if_false = self._branch(self.condition(link.test))
                 with trace.inside(if_true):
-                    continues |= self._run_region(link.body)
+                    reaches_end |= self._run_region(link.body)
+                # The next test lies in the `else` region, so a name that it defines with `:=` must end with the chain.
                 scopes.enter_context(self.names.scope())
-                otherwise.enter_context(trace.inside(if_false))
+                else_regions.enter_context(trace.inside(if_false))
                 rest = link.orelse
-                nested += 1
-            continues |= self._run_region(rest)
-        if not continues:
+                open_elses += 1
+            reaches_end |= self._run_region(rest)
+        if not reaches_end:
             raise Unreachable
 
     def _branch(self, condition: Node) -> tuple[Region, ...]:
@@ -239,6 +246,7 @@ class Statements(GraphStatements):
     # ------------------------------------------------------------ loops
 
     def _run_body(self, node: ast.For | ast.While, loop: _LoopExits) -> None:
+        """Traces a loop's body, in which `break` and `continue` call the functions of `loop`."""
         if node.orelse:
             raise QuadrantsSyntaxError("A loop in a kernel cannot have an `else`. Set a flag before the `break`.")
         self._loops.append(loop)
@@ -256,6 +264,7 @@ class Statements(GraphStatements):
             if not is_const(condition, 1):
                 breaks.append(self._break_unless(condition))
             self._run_body(node, _LoopExits(lambda: breaks.append(b.emit(ops.BREAK)), lambda: b.emit(ops.CONTINUE)))
+        # Nothing leads from the loop to the code after it.
         if not breaks:
             raise Unreachable
 

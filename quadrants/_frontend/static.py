@@ -17,10 +17,9 @@ _NOWHERE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 
 
 class _HookInserter(ast.NodeTransformer):
-    """Rewrites an expression so that the trace sees its attributes, items and calls, and collects the names that it
-    uses.
+    """Rewrites an expression so that the trace sees its attributes, items and calls, and collects its names.
 
-    For example, `self.n` becomes `__attribute(self, "n")`. The trace must see it, since a launch may supply the
+    For example, `self.n` becomes `__attribute(self, "n")`. The trace must see that read, since a launch may supply the
     attribute.
     """
 
@@ -77,6 +76,7 @@ def evaluate_static(call: ast.Call, names: Names, trace: Trace) -> Any:
     """Returns the result of a call of `qd.static`."""
     if all(map(_is_path, call.args)):  # Dotted names are the commonest case, and are quicker to follow than to compile.
         return static(*[_follow(arg, names, trace) for arg in call.args])
+    # The code is cached on the AST node, for unrolled loops and for funcs that are traced again.
     if "compiled" not in vars(call):
         vars(call)["compiled"] = _compile(call)
     code, used = vars(call)["compiled"]

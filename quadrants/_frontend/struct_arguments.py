@@ -1,5 +1,4 @@
-"""Binding of an ndarray of structs or a NumPy record array, which becomes one array for each member that the kernel
-uses.
+"""Binding of an ndarray of structs or a NumPy record array, as one array for each member that the kernel uses.
 
 A launch reaches each member by a path, and passes it like any other array. Guards on the whole array check which
 members there are, and how far apart the records lie.
@@ -68,6 +67,11 @@ def _bind_ndarray(trace: Any, path: Path, annotation: NDArray, array: StructNdar
 
 
 def _bind_records(trace: Any, path: Path, annotation: NDArray, records: HostArray[Any]) -> StructArrayView:
+    """Returns the view of a NumPy record array.
+
+    On the CPU and in the interpreter, the kernel works in the array's own memory. The records' layout then matters, so
+    it is guarded, and each member is reported to `MisalignedMembers`.
+    """
     dtype = records.dtype
     type = checked_type(path.name, annotation, struct_type_of(dtype, f"`{path.name}`"), records.ndim, WrongArray)
     trace.translation.guards.append(HasKey(path.then("dtype"), template_key(dtype, []), (dtype,)))
@@ -80,8 +84,9 @@ def _bind_records(trace: Any, path: Path, annotation: NDArray, records: HostArra
         steps = tuple(map(Item, names))
         leaf = Path("", 0, steps).follow([records])
         size, offset = leaf.itemsize, _offset(dtype, names)
-        # The member's alignment, in bytes.
+        # The member's alignment: the largest number of bytes, up to a scalar's size, that divides all of its addresses.
         unit = math.gcd(size, dtype.itemsize, offset, address_of(records), *records.strides)
+        # A pitch, counted in scalars, lets the code use constant strides although other members lie in between.
         has_gaps = is_row_major and records.ndim and dtype.itemsize > size * len(member._leaves())
         pitch = dtype.itemsize // size if has_gaps and unit == size else None
         view = trace.bind_array(_member_path(path, names, *steps), _of_member(annotation, member), leaf, pitch)

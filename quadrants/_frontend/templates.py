@@ -24,8 +24,9 @@ def template_key(
 ) -> Hashable:
     """Returns the key of a template. Values and containers count by type and contents, so 1, 1.0 and True differ.
 
-    Other objects count by identity. They are added to `watched`, since the key is valid only for as long as they live.
-    `opened` is for `state_key`: it holds the ids of the enclosing objects, so that a cycle ends.
+    Other objects count by identity. They are appended to `watched`, since the key is valid only for as long as they
+    live. Only `state_key` passes `opened`, which makes comparable objects count by their attributes. It holds the ids
+    of the enclosing objects, so that a cycle ends.
 
     If `is_for_func`, an object through which a launch may pass arrays or numbers counts by identity too. A kernel takes
     those anew at each launch, but a func's code refers to the ones that it was traced with.
@@ -66,8 +67,10 @@ def is_comparable(value: Any) -> bool:
 
 
 def _may_bring_inputs(value: Any) -> bool:
-    """Returns whether `value` is a tensor, or a container whose attributes `template_primitives=False` reads at each
-    launch.
+    """Returns whether a launch may take an array or a number from this composite value.
+
+    That is so for a tensor, and for a subclass of a container, such as a named tuple, whose attributes
+    `template_primitives=False` reads at each launch.
     """
     return isinstance(value, (Tensor, tuple, list, dict)) and type(value) not in _WITHOUT_ATTRIBUTES
 
@@ -102,6 +105,7 @@ def _parts(value: Any) -> Any:
         parts = value.items()
     elif isinstance(value, (tuple, list, frozenset)):
         parts = value
+    # The second test holds if the value has no `__dict__`, or is a dict that serves as its own `__dict__`.
     if type(value) in _WITHOUT_ATTRIBUTES or getattr(value, "__dict__", value) is value:
         return parts
     return *parts, vars(value)

@@ -65,6 +65,7 @@ class NDArray(_Annotation):
     ndim: int | None = None
     element_dim: int | None = None  # These two are an older way to write a vector or matrix dtype.
     element_shape: tuple[int, ...] | None = None
+    # This is the old name of `ndim`, and is kept only to give a clear error.
     field_dim: None = None
     needs_grad: bool | None = None
     boundary: str = "unsafe"
@@ -115,8 +116,9 @@ def resolved_annotations(function: Any, early: dict[str, Any]) -> dict[str, Any]
 
 
 def _evaluate(owner: Any, annotations: dict[str, Any], postponed: list[str], strict: bool) -> None:
-    """Evaluates the `postponed` annotations in place, with the globals of `owner` and the locals of its defining
-    frames.
+    """Replaces the `postponed` items of `annotations` by their values.
+
+    They are evaluated with the globals of `owner`, and with the locals of the running frames that are defining it.
     """
     module = getattr(owner, "__globals__", None) or getattr(sys.modules.get(owner.__module__), "__dict__", {})
     local: dict[str, Any] = {}
@@ -127,6 +129,7 @@ def _evaluate(owner: Any, annotations: dict[str, Any], postponed: list[str], str
         frame = frame.f_back
     for name in postponed:
         try:
+            # A quoted annotation under `from __future__ import annotations` is quoted twice.
             while isinstance(annotations[name], str):
                 annotations[name] = eval(annotations[name], module, local)
         except Exception as error:

@@ -93,9 +93,7 @@ def simple(op: Op, on_numbers: Function, swapped: bool = False) -> Function:
     general = elementwise(on_numbers)(on_scalars)
 
     def binary(a: Any, b: Any) -> Any:
-        """Applies the operator, with a fast path for the usual case: two scalars of one type, which need no
-        promotion.
-        """
+        """Applies the operator, with a fast path for two scalars of one type, which need no promotion."""
         if a.__class__ is b.__class__ is Scalar and a.node.type is b.node.type:
             return Scalar(emit(op, b.node, a.node) if swapped else emit(op, a.node, b.node))
         return general(a, b)
@@ -178,6 +176,7 @@ def _shift(op: Op, on_numbers: Function, is_logical: bool = False) -> Function:
             raise QuadrantsTypeError(f"A shift needs integers, not {promote(value, count)}.")
         b = tracing().b
         type, n = type_of(value), to_node(count)
+        # A literal that is too large for the default integer may fit in the count's type.
         if not isinstance(value, Scalar) and not type.holds(int(value)):
             type = promote(value, count)
         if n.type.bits > type.bits:  # Narrowing must not bring a count back into range.
@@ -189,6 +188,7 @@ def _shift(op: Op, on_numbers: Function, is_logical: bool = False) -> Function:
 
 
 def _logical_shift(value: int, count: int) -> Any:
+    """Shifts a Python integer right, and reads a negative one as unsigned bits of the default integer's width."""
     return value >> count if value >= 0 or not count else value % (1 << type_of(value).bits) >> count
 
 
@@ -214,6 +214,7 @@ def power(base: Any, exponent: Any) -> Scalar:
         return Scalar(_runtime_power(x, known.node) if isinstance(known, Scalar) else _constant_power(x, int(known)))
     x, y = promoted(base, exponent)
     if trace.config.fast_math and not isinstance(known, Scalar):
+        # A float such as 2.0 is in this range too.
         if known in range(-4, 5):
             return Scalar(_constant_power(x, int(known)))
         if known == 0.5:
@@ -253,12 +254,14 @@ def _runtime_power(x: Node, exponent: Node) -> Node:
         n, factor, so_far = b.load(remaining), b.load(square), b.load(result)
         b.exit_if(b(ops.EQ, n, 0))
         b.store(result, b(ops.SELECT, b(ops.NE, b(ops.AND, n, 1), 0), emit(ops.MUL, so_far, factor), so_far))
-        squared = emit(ops.MUL, factor, factor)  # The last square is never used, so it may overflow.
+        # The last square is never used and may overflow, so it is not stored if `check_finite` would report that.
+        squared = emit(ops.MUL, factor, factor)
         b.store(square, b(ops.SELECT, b(ops.EQ, n, 1), factor, squared) if trace.config.check_finite else squared)
         b.store(remaining, b(ops.RAW_SHR, n, 1))
     value = b.load(result)
     if x.type.is_float:
         return b(ops.SELECT, is_negative, b(ops.DIV, 1, value), value)
+    # A negative power of an integer truncates to 0, unless the base is 1 or -1.
     return b(ops.SELECT, b(ops.AND, is_negative, b(ops.NE, emit(ops.ABS, x), 1)), 0, value)
 
 

@@ -59,14 +59,14 @@ class IndexMapping(ABC):
         return None
 
     def for_any_launch(self) -> "IndexMapping":
-        """Returns the mapping without the parts that differ between ndarrays, such as extents, so that they can share a
-        kernel.
+        """Returns the mapping without the parts that differ between ndarrays, so that those can share a kernel.
+
+        The extents are such a part.
         """
         return self
 
     def in_kernel(self, bind_part: Callable[[str, Sequence[Any], Any], Any]) -> "IndexMapping":
-        """Returns the mapping that a kernel uses, in which each part that `for_any_launch` removed is a kernel
-        argument.
+        """Returns the mapping that a kernel uses, with a kernel argument for each part that `for_any_launch` removed.
 
         `bind_part(name, (attribute, *items), annotation)` binds one part of the mapping that the launch passes, and
         returns the kernel's value for that part.
@@ -118,15 +118,18 @@ class ArrayView(Indexable, Loopable, Described):
     _mapping: IndexMapping | None = None
     _offset: tuple[int, ...] | None = None  # The first index along each axis.
     _is_wide: bool = False  # Whether an extent that comes with the launch needs 64 bits.
+    # Whether an index that is out of range names the nearest element.
     _clamps: bool = False
     _find_companion: Callable[[str], Any] | None = None  # Given "grad" or "dual", this returns that array.
 
     @property
     def dtype(self) -> DataType:
+        """The scalar type of the elements, or of their entries if they are vectors or matrices."""
         return PUBLIC[self._buffer.type]
 
     @property
     def element_type(self) -> DataType | MatrixType:
+        """The type of one element: a scalar, vector or matrix type."""
         return MatrixType(tuple(self.element_shape), self.dtype) if self.element_shape else self.dtype
 
     def _extents(self) -> list[Any]:
@@ -141,10 +144,12 @@ class ArrayView(Indexable, Loopable, Described):
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        """The extent of each axis, without the axes of a vector or matrix element."""
         return self._mapping.shape(self._extents()) if self._mapping else tuple(self._extents())
 
     @functools.cached_property
     def ndim(self) -> int:
+        """The number of axes, without those of a vector or matrix element."""
         return len(self.shape)
 
     @property
@@ -156,18 +161,22 @@ class ArrayView(Indexable, Loopable, Described):
 
     @property
     def n(self) -> int:
+        """The length of a vector element, or the number of rows of a matrix element."""
         return self.element_shape[0]
 
     @property
     def m(self) -> int:
+        """The number of columns of a matrix element, or 1 for a vector element."""
         return (*self.element_shape, 1)[1]
 
     @property
     def grad(self) -> Any:
+        """The array of adjoints, for reverse mode. A shared or a local array has none, and raises an error."""
         return self._companion("grad")
 
     @property
     def dual(self) -> Any:
+        """The array of tangents, for forward mode. A shared or a local array has none, and raises an error."""
         return self._companion("dual")
 
     def _companion(self, name: str) -> Any:
@@ -208,6 +217,7 @@ class ArrayView(Indexable, Loopable, Described):
         raise AttributeError(f"inside a kernel, an array has `shape`, `dtype` and indexing, but no `{name}`")
 
     def _subscript(self, key: Any) -> Place:
+        """Returns the place of the element that `key` names, or of a register tile's slice."""
         indices, buffer = index_list(key), self._buffer
         if not _RANGES.isdisjoint(map(type, indices)):
             return slice_of(self, indices)
@@ -225,6 +235,7 @@ class ArrayView(Indexable, Loopable, Described):
             nodes = [to_node(arithmetic.maximum(arithmetic.minimum(index, n - 1), 0)) for index, n in limits]
         nodes = self._checked(given, nodes)
         if self._mapping:
+            # A mapping computes with the indices, so a narrow or an unsigned index first becomes an i32 or an i64.
             wide = [Scalar(to_node(Scalar(node), i64 if node.type.bits == 64 else i32)) for node in nodes]
             nodes = [to_index(index) for index in self._mapping.physical(wide)]
         cell = tuple(nodes)
@@ -281,6 +292,7 @@ def get_addr(f: Any, indices: Any) -> Scalar:
     array = f._first_field() if isinstance(f, FieldGroup) else f
     place = array._subscript(indices) if is_array(array) else None
     cell = place.at((0,) * len(place.shape)) if isinstance(place, MatrixPlace) else place
+    # A sparse field's address is looked up when its accesses are lowered.
     if isinstance(cell, Cell) and (virtual := tracing().virtual) and cell.buffer in virtual.meanings:
         return Scalar(b.load(virtual.addresses_of(cell.buffer), cell.indices))
     if not isinstance(cell, Cell) or cell.buffer.strides is None:

@@ -113,6 +113,7 @@ class AtomicUpdate:
     """
 
     op: Op
+    # Whether it was written as `+=` or its kin, and not as a call.
     is_assignment: bool = False
 
     def __call__(self, cell: Cell, *operands: Any) -> Any:
@@ -139,6 +140,7 @@ def _scale(cell: Cell, factor: Any) -> None:
     b, buffer = tracing().b, cell.buffer
     if cell.is_private:
         return cell.store(arithmetic.mul(cell.load(), factor))
+    # No atomic op does this, so a compare-and-swap is repeated until no other thread has changed the cell.
     with b.loop():
         old = b.access(ops.VOLATILE_LOAD, buffer, cell.indices)
         new = to_assigned(arithmetic.mul(Scalar(old), factor), buffer.type)

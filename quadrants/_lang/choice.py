@@ -22,12 +22,15 @@ from quadrants_codegen.ir.nodes import Hint, Node, Region, slot
 from quadrants_codegen.ir.ops import Effect
 from quadrants_codegen.ir.types import void
 
+# `choose` keeps the branch if its two sides together have more nodes than this.
 _MAX_SPECULATED_NODES = 32
 
 
 def common_type(values: Sequence[Any]) -> ValueType | None:
-    """Returns a type that can hold each of the values, or None unless they are scalars, matrices, structs or tuples
-    alike.
+    """Returns a type that can hold each of the values, or None.
+
+    There is one if all are scalars, or all are matrices of one shape, or tuples of one length, or structs with the same
+    members.
     """
     values = [*map(typed, values)]
     first = values[0]
@@ -46,9 +49,9 @@ def common_type(values: Sequence[Any]) -> ValueType | None:
 
 
 def merge(outcomes: Sequence[tuple[Region, Any]]) -> Callable[[], Any]:
-    """Appends stores of its value to each region.
+    """Appends to each region the stores of that region's value, in slots that all the regions share.
 
-    Returns a function that emits the loads of the value that was stored.
+    Returns a function that emits the loads of those slots, and returns the chosen value.
     """
     b, values = tracing().b, [value for _, value in outcomes]
     if type := common_type(values):
@@ -92,6 +95,7 @@ def choose(condition: Node, if_true: Callable[[], Any], if_false: Callable[[], A
     (yes, a), (no, b) = outcomes
     is_plain = all(isinstance(value, (Scalar, Matrix, *NUMBERS)) for value in (a, b))
     if is_plain and isinstance(a, Matrix) != isinstance(b, Matrix):
+        # The scalar side is broadcast to the shape of the matrix.
         matrix = a if isinstance(a, Matrix) else b
         outcomes = [(region, matrix._map(lambda x: x, (value,))) for region, value in outcomes]
     if is_plain and len(yes) + len(no) <= _MAX_SPECULATED_NODES and all(map(_is_cheap, yes + no)):

@@ -1,5 +1,6 @@
-"""Calls of composite functions, such as `frexp` and the matrix inverse, which stay whole in the IR for their
-derivatives.
+"""Calls of composites: functions such as `frexp` and the matrix inverse, which stay whole in the IR.
+
+The differentiator has a rule for each composite, and so need not differentiate its body.
 """
 
 from typing import Any

@@ -55,9 +55,7 @@ class PackedType(ValueType):
 
     @abstractmethod
     def _matrix(self, shape: tuple[Any, ...], dtype: Any) -> "PackedType":
-        """Returns the vector or matrix type with entries of `dtype`, which is this type or nested lists that
-        hold it.
-        """
+        """Returns a vector or matrix type. `dtype` is this type, or nested lists of entry types that include it."""
 
     @abstractmethod
     def _field(self, name: str, companions: tuple[str, ...], shape: Any) -> Any:

@@ -23,9 +23,7 @@ from quadrants_codegen.maths.composites.frexp import FREXP
 
 
 def _on_floats(op: Op) -> Function:
-    """Returns a function that applies a float op: by emitting it for runtime values, and by evaluating it for
-    numbers.
-    """
+    """Returns a function that emits a float op for runtime values, and evaluates it for Python numbers."""
 
     def on_numbers(*numbers: Any) -> Any:
         assert op.evaluate
@@ -33,6 +31,7 @@ def _on_floats(op: Op) -> Function:
             if any(isinstance(number, np.ndarray) for number in numbers) and not state.trace:
                 return np.vectorize(on_numbers, [np.float64])(*numbers)
             for number in numbers:
+                # This raises unless the operand is a number.
                 type_of(number)
             return float(op.evaluate(*map(np.float64, numbers)))
 
@@ -198,6 +197,7 @@ def bit_cast(obj: Any, dtype: Any) -> Any:
             raise QuadrantsTypeError(
                 f"bit_cast keeps the width, so it cannot turn {noun(type_of(x))} into {noun(type)}."
             )
+        # A literal such as 0xFF800000 is too large for the signed default type, and is meant as bits.
         is_pattern = isinstance(x, int) and x > type_of(x).highest
         return Scalar(b.bitcast(to_node(x, BY_NAME[f"u{type.bits}"] if is_pattern else None), type))
 
@@ -230,6 +230,7 @@ def random(dtype: Any = float) -> Any:
     """Returns a uniform random number: a float in [0, 1), or any value of an integer type."""
     b, type = tracing("qd.random").b, scalar_type(dtype)
     word = b.emit(ops.RANDOM, u64)
+    # A float takes only as many bits as it holds exactly, so that rounding cannot make it 1.
     digits = _mantissa_bits(type) + 1 if type.is_float else type.bits
     top = b(ops.RAW_SHR, word, 64 - digits)
     if not type.is_float:
@@ -244,6 +245,7 @@ def randn(dt: Any = None) -> Any:
     if not type.is_float:
         raise QuadrantsTypeError(f"qd.randn makes floats, not {type}.")
     working = f32 if type is f16 else type
+    # This is the Box-Muller transform. `1 - random` is never 0, so its logarithm is finite.
     return convert(sqrt(-2 * log(1 - random(working))) * cos(2 * math.pi * random(working)), type)
 
 
@@ -259,6 +261,8 @@ def global_thread_idx() -> Any:
 
 
 def _bit_count(op: Op) -> Function:
+    """Returns the function for an op that counts bits. A Python integer takes the first type that holds it."""
+
     def on_numbers(x: Any) -> int:
         assert op.evaluate
         type = next((type for type in (type_of(x), BY_NAME["u32"], i64, u64) if type.holds(x)), None)
@@ -293,6 +297,7 @@ def clz(x: Any) -> Any:
 def ffs(x: Any) -> Any:
     """Returns the position of the lowest set bit, counted from 1, as an i32. For 0, it returns 0."""
     _popcnt(x)  # This raises a clear error if `x` is not an integer.
+    # `x ^ (x - 1)` has ones up to and including the lowest set bit of `x`.
     return select(x == 0, 0, _popcnt(x ^ (x - one(x))))
 
 
@@ -309,6 +314,7 @@ def fns(mask: Any, base: Any, offset: Any) -> Any:
     above, below = mask & (ones << base), mask & ~(ones << base << 1)
     bits = select(offset > 0, above, select(offset < 0, below, above & below))
     rank = select(offset < 0, _popcnt(bits) + offset, max(offset, 1) - 1)  # The set bits below the wanted bit.
+    # A binary search finds the highest position that has at most `rank` set bits below it.
     position = zero(mask)
     for step in (16, 8, 4, 2, 1):
         position = select(_popcnt(bits & ~(ones << (position + step))) <= rank, position + step, position)

@@ -52,9 +52,7 @@ def parallel() -> AbstractContextManager[None]:
 
 
 def stream_parallel() -> AbstractContextManager[None]:
-    """`with qd.stream_parallel():` marks a section that may run at the same time as the kernel's other such
-    sections.
-    """
+    """`with qd.stream_parallel():` marks a section that may run at the same time as the kernel's other sections."""
     _refuse_in_kernel("with qd.stream_parallel()")
     return nullcontext()
 
@@ -69,17 +67,17 @@ def checkpoint(cp_id: int, yield_on: Any) -> AbstractContextManager[None]:
 
 
 def graph_do_while(condition: Any) -> bool:
-    """The deprecated name of `qd.graph.do_while`."""
+    """Does the same as `qd.graph.do_while`. This name is deprecated."""
     return do_while(condition)
 
 
 def graph_parallel_context() -> AbstractContextManager[None]:
-    """The deprecated name of `qd.graph.parallel_context`."""
+    """Does the same as `qd.graph.parallel_context`. This name is deprecated."""
     return parallel_context()
 
 
 def graph_parallel() -> AbstractContextManager[None]:
-    """The deprecated name of `qd.graph.parallel`."""
+    """Does the same as `qd.graph.parallel`. This name is deprecated."""
     return parallel()
 
 

@@ -1,6 +1,4 @@
-"""The iterables of a kernel's `for` loops, and the compile-time directives, such as `qd.static` and
-`qd.loop_config`.
-"""
+"""The iterables of a kernel's `for` loops, and the compile-time directives, such as `qd.static`."""
 
 import itertools
 import math
@@ -24,8 +22,10 @@ from quadrants_codegen.ir.types import i32
 
 @dataclass(eq=False, repr=False)
 class IndexSpace:
-    """The iterations of a loop: the bounds of its counters, outermost first, and a function from counters to
-    indices.
+    """The iterations of a loop.
+
+    `bounds` holds the begin and the end of each counter, outermost first. `indices` turns the counters into the indices
+    that the program sees. If `is_grouped`, it sees them as one vector.
     """
 
     bounds: list[tuple[Node, Node]]
@@ -56,6 +56,7 @@ _RANGE_ITERATORS = type(iter(range(0))), type(iter(range(1 << 64)))
 def index_space(iterable: Any) -> IndexSpace:
     """Returns the iterations of `for ... in iterable`, or raises if a kernel cannot loop over that object."""
     if isinstance(iterable, _RANGE_ITERATORS):  # `reversed` makes one of a range with constant bounds.
+        # An iterator shows its range, and how far it has got, only in its pickled form.
         reduced: Any = iterable.__reduce__()
         _, (whole,), consumed = reduced
         iterable = whole[consumed:]

@@ -30,6 +30,7 @@ def item_at(whole: ListPlace | Sequence[Any], key: Scalar) -> Any:
     items = whole.items if isinstance(whole, ListPlace) else whole
     if not items:
         raise QuadrantsTypeError("This list is empty, so it has no item at any index.")
+    # The index is checked and clamped as a vector's is, so exactly one position matches.
     (index,) = subscript((len(items),), key).locate(())
     return _among([tracing().b(ops.EQ, to_node(index), position) for position in range(len(items))], items)
 
@@ -63,9 +64,7 @@ def _kind_of(struct: StructPlace) -> tuple[Any, ...]:
 
 
 def _cells_under(condition: Node, place: "Cell | _OneOf") -> list[tuple[Node, Cell]]:
-    """Returns each cell of `place` with the condition under which it is chosen, given that `place` needs
-    `condition`.
-    """
+    """Returns each cell of `place` with the condition under which it is chosen, which includes `condition`."""
     if isinstance(place, Cell):
         return [(condition, place)]
     return [(tracing().b(ops.AND, condition, inner), cell) for inner, cell in place.cells]
@@ -102,6 +101,7 @@ class _OneOf(Place):
 
     def update(self, change: Callable[..., Any], *operands: Any) -> Any:
         b, type = tracing().b, self.cells[0][1].buffer.type
+        # Private cells need no atomic, so a copy is updated and stored back, without a branch.
         if all(cell.is_private and cell.buffer.type is type for _, cell in self.cells):
             copy = declare_scalar(self.load(), self.cells[0][1].buffer.name)
             old = copy.update(change, *operands)

@@ -38,9 +38,7 @@ class LocalArray(ArrayView):
         return Cell(self._buffer, indices, self._loop)
 
     def _checked(self, given: list[Node], indices: list[Node]) -> list[Node]:
-        """Checks the indices as a vector's are checked: a bad constant is an error, and a runtime index is always
-        clamped.
-        """
+        """Checks the indices as for a vector: a bad constant is an error, and a runtime index is always clamped."""
         trace, shape = tracing(), self.shape
         for index, extent in zip(indices, shape):
             if index.op is ops.CONST and not 0 <= int(index.attr) < extent:
@@ -93,9 +91,8 @@ def _serial_loops(shape: Sequence[int]) -> Iterator[list[Scalar]]:
 def local_array(dtype: Any, shape: int | Sequence[int]) -> Any:
     """Returns a zeroed array of scalars, vectors, matrices or structs, inside a kernel or a func.
 
-    It takes runtime indices.
-
-    `shape` must be known while compiling. In a parallel loop, each iteration has an array of its own.
+    The array takes runtime indices, but `shape` must be known while compiling. In a parallel loop, each iteration has
+    an array of its own.
     """
     trace = tracing("qd.local_array")
     extents = tuple(map(constant, shape if isinstance(shape, (tuple, list)) else [shape]))
@@ -111,11 +108,13 @@ def local_array(dtype: Any, shape: int | Sequence[int]) -> Any:
             f"This local array has {size:,} bytes, which exceeds the limit of {MAX_LOCAL_BYTES >> 10} KiB for a "
             "kernel. Keep large data in a field or an ndarray."
         )
+    # `made.fill` would find a struct's member of that name first.
     type(made).fill(made, 0)
     return made
 
 
 def _allocate(name: str, dtype: Any, extents: tuple[int, ...]) -> Any:
+    """Returns a new local array without setting its elements. For a struct, it allocates an array for each member."""
     if isinstance(dtype, StructType):
         if not dtype.members:
             raise QuadrantsTypeError("A local array cannot hold structs that have no members.")

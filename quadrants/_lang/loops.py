@@ -25,6 +25,7 @@ def open_loop(space: IndexSpace) -> Iterator[Sequence[Any]]:
         return
     trace = tracing()
     options, trace.loop_options = trace.loop_options, LoopOptions()
+    # A loop over an array of shape () has one iteration, and no indices.
     bounds = space.bounds or [axis(0, 1)]
     loop: AbstractContextManager[list[Node]]
     loop = _serial(trace, bounds, options) if trace.depth or options.serial else _parallel(trace, bounds, options)
@@ -68,6 +69,7 @@ def _parallel(trace: Trace, bounds: _Bounds, options: LoopOptions) -> Iterator[l
     loop = trace.parallel = ParallelLoopState(options.block_dim or config.default_gpu_block_dim, runs_once)
     with b.nested(ops.PARALLEL, tuple(bound for pair in bounds for bound in pair)) as node, trace.inside(b.region):
         yield [b.emit(ops.INDEX, begin.type, attr=number) for number, (begin, _) in enumerate(bounds)]
+    # The options are set last, since only the body shows whether the loop uses blocks.
     block_dim = loop.block_dim if loop.uses_blocks else options.block_dim
     threads = 1 if config.cpu_max_num_threads == 1 else options.threads
     node.attr = ParallelOptions(

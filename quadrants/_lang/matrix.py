@@ -53,6 +53,7 @@ class Matrix(Container):
 
     def __init__(self, arr: Any, dt: Any = None) -> None:
         entries, shape = _nested_entries(arr)
+        # This is the fast path, for Python numbers of one kind outside a kernel.
         if dt is None and not state.trace and set(map(builtins.type, entries)) in ({float}, {int}):
             _initialise(self, entries, shape, None, None)
             return
@@ -62,9 +63,7 @@ class Matrix(Container):
         _initialise(self, [*map(constant, entries)] if not state.trace else entries, shape, dt and type, None)
 
     def __class_getitem__(cls, item: Any) -> Any:
-        """Makes `Matrix[qd.f32, Literal[2], Literal[3]]` mean `qd.types.matrix(2, 3, qd.f32)`, and likewise for
-        `Vector`.
-        """
+        """Makes `Matrix[qd.f32, Literal[2], Literal[3]]` mean `qd.types.matrix(2, 3, qd.f32)`, and so for `Vector`."""
         dtype, *extents = type_arguments(item)
         rank = 1 if issubclass(cls, Vector) else 2
         is_size = all(extent is None or isinstance(extent, (int, np.integer)) for extent in extents)
@@ -87,16 +86,19 @@ class Matrix(Container):
 
     @property
     def ndim(self) -> int:
+        """The number of axes: 1 for a vector, and 2 for a matrix."""
         return len(self._shape)
 
     @property
     def shape(self) -> Shape:
+        """The extents: `(n,)` for a vector, and `(n, m)` for a matrix."""
         return self._shape
 
     def get_shape(self) -> Shape:
         return self._shape
 
     def element_type(self) -> DataType:
+        """Returns the scalar type of the entries."""
         return PUBLIC[self._element_type()]
 
     def _element_type(self) -> Type:
@@ -140,9 +142,9 @@ class Matrix(Container):
         return iter(self._entries if self.ndim == 1 else [make(row, (self.m,), self._type) for row in self._rows()])
 
     def __bool__(self) -> bool:
-        """Returns whether all entries are true, for the result of a comparison or in a kernel.
+        """Returns whether all entries are true, in a kernel or for the result of a comparison.
 
-        Any other matrix is true.
+        In Python, any other matrix is true.
         """
         return all(self._entries) if state.trace or type(self._entries[0]) is bool else True
 
@@ -175,6 +177,7 @@ class Matrix(Container):
 
     def _get(self, part: Part) -> Any:
         """Returns the entry, or the smaller vector or matrix, that `part` names."""
+        # This matrix is an array's element in Python, and a tape may have to see the read.
         if _hooks.intercepting and self._place and not state.trace:
             _hooks.before_read(self, part.indices)
         entries = [self._entry(part.locate(index)) for index in indices_of(part.shape)]
@@ -294,6 +297,7 @@ class Matrix(Container):
     # ------------------------------------------------------------ methods
 
     def cast(self, dtype: Any) -> "Matrix":
+        """Returns a copy whose entries are converted to `dtype`."""
         type = scalar_type(dtype)
         return make([convert_scalar(entry, type) for entry in self._entries], self._shape, type)
 
@@ -307,9 +311,11 @@ class Matrix(Container):
         return functools.reduce(arithmetic.maximum, self._entries)
 
     def any(self) -> Any:
+        """Returns whether any entry is not zero."""
         return functools.reduce(arithmetic.bit_or, arithmetic.ne(self, 0)._entries)
 
     def all(self) -> Any:
+        """Returns whether no entry is zero."""
         return functools.reduce(arithmetic.bit_and, arithmetic.ne(self, 0)._entries)
 
     def norm_sqr(self) -> Any:
@@ -364,6 +370,7 @@ class Matrix(Container):
         return matrix_algebra.determinant(self._square("determinant"))
 
     def inverse(self) -> "Matrix":
+        """Returns the inverse. A singular matrix gives infinities or NaN, and no error."""
         return make([entry for row in matrix_algebra.inverse(self._square("inverse")) for entry in row], self._shape)
 
     def _square(self, method: str) -> list[list[Any]]:
@@ -461,9 +468,7 @@ def _initialise(matrix: Matrix, entries: list[Any], shape: Shape, type: Type | N
 
 
 def make(entries: list[Any], shape: Shape, type: Type | None = None, place: Place | None = None) -> Matrix:
-    """Returns a vector or matrix of entries that already have one type, without the constructor's checks and
-    conversions.
-    """
+    """Returns a vector or matrix of entries that already have one type, without any check or conversion."""
     matrix = object.__new__(Vector if len(shape) == 1 else Matrix)
     _initialise(matrix, entries, shape, type, place)
     return matrix

@@ -44,6 +44,7 @@ def _runtime_float(rows: Rows) -> Type | None:
 
 
 def determinant(rows: Rows) -> Any:
+    """Returns the determinant: by cofactor expansion for a small matrix, and otherwise by a composite or by NumPy."""
     if len(rows) <= inverses.LARGEST_EXPANSION:
         return inverses.expansion(rows)
     if type := _runtime_float(rows):

@@ -47,6 +47,7 @@ def describe_shape(shape: Shape) -> str:
 def subscript(shape: Shape, key: Any, clamps: bool = False) -> Part:
     """Returns the part that `key` selects. If `clamps`, an index that is out of range names the nearest entry."""
     keys = tuple(key) if isinstance(key, (tuple, list, Container)) else (key,)  # type: ignore[arg-type]
+    # In Python, but not in a kernel, `m[i]` is a row.
     if len(keys) == 1 and len(shape) == 2 and not state.trace:
         keys += (slice(None),)
     if len(keys) != len(shape):
@@ -79,6 +80,7 @@ def _index(key: Any, extent: int, clamps: bool) -> Any:
     if isinstance(key, Scalar):
         trace, node = tracing(), to_index(key)
         b = trace.b
+        # As an unsigned number, a negative index is too large, so one comparison checks both ends.
         wide = b.cast(node, unsigned(max(node.type.bits, 32)))
         if trace.config.checks_bounds or trace.target.name == "python":
             trace.check(b(ops.LT, wide, extent), "Index ", node, f" is out of bounds for an axis of {extent} entries.")
@@ -108,6 +110,7 @@ def swizzle(shape: Shape, name: str) -> Part | None:
 
     def locate(index: Index) -> Index:
         (k,) = index or (0,)
+        # For a runtime `k`, the sum computes `chosen[k]`, since only one comparison is true.
         row = chosen[k] if type(k) is int else sum((k == n) * entry for n, entry in enumerate(chosen))
         return (row,) if len(shape) == 1 else (row, 0)
 

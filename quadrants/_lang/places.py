@@ -32,7 +32,8 @@ class Cell(Place):
 
     def load(self) -> Scalar:
         trace = state.trace or tracing()
-        # Record a read of a cell that all iterations share, so that `store` can warn of lost updates.
+        # A read of a cell that all iterations share is recorded, so that `store` can warn of lost updates. A variable
+        # that was declared in the open parallel loop is not shared.
         if trace.parallel is not self.loop and trace.parallel and (common := self._uniform_key()):
             # Inside a branch or an inner loop, perhaps only one iteration reads the array.
             if self.buffer.space is Space.LOCAL or trace.depth == 1:
@@ -95,7 +96,10 @@ def _level() -> tuple[int, int]:
 
 
 class ListPlace(Place):
-    """A list or a tuple in a variable. Its length is fixed while compiling, and each item is a variable of its own."""
+    """A list or a tuple in a variable. Its length is fixed while compiling, and each item is a variable of its own.
+
+    `kind` is `list` or `tuple`.
+    """
 
     def __init__(self, kind: Callable[[Iterable[Any]], Any], items: list[Any]) -> None:
         self.kind, self.items, self.level = kind, items, _level()

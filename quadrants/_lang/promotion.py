@@ -1,7 +1,7 @@
 """Type promotion and implicit conversions: the rules for the type of an operation, and for converting its operands.
 
-As in upstream, a literal has the default integer or float type. However, it is converted from its exact value, so `x *
-0.1` with an f64 `x` loses nothing.
+As in upstream, a literal has the default integer or float type. However, it is converted from its exact value, so that
+`x * 0.1` with an f64 `x` loses nothing.
 """
 
 from typing import Any
@@ -43,9 +43,11 @@ def promote(*values: Any) -> Type:
 
 
 def type_to_hold(number: Any) -> Type:
-    """Returns the type for a number that a launch passes without an annotation: the default, or a wider one if it needs
-    it.
+    """Returns the type for a number that a launch passes without an annotation.
+
+    That is the default type, or a wider one for an integer that needs it.
     """
+    # The 0 makes a bool count as an integer.
     own = promote(number, 0)
     return own if own.is_float else next((type for type in (own, i64) if type.holds(int(number))), u64)
 

@@ -1,6 +1,6 @@
 """Loop normalisation: turns a `range` into a counter that rises by one, and a formula for the loop's index.
 
-For example, `range(10, 0, -3)` becomes a counter `k` from 0 to 4, with the index `10 - 3 * k`. The count is exact,
+For example, `range(10, 0, -3)` becomes a counter `k` in `range(4)`, with the index `10 - 3 * k`. The count is exact,
 whatever the types and the sizes of the bounds.
 """
 
@@ -54,6 +54,7 @@ def range_axis(begin: Any, end: Any, step: Any = 1, is_reversed: bool = False) -
         trace.check(moves, "The step of this range is zero.")
     low, high = _select(stride.is_negative, stop, start), _select(stride.is_negative, start, stop)
     has_steps = b(ops.AND, moves, _is_less(low, high))
+    # A range that is not empty has `(high - low - 1) // abs(step) + 1` trips. That is computed in u64.
     distance = b(ops.SUB, b(ops.SUB, high.bits, low.bits), 1)
     if not high.fits_i64:  # Only the distance from a negative bound to a large u64 can overflow a u64.
         crosses_zero = b(ops.AND, low.is_negative, b(ops.NOT, high.is_negative))

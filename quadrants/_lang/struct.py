@@ -27,6 +27,7 @@ from quadrants._lang.values import NUMBERS, Place, Scalar, Value, describe
 from quadrants._services import Services
 from quadrants_codegen.ir.types import Type
 
+# `Struct.to_dict` may add these keys, which are not members.
 _EXTRAS = ("__struct_methods", "__matrix_ndim")
 _WrongMembers = also(QuadrantsTypeError, QuadrantsSyntaxError)
 
@@ -169,9 +170,7 @@ def _member(value: Any) -> Any:
 
 
 def _method_of(type: "StructType | None", name: str, receiver: Any, members: dict[str, Any]) -> Any:
-    """Returns the method or the property `name` of a struct type, bound to `receiver`, which is a struct or
-    its place.
-    """
+    """Returns the method or the property `name` of a struct type, bound to `receiver`: a struct or its place."""
     if not type or name not in type.methods:
         raise AttributeError(f"a struct of {', '.join(members)} has no member `{name}`")
     method = type.methods[name]
@@ -274,7 +273,9 @@ class StructType(ValueType):
             return Struct
         namespace = {
             "__new__": lambda _, /, *args, **kwargs: self(*args, **kwargs),  # For `type(self)(...)`.
+            # `__new__` has already made the whole struct.
             "__init__": lambda *args, **kwargs: None,
+            # A class that defines `__eq__` alone has None here.
             "__hash__": getattr(self._class, "__hash__", None) or object.__hash__,
             "__module__": self._class.__module__,
             "__reduce_ex__": lambda value, _: copyreg.dispatch_table[Struct](value),
@@ -307,8 +308,9 @@ class StructType(ValueType):
         return method.__func__ if isinstance(method, staticmethod) else method
 
     def __instancecheck__(self, value: Any) -> bool:
-        """Returns whether the type of `value` extends this type, or has the same members with the same shapes and
-        number types.
+        """Returns whether the type of `value` extends this type, or has members of the same names, shapes and types.
+
+        A struct without a type needs only floats where this type has floats, and integers elsewhere.
         """
         if isinstance(value, Struct) and isinstance(value, self._class):
             return True

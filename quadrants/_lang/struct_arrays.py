@@ -70,6 +70,7 @@ class StructArrayView(Indexable, Loopable, Described):
         member = self._any_member()
         return member._first_leaf() if isinstance(member, StructArrayView) else member
 
+    # The compiler reads `_shape`, since a member that is called `shape` hides this property.
     shape = _shape
 
     @property
@@ -106,8 +107,9 @@ class StructArrayView(Indexable, Loopable, Described):
         )
 
     def _as(self, type: StructType, clamps: bool) -> "StructArrayView":
-        """Returns this array with the methods of another type that has the same members, and with clamping if
-        `clamps`.
+        """Returns a view of this array whose elements have the methods of `type`, a type with the same members.
+
+        If `clamps`, the view clamps its indices.
         """
         if type is self._struct_type and (self._clamps or not clamps):
             return self
@@ -145,9 +147,7 @@ class StructArrayView(Indexable, Loopable, Described):
 
 
 def float_members(type: StructType) -> StructType | None:
-    """Returns the type of a struct's derivatives, which has only the members that hold floats, or None if there are
-    none.
-    """
+    """Returns the type of a struct's derivatives, which has only its float members, or None if it has none."""
     members: dict[str, ValueType] = {}
     for name, member in type.members.items():
         if isinstance(member, StructType):
@@ -159,8 +159,7 @@ def float_members(type: StructType) -> StructType | None:
 
 
 def checked_type(name: str, annotation: NDArray, got: StructType, ndim: int, error: type[Exception]) -> StructType:
-    """Checks an array of `got` structs against its annotation, and returns the type that its elements have in the
-    kernel.
+    """Checks an array of `got` structs against its annotation, and returns the type of its elements in the kernel.
 
     That is the annotation's type if it has one, so that the elements have that type's methods.
     """

@@ -24,6 +24,7 @@ from quadrants_codegen.ir.ops import Op
 
 Part = str | tuple[Node, str]  # A value comes with its format specification.
 
+# The groups are the flags, the width with the precision, and the kind. C's length modifiers are skipped.
 _PERCENT_FIELD = re.compile(r"%([-+ #0]*)(\d*(?:\.\d*)?)(?:hh?|ll?|[jztL])?([a-zA-Z%])")
 
 
@@ -123,6 +124,7 @@ def format_braces(template: str, *args: Any, **kwargs: Any) -> Text:
             yield value, str(Text.of(pieces_of(spec or "")))
 
     pieces = list(pieces_of(template))
+    # Spare arguments are an error only if the format has a `{}`. `count` is the number of those.
     if (count := next(automatic)) and len(args) > max(key for key in used if isinstance(key, int)) + 1:
         raise QuadrantsSyntaxError(f"This format has {count} fields, but is given {len(args)} values.")
     return Text.of(pieces)

@@ -129,6 +129,7 @@ class _SlicePlace(Place):
 
 def slice_of(array: Any, indices: list[Any]) -> Place:
     """Returns the place that `indices` name in an `ArrayView`, given that one of them is a slice or an ellipsis."""
+    # A single index is padded so that it unpacks, and is then refused below.
     padded: list[Any] = [None] * (2 - len(indices)) + indices
     *leading, rows, columns = padded
     is_column = not isinstance(columns, slice)

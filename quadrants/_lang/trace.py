@@ -47,6 +47,7 @@ class ParallelLoopState:
     """What tracing has learnt about the parallel loop that is open."""
 
     block_dim: int  # This applies only if the loop turns out to use blocks.
+    # Whether the bounds are constants that give at most one iteration.
     runs_once: bool
     uses_blocks: bool = False
     # The cells that every iteration reads, for the warning about lost updates.
@@ -63,9 +64,7 @@ class Extension:
         """Runs once the whole kernel has been traced. It may rewrite the IR."""
 
     def restructure(self) -> None:
-        """Runs after every `finish` and every check, since those need the kernel in the shape in which it was
-        written.
-        """
+        """Runs last, after every `finish` and `check_kernel`'s checks, which need the kernel as it was written."""
 
 
 _Extension = TypeVar("_Extension", bound=Extension)
@@ -98,11 +97,10 @@ class _LimitedBuilder(Builder):
 
 
 class Trace(ABC):
-    """The state of one kernel while it is traced: the IR's builder `b`, the open control flow, and counts for the
-    limits.
+    """The state of one kernel while it is traced: the IR's builder `b`, the open control flow, and counts for limits.
 
-    The abstract methods need the kernel's arguments, which this layer does not know. The frontend's `KernelTrace` has
-    them.
+    The abstract methods need the kernel's arguments, which this layer does not know. The frontend's `KernelTrace`
+    implements them.
     """
 
     def __init__(self, name: str, config: Config, target: Target) -> None:
@@ -113,6 +111,7 @@ class Trace(ABC):
         self.depth = 0  # How many runtime branches and loops are open.
         self.deepest_nesting = 0  # The greatest value so far of `depth + len(calls)`.
         self.open_exits = 0  # How many earlier jumps, such as a `return` under an `if`, may skip this position.
+        # The parallel loop that is open, if any.
         self.parallel: ParallelLoopState | None = None
         self.loop_options = LoopOptions()
         self.calls: list[Position | None] = []  # Where each func that is being traced was called.
@@ -131,6 +130,7 @@ class Trace(ABC):
         # name of the func that holds it.
         self.notes: list[tuple[Region, int, list[tuple[str, Any]], str]] = []
         self.may_wrap: set[Node] = set()  # The integer operations that debug mode must not check for overflow.
+        # `blocks` returns this for serial code.
         self._lone_block = ParallelLoopState(1, runs_once=True)
         self._warned: set[tuple[Position | None, str]] = set()
 
@@ -166,10 +166,7 @@ class Trace(ABC):
 
     @abstractmethod
     def attribute(self, owner: Any, name: str) -> Any:
-        """Returns what the kernel sees of a Python object's attribute.
-
-        That is a constant, unless each launch supplies it.
-        """
+        """Returns what the kernel sees of a Python object's attribute: a constant, unless each launch supplies it."""
 
     @abstractmethod
     def note_global(self, home: Any, name: str, value: Any, is_ours: bool) -> None:
@@ -190,7 +187,7 @@ class Trace(ABC):
     def current_view(self, view: Any) -> Any:
         """Returns the kernel's version of a `BufferView` from Python.
 
-        If the arguments hold it, each launch passes its bounds.
+        If the arguments hold that view, each launch passes its array and its bounds.
         """
 
     @contextmanager
@@ -271,8 +268,8 @@ def current_region() -> Region | None:
 def check_changeable(made_in: Region | None) -> None:
     """Raises unless a vector or a struct that is in no variable may be changed at the current position.
 
-    Such a value changes while compiling, whether or not the code runs. That is right only in the region where it was
-    made.
+    Such a value changes while compiling, whether or not the code runs. That is right only in `made_in`, the region in
+    which the value was made.
     """
     if made_in is not current_region() and state.trace:
         raise QuadrantsSyntaxError(

@@ -40,8 +40,9 @@ class Place:
         """
 
     def update(self, change: Callable[..., Any], *operands: Any) -> Any:
-        """Applies an atomic: calls `change` on each scalar cell with its part of the operands, and returns the old
-        value.
+        """Applies an atomic, and returns the old value.
+
+        It calls `change` on each scalar cell, with that cell's part of the operands.
         """
         raise QuadrantsTypeError(f"{describe(self.load())} cannot be updated in place.")
 
@@ -199,10 +200,7 @@ class Scalar(Operand):
         return f"<{self._describe()}>"
 
     def _constant(self, use: str) -> Any:
-        """Returns the Python number if the scalar is a constant.
-
-        Otherwise it raises, with `use` as the end of the message.
-        """
+        """Returns the Python number if the scalar is a constant, and otherwise raises an error that ends with `use`."""
         if self.node.op is not ops.CONST:
             raise NotConstant(f"This {noun(self.node.type)} is only known when the kernel runs, but {use}.")
         return self.node.attr.item() if self.literal is None else self.literal
@@ -261,9 +259,7 @@ def noun(type: Type) -> str:
 
 
 def advice_for(thing: Any, name: str = "") -> str:
-    """Returns a sentence of advice for an object that was used where a number belongs, or "" if no common
-    mistake fits.
-    """
+    """Returns a sentence of advice for an object that was used where a number belongs, or "" if none fits."""
     if is_array(thing):
         rank = len(getattr(thing, "shape", None) or ())
         if name:
