@@ -85,7 +85,10 @@ def also(ours: type[Exception], *theirs: type[Exception]) -> type[Exception]:
 
 
 def _unpickle(ours: type, theirs: tuple[type, ...], args: tuple[object, ...]) -> Exception:
-    """Rebuilds an exception of a class that `also` made, so that the same handlers catch it in another process."""
+    """Rebuilds an exception of a class that `also` made, so that the same handlers catch it in another process.
+
+    Pickles name this function, so it must keep its name and its module.
+    """
     return also(ours, *theirs)(*args)
 
 

@@ -36,6 +36,14 @@ def check_depth(log256_max_n: int) -> None:
         raise ValueError(f"log256_max_n={log256_max_n} exceeds the maximum of {MAX_LOG256}, which suits any array.")
 
 
+def _from_zero(array: Any) -> Any:
+    """Returns the kernel's view of an array without its offset. Anything that is no array is returned as it is."""
+    if isinstance(array, StructField):
+        return StructArrayView(array._name, array._struct_type, lambda member: _from_zero(array._members[member]))
+    view = tracing().view_of(array) if isinstance(array, (Storage, StructNdarray)) else array
+    return replace(view, _offset=None) if isinstance(view, ArrayView) else view
+
+
 class ArgumentChecker:
     """Checks the arguments of one call of an algorithm in a kernel, and that the call is at the kernel's top level.
 
@@ -57,15 +65,14 @@ class ArgumentChecker:
     def elements(self, name: str, array: Any) -> Any:
         """Returns an array of one axis and any element type.
 
-        The result is indexed from 0 whatever the array's offset, except that a field of structs keeps its offset.
+        The result is indexed from 0, whatever the array's offset.
         """
-        if isinstance(array := unwrap(array), (Storage, StructNdarray)):
-            array = tracing().view_of(array)
-        if not isinstance(array, (ArrayView, StructArrayView, StructField)):
+        array = _from_zero(unwrap(array))
+        if not isinstance(array, (ArrayView, StructArrayView)):
             raise self.error(f"`{name}` must be an array, not {describe(array)}")
         if len(array.shape) != 1:
             raise self.error(f"`{name}` must have one axis, not {len(array.shape)}")
-        return replace(array, _offset=None) if isinstance(array, ArrayView) else array
+        return array
 
     def scalars(self, name: str, array: Any, dtype: Any = None) -> Any:
         """Does the same as `elements`, and also requires scalar elements, of type `dtype` if that is given."""

@@ -183,6 +183,18 @@ def test_sorting_structs_and_longer_values(backend):
     assert ages.tolist() == [1, 2, 0, 3, 4]
 
 
+@pytest.mark.backends("python", "cpu")
+def test_fields_of_structs_with_an_offset_are_taken_from_their_first_element(backend):
+    Body = qd.types.struct(cell=qd.i32, inner=qd.types.struct(mass=qd.f32))
+    bodies, chosen = Body.field(shape=5, offset=-2), Body.field(shape=5, offset=1)
+    cells = np.array([3, 1, 2, 1, 0], np.int32)
+    bodies.from_numpy({"cell": cells, "inner": {"mass": np.arange(5, dtype=np.float32)}})
+    assert algorithms.select(bodies, cells > 0, chosen) == 4
+    assert chosen.inner.mass.to_numpy().tolist() == [0, 1, 2, 3, 0]
+    algorithms.sort(cells, bodies)
+    assert bodies.inner.mass.to_numpy().tolist() == [4, 1, 3, 2, 0]
+
+
 # What upstream's functions return: (n, depth) -> the slots for a reduction or scan, a sort, a selection, and runs.
 SLOTS = {
     (0, None): (1, 1, 1, 1),

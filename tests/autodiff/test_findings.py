@@ -109,19 +109,20 @@ def test_a_thread_multiplies_its_own_cell_of_a_shared_array(backend, numbered_by
 
 
 @pytest.mark.backends("python")
-def test_threads_that_multiply_one_cell_of_a_shared_array_are_refused(backend):
-    x, loss = field(np.ones(32)), field(0)
+@pytest.mark.parametrize("cell", [lambda i: i % 16, lambda i: i % 50 % 32], ids=["small modulus", "two moduli"])
+def test_threads_that_multiply_one_cell_of_a_shared_array_are_refused(backend, cell):
+    x, loss = field(np.ones(64)), field(0)
 
     @qd.kernel
     def pairs():
         qd.loop_config(block_dim=32)
-        for i in range(32):
+        for i in range(64):
             shared = qd.simt.block.SharedArray(32, qd.f32)
-            shared[i] = 1.0
+            shared[i % 32] = 1.0
             qd.simt.block.sync()
-            shared[i % 16] *= x[i]
+            shared[cell(i)] *= x[i]
             qd.simt.block.sync()
-            loss[None] += shared[i]
+            loss[None] += shared[i % 32]
 
     with pytest.raises(RuntimeError, match="cannot be given an order"), qd.ad.Tape(loss):
         pairs()

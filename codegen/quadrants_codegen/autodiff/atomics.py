@@ -75,14 +75,18 @@ def _is_owned(atomic: Node, structure: Structure, sharing: Sharing) -> bool:
     return is_alike and any(_differs_within_a_block(index, sharing.loop) for index in atomic.indices)
 
 
-def _differs_within_a_block(index: Node, loop: Node) -> bool:
-    """Returns whether an index is certain to be different in each thread of a block."""
+def _differs_within_a_block(index: Node, loop: Node, modulus: int = 0) -> bool:
+    """Returns whether an index surely differs between the threads of a block, also modulo `modulus` if given."""
     # A cast to fewer bits could wrap two indices to the same value.
     if index.op is ops.CAST and index.type.bits >= 32:
-        return _differs_within_a_block(index.args[0], loop)
+        return _differs_within_a_block(index.args[0], loop, modulus)
     # A block's iterations are consecutive, so they still differ modulo any number that is at least its size.
     if index.op is ops.FLOOR_MOD and index.args[1].op is ops.CONST and index.args[1].attr >= loop.attr.block_dim:
-        return _differs_within_a_block(index.args[0], loop)
+        inner = int(index.args[1].attr)
+        if modulus == 0 or inner <= modulus:  # The outer remainder changes nothing.
+            return _differs_within_a_block(index.args[0], loop, inner)
+        # The inner remainder must change nothing: `i % 100 % 64` is 0 for both 64 and 100.
+        return inner % modulus == 0 and _differs_within_a_block(index.args[0], loop, modulus)
     return index.op is ops.ITERATION or (index.op is ops.INDEX and len(axes(loop)) == 1)
 
 
