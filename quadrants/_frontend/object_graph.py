@@ -22,6 +22,7 @@ from typing import Any
 from quadrants._frontend.guards import Guard, HasType, SameObject, guards_of_constant
 from quadrants._frontend.introspection import class_members, contents, globals_of
 from quadrants._frontend.paths import Apply, Path, Step
+from quadrants._lang.values import is_array
 
 
 @dataclass(eq=False, repr=False)
@@ -107,9 +108,8 @@ class ObjectGraph:
         for obj in _with_ancestors(self._input_sources):
             yield from (SameObject(obj.path, other) for other in obj.parents if other != obj.path)
             # Another class may have other methods and properties. A path without steps is a template, which the
-            # family's key covers. A fetched object needs no class either: the launch checks the array or the numbers
-            # that it takes from there.
-            if obj.path.steps and obj not in self._fetched:
+            # family's key covers. A fetched array needs no class either, since the launch checks its form.
+            if obj.path.steps and not (obj in self._fetched and is_array(obj.thing)):
                 yield HasType(obj.path, type(obj.thing))
             if obj in on_unseen_paths and obj.path.steps and isinstance(obj.thing, (dict, list, tuple, deque, set)):
                 # If the container's length or keys change, a loop over it or an index from its end reaches other items.

@@ -241,6 +241,36 @@ class Live:
         return sum([1 for _ in qd.static(range(self.plain.gain))])
 
 
+def test_an_object_that_plain_python_fetches_may_change_its_class():
+    @qd.data_oriented(template_primitives=False)
+    class Doubling:
+        def __init__(self):
+            self.gain = 3
+
+        @qd.func
+        def apply(self):
+            return 2 * self.gain
+
+    class Negating(Doubling):
+        @qd.func
+        def apply(self):
+            return -self.gain
+
+    @qd.data_oriented
+    class Chain:
+        def last(self):
+            return self.parts[-1]
+
+        @qd.kernel
+        def run(self) -> int:
+            return self.last().apply()
+
+    chain = Chain()
+    for part, expected in ((Doubling(), 6), (Negating(), -3)):
+        chain.parts = [part]
+        assert {chain.run() for _ in range(NATIVE)} == {expected}
+
+
 def test_numbers_in_nested_objects_are_never_stale():
     live = Live()
     assert {live.digits() for _ in range(NATIVE)} == {1111}
