@@ -14,7 +14,7 @@ such an operand, and each step becomes a comparison and a select:
 
 import numpy as np
 
-from quadrants_codegen.cpu.target import processor_of
+from quadrants_codegen.cpu.processor import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer
 from quadrants_codegen.ir.nodes import Kernel, Node, const, walk

@@ -3,6 +3,8 @@
 import functools
 from dataclasses import dataclass
 
+from quadrants_codegen.target import Lowering
+
 
 @dataclass(frozen=True)
 class Processor:
@@ -70,3 +72,9 @@ class Processor:
         if self._is_arm:
             return "call void @llvm.aarch64.hint(i32 1)"
         return "call void @llvm.x86.sse2.pause()" if self.triple.startswith("x86_64") else ""
+
+
+def processor_of(lowering: Lowering) -> Processor:
+    """Returns the processor that one of the CPU's passes is compiling for."""
+    # The target is a `CpuTarget`. That class imports the passes, so they cannot import it.
+    return lowering.target.processor  # type: ignore[attr-defined, no-any-return]

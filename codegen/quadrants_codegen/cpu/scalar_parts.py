@@ -18,7 +18,7 @@ from quadrants_codegen.cpu.costs import weight
 from quadrants_codegen.cpu.lanes.cost_model import CostModel
 from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.ops import EACH_LANE, row_of
-from quadrants_codegen.cpu.target import processor_of
+from quadrants_codegen.cpu.processor import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.nodes import (
     Hint,

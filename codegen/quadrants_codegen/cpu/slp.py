@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from quadrants_codegen.cpu.costs import weight
 from quadrants_codegen.cpu.lanes.ops import EXTRACT, INSERT, SPLAT, WIDE_LOAD
 from quadrants_codegen.cpu.lanes.spans import expand_offset
-from quadrants_codegen.cpu.target import processor_of
+from quadrants_codegen.cpu.processor import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, Region, const, walk, writes

@@ -44,9 +44,3 @@ class CpuTarget(Target):
         from quadrants_codegen.cpu.pipeline import compile_task
 
         return compile_task(task, lowering, self.processor)
-
-
-def processor_of(lowering: Lowering) -> Processor:
-    """Returns the processor that one of the CPU's passes is compiling for."""
-    assert isinstance(lowering.target, CpuTarget)
-    return lowering.target.processor

@@ -22,8 +22,7 @@ from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.lanes.ops import RUN
 from quadrants_codegen.cpu.lanes.scatters import runs_of
 from quadrants_codegen.cpu.ops import ADD_RUN, EACH_LANE, FORK, MOST_LANES, Row, is_row, row_of
-from quadrants_codegen.cpu.processor import Processor
-from quadrants_codegen.cpu.target import processor_of
+from quadrants_codegen.cpu.processor import Processor, processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Space
 from quadrants_codegen.ir.nodes import (

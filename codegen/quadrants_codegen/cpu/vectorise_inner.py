@@ -23,9 +23,8 @@ from quadrants_codegen.cpu.lanes.cost_model import LEAST_GAIN, CostModel, inner_
 from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.lanes.reductions import find_reductions
 from quadrants_codegen.cpu.ops import MOST_LANES, PUSH, Row, WorkQueue, row_of
-from quadrants_codegen.cpu.processor import Processor
+from quadrants_codegen.cpu.processor import Processor, processor_of
 from quadrants_codegen.cpu.stream_compaction import Compaction, find_compaction
-from quadrants_codegen.cpu.target import processor_of
 from quadrants_codegen.cpu.vectorise import LEFT_TO_LLVM
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.attributes import Buffer, Space

@@ -16,7 +16,7 @@ from quadrants_codegen.cpu.costs import Costs, piece_length
 from quadrants_codegen.cpu.lanes.cost_model import CostModel
 from quadrants_codegen.cpu.lanes.divergence import Divergence
 from quadrants_codegen.cpu.ops import BURN, ROW_END, WERE_LANES_IDLE, is_row, row_of
-from quadrants_codegen.cpu.target import processor_of
+from quadrants_codegen.cpu.processor import processor_of
 from quadrants_codegen.ir import ops
 from quadrants_codegen.ir.builder import Builder
 from quadrants_codegen.ir.nodes import Hint, Kernel, Node, Property, const, parallel_loop, slot, walk, writes
