@@ -62,22 +62,26 @@ class NotConstant(QuadrantsTypeError):
     """Python code has asked a runtime value for its number. The frontend turns this into a `QuadrantsTypeError`."""
 
 
-# An error quotes at most this many characters of a source line.
 show_as_base(NotConstant)
 
 # The starts of words that are spoken with a vowel first, such as "int", "ndarray", "f32", "SNode" and "8x8".
 _VOWEL_SOUND = re.compile(r"(?i:[aeio]|u(?!\d|int|ni|se|func)|nd|[fhlmnrsx]\d)|[FHLMNRSX][A-Z]|8|1[18](?!\d)")
-_LONGEST_QUOTE = 200
+_LONGEST_QUOTE = 200  # An error quotes at most this many characters of a source line.
 _SHOWN_CALLS = 8
 
 
 @functools.cache
-def also(ours: type[Exception], *theirs: type[Exception]) -> type[Exception]:
+def also(ours: type[Exception], *theirs: type[Exception], pickles_whole: bool = False) -> type[Exception]:
     """Returns an exception class that has the name of `ours`, and is a subclass of `theirs` too.
 
-    A handler that was written for the exception that upstream raises then catches ours.
+    A handler that was written for the exception that upstream raises then catches ours. An instance comes out of a
+    pickle as a plain `ours`, unless `pickles_whole` is set. Released programs may rely on either.
     """
-    members = {"__module__": ours.__module__, "__reduce__": lambda self: (_unpickle, (ours, theirs, self.args))}
+
+    def reduce(self: Exception) -> tuple[object, ...]:
+        return (_unpickle, (ours, theirs, self.args)) if pickles_whole else (ours, self.args)
+
+    members = {"__module__": ours.__module__, "__reduce__": reduce}
     # `SyntaxError` stores its message in a field of its own, which only its `__init__` sets.
     if SyntaxError in (base for kind in theirs for base in kind.__mro__):
         members["__init__"] = SyntaxError.__init__
@@ -89,7 +93,7 @@ def _unpickle(ours: type, theirs: tuple[type, ...], args: tuple[object, ...]) ->
 
     Pickles name this function, so it must keep its name and its module.
     """
-    return also(ours, *theirs)(*args)
+    return also(ours, *theirs, pickles_whole=True)(*args)
 
 
 def with_article(noun: str) -> str:

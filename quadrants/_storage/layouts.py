@@ -66,7 +66,7 @@ def replaced(values: Any, by_axis: dict[int, Any]) -> tuple[Any, ...]:
     return tuple(by_axis.get(axis, value) for axis, value in enumerate(values))
 
 
-_BadAxis = also(ValueError, IndexError)  # NumPy's error for a bad axis has the same two bases.
+_BadAxis = also(ValueError, IndexError, pickles_whole=True)  # NumPy's error for a bad axis has the same two bases.
 
 
 def normalised(axis: int, rank: int, name: str) -> int:

@@ -33,7 +33,7 @@ _KEYS_PER_SECTION = 1 << 15  # A sort's sections are long, since each needs a co
 _Static: Any = Template
 _Int: Any = i32
 
-_BadArgument = also(QuadrantsRuntimeError, ValueError)
+_BadArgument = also(QuadrantsRuntimeError, ValueError, pickles_whole=True)
 
 
 def length_of(user: str, name: str, array: Any) -> int:

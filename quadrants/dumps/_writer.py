@@ -22,7 +22,7 @@ _LEAST_ROOM = 2048
 # The bytes of the line that holds `DumpWriter.state`.
 _STATE_WIDTH = 192
 
-_Exists = also(DumpError, FileExistsError)
+_Exists = also(DumpError, FileExistsError, pickles_whole=True)
 
 
 def _write(file: FileIO, position: int, data: Any) -> None:
