@@ -1,6 +1,7 @@
 """The thread pool: every iteration once, signals, threads, forks, and ranges and kernels of great size."""
 
 import os
+import platform
 import signal
 import threading
 import time
@@ -12,6 +13,7 @@ import pytest
 
 import quadrants as qd
 from tests.optional import needs_posix
+from tests.programs import printed_by
 
 Array = qd.types.ndarray()
 
@@ -236,3 +238,34 @@ def test_a_stack_frame_of_several_pages():
     expected = x.reshape(64, -1)[:, ::-1].ravel()
     reverse(x, 6000)
     np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="other processors all convert f16 themselves")
+def test_f16_is_converted_on_a_processor_without_instructions_for_it(tmp_path):
+    """Every f16 is widened. What is narrowed is each f16, each midpoint between two, and the neighbours of those."""
+    program = """
+        import dataclasses
+        from quadrants._devices.cpu import jit
+
+        baseline = dataclasses.replace(jit.host(), name="x86-64", features="+sse2")
+        jit.host = lambda: baseline
+        qd.init(arch=qd.cpu, offline_cache=False)
+
+        @qd.kernel
+        def convert(source: qd.types.ndarray(), target: qd.types.ndarray(), dtype: qd.template()):
+            for i in source:
+                target[i] = qd.cast(source[i], dtype)
+
+        halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+        steps = np.arange(1 << 20, dtype=np.uint32) << 12
+        singles = np.concatenate([steps - 1, steps, steps + 1]).view(np.float32)
+        for source, dtype, name in ((halves, qd.f32, "float32"), (singles, qd.f16, "float16")):
+            target = np.zeros(len(source), name)
+            convert(source, target, dtype)
+            with np.errstate(all="ignore"):
+                expected = source.astype(name)
+            np.testing.assert_array_equal(target, expected)
+            assert (np.signbit(target) == np.signbit(expected)).all()
+        print("__truncsfhf2" in jit.assembly(convert.lower(singles, target, qd.f16).modules[0]))
+    """
+    assert printed_by(tmp_path, program) == "True"
